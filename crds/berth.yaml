@@ -1,0 +1,864 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: queues.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Queue
+    plural: queues
+    singular: queue
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .spec.state
+      name: State
+      type: string
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Queue says who may use how much of which nodes, and who goes first.
+        properties:
+          spec:
+            default: {}
+            description: Who may use how much of which nodes, and who goes first.
+            properties:
+              limit:
+                additionalProperties:
+                  maxLength: 64
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: |-
+                  The most that the queue may use over all partitions together. A resource that is not named
+                  is unlimited.
+                maxProperties: 64
+                type: object
+              namespaceSelector:
+                description: The namespaces whose work may use this queue. By default, all.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              priority:
+                default: 0
+                description: Work of a queue with a higher priority is placed first.
+                format: int32
+                type: integer
+              quotas:
+                description: |-
+                  The partitions that the queue uses, in the order in which they are tried. With none listed,
+                  it uses every partition.
+                items:
+                  description: What a queue may use of one partition.
+                  properties:
+                    limit:
+                      additionalProperties:
+                        maxLength: 64
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: The most that the queue may use here. A resource that is not named is unlimited.
+                      maxProperties: 64
+                      type: object
+                    partition:
+                      default: default
+                      description: >-
+                        The value of the nodes' label `berth.dev/partition`. Nodes without it are in
+                        `default`.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-validations:
+                - message: a partition is listed twice
+                  rule: self.all(a, self.exists_one(b, a.partition == b.partition))
+              state:
+                default: Open
+                description: Stopped admits no new work. What runs or is reserved goes on.
+                enum:
+                - Open
+                - Stopped
+                type: string
+            type: object
+          status:
+            description: What the queue uses now.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Ready, and PartitionsHaveNodes.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              running:
+                default: 0
+                description: Lone pods and groups that hold room.
+                format: int32
+                type: integer
+              usage:
+                default: []
+                description: What its pods and reserved bundles hold in each partition.
+                items:
+                  description: A queue's usage in one partition.
+                  properties:
+                    partition:
+                      description: The partition's name.
+                      type: string
+                    resources:
+                      additionalProperties:
+                        maxLength: 64
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Every resource that is in use or has a limit.
+                      type: object
+                  required:
+                  - partition
+                  - resources
+                  type: object
+                type: array
+              waiting:
+                default: 0
+                description: Lone pods and groups that wait.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Queue
+        type: object
+        x-kubernetes-validations:
+        - message: the name may have at most 63 characters, since pods carry it in a label
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: placementgroups.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: PlacementGroup
+    plural: placementgroups
+    singular: placementgroup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.queue
+      name: Queue
+      type: string
+    - jsonPath: .spec.strategy
+      name: Strategy
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Reserved")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A PlacementGroup reserves bundles of resources on nodes, all or nothing.
+        properties:
+          spec:
+            description: The bundles to reserve, and how to arrange them.
+            properties:
+              bundles:
+                description: >-
+                  The kinds of bundle. Each bundle lies on one node, and those of a kind share a
+                  partition.
+                items:
+                  description: "One kind of bundle: room on a node, which member pods share."
+                  properties:
+                    count:
+                      default: 1
+                      description: How many bundles of this kind.
+                      format: int32
+                      maximum: 20000.0
+                      minimum: 1.0
+                      type: integer
+                    name:
+                      description: What members put in their label `berth.dev/bundle`.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    nodeAffinity:
+                      description: Rules about the node's labels, as on a pod.
+                      nullable: true
+                      properties:
+                        requiredDuringSchedulingIgnoredDuringExecution:
+                          description: Only nodes that match are used.
+                          nullable: true
+                          properties:
+                            nodeSelectorTerms:
+                              description: A node must match any one term.
+                              items:
+                                description: Requirements that must all hold. An empty term matches no node.
+                                properties:
+                                  matchExpressions:
+                                    description: Requirements on the node's labels.
+                                    items:
+                                      description: A test of one label or field.
+                                      properties:
+                                        key:
+                                          description: The label or field.
+                                          type: string
+                                        operator:
+                                          description: How its value is compared.
+                                          enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                          type: string
+                                        values:
+                                          description: Some values for In and NotIn, one integer for Gt and Lt, otherwise none.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                  matchFields:
+                                    description: Requirements on the node's name, with the key `metadata.name`.
+                                    items:
+                                      description: A test of one label or field.
+                                      properties:
+                                        key:
+                                          description: The label or field.
+                                          type: string
+                                        operator:
+                                          description: How its value is compared.
+                                          enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                          type: string
+                                        values:
+                                          description: Some values for In and NotIn, one integer for Gt and Lt, otherwise none.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                type: object
+                              minItems: 1
+                              type: array
+                          required:
+                          - nodeSelectorTerms
+                          type: object
+                      type: object
+                    nodeSelector:
+                      additionalProperties:
+                        type: string
+                      description: Labels that the node must have.
+                      type: object
+                    resources:
+                      additionalProperties:
+                        maxLength: 64
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        The size of each. A member takes a resource that is not named here from the
+                        node.
+                      maxProperties: 64
+                      type: object
+                    tolerations:
+                      description: >-
+                        Taints that the node may have, as on a pod. Members need tolerations of their
+                        own.
+                      items:
+                        description: Permission to use nodes with a matching taint, as on a pod.
+                        properties:
+                          effect:
+                            description: The taint's effect. Empty matches every effect.
+                            enum:
+                            - ""
+                            - NoSchedule
+                            - PreferNoSchedule
+                            - NoExecute
+                            type: string
+                          key:
+                            description: The taint's key. Empty, with the operator Exists, matches every taint.
+                            type: string
+                          operator:
+                            description: Equal (the default) compares the taint's value; Exists takes any value.
+                            enum:
+                            - Equal
+                            - Exists
+                            - null
+                            nullable: true
+                            type: string
+                          tolerationSeconds:
+                            description: >-
+                              Accepted so that a pod's tolerations can be copied. As for a pod, placement
+                              ignores it.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          value:
+                            description: The taint's value.
+                            type: string
+                        type: object
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: two bundles have the same name
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+                - message: the limit on bundles in a group is 20000
+                  rule: self.map(b, b.count).sum() <= 20000
+              captureChildren:
+                default: false
+                description: Whether pods that a member owns are members too.
+                type: boolean
+              overflow:
+                default: Queue
+                description: |-
+                  What a member does that finds the group full. Queue: it is placed as a lone pod in the
+                  group's queue, near the group. Wait: it waits for room in a bundle.
+                enum:
+                - Queue
+                - Wait
+                type: string
+              priorityClassName:
+                description: The PriorityClass that orders the group within its queue.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              queue:
+                description: |-
+                  The queue that is charged. By default, the namespace's label `berth.dev/queue`, else
+                  `default`.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              strategy:
+                default: Pack
+                description: |-
+                  Pack: as few nodes as it can. Spread: as many as it can, evenly. StrictPack: one node.
+                  StrictSpread: one bundle a node.
+                enum:
+                - Pack
+                - Spread
+                - StrictPack
+                - StrictSpread
+                type: string
+            required:
+            - bundles
+            type: object
+            x-kubernetes-validations:
+            - message: queue cannot be changed
+              rule: self.?queue == oldSelf.?queue
+            - message: strategy cannot be changed
+              rule: self.strategy == oldSelf.strategy
+            - message: bundles cannot be changed
+              rule: self.bundles == oldSelf.bundles
+          status:
+            description: What the group holds. This is the record from which Berth restarts.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Reserved. Its message says why the group or its members wait.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              phase:
+                default: Pending
+                description: "Pending: it holds nothing. Reserved: it holds every bundle. Repairing: it lost some."
+                enum:
+                - Pending
+                - Reserved
+                - Repairing
+                type: string
+              placements:
+                description: Where the bundles lie.
+                items:
+                  description: The bundles of one kind on one node.
+                  properties:
+                    bundle:
+                      description: The kind's name.
+                      type: string
+                    indexes:
+                      description: Which bundles of the kind, as ranges such as `0-3,7`.
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                  required:
+                  - bundle
+                  - indexes
+                  - node
+                  type: object
+                type: array
+              queue:
+                description: The queue that is charged.
+                nullable: true
+                type: string
+              reservedAt:
+                description: When the present reservation began.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: PlacementGroup
+        type: object
+        x-kubernetes-validations:
+        - message: the name may have at most 63 characters, since pods carry it in a label
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: dagjobs.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: DagJob
+    plural: dagjobs
+    singular: dagjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Complete")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A DagJob runs stages of pods in dependency order.
+        properties:
+          spec:
+            description: The stages to run. It cannot be changed.
+            properties:
+              priorityClassName:
+                description: The PriorityClass of tasks whose template names none.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              queue:
+                description: >-
+                  The queue of its tasks. By default, the namespace's label `berth.dev/queue`,
+                  else `default`.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              stages:
+                description: The stages, in any order.
+                items:
+                  description: Equal tasks, each run as a pod.
+                  properties:
+                    name:
+                      description: Unique within the job.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    needs:
+                      description: The stages that must succeed first.
+                      items:
+                        description: A dependency on another stage.
+                        properties:
+                          edge:
+                            default: All
+                            description: "All: each task waits for every task there. OneToOne: for the task with its own index."
+                            enum:
+                            - All
+                            - OneToOne
+                            type: string
+                          stage:
+                            description: The other stage's name.
+                            maxLength: 63
+                            type: string
+                        required:
+                        - stage
+                        type: object
+                      maxItems: 1000
+                      type: array
+                    retries:
+                      default: 3
+                      description: >-
+                        How often a failed task runs again. A task that is evicted or loses its node
+                        uses no retry.
+                      format: int32
+                      maximum: 1000.0
+                      minimum: 0.0
+                      type: integer
+                    tasks:
+                      default: 1
+                      description: How many tasks.
+                      format: int32
+                      maximum: 20000.0
+                      minimum: 1.0
+                      type: integer
+                    template:
+                      description: >-
+                        A pod template. Berth sets its schedulerName, and its restartPolicy defaults to
+                        Never.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  - template
+                  type: object
+                maxItems: 1000
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: the limit on tasks in a job is 200000
+                  rule: self.map(s, s.tasks).sum() <= 200000
+            required:
+            - stages
+            type: object
+            x-kubernetes-validations:
+            - message: a DagJob's spec cannot be changed
+              rule: self == oldSelf
+          status:
+            description: The job's progress. This is the record from which Berth restarts.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: >-
+                  Complete and Failed. Until the end, Complete's message says what the job waits
+                  for.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              phase:
+                default: Pending
+                description: Pending until a task is placed. Succeeded or Failed once nothing is left to run.
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+              stages:
+                default: []
+                description: Each stage, in the order of the spec.
+                items:
+                  description: One stage's progress.
+                  properties:
+                    attempts:
+                      description: The latest attempts of the tasks that have begun and not ended.
+                      items:
+                        description: Tasks that are at the same attempt.
+                        properties:
+                          attempt:
+                            description: The attempt's number, from 0.
+                            format: int32
+                            type: integer
+                          failures:
+                            description: How many of their attempts have failed.
+                            format: int32
+                            type: integer
+                          indexes:
+                            description: The tasks, as ranges.
+                            type: string
+                        required:
+                        - attempt
+                        - failures
+                        - indexes
+                        type: object
+                      type: array
+                    failed:
+                      default: 0
+                      description: Tasks that failed with no retry left.
+                      format: int32
+                      type: integer
+                    failedIndexes:
+                      description: The tasks that failed, as ranges.
+                      type: string
+                    name:
+                      description: The stage's name.
+                      type: string
+                    phase:
+                      default: Pending
+                      description: "Once it has ended: Failed if a task failed, else Skipped if one was skipped, else Succeeded."
+                      enum:
+                      - Pending
+                      - Running
+                      - Succeeded
+                      - Failed
+                      - Skipped
+                      type: string
+                    running:
+                      default: 0
+                      description: Tasks whose pod is on a node.
+                      format: int32
+                      type: integer
+                    skipped:
+                      default: 0
+                      description: Tasks that will not run, because a task that they need did not succeed.
+                      format: int32
+                      type: integer
+                    succeeded:
+                      default: 0
+                      description: Tasks that succeeded.
+                      format: int32
+                      type: integer
+                    succeededIndexes:
+                      description: The tasks that succeeded, as ranges such as `0-3,7`.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: DagJob
+        type: object
+        x-kubernetes-validations:
+        - message: the name may have at most 63 characters, since pods carry it in a label
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

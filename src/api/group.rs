@@ -1,0 +1,163 @@
+//! The PlacementGroup resource.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    DNS_NAME, LABEL_VALUE, NodeAffinity, ResourceList, Toleration, name_fits_a_label, one,
+};
+
+/// The bundles to reserve, and how to arrange them.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "berth.dev", version = "v1alpha1", kind = "PlacementGroup", namespaced)]
+#[kube(status = "PlacementGroupStatus", derive = "PartialEq", category = "berth")]
+#[kube(validation = name_fits_a_label())]
+#[kube(doc = "A PlacementGroup reserves bundles of resources on nodes, all or nothing.")]
+#[kube(printcolumn(name = "Queue", type_ = "string", json_path = ".status.queue"))]
+#[kube(printcolumn(name = "Strategy", type_ = "string", json_path = ".spec.strategy"))]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Message",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Reserved")].message"#
+))]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.?queue == oldSelf.?queue", "message": "queue cannot be changed"},
+    {"rule": "self.strategy == oldSelf.strategy", "message": "strategy cannot be changed"},
+    {"rule": "self.bundles == oldSelf.bundles", "message": "bundles cannot be changed"},
+]))]
+#[non_exhaustive]
+pub struct PlacementGroupSpec {
+    /// The queue that is charged. By default, the namespace's label `berth.dev/queue`, else
+    /// `default`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(DNS_NAME))]
+    pub queue: Option<String>,
+    /// The PriorityClass that orders the group within its queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_NAME))]
+    pub priority_class_name: Option<String>,
+    /// Pack: as few nodes as it can. Spread: as many as it can, evenly. StrictPack: one node.
+    /// StrictSpread: one bundle a node.
+    #[serde(default)]
+    pub strategy: Strategy,
+    /// The kinds of bundle. Each bundle lies on one node, and those of a kind share a partition.
+    #[schemars(length(min = 1, max = 64), extend("x-kubernetes-validations" = [
+        {
+            "rule": "self.all(a, self.exists_one(b, a.name == b.name))",
+            "message": "two bundles have the same name",
+        },
+        {
+            "rule": "self.map(b, b.count).sum() <= 20000",
+            "message": "the limit on bundles in a group is 20000",
+        },
+    ]))]
+    pub bundles: Vec<Bundle>,
+    /// What a member does that finds the group full. Queue: it is placed as a lone pod in the
+    /// group's queue, near the group. Wait: it waits for room in a bundle.
+    #[serde(default)]
+    pub overflow: Overflow,
+    /// Whether pods that a member owns are members too.
+    #[serde(default)]
+    pub capture_children: bool,
+}
+
+/// One kind of bundle: room on a node, which member pods share.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Bundle {
+    /// What members put in their label `berth.dev/bundle`.
+    #[schemars(length(max = 63), pattern(LABEL_VALUE))]
+    pub name: String,
+    /// How many bundles of this kind.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1, max = 20000))]
+    pub count: i32,
+    /// The size of each. A member takes a resource that is not named here from the node.
+    #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub resources: ResourceList,
+    /// Labels that the node must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// Rules about the node's labels, as on a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_affinity: Option<NodeAffinity>,
+    /// Taints that the node may have, as on a pod. Members need tolerations of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+}
+
+/// How bundles are arranged over nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Strategy {
+    #[default]
+    Pack,
+    Spread,
+    StrictPack,
+    StrictSpread,
+}
+
+/// What a member does that finds its group full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Overflow {
+    #[default]
+    Queue,
+    Wait,
+}
+
+/// What the group holds. This is the record from which Berth restarts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PlacementGroupStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// Pending: it holds nothing. Reserved: it holds every bundle. Repairing: it lost some.
+    #[serde(default)]
+    pub phase: GroupPhase,
+    /// The queue that is charged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// When the present reservation began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_at: Option<Time>,
+    /// Where the bundles lie.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub placements: Vec<BundlePlacement>,
+    /// Reserved. Its message says why the group or its members wait.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+/// How much of its room a group holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum GroupPhase {
+    #[default]
+    Pending,
+    Reserved,
+    Repairing,
+}
+
+/// The bundles of one kind on one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct BundlePlacement {
+    /// The kind's name.
+    pub bundle: String,
+    /// The node's name.
+    pub node: String,
+    /// Which bundles of the kind, as ranges such as `0-3,7`.
+    pub indexes: String,
+}

@@ -1,0 +1,45 @@
+//! The `berth.dev/v1alpha1` resources, and the names of Berth's labels, annotations and variables.
+
+mod group;
+mod job;
+pub mod names;
+mod node_rules;
+mod quantity;
+mod queue;
+
+pub use group::{
+    Bundle, BundlePlacement, GroupPhase, Overflow, PlacementGroup, PlacementGroupSpec,
+    PlacementGroupStatus, Strategy,
+};
+pub use job::{
+    Attempts, DagJob, DagJobSpec, DagJobStatus, Edge, JobPhase, Need, Stage, StagePhase,
+    StageStatus,
+};
+pub use node_rules::{
+    NodeAffinity, NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, Toleration,
+    TolerationOperator,
+};
+pub use quantity::{Quantity, ResourceList};
+pub use queue::{PartitionUsage, Queue, QueueSpec, QueueState, QueueStatus, Quota};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use kube::core::Rule;
+
+/// The definitions of all of Berth's resources.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![Queue::crd(), PlacementGroup::crd(), DagJob::crd()]
+}
+
+const LABEL_VALUE: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$";
+const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+
+fn one() -> i32 {
+    1
+}
+
+fn name_fits_a_label() -> Rule {
+    Rule::new("size(self.metadata.name) <= 63")
+        .message("the name may have at most 63 characters, since pods carry it in a label")
+}

@@ -1,0 +1,70 @@
+//! The names that programs may rely on.
+
+/// The `schedulerName` by which a pod opts in.
+pub const SCHEDULER: &str = "berth";
+/// The queue of work that names none.
+pub const DEFAULT_QUEUE: &str = "default";
+/// The partition of nodes that name none.
+pub const DEFAULT_PARTITION: &str = "default";
+
+/// Label keys.
+pub mod label {
+    /// On a pod or a namespace: the queue to use.
+    pub const QUEUE: &str = "berth.dev/queue";
+    /// On a node: its partition, unless `--partition-label` names another key.
+    pub const PARTITION: &str = "berth.dev/partition";
+    /// On a pod: the PlacementGroup that it joins.
+    pub const GROUP: &str = "berth.dev/group";
+    /// On a member: the only kind of bundle that it may use.
+    pub const BUNDLE: &str = "berth.dev/bundle";
+    /// On a member: the only bundle index that it may use.
+    pub const BUNDLE_INDEX: &str = "berth.dev/bundle-index";
+    /// On a PlacementGroup that Berth made from pods, and deletes when they end.
+    pub const MADE_FROM_PODS: &str = "berth.dev/made-from-pods";
+    /// On a task's pod: its DagJob.
+    pub const JOB: &str = "berth.dev/job";
+    /// On a task's pod: its stage.
+    pub const STAGE: &str = "berth.dev/stage";
+    /// On a task's pod: its index in the stage.
+    pub const TASK: &str = "berth.dev/task";
+}
+
+/// Keys of pod annotations.
+pub mod annotation {
+    /// `Pack` or `Spread`.
+    pub const PLACEMENT: &str = "berth.dev/placement";
+    /// How many pods make up a group that nobody wrote.
+    pub const GROUP_SIZE: &str = "berth.dev/group-size";
+    /// Written by Berth with the binding: the queue, group and bundle that the pod uses, as JSON.
+    pub const BINDING: &str = "berth.dev/binding";
+    /// Written by Berth on a task's pod: how many earlier attempts failed.
+    pub const FAILURES: &str = "berth.dev/failures";
+}
+
+/// Environment variables of a task.
+pub mod variable {
+    /// The DagJob's name.
+    pub const JOB: &str = "BERTH_JOB";
+    /// The stage's name.
+    pub const STAGE: &str = "BERTH_STAGE";
+    /// The task's index in its stage, from 0.
+    pub const TASK_INDEX: &str = "BERTH_TASK_INDEX";
+    /// The number of tasks in the stage.
+    pub const TASK_COUNT: &str = "BERTH_TASK_COUNT";
+    /// From 0; rises with every restart of the task.
+    pub const ATTEMPT: &str = "BERTH_ATTEMPT";
+}
+
+/// Condition types, for `kubectl wait`.
+pub mod condition {
+    /// A Queue's spec is valid.
+    pub const READY: &str = "Ready";
+    /// Every partition that a Queue lists has nodes.
+    pub const PARTITIONS_HAVE_NODES: &str = "PartitionsHaveNodes";
+    /// A PlacementGroup holds all its bundles.
+    pub const RESERVED: &str = "Reserved";
+    /// Every task of a DagJob succeeded.
+    pub const COMPLETE: &str = "Complete";
+    /// A DagJob ended without success.
+    pub const FAILED: &str = "Failed";
+}

@@ -1,0 +1,35 @@
+//! The `berth` command.
+
+mod run;
+
+use std::io::Write;
+
+use clap::{Parser, Subcommand};
+
+/// A Kubernetes scheduler for batch and ML work: gangs, queues and DAG jobs.
+#[derive(Parser)]
+#[command(name = "berth", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator and scheduler, on the cluster that kubectl would use or the one it runs in.
+    Run(run::Options),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
+    Crds,
+}
+
+impl Cli {
+    pub fn execute(self) -> anyhow::Result<()> {
+        match self.command {
+            Command::Run(options) => run::run(options),
+            Command::Crds => {
+                let yaml = serde_saphyr::to_string_multiple(&crate::api::crds())?;
+                Ok(std::io::stdout().write_all(yaml.as_bytes())?)
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Puts pods on nodes and takes them off.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::events::Severity;
+use super::notices::Subject;
+use super::outbox::Next;
+use super::{Control, Errand, Outcome, Write};
+use crate::engine::{PodId, Reason, Removal, Time};
+
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
+
+impl Control {
+    pub(super) fn binding(&mut self, id: PodId) -> Option<Write> {
+        let (node, record, group) = self.engine.planned_binding(id)?;
+        let record = json!(record).to_string();
+        if group.is_some_and(|group| self.await_record(group, Errand::Bind(id))) {
+            return None;
+        }
+        let entry = self.pods.get_mut(&id)?;
+        entry.sent_to = Some(node);
+        self.engine.binding_sent(id);
+        Some(Write::Bind { pod: entry.target.clone(), node, record })
+    }
+
+    pub(super) fn conclude_binding(&mut self, id: PodId, outcome: Outcome, now: Time) -> Next {
+        let Some(entry) = self.pods.get(&id) else { return Next::Done };
+        match (outcome, entry.sent_to) {
+            (Outcome::Done(_), Some(node)) => {
+                let key = &entry.target.key;
+                let message = format!("Assigned {}/{} to {node}.", key.namespace, key.name);
+                self.announce(entry.target.clone(), Severity::Normal, "Scheduled", message, now);
+                Next::Done
+            }
+            (Outcome::Invalid(message) | Outcome::Refused(message), _) => {
+                self.engine.set_back(id, Some(Reason::BindingRefused(message)));
+                self.notices.review_now(Subject::Pod(id), now);
+                self.outbox.push_at(now + PAUSE_AFTER_REFUSAL, Errand::Resume(id));
+                Next::Done
+            }
+            // It keeps its room until the watch shows it bound or gone.
+            _ => Next::Retry,
+        }
+    }
+
+    pub(super) fn removal(&mut self, id: PodId) -> Option<Write> {
+        if let Some(superseded) = self.jobs.superseded(id) {
+            return Some(Write::Delete(superseded.clone()));
+        }
+        let (group, removal) = self.engine.removal(id)?;
+        if self.await_record(group, Errand::Remove(id)) {
+            return None;
+        }
+        let pod = self.pods.get(&id)?.target.clone();
+        Some(match removal {
+            Removal::Replaced => Write::Delete(pod),
+            Removal::GaveWay => Write::Evict(pod),
+        })
+    }
+
+    pub(super) fn conclude_removal(&mut self, id: PodId, outcome: &Outcome, now: Time) -> Next {
+        if let (Outcome::Done(_), Some(entry)) = (outcome, self.pods.get(&id)) {
+            let message = "Its place was given up: its node was lost, or its group gave way to an earlier one.";
+            self.announce(
+                entry.target.clone(),
+                Severity::Warning,
+                "Displaced",
+                message.into(),
+                now,
+            );
+        }
+        outcome.retry_unless_settled()
+    }
+}

@@ -1,0 +1,154 @@
+//! PlacementGroup objects and their status, which must record a reservation before it is used.
+
+use std::collections::hash_map::Entry;
+use std::mem::take;
+
+use super::events::Severity;
+use super::notices::Subject;
+use super::status::StatusSlot;
+use super::{Control, Errand, Write};
+use crate::api::names::label;
+use crate::api::{GroupPhase, PlacementGroupStatus};
+use crate::engine::{GroupId, Loss, Name, Time};
+use crate::translate::group::{self, counted};
+use crate::translate::objects::{Kind, PlacementGroup};
+
+pub struct GroupEntry {
+    pub status: StatusSlot<PlacementGroupStatus>,
+    pub is_made_from_pods: bool,
+    /// It is being deleted, and the engine has forgotten it.
+    pub is_ending: bool,
+    /// In the engine, when last looked at.
+    phase: GroupPhase,
+    /// None while the stored status shows what the engine holds. Else the errands that wait for that.
+    awaiting_record: Option<Vec<Errand>>,
+}
+
+impl Control {
+    pub(super) fn apply_group(
+        &mut self,
+        id: GroupId,
+        PlacementGroup { metadata, spec, status }: PlacementGroup,
+    ) {
+        let status = StatusSlot::new(Kind::PlacementGroup, &metadata, status.ok());
+        let facts = group::facts(&metadata, spec, &mut self.shapes);
+        let recorded = group::reservation(&status.observed, &facts);
+        let entry = match self.groups.entry(id) {
+            Entry::Occupied(entry) => {
+                let entry = entry.into_mut();
+                entry.status.update(status);
+                entry
+            }
+            vacant => vacant.or_insert(GroupEntry {
+                status,
+                is_made_from_pods: false,
+                is_ending: false,
+                phase: recorded.phase,
+                awaiting_record: None,
+            }),
+        };
+        entry.is_made_from_pods = metadata.label(label::MADE_FROM_PODS).is_some();
+        entry.is_ending |= metadata.deletion_timestamp.is_some();
+        if entry.is_ending {
+            return self.end_group(id);
+        }
+        entry.awaiting_record.get_or_insert_default();
+        self.engine.set_group(id, facts, recorded);
+        self.outbox.push(Errand::GroupStatus(id));
+        self.outbox.push(Errand::Gather(metadata.key()));
+    }
+
+    pub(super) fn forget_group(&mut self, id: GroupId) {
+        self.end_group(id);
+        if let Some(entry) = self.groups.remove(&id) {
+            self.outbox.push(Errand::Gather(entry.status.target.key));
+        }
+    }
+
+    pub(super) fn end_group(&mut self, id: GroupId) {
+        self.engine.remove_group(id);
+        self.notices.forget(Subject::Group(id));
+        self.release_errands(id);
+    }
+
+    pub(super) fn group_changed(&mut self, id: GroupId, now: Time) {
+        let (Some(entry), Some(phase)) = (self.groups.get_mut(&id), self.engine.phase(id)) else {
+            return;
+        };
+        entry.awaiting_record.get_or_insert_default();
+        self.outbox.push(Errand::GroupStatus(id));
+        self.notices.review_now(Subject::Group(id), now);
+        if std::mem::replace(&mut entry.phase, phase) == phase {
+            return;
+        }
+        self.notices.forget(Subject::Group(id));
+        let target = entry.status.target.clone();
+        match (phase, self.engine.reservation(id)) {
+            (GroupPhase::Reserved, Some(held)) => {
+                self.announce(
+                    target,
+                    Severity::Normal,
+                    "Reserved",
+                    format!("Reserved {}.", group::holding(&held)),
+                    now,
+                );
+            }
+            (GroupPhase::Pending, _) => {
+                let message = "It gave up its room, which an earlier group under repair needs.";
+                self.announce(target, Severity::Warning, "GaveWay", message.into(), now);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn bundles_lost(
+        &mut self,
+        id: GroupId,
+        node: Name,
+        count: usize,
+        loss: Loss,
+        now: Time,
+    ) {
+        if let Some(entry) = self.groups.get(&id) {
+            let message = format!("Lost {} on {node}: {loss}.", counted(count, "bundle"));
+            self.announce(
+                entry.status.target.clone(),
+                Severity::Warning,
+                "BundleLost",
+                message,
+                now,
+            );
+        }
+    }
+
+    /// Holds an errand back if the group's status is behind. Returns whether it did.
+    pub(super) fn await_record(&mut self, id: GroupId, errand: Errand) -> bool {
+        let waiting = self.groups.get_mut(&id).and_then(|entry| entry.awaiting_record.as_mut());
+        waiting.map(|errands| errands.push(errand)).is_some()
+    }
+
+    pub(super) fn group_status(&mut self, id: GroupId, now: Time) -> Option<Write> {
+        let held = self.engine.reservation(id)?;
+        let slot = &mut self.groups.get_mut(&id)?.status;
+        let wait =
+            self.notices.get(Subject::Group(id)).map(|notice| (notice.code, &*notice.sentence));
+        let wanted = group::status(&held, wait, &slot.conditions(&slot.observed.conditions, now));
+        let is_recorded = slot.is_certain(|stored| {
+            (stored.phase, &stored.placements) == (wanted.phase, &wanted.placements)
+                && (wanted.phase == GroupPhase::Pending || stored.queue == wanted.queue)
+        });
+        let is_explained = wait.is_some() || !self.notices.is_under_review(Subject::Group(id));
+        let write = if is_explained || !is_recorded { slot.write(wanted) } else { None };
+        if is_recorded {
+            self.release_errands(id);
+        }
+        write
+    }
+
+    fn release_errands(&mut self, id: GroupId) {
+        let waiting = self.groups.get_mut(&id).and_then(|entry| take(&mut entry.awaiting_record));
+        for errand in waiting.unwrap_or_default() {
+            self.outbox.push(errand);
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! The whole operator, without I/O: events go in through [`Control::handle`], and writes come out of
+//! [`Control::poll_write`]. The caller brings the time.
+
+mod bindings;
+mod events;
+mod gatherings;
+mod groups;
+mod jobs;
+mod nodes;
+mod notices;
+mod outbox;
+mod pods;
+mod queues;
+mod status;
+mod write;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use outbox::Errand;
+pub use write::{Outcome, Target, Write};
+
+use crate::api::names::label;
+use crate::engine::{
+    Decision, Engine, GroupId, Key, Name, PodId, PriorityFacts, Shapes, Text, Time,
+};
+use crate::translate::objects::{Kind, Object};
+use events::Events;
+use gatherings::Gathering;
+use groups::GroupEntry;
+use jobs::Jobs;
+use nodes::Nodes;
+use notices::Notices;
+use outbox::{Next, Outbox};
+use pods::PodEntry;
+use queues::QueueEntry;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub partition_label: String,
+    pub node_lost_after: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { partition_label: label::PARTITION.into(), node_lost_after: Duration::from_secs(60) }
+    }
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// A fresh list begins. What it does not bring has been deleted.
+    ListStarted(Kind),
+    ListEnded(Kind),
+    Applied(Object),
+    Deleted(Kind, Key),
+    Wrote(Errand, Outcome),
+}
+
+#[derive(Default)]
+pub struct Control {
+    settings: Settings,
+    engine: Engine,
+    shapes: Shapes,
+    /// Every object that exists, with a number that rises in order of arrival.
+    known: FxHashMap<(Kind, Key), Known>,
+    arrivals: u64,
+    /// For each list under way, the known objects that it has not brought yet.
+    unlisted: BTreeMap<Kind, FxHashSet<Key>>,
+    listed: FxHashSet<Kind>,
+    nodes: Nodes,
+    queues: FxHashMap<Name, QueueEntry>,
+    pods: FxHashMap<PodId, PodEntry>,
+    groups: FxHashMap<GroupId, GroupEntry>,
+    gatherings: FxHashMap<Key, Gathering>,
+    jobs: Jobs,
+    notices: Notices,
+    events: Events,
+    outbox: Outbox,
+}
+
+struct Known {
+    uid: Text,
+    id: u64,
+}
+
+impl Control {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    /// Whether it has a consistent read of every kind. Until then it decides nothing.
+    pub fn is_caught_up(&self) -> bool {
+        self.listed.len() == Kind::ALL.len()
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub fn handle(&mut self, event: Event, now: Time) {
+        match event {
+            Event::ListStarted(kind) => {
+                let keys = self.known.keys().filter(|(known, _)| *known == kind);
+                self.unlisted.insert(kind, keys.map(|(_, key)| key.clone()).collect());
+            }
+            Event::ListEnded(kind) => {
+                for key in itertools::sorted(self.unlisted.remove(&kind).unwrap_or_default()) {
+                    self.forget(kind, key);
+                }
+                self.listed.insert(kind);
+            }
+            Event::Applied(object) => self.apply(object, now),
+            Event::Deleted(kind, key) => self.forget(kind, key),
+            Event::Wrote(errand, outcome) => {
+                let next = self.conclude(&errand, outcome, now);
+                return self.outbox.finish(errand, next, now);
+            }
+        }
+        self.notices.note_change(now);
+    }
+
+    /// Acts on the events so far and on the time. Call it before [`Self::poll_write`].
+    pub fn decide(&mut self, now: Time) {
+        if !self.is_caught_up() {
+            return;
+        }
+        self.outbox.release_due(now);
+        self.age_nodes(now);
+        self.advance_jobs();
+        self.engine.decide(now);
+        for decision in self.engine.take_decisions() {
+            match decision {
+                Decision::Bind(pod) => self.outbox.push(Errand::Bind(pod)),
+                Decision::Remove(pod) => self.outbox.push(Errand::Remove(pod)),
+                Decision::GroupChanged(group) => self.group_changed(group, now),
+                Decision::BundlesLost { group, node, count, loss } => {
+                    self.bundles_lost(group, node, count, loss, now)
+                }
+            }
+            self.notices.note_change(now);
+        }
+        for queue in self.engine.take_changed_queues() {
+            self.outbox.push(Errand::QueueStatus(queue));
+        }
+        self.explain_waits(now);
+    }
+
+    /// The next write to send. Its outcome must come back as [`Event::Wrote`].
+    pub fn poll_write(&mut self, now: Time) -> Option<(Errand, Write)> {
+        while self.is_caught_up() {
+            let errand = self.outbox.pop()?;
+            match self.prepare(&errand, now) {
+                Some(write) => return Some((self.outbox.start(errand), write)),
+                None => self.outbox.drop_errand(&errand),
+            }
+        }
+        None
+    }
+
+    /// When to call [`Self::decide`] if no event comes first. It may be in the past.
+    pub fn next_wake(&self) -> Option<Time> {
+        let at_once = (self.engine.is_busy() || self.jobs.is_busy()).then_some(Time::default());
+        let timers = [
+            self.engine.next_wake(),
+            self.outbox.next_wake(),
+            self.nodes.next_wake(),
+            self.notices.next_wake(),
+        ];
+        timers.into_iter().chain([at_once]).flatten().min().filter(|_| self.is_caught_up())
+    }
+
+    fn apply(&mut self, object: Object, now: Time) {
+        let (kind, metadata) = object.identity();
+        let (key, uid) = (metadata.key(), metadata.uid.clone());
+        if let Some(unlisted) = self.unlisted.get_mut(&kind) {
+            unlisted.remove(&key);
+        }
+        let name = (kind, key);
+        if self.known.get(&name).is_some_and(|known| known.uid != uid) {
+            self.forget(kind, name.1.clone());
+        }
+        self.arrivals += 1;
+        let id = self.known.entry(name).or_insert(Known { uid, id: self.arrivals }).id;
+        match object {
+            Object::Namespace(namespace) => {
+                self.engine.set_namespace(
+                    Name::from(&namespace.metadata.name),
+                    Some(namespace.metadata.labels),
+                );
+            }
+            Object::PriorityClass(class) => {
+                let facts = PriorityFacts { value: class.value, is_default: class.global_default };
+                self.engine.set_priority_class(Name::from(&class.metadata.name), Some(facts));
+            }
+            Object::Node(node) => self.apply_node(&node, now),
+            Object::Queue(queue) => self.apply_queue(*queue),
+            Object::PlacementGroup(group) => self.apply_group(GroupId(id), *group),
+            Object::DagJob(job) => self.apply_job(*job),
+            Object::Pod(pod) => self.apply_pod(PodId(id), &pod, now),
+        }
+    }
+
+    fn forget(&mut self, kind: Kind, key: Key) {
+        let name = || Name::from(&key.name);
+        let Some(Known { uid, id }) = self.known.remove(&(kind, key.clone())) else { return };
+        match kind {
+            Kind::Namespace => self.engine.set_namespace(name(), None),
+            Kind::PriorityClass => self.engine.set_priority_class(name(), None),
+            Kind::Node => self.forget_node(name()),
+            Kind::Queue => self.forget_queue(name()),
+            Kind::PlacementGroup => self.forget_group(GroupId(id)),
+            Kind::DagJob => self.jobs.forget(&uid),
+            Kind::Pod => self.forget_pod(PodId(id)),
+        }
+    }
+
+    /// The write that an errand calls for now, if any.
+    fn prepare(&mut self, errand: &Errand, now: Time) -> Option<Write> {
+        match errand {
+            Errand::GroupStatus(group) => self.group_status(*group, now),
+            Errand::QueueStatus(queue) => self.queue_status(*queue, now),
+            Errand::JobStatus(job) => self.job_status(job, now),
+            Errand::Gather(key) => self.gather(key),
+            Errand::Bind(pod) => self.binding(*pod),
+            Errand::Resume(pod) => {
+                self.engine.set_back(*pod, None);
+                None
+            }
+            Errand::Remove(pod) => self.removal(*pod),
+            Errand::CheckTemplate(job, stage) => self.template_check(job, *stage),
+            Errand::Launch(job, task, attempt) => self.launch(job, *task, *attempt),
+            Errand::PodCondition(pod) => self.pod_condition(*pod, now),
+            Errand::Event(id) => self.events.write(*id),
+        }
+    }
+
+    fn conclude(&mut self, errand: &Errand, outcome: Outcome, now: Time) -> Next {
+        match errand {
+            Errand::GroupStatus(group) => {
+                self.groups.get_mut(group).map_or(Next::Done, |g| g.status.conclude(&outcome))
+            }
+            Errand::QueueStatus(queue) => self
+                .queues
+                .get_mut(queue)
+                .map_or(Next::Done, |q| q.status.conclude(&outcome).paced()),
+            Errand::JobStatus(job) => self.jobs.conclude_status(job, &outcome).paced(),
+            Errand::Gather(key) => self.conclude_gathering(key, outcome, now),
+            Errand::Bind(pod) => self.conclude_binding(*pod, outcome, now),
+            Errand::Resume(_) => Next::Done,
+            Errand::Remove(pod) => self.conclude_removal(*pod, &outcome, now),
+            Errand::CheckTemplate(job, stage) => self.conclude_template_check(job, *stage, outcome),
+            Errand::Launch(job, task, _) => self.conclude_launch(errand, job, *task, outcome, now),
+            Errand::PodCondition(_) => outcome.retry_unless_settled(),
+            Errand::Event(id) => self.events.conclude(*id, &outcome),
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Publishes why pods and groups wait. A new kind of reason is published at once, with one event.
+//! New numbers are published at a bounded rate, the stalest first.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use serde_json::json;
+
+use super::events::Severity;
+use super::{Control, Errand, Write};
+use crate::engine::{Explainer, GroupId, PodId, Reason, Text, Time};
+use crate::translate::conditions::{shorten, timestamp};
+
+/// Most pods are bound sooner, and need no reason.
+const FIRST_LOOK_AFTER: Duration = Duration::from_millis(100);
+/// From a change to the next look at all that waits.
+const SWEEP_AFTER: Duration = Duration::from_secs(1);
+const NEW_NUMBERS_PER_SWEEP: usize = 20;
+/// One slice of explaining ends after this many subjects or nodes looked at, and a pause follows.
+const SLICE_SUBJECTS: usize = 1000;
+const SLICE_COST: usize = 100_000;
+const SLICE_PAUSE: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Subject {
+    Group(GroupId),
+    Pod(PodId),
+}
+
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub code: &'static str,
+    pub sentence: Text,
+    wants_nodes: bool,
+    since: Time,
+}
+
+impl Notice {
+    fn new(reason: &Reason, since: Time) -> Self {
+        Self {
+            code: reason.code(),
+            sentence: shorten(&reason.sentence()).into(),
+            wants_nodes: reason.wants_nodes(),
+            since,
+        }
+    }
+
+    /// Autoscalers add nodes for `Unschedulable`, so no other wait may be called that.
+    fn pod_code(&self) -> &'static str {
+        if self.wants_nodes { "Unschedulable" } else { self.code }
+    }
+}
+
+#[derive(Default)]
+pub struct Notices {
+    published: FxHashMap<Subject, Notice>,
+    reviews: BTreeSet<(Time, Subject)>,
+    review_times: FxHashMap<Subject, Time>,
+    sweep: VecDeque<Subject>,
+    sweep_at: Option<Time>,
+    /// Found in this sweep, each with the time of the notice that it would replace.
+    new_numbers: Vec<(Time, Subject, Notice)>,
+    paused_until: Time,
+}
+
+impl Notices {
+    pub fn get(&self, subject: Subject) -> Option<&Notice> {
+        self.published.get(&subject)
+    }
+
+    pub fn forget(&mut self, subject: Subject) {
+        self.published.remove(&subject);
+    }
+
+    pub fn note_change(&mut self, now: Time) {
+        self.sweep_at.get_or_insert(now + SWEEP_AFTER);
+    }
+
+    pub fn review_soon(&mut self, subject: Subject, now: Time) {
+        self.review_now(subject, now + FIRST_LOOK_AFTER);
+    }
+
+    pub fn review_now(&mut self, subject: Subject, now: Time) {
+        self.reviews.insert((*self.review_times.entry(subject).or_insert(now), subject));
+    }
+
+    pub fn is_under_review(&self, subject: Subject) -> bool {
+        self.review_times.contains_key(&subject)
+    }
+
+    pub fn next_wake(&self) -> Option<Time> {
+        let sweep = if self.sweep.is_empty() { self.sweep_at } else { Some(self.paused_until) };
+        let review = self.reviews.first().map(|review| review.0);
+        sweep.into_iter().chain(review).min().map(|time| time.max(self.paused_until))
+    }
+
+    fn next_subject(&mut self, now: Time) -> Option<Subject> {
+        let Some(&(_, subject)) = self.reviews.first().filter(|review| review.0 <= now) else {
+            return self.sweep.pop_front();
+        };
+        self.reviews.pop_first();
+        self.review_times.remove(&subject);
+        Some(subject)
+    }
+}
+
+impl Control {
+    pub(super) fn explain_waits(&mut self, now: Time) {
+        if self.engine.is_busy() || now < self.notices.paused_until {
+            return;
+        }
+        let notices = &mut self.notices;
+        if notices.sweep.is_empty() && notices.sweep_at.take_if(|time| *time <= now).is_some() {
+            let waiting = self.engine.waiting_groups().map(Subject::Group);
+            let explained =
+                notices.published.keys().copied().filter(|s| matches!(s, Subject::Group(_)));
+            notices.sweep.extend(waiting.chain(explained).collect::<BTreeSet<_>>());
+            notices.sweep.extend(self.engine.waiting_pods().into_iter().map(Subject::Pod));
+        }
+        for (subject, notice) in self.explain_slice(now) {
+            self.weigh(subject, notice, now);
+        }
+        if self.notices.sweep.is_empty() {
+            self.publish_new_numbers(now);
+        }
+    }
+
+    fn explain_slice(&mut self, now: Time) -> Vec<(Subject, Option<Notice>)> {
+        let mut explainer = Explainer::new(&self.engine);
+        let mut found = Vec::new();
+        let mut last: Option<(Reason, Notice)> = None;
+        while let Some(subject) = self.notices.next_subject(now) {
+            let reason = match subject {
+                Subject::Group(group) => explainer.group(group),
+                Subject::Pod(pod) => {
+                    explainer.pod(pod).and_then(|reason| self.in_light_of_gathering(pod, reason))
+                }
+            };
+            // Equal pods come together, and share one sentence.
+            let notice = reason.map(|reason| {
+                last.take_if(|(last, _)| *last != reason);
+                last.get_or_insert_with(|| (reason.clone(), Notice::new(&reason, now))).1.clone()
+            });
+            found.push((subject, notice));
+            if found.len() >= SLICE_SUBJECTS || explainer.cost() >= SLICE_COST {
+                self.notices.paused_until = now + SLICE_PAUSE;
+                break;
+            }
+        }
+        found
+    }
+
+    fn in_light_of_gathering(&self, pod: PodId, reason: Reason) -> Option<Reason> {
+        let gathering =
+            self.engine.group_of(pod).and_then(|key| self.gatherings.get_key_value(key));
+        match (reason, gathering) {
+            (Reason::NoSuchGroup(_), Some((key, gathering))) => gathering.reason(key),
+            (reason, _) => Some(reason),
+        }
+    }
+
+    fn weigh(&mut self, subject: Subject, new: Option<Notice>, now: Time) {
+        match (self.notices.get(subject), new) {
+            (Some(old), Some(new))
+                if (old.code, old.wants_nodes) == (new.code, new.wants_nodes) =>
+            {
+                if old.sentence != new.sentence {
+                    self.notices.new_numbers.push((old.since, subject, new));
+                }
+            }
+            (_, Some(new)) => {
+                self.announce_wait(subject, &new, now);
+                self.publish(subject, new);
+            }
+            (_, None) => {
+                if let Subject::Group(group) = subject {
+                    self.notices.forget(subject);
+                    self.outbox.push(Errand::GroupStatus(group));
+                }
+            }
+        }
+    }
+
+    fn publish_new_numbers(&mut self, now: Time) {
+        let mut changed = std::mem::take(&mut self.notices.new_numbers);
+        if changed.len() > NEW_NUMBERS_PER_SWEEP {
+            changed.select_nth_unstable_by_key(NEW_NUMBERS_PER_SWEEP, |&(since, subject, _)| {
+                (since, subject)
+            });
+            changed.truncate(NEW_NUMBERS_PER_SWEEP);
+            self.notices.note_change(now);
+        }
+        for (since, subject, notice) in changed {
+            if self.notices.get(subject).is_some_and(|old| old.since == since) {
+                self.publish(subject, notice);
+            }
+        }
+    }
+
+    fn publish(&mut self, subject: Subject, notice: Notice) {
+        self.notices.published.insert(subject, notice);
+        match subject {
+            Subject::Group(group) => self.outbox.push(Errand::GroupStatus(group)),
+            Subject::Pod(pod) => {
+                self.outbox.push(Errand::PodCondition(pod));
+                if let Some(job) = self.jobs.job_of(pod) {
+                    self.outbox.push(Errand::JobStatus(job.clone()));
+                }
+            }
+        }
+    }
+
+    /// Not if the status says so already, as it does after a restart.
+    fn announce_wait(&mut self, subject: Subject, notice: &Notice, now: Time) {
+        let is_first = self.notices.get(subject).is_none();
+        let about = match subject {
+            Subject::Pod(pod) => self.pods.get(&pod).and_then(|entry| {
+                let is_shown =
+                    entry.shown.as_ref().is_some_and(|shown| shown.reason == notice.pod_code());
+                (!(is_first && is_shown)).then_some((&entry.target, "FailedScheduling"))
+            }),
+            Subject::Group(group) => self.groups.get(&group).and_then(|entry| {
+                let is_shown = entry
+                    .status
+                    .observed
+                    .conditions
+                    .iter()
+                    .any(|shown| shown.reason == notice.code);
+                (!(is_first && is_shown)).then_some((&entry.status.target, notice.code))
+            }),
+        };
+        if let Some((target, reason)) = about {
+            self.announce(
+                target.clone(),
+                Severity::Warning,
+                reason,
+                notice.sentence.to_string(),
+                now,
+            );
+        }
+    }
+
+    pub(super) fn pod_condition(&self, id: PodId, now: Time) -> Option<Write> {
+        let entry = self
+            .pods
+            .get(&id)
+            .filter(|entry| !entry.is_bound && self.engine.planned_binding(id).is_none())?;
+        let notice = self.notices.get(Subject::Pod(id))?;
+        let shown = entry.shown.as_deref().filter(|shown| shown.status == "False");
+        if shown.is_some_and(|shown| {
+            shown.reason == notice.pod_code() && shown.message == *notice.sentence
+        }) {
+            return None;
+        }
+        let since = shown.and_then(|shown| shown.last_transition_time.as_ref());
+        let condition = json!({
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": notice.pod_code(),
+            "message": notice.sentence,
+            "lastTransitionTime": since.map_or_else(|| json!(timestamp(now)), |since| json!(since)),
+        });
+        Some(Write::PodCondition(entry.target.clone(), condition))
+    }
+}

@@ -1,0 +1,35 @@
+//! Queue objects and their status.
+
+use super::status::StatusSlot;
+use super::{Control, Write};
+use crate::api::QueueStatus;
+use crate::engine::{Name, Time};
+use crate::translate::objects::{Kind, Queue};
+use crate::translate::queue;
+
+pub struct QueueEntry {
+    pub status: StatusSlot<QueueStatus>,
+}
+
+impl Control {
+    pub(super) fn apply_queue(&mut self, Queue { metadata, spec, status }: Queue) {
+        let name = Name::from(&metadata.name);
+        let status = StatusSlot::new(Kind::Queue, &metadata, status.ok());
+        match self.queues.get_mut(&name) {
+            Some(entry) => entry.status.update(status),
+            None => drop(self.queues.insert(name, QueueEntry { status })),
+        }
+        self.engine.set_queue(name, Some(queue::facts(spec)));
+    }
+
+    pub(super) fn forget_queue(&mut self, name: Name) {
+        self.queues.remove(&name);
+        self.engine.set_queue(name, None);
+    }
+
+    pub(super) fn queue_status(&mut self, name: Name, now: Time) -> Option<Write> {
+        let slot = &mut self.queues.get_mut(&name)?.status;
+        let conditions = slot.conditions(&slot.observed.conditions, now);
+        slot.write(queue::status(&self.engine.queue_report(name), &conditions))
+    }
+}

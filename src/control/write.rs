@@ -1,0 +1,78 @@
+//! What Berth asks of the API server, and what comes of it.
+
+use serde_json::Value;
+
+use super::outbox::Next;
+use crate::engine::{Key, Name, Text};
+use crate::translate::objects::{Kind, Meta};
+
+/// One version of one object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: Text,
+    pub version: Text,
+}
+
+impl Target {
+    pub fn new(kind: Kind, metadata: &Meta) -> Self {
+        Self {
+            kind,
+            key: metadata.key(),
+            uid: metadata.uid.clone(),
+            version: metadata.resource_version.clone(),
+        }
+    }
+}
+
+/// A write to a target has its UID as a precondition.
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// `record` becomes the annotation `berth.dev/binding`.
+    Bind {
+        pod: Target,
+        node: Name,
+        record: String,
+    },
+    /// Replaces the status, if the object is still at the target's version.
+    Status(Target, Value),
+    /// Sets one condition, if the pod is still at the target's version.
+    PodCondition(Target, Value),
+    Create {
+        kind: Kind,
+        namespace: Name,
+        object: Value,
+        dry_run: bool,
+    },
+    Delete(Target),
+    Evict(Target),
+    Event {
+        namespace: Name,
+        event: Value,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// With the object's version after a status write.
+    Done(Text),
+    /// A precondition failed, or the object exists already.
+    Conflict,
+    Gone,
+    /// The request is wrong in itself.
+    Invalid(String),
+    /// It was not carried out, and may be allowed later.
+    Refused(String),
+    /// It may have been carried out, or may yet be.
+    Unknown(String),
+}
+
+impl Outcome {
+    pub(super) fn retry_unless_settled(&self) -> Next {
+        match self {
+            Self::Done(_) | Self::Gone => Next::Done,
+            _ => Next::Retry,
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! A job's progress: which tasks are ready, and which will never be.
+
+mod graph;
+mod progress;
+
+pub use graph::Graph;
+pub use progress::{Attempt, PodState, Progress, StageProgress, TaskId};

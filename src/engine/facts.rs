@@ -1,0 +1,201 @@
+//! What the engine is told about the cluster: small records, free of Kubernetes' wire formats.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::core::Selector;
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Reason, Resources, Shape, Time};
+use crate::api::{GroupPhase, Overflow, Strategy};
+
+/// Text that is cheap to copy and, unlike a [`Name`], is freed with its object.
+pub type Text = Arc<str>;
+pub type Labels = BTreeMap<String, String>;
+
+/// An object's namespace and name. The namespace of a cluster-scoped object is empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Name,
+    pub name: Text,
+}
+
+/// Ids rise in order of arrival, which breaks ties in age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId(pub u64);
+
+/// One bundle of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BundleId {
+    pub kind: usize,
+    pub index: u32,
+}
+
+/// A node that is neither deleted nor lost.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeFacts {
+    pub partition: Name,
+    pub labels: Vec<(Name, Name)>,
+    /// Those that keep pods off. A cordon is one of them.
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: Name,
+    /// Empty bundles leave for a lasting taint, and sit out a passing one.
+    pub lasting: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueFacts {
+    pub priority: i32,
+    pub namespaces: Selector,
+    pub limit: Resources,
+    /// Empty for every partition.
+    pub quotas: Vec<Quota>,
+    pub stopped: bool,
+    /// What is wrong with its spec.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quota {
+    pub partition: Name,
+    pub limit: Resources,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PriorityFacts {
+    pub value: i32,
+    pub is_default: bool,
+}
+
+/// A pod that has not ended, and is on a node or is Berth's to place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodFacts {
+    pub key: Key,
+    pub uid: Text,
+    pub shape: Shape,
+    pub node: Option<Name>,
+    pub terminating: bool,
+    /// The terms of its required anti-affinity.
+    pub repels: Vec<Repulsion>,
+    /// None for another scheduler's pod, which takes room and is charged to no queue.
+    pub work: Option<PodWork>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodWork {
+    pub queue: Option<Name>,
+    pub priority: i32,
+    pub created: Time,
+    pub labels: Labels,
+    pub preference: Preference,
+    pub membership: Option<Membership>,
+    /// The UIDs of the pods that own it.
+    pub parents: Vec<Text>,
+    /// Why it cannot be placed, whatever the room.
+    pub obstacle: Option<Box<Reason>>,
+    pub record: Option<BindingRecord>,
+}
+
+/// Which of the nodes that fit a lone pod takes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Preference {
+    /// The fullest.
+    #[default]
+    Pack,
+    /// Away from the other pods of this owner, then the fullest.
+    PackApart(Text),
+    /// Away from the other pods of this owner, then the emptiest.
+    Spread(Text),
+}
+
+impl Preference {
+    pub fn owner(&self) -> Option<&Text> {
+        match self {
+            Self::Pack => None,
+            Self::PackApart(owner) | Self::Spread(owner) => Some(owner),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Membership {
+    pub group: Text,
+    /// With the index, the bundles to which the member's labels narrow it.
+    pub bundle: Option<Text>,
+    pub index: Option<u32>,
+}
+
+/// The pods that a bound pod's required anti-affinity selects.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Repulsion {
+    pub pods: Selector,
+    pub namespaces: Vec<Name>,
+    pub namespace_selector: Option<Selector>,
+}
+
+/// What a binding writes on its pod, so that a restart charges it as before. A stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BindingRecord {
+    pub queue: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<GroupRef>,
+    /// None for a member that overflowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<BundleRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupRef {
+    pub name: Text,
+    pub uid: Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BundleRef {
+    pub name: Text,
+    pub index: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupFacts {
+    pub key: Key,
+    pub uid: Text,
+    pub created: Time,
+    pub queue: Option<Name>,
+    pub priority_class: Option<Name>,
+    pub strategy: Strategy,
+    pub kinds: Vec<BundleKind>,
+    pub overflow: Overflow,
+    pub capture_children: bool,
+    /// What is wrong with its spec.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BundleKind {
+    pub name: Text,
+    pub count: u32,
+    /// The resources that it names: a limit on its members together.
+    pub resources: Resources,
+    pub shape: Shape,
+}
+
+/// What a group holds, as its status records it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reservation {
+    pub phase: GroupPhase,
+    pub queue: Option<Name>,
+    pub since: Option<Time>,
+    /// Each bundle with its node.
+    pub bundles: Vec<(BundleRef, Name)>,
+}

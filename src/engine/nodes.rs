@@ -1,0 +1,149 @@
+//! The nodes and their free room, indexed so that a search skips those that are too full.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::resources::{Bulk, PODS};
+use super::{Name, NodeFacts, Resources};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub usize);
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: Name,
+    /// None while it is lost, deleted, or known only from what is bound to it.
+    pub facts: Option<NodeFacts>,
+    /// Negative where it is overbooked.
+    pub free: Resources,
+    changed_at: u64,
+}
+
+impl Node {
+    pub fn partition(&self) -> Option<Name> {
+        self.facts.as_ref().map(|facts| facts.partition)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Partition {
+    pub nodes: BTreeSet<NodeId>,
+    /// The nodes with a free pod slot, fullest first.
+    open: BTreeSet<(Bulk, NodeId)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Nodes {
+    slots: Slab<Node>,
+    by_name: FxHashMap<Name, NodeId>,
+    partitions: BTreeMap<Name, Partition>,
+    version: u64,
+    /// Each node under the version at which it last changed.
+    changes: BTreeMap<u64, NodeId>,
+}
+
+impl Nodes {
+    pub fn find(&self, name: Name) -> Option<NodeId> {
+        self.by_name.get(&name).copied()
+    }
+
+    /// The node of this name, which need not have been seen yet.
+    pub fn id(&mut self, name: Name) -> NodeId {
+        *self.by_name.entry(name).or_insert_with(|| {
+            let free = Resources::default();
+            NodeId(self.slots.insert(Node { name, facts: None, free, changed_at: 0 }))
+        })
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&Node> {
+        self.slots.get(id.0)
+    }
+
+    pub fn forget(&mut self, id: NodeId) {
+        let node = self.slots.remove(id.0);
+        self.by_name.remove(&node.name);
+        self.changes.remove(&node.changed_at);
+    }
+
+    /// Rises whenever a node's facts change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn changed_since(&self, version: u64) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.changes.range(version + 1..).map(|(_, &id)| (id, &self[id]))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        self.slots.iter().map(|(slot, node)| (NodeId(slot), node))
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = (NodeId, &Node, &NodeFacts)> {
+        self.all().filter_map(|(id, node)| Some((id, node, node.facts.as_ref()?)))
+    }
+
+    /// The partitions that have nodes.
+    pub fn partitions(&self) -> &BTreeMap<Name, Partition> {
+        &self.partitions
+    }
+
+    /// The nodes of a partition that may have room for something of this bulk, fullest first.
+    pub fn roomier_than(
+        &self,
+        partition: Name,
+        bulk: Bulk,
+    ) -> impl DoubleEndedIterator<Item = NodeId> {
+        let open = self.partitions.get(&partition).map(|p| p.open.range((bulk, NodeId(0))..));
+        open.into_iter().flatten().map(|entry| entry.1)
+    }
+
+    pub fn set_facts(&mut self, id: NodeId, facts: Option<NodeFacts>) {
+        self.version += 1;
+        let node = &mut self.slots[id.0];
+        self.changes.remove(&node.changed_at);
+        self.changes.insert(self.version, id);
+        node.changed_at = self.version;
+        if let Some(old) = node.facts.take() {
+            let partition = self.partitions.entry(old.partition).or_default();
+            partition.open.remove(&(node.free.bulk(), id));
+            partition.nodes.remove(&id);
+            if partition.nodes.is_empty() {
+                self.partitions.remove(&old.partition);
+            }
+            node.free -= &old.allocatable;
+        }
+        if let Some(new) = facts {
+            self.partitions.entry(new.partition).or_default().nodes.insert(id);
+            let allocatable = new.allocatable.clone();
+            node.facts = Some(new);
+            self.change_free(id, |free| *free += &allocatable);
+        }
+    }
+
+    pub fn change_free(&mut self, id: NodeId, change: impl FnOnce(&mut Resources)) {
+        let node = &mut self.slots[id.0];
+        let before = node.free.bulk();
+        change(&mut node.free);
+        if let Some(partition) = node.partition().and_then(|name| self.partitions.get_mut(&name)) {
+            partition.open.remove(&(before, id));
+            if node.free.get(*PODS) > 0 {
+                partition.open.insert((node.free.bulk(), id));
+            }
+        }
+    }
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.slots[id.0]
+    }
+}

@@ -1,0 +1,313 @@
+//! Why something waits: a typed value that reads as one sentence.
+
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::census::Census;
+use super::resources::{Amount, Measure};
+use super::{Name, Resources, Text};
+use crate::api::Strategy;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    /// The field and what is wrong with it.
+    Invalid(String),
+    Unjudged(UnjudgedRule),
+    BindingRefused(String),
+    NamespaceUnseen,
+    NoSuchPriorityClass(Name),
+
+    NoSuchQueue(Name),
+    InvalidQueue(Name, String),
+    QueueStopped(Name),
+    NamespaceRefused {
+        queue: Name,
+        namespace: Name,
+    },
+    OverLimit {
+        queue: Name,
+        partition: Option<Name>,
+        resource: Name,
+        limit: Amount,
+        used: Amount,
+        asked: Amount,
+    },
+
+    NoRoom {
+        size: Resources,
+        census: Census,
+    },
+    NeverFits {
+        size: Resources,
+        census: Census,
+    },
+
+    /// Too few bundles of one kind fit: now, or even on empty nodes.
+    TooFewFit {
+        kind: Text,
+        size: Resources,
+        wanted: u32,
+        fit: u32,
+        ever: bool,
+        strategy: Strategy,
+        census: Census,
+    },
+    NoArrangement {
+        bundles: usize,
+        total: Resources,
+        strategy: Strategy,
+    },
+    SearchLimit {
+        bundles: usize,
+    },
+    PlacementsTooLarge,
+    MemberWaits(Text, Box<Reason>),
+
+    NoSuchGroup(Text),
+    Gathering {
+        group: Text,
+        present: usize,
+        size: usize,
+    },
+    GroupWaits(Text, Box<Reason>),
+    NoSuchBundle {
+        group: Text,
+        name: Option<Text>,
+        index: Option<u32>,
+    },
+    LargerThanBundles {
+        group: Text,
+        size: Resources,
+        largest: Resources,
+    },
+    KeptOffBundles(Text),
+    NodeShort {
+        node: Name,
+        asked: Measure,
+        free: Measure,
+    },
+    GroupFull(Box<Fullness>),
+}
+
+/// A hard rule that Berth does not judge.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum UnjudgedRule {
+    PodAffinity,
+    OthersAntiAffinity,
+    TopologySpread,
+    HostPorts,
+    Volumes,
+    ResourceClaims,
+}
+
+/// Who holds the room that a member waits for, and what would free it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fullness {
+    pub group: Text,
+    /// The room of the bundles in question, in the resources that the member asks for.
+    pub room: Resources,
+    pub holders: Vec<Text>,
+    pub holder_count: usize,
+    pub size: Resources,
+    pub way_out: WayOut,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WayOut {
+    MemberLeaving,
+    /// It names a bundle index, so nothing else will do.
+    ThatBundle(u32),
+    AllowOverflow {
+        free_outside: Resources,
+    },
+    OverflowBlocked(Reason),
+}
+
+impl Reason {
+    /// Its kind, as a condition's reason.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => "InvalidSpec",
+            Self::Unjudged(_) => "UnsupportedRule",
+            Self::BindingRefused(_) => "BindingRefused",
+            Self::NamespaceUnseen => "NamespaceNotFound",
+            Self::NoSuchPriorityClass(_) => "PriorityClassNotFound",
+            Self::NoSuchQueue(_) => "QueueNotFound",
+            Self::InvalidQueue(..) => "QueueInvalid",
+            Self::QueueStopped(_) => "QueueStopped",
+            Self::NamespaceRefused { .. } => "NamespaceNotAllowed",
+            Self::OverLimit { .. } => "QueueLimit",
+            Self::NeverFits { .. } | Self::TooFewFit { ever: true, .. } => "NeverFits",
+            Self::NoRoom { .. } | Self::TooFewFit { .. } | Self::NoArrangement { .. } => "NoRoom",
+            Self::SearchLimit { .. } => "SearchLimit",
+            Self::PlacementsTooLarge => "PlacementsTooLarge",
+            Self::NoSuchGroup(_) => "GroupNotFound",
+            Self::Gathering { .. } => "WaitingForMembers",
+            Self::GroupWaits(_, reason) | Self::MemberWaits(_, reason) => reason.code(),
+            Self::NoSuchBundle { .. }
+            | Self::LargerThanBundles { .. }
+            | Self::KeptOffBundles(_) => "NoBundleFits",
+            Self::NodeShort { .. } => "BundleNodeFull",
+            Self::GroupFull(_) => "GroupFull",
+        }
+    }
+
+    /// Whether another node could end the wait. Autoscalers act on that.
+    pub fn wants_nodes(&self) -> bool {
+        match self {
+            Self::GroupFull(full) => {
+                matches!(&full.way_out, WayOut::OverflowBlocked(why) if why.wants_nodes())
+            }
+            _ => matches!(self.code(), "NoRoom" | "NeverFits"),
+        }
+    }
+
+    /// The sentence, with its capital and its full stop.
+    pub fn sentence(&self) -> String {
+        let mut text = format!("{self}.");
+        if let Some(first) = text.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        text
+    }
+}
+
+impl fmt::Display for Reason {
+    /// A clause, so that one reason can contain another.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid(problem) => write!(f, "invalid {problem}"),
+            Self::Unjudged(rule) => write!(f, "it {rule}, a rule that Berth cannot judge"),
+            Self::MemberWaits(pod, reason) => write!(f, "member {pod} cannot be placed: {reason}"),
+            Self::BindingRefused(message) => {
+                write!(f, "the API server refused its binding: {message}")
+            }
+            Self::NamespaceUnseen => write!(f, "its namespace was not found"),
+            Self::NoSuchPriorityClass(name) => write!(f, "priority class {name} does not exist"),
+
+            Self::NoSuchQueue(queue) => write!(f, "queue {queue} does not exist"),
+            Self::InvalidQueue(queue, problem) => {
+                write!(f, "queue {queue} has an invalid {problem}")
+            }
+            Self::QueueStopped(queue) => write!(f, "queue {queue} is stopped"),
+            Self::NamespaceRefused { queue, namespace } => {
+                write!(
+                    f,
+                    "the namespaceSelector of queue {queue} does not match namespace {namespace}"
+                )
+            }
+            Self::OverLimit { queue, partition, resource, limit, used, asked } => {
+                let place =
+                    partition.map(|name| format!(" in partition {name}")).unwrap_or_default();
+                let [most, used, needed] =
+                    [limit, used, asked].map(|&amount| Measure(*resource, amount));
+                write!(f, "queue {queue} has a limit of {most}{place}")?;
+                if asked > limit {
+                    write!(f, ", and this alone needs {needed}")
+                } else {
+                    write!(f, " and uses {used}, and this needs {needed}")
+                }
+            }
+
+            Self::NoRoom { size, census } => write!(f, "no node has room for {size}: {census}"),
+            Self::NeverFits { size, census } => {
+                write!(f, "no node could ever fit it: it needs {size}, and {census}")
+            }
+
+            Self::TooFewFit { kind, size, wanted, fit, ever, strategy, census } => {
+                let when = if *ever { "could ever fit" } else { "fit now" };
+                let apart = if *strategy == Strategy::StrictSpread {
+                    " on a node of their own"
+                } else {
+                    ""
+                };
+                let bundles = if *wanted == 1 { "bundle" } else { "bundles" };
+                write!(
+                    f,
+                    "it needs {wanted} {kind} {bundles} of {size}{apart}, and {fit} {when}: {census}"
+                )
+            }
+            Self::NoArrangement { bundles, total, strategy } => write!(
+                f,
+                "its {bundles} bundles, {total} in all, do not fit the free room together under {strategy:?}"
+            ),
+            Self::SearchLimit { bundles } => write!(
+                f,
+                "the search for a placement of its {bundles} bundles ran out of steps, and will run again when room comes free"
+            ),
+            Self::PlacementsTooLarge => write!(f, "its placements would pass the limit of 1 MiB"),
+
+            Self::NoSuchGroup(group) => {
+                write!(f, "PlacementGroup {group} does not exist in this namespace")
+            }
+            Self::Gathering { group, present, size } => {
+                write!(f, "group {group} has {present} of its {size} pods so far")
+            }
+            Self::GroupWaits(group, reason) => {
+                write!(f, "group {group} is not reserved, because {reason}")
+            }
+            Self::NoSuchBundle { group, name, index } => {
+                write!(f, "group {group} has no bundle")?;
+                name.iter().try_for_each(|name| write!(f, " named {name}"))?;
+                index.iter().try_for_each(|index| write!(f, " with the index {index}"))
+            }
+            Self::LargerThanBundles { group, size, largest } => write!(
+                f,
+                "no bundle of group {group} could ever hold it: it needs {size}, and the largest that it may use has {largest}"
+            ),
+            Self::KeptOffBundles(group) => write!(
+                f,
+                "its node selector, affinity or tolerations keep it off every bundle of group {group} that could hold it"
+            ),
+            Self::NodeShort { node, asked, free } => write!(
+                f,
+                "its bundle has room, but it needs {asked} from node {node} itself, which has {free} free"
+            ),
+            Self::GroupFull(fullness) => fullness.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Fullness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { group, room, holders, holder_count, size, way_out } = self;
+        let more = if *holder_count > holders.len() { ", …" } else { "" };
+        let members = format!("its own members ({}{more})", holders.iter().join(", "));
+        match way_out {
+            WayOut::ThatBundle(index) => write!(
+                f,
+                "in group {group}, the {room} at bundle index {index} are held by {members}; the end of one would free {size}"
+            ),
+            WayOut::MemberLeaving => {
+                write!(
+                    f,
+                    "group {group}'s {room} are held by {members}, and one of them is terminating"
+                )
+            }
+            WayOut::AllowOverflow { free_outside } => write!(
+                f,
+                "group {group}'s {room} are held by {members}, while {free_outside} are free outside it; \
+                 another {size} bundle or overflow: Queue would end the wait"
+            ),
+            WayOut::OverflowBlocked(reason) => write!(
+                f,
+                "group {group}'s {room} are held by {members}, and it cannot overflow because {reason}; \
+                 the end of a member would free {size}"
+            ),
+        }
+    }
+}
+
+impl fmt::Display for UnjudgedRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PodAffinity => "has required pod affinity or anti-affinity",
+            Self::OthersAntiAffinity => "is selected by another pod's required anti-affinity",
+            Self::TopologySpread => "has a topology spread constraint with DoNotSchedule",
+            Self::HostPorts => "uses a host port",
+            Self::Volumes => "uses a volume claim or an attached disk",
+            Self::ResourceClaims => "has resource claims",
+        })
+    }
+}

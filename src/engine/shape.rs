@@ -1,0 +1,99 @@
+//! Equal pods and bundles share a shape, which remembers the nodes that its rules allow.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+
+use super::nodes::{Node, NodeId, Nodes};
+use super::{NodeRules, Resources};
+
+/// A size and node rules. Shapes of one [`Shapes`] are compared by identity.
+#[derive(Clone, Debug)]
+pub struct Shape(Rc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    serial: u64,
+    size: Resources,
+    rules: NodeRules,
+    allowed: RefCell<Allowed>,
+}
+
+#[derive(Debug, Default)]
+struct Allowed {
+    nodes: FixedBitSet,
+    as_of: u64,
+}
+
+impl Shape {
+    /// What it takes on a node, its pod slot included.
+    pub fn size(&self) -> &Resources {
+        &self.0.size
+    }
+
+    /// Unique among the shapes of one [`Shapes`].
+    pub fn serial(&self) -> u64 {
+        self.0.serial
+    }
+
+    pub fn rules(&self) -> &NodeRules {
+        &self.0.rules
+    }
+
+    pub(super) fn allows(&self, node: NodeId, nodes: &Nodes) -> bool {
+        let mut allowed = self.0.allowed.borrow_mut();
+        if allowed.as_of != nodes.version() {
+            for (id, node) in nodes.changed_since(allowed.as_of) {
+                let facts = node.facts.as_ref();
+                let passes = facts.is_some_and(|f| self.rules().mismatch(node.name, f).is_none());
+                allowed.nodes.grow(id.0 + 1);
+                allowed.nodes.set(id.0, passes);
+            }
+            allowed.as_of = nodes.version();
+        }
+        allowed.nodes.contains(node.0) && nodes[node].facts.is_some()
+    }
+
+    /// Whether the node could take it now.
+    pub(super) fn fits_on(&self, id: NodeId, nodes: &Nodes) -> bool {
+        let has_room = |node: &Node| node.facts.is_some() && self.size().fits_in(&node.free);
+        nodes.get(id).is_some_and(has_room) && self.allows(id, nodes)
+    }
+}
+
+impl PartialEq for Shape {
+    fn eq(&self, other: &Self) -> bool {
+        self.serial() == other.serial()
+    }
+}
+
+impl Eq for Shape {}
+
+/// Hands out the same shape for the same size and rules, for as long as anything uses it.
+#[derive(Default)]
+pub struct Shapes {
+    known: FxHashMap<(Resources, NodeRules), Weak<Shared>>,
+    made: u64,
+    sweep_at: usize,
+}
+
+impl Shapes {
+    pub fn get(&mut self, request: &Resources, rules: NodeRules) -> Shape {
+        let key = (request.with_pod_slot(), rules);
+        if let Some(shared) = self.known.get(&key).and_then(Weak::upgrade) {
+            return Shape(shared);
+        }
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, shape| shape.strong_count() > 0);
+            self.sweep_at = 2 * self.known.len() + 64;
+        }
+        self.made += 1;
+        let (size, rules) = key.clone();
+        let shared =
+            Rc::new(Shared { serial: self.made, size, rules, allowed: RefCell::default() });
+        self.known.insert(key, Rc::downgrade(&shared));
+        Shape(shared)
+    }
+}

@@ -1,0 +1,103 @@
+//! Sends one write, and says what came of it.
+
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::collection;
+use super::watch::Versioned;
+use crate::api::names::{SCHEDULER, annotation};
+use crate::control::{Outcome, Target, Write};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+pub async fn send(client: &Client, write: Write) -> Outcome {
+    let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
+    let (method, path, body) = describe(write);
+    let media_type = if method == Method::PATCH {
+        "application/strategic-merge-patch+json"
+    } else {
+        "application/json"
+    };
+    let separator = if path.contains('?') { '&' } else { '?' };
+    let request = Request::builder()
+        .method(&method)
+        .uri(format!("{path}{separator}fieldManager={SCHEDULER}"));
+    let outcome = match request.header(CONTENT_TYPE, media_type).body(body.to_string().into_bytes())
+    {
+        Ok(request) => match timeout(DEADLINE, client.request::<Versioned>(request)).await {
+            Ok(Ok(reply)) => Outcome::Done(reply.metadata.resource_version.into()),
+            Ok(Err(error)) => outcome_of(error),
+            Err(_) => Outcome::Unknown(format!("no answer in {DEADLINE:?}")),
+        },
+        Err(error) => Outcome::Invalid(error.to_string()),
+    };
+    match &outcome {
+        Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Unknown(why) if !is_dry_run => {
+            tracing::warn!("{method} {path}: {why:?}");
+        }
+        _ => tracing::debug!("{method} {path}: {outcome:?}"),
+    }
+    outcome
+}
+
+fn outcome_of(error: kube::Error) -> Outcome {
+    let kube::Error::Api(status) = error else { return Outcome::Unknown(error.to_string()) };
+    match status.code {
+        404 => Outcome::Gone,
+        409 => Outcome::Conflict,
+        400 | 413 | 422 => Outcome::Invalid(status.message),
+        401 | 403 | 405 => Outcome::Refused(status.message),
+        _ => Outcome::Unknown(status.message),
+    }
+}
+
+fn describe(write: Write) -> (Method, String, Value) {
+    let path = |target: &Target, tail: &str| {
+        format!("{}/{}{tail}", collection(target.kind, &target.key.namespace), target.key.name)
+    };
+    let exactly = |target: &Target| json!({"name": target.key.name, "uid": target.uid, "resourceVersion": target.version});
+    let same_uid = |target: &Target| json!({"preconditions": {"uid": target.uid}});
+    match write {
+        Write::Bind { pod, node, record } => {
+            let metadata = json!({"name": pod.key.name, "uid": pod.uid, "annotations": {annotation::BINDING: record}});
+            let target = json!({"kind": "Node", "name": node});
+            let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
+            (Method::POST, path(&pod, "/binding"), binding)
+        }
+        Write::Status(target, status) => {
+            let (version, kind) = (target.kind.api_version(), target.kind.name());
+            let object = json!({"apiVersion": version, "kind": kind, "metadata": exactly(&target), "status": status});
+            (Method::PUT, path(&target, "/status"), object)
+        }
+        Write::PodCondition(pod, condition) => {
+            let patch = json!({"metadata": exactly(&pod), "status": {"conditions": [condition]}});
+            (Method::PATCH, path(&pod, "/status"), patch)
+        }
+        Write::Create { kind, namespace, object, dry_run } => {
+            let dry_run = if dry_run { "&dryRun=All" } else { "" };
+            (
+                Method::POST,
+                format!("{}?fieldValidation=Strict{dry_run}", collection(kind, &namespace)),
+                object,
+            )
+        }
+        Write::Delete(target) => (Method::DELETE, path(&target, ""), same_uid(&target)),
+        Write::Evict(pod) => {
+            let eviction = json!({
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": {"name": pod.key.name},
+                "deleteOptions": same_uid(&pod),
+            });
+            (Method::POST, path(&pod, "/eviction"), eviction)
+        }
+        Write::Event { namespace, event } => {
+            (Method::POST, format!("/api/v1/namespaces/{namespace}/events"), event)
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Lists and watches one kind, as events for control.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, future, stream};
+use kube::api::ObjectMeta;
+use kube::core::DynamicResourceScope;
+use kube::runtime::utils::Backoff;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::control::Event;
+use crate::translate::objects::{Kind, Object};
+
+const PAGE_SIZE: u32 = 2000;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+
+pub fn events(client: Client, kind: Kind) -> impl Stream<Item = Event> + Send {
+    let api = Api::<Unparsed>::all_with(client, &kind);
+    let changes =
+        watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).backoff(SteadyPause);
+    let mut last_complaint = None;
+    let changes = changes.filter_map(move |change| {
+        let complaint = change.as_ref().err().map(|error| complaint(kind, error));
+        if complaint.is_some() && complaint != last_complaint {
+            tracing::warn!("{}", complaint.as_deref().unwrap_or_default());
+        }
+        if !matches!(change, Ok(watcher::Event::Init)) {
+            last_complaint = complaint;
+        }
+        future::ready(change.ok())
+    });
+    changes.flat_map(move |change| {
+        stream::iter(match change {
+            watcher::Event::Init => vec![Event::ListStarted(kind)],
+            watcher::Event::InitDone => vec![Event::ListEnded(kind)],
+            watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
+                object.parse(kind).map(Event::Applied).into_iter().collect()
+            }
+            // Its last state may be news, such as a pod's success.
+            watcher::Event::Delete(object) => object.parse(kind).map_or_else(Vec::new, |last| {
+                let key = last.identity().1.key();
+                vec![Event::Applied(last), Event::Deleted(kind, key)]
+            }),
+        })
+    })
+}
+
+fn complaint(kind: Kind, error: &watcher::Error) -> String {
+    let plural = kind.plural();
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
+            format!("the cluster has no {plural}; install the CRDs with `kubectl apply -f crds`")
+        }
+        watcher::Error::InitialListFailed(kube::Error::Api(status)) => {
+            format!("cannot list {plural}: {}", status.message)
+        }
+        _ => format!("cannot watch {plural}, trying again: {error}"),
+    }
+}
+
+/// A scheduler should be back soon after the API server is.
+struct SteadyPause;
+
+impl Iterator for SteadyPause {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        Some(PAUSE_AFTER_ERROR)
+    }
+}
+
+impl Backoff for SteadyPause {
+    fn reset(&mut self) {}
+}
+
+/// An object of any kind, with the one field that the watcher reads.
+#[derive(Clone, Debug)]
+struct Unparsed {
+    metadata: Box<ObjectMeta>,
+    json: Box<RawValue>,
+}
+
+impl Unparsed {
+    fn parse(&self, kind: Kind) -> Option<Object> {
+        let object = Object::parse(kind, self.json.get());
+        object.inspect_err(|error| tracing::error!("cannot read a {kind:?}: {error}")).ok()
+    }
+}
+
+/// Of an object, or of the reply to a write.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Versioned {
+    pub metadata: Version,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Version {
+    pub resource_version: String,
+}
+
+impl<'de> Deserialize<'de> for Unparsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let Versioned { metadata } =
+            serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
+        let metadata = ObjectMeta {
+            resource_version: Some(metadata.resource_version),
+            ..ObjectMeta::default()
+        };
+        Ok(Self { metadata: Box::new(metadata), json })
+    }
+}
+
+impl Resource for Unparsed {
+    type DynamicType = Kind;
+    type Scope = DynamicResourceScope;
+
+    fn kind(kind: &Kind) -> Cow<'_, str> {
+        kind.name().into()
+    }
+
+    fn group(kind: &Kind) -> Cow<'_, str> {
+        kind.api_version().split_once('/').map_or("", |(group, _)| group).into()
+    }
+
+    fn version(kind: &Kind) -> Cow<'_, str> {
+        kind.api_version().rsplit('/').next().unwrap_or_default().into()
+    }
+
+    fn plural(kind: &Kind) -> Cow<'_, str> {
+        kind.plural().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,16 @@
+//! Berth is a Kubernetes operator and scheduler for batch and ML work.
+//!
+//! [`api`] is the library's only public surface. The hidden modules exist for Berth's own binary,
+//! tests and benchmarks, and may change in any release.
+
+pub mod api;
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod control;
+mod dag;
+#[doc(hidden)]
+pub mod engine;
+mod kubernetes;
+#[doc(hidden)]
+pub mod translate;

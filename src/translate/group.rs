@@ -1,0 +1,183 @@
+//! A PlacementGroup's facts and its status, and the group that pods ask for.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::conditions::{Conditions, timestamp};
+use super::objects::{Meta, Parsed};
+use super::quantity::{checked, resource_list};
+use super::ranges;
+use crate::api::names::{condition, label};
+use crate::api::{
+    Bundle, BundlePlacement, GroupPhase, NodeAffinity, PlacementGroup, PlacementGroupSpec,
+    PlacementGroupStatus,
+};
+use crate::engine::resources::PODS;
+use crate::engine::{
+    BundleKind, BundleRef, GroupFacts, Key, Name, NodeRules, Reservation, Resources, Shape, Shapes,
+    Text, Time,
+};
+
+pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Shapes) -> GroupFacts {
+    let spec = spec.at("spec");
+    let kinds = spec.as_ref().map_err(Clone::clone).and_then(|spec| {
+        spec.bundles
+            .iter()
+            .enumerate()
+            .map(|(index, bundle)| kind(index, bundle, shapes))
+            .try_collect()
+    });
+    let spec = spec.unwrap_or_default();
+    GroupFacts {
+        key: metadata.key(),
+        uid: metadata.uid.clone(),
+        created: metadata.created(),
+        queue: spec.queue.as_deref().map(Name::from),
+        priority_class: spec.priority_class_name.as_deref().map(Name::from),
+        strategy: spec.strategy,
+        overflow: spec.overflow,
+        capture_children: spec.capture_children,
+        problem: kinds.as_ref().err().cloned(),
+        kinds: kinds.unwrap_or_default(),
+    }
+}
+
+fn kind(index: usize, bundle: &Bundle, shapes: &mut Shapes) -> Result<BundleKind, String> {
+    let path = format!("spec.bundles[{index}]");
+    let resources = checked(&bundle.resources, &format!("{path}.resources"))?;
+    if resources.named(*PODS).is_some() {
+        return Err(format!(
+            "{path}.resources.pods: a bundle holds one pod slot, and takes no number for it"
+        ));
+    }
+    let rules = NodeRules {
+        selector: bundle.node_selector.clone(),
+        affinity: bundle.node_affinity.clone().and_then(|affinity| affinity.required),
+        tolerations: bundle.tolerations.clone(),
+    };
+    Ok(BundleKind {
+        name: bundle.name.as_str().into(),
+        count: bundle.count.try_into().map_err(|_| format!("{path}.count: it is negative"))?,
+        shape: shapes.get(&resources, rules),
+        resources,
+    })
+}
+
+pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reservation {
+    let bundles = status.placements.iter().flat_map(|placement| {
+        let kinds = facts.kinds.iter().filter(|kind| *kind.name == placement.bundle);
+        let node = Name::from(&placement.node);
+        kinds.flat_map(move |kind| {
+            let indexes = ranges::parse(&placement.indexes, kind.count as usize);
+            indexes.map(move |index| {
+                (BundleRef { name: kind.name.clone(), index: index as u32 }, node)
+            })
+        })
+    });
+    Reservation {
+        phase: status.phase,
+        queue: status.queue.as_deref().map(Name::from),
+        since: status.reserved_at.as_ref().map(|time| Time(time.0.as_millisecond())),
+        bundles: bundles.collect(),
+    }
+}
+
+/// `wait` is the code and the sentence of why the group, or some of its members, wait.
+pub fn status(
+    held: &Reservation,
+    wait: Option<(&str, &str)>,
+    conditions: &Conditions,
+) -> PlacementGroupStatus {
+    let mut placements = Vec::new();
+    for (bundle, of_kind) in &held.bundles.iter().chunk_by(|(bundle, _)| &bundle.name) {
+        let by_node = of_kind.map(|(bundle, node)| (node, bundle.index as usize)).into_group_map();
+        let in_order = by_node.into_iter().sorted_by_key(|(_, indexes)| indexes.first().copied());
+        placements.extend(in_order.map(|(node, indexes)| BundlePlacement {
+            bundle: bundle.to_string(),
+            node: node.to_string(),
+            indexes: ranges::format(indexes),
+        }));
+    }
+    let holding = holding(held);
+    let (reason, message) = match (held.phase, wait) {
+        (GroupPhase::Reserved, None) => ("Reserved", format!("It holds {holding}.")),
+        (GroupPhase::Reserved, Some((code, why))) => (code, format!("Members wait. {why}")),
+        (GroupPhase::Repairing, None) => {
+            ("Repairing", format!("It lost bundles, and still holds {holding}."))
+        }
+        (GroupPhase::Repairing, Some((code, why))) => (code, format!("It lost bundles. {why}")),
+        (GroupPhase::Pending, None) => ("Pending", "It holds nothing.".into()),
+        (GroupPhase::Pending, Some((code, why))) => (code, why.into()),
+    };
+    let is_reserved = held.phase == GroupPhase::Reserved;
+    PlacementGroupStatus {
+        observed_generation: conditions.generation,
+        phase: held.phase,
+        queue: held.queue.map(|queue| queue.to_string()),
+        reserved_at: held.since.map(timestamp),
+        placements,
+        conditions: vec![conditions.make(condition::RESERVED, is_reserved, reason, &message)],
+    }
+}
+
+/// Such as `5 bundles on 3 nodes`.
+pub fn holding(held: &Reservation) -> String {
+    let nodes = held.bundles.iter().map(|(_, node)| node).unique().count();
+    format!("{} on {}", counted(held.bundles.len(), "bundle"), counted(nodes, "node"))
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A pod that asks for a group to be made.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Applicant {
+    pub group_size: usize,
+    pub shape: Shape,
+    pub bundle: Option<Text>,
+    pub queue: Option<Name>,
+    pub priority_class: Option<String>,
+}
+
+/// A group with a bundle for each pod. The first pod gives the queue and the priority.
+pub fn made_from(key: &Key, pods: &[&Applicant]) -> PlacementGroup {
+    let mut kinds: BTreeMap<_, Vec<&Shape>> = BTreeMap::new();
+    for pod in pods {
+        kinds.entry(pod.bundle.as_deref().ok_or(pod.shape.serial())).or_default().push(&pod.shape);
+    }
+    let spare_names = (1..).map(|n| if n == 1 { "pod".into() } else { format!("pod-{n}") });
+    let mut spare_names =
+        spare_names.filter(|name: &String| !kinds.contains_key(&Ok(name.as_str())));
+    let bundles = kinds.iter().map(|(name, shapes)| {
+        let name = name.map(String::from).ok().or_else(|| spare_names.next());
+        bundle_for(name.unwrap_or_default(), shapes)
+    });
+    let spec = PlacementGroupSpec {
+        queue: pods.first().and_then(|pod| pod.queue).map(|queue| queue.to_string()),
+        priority_class_name: pods.first().and_then(|pod| pod.priority_class.clone()),
+        bundles: bundles.collect(),
+        ..PlacementGroupSpec::default()
+    };
+    let mut group = PlacementGroup::new(&key.name, spec);
+    group.metadata.namespace = Some(key.namespace.to_string());
+    group.metadata.labels = Some([(label::MADE_FROM_PODS.into(), "true".into())].into());
+    group
+}
+
+/// Bundles that hold any of these pods. Rules that the pods do not share are theirs to bring.
+fn bundle_for(name: String, shapes: &[&Shape]) -> Bundle {
+    let mut size = Resources::default();
+    shapes.iter().for_each(|shape| size.raise_to(shape.size()));
+    let rules = shapes.iter().map(|shape| shape.rules());
+    let shared = rules.clone().all_equal_value().cloned().unwrap_or_default();
+    Bundle {
+        name,
+        count: super::conditions::count(shapes.len()),
+        resources: resource_list(&size.without_pod_slots()),
+        node_selector: shared.selector,
+        node_affinity: shared.affinity.map(|required| NodeAffinity { required: Some(required) }),
+        tolerations: rules.flat_map(|rules| &rules.tolerations).unique().cloned().collect(),
+    }
+}

@@ -1,0 +1,39 @@
+//! A node's facts.
+
+use super::objects::{Node, parse_time};
+use super::quantity::{in_thousandths, round_up};
+use crate::api::names::DEFAULT_PARTITION;
+use crate::engine::{CORDON, NodeFacts, Taint, Time};
+
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
+
+/// The taints that Kubernetes sets for a node's conditions are marked as passing.
+pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
+    let listed = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+    let listed =
+        listed.map(|taint| (taint.key.as_str(), taint.value.as_str(), taint.effect.as_str()));
+    // The node controller adds these too, but only after a while.
+    let implied = [(CORDON, node.spec.unschedulable), (NOT_READY, unready_since(node).is_some())];
+    let implied =
+        implied.into_iter().filter(|(_, holds)| *holds).map(|(key, _)| (key, "", "NoSchedule"));
+    let taints = implied.chain(listed).map(|(key, value, effect)| Taint {
+        key: key.into(),
+        value: value.into(),
+        effect: effect.into(),
+        lasting: key == CORDON || !key.starts_with("node.kubernetes.io/"),
+    });
+    let labels = node.metadata.labels.iter();
+    NodeFacts {
+        partition: node.metadata.label(partition_label).unwrap_or(DEFAULT_PARTITION).into(),
+        labels: labels.map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect(),
+        taints: taints.collect(),
+        allocatable: round_up(&in_thousandths(&node.status.allocatable)).positive(),
+    }
+}
+
+/// None for a node that is Ready, or has never said. The far future if it does not say since when.
+pub fn unready_since(node: &Node) -> Option<Time> {
+    let unready =
+        node.status.conditions.iter().find(|c| c.kind == "Ready" && c.status != "True")?;
+    Some(unready.last_transition_time.as_deref().and_then(parse_time).unwrap_or(Time(i64::MAX)))
+}

@@ -1,0 +1,344 @@
+//! The objects that Berth watches, with only the fields that it reads. No object that an API server
+//! stores fails to deserialize: a part that is wrong becomes a [`Parsed`] error.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::api::{self, NodeAffinity, ResourceList, Toleration};
+use crate::engine::{Key, Labels, Text, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Namespace,
+    PriorityClass,
+    Node,
+    Queue,
+    PlacementGroup,
+    DagJob,
+    Pod,
+}
+
+impl Kind {
+    pub const ALL: [Self; 7] = [
+        Self::Namespace,
+        Self::PriorityClass,
+        Self::Node,
+        Self::Queue,
+        Self::PlacementGroup,
+        Self::DagJob,
+        Self::Pod,
+    ];
+
+    pub fn api_version(self) -> &'static str {
+        match self {
+            Self::Namespace | Self::Node | Self::Pod => "v1",
+            Self::PriorityClass => "scheduling.k8s.io/v1",
+            Self::Queue | Self::PlacementGroup | Self::DagJob => "berth.dev/v1alpha1",
+        }
+    }
+
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Namespace => "namespaces",
+            Self::PriorityClass => "priorityclasses",
+            Self::Node => "nodes",
+            Self::Queue => "queues",
+            Self::PlacementGroup => "placementgroups",
+            Self::DagJob => "dagjobs",
+            Self::Pod => "pods",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Namespace(Box<Namespace>),
+    PriorityClass(Box<PriorityClass>),
+    Node(Box<Node>),
+    Queue(Box<Queue>),
+    PlacementGroup(Box<PlacementGroup>),
+    DagJob(Box<DagJob>),
+    Pod(Box<Pod>),
+}
+
+impl Object {
+    pub fn parse(kind: Kind, json: &str) -> serde_json::Result<Self> {
+        use serde_json::from_str;
+        Ok(match kind {
+            Kind::Namespace => Self::Namespace(from_str(json)?),
+            Kind::PriorityClass => Self::PriorityClass(from_str(json)?),
+            Kind::Node => Self::Node(from_str(json)?),
+            Kind::Queue => Self::Queue(from_str(json)?),
+            Kind::PlacementGroup => Self::PlacementGroup(from_str(json)?),
+            Kind::DagJob => Self::DagJob(from_str(json)?),
+            Kind::Pod => Self::Pod(from_str(json)?),
+        })
+    }
+
+    pub fn identity(&self) -> (Kind, &Meta) {
+        match self {
+            Self::Namespace(object) => (Kind::Namespace, &object.metadata),
+            Self::PriorityClass(object) => (Kind::PriorityClass, &object.metadata),
+            Self::Node(object) => (Kind::Node, &object.metadata),
+            Self::Queue(object) => (Kind::Queue, &object.metadata),
+            Self::PlacementGroup(object) => (Kind::PlacementGroup, &object.metadata),
+            Self::DagJob(object) => (Kind::DagJob, &object.metadata),
+            Self::Pod(object) => (Kind::Pod, &object.metadata),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Parts<Spec, Status> {
+    pub metadata: Meta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+pub type Namespace = Parts<IgnoredAny, IgnoredAny>;
+pub type Node = Parts<NodeSpec, NodeStatus>;
+pub type Pod = Parts<PodSpec, PodStatus>;
+pub type Queue = Parts<Parsed<api::QueueSpec>, Parsed<api::QueueStatus>>;
+pub type PlacementGroup = Parts<Parsed<api::PlacementGroupSpec>, Parsed<api::PlacementGroupStatus>>;
+pub type DagJob = Parts<Parsed<api::DagJobSpec>, Parsed<api::DagJobStatus>>;
+
+/// A part of an object, or the path within it and the cause of what is wrong.
+#[derive(Clone, Debug)]
+pub struct Parsed<T>(Result<T, String>);
+
+impl<T> Parsed<T> {
+    /// An error names the field, from this path on.
+    pub fn at(self, path: &str) -> Result<T, String> {
+        self.0.map_err(|problem| format!("{path}{problem}"))
+    }
+
+    pub fn ok(self) -> Option<T> {
+        self.0.ok()
+    }
+}
+
+impl<T: Default> Default for Parsed<T> {
+    fn default() -> Self {
+        Self(Ok(T::default()))
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = <&RawValue>::deserialize(deserializer)?;
+        let parsed =
+            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(raw.get()));
+        Ok(Self(parsed.map_err(|error| match error.path().iter().len() {
+            0 => format!(": {}", error.inner()),
+            _ => format!(".{}: {}", error.path(), error.inner()),
+        })))
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: Text,
+    pub namespace: String,
+    pub uid: Text,
+    pub resource_version: Text,
+    pub generation: i64,
+    pub creation_timestamp: Option<String>,
+    pub deletion_timestamp: Option<String>,
+    pub labels: Labels,
+    pub annotations: BTreeMap<String, String>,
+    pub owner_references: Vec<Owner>,
+}
+
+impl Meta {
+    pub fn key(&self) -> Key {
+        Key { namespace: self.namespace.as_str().into(), name: self.name.clone() }
+    }
+
+    pub fn created(&self) -> Time {
+        self.creation_timestamp.as_deref().and_then(parse_time).unwrap_or_default()
+    }
+
+    /// An empty label counts as none.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(|value| value.trim())
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+}
+
+pub fn parse_time(text: &str) -> Option<Time> {
+    text.parse::<k8s_openapi::jiff::Timestamp>().ok().map(|time| Time(time.as_millisecond()))
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub kind: String,
+    pub uid: Text,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PriorityClass {
+    pub metadata: Meta,
+    pub value: i32,
+    pub global_default: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeStatus {
+    pub allocatable: ResourceList,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub scheduler_name: String,
+    pub node_name: Option<String>,
+    pub scheduling_gates: Vec<IgnoredAny>,
+    pub priority: i32,
+    pub priority_class_name: Option<String>,
+    pub restart_policy: Option<String>,
+    pub active_deadline_seconds: Option<i64>,
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Requirements,
+    pub overhead: ResourceList,
+    pub node_selector: Labels,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub topology_spread_constraints: Vec<SpreadConstraint>,
+    /// Each is a name and one source.
+    pub volumes: Vec<BTreeMap<String, IgnoredAny>>,
+    pub resource_claims: Vec<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub resources: Requirements,
+    pub restart_policy: Option<String>,
+    pub ports: Vec<Port>,
+}
+
+impl Container {
+    /// Of an init container: whether it runs beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Requirements {
+    pub requests: ResourceList,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub host_port: i32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: Parsed<NodeAffinity>,
+    pub pod_affinity: PodAffinity,
+    pub pod_anti_affinity: PodAffinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Vec<PodAffinityTerm>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodAffinityTerm {
+    pub label_selector: Option<LabelSelector>,
+    pub namespaces: Vec<String>,
+    pub namespace_selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SpreadConstraint {
+    pub when_unsatisfiable: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: String,
+    pub reason: String,
+    pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+impl PodStatus {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: ResourceList,
+}

@@ -1,0 +1,176 @@
+//! A pod's facts.
+
+use kube::core::Selector;
+
+use super::objects::{Meta, Pod, PodAffinityTerm, PodSpec};
+use super::pod_size;
+use crate::api::names::{SCHEDULER, annotation, label};
+use crate::engine::{
+    BindingRecord, Membership, Name, NodeRules, PodFacts, PodWork, Preference, Reason, Repulsion,
+    Shapes, UnjudgedRule,
+};
+
+const MOST_BUNDLES: usize = 20_000;
+/// The sources of volumes that bear on the choice of a node.
+const NODE_BOUND_VOLUMES: [&str; 10] = [
+    "persistentVolumeClaim",
+    "ephemeral",
+    "awsElasticBlockStore",
+    "azureDisk",
+    "cinder",
+    "gcePersistentDisk",
+    "iscsi",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+];
+
+/// None for a pod that takes no room and is not for Berth to place now.
+pub fn facts(pod: &Pod, shapes: &mut Shapes) -> Option<PodFacts> {
+    let Pod { metadata, spec, status } = pod;
+    let node = node_of(pod);
+    let (is_ours, terminating) =
+        (spec.scheduler_name == SCHEDULER, metadata.deletion_timestamp.is_some());
+    let is_to_place = is_ours && spec.scheduling_gates.is_empty() && !terminating;
+    if status.has_ended() || (node.is_none() && !is_to_place) {
+        return None;
+    }
+    let rules = if is_ours { node_rules(spec) } else { NodeRules::default() };
+    let anti_affinity = spec.affinity.pod_anti_affinity.required.iter().filter(|_| node.is_some());
+    Some(PodFacts {
+        key: metadata.key(),
+        uid: metadata.uid.clone(),
+        shape: shapes.get(&pod_size::request(pod), rules),
+        node,
+        terminating,
+        repels: anti_affinity.filter_map(|term| repulsion(term, metadata)).collect(),
+        work: is_ours.then(|| work(pod)),
+    })
+}
+
+pub fn node_of(pod: &Pod) -> Option<Name> {
+    pod.spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Name::from)
+}
+
+/// What Berth wrote when it bound the pod.
+pub fn record(pod: &Pod) -> Result<Option<BindingRecord>, String> {
+    let text = pod.metadata.annotation(annotation::BINDING).filter(|_| node_of(pod).is_some());
+    let record = text.map(serde_json::from_str).transpose();
+    record.map_err(|error| format!("annotation {}: {error}", annotation::BINDING))
+}
+
+/// The size of the group that the pod asks Berth to make.
+pub fn group_size(metadata: &Meta) -> Result<Option<usize>, String> {
+    let Some(text) = metadata.annotation(annotation::GROUP_SIZE) else { return Ok(None) };
+    let problem = |cause: String| Err(format!("annotation {}: {cause}", annotation::GROUP_SIZE));
+    match text.parse() {
+        _ if metadata.label(label::GROUP).is_none() => {
+            problem(format!("it needs the label {}", label::GROUP))
+        }
+        Ok(size @ 1..=MOST_BUNDLES) => Ok(Some(size)),
+        _ => problem(format!("{text:?} is not a whole number from 1 to {MOST_BUNDLES}")),
+    }
+}
+
+fn work(pod: &Pod) -> PodWork {
+    let Pod { metadata, spec, .. } = pod;
+    let (preference, membership) = (preference(pod), membership(metadata));
+    let problem = (preference.as_ref().err().cloned())
+        .or(membership.as_ref().err().cloned())
+        .or(group_size(metadata).err())
+        .or(spec.affinity.node_affinity.clone().at("spec.affinity.nodeAffinity").err());
+    let parents = metadata.owner_references.iter().filter(|owner| owner.kind == "Pod");
+    PodWork {
+        queue: metadata.label(label::QUEUE).map(Name::from),
+        priority: spec.priority,
+        created: metadata.created(),
+        labels: metadata.labels.clone(),
+        preference: preference.unwrap_or_default(),
+        // With a garbled index it is still a member, and so holds up its gang.
+        membership: membership.unwrap_or_else(|_| membership_at(metadata, None)),
+        parents: parents.map(|owner| owner.uid.clone()).collect(),
+        obstacle: problem
+            .map(Reason::Invalid)
+            .or(unjudged_rule(spec).map(Reason::Unjudged))
+            .map(Box::new),
+        record: record(pod).unwrap_or_default(),
+    }
+}
+
+fn node_rules(spec: &PodSpec) -> NodeRules {
+    NodeRules {
+        selector: spec.node_selector.clone(),
+        affinity: spec.affinity.node_affinity.clone().ok().and_then(|affinity| affinity.required),
+        tolerations: spec.tolerations.clone(),
+    }
+}
+
+fn preference(Pod { metadata, spec, .. }: &Pod) -> Result<Preference, String> {
+    let owner = metadata.controller().map(|owner| owner.uid.clone());
+    let restarts = matches!(spec.restart_policy.as_deref(), None | Some("Always"));
+    let never_ends = restarts && spec.active_deadline_seconds.is_none();
+    match metadata.annotation(annotation::PLACEMENT) {
+        None => Ok(owner.filter(|_| never_ends).map_or(Preference::Pack, Preference::PackApart)),
+        Some("Pack") => Ok(Preference::Pack),
+        Some("Spread") => {
+            Ok(Preference::Spread(owner.unwrap_or_else(|| metadata.namespace.as_str().into())))
+        }
+        Some(other) => Err(format!(
+            "annotation {}: {other:?} is neither Pack nor Spread",
+            annotation::PLACEMENT
+        )),
+    }
+}
+
+fn membership(metadata: &Meta) -> Result<Option<Membership>, String> {
+    let index = metadata.label(label::BUNDLE_INDEX).map(|text| {
+        text.parse().map_err(|_| format!("label {}: {text:?} is not an index", label::BUNDLE_INDEX))
+    });
+    Ok(membership_at(metadata, index.transpose()?))
+}
+
+fn membership_at(metadata: &Meta, index: Option<u32>) -> Option<Membership> {
+    let bundle = metadata.label(label::BUNDLE).map(Into::into);
+    Some(Membership { group: metadata.label(label::GROUP)?.into(), bundle, index })
+}
+
+fn unjudged_rule(spec: &PodSpec) -> Option<UnjudgedRule> {
+    let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
+    let mut ports = spec.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
+    let mut sources = spec.volumes.iter().flat_map(|volume| volume.keys());
+    let mut spreads = spec.topology_spread_constraints.iter();
+    let affinities = [&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity];
+    let rules = [
+        (
+            affinities.iter().any(|affinity| !affinity.required.is_empty()),
+            UnjudgedRule::PodAffinity,
+        ),
+        (
+            spreads.any(|spread| spread.when_unsatisfiable != "ScheduleAnyway"),
+            UnjudgedRule::TopologySpread,
+        ),
+        (ports.any(|port| port.host_port > 0), UnjudgedRule::HostPorts),
+        (
+            sources.any(|source| NODE_BOUND_VOLUMES.contains(&source.as_str())),
+            UnjudgedRule::Volumes,
+        ),
+        (!spec.resource_claims.is_empty(), UnjudgedRule::ResourceClaims),
+    ];
+    rules.into_iter().find(|(applies, _)| *applies).map(|(_, rule)| rule)
+}
+
+/// None for a term that selects no pod.
+fn repulsion(term: &PodAffinityTerm, owner: &Meta) -> Option<Repulsion> {
+    // A selector that cannot be read selects everything, which errs on the side of waiting.
+    let selector = |selector: &_| Selector::try_from(Clone::clone(selector)).unwrap_or_default();
+    let mut namespaces: Vec<Name> =
+        term.namespaces.iter().map(|name| name.as_str().into()).collect();
+    if namespaces.is_empty() && term.namespace_selector.is_none() {
+        namespaces.push(owner.namespace.as_str().into());
+    }
+    Some(Repulsion {
+        pods: selector(term.label_selector.as_ref()?),
+        namespaces,
+        namespace_selector: term.namespace_selector.as_ref().map(selector),
+    })
+}

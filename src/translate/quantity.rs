@@ -1,0 +1,149 @@
+//! Kubernetes quantities, parsed exactly.
+
+use crate::api::{Quantity, ResourceList};
+use crate::engine::Resources;
+use crate::engine::resources::{Amount, CPU, quantity_text};
+
+/// Larger quantities count as this, as they do in Kubernetes.
+const MOST_THOUSANDTHS: Amount = i64::MAX as Amount * 1000;
+/// As many as leave room to multiply by 2^60.
+const SIGNIFICANT_DIGITS: usize = 20;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum QuantityError {
+    #[error("is not a quantity, such as 2, 500m or 1.5Gi")]
+    Malformed,
+    #[error("is negative")]
+    Negative,
+}
+
+/// A quantity in thousandths, rounded up.
+pub fn thousandths(text: &str) -> Result<Amount, QuantityError> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let number_end =
+        unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+    let (number, suffix) = unsigned.split_at(number_end);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits = format!("{whole}{fraction}");
+    if digits.is_empty() || fraction.contains('.') {
+        return Err(QuantityError::Malformed);
+    }
+    let (power_of_two, power_of_ten) = scale(suffix).ok_or(QuantityError::Malformed)?;
+
+    let digits = digits.trim_start_matches('0');
+    let (kept, dropped) = digits.split_at(digits.len().min(SIGNIFICANT_DIGITS));
+    let Ok(kept) = kept.parse::<u128>() else { return Ok(0) };
+    if text.starts_with('-') {
+        return Err(QuantityError::Negative);
+    }
+    let mantissa = (kept + u128::from(dropped.bytes().any(|digit| digit != b'0'))) << power_of_two;
+    let exponent = i64::from(power_of_ten) + 3 + dropped.len() as i64 - fraction.len() as i64;
+    let factor =
+        u32::try_from(exponent.unsigned_abs()).ok().and_then(|power| 10u128.checked_pow(power));
+    let factor = factor.unwrap_or(u128::MAX);
+    let value =
+        if exponent < 0 { mantissa.div_ceil(factor) } else { mantissa.saturating_mul(factor) };
+    Ok(Amount::try_from(value).unwrap_or(Amount::MAX).min(MOST_THOUSANDTHS))
+}
+
+/// A suffix as a power of two and a power of ten.
+fn scale(suffix: &str) -> Option<(u32, i32)> {
+    const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+    let binary = BINARY.into_iter().zip((10..).step_by(10)).map(|(name, power)| (name, (power, 0)));
+    let decimal =
+        DECIMAL.into_iter().zip((-9..).step_by(3)).map(|(name, power)| (name, (0, power)));
+    let named = binary.chain(decimal).find(|(name, _)| *name == suffix).map(|(_, scale)| scale);
+    named.or_else(|| Some((0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?)))
+}
+
+/// A list that the API server has validated, in thousandths.
+pub fn in_thousandths(list: &ResourceList) -> Resources {
+    let amounts = list
+        .iter()
+        .map(|(name, quantity)| (name.as_str().into(), thousandths(&quantity.0).unwrap_or(0)));
+    amounts.collect()
+}
+
+/// From thousandths to the engine's units.
+pub fn round_up(thousandths: &Resources) -> Resources {
+    let rounded =
+        thousandths.iter().map(|(name, n)| (name, if name == *CPU { n } else { (n + 999) / 1000 }));
+    rounded.collect()
+}
+
+/// A list that a user wrote in one of Berth's resources. An error names the field.
+pub fn checked(list: &ResourceList, path: &str) -> Result<Resources, String> {
+    for (name, Quantity(text)) in list {
+        let is_standard = matches!(name.as_str(), "cpu" | "memory" | "ephemeral-storage" | "pods");
+        let is_extended =
+            name.contains('/') && !name.starts_with("requests.") && !name.starts_with("limits.");
+        if !(is_standard || is_extended || name.starts_with("hugepages-")) {
+            return Err(format!(
+                "{path}: {name:?} is not a resource, such as cpu, memory or nvidia.com/gpu"
+            ));
+        }
+        thousandths(text).map_err(|error| format!("{path}.{name}: {text:?} {error}"))?;
+    }
+    Ok(round_up(&in_thousandths(list)))
+}
+
+pub fn resource_list(resources: &Resources) -> ResourceList {
+    resources
+        .iter()
+        .map(|(name, amount)| (name.to_string(), Quantity(quantity_text(name, amount))))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn every_form_that_kubernetes_takes_is_exact() {
+        let cases = [
+            ("2", 2000),
+            ("0.5", 500),
+            ("1.", 1000),
+            (".5", 500),
+            ("+500m", 500),
+            ("100n", 1),
+            ("1e3", 1_000_000),
+            ("1E-3", 1),
+            ("1E", 10i128.pow(21)),
+            ("1.5Gi", 3000 << 29),
+            ("1Ei", 1000 << 60),
+            ("9007199254740993", 9_007_199_254_740_993_000),
+            ("1.00000000000000000000000001", 1001),
+            ("-0", 0),
+            ("1e999999", MOST_THOUSANDTHS),
+            ("1e-999999", 1),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(thousandths(text), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in ["", ".", "1K", "1 Gi", "1GB", "1.2.3", "e3", "1e", "--1", "１"] {
+            assert_eq!(thousandths(text), Err(QuantityError::Malformed), "{text}");
+        }
+        assert_eq!(thousandths("-1m"), Err(QuantityError::Negative));
+    }
+
+    proptest! {
+        #[test]
+        fn a_printed_amount_reads_back(amount in 0..i128::from(i64::MAX), shift in 0..63u32, name in "cpu|memory") {
+            let resources = Resources::from_iter([(name.as_str().into(), amount >> shift << shift)]);
+            prop_assert_eq!(checked(&resource_list(&resources), "limit"), Ok(resources));
+        }
+
+        #[test]
+        fn any_text_gives_an_amount_in_range_or_an_error(text in "[-+]?[0-9.]{0,50}([eE][-+]?[0-9]{0,12}|.{0,2})") {
+            prop_assert!((0..=MOST_THOUSANDTHS).contains(&thousandths(&text).unwrap_or(0)));
+        }
+    }
+}
