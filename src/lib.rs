@@ -13,4 +13,6 @@ mod dag;
 pub mod engine;
 mod kubernetes;
 #[doc(hidden)]
+pub mod sim;
+#[doc(hidden)]
 pub mod translate;

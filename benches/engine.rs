@@ -1,0 +1,104 @@
+//! How long the engine takes to decide, without an API server.
+
+use std::time::{Duration, Instant};
+
+use berth::engine::resources::{CPU, MEMORY, PODS};
+use berth::engine::{
+    Decision, Engine, Key, Name, NodeFacts, NodeRules, PodFacts, PodId, PodWork, Resources, Shapes,
+    Time,
+};
+
+const NODES: u64 = 5_000;
+const PODS_PER_NODE: u64 = 8;
+const WAITING: u64 = 50_000;
+const SHAPES: u64 = 500;
+const ENDINGS: usize = 2_000;
+
+#[derive(Default)]
+struct Bench {
+    engine: Engine,
+    shapes: Shapes,
+    pods: u64,
+}
+
+fn node_name(index: u64) -> Name {
+    format!("node-{index}").as_str().into()
+}
+
+impl Bench {
+    fn add_node(&mut self, index: u64, allocatable: Resources) {
+        let facts = NodeFacts {
+            partition: "default".into(),
+            labels: Vec::new(),
+            taints: Vec::new(),
+            allocatable,
+        };
+        self.engine.set_node(node_name(index), Some(facts));
+    }
+
+    fn add_pod(&mut self, request: &Resources, node: Option<Name>) -> PodId {
+        self.pods += 1;
+        let name = format!("pod-{}", self.pods);
+        let facts = PodFacts {
+            key: Key { namespace: "default".into(), name: name.as_str().into() },
+            uid: name.into(),
+            shape: self.shapes.get(request, NodeRules::default()),
+            node,
+            terminating: false,
+            repels: Vec::new(),
+            work: Some(PodWork::default()),
+        };
+        self.engine.set_pod(PodId(self.pods), Some(facts));
+        PodId(self.pods)
+    }
+
+    fn decide(&mut self) -> Vec<Decision> {
+        while self.engine.is_busy() {
+            self.engine.decide(Time(0));
+        }
+        self.engine.take_decisions()
+    }
+}
+
+/// Any waiting pod fits the room of the one that ends, so every shape wakes.
+fn next_decision_on_a_full_cluster() {
+    let mut bench = Bench::default();
+    bench.engine.set_namespace("default".into(), Some(Default::default()));
+    let size = |cpu, memory| Resources::from_iter([(*CPU, cpu), (*MEMORY, memory)]);
+    let mut running = Vec::new();
+    for node in 0..NODES {
+        let mut allocatable = size(1000, 1 << 30).times(PODS_PER_NODE as u32);
+        *allocatable.entry(*PODS) = 110;
+        bench.add_node(node, allocatable);
+        running.extend(
+            (0..PODS_PER_NODE).map(|_| bench.add_pod(&size(1000, 1 << 30), Some(node_name(node)))),
+        );
+    }
+    for pod in 0..WAITING {
+        bench.add_pod(&size(1000, i128::from(pod % SHAPES + 1) << 20), None);
+    }
+    assert_eq!(bench.decide(), []);
+
+    let ending = running.iter().step_by(running.len() / ENDINGS);
+    let mut times: Vec<Duration> = ending
+        .map(|&pod| {
+            let start = Instant::now();
+            bench.engine.set_pod(pod, None);
+            assert!(matches!(bench.decide()[..], [Decision::Bind(_)]));
+            start.elapsed()
+        })
+        .collect();
+    times.sort();
+    println!(
+        "{WAITING} pods of {SHAPES} shapes wait on {NODES} full nodes. From a pod's end to the next decision:"
+    );
+    println!(
+        "  median {:.0?}, 99th percentile {:.0?}, of {ENDINGS}",
+        times[ENDINGS / 2],
+        times[ENDINGS * 99 / 100]
+    );
+}
+
+fn main() {
+    next_decision_on_a_full_cluster();
+}

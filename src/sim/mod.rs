@@ -1,0 +1,7 @@
+//! Control under a virtual clock, in a virtual cluster.
+
+mod cluster;
+mod store;
+
+pub use cluster::Cluster;
+pub use store::Store;

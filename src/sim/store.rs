@@ -1,0 +1,172 @@
+//! A virtual API server: objects as JSON, with the versions and preconditions that Berth relies on.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::api::names::annotation;
+use crate::control::{Outcome, Target, Write};
+use crate::engine::{Key, Time};
+use crate::translate::conditions::timestamp;
+use crate::translate::objects::Kind;
+
+#[derive(Default)]
+pub struct Store {
+    objects: BTreeMap<(Kind, Key), Value>,
+    version: u64,
+    /// Each object as a change left it, and whether that was its deletion.
+    pub(super) changes: Vec<(Kind, Value, bool)>,
+    pub events: Vec<Value>,
+}
+
+pub fn key_of(object: &Value) -> Key {
+    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+    Key { namespace: text("namespace").into(), name: text("name").into() }
+}
+
+impl Store {
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<&Value> {
+        self.objects.get(&(kind, key.clone()))
+    }
+
+    pub fn list(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        let first = (kind, Key { namespace: "".into(), name: "".into() });
+        self.objects
+            .range(first..)
+            .take_while(move |(name, _)| name.0 == kind)
+            .map(|(_, object)| object)
+    }
+
+    /// Returns false if it exists already.
+    pub fn create(&mut self, kind: Kind, mut object: Value, now: Time) -> bool {
+        let key = key_of(&object);
+        if self.get(kind, &key).is_some() {
+            return false;
+        }
+        let metadata = &mut object["metadata"];
+        fill(&mut metadata["uid"], json!(format!("{:016x}", (self.version + 1).reverse_bits())));
+        fill(&mut metadata["creationTimestamp"], json!(timestamp(now)));
+        fill(&mut metadata["generation"], json!(1));
+        if kind == Kind::Pod
+            && let Some(name) = object["spec"]["priorityClassName"].as_str()
+            && let Some(class) =
+                self.get(Kind::PriorityClass, &Key { namespace: "".into(), name: name.into() })
+        {
+            object["spec"]["priority"] = class["value"].clone();
+            object["spec"]["preemptionPolicy"] = class["preemptionPolicy"].clone();
+        }
+        self.put(kind, key, object);
+        true
+    }
+
+    pub fn edit(&mut self, kind: Kind, key: &Key, change: impl FnOnce(&mut Value)) {
+        let Some(before) = self.get(kind, key) else { return };
+        let mut object = before.clone();
+        change(&mut object);
+        if object["spec"] != before["spec"] {
+            object["metadata"]["generation"] =
+                json!(before["metadata"]["generation"].as_i64().unwrap_or(0) + 1);
+        }
+        if object != *before {
+            self.put(kind, key.clone(), object);
+        }
+    }
+
+    /// A pod on a node stays, terminating, until its kubelet removes it.
+    pub fn delete(&mut self, kind: Kind, key: &Key, now: Time) {
+        let is_running = |pod: &Value| pod["spec"]["nodeName"].is_string() && !has_ended(pod);
+        if kind == Kind::Pod && self.get(kind, key).is_some_and(is_running) {
+            self.edit(kind, key, |pod| {
+                fill(&mut pod["metadata"]["deletionTimestamp"], json!(timestamp(now)))
+            });
+        } else {
+            self.remove(kind, key);
+        }
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key) {
+        let removed = self.objects.remove(&(kind, key.clone()));
+        self.changes.extend(removed.map(|object| (kind, object, true)));
+    }
+
+    pub fn write(&mut self, write: Write, now: Time) -> Outcome {
+        let done = match write {
+            Write::Bind { pod, node, record } => self
+                .find(&pod)
+                .and_then(|object| {
+                    object["spec"]["nodeName"].is_null().then_some(()).ok_or(Outcome::Conflict)
+                })
+                .map(|()| {
+                    self.edit(Kind::Pod, &pod.key, |object| {
+                        object["spec"]["nodeName"] = json!(node);
+                        object["metadata"]["annotations"][annotation::BINDING] = json!(record);
+                        set_condition(object, json!({"type": "PodScheduled", "status": "True"}));
+                    });
+                }),
+            Write::Status(target, status) => {
+                return self.edit_version(&target, |object| object["status"] = status);
+            }
+            Write::PodCondition(pod, condition) => {
+                return self.edit_version(&pod, |object| set_condition(object, condition));
+            }
+            Write::Create { kind, object, dry_run, .. } => {
+                (dry_run || self.create(kind, object, now)).then_some(()).ok_or(Outcome::Conflict)
+            }
+            Write::Delete(target) => {
+                self.find(&target).map(drop).map(|()| self.delete(target.kind, &target.key, now))
+            }
+            Write::Evict(pod) => self.find(&pod).map(drop).map(|()| {
+                let condition = json!({"type": "DisruptionTarget", "status": "True"});
+                self.edit(Kind::Pod, &pod.key, |object| set_condition(object, condition));
+                self.delete(Kind::Pod, &pod.key, now);
+            }),
+            Write::Event { event, .. } => {
+                self.events.push(event);
+                Ok(())
+            }
+        };
+        done.err().unwrap_or(Outcome::Done("".into()))
+    }
+
+    fn find(&self, target: &Target) -> Result<&Value, Outcome> {
+        let object = self.get(target.kind, &target.key).ok_or(Outcome::Gone)?;
+        if object["metadata"]["uid"] == *target.uid { Ok(object) } else { Err(Outcome::Conflict) }
+    }
+
+    fn edit_version(&mut self, target: &Target, change: impl FnOnce(&mut Value)) -> Outcome {
+        let version = |object: &Value| {
+            object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into()
+        };
+        match self.find(target).map(version) {
+            Ok(version) if target.version == version => self.edit(target.kind, &target.key, change),
+            Ok(_) => return Outcome::Conflict,
+            Err(outcome) => return outcome,
+        }
+        self.find(target).map(version).map_or_else(|outcome| outcome, Outcome::Done)
+    }
+
+    fn put(&mut self, kind: Kind, key: Key, mut object: Value) {
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = json!(self.version.to_string());
+        self.changes.push((kind, object.clone(), false));
+        self.objects.insert((kind, key), object);
+    }
+}
+
+pub fn has_ended(pod: &Value) -> bool {
+    matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+}
+
+fn fill(field: &mut Value, default: Value) {
+    if field.is_null() {
+        *field = default;
+    }
+}
+
+fn set_condition(pod: &mut Value, condition: Value) {
+    let conditions = &mut pod["status"]["conditions"];
+    let mut others = conditions.as_array().cloned().unwrap_or_default();
+    others.retain(|other| other["type"] != condition["type"]);
+    others.push(condition);
+    *conditions = Value::Array(others);
+}

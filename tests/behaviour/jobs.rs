@@ -1,0 +1,128 @@
+use serde_json::json;
+
+use crate::world::World;
+
+impl World {
+    /// The pod of job j for `stage-index-attempt`.
+    fn task(&self, task: &str) -> String {
+        format!("j-{}-{task}", &self.get("job/j")["metadata"]["uid"].as_str().unwrap()[..5])
+    }
+
+    /// The running tasks of job j, as `stage-index-attempt`.
+    fn tasks(&self) -> Vec<String> {
+        let prefix = self.task("");
+        self.running(&prefix).iter().map(|name| name[prefix.len()..].into()).collect()
+    }
+
+    fn finish(&mut self, task: &str) -> &mut Self {
+        self.succeed(&self.task(task)).settle()
+    }
+
+    fn crash(&mut self, task: &str) -> &mut Self {
+        self.fail(&self.task(task)).settle()
+    }
+}
+
+fn job(stages: &str) -> World {
+    let mut world = World::with_nodes(2, "cpu: 4");
+    world.queue("default", "").job("j", &format!("stages: [{stages}]")).settle();
+    world
+}
+
+#[test]
+fn an_all_edge_waits_for_every_task_and_one_to_one_for_its_own() {
+    let mut world = job("{name: sum, needs: [{stage: b}]}, {name: a, tasks: 2},
+                         {name: b, tasks: 2, needs: [{stage: a, edge: OneToOne}]}");
+    assert_eq!(world.finish("a-1-0").tasks(), ["a-0-0", "b-1-0"]);
+    assert_eq!(world.finish("b-1-0").finish("a-0-0").tasks(), ["b-0-0"]);
+    assert_eq!(world.finish("b-0-0").tasks(), ["sum-0-0"]);
+    assert_eq!(world.finish("sum-0-0").why("job/j"), "Succeeded: 5 of 5 tasks succeeded.");
+}
+
+#[test]
+fn a_failed_parent_skips_its_descendants_and_other_branches_finish() {
+    let mut world = job("{name: a, retries: 1}, {name: b, needs: [{stage: a}]},
+                         {name: c, needs: [{stage: b}]}, {name: other}");
+    assert_eq!(world.crash("a-0-0").restart().crash("a-0-1").phase("job/j"), "Running");
+    world.finish("other-0-0");
+    let phases =
+        world.status("job/j")["stages"].as_array().unwrap().iter().map(|stage| &stage["phase"]);
+    assert_eq!(phases.collect::<Vec<_>>(), ["Failed", "Skipped", "Skipped", "Succeeded"]);
+    assert_eq!((world.phase("job/j"), world.cpu_used("default")), ("Failed", "0"));
+}
+
+#[test]
+fn a_task_knows_who_it_is() {
+    let mut world = job("{name: a, tasks: 2}");
+    let name = world.crash("a-1-0").task("a-1-1");
+    let variables = world.get(&name)["spec"]["containers"][0]["env"].as_array().unwrap().iter();
+    let variables = variables
+        .map(|v| format!("{}={}", v["name"].as_str().unwrap(), v["value"].as_str().unwrap()));
+    let expected = [
+        "BERTH_JOB=j",
+        "BERTH_STAGE=a",
+        "BERTH_TASK_INDEX=1",
+        "BERTH_TASK_COUNT=2",
+        "BERTH_ATTEMPT=1",
+    ];
+    assert_eq!(variables.collect::<Vec<_>>(), expected);
+    let labels = json!({"berth.dev/job": "j", "berth.dev/stage": "a", "berth.dev/task": "1"});
+    assert_eq!(world.get(&name)["metadata"]["labels"], labels);
+}
+
+#[test]
+fn a_deleted_pod_and_a_lost_node_use_no_retry() {
+    let mut world = job("{name: a, retries: 0}");
+    let first = world.task("a-0-0");
+    world.patch("queue/default", "spec: {limit: {cpu: 1}}").delete(&first).settle();
+    let node = world.node_of(&world.task("a-0-1")).unwrap().to_owned();
+    world.set_ready(&node, false).wait(61);
+    assert!(world.tasks().contains(&"a-0-2".into()));
+    assert_eq!(world.set_ready(&node, true).settle().tasks(), ["a-0-2"]);
+    assert_eq!(world.finish("a-0-2").phase("job/j"), "Succeeded");
+}
+
+#[test]
+fn a_recorded_task_never_runs_again_even_if_its_pod_is_gone() {
+    let mut world = job("{name: a, tasks: 2}");
+    let pods = [world.task("a-0-0"), world.task("a-1-0")];
+    world.finish("a-0-0").delete(&pods[0]).fail(&pods[1]).delete(&pods[1]).restart().settle();
+    assert_eq!(world.tasks(), ["a-1-1"]);
+}
+
+#[test]
+fn a_large_stage_has_a_bounded_number_of_waiting_pods_and_says_why_they_wait() {
+    let world = job("{name: a, tasks: 2000}");
+    assert_eq!(world.cluster.store.list(berth::translate::objects::Kind::Pod).count(), 508);
+    world.assert_says("job/j", "8 running. Tasks of a wait. No node has room for 1 CPU");
+}
+
+#[test]
+fn an_invalid_job_fails_with_the_field_and_the_cause() {
+    for (stages, cause) in [
+        (
+            "{name: a, needs: [{stage: b}]}, {name: b, needs: [{stage: a}]}",
+            "the needs of a, b form a cycle",
+        ),
+        ("{name: a, needs: [{stage: a}]}", "the needs of a form a cycle"),
+        (
+            "{name: a, needs: [{stage: z}]}",
+            r#"spec.stages[0].needs[0].stage: no stage is named "z""#,
+        ),
+        ("{name: a}, {name: a}", "spec.stages[1].name: two stages are named a"),
+        (
+            "{name: a, tasks: 2}, {name: b, needs: [{stage: a, edge: OneToOne}]}",
+            "equal numbers of tasks",
+        ),
+        (
+            "{name: a, template: {spec: {restartPolicy: Always}}}",
+            "spec.stages[0].template.spec.restartPolicy",
+        ),
+        ("{name: a, template: {metadata: {labels: 5}}}", "spec.stages[0].template.metadata.labels"),
+        ("{name: a, tasks: many}", "spec.stages[0].tasks: invalid type"),
+    ] {
+        let world = job(stages);
+        world.assert_says("job/j", cause);
+        assert_eq!((world.phase("job/j"), world.running("").len()), ("Failed", 0));
+    }
+}

@@ -1,0 +1,10 @@
+//! What Berth does, shown in a virtual cluster through objects alone.
+
+mod groups;
+mod jobs;
+mod lone_pods;
+mod members;
+mod properties;
+mod queues;
+mod repair;
+mod world;

@@ -1,0 +1,266 @@
+//! A virtual cluster with short ways to fill it and to look at it. Objects are written as YAML, and
+//! named `kind/name`.
+
+use std::time::Duration;
+
+use berth::control::Settings;
+use berth::engine::{Key, Time};
+use berth::sim::Cluster;
+use berth::translate::objects::Kind;
+use serde_json::{Value, json};
+
+pub struct World {
+    pub cluster: Cluster,
+}
+
+pub fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(&format!("{{{text}}}")).unwrap_or_else(|error| panic!("{text}: {error}"))
+}
+
+fn merge(into: &mut Value, patch: Value) {
+    let Value::Object(fields) = patch else { return *into = patch };
+    if !into.is_object() {
+        *into = json!({});
+    }
+    for (name, value) in fields {
+        match value {
+            Value::Null => drop(into.as_object_mut().unwrap().remove(&name)),
+            value => merge(&mut into[name], value),
+        }
+    }
+}
+
+fn locate(name: &str) -> (Kind, Key) {
+    let (kind, name) = name.split_once('/').unwrap_or(("pod", name));
+    let (kind, namespace) = match kind {
+        "pod" => (Kind::Pod, "default"),
+        "group" => (Kind::PlacementGroup, "default"),
+        "job" => (Kind::DagJob, "default"),
+        "node" => (Kind::Node, ""),
+        "queue" => (Kind::Queue, ""),
+        "namespace" => (Kind::Namespace, ""),
+        "class" => (Kind::PriorityClass, ""),
+        other => panic!("no kind is called {other}"),
+    };
+    (kind, Key { namespace: namespace.into(), name: name.into() })
+}
+
+pub fn is_alive(pod: &Value) -> bool {
+    !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+}
+
+impl World {
+    pub fn new() -> Self {
+        let mut world =
+            Self { cluster: Cluster::new(Settings::default(), Time(1_800_000_000_000)) };
+        world.create("namespace/default", json!({}));
+        world
+    }
+
+    /// With nodes n0, n1 and so on.
+    pub fn with_nodes(count: usize, allocatable: &str) -> Self {
+        let mut world = Self::new();
+        for index in 0..count {
+            world.node(&format!("n{index}"), allocatable);
+        }
+        world
+    }
+
+    pub fn create(&mut self, name: &str, mut object: Value) -> &mut Self {
+        let (kind, key) = locate(name);
+        merge(&mut object, json!({"metadata": {"name": key.name, "namespace": key.namespace}}));
+        self.cluster.store.create(kind, object, self.cluster.now);
+        self
+    }
+
+    pub fn patch(&mut self, name: &str, patch: &str) -> &mut Self {
+        let (kind, key) = locate(name);
+        self.cluster.store.edit(kind, &key, |object| merge(object, yaml(patch)));
+        self
+    }
+
+    pub fn delete(&mut self, name: &str) -> &mut Self {
+        let (kind, key) = locate(name);
+        self.cluster.store.delete(kind, &key, self.cluster.now);
+        self
+    }
+
+    pub fn node(&mut self, name: &str, allocatable: &str) -> &mut Self {
+        let mut node = json!({"status": {"allocatable": {"pods": 110}}});
+        merge(&mut node["status"]["allocatable"], yaml(allocatable));
+        self.create(&format!("node/{name}"), node)
+    }
+
+    pub fn label(&mut self, name: &str, labels: &str) -> &mut Self {
+        self.patch(name, &format!("metadata: {{labels: {{{labels}}}}}"))
+    }
+
+    pub fn set_ready(&mut self, node: &str, is_ready: bool) -> &mut Self {
+        let status = if is_ready { "True" } else { "Unknown" };
+        self.patch(
+            &format!("node/{node}"),
+            &format!("status: {{conditions: [{{type: Ready, status: '{status}'}}]}}"),
+        )
+    }
+
+    pub fn queue(&mut self, name: &str, spec: &str) -> &mut Self {
+        self.create(&format!("queue/{name}"), json!({"spec": yaml(spec)}))
+    }
+
+    pub fn group(&mut self, name: &str, spec: &str) -> &mut Self {
+        self.create(&format!("group/{name}"), json!({"spec": yaml(spec)}))
+    }
+
+    /// A group of 1-CPU bundles, and a member for each, named after it.
+    pub fn gang(&mut self, name: &str, size: usize, spec: &str) -> &mut Self {
+        self.group(
+            name,
+            &format!("bundles: [{{name: w, count: {size}, resources: {{cpu: 1}}}}], {spec}"),
+        );
+        for index in 0..size {
+            self.member(&format!("{name}-{index}"), "cpu: 1", name);
+        }
+        self
+    }
+
+    pub fn pod(&mut self, name: &str, requests: &str) -> &mut Self {
+        self.pod_with(name, requests, "")
+    }
+
+    pub fn pod_with(&mut self, name: &str, requests: &str, rest: &str) -> &mut Self {
+        let containers = json!([{"name": "main", "resources": {"requests": yaml(requests)}}]);
+        let mut pod = json!({"spec": {"schedulerName": "berth", "restartPolicy": "Never", "containers": containers}});
+        merge(&mut pod, yaml(rest));
+        self.create(name, pod)
+    }
+
+    pub fn pod_in(&mut self, name: &str, requests: &str, queue: &str) -> &mut Self {
+        self.pod_with(
+            name,
+            requests,
+            &format!("metadata: {{labels: {{berth.dev/queue: {queue}}}}}"),
+        )
+    }
+
+    pub fn member(&mut self, name: &str, requests: &str, group: &str) -> &mut Self {
+        self.pod_with(
+            name,
+            requests,
+            &format!("metadata: {{labels: {{berth.dev/group: {group}}}}}"),
+        )
+    }
+
+    /// Each stage without a template gets one that asks for 1 CPU.
+    pub fn job(&mut self, name: &str, spec: &str) -> &mut Self {
+        let mut spec = yaml(spec);
+        for stage in spec["stages"].as_array_mut().unwrap() {
+            let mut full = yaml(
+                "template: {spec: {containers: [{name: main, resources: {requests: {cpu: 1}}}]}}",
+            );
+            merge(&mut full, stage.take());
+            *stage = full;
+        }
+        self.create(&format!("job/{name}"), json!({"spec": spec}))
+    }
+
+    pub fn succeed(&mut self, pod: &str) -> &mut Self {
+        self.patch(pod, "status: {phase: Succeeded}")
+    }
+
+    pub fn fail(&mut self, pod: &str) -> &mut Self {
+        self.patch(pod, "status: {phase: Failed}")
+    }
+
+    pub fn wait(&mut self, seconds: u64) -> &mut Self {
+        self.cluster.run_until(self.cluster.now + Duration::from_secs(seconds));
+        self.cluster.control().engine().audit().unwrap();
+        self
+    }
+
+    /// Long enough for every status to catch up.
+    pub fn settle(&mut self) -> &mut Self {
+        self.wait(3)
+    }
+
+    pub fn restart(&mut self) -> &mut Self {
+        self.cluster.restart();
+        self
+    }
+
+    /// Null if it does not exist.
+    pub fn get(&self, name: &str) -> &Value {
+        let (kind, key) = locate(name);
+        self.cluster.store.get(kind, &key).unwrap_or(&Value::Null)
+    }
+
+    pub fn status(&self, name: &str) -> &Value {
+        &self.get(name)["status"]
+    }
+
+    pub fn phase(&self, name: &str) -> &str {
+        self.status(name)["phase"].as_str().unwrap_or_default()
+    }
+
+    pub fn node_of(&self, pod: &str) -> Option<&str> {
+        self.get(pod)["spec"]["nodeName"].as_str()
+    }
+
+    /// The names of the pods with this prefix that are on a node and have not ended.
+    pub fn running(&self, prefix: &str) -> Vec<String> {
+        let bound = self
+            .cluster
+            .store
+            .list(Kind::Pod)
+            .filter(|pod| is_alive(pod) && pod["spec"]["nodeName"].is_string());
+        let names = bound.filter_map(|pod| pod["metadata"]["name"].as_str());
+        names.filter(|name| name.starts_with(prefix)).map(String::from).collect()
+    }
+
+    /// The node of each entry in a group's placements.
+    pub fn nodes_of(&self, group: &str) -> Vec<&str> {
+        let placements = self.status(&format!("group/{group}"))["placements"].as_array();
+        placements
+            .into_iter()
+            .flatten()
+            .filter_map(|placement| placement["node"].as_str())
+            .collect()
+    }
+
+    /// The bundle that a pod's binding records, such as `worker/2`.
+    pub fn bundle_of(&self, pod: &str) -> Option<String> {
+        let record = self.get(pod)["metadata"]["annotations"]["berth.dev/binding"].as_str()?;
+        let bundle = &serde_json::from_str::<Value>(record).ok()?["bundle"];
+        Some(format!("{}/{}", bundle["name"].as_str()?, bundle["index"]))
+    }
+
+    /// The first condition, as `Reason: message`.
+    pub fn why(&self, name: &str) -> String {
+        let text =
+            |field: &str| self.status(name)["conditions"][0][field].as_str().unwrap_or_default();
+        format!("{}: {}", text("reason"), text("message"))
+    }
+
+    #[track_caller]
+    pub fn assert_says(&self, name: &str, part: &str) {
+        assert!(
+            self.why(name).contains(part),
+            "{name} says {:?}, without {part:?}",
+            self.why(name)
+        );
+    }
+
+    /// The reasons of the events about an object.
+    pub fn events(&self, name: &str) -> Vec<&str> {
+        let uid = &self.get(name)["metadata"]["uid"];
+        let events =
+            self.cluster.store.events.iter().filter(|event| event["involvedObject"]["uid"] == *uid);
+        events.filter_map(|event| event["reason"].as_str()).collect()
+    }
+
+    /// A queue's CPU in its first partition.
+    pub fn cpu_used(&self, queue: &str) -> &str {
+        self.status(&format!("queue/{queue}"))["usage"][0]["resources"]["cpu"]
+            .as_str()
+            .unwrap_or("0")
+    }
+}
