@@ -140,6 +140,7 @@ impl Control {
         let is_explained = wait.is_some() || !self.notices.is_under_review(Subject::Group(id));
         let write = if is_explained || !is_recorded { slot.write(wanted) } else { None };
         if is_recorded {
+            self.engine.status_recorded(id);
             self.release_errands(id);
         }
         write

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::pods::At;
+use super::standing::At;
 use super::{Engine, Name, Resources};
 
 impl Engine {
@@ -28,6 +28,9 @@ impl Engine {
                     idle,
                 ));
             }
+        }
+        for hold in self.vacated_holders().filter_map(|holder| self.ledger.hold(holder)) {
+            holds.push((nodes[hold.node].name, hold.queue, hold.room.clone()));
         }
         if let Some(seat) = seated.keys().next() {
             return Err(format!("a pod sits in {seat:?}, which is not placed"));

@@ -5,13 +5,14 @@ use rustc_hash::FxHashMap;
 
 use super::census::{Census, Subject};
 use super::group::Group;
+use super::lines::LineId;
 use super::matching::Wish;
-use super::pods::{At, LineId};
 use super::reason::{Fullness, WayOut};
 use super::reserve::{Demand, Setback};
 use super::resources::Measure;
 use super::search::Steps;
 use super::seating::{Unseated, overflows};
+use super::standing::At;
 use super::waiting::Work;
 use super::{Engine, GroupId, Name, PodId, Reason, Resources, Shape};
 use crate::api::Strategy;
@@ -125,7 +126,7 @@ impl Engine {
     fn why_not_whole(&self, group: &Group) -> Option<Reason> {
         let queue = match self.admit(group) {
             Ok(queue) => queue,
-            Err(reason) => return Some(reason),
+            Err(reason) => return Some(*reason),
         };
         let mut demand = self.demand_of(group, queue);
         let (total, bundles) = (demand.total(), group.size() - group.bundles.len());

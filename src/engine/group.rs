@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::ledger::{Hold, Holder};
+use super::lines::LineId;
 use super::matching::Wish;
 use super::nodes::NodeId;
-use super::pods::{At, LineId, Standing};
 use super::queues::Tally;
 use super::reserve::Setback;
+use super::standing::{At, Standing};
 use super::waiting::{Rank, Ticket, Urgency, Work};
 use super::{
     BindingRecord, BundleId, BundleKind, BundleRef, Decision, Engine, GroupFacts, GroupId,
@@ -26,6 +27,8 @@ pub struct Group {
     /// Its waiting members.
     pub lines: BTreeSet<LineId>,
     pub setback: Option<Setback>,
+    /// How many bundles it has given up since its status was last recorded.
+    pub vacated: usize,
     tally: Option<(Name, Tally)>,
 }
 
@@ -105,10 +108,12 @@ impl Group {
     }
 
     /// The bundles that a member asks for, if any of them could hold it.
-    pub fn wish_of(&self, shape: &Shape, labels: Option<&Membership>) -> Result<Wish, Reason> {
+    pub fn wish_of(&self, shape: &Shape, labels: Option<&Membership>) -> Result<Wish, Box<Reason>> {
         let group = || self.facts.key.name.clone();
         if let Some(problem) = &self.facts.problem {
-            return Err(Reason::GroupWaits(group(), Box::new(Reason::Invalid(problem.clone()))));
+            return Err(
+                Reason::GroupWaits(group(), Box::new(Reason::Invalid(problem.clone()))).into()
+            );
         }
         let (name, index) = labels.map(|l| (l.bundle.clone(), l.index)).unwrap_or_default();
         let kinds = self.facts.kinds.iter().enumerate().filter(|(_, kind)| {
@@ -117,11 +122,11 @@ impl Group {
         });
         let Some((first, largest)) = kinds.clone().max_by_key(|(_, kind)| kind.resources.bulk())
         else {
-            return Err(Reason::NoSuchBundle { group: group(), name, index });
+            return Err(Reason::NoSuchBundle { group: group(), name, index }.into());
         };
         if !kinds.clone().any(|(_, kind)| kind.could_hold(shape.size())) {
             let (size, largest) = (shape.size().clone(), largest.resources.clone());
-            return Err(Reason::LargerThanBundles { group: group(), size, largest });
+            return Err(Reason::LargerThanBundles { group: group(), size, largest }.into());
         }
         Ok(Wish { kind: name.map(|_| first), index })
     }
@@ -143,7 +148,7 @@ impl Engine {
             });
         self.group_ids.insert(facts.key.clone(), id);
         let (bundles, lines) = Default::default();
-        let group = Group { facts, tenure, bundles, lines, setback: None, tally: None };
+        let group = Group { facts, tenure, bundles, lines, setback: None, vacated: 0, tally: None };
         let placed = held
             .bundles
             .iter()
@@ -170,10 +175,21 @@ impl Engine {
         for bundle in bundles {
             self.drop_bundle(id, bundle);
         }
+        self.status_recorded(id);
         self.queues.retally(self.groups.remove(&id).and_then(|group| group.tally), None);
         self.waiting.leave(Work::Group(id));
         self.chores.groups_to_seat.remove(&id);
         self.chores.short_of_quota.remove(&id);
+    }
+
+    /// The group's stored status now shows its present reservation.
+    pub fn status_recorded(&mut self, id: GroupId) {
+        let vacated =
+            self.groups.get_mut(&id).map_or(0, |group| std::mem::take(&mut group.vacated));
+        for holder in (0..vacated).map(|serial| Holder::Vacated(id, serial)) {
+            self.chores.nodes_to_check.extend(self.ledger.hold(holder).map(|hold| hold.node));
+            self.ledger.release(holder);
+        }
     }
 
     pub fn reservation(&self, id: GroupId) -> Option<Reservation> {
@@ -204,13 +220,13 @@ impl Engine {
         held.or_else(|| self.queues.resolve(group.facts.queue, group.facts.key.namespace))
     }
 
-    pub(super) fn priority_of(&self, group: &Group) -> Result<i32, Reason> {
+    pub(super) fn priority_of(&self, group: &Group) -> Result<i32, Box<Reason>> {
         let Some(name) = group.facts.priority_class else {
             let defaults = self.priority_classes.values().filter(|class| class.is_default);
             return Ok(defaults.map(|class| class.value).min().unwrap_or(0));
         };
         let class = self.priority_classes.get(&name);
-        class.map(|class| class.value).ok_or(Reason::NoSuchPriorityClass(name))
+        class.map(|class| class.value).ok_or_else(|| Reason::NoSuchPriorityClass(name).into())
     }
 
     pub(super) fn members_of(&self, group: &Group) -> impl Iterator<Item = PodId> + '_ {
@@ -287,11 +303,16 @@ impl Engine {
         self.change_bundle(group, id, |_| {});
     }
 
+    /// Its room stays taken until [`Self::status_recorded`], or a restart could find it booked twice.
     /// Its members' standings are the caller's to refresh.
     pub(super) fn drop_bundle(&mut self, group: GroupId, id: BundleId) {
-        let bundle = self.groups.get_mut(&group).and_then(|group| group.bundles.remove(&id));
-        self.chores.nodes_to_check.extend(bundle.map(|bundle| bundle.node));
+        self.groups.entry(group).and_modify(|group| drop(group.bundles.remove(&id)));
+        let idle = self.ledger.hold(Holder::Bundle(group, id)).cloned();
         self.ledger.release(Holder::Bundle(group, id));
+        if let (Some(idle), Some(owner)) = (idle, self.groups.get_mut(&group)) {
+            self.ledger.take(Holder::Vacated(group, owner.vacated), idle);
+            owner.vacated += 1;
+        }
     }
 
     /// Changes who sits in a bundle, and has it hold what they leave idle.

@@ -15,6 +15,8 @@ pub enum Holder {
     /// Bound, or with its binding on the way.
     Pod(PodId),
     Bundle(GroupId, BundleId),
+    /// A bundle that its group has given up, while the group's stored status still claims it.
+    Vacated(GroupId, usize),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +80,10 @@ impl Ledger {
             None => Some(&usage.total),
         });
         used.unwrap_or(&self.nothing)
+    }
+
+    pub fn hold(&self, holder: Holder) -> Option<&Hold> {
+        self.holds.get(&holder)
     }
 
     pub fn holders_on(&self, node: NodeId) -> impl Iterator<Item = Holder> + '_ {

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use itertools::Either;
 
+use super::lines::LineId;
 use super::nodes::NodeId;
-use super::pods::LineId;
 use super::queues::Allowance;
 use super::resources::Bulk;
 use super::waiting::{Scope, Work};

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::group::Group;
+use super::lines::{Line, LineId};
 use super::nodes::{NodeId, Nodes};
-use super::pods::{Line, LineId};
 use super::queues::Allowance;
 use super::resources::{Amount, Bulk, PODS};
 use super::search::{Bin, Item, Problem, Steps};

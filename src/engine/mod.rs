@@ -7,6 +7,7 @@ mod explain;
 mod facts;
 mod group;
 mod ledger;
+mod lines;
 mod lone;
 mod matching;
 mod nodes;
@@ -17,10 +18,12 @@ mod repair;
 mod repulsions;
 mod reserve;
 pub mod resources;
+mod roster;
 mod rules;
 mod search;
 mod seating;
 mod shape;
+mod standing;
 mod time;
 mod waiting;
 
@@ -42,10 +45,12 @@ pub use time::Time;
 
 use group::Group;
 use ledger::{Holder, Ledger};
+use lines::{Line, LineId};
 use nodes::NodeId;
-use pods::{Line, LineId, Pod, Roster};
+use pods::Pod;
 use queues::Queues;
 use repulsions::Repulsions;
+use roster::Roster;
 use waiting::{Waiting, Work};
 
 /// Interned text, for names of which a cluster has few.

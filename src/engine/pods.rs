@@ -1,19 +1,14 @@
-//! Where each pod stands. A pod's [`Standing`] follows from the facts; `attach` enters it in the
-//! ledger, its line and its group, and `detach` takes it out again.
+//! The pods. `attach` enters one in the ledger, its line and its group, as its [`Standing`] says,
+//! and `detach` takes it out again.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
-
-use rustc_hash::FxHashMap;
-use smallvec::smallvec;
 
 use super::ledger::{Hold, Holder};
-use super::matching::Wish;
-use super::queues::Tally;
-use super::waiting::{Rank, Ticket, Urgency, Work};
+use super::lines::LineId;
+use super::standing::{At, Standing};
+use super::waiting::{Rank, Urgency};
 use super::{
-    BindingRecord, BundleId, Decision, Engine, GroupId, Key, Name, PodFacts, PodId, PodWork,
-    Reason, Shape, Text, UnjudgedRule, remove_from,
+    BindingRecord, Decision, Engine, GroupId, Key, Name, PodFacts, PodId, Reason, Text, remove_from,
 };
 
 pub struct Pod {
@@ -25,62 +20,12 @@ pub struct Pod {
     setback: Option<Box<Reason>>,
 }
 
-struct Plan {
-    node: Name,
-    record: BindingRecord,
+pub struct Plan {
+    pub node: Name,
+    pub record: BindingRecord,
     /// The line that it left. If it would now stand elsewhere, the plan is out of date.
     from: LineId,
     is_sent: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Standing {
-    pub queue: Option<Name>,
-    pub group: Option<Key>,
-    pub at: At,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum At {
-    /// It cannot be placed, whatever the room.
-    Aside(Box<Reason>),
-    Line(LineId),
-    Node {
-        node: Name,
-        is_live: bool,
-        seat: Option<(GroupId, BundleId)>,
-    },
-}
-
-/// What the pods of a line have in common. Shapes are named by their serials.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum LineId {
-    Lone { shape: u64, queue: Name, namespace: Name },
-    Members { group: GroupId, shape: u64, wish: Wish },
-}
-
-/// Waiting pods that fit in the same places.
-pub struct Line {
-    pub shape: Shape,
-    pub ranks: BTreeSet<Rank>,
-}
-
-impl Line {
-    pub fn pods(&self) -> impl Iterator<Item = PodId> + '_ {
-        self.ranks.iter().map(|rank| PodId(rank.id))
-    }
-}
-
-/// Indexes of Berth's own pods.
-#[derive(Default)]
-pub struct Roster {
-    /// Those without a recorded binding, whose standing depends on their namespace.
-    pub unrecorded: BTreeSet<PodId>,
-    pub by_group: FxHashMap<Key, BTreeSet<PodId>>,
-    /// How many pods of each owner are on each node.
-    pub siblings: FxHashMap<Text, FxHashMap<Name, u32>>,
-    by_uid: FxHashMap<Text, PodId>,
-    by_parent: FxHashMap<Text, BTreeSet<PodId>>,
 }
 
 impl Pod {
@@ -95,19 +40,16 @@ impl Pod {
         Rank { urgency: Urgency::New, priority: Reverse(priority), created, id: id.0 }
     }
 
+    fn takes_the_same_as(&self, other: &Self) -> bool {
+        matches!(self.standing.at, At::Node { .. })
+            && self.standing == other.standing
+            && self.facts.shape == other.facts.shape
+            && self.facts.terminating == other.facts.terminating
+            && self.owner() == other.owner()
+    }
+
     fn owner(&self) -> Option<&Text> {
         self.facts.work.as_ref()?.preference.owner()
-    }
-}
-
-impl Standing {
-    fn tally(&self) -> Option<(Name, Tally)> {
-        let tally = match self.at {
-            At::Node { is_live: true, seat: None, .. } => Tally::Running,
-            At::Aside(_) | At::Line(_) if self.group.is_none() => Tally::Waiting,
-            _ => return None,
-        };
-        Some((self.queue?, tally))
     }
 }
 
@@ -260,84 +202,6 @@ impl Engine {
         *standing = self.standing_of(facts, plan.as_deref(), setback.as_deref());
     }
 
-    fn standing_of(
-        &self,
-        facts: &PodFacts,
-        plan: Option<&Plan>,
-        setback: Option<&Reason>,
-    ) -> Standing {
-        let no_work = PodWork::default();
-        let work = facts.work.as_ref().unwrap_or(&no_work);
-        match (facts.node, plan) {
-            (Some(node), _) => self.standing_on(node, facts, work.record.as_ref()),
-            (None, Some(plan)) => self.standing_on(plan.node, facts, Some(&plan.record)),
-            (None, None) => self.standing_in_wait(facts, work, setback),
-        }
-    }
-
-    fn standing_on(
-        &self,
-        node: Name,
-        facts: &PodFacts,
-        record: Option<&BindingRecord>,
-    ) -> Standing {
-        let namespace = facts.key.namespace;
-        let unrecorded = || self.queues.resolve(facts.work.as_ref()?.queue, namespace);
-        let group = record.and_then(|record| record.group.as_ref());
-        let seat = record.and_then(|record| self.recorded_bundle(namespace, record));
-        let seat = seat.filter(|(group, bundle)| {
-            let bundle = self.groups[group].bundles.get(bundle);
-            bundle.is_some_and(|bundle| self.ledger.nodes()[bundle.node].name == node)
-        });
-        Standing {
-            queue: record.map(|record| record.queue).or_else(unrecorded),
-            group: group.map(|group| Key { namespace, name: group.name.clone() }),
-            at: At::Node { node, is_live: self.is_live(node), seat },
-        }
-    }
-
-    fn standing_in_wait(
-        &self,
-        facts: &PodFacts,
-        work: &PodWork,
-        setback: Option<&Reason>,
-    ) -> Standing {
-        let namespace = facts.key.namespace;
-        let named = work.membership.as_ref().map(|m| Key { namespace, name: m.group.clone() });
-        let group = named.or_else(|| self.capturing_group(namespace, work));
-        let queue = self.queues.resolve(work.queue, namespace);
-        let line = || {
-            if let Some(reason) = work.obstacle.as_deref().or(setback) {
-                return Err(reason.clone());
-            }
-            let (labels, queue) = self
-                .queues
-                .namespace_labels(namespace)
-                .zip(queue)
-                .ok_or(Reason::NamespaceUnseen)?;
-            if self.repulsions.select(&work.labels, namespace, labels) {
-                return Err(Reason::Unjudged(UnjudgedRule::OthersAntiAffinity));
-            }
-            let shape = facts.shape.serial();
-            let Some(key) = &group else { return Ok(LineId::Lone { shape, queue, namespace }) };
-            let group =
-                *self.group_ids.get(key).ok_or_else(|| Reason::NoSuchGroup(key.name.clone()))?;
-            let wish = self.groups[&group].wish_of(&facts.shape, work.membership.as_ref())?;
-            Ok(LineId::Members { group, shape, wish })
-        };
-        let at = line().map_or_else(|reason| At::Aside(Box::new(reason)), At::Line);
-        Standing { queue, group, at }
-    }
-
-    fn capturing_group(&self, namespace: Name, work: &PodWork) -> Option<Key> {
-        let parents =
-            work.parents.iter().filter_map(|uid| self.pods.get(self.roster.by_uid.get(uid)?));
-        let mut keys = parents.filter_map(|parent| parent.standing.group.as_ref());
-        let captures = |id: &GroupId| self.groups[id].facts.capture_children;
-        keys.find(|key| key.namespace == namespace && self.group_ids.get(key).is_some_and(captures))
-            .cloned()
-    }
-
     fn attach(&mut self, id: PodId, pod: &Pod) {
         self.queues.retally(None, pod.standing.tally());
         if let Some(key) = &pod.standing.group {
@@ -388,82 +252,5 @@ impl Engine {
             }
         }
         self.note_member_change(&pod.standing);
-    }
-
-    fn join_line(&mut self, id: LineId, rank: Rank, shape: &Shape) {
-        let new = || Line { shape: shape.clone(), ranks: BTreeSet::new() };
-        let line = self.lines.entry(id).or_insert_with(new);
-        line.ranks.insert(rank);
-        match id {
-            _ if line.ranks.len() > 1 => {
-                self.waiting.rerank(Work::Line(id), *line.ranks.first().unwrap_or(&rank));
-            }
-            LineId::Lone { queue, namespace, .. } => {
-                let ticket = Ticket { queue, namespace, rank, shapes: smallvec![shape.clone()] };
-                self.waiting.enter(Work::Line(id), ticket);
-            }
-            LineId::Members { group, .. } => {
-                if let Some(group) = self.groups.get_mut(&group) {
-                    group.lines.insert(id);
-                }
-            }
-        }
-    }
-
-    fn leave_line(&mut self, id: LineId, rank: Rank) {
-        let Some(line) = self.lines.get_mut(&id) else { return };
-        line.ranks.remove(&rank);
-        if let Some(&first) = line.ranks.first() {
-            return self.waiting.rerank(Work::Line(id), first);
-        }
-        self.lines.remove(&id);
-        self.waiting.leave(Work::Line(id));
-        if let LineId::Members { group, .. } = id
-            && let Some(group) = self.groups.get_mut(&group)
-        {
-            group.lines.remove(&id);
-        }
-    }
-}
-
-impl Pod {
-    fn takes_the_same_as(&self, other: &Self) -> bool {
-        matches!(self.standing.at, At::Node { .. })
-            && self.standing == other.standing
-            && self.facts.shape == other.facts.shape
-            && self.facts.terminating == other.facts.terminating
-            && self.owner() == other.owner()
-    }
-}
-
-impl Roster {
-    fn insert(&mut self, id: PodId, pod: &Pod) {
-        let Some(work) = &pod.facts.work else { return };
-        self.by_uid.insert(pod.facts.uid.clone(), id);
-        if pod.facts.node.is_none() || work.record.is_none() {
-            self.unrecorded.insert(id);
-            for parent in &work.parents {
-                self.by_parent.entry(parent.clone()).or_default().insert(id);
-            }
-        }
-    }
-
-    fn remove(&mut self, id: PodId, pod: &Pod) {
-        self.by_uid.remove(&pod.facts.uid);
-        self.unrecorded.remove(&id);
-        for parent in pod.facts.work.iter().flat_map(|work| &work.parents) {
-            remove_from(&mut self.by_parent, parent, &id);
-        }
-    }
-
-    fn remove_sibling(&mut self, owner: &Text, node: Name) {
-        let Some(on_nodes) = self.siblings.get_mut(owner) else { return };
-        match on_nodes.get_mut(&node) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(on_nodes.remove(&node)),
-        }
-        if on_nodes.is_empty() {
-            self.siblings.remove(owner);
-        }
     }
 }

@@ -9,9 +9,9 @@ use itertools::Itertools;
 
 use super::ledger::Holder;
 use super::nodes::NodeId;
-use super::pods::At;
 use super::rules::Mismatch;
 use super::search::Steps;
+use super::standing::At;
 use super::{BundleId, Decision, Engine, GroupId, Name, PodId};
 use crate::api::GroupPhase;
 
@@ -72,14 +72,19 @@ impl Engine {
         for holder in self.ledger.holders_on(node).collect_vec() {
             match holder {
                 Holder::Pod(pod) if is_overbooked(self) => self.withdraw_if_unsent(pod),
-                Holder::Pod(_) => {}
+                Holder::Pod(_) | Holder::Vacated(..) => {}
                 Holder::Bundle(group, bundle) => bundles.push((group, bundle)),
             }
         }
         // Where records overbook, the later one yields.
         bundles.sort_by_key(|&(group, bundle)| Reverse((self.seniority(group), bundle)));
         for (group, bundle) in bundles {
-            if let Some(loss) = self.loss_of(group, bundle, node) {
+            let vacated =
+                self.ledger.holders_on(node).filter(|holder| matches!(holder, Holder::Vacated(..)));
+            let vacated = self.ledger.lift(vacated.collect_vec());
+            let loss = self.loss_of(group, bundle, node);
+            self.ledger.restore(vacated);
+            if let Some(loss) = loss {
                 losses.push((group, self.ledger.nodes()[node].name, loss));
                 self.drop_bundle(group, bundle);
             }
@@ -153,7 +158,7 @@ impl Engine {
             return 1;
         }
         let mut spent = 0;
-        let leaving = self.ledger.lift(self.leaving_pods());
+        let leaving = self.ledger.lift(self.leaving_holders());
         stuck.retain(|&group| !self.could_mend(group, &[], &mut spent));
         // One that the others' room would not mend waits for something else, and is no part of it.
         loop {
@@ -202,8 +207,8 @@ impl Engine {
         })
     }
 
-    /// Members that have lost their bundle, and so are on their way out.
-    fn leaving_pods(&self) -> Vec<Holder> {
+    /// Bundles that were given up, and members that have lost theirs.
+    fn leaving_holders(&self) -> Vec<Holder> {
         let is_leaving = |id: &PodId| {
             let pod = &self.pods[id];
             let recorded =
@@ -211,7 +216,13 @@ impl Engine {
             recorded.is_some() && matches!(pod.standing.at, At::Node { seat: None, .. })
         };
         let members = self.groups.values().flat_map(|group| self.members_of(group));
-        members.filter(is_leaving).map(Holder::Pod).collect()
+        members.filter(is_leaving).map(Holder::Pod).chain(self.vacated_holders()).collect()
+    }
+
+    pub(super) fn vacated_holders(&self) -> impl Iterator<Item = Holder> + '_ {
+        self.groups.iter().flat_map(|(&id, group)| {
+            (0..group.vacated).map(move |serial| Holder::Vacated(id, serial))
+        })
     }
 
     fn give_up(&mut self, id: GroupId) {

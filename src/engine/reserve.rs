@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use super::group::{Group, Tenure};
 use super::matching::Seat;
 use super::nodes::NodeId;
-use super::pods::At;
 use super::queues::Allowance;
 use super::search::{Bin, DEFAULT_STEPS, Failure, Item, Problem, Steps};
+use super::standing::At;
 use super::waiting::Work;
 use super::{BundleId, Decision, Engine, GroupId, Name, Reason, Resources, Shape, Time};
 use crate::api::Strategy;
@@ -99,12 +99,12 @@ impl Engine {
     }
 
     /// The queue that takes the group, or why it cannot be placed whatever the room.
-    pub(super) fn admit(&self, group: &Group) -> Result<Name, Reason> {
+    pub(super) fn admit(&self, group: &Group) -> Result<Name, Box<Reason>> {
         if let Some(tenure) = group.tenure {
             return Ok(tenure.queue);
         }
         if let Some(problem) = &group.facts.problem {
-            return Err(Reason::Invalid(problem.clone()));
+            return Err(Reason::Invalid(problem.clone()).into());
         }
         let queue = self.queue_of(group).ok_or(Reason::NamespaceUnseen)?;
         self.queues.refusal(queue, group.facts.key.namespace).map_or(Ok(()), Err)?;
@@ -114,7 +114,7 @@ impl Engine {
             if let At::Aside(reason) = &pod.standing.at
                 && matches!(**reason, Reason::Unjudged(_) | Reason::Invalid(_))
             {
-                return Err(Reason::MemberWaits(pod.facts.key.name.clone(), reason.clone()));
+                return Err(Reason::MemberWaits(pod.facts.key.name.clone(), reason.clone()).into());
             }
         }
         Ok(queue)

@@ -116,7 +116,7 @@ impl Engine {
         let holders = freed.nodes.iter().flat_map(|&node| self.ledger.holders_on(node));
         let on_freed_nodes = holders.filter_map(|holder| match holder {
             Holder::Bundle(group, _) => Some(group),
-            Holder::Pod(_) => None,
+            Holder::Pod(_) | Holder::Vacated(..) => None,
         });
         let in_freed_queues = self.chores.short_of_quota.iter().copied().filter(|id| {
             self.groups[id].tenure.is_some_and(|tenure| freed.queues.contains(&tenure.queue))

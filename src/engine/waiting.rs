@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::ledger::Freed;
+use super::lines::LineId;
 use super::nodes::{NodeId, Nodes};
-use super::pods::LineId;
 use super::queues::Queues;
 use super::{GroupId, Name, Shape, Time, remove_from};
 

@@ -84,3 +84,14 @@ fn a_bundle_whose_room_another_scheduler_took_is_placed_again() {
     assert_eq!(world.nodes_of("g"), ["n1"]);
     assert!(world.events("group/g").contains(&"BundleLost"));
 }
+
+#[test]
+fn room_that_a_group_gave_up_is_not_used_until_its_status_says_so() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.group("g", "bundles: [{name: b, resources: {cpu: 1}}]").settle();
+    world.patch("node/n0", "spec: {taints: [{key: k, effect: NoSchedule}]}");
+    world.pod_with("p", "cpu: 1", "spec: {tolerations: [{key: k}]}");
+    world.cluster.step(0);
+    assert_eq!(world.cluster.control().engine().waiting_pods().len(), 1);
+    assert_eq!(world.wait(0).node_of("p"), Some("n0"));
+}

@@ -1,0 +1,51 @@
+//! Indexes of Berth's own pods.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use super::pods::Pod;
+use super::{Key, Name, PodId, Text, remove_from};
+
+#[derive(Default)]
+pub struct Roster {
+    /// Those without a recorded binding, whose standing depends on their namespace.
+    pub unrecorded: BTreeSet<PodId>,
+    pub by_group: FxHashMap<Key, BTreeSet<PodId>>,
+    /// How many pods of each owner are on each node.
+    pub siblings: FxHashMap<Text, FxHashMap<Name, u32>>,
+    pub by_uid: FxHashMap<Text, PodId>,
+    pub by_parent: FxHashMap<Text, BTreeSet<PodId>>,
+}
+
+impl Roster {
+    pub fn insert(&mut self, id: PodId, pod: &Pod) {
+        let Some(work) = &pod.facts.work else { return };
+        self.by_uid.insert(pod.facts.uid.clone(), id);
+        if pod.facts.node.is_none() || work.record.is_none() {
+            self.unrecorded.insert(id);
+            for parent in &work.parents {
+                self.by_parent.entry(parent.clone()).or_default().insert(id);
+            }
+        }
+    }
+
+    pub fn remove(&mut self, id: PodId, pod: &Pod) {
+        self.by_uid.remove(&pod.facts.uid);
+        self.unrecorded.remove(&id);
+        for parent in pod.facts.work.iter().flat_map(|work| &work.parents) {
+            remove_from(&mut self.by_parent, parent, &id);
+        }
+    }
+
+    pub fn remove_sibling(&mut self, owner: &Text, node: Name) {
+        let Some(on_nodes) = self.siblings.get_mut(owner) else { return };
+        match on_nodes.get_mut(&node) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(on_nodes.remove(&node)),
+        }
+        if on_nodes.is_empty() {
+            self.siblings.remove(owner);
+        }
+    }
+}
