@@ -482,7 +482,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: queue cannot be changed
-              rule: self.?queue == oldSelf.?queue
+              rule: "has(self.queue) ? has(oldSelf.queue) && self.queue == oldSelf.queue : !has(oldSelf.queue)"
             - message: strategy cannot be changed
               rule: self.strategy == oldSelf.strategy
             - message: bundles cannot be changed

@@ -28,7 +28,11 @@ use super::{
 ))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self.?queue == oldSelf.?queue", "message": "queue cannot be changed"},
+    // The API server prices a comparison of optionals as unbounded, and refuses the CRD.
+    {
+        "rule": "has(self.queue) ? has(oldSelf.queue) && self.queue == oldSelf.queue : !has(oldSelf.queue)",
+        "message": "queue cannot be changed",
+    },
     {"rule": "self.strategy == oldSelf.strategy", "message": "strategy cannot be changed"},
     {"rule": "self.bundles == oldSelf.bundles", "message": "bundles cannot be changed"},
 ]))]
