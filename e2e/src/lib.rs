@@ -1,1 +1,20 @@
+//! Local clusters for tests, benchmarks and the demo: the real etcd and Kubernetes control plane on
+//! loopback, with simulated nodes, and the real `berth` binary.
 
+mod cluster;
+mod control_plane;
+mod credentials;
+pub mod inspect;
+mod kubelet;
+pub mod manifest;
+mod operator;
+mod process;
+mod programs;
+mod wait;
+
+pub use cluster::{Cluster, NAMESPACE};
+pub use kubelet::{Kubelet, RUN_FOR};
+pub use operator::Berth;
+pub use process::Process;
+pub use programs::repository;
+pub use wait::eventually;

@@ -1,0 +1,109 @@
+//! A control plane of one's own, with Berth's CRDs installed.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Client, Resource};
+use tempfile::TempDir;
+use tokio::task::spawn_blocking;
+
+use crate::manifest::Manifest;
+use crate::programs::{repository, tool};
+use crate::wait::DEADLINE;
+use crate::{Process, control_plane, credentials, process};
+
+/// Where namespaced objects are made.
+pub const NAMESPACE: &str = "default";
+const CREATES_IN_FLIGHT: usize = 32;
+
+/// Dropping it ends its processes and removes its folder.
+pub struct Cluster {
+    client: Client,
+    // Fields are dropped in this order.
+    _api_server: Process,
+    _etcd: Process,
+    folder: TempDir,
+}
+
+impl Cluster {
+    /// Starts etcd and kube-apiserver, and applies `crds/` as a user would.
+    pub async fn start() -> Result<Self> {
+        let private = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("berth-").permissions(private).tempdir()?;
+        let (etcd, etcd_url) = control_plane::etcd(folder.path()).await?;
+        let (api_server, client) = control_plane::api_server(folder.path(), &etcd_url).await?;
+        let cluster = Self { client, _api_server: api_server, _etcd: etcd, folder };
+        cluster.kubectl(["apply", "-f", "crds"]).await?;
+        cluster.kubectl_wait(["--for=condition=Established", "-f", "crds"]).await?;
+        Ok(cluster)
+    }
+
+    /// Starts kube-controller-manager, for Jobs and garbage collection.
+    pub fn start_controller_manager(&self) -> Result<Process> {
+        control_plane::controller_manager(self.folder.path())
+    }
+
+    pub fn start_kube_scheduler(&self) -> Result<Process> {
+        control_plane::kube_scheduler(self.folder.path())
+    }
+
+    /// Starts any program, with this cluster as its KUBECONFIG.
+    pub fn spawn(&self, program: &Path, arguments: &[&str]) -> Result<Process> {
+        Process::spawn(program, arguments, self.folder.path())
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.path().join(credentials::KUBECONFIG)
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// The objects of one kind in [`NAMESPACE`].
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.client(), NAMESPACE)
+    }
+
+    /// Creates several at a time, and so in no exact order.
+    pub async fn create(&self, manifests: impl IntoIterator<Item = Manifest>) -> Result<()> {
+        let creates = stream::iter(manifests).map(|manifest| manifest.create(self.client()));
+        creates.buffer_unordered(CREATES_IN_FLIGHT).try_collect().await
+    }
+
+    /// Runs kubectl at the repository's root. Returns its output, or fails with its complaint.
+    pub async fn kubectl(
+        &self,
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Result<String> {
+        let mut command = process::command(&tool("kubectl")?, self.folder.path());
+        command.current_dir(repository()).args(arguments);
+        let line = command.get_args().map(OsStr::display).join(" ");
+        let output = spawn_blocking(move || command.output()).await?;
+        let output = output.context("cannot start kubectl")?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "kubectl {line}: {complaint}");
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// `kubectl wait`, with the same deadline as [`eventually`](crate::eventually).
+    pub async fn kubectl_wait(&self, arguments: impl IntoIterator<Item = &str>) -> Result<String> {
+        let timeout = format!("--timeout={}s", DEADLINE.as_secs());
+        self.kubectl(["wait", &timeout].into_iter().chain(arguments.into_iter().collect_vec()))
+            .await
+    }
+
+    /// The end of the log of every process that was started here.
+    pub fn logs(&self) -> String {
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let logs = files.map(|file| file.path());
+        let logs = logs.filter(|path| path.extension().is_some_and(|ending| ending == "log"));
+        logs.sorted().map(|log| process::tail(&log)).collect()
+    }
+}

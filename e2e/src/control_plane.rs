@@ -1,0 +1,98 @@
+//! Starts etcd and the Kubernetes control plane's programs.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::Path;
+
+use anyhow::Result;
+use http::Request;
+use kube::Client;
+use serde_json::json;
+
+use crate::programs::tool;
+use crate::{Process, credentials};
+
+const MOST_PORT_RACES: usize = 5;
+
+/// Returns it with its URL.
+pub async fn etcd(folder: &Path) -> Result<(Process, String)> {
+    on_a_free_port(async |port| {
+        let url = format!("http://127.0.0.1:{port}");
+        let flags = [
+            &format!("--data-dir=etcd-{port}"),
+            &format!("--listen-client-urls={url}"),
+            &format!("--advertise-client-urls={url}"),
+            "--listen-peer-urls=http://127.0.0.1:0",
+        ];
+        let mut etcd = Process::spawn(&tool("etcd")?, &flags, folder)?;
+        // An answer on the port could be another cluster's, but the log is this one's.
+        etcd.wait_for_line("ready to serve client requests").await?;
+        Ok((etcd, url))
+    })
+    .await
+}
+
+/// Returns it with its administrator's client.
+pub async fn api_server(folder: &Path, etcd_url: &str) -> Result<(Process, Client)> {
+    on_a_free_port(async |port| {
+        let client = credentials::write(folder, port).await?;
+        let flags = [
+            &format!("--etcd-servers={etcd_url}"),
+            &format!("--secure-port={port}"),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            // The reconciler refuses a loopback address.
+            "--endpoint-reconciler-type=none",
+            "--authorization-mode=RBAC",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            // Both wait for controllers that do not run here.
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        ];
+        let flags = [&flags[..], &credentials::API_SERVER_FLAGS].concat();
+        let mut server = Process::spawn(&tool("kube-apiserver")?, &flags, folder)?;
+        for path in ["/readyz", "/api/v1/namespaces/default"] {
+            let get = || Request::get(path).body(Vec::new());
+            server.wait_for(async |_| Ok(client.request_text(get()?).await?)).await?;
+        }
+        Ok((server, client))
+    })
+    .await
+}
+
+/// Only Jobs and garbage collection: the node controller would find simulated nodes dead.
+pub fn controller_manager(folder: &Path) -> Result<Process> {
+    let flags = [
+        &format!("--kubeconfig={}", credentials::KUBECONFIG),
+        "--controllers=job,garbagecollector",
+        "--leader-elect=false",
+        "--secure-port=0",
+    ];
+    Process::spawn(&tool("kube-controller-manager")?, &flags, folder)
+}
+
+/// With its default profile, and client limits too high to hold it back.
+pub fn kube_scheduler(folder: &Path) -> Result<Process> {
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": credentials::KUBECONFIG, "qps": 10_000, "burst": 10_000},
+        "leaderElection": {"leaderElect": false},
+    });
+    fs::write(folder.join("scheduler.json"), config.to_string())?;
+    let flags = ["--config=scheduler.json", "--secure-port=0"];
+    Process::spawn(&tool("kube-scheduler")?, &flags, folder)
+}
+
+/// Another process can take a port between our finding it free and the child's binding it.
+async fn on_a_free_port<T>(start: impl AsyncFn(u16) -> Result<T>) -> Result<T> {
+    let lost_race = |error: &anyhow::Error| error.to_string().contains("address already in use");
+    let mut races = 0;
+    loop {
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        match start(port).await {
+            Err(error) if lost_race(&error) && races < MOST_PORT_RACES => races += 1,
+            result => return result,
+        }
+    }
+}

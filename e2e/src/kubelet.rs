@@ -1,0 +1,101 @@
+//! Plays the kubelet of every simulated node. No container runs.
+//!
+//! A bound pod becomes Running, and a terminating one is removed. A pod succeeds after the time in
+//! its annotation [`RUN_FOR`], or in its command if that is `sleep N`. Any other runs until it is
+//! ended with [`Kubelet::end`].
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use crate::inspect::phase;
+use crate::{Cluster, eventually};
+
+/// The annotation that says how long a pod runs, such as `250ms`.
+pub const RUN_FOR: &str = "e2e.berth.dev/run-for";
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
+
+/// It works until it is dropped.
+pub struct Kubelet {
+    pods: Api<Pod>,
+    task: JoinHandle<()>,
+}
+
+impl Kubelet {
+    pub fn start(cluster: &Cluster) -> Self {
+        let client = cluster.client();
+        let bound = watcher::Config::default().fields("spec.nodeName!=");
+        let pods = watcher(Api::all(client.clone()), bound).default_backoff().applied_objects();
+        let pods = pods.filter_map(async |pod| pod.ok());
+        let work = pods.for_each_concurrent(None, move |pod| tend(client.clone(), pod));
+        Self { pods: cluster.api(), task: tokio::spawn(work) }
+    }
+
+    /// Waits until the pod runs, and ends it in the phase Succeeded or Failed.
+    pub async fn end(&self, name: &str, last_phase: &str) -> Result<()> {
+        eventually(async || {
+            let pod = self.pods.get(name).await?;
+            anyhow::ensure!(phase(&pod) == "Running", "pod {name} is {}", phase(&pod));
+            Ok(set_phase(&self.pods, &pod, last_phase).await?)
+        })
+        .await
+    }
+}
+
+impl Drop for Kubelet {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Acts on one version of a pod. If the pod has changed since, its next version is on the way.
+async fn tend(client: Client, pod: Pod) {
+    let pods = Api::namespaced(client, &pod.namespace().unwrap_or_default());
+    let is_stale = |error: &kube::Error| matches!(error, kube::Error::Api(status) if matches!(status.code, 404 | 409));
+    while take_next_step(&pods, &pod).await.is_err_and(|error| !is_stale(&error)) {
+        sleep(PAUSE_AFTER_ERROR).await;
+    }
+}
+
+async fn take_next_step(pods: &Api<Pod>, pod: &Pod) -> kube::Result<()> {
+    if pod.metadata.deletion_timestamp.is_some() {
+        let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
+        let at_once = DeleteParams::default().grace_period(0).preconditions(same_pod);
+        return pods.delete(&pod.name_any(), &at_once).await.map(drop);
+    }
+    match (phase(pod), runtime(pod)) {
+        ("Pending", _) => set_phase(pods, pod, "Running").await,
+        ("Running", Some(runtime)) => {
+            sleep(runtime).await;
+            set_phase(pods, pod, "Succeeded").await
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn set_phase(pods: &Api<Pod>, pod: &Pod, phase: &str) -> kube::Result<()> {
+    let ready = if phase == "Running" { "True" } else { "False" };
+    let patch = Patch::Strategic(json!({
+        "metadata": {"resourceVersion": pod.resource_version()},
+        "status": {"phase": phase, "conditions": [{"type": "Ready", "status": ready}]},
+    }));
+    pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await.map(drop)
+}
+
+fn runtime(pod: &Pod) -> Option<Duration> {
+    if let Some(text) = pod.annotations().get(RUN_FOR) {
+        return humantime::parse_duration(text).ok();
+    }
+    match pod.spec.as_ref()?.containers.first()?.command.as_deref()? {
+        [program, seconds] if program == "sleep" => seconds.parse().ok().map(Duration::from_secs),
+        _ => None,
+    }
+}

@@ -1,0 +1,113 @@
+//! Short ways to write objects. They are plain JSON, as a user's are, so they can also be wrong.
+
+use anyhow::Result;
+use berth::api::names::{SCHEDULER, label};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use crate::NAMESPACE;
+
+const BERTH_API: &str = "berth.dev/v1alpha1";
+
+#[derive(Clone, Debug)]
+pub struct Manifest(pub Value);
+
+/// Resources that are only CPUs.
+pub fn cpu(count: u32) -> Value {
+    json!({"cpu": count.to_string()})
+}
+
+/// A simulated node that is Ready, with these resources and room for 110 pods.
+pub fn node(name: &str, mut resources: Value) -> Manifest {
+    resources["pods"] = json!("110");
+    let mut node = Manifest::new("v1", "Node", name, json!({}));
+    node.0["status"] = json!({
+        "capacity": resources,
+        "allocatable": resources,
+        "conditions": [{"type": "Ready", "status": "True"}],
+    });
+    node.label("kubernetes.io/hostname", name)
+}
+
+/// Equal nodes, named from `n1`.
+pub fn nodes(count: usize, resources: Value) -> impl Iterator<Item = Manifest> {
+    (1..=count).map(move |number| node(&format!("n{number}"), resources.clone()))
+}
+
+/// A pod for Berth to place.
+pub fn pod(name: &str, requests: Value) -> Manifest {
+    Manifest::new("v1", "Pod", name, pod_spec(requests)).scheduler(SCHEDULER).namespaced()
+}
+
+/// Equal pods, named from `<prefix>-0`.
+pub fn pods(prefix: &str, count: usize, requests: Value) -> impl Iterator<Item = Manifest> + use<> {
+    let prefix = prefix.to_owned();
+    (0..count).map(move |index| pod(&format!("{prefix}-{index}"), requests.clone()))
+}
+
+pub fn pod_spec(requests: Value) -> Value {
+    let container =
+        json!({"name": "main", "image": "busybox", "resources": {"requests": requests}});
+    json!({"restartPolicy": "Never", "containers": [container]})
+}
+
+pub fn queue(name: &str, spec: Value) -> Manifest {
+    Manifest::new(BERTH_API, "Queue", name, spec)
+}
+
+pub fn group(name: &str, spec: Value) -> Manifest {
+    Manifest::new(BERTH_API, "PlacementGroup", name, spec).namespaced()
+}
+
+pub fn dag_job(name: &str, spec: Value) -> Manifest {
+    Manifest::new(BERTH_API, "DagJob", name, spec).namespaced()
+}
+
+impl Manifest {
+    fn new(api_version: &str, kind: &str, name: &str, spec: Value) -> Self {
+        Self(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}),
+        )
+    }
+
+    fn namespaced(mut self) -> Self {
+        self.0["metadata"]["namespace"] = json!(NAMESPACE);
+        self
+    }
+
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["labels"][key] = json!(value);
+        self
+    }
+
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["annotations"][key] = json!(value);
+        self
+    }
+
+    pub fn scheduler(mut self, name: &str) -> Self {
+        self.0["spec"]["schedulerName"] = json!(name);
+        self
+    }
+
+    pub fn in_queue(self, queue: &str) -> Self {
+        self.label(label::QUEUE, queue)
+    }
+
+    pub fn in_group(self, group: &str) -> Self {
+        self.label(label::GROUP, group)
+    }
+
+    pub(crate) async fn create(self, client: Client) -> Result<()> {
+        let object: DynamicObject = serde_json::from_value(self.0)?;
+        let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default())?;
+        let resource = ApiResource::from_gvk(&kind);
+        let api = match &object.metadata.namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        };
+        api.create(&PostParams::default(), &object).await?;
+        Ok(())
+    }
+}

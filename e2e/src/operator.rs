@@ -1,0 +1,66 @@
+//! The real `berth run`, as a child process.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::ExitStatus;
+
+use anyhow::{Context, Result, ensure};
+use http::StatusCode;
+use rustix::process::Signal;
+
+use crate::wait::DEADLINE;
+use crate::{Cluster, Process, programs};
+
+pub struct Berth {
+    pub process: Process,
+}
+
+impl Berth {
+    /// Launches it, and does not wait.
+    pub fn launch(cluster: &Cluster) -> Result<Self> {
+        let process = cluster.spawn(&programs::berth()?, &["run", "--listen", "127.0.0.1:0"])?;
+        Ok(Self { process })
+    }
+
+    /// Launches it, and waits until it has caught up with the cluster.
+    pub async fn start(cluster: &Cluster) -> Result<Self> {
+        let mut berth = Self::launch(cluster)?;
+        let address = berth.address().await?;
+        let is_ready = async |_: &Process| {
+            ensure!(get(address, "/readyz")?.is_success(), "Berth is not ready");
+            Ok(())
+        };
+        berth.process.wait_for(is_ready).await?;
+        Ok(berth)
+    }
+
+    /// Its answer to a health check.
+    pub async fn probe(&mut self, path: &str) -> Result<StatusCode> {
+        get(self.address().await?, path)
+    }
+
+    /// Sends SIGKILL. It is an error if Berth had ended by itself.
+    pub async fn kill(mut self) -> Result<()> {
+        let status = self.process.stop(Signal::KILL).await?;
+        ensure!(status.code().is_none(), "Berth had ended with {status}:\n{}", self.process.log());
+        Ok(())
+    }
+
+    /// Sends SIGTERM, and waits for the end.
+    pub async fn terminate(mut self) -> Result<ExitStatus> {
+        self.process.stop(Signal::TERM).await
+    }
+
+    async fn address(&mut self) -> Result<SocketAddr> {
+        Ok(self.process.wait_for_line("health checks on ").await?.parse()?)
+    }
+}
+
+fn get(address: SocketAddr, path: &str) -> Result<StatusCode> {
+    let mut connection = TcpStream::connect(address)?;
+    connection.set_read_timeout(Some(DEADLINE))?;
+    connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let mut reply = String::new();
+    connection.read_to_string(&mut reply)?;
+    Ok(reply.split(' ').nth(1).context("the reply has no status")?.parse()?)
+}

@@ -1,0 +1,108 @@
+//! A child process that logs to a file and never outlives its owner.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::eventually;
+
+const LINES_IN_A_TAIL: usize = 25;
+
+/// Dropping it sends SIGKILL.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+/// A command that sees nothing of the user's environment, and so no other cluster than `folder`'s.
+///
+/// On Linux the kernel kills it when the *thread* that spawned it ends, however that happens.
+pub fn command(program: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(folder).stdin(Stdio::null()).env_clear().env("HOME", folder);
+    command.env("KUBECONFIG", folder.join(crate::credentials::KUBECONFIG));
+    #[cfg(target_os = "linux")]
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+            Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
+        });
+    }
+    command
+}
+
+impl Process {
+    /// Starts `program` in `folder`, with a log of its own there.
+    pub(crate) fn spawn(program: &Path, arguments: &[&str], folder: &Path) -> Result<Self> {
+        let name = program.file_name().unwrap_or_default().display();
+        let mut logs = (1..).map(|run| folder.join(format!("{name}.{run}.log")));
+        let log = logs.find(|log| !log.exists()).context("no name left for a log")?;
+        let file = File::create(&log)?;
+        let mut command = command(program, folder);
+        command.args(arguments).stdout(file.try_clone()?).stderr(file);
+        let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+        Ok(Self { child, log })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// All that it has printed.
+    pub fn log(&self) -> String {
+        read_log(&self.log)
+    }
+
+    /// Like [`eventually`], but gives up as soon as the process ends.
+    pub(crate) async fn wait_for<T>(
+        &mut self,
+        mut check: impl AsyncFnMut(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = eventually(async || match self.child.try_wait()? {
+            Some(status) => Ok(Err(anyhow!("it ended with {status}"))),
+            None => check(self).await.map(Ok),
+        });
+        outcome.await.flatten().with_context(|| tail(&self.log))
+    }
+
+    /// Waits for a line with `text` in its log, and returns the rest of that line.
+    pub(crate) async fn wait_for_line(&mut self, text: &str) -> Result<String> {
+        self.wait_for(async |process| {
+            let log = process.log();
+            let line = log.split_once(text).and_then(|(_, rest)| rest.split_once('\n'));
+            Ok(line.with_context(|| format!("it has not logged {text:?}"))?.0.into())
+        })
+        .await
+    }
+
+    /// Sends the signal, and waits for the end.
+    pub(crate) async fn stop(&mut self, signal: Signal) -> Result<ExitStatus> {
+        if self.child.try_wait()?.is_none() {
+            kill_process(Pid::from_child(&self.child), signal)?;
+        }
+        eventually(async || self.child.try_wait()?.context("it is still running")).await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // These fail only if it is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The end of a log, under its name.
+pub fn tail(log: &Path) -> String {
+    let text = read_log(log);
+    let lines: Vec<_> = text.lines().collect();
+    let last = lines[lines.len().saturating_sub(LINES_IN_A_TAIL)..].join("\n");
+    format!("--- {} ---\n{last}\n", log.file_name().unwrap_or_default().display())
+}
+
+fn read_log(log: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(log).unwrap_or_default()).into()
+}

@@ -1,0 +1,140 @@
+//! What every test starts from, and the states that tests wait for.
+
+use std::ops::Deref;
+
+use anyhow::{Context, Result, ensure};
+use berth::api::{DagJob, PlacementGroup, Queue, QueueStatus};
+use berth_e2e::inspect::{node_of, phase, why_unscheduled};
+use berth_e2e::manifest::Manifest;
+use berth_e2e::{Cluster, Kubelet, eventually};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::Api;
+use kube::api::ListParams;
+
+/// A cluster with a kubelet. Tests start Berth themselves.
+pub struct Scene {
+    pub kubelet: Kubelet,
+    cluster: Cluster,
+}
+
+impl Scene {
+    pub async fn with(objects: impl IntoIterator<Item = Manifest>) -> Result<Self> {
+        let cluster = Cluster::start().await?;
+        let scene = Self { kubelet: Kubelet::start(&cluster), cluster };
+        scene.create(objects).await?;
+        Ok(scene)
+    }
+
+    /// The pods that a label selector matches now.
+    pub async fn pods(&self, selector: &str) -> Result<Vec<Pod>> {
+        Ok(self.api().list(&ListParams::default().labels(selector)).await?.items)
+    }
+
+    /// Waits until the pod runs, and returns its node.
+    pub async fn runs(&self, name: &str) -> Result<String> {
+        eventually(async || {
+            let pod = self.api().get(name).await?;
+            ensure!(phase(&pod) == "Running", "{name} does not run: {:?}", why_unscheduled(&pod));
+            Ok(node_of(&pod).context("it runs on no node")?.into())
+        })
+        .await
+    }
+
+    /// Waits until the pod gives this reason for waiting, and returns its sentence.
+    pub async fn waits(&self, name: &str, reason: &str) -> Result<String> {
+        eventually(async || {
+            let pod = self.api().get(name).await?;
+            let why = why_unscheduled(&pod)
+                .with_context(|| format!("{name} gives no reason; node {:?}", node_of(&pod)))?;
+            ensure!(why.reason.as_deref() == Some(reason), "{name} says {why:?}");
+            Ok(why.message.clone().unwrap_or_default())
+        })
+        .await
+    }
+
+    /// Waits until so many of the selected pods run, and so many say why they wait. Returns those.
+    pub async fn settles(
+        &self,
+        selector: &str,
+        running: usize,
+        waiting: usize,
+    ) -> Result<Vec<Pod>> {
+        eventually(async || {
+            let mut pods = self.pods(selector).await?;
+            let run = pods.iter().filter(|pod| phase(pod) == "Running").count();
+            pods.retain(|pod| why_unscheduled(pod).is_some());
+            let wait = pods.len();
+            ensure!((run, wait) == (running, waiting), "of {selector}, {run} run and {wait} wait");
+            Ok(pods)
+        })
+        .await
+    }
+
+    /// Waits until the group's condition Reserved passes the test, and returns its message.
+    pub async fn group_says(
+        &self,
+        name: &str,
+        test: impl Fn(&Condition) -> bool,
+    ) -> Result<String> {
+        eventually(async || {
+            let status = self.api::<PlacementGroup>().get(name).await?.status;
+            message(&status.unwrap_or_default().conditions, "Reserved", &test)
+        })
+        .await
+    }
+
+    /// Waits until the job's condition of this type is True, and returns its message.
+    pub async fn job_ends(&self, name: &str, kind: &str) -> Result<String> {
+        eventually(async || {
+            let status = self.api::<DagJob>().get(name).await?.status;
+            message(&status.unwrap_or_default().conditions, kind, is_true)
+        })
+        .await
+    }
+
+    /// Waits until the queue's status shows so many CPUs in use, and returns that status.
+    pub async fn queue_uses(&self, name: &str, cpus: &str) -> Result<QueueStatus> {
+        eventually(async || {
+            let status = Api::<Queue>::all(self.client()).get(name).await?.status;
+            let status = status.with_context(|| format!("queue {name} has no status"))?;
+            let used = status.usage.iter().filter_map(|usage| usage.resources.get("cpu"));
+            let used: Vec<_> = used.map(|cpus| &*cpus.0).filter(|&cpus| cpus != "0").collect();
+            ensure!(used == [cpus] || used.is_empty() && cpus == "0", "{name} has {status:?}");
+            Ok(status)
+        })
+        .await
+    }
+}
+
+pub fn is_true(condition: &Condition) -> bool {
+    condition.status == "True"
+}
+
+fn message(all: &[Condition], kind: &str, test: impl Fn(&Condition) -> bool) -> Result<String> {
+    let found = all.iter().find(|condition| condition.type_ == kind && test(condition));
+    Ok(found.with_context(|| format!("the conditions are {all:#?}"))?.message.clone())
+}
+
+/// Asserts that a text has every one of these parts.
+#[track_caller]
+pub fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from {text:?}");
+    }
+}
+
+impl Deref for Scene {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Drop for Scene {
+    /// The test runner shows this only if the test failed.
+    fn drop(&mut self) {
+        eprintln!("{}", self.logs());
+    }
+}
