@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
@@ -43,7 +43,7 @@ impl Kubelet {
     pub async fn end(&self, name: &str, last_phase: &str) -> Result<()> {
         eventually(async || {
             let pod = self.pods.get(name).await?;
-            anyhow::ensure!(phase(&pod) == "Running", "pod {name} is {}", phase(&pod));
+            ensure!(phase(&pod) == "Running", "pod {name} is {}", phase(&pod));
             Ok(set_phase(&self.pods, &pod, last_phase).await?)
         })
         .await

@@ -16,5 +16,5 @@ pub use cluster::{Cluster, NAMESPACE};
 pub use kubelet::{Kubelet, RUN_FOR};
 pub use operator::Berth;
 pub use process::Process;
-pub use programs::repository;
-pub use wait::eventually;
+pub use programs::{repository, tool};
+pub use wait::{DEADLINE, eventually, until_interrupted};

@@ -1,12 +1,12 @@
 //! Short ways to write objects. They are plain JSON, as a user's are, so they can also be wrong.
 
 use anyhow::Result;
-use berth::api::names::{SCHEDULER, label};
+use berth::api::names::{SCHEDULER, annotation, label};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use crate::NAMESPACE;
+use crate::{NAMESPACE, RUN_FOR};
 
 const BERTH_API: &str = "berth.dev/v1alpha1";
 
@@ -62,6 +62,19 @@ pub fn group(name: &str, spec: Value) -> Manifest {
 
 pub fn dag_job(name: &str, spec: Value) -> Manifest {
     Manifest::new(BERTH_API, "DagJob", name, spec).namespaced()
+}
+
+/// A stage of 1-CPU tasks that each run for this long, such as `100ms`.
+pub fn stage(name: &str, tasks: usize, runtime: &str, needs: Value) -> Value {
+    let template =
+        json!({"metadata": {"annotations": {RUN_FOR: runtime}}, "spec": pod_spec(cpu(1))});
+    json!({"name": name, "tasks": tasks, "needs": needs, "template": template})
+}
+
+/// Pods that ask Berth to make a group of them.
+pub fn gang(name: &str, size: usize, requests: Value) -> Vec<Manifest> {
+    let members = pods(name, size, requests).map(|pod| pod.in_group(name));
+    members.map(|pod| pod.annotation(annotation::GROUP_SIZE, &size.to_string())).collect()
 }
 
 impl Manifest {

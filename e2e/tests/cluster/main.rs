@@ -1,5 +1,13 @@
 //! End-to-end tests. Each has a control plane of its own, and runs the real `berth` binary.
 
+mod bad_input;
+mod crashes;
+mod dag_jobs;
+mod examples;
+mod groups;
+mod history;
+mod lifecycle;
 mod lone_pods;
+mod queues;
 mod resources;
 mod scene;

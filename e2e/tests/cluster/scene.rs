@@ -84,6 +84,15 @@ impl Scene {
         .await
     }
 
+    /// Waits until the job's condition Complete passes the test, and returns its message.
+    pub async fn job_says(&self, name: &str, test: impl Fn(&Condition) -> bool) -> Result<String> {
+        eventually(async || {
+            let status = self.api::<DagJob>().get(name).await?.status;
+            message(&status.unwrap_or_default().conditions, "Complete", &test)
+        })
+        .await
+    }
+
     /// Waits until the job's condition of this type is True, and returns its message.
     pub async fn job_ends(&self, name: &str, kind: &str) -> Result<String> {
         eventually(async || {
