@@ -1,14 +1,27 @@
-.PHONY: test crds tools
+.PHONY: test demo bench crds tools
+
+target := $(or $(CARGO_TARGET_DIR),target)
 
 # Runs every test. The end-to-end tests start the berth binary, so it is built first.
 test: tools
 	cargo build --locked --workspace --bins --tests
 	cargo test --locked --workspace
 
+# Shows Berth at work on a local cluster. With STAY=1 the cluster stays up until Ctrl-C.
+demo: tools
+	cargo build --locked --workspace --bins
+	@$(target)/debug/demo $(if $(filter-out 0,$(STAY)),--stay)
+
+# Prints the figures of docs/benchmarks.md. ARGS go to the cluster benchmark: try ARGS=--help.
+bench: tools
+	cargo build --locked --workspace --bins --release
+	cargo bench --locked --workspace --bench engine
+	$(target)/release/bench $(ARGS)
+
 # Regenerates crds/ from src/api.
 crds:
-	cargo build --locked
-	cargo run --locked --quiet -- crds > crds/berth.yaml
+	cargo build --locked --workspace --bins
+	$(target)/debug/berth crds > crds/berth.yaml
 
 # Installs etcd and Kubernetes into .tools, unless KUBEBUILDER_ASSETS names a folder that has them.
 tools:

@@ -1,0 +1,65 @@
+//! The nodes and waiting pods that every contender finds.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, ensure};
+use berth::api::names::annotation;
+use berth_e2e::manifest::{self, Manifest};
+use serde_json::json;
+
+use crate::contender::Contender;
+
+const PODS_THAT_FIT_A_NODE: usize = 32;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Workload {
+    /// How many pods wait, each for 1 CPU and 1 GiB
+    #[arg(long, default_value = "10000")]
+    pub pods: NonZeroUsize,
+    /// How many nodes there are, each with 32 CPU and 128 GiB
+    #[arg(long, default_value = "5000")]
+    pub nodes: NonZeroUsize,
+    /// How many pods make a gang, for berth-gangs
+    #[arg(long, default_value = "100")]
+    pub gang_size: NonZeroUsize,
+}
+
+impl Workload {
+    /// Refuses sizes at which some pod would wait for ever.
+    pub fn check(self, contenders: &[Contender]) -> Result<()> {
+        let Self { pods, nodes, gang_size } = self;
+        let room = nodes.get().saturating_mul(PODS_THAT_FIT_A_NODE);
+        ensure!(pods.get() <= room, "{nodes} nodes have room for only {room} pods");
+        ensure!(
+            pods.get() % gang_size == 0 || !contenders.contains(&Contender::BerthGangs),
+            "{pods} pods do not divide into gangs of {gang_size}"
+        );
+        Ok(())
+    }
+
+    pub fn node_manifests(self) -> impl Iterator<Item = Manifest> {
+        let size = json!({"cpu": PODS_THAT_FIT_A_NODE.to_string(), "memory": "128Gi"});
+        (0..self.nodes.get()).map(move |index| manifest::node(&node_name(index), size.clone()))
+    }
+
+    pub fn pod_manifests(self, contender: Contender) -> impl Iterator<Item = Manifest> {
+        (0..self.pods.get()).map(move |index| {
+            let pod = manifest::pod(&pod_name(index), json!({"cpu": "1", "memory": "1Gi"}));
+            match contender {
+                Contender::Berth | Contender::BareClient => pod,
+                Contender::KubeScheduler => pod.scheduler("default-scheduler"),
+                Contender::BerthGangs => pod
+                    .in_group(&format!("gang-{}", index / self.gang_size))
+                    .annotation(annotation::GROUP_SIZE, &self.gang_size.to_string()),
+            }
+        })
+    }
+}
+
+pub fn node_name(index: usize) -> String {
+    format!("node-{index}")
+}
+
+pub fn pod_name(index: usize) -> String {
+    format!("pod-{index}")
+}
