@@ -1,5 +1,8 @@
 //! The `berth.dev/v1alpha1` resources, and the names of Berth's labels, annotations and variables.
 
+// Clippy takes two printer columns of one type for a repeated attribute.
+#![allow(clippy::duplicated_attributes)]
+
 mod group;
 mod job;
 pub mod names;
