@@ -1,18 +1,14 @@
-//! Runs control against a [`Store`], plays the kubelets, and jumps from one wake-up to the next.
+//! Runs control against a [`Store`] and its kubelets, and jumps from one wake-up to the next.
 
-use std::collections::BTreeSet;
 use std::mem::take;
-use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::store::{Store, has_ended, key_of};
+use super::kubelets::Kubelets;
+use super::store::{Store, key_of};
 use crate::control::{Control, Event, Settings};
-use crate::engine::{Key, Time};
+use crate::engine::Time;
 use crate::translate::objects::{Kind, Object};
-
-/// On a pod: how long it runs before it succeeds. Without it, a pod runs for ever.
-pub const RUN_TIME: &str = "berth.dev/run-time";
 
 pub struct Cluster {
     pub store: Store,
@@ -21,14 +17,7 @@ pub struct Cluster {
     pub writes: usize,
     settings: Settings,
     control: Control,
-    /// What the kubelets will do, each to the pod with this UID.
-    timers: BTreeSet<(Time, Key, String, KubeletAction)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum KubeletAction {
-    Succeed,
-    Remove,
+    kubelets: Kubelets,
 }
 
 impl Cluster {
@@ -39,7 +28,7 @@ impl Cluster {
             writes: 0,
             settings,
             control: Control::default(),
-            timers: BTreeSet::new(),
+            kubelets: Kubelets::default(),
         };
         cluster.restart();
         cluster
@@ -66,7 +55,7 @@ impl Cluster {
     /// Does all that is due now, but sends at most this many writes. Returns whether it finished.
     pub fn step(&mut self, mut most_writes: usize) -> bool {
         loop {
-            self.run_kubelets();
+            self.kubelets.run_due(&mut self.store, self.now);
             self.deliver_changes();
             self.control.decide(self.now);
             let writes_before = self.writes;
@@ -88,7 +77,7 @@ impl Cluster {
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.control.next_wake().into_iter().chain(self.timers.first().map(|timer| timer.0)).min()
+        self.control.next_wake().into_iter().chain(self.kubelets.next_wake()).min()
     }
 
     pub fn run_until(&mut self, end: Time) {
@@ -108,68 +97,16 @@ impl Cluster {
                 _ if is_deleted => {
                     self.control.handle(Event::Deleted(kind, key_of(&object)), self.now)
                 }
-                Kind::Pod => self.tend(&object),
+                Kind::Pod => self.kubelets.tend(&object, &mut self.store, self.now),
                 Kind::Node => {
                     let name = &object["metadata"]["name"];
                     let pods =
                         self.store.list(Kind::Pod).filter(|pod| pod["spec"]["nodeName"] == *name);
-                    pods.cloned().collect::<Vec<_>>().iter().for_each(|pod| self.tend(pod));
+                    for pod in pods.cloned().collect::<Vec<_>>() {
+                        self.kubelets.tend(&pod, &mut self.store, self.now);
+                    }
                 }
                 _ => {}
-            }
-        }
-    }
-
-    /// What a kubelet does on seeing one of its pods.
-    fn tend(&mut self, pod: &Value) {
-        if has_ended(pod) || !self.has_kubelet(pod) {
-            return;
-        }
-        let (key, uid) = (key_of(pod), pod["metadata"]["uid"].to_string());
-        if pod["metadata"]["deletionTimestamp"].is_string() {
-            let grace = Duration::from_secs(
-                pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(0),
-            );
-            self.timers.insert((self.now + grace, key, uid, KubeletAction::Remove));
-        } else if pod["status"]["phase"] != "Running" {
-            self.store.edit(Kind::Pod, &key, |pod| {
-                if !has_ended(pod) {
-                    pod["status"]["phase"] = json!("Running");
-                }
-            });
-            let run_time = pod["metadata"]["annotations"][RUN_TIME].as_str();
-            if let Some(run_time) = run_time.and_then(|text| humantime::parse_duration(text).ok()) {
-                self.timers.insert((self.now + run_time, key, uid, KubeletAction::Succeed));
-            }
-        }
-    }
-
-    fn has_kubelet(&self, pod: &Value) -> bool {
-        let key = pod["spec"]["nodeName"]
-            .as_str()
-            .map(|name| Key { namespace: "".into(), name: name.into() });
-        key.and_then(|key| self.store.get(Kind::Node, &key)).is_some_and(|node| {
-            let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-            !conditions
-                .any(|condition| condition["type"] == "Ready" && condition["status"] != "True")
-        })
-    }
-
-    fn run_kubelets(&mut self) {
-        while self.timers.first().is_some_and(|timer| timer.0 <= self.now)
-            && let Some((_, key, uid, action)) = self.timers.pop_first()
-        {
-            let pod = self.store.get(Kind::Pod, &key);
-            let is_same = |pod: &&Value| pod["metadata"]["uid"].to_string().eq(&uid);
-            let Some(pod) = pod.filter(is_same).filter(|pod| self.has_kubelet(pod)) else {
-                continue;
-            };
-            match action {
-                KubeletAction::Succeed if has_ended(pod) => {}
-                KubeletAction::Succeed => self
-                    .store
-                    .edit(Kind::Pod, &key, |pod| pod["status"]["phase"] = json!("Succeeded")),
-                KubeletAction::Remove => self.store.remove(Kind::Pod, &key),
             }
         }
     }
