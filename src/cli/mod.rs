@@ -1,6 +1,7 @@
 //! The `berth` command.
 
 mod run;
+mod simulate;
 
 use std::io::Write;
 
@@ -18,6 +19,8 @@ pub struct Cli {
 enum Command {
     /// Run the operator and scheduler, on the cluster that kubectl would use or the one it runs in.
     Run(run::Options),
+    /// Replay manifests, a job log or today's cluster under a virtual clock, and report the waits.
+    Simulate(simulate::Options),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
     Crds,
 }
@@ -26,6 +29,7 @@ impl Cli {
     pub fn execute(self) -> anyhow::Result<()> {
         match self.command {
             Command::Run(options) => run::run(options),
+            Command::Simulate(options) => simulate::simulate(options),
             Command::Crds => {
                 let yaml = serde_saphyr::to_string_multiple(&crate::api::crds())?;
                 Ok(std::io::stdout().write_all(yaml.as_bytes())?)

@@ -62,6 +62,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let settings = Settings {
         partition_label: options.partition_label,
         node_lost_after: options.node_lost_after.into(),
+        ..Settings::default()
     };
     kubernetes::run(client, Control::new(settings), set_ready, stop).await;
     Ok(())

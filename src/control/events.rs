@@ -41,6 +41,9 @@ impl Control {
         message: String,
         time: Time,
     ) {
+        if !self.settings.reports {
+            return;
+        }
         let events = &mut self.events;
         events.made += 1;
         events.waiting.insert(events.made, Event { about, severity, reason, message, time });

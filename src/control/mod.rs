@@ -41,11 +41,17 @@ use queues::QueueEntry;
 pub struct Settings {
     pub partition_label: String,
     pub node_lost_after: Duration,
+    /// Whether to write what no decision depends on: reasons, events and Queues' statuses.
+    pub reports: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { partition_label: label::PARTITION.into(), node_lost_after: Duration::from_secs(60) }
+        Self {
+            partition_label: label::PARTITION.into(),
+            node_lost_after: Duration::from_secs(60),
+            reports: true,
+        }
     }
 }
 
@@ -142,6 +148,9 @@ impl Control {
             }
             self.notices.note_change(now);
         }
+        if !self.settings.reports {
+            return;
+        }
         for queue in self.engine.take_changed_queues() {
             self.outbox.push(Errand::QueueStatus(queue));
         }
@@ -167,7 +176,7 @@ impl Control {
             self.engine.next_wake(),
             self.outbox.next_wake(),
             self.nodes.next_wake(),
-            self.notices.next_wake(),
+            self.notices.next_wake().filter(|_| self.settings.reports),
         ];
         timers.into_iter().chain([at_once]).flatten().min().filter(|_| self.is_caught_up())
     }

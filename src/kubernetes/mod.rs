@@ -1,6 +1,7 @@
 //! Connects [`Control`] to an API server: one task takes events in batches, decides, and sends.
 
 mod send;
+pub mod snapshot;
 mod watch;
 
 use std::future::pending;

@@ -1,13 +1,15 @@
 //! Runs control against a [`Store`] and its kubelets, and jumps from one wake-up to the next.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
 use serde_json::Value;
 
+use super::fields::{key_of, node_of};
 use super::kubelets::Kubelets;
-use super::store::{Store, key_of};
+use super::store::{Change, Store};
 use crate::control::{Control, Event, Settings};
-use crate::engine::Time;
+use crate::engine::{Text, Time};
 use crate::translate::objects::{Kind, Object};
 
 pub struct Cluster {
@@ -15,9 +17,10 @@ pub struct Cluster {
     pub now: Time,
     /// How many writes control has sent.
     pub writes: usize,
-    settings: Settings,
+    /// Control takes them at its next restart.
+    pub(super) settings: Settings,
     control: Control,
-    kubelets: Kubelets,
+    pub(super) kubelets: Kubelets,
 }
 
 impl Cluster {
@@ -40,7 +43,7 @@ impl Cluster {
 
     /// Replaces control with one that knows only what the store holds.
     pub fn restart(&mut self) {
-        self.deliver_changes();
+        self.deliver_changes(&mut |_, _| {});
         self.control = Control::new(self.settings.clone());
         // Pods first: the order least like that in which objects are made.
         for kind in Kind::ALL.into_iter().rev() {
@@ -53,10 +56,19 @@ impl Cluster {
     }
 
     /// Does all that is due now, but sends at most this many writes. Returns whether it finished.
-    pub fn step(&mut self, mut most_writes: usize) -> bool {
+    pub fn step(&mut self, most_writes: usize) -> bool {
+        self.step_watched(most_writes, |_, _| {})
+    }
+
+    /// The watcher sees each change, and may answer it before control decides.
+    pub(super) fn step_watched(
+        &mut self,
+        mut most_writes: usize,
+        mut watcher: impl FnMut(&Change, &mut Store),
+    ) -> bool {
         loop {
             self.kubelets.run_due(&mut self.store, self.now);
-            self.deliver_changes();
+            self.deliver_changes(&mut watcher);
             self.control.decide(self.now);
             let writes_before = self.writes;
             while most_writes > 0
@@ -88,30 +100,41 @@ impl Cluster {
         }
     }
 
-    fn deliver_changes(&mut self) {
-        for (kind, object, is_deleted) in take(&mut self.store.changes) {
-            if let Some(object) = parse(kind, &object) {
-                self.control.handle(Event::Applied(object), self.now);
-            }
-            match kind {
-                _ if is_deleted => {
-                    self.control.handle(Event::Deleted(kind, key_of(&object)), self.now)
+    /// Delivers the changes that follow from them too, so that control decides on a whole instant.
+    fn deliver_changes(&mut self, watcher: &mut impl FnMut(&Change, &mut Store)) {
+        while !self.store.changes.is_empty() {
+            let mut changed_nodes = BTreeSet::new();
+            for change in take(&mut self.store.changes) {
+                let Change { kind, ref object, is_removal } = change;
+                // Control has seen the last state of a removed object, as a change of its own.
+                if is_removal {
+                    self.control.handle(Event::Deleted(kind, key_of(object)), self.now);
+                } else if let Some(parsed) = parse(kind, object) {
+                    self.control.handle(Event::Applied(parsed), self.now);
                 }
-                Kind::Pod => self.kubelets.tend(&object, &mut self.store, self.now),
-                Kind::Node => {
-                    let name = &object["metadata"]["name"];
-                    let pods =
-                        self.store.list(Kind::Pod).filter(|pod| pod["spec"]["nodeName"] == *name);
-                    for pod in pods.cloned().collect::<Vec<_>>() {
-                        self.kubelets.tend(&pod, &mut self.store, self.now);
-                    }
+                match kind {
+                    _ if is_removal => {}
+                    Kind::Pod => self.kubelets.tend(object, &mut self.store, self.now),
+                    Kind::Node => drop(changed_nodes.insert(key_of(object).name)),
+                    _ => {}
                 }
-                _ => {}
+                watcher(&change, &mut self.store);
             }
+            if !changed_nodes.is_empty() {
+                self.tend_pods_on(&changed_nodes);
+            }
+        }
+    }
+
+    fn tend_pods_on(&mut self, nodes: &BTreeSet<Text>) {
+        let pods = self.store.list(Kind::Pod);
+        let pods = pods.filter(|pod| node_of(pod).is_some_and(|node| nodes.contains(node)));
+        for pod in pods.cloned().collect::<Vec<_>>() {
+            self.kubelets.tend(&pod, &mut self.store, self.now);
         }
     }
 }
 
 fn parse(kind: Kind, object: &Value) -> Option<Object> {
-    Object::parse(kind, &object.to_string()).ok()
+    Object::parse(kind, &serde_json::to_string(object).ok()?).ok()
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::store::{Store, has_ended, key_of};
+use super::fields::{
+    condition, has_ended, is_terminating, key_of, node_of, run_time, time, uid_of,
+};
+use super::store::Store;
 use crate::engine::{Key, Time};
 use crate::translate::conditions::timestamp;
 use crate::translate::objects::Kind;
-
-/// On a pod: how long it runs before it succeeds. Without it, a pod runs until its deadline.
-pub const RUN_TIME: &str = "berth.dev/run-time";
 
 #[derive(Default)]
 pub struct Kubelets {
@@ -36,22 +36,23 @@ impl Kubelets {
         if has_ended(pod) || !has_kubelet(pod, store) {
             return;
         }
-        let next = if pod["metadata"]["deletionTimestamp"].is_string() {
+        let next = if is_terminating(pod) {
             let grace = seconds(&pod["spec"]["terminationGracePeriodSeconds"]);
-            Some((grace.unwrap_or_default(), Action::Remove))
+            Some((now + grace.unwrap_or_default(), Action::Remove))
         } else if pod["status"]["phase"] != "Running" {
+            let start = time(&pod["status"]["startTime"]).unwrap_or(now);
             store.edit(Kind::Pod, &key_of(pod), |pod| {
                 if !has_ended(pod) {
                     pod["status"]["phase"] = json!("Running");
-                    pod["status"]["startTime"] = json!(timestamp(now));
+                    pod["status"]["startTime"] = json!(timestamp(start));
                 }
             });
-            ending(pod)
+            ending(pod).map(|(delay, action)| (start + delay, action))
         } else {
             None
         };
-        if let Some((delay, action)) = next {
-            self.timers.insert((now + delay, key_of(pod), uid_of(pod).into(), action));
+        if let Some((due, action)) = next {
+            self.timers.insert((due, key_of(pod), uid_of(pod).into(), action));
         }
     }
 
@@ -80,27 +81,18 @@ impl Kubelets {
 
 /// How long after its start a pod ends, and how. On a tie it succeeds.
 fn ending(pod: &Value) -> Option<(Duration, Action)> {
-    let run_time = pod["metadata"]["annotations"][RUN_TIME].as_str();
-    let run_time = run_time.and_then(|text| humantime::parse_duration(text).ok());
     let deadline = seconds(&pod["spec"]["activeDeadlineSeconds"]);
-    let endings = [run_time.zip(Some(Action::Succeed)), deadline.zip(Some(Action::ExceedDeadline))];
+    let endings =
+        [run_time(pod).zip(Some(Action::Succeed)), deadline.zip(Some(Action::ExceedDeadline))];
     endings.into_iter().flatten().min()
 }
 
 fn has_kubelet(pod: &Value, store: &Store) -> bool {
-    let key = pod["spec"]["nodeName"]
-        .as_str()
-        .map(|name| Key { namespace: "".into(), name: name.into() });
-    key.and_then(|key| store.get(Kind::Node, &key)).is_some_and(|node| {
-        let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-        !conditions.any(|condition| condition["type"] == "Ready" && condition["status"] != "True")
-    })
+    node_of(pod)
+        .and_then(|name| store.named(Kind::Node, name))
+        .is_some_and(|node| condition(node, "Ready").is_none_or(|ready| ready["status"] == "True"))
 }
 
 fn seconds(field: &Value) -> Option<Duration> {
     field.as_u64().map(Duration::from_secs)
-}
-
-fn uid_of(pod: &Value) -> &str {
-    pod["metadata"]["uid"].as_str().unwrap_or_default()
 }

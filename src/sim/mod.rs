@@ -1,8 +1,18 @@
-//! Control under a virtual clock, in a virtual cluster.
+//! Control under a virtual clock, in a virtual cluster. A simulation takes three steps, none with
+//! I/O: [`input`] makes a scenario, [`replay()`] runs it, and [`output`] reports what happened.
 
 mod cluster;
+mod fields;
+pub mod input;
+mod journal;
 mod kubelets;
+mod meter;
+pub mod output;
+mod owners;
+mod replay;
+mod series;
 mod store;
 
 pub use cluster::Cluster;
+pub use replay::{History, replay};
 pub use store::Store;

@@ -1,9 +1,11 @@
 //! A virtual API server: objects as JSON, with the versions and preconditions that Berth relies on.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use serde_json::{Value, json};
 
+use super::fields::{fill, has_ended, key_of};
 use crate::api::names::annotation;
 use crate::control::{Outcome, Target, Write};
 use crate::engine::{Key, Time};
@@ -12,21 +14,27 @@ use crate::translate::objects::Kind;
 
 #[derive(Default)]
 pub struct Store {
-    objects: BTreeMap<(Kind, Key), Value>,
+    objects: BTreeMap<(Kind, Key), Rc<Value>>,
     version: u64,
-    /// Each object as a change left it, and whether that was its deletion.
-    pub(super) changes: Vec<(Kind, Value, bool)>,
+    pub(super) changes: Vec<Change>,
     pub events: Vec<Value>,
 }
 
-pub fn key_of(object: &Value) -> Key {
-    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
-    Key { namespace: text("namespace").into(), name: text("name").into() }
+pub(super) struct Change {
+    pub kind: Kind,
+    /// As the change left it.
+    pub object: Rc<Value>,
+    pub is_removal: bool,
 }
 
 impl Store {
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Value> {
-        self.objects.get(&(kind, key.clone()))
+        self.objects.get(&(kind, key.clone())).map(Rc::as_ref)
+    }
+
+    /// An object of a kind that has no namespace.
+    pub fn named(&self, kind: Kind, name: &str) -> Option<&Value> {
+        self.get(kind, &Key { namespace: "".into(), name: name.into() })
     }
 
     pub fn list(&self, kind: Kind) -> impl Iterator<Item = &Value> {
@@ -34,7 +42,7 @@ impl Store {
         self.objects
             .range(first..)
             .take_while(move |(name, _)| name.0 == kind)
-            .map(|(_, object)| object)
+            .map(|(_, object)| &**object)
     }
 
     /// Returns false if it exists already.
@@ -48,12 +56,12 @@ impl Store {
         fill(&mut metadata["creationTimestamp"], json!(timestamp(now)));
         fill(&mut metadata["generation"], json!(1));
         if kind == Kind::Pod
-            && let Some(name) = object["spec"]["priorityClassName"].as_str()
-            && let Some(class) =
-                self.get(Kind::PriorityClass, &Key { namespace: "".into(), name: name.into() })
+            && let Some(class) = self.priority_class(&object["spec"])
         {
             object["spec"]["priority"] = class["value"].clone();
-            object["spec"]["preemptionPolicy"] = class["preemptionPolicy"].clone();
+            if let Some(policy) = class.get("preemptionPolicy") {
+                object["spec"]["preemptionPolicy"] = policy.clone();
+            }
         }
         self.put(kind, key, object);
         true
@@ -86,7 +94,7 @@ impl Store {
 
     pub fn remove(&mut self, kind: Kind, key: &Key) {
         let removed = self.objects.remove(&(kind, key.clone()));
-        self.changes.extend(removed.map(|object| (kind, object, true)));
+        self.changes.extend(removed.map(|object| Change { kind, object, is_removal: true }));
     }
 
     pub fn write(&mut self, write: Write, now: Time) -> Outcome {
@@ -128,6 +136,14 @@ impl Store {
         done.err().unwrap_or(Outcome::Done("".into()))
     }
 
+    fn priority_class(&self, pod_spec: &Value) -> Option<&Value> {
+        match pod_spec["priorityClassName"].as_str() {
+            Some(name) => self.named(Kind::PriorityClass, name),
+            None if pod_spec["priority"].is_number() => None,
+            None => self.list(Kind::PriorityClass).find(|class| class["globalDefault"] == true),
+        }
+    }
+
     fn find(&self, target: &Target) -> Result<&Value, Outcome> {
         let object = self.get(target.kind, &target.key).ok_or(Outcome::Gone)?;
         if object["metadata"]["uid"] == *target.uid { Ok(object) } else { Err(Outcome::Conflict) }
@@ -148,18 +164,9 @@ impl Store {
     fn put(&mut self, kind: Kind, key: Key, mut object: Value) {
         self.version += 1;
         object["metadata"]["resourceVersion"] = json!(self.version.to_string());
-        self.changes.push((kind, object.clone(), false));
+        let object = Rc::new(object);
+        self.changes.push(Change { kind, object: object.clone(), is_removal: false });
         self.objects.insert((kind, key), object);
-    }
-}
-
-pub fn has_ended(pod: &Value) -> bool {
-    matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
-}
-
-fn fill(field: &mut Value, default: Value) {
-    if field.is_null() {
-        *field = default;
     }
 }
 

@@ -1,0 +1,130 @@
+//! `berth simulate`.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressStyle};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use crate::api::names::label;
+use crate::control::Settings;
+use crate::engine::Time;
+use crate::kubernetes::{self, snapshot};
+use crate::sim::input::{self, Assumptions, Inputs, Scenario, Source};
+use crate::sim::output::{Report, chart, printable, short_duration, table};
+use crate::sim::{History, replay};
+use crate::translate::objects::Kind;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Manifests in YAML or JSON, or a log in the Standard Workload Format; - is standard input.
+    ///
+    /// The annotations berth.dev/submit-time and berth.dev/run-time say when work comes and how
+    /// long it runs. An object replaces one of the same name in the cluster or in an earlier file.
+    #[arg(value_name = "FILE", required_unless_present = "from_cluster")]
+    files: Vec<PathBuf>,
+    /// Start from the nodes, queues and work of the cluster that kubectl would use. It is only read
+    #[arg(long)]
+    from_cluster: bool,
+    /// The size of a log's machine [default: MaxProcs in its header, else MaxNodes]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    processors: Option<u64>,
+    /// How long pods run that have no berth.dev/run-time [default: until their deadline, or for ever]
+    #[arg(long, value_name = "DURATION", value_parser = input::duration)]
+    default_run_time: Option<Duration>,
+    /// The node label whose value is the node's partition
+    #[arg(long, env = "BERTH_PARTITION_LABEL", value_name = "KEY", default_value = label::PARTITION)]
+    partition_label: String,
+    /// How to print the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    /// Also draw usage and backlog over time into this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub fn simulate(options: Options) -> anyhow::Result<()> {
+    let scenario = read_scenario(&options)?;
+    for note in &scenario.notes {
+        // A note that nobody reads is no reason to stop.
+        let _ = writeln!(io::stderr(), "note: {}", printable(note));
+    }
+    let settings = Settings { partition_label: options.partition_label, ..Settings::default() };
+    let history = replay_with_progress(scenario, settings)?;
+
+    let report = Report::new(&history);
+    let text = match options.output {
+        Format::Table => table(&report),
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+    };
+    // The failure of one output does not cost the other.
+    let printed = io::stdout().write_all(text.as_bytes());
+    if let Some(path) = &options.svg {
+        fs::write(path, chart(&history))
+            .with_context(|| format!("cannot write {}", name_of(path)))?;
+    }
+    Ok(printed?)
+}
+
+fn read_scenario(options: &Options) -> anyhow::Result<Scenario> {
+    let sources = options.files.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
+    let assumptions =
+        Assumptions { processors: options.processors, run_time: options.default_run_time };
+    let mut inputs = Inputs::new(assumptions);
+    if options.from_cluster {
+        inputs.add_cluster(read_cluster()?, Time(Timestamp::now().as_second() * 1000));
+    }
+    for source in &sources {
+        inputs.add_file(source)?;
+    }
+    Ok(inputs.into_scenario()?)
+}
+
+fn read(path: &Path) -> anyhow::Result<Source> {
+    let mut bytes = Vec::new();
+    let outcome = match path.to_str() {
+        Some("-") => io::stdin().read_to_end(&mut bytes),
+        _ => fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+    };
+    outcome.with_context(|| format!("cannot read {}", name_of(path)))?;
+    Ok(Source { name: name_of(path), text: encoding_rs::UTF_8.decode(&bytes).0.into_owned() })
+}
+
+fn name_of(path: &Path) -> String {
+    match path.to_str() {
+        Some("-") => "standard input".into(),
+        _ => printable(&path.to_string_lossy()),
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn read_cluster() -> anyhow::Result<Vec<(Kind, Value)>> {
+    let client = kubernetes::connect().await.context("found no cluster; set KUBECONFIG")?;
+    snapshot::take(&client).await
+}
+
+/// The bar hides itself unless standard error is a terminal.
+fn replay_with_progress(scenario: Scenario, settings: Settings) -> anyhow::Result<History> {
+    let style =
+        ProgressStyle::with_template("{wide_bar} {pos}/{len} finished, {msg:>8} simulated")?;
+    let bar = ProgressBar::new(scenario.size()).with_style(style);
+    let is_shown = !bar.is_hidden();
+    let history = replay(scenario, settings, |finished, elapsed| {
+        if is_shown {
+            bar.set_position(finished);
+            bar.set_message(short_duration(elapsed));
+        }
+    });
+    bar.finish_and_clear();
+    Ok(history)
+}

@@ -1,0 +1,153 @@
+//! Refuses an object that the API server or Berth would refuse, or that a run would misread. Each
+//! problem begins with the path of its field.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::schema;
+use crate::api::ResourceList;
+use crate::dag::{Attempt, Graph, TaskId};
+use crate::engine::Shapes;
+use crate::sim::fields::{RUN_TIME, SUBMIT_TIME, annotation_of, items};
+use crate::translate::objects::{DagJob, Kind, Meta, Node, Object, Pod};
+use crate::translate::quantity::{checked, thousandths};
+use crate::translate::{group, queue, task};
+
+pub const LONGEST_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+
+pub fn object(kind: Kind, object: &Value) -> Result<(), String> {
+    schema::check(kind, object)?;
+    // These name the field that is wrong, which the parse below cannot.
+    match kind {
+        Kind::Pod => pod(object)?,
+        Kind::Node => node(object)?,
+        _ => {}
+    }
+    let parsed = Object::parse(kind, &object.to_string());
+    let problem = match parsed.map_err(|error| cause(&error))? {
+        Object::Queue(parsed) => queue::facts(parsed.spec).problem,
+        Object::PlacementGroup(parsed) => {
+            group::facts(&parsed.metadata, parsed.spec, &mut Shapes::default()).problem
+        }
+        Object::DagJob(parsed) => dag_job(*parsed, object).err(),
+        _ => None,
+    };
+    problem.map_or(Ok(()), Err)
+}
+
+pub fn metadata(object: &Value) -> Result<(), String> {
+    let Some(metadata) = object.get("metadata") else { return Ok(()) };
+    if !metadata.is_object() {
+        return Err("metadata: it must be an object".into());
+    }
+    let letters = |key: &str| key.to_lowercase().replace(['-', '_'], "");
+    for ours in [SUBMIT_TIME, RUN_TIME] {
+        for place in ["annotations", "labels"] {
+            let mut keys = metadata[place].as_object().into_iter().flat_map(|map| map.keys());
+            let is_astray = |key: &&String| {
+                letters(key) == letters(ours) && (place, key.as_str()) != ("annotations", ours)
+            };
+            if let Some(key) = keys.find(is_astray) {
+                return Err(format!("metadata.{place}.{key}: write it as the annotation {ours}"));
+            }
+        }
+        annotated_duration(object, ours)?;
+    }
+    parse::<Meta>(metadata).map(drop).map_err(|problem| format!("metadata.{problem}"))
+}
+
+pub fn template(template: &Value, path: &str) -> Result<(), String> {
+    let problem = if !template.is_object() {
+        Err("spec: it is required".into())
+    } else if annotation_of(template, SUBMIT_TIME).is_some() {
+        Err(format!("metadata.annotations.{SUBMIT_TIME}: it belongs on the job itself"))
+    } else {
+        metadata(template).and_then(|()| pod(template))
+    };
+    problem.map_err(|problem| format!("{path}.{problem}"))
+}
+
+pub fn annotated_duration(object: &Value, key: &str) -> Result<Option<Duration>, String> {
+    let Some(value) = object["metadata"]["annotations"].get(key) else { return Ok(None) };
+    let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+    duration(&text).map(Some).map_err(|cause| format!("metadata.annotations.{key}: {cause}"))
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text.trim()) {
+        Ok(duration) if duration <= LONGEST_DURATION => Ok(duration),
+        Ok(_) => Err(format!("{text:?} is over 100 years")),
+        Err(_) => Err(format!("{text:?} is not a duration, such as 90s or 1h30m")),
+    }
+}
+
+fn pod(pod: &Value) -> Result<(), String> {
+    let Pod { spec, .. } = parse(pod)?;
+    if spec.containers.is_empty() {
+        return Err("spec.containers: a pod needs at least one".into());
+    }
+    if spec.active_deadline_seconds.is_some_and(|seconds| !(1..=i32::MAX.into()).contains(&seconds))
+    {
+        return Err(format!("spec.activeDeadlineSeconds: it must be from 1 to {}", i32::MAX));
+    }
+    for list in ["initContainers", "containers"] {
+        for (index, container) in items(&pod["spec"][list]).enumerate() {
+            requirements(container, &format!("spec.{list}[{index}]"))?;
+        }
+    }
+    checked(&spec.overhead, "spec.overhead")?;
+    requirements(&pod["spec"], "spec")
+}
+
+fn requirements(owner: &Value, path: &str) -> Result<(), String> {
+    for (side, list) in owner["resources"].as_object().into_iter().flatten() {
+        let path = format!("{path}.resources.{side}");
+        match side.as_str() {
+            "requests" | "limits" => drop(checked(&resource_list(list, &path)?, &path)?),
+            "claims" => {}
+            _ => return Err(format!("{path}: unknown field; use requests or limits")),
+        }
+    }
+    Ok(())
+}
+
+fn node(node: &Value) -> Result<(), String> {
+    parse::<Node>(node)?;
+    for side in ["capacity", "allocatable"] {
+        let Some(list) = node["status"].get(side) else { continue };
+        let path = format!("status.{side}");
+        for (name, quantity) in resource_list(list, &path)? {
+            thousandths(&quantity.0)
+                .map_err(|why| format!("{path}.{name}: {:?} {why}", quantity.0))?;
+        }
+    }
+    Ok(())
+}
+
+fn dag_job(DagJob { metadata, spec, .. }: DagJob, object: &Value) -> Result<(), String> {
+    let spec = spec.at("spec")?;
+    Graph::new(&spec.stages).map_err(|error| error.to_string())?;
+    for (stage, written) in items(&object["spec"]["stages"]).enumerate() {
+        template(&written["template"], &format!("spec.stages[{stage}].template"))?;
+        task::manifest(&metadata.key(), "", &spec, TaskId { stage, index: 0 }, Attempt::default())?;
+    }
+    Ok(())
+}
+
+fn resource_list(list: &Value, path: &str) -> Result<ResourceList, String> {
+    parse(list).map_err(|_| format!("{path}: it must be amounts by name, such as {{cpu: 2}}"))
+}
+
+fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+    let json = value.to_string();
+    let parsed = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&json));
+    parsed.map_err(|error| format!("{}: {}", error.path(), cause(error.inner())))
+}
+
+/// Without its position, which is not one in the user's file.
+fn cause(error: &serde_json::Error) -> String {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    error.to_string().trim_end_matches(&position).into()
+}

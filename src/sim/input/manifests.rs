@@ -1,0 +1,143 @@
+//! Finds the objects in a file of manifests, and checks each by itself.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use rustc_hash::FxBuildHasher;
+use serde_json::{Value, json};
+
+use super::source::{InputError, Origin, Source};
+use super::{batch_job, checks};
+use crate::sim::fields::{SUBMIT_TIME, fill, items, remove};
+use crate::translate::objects::Kind;
+
+const CLUSTER_SCOPED: [Kind; 4] = [Kind::Namespace, Kind::PriorityClass, Kind::Node, Kind::Queue];
+
+pub struct Manifest<'a> {
+    pub kind: Kind,
+    pub object: Value,
+    /// From the start of the run to its submission.
+    pub after: Duration,
+    /// The pods that follow this one, the next one last.
+    pub successors: Vec<Value>,
+    /// None for what no file holds.
+    pub origin: Option<Origin<'a>>,
+    /// The UID of the batch/v1 Job that it was made from, if that has one.
+    pub job_uid: Option<String>,
+}
+
+impl Manifest<'_> {
+    pub fn new(kind: Kind, object: Value) -> Self {
+        let (after, successors) = Default::default();
+        Self { kind, object, after, successors, origin: None, job_uid: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Contents<'a> {
+    pub manifests: Vec<Manifest<'a>>,
+    /// How many objects of each kind are of no use to a simulation.
+    pub skipped: BTreeMap<String, usize>,
+}
+
+pub fn parse(source: &Source) -> Result<Contents<'_>, InputError> {
+    let mut contents = Contents::default();
+    contents.add_all(source.documents()?, &Origin { source, path: String::new() })?;
+    Ok(contents)
+}
+
+impl<'a> Contents<'a> {
+    fn add_all(&mut self, values: Vec<Value>, list: &Origin<'a>) -> Result<(), InputError> {
+        for (index, value) in values.into_iter().enumerate() {
+            let origin = list.within(format_args!("[{index}]"));
+            match value {
+                Value::Array(values) => self.add_all(values, &origin)?,
+                Value::Object(_) if value["kind"].as_str().is_some_and(|k| k.ends_with("List")) => {
+                    self.add_all(items_of_list(&value), &origin.within(".items"))?
+                }
+                Value::Object(_) => self.add(value, &origin).map_err(|why| origin.error(&why))?,
+                _ => return Err(origin.error("this is neither a manifest nor a job of a log")),
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, mut object: Value, origin: &Origin<'a>) -> Result<(), String> {
+        drop_nulls(&mut object);
+        let kind = object["kind"].as_str().ok_or("kind: every object needs one")?.to_owned();
+        let version = object["apiVersion"].as_str();
+        let is = |name: &str, of: &str| kind == name && version.is_none_or(|given| given == of);
+        let known = Kind::ALL.into_iter().find(|known| is(&known.name(), known.api_version()));
+        if known.is_none() && !is("Job", "batch/v1") {
+            let version = version.unwrap_or("no apiVersion");
+            if version.starts_with("berth.dev") {
+                return Err(format!("kind: Berth has no {kind} in {version}"));
+            }
+            *self.skipped.entry(format!("{kind} ({version})")).or_default() += 1;
+            return Ok(());
+        }
+        checks::metadata(&object)?;
+        identify(&mut object, known, origin)?;
+        let after = checks::annotated_duration(&object, SUBMIT_TIME)?.unwrap_or_default();
+        let manifests = match known {
+            Some(kind) => {
+                checks::object(kind, &object)?;
+                vec![Manifest::new(kind, object)]
+            }
+            None if object["spec"]["suspend"] == true => {
+                *self.skipped.entry("Job (suspended)".into()).or_default() += 1;
+                Vec::new()
+            }
+            None => batch_job::pods(&object)?,
+        };
+        let origin = Some(origin.clone());
+        let placed =
+            manifests.into_iter().map(|new| Manifest { after, origin: origin.clone(), ..new });
+        self.manifests.extend(placed);
+        Ok(())
+    }
+}
+
+/// Completes its name and its namespace.
+fn identify(object: &mut Value, kind: Option<Kind>, origin: &Origin) -> Result<(), String> {
+    let metadata = &mut object["metadata"];
+    if metadata["name"].as_str().is_none_or(str::is_empty) {
+        let prefix = metadata["generateName"].as_str();
+        let prefix = prefix.ok_or("metadata.name: every object needs one")?;
+        metadata["name"] = json!(format!(
+            "{prefix}{:x}",
+            FxBuildHasher.hash_one((&origin.source.name, &origin.path))
+        ));
+    }
+    if kind.is_some_and(|kind| CLUSTER_SCOPED.contains(&kind)) {
+        remove(metadata, "", "namespace");
+    } else if metadata["namespace"].as_str().is_none_or(str::is_empty) {
+        metadata["namespace"] = json!("default");
+    }
+    Ok(())
+}
+
+/// The items of a `PodList` have no kind of their own.
+fn items_of_list(list: &Value) -> Vec<Value> {
+    let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+    let mut objects: Vec<_> = items(&list["items"]).cloned().collect();
+    if let Some(kind) = kind.filter(|kind| !kind.is_empty()) {
+        for object in objects.iter_mut().filter(|object| object.is_object()) {
+            fill(&mut object["kind"], json!(kind));
+        }
+    }
+    objects
+}
+
+/// To the API server, a field without a value is absent.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

@@ -1,0 +1,264 @@
+//! Joins a cluster's objects, files of manifests and a log into what is submitted, and when.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::{Value, json};
+
+use super::manifests::{self, Manifest};
+use super::source::{InputError, Source};
+use super::{defaults, swf};
+use crate::api::names::SCHEDULER;
+use crate::engine::{Key, Time};
+use crate::sim::fields::{fill, has_ended, is_for_berth, items, key_of, node_of, remove, time};
+use crate::translate::group::counted;
+use crate::translate::objects::Kind;
+
+const WORK: [Kind; 3] = [Kind::PlacementGroup, Kind::DagJob, Kind::Pod];
+/// The start of a run whose input has no timestamps. Nothing in a report depends on it.
+const ANY_START: Time = Time(1_000_000_000_000);
+
+/// What the input may leave unsaid.
+#[derive(Clone, Copy, Default)]
+pub struct Assumptions {
+    /// The size of a log's machine.
+    pub processors: Option<u64>,
+    pub run_time: Option<Duration>,
+}
+
+pub struct Submission {
+    /// From the start of the run.
+    pub after: Duration,
+    pub kind: Kind,
+    pub object: Value,
+    /// The pods that follow this one, the next one last.
+    pub successors: Vec<Value>,
+}
+
+pub struct Scenario {
+    pub(in crate::sim) start: Time,
+    /// In order of time, as the jobs are.
+    pub(in crate::sim) submissions: Vec<Submission>,
+    jobs: Vec<swf::Job>,
+    /// What was left out, and why.
+    pub notes: Vec<String>,
+}
+
+impl Scenario {
+    /// About how many pieces of work there are.
+    pub fn size(&self) -> u64 {
+        let sizes =
+            self.submissions.iter().map(|Submission { kind, object, successors, .. }| match kind {
+                Kind::Pod if is_for_berth(object) => 1 + successors.len() as u64,
+                Kind::PlacementGroup => 1,
+                _ => {
+                    items(&object["spec"]["stages"]).map(|s| s["tasks"].as_u64().unwrap_or(1)).sum()
+                }
+            });
+        sizes.sum::<u64>() + self.jobs.len() as u64
+    }
+
+    /// A log's jobs become pods only as they arrive, since a log may have millions.
+    pub(in crate::sim) fn into_arrivals(self) -> impl Iterator<Item = Submission> {
+        let pods = self.jobs.into_iter().map(|job| Submission {
+            after: job.submitted,
+            kind: Kind::Pod,
+            object: job.pod(),
+            successors: Vec::new(),
+        });
+        self.submissions.into_iter().merge_by(pods, |a, b| a.after <= b.after)
+    }
+}
+
+/// What has been read so far. An object replaces the one of the same name from an earlier input.
+#[derive(Default)]
+pub struct Inputs<'a> {
+    assumptions: Assumptions,
+    now: Option<Time>,
+    manifests: Vec<Manifest<'a>>,
+    positions: FxHashMap<(Kind, Key), usize>,
+    jobs: Option<Vec<swf::Job>>,
+    notes: Vec<String>,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(assumptions: Assumptions) -> Self {
+        Self { assumptions, ..Self::default() }
+    }
+
+    pub fn add_cluster(&mut self, objects: Vec<(Kind, Value)>, now: Time) {
+        self.now = Some(now);
+        for (kind, mut object) in objects {
+            object["kind"] = json!(kind.name());
+            self.put(Manifest::new(kind, object));
+        }
+    }
+
+    pub fn add_file(&mut self, source: &'a Source) -> Result<(), InputError> {
+        if source.text.contains('\0') {
+            Err(source.error(None, "it is not text in UTF-8; if it is compressed, unpack it first"))
+        } else if swf::is_log(source) {
+            self.add_log(source)
+        } else {
+            self.add_manifests(source)
+        }
+    }
+
+    pub fn into_scenario(mut self) -> Result<Scenario, InputError> {
+        if self.assumptions.processors.is_some() && self.jobs.is_none() {
+            return Err(InputError("--processors is for a job log, and no file is one".into()));
+        }
+        if !self.manifests.iter().any(|manifest| manifest.kind == Kind::Node) {
+            let advice = "there are no nodes; add a file of Nodes, a job log or --from-cluster";
+            return Err(InputError(advice.into()));
+        }
+        self.check_priority_classes()?;
+        self.add_namespaces();
+        self.drop_pods_made_twice();
+        self.drop_pods_of_other_schedulers();
+        let start = self.now.or_else(|| self.latest_timestamp()).unwrap_or(ANY_START);
+        let run_time = self.assumptions.run_time;
+        let submissions = self.manifests.into_iter().map(|manifest| {
+            let Manifest { kind, mut object, after, mut successors, .. } = manifest;
+            if !after.is_zero() {
+                remove(&mut object, "/metadata", "creationTimestamp");
+            }
+            for object in successors.iter_mut().chain([&mut object]) {
+                defaults::apply(kind, object, run_time);
+            }
+            Submission { after, kind, object, successors }
+        });
+        // Work keeps its order, which breaks ties in age, and finds its PriorityClass in place.
+        let submissions =
+            submissions.sorted_by_key(|s| (s.after, WORK.contains(&s.kind))).collect();
+        Ok(Scenario { start, submissions, jobs: self.jobs.unwrap_or_default(), notes: self.notes })
+    }
+
+    fn add_log(&mut self, source: &Source) -> Result<(), InputError> {
+        if self.jobs.is_some() {
+            return Err(source.error(None, "a run takes one log, and this is the second"));
+        }
+        let log = swf::parse(source)?;
+        let processors = self.assumptions.processors.or(log.processors).ok_or_else(|| {
+            source.error(None, "its header has neither MaxProcs nor MaxNodes; give --processors")
+        })?;
+        if log.dropped > 0 {
+            let (file, jobs) = (&source.name, counted(log.dropped, "job"));
+            self.notes
+                .push(format!("{file}: left out {jobs} with no submit time, run time or size"));
+        }
+        self.put(Manifest::new(Kind::Node, swf::machine(processors)));
+        self.jobs = Some(log.jobs);
+        Ok(())
+    }
+
+    fn add_manifests(&mut self, source: &'a Source) -> Result<(), InputError> {
+        let contents = manifests::parse(source)?;
+        for (kind, count) in contents.skipped {
+            let objects = counted(count, "object");
+            self.notes.push(format!("{}: skipped {objects} of kind {kind}", source.name));
+        }
+        let mut seen = FxHashSet::default();
+        for manifest in contents.manifests {
+            let (kind, key) = (manifest.kind, key_of(&manifest.object));
+            if !seen.insert((kind, key.clone())) {
+                let problem =
+                    format!("metadata.name: this is the file's second {kind:?} {}", key.name);
+                return Err(blame(&manifest, &problem));
+            }
+            self.put(manifest);
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, mut new: Manifest<'a>) {
+        let next = self.manifests.len();
+        let position = *self.positions.entry((new.kind, key_of(&new.object))).or_insert(next);
+        let Some(old) = self.manifests.get_mut(position) else { return self.manifests.push(new) };
+        // As after `kubectl apply`, a node keeps its size, and a group its room and its members.
+        if new.kind != Kind::Pod {
+            for (parent, field) in
+                [("", "status"), ("/metadata", "uid"), ("/metadata", "creationTimestamp")]
+            {
+                let kept = remove(&mut old.object, parent, field);
+                if let Some((kept, parent)) = kept.zip(new.object.pointer_mut(parent)) {
+                    fill(&mut parent[field], kept);
+                }
+            }
+        }
+        *old = new;
+    }
+
+    /// The API server refuses a pod whose class does not exist. One that has a priority got past it.
+    fn check_priority_classes(&self) -> Result<(), InputError> {
+        for manifest in self.manifests.iter().filter(|manifest| manifest.origin.is_some()) {
+            let spec = &manifest.object["spec"];
+            let templates = items(&spec["stages"]).map(|stage| &stage["template"]["spec"]);
+            let specs = templates.chain([spec]).filter(|spec| spec["priority"].is_null());
+            for name in specs.filter_map(|spec| spec["priorityClassName"].as_str()) {
+                let class = (Kind::PriorityClass, Key { namespace: "".into(), name: name.into() });
+                let is_built_in = name.is_empty() || name.starts_with("system-");
+                if !is_built_in && !self.positions.contains_key(&class) {
+                    let problem =
+                        format!("spec.priorityClassName: no PriorityClass is named {name}");
+                    return Err(blame(manifest, &problem));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_namespaces(&mut self) {
+        let used = self.positions.keys().map(|(_, key)| key.namespace.as_str());
+        for name in used.filter(|name| !name.is_empty()).chain(["default"]).collect::<BTreeSet<_>>()
+        {
+            let namespace = json!({"metadata": {"name": name}});
+            if !self.positions.contains_key(&(Kind::Namespace, key_of(&namespace))) {
+                self.put(Manifest::new(Kind::Namespace, namespace));
+            }
+        }
+    }
+
+    /// A listing of a cluster may have both a Job and the pods that it has made.
+    fn drop_pods_made_twice(&mut self) {
+        let owners =
+            self.manifests.iter().flat_map(|m| items(&m.object["metadata"]["ownerReferences"]));
+        let owners: FxHashSet<_> =
+            owners.filter_map(|o| o["uid"].as_str().map(String::from)).collect();
+        self.manifests.retain(|m| m.job_uid.as_ref().is_none_or(|uid| !owners.contains(uid)));
+    }
+
+    /// Those that are on a node stay, since they take room.
+    fn drop_pods_of_other_schedulers(&mut self) {
+        let mut dropped: BTreeMap<Key, usize> = BTreeMap::new();
+        self.manifests.retain(|Manifest { kind, object, successors, .. }| {
+            let is_placed =
+                node_of(object).is_some_and(|node| !node.is_empty()) || has_ended(object);
+            let stays = *kind != Kind::Pod || is_for_berth(object) || is_placed;
+            if !stays {
+                dropped.insert(key_of(object), 1 + successors.len());
+            }
+            stays
+        });
+        if let Some(Key { namespace, name }) = dropped.keys().next() {
+            self.notes.push(format!(
+                "left out {} for another scheduler, such as {namespace}/{name}; Berth places only \
+                 pods with schedulerName: {SCHEDULER}",
+                counted(dropped.values().sum(), "pod")
+            ));
+        }
+    }
+
+    /// The closest that a listing of a cluster comes to saying when it was made.
+    fn latest_timestamp(&self) -> Option<Time> {
+        let fields = ["/metadata/creationTimestamp", "/status/startTime", "/status/reservedAt"];
+        let objects = self.manifests.iter().map(|manifest| &manifest.object);
+        objects.flat_map(|object| fields.map(|field| time(object.pointer(field)?))).flatten().max()
+    }
+}
+
+fn blame(manifest: &Manifest, problem: &str) -> InputError {
+    manifest.origin.as_ref().map_or_else(|| InputError(problem.into()), |o| o.error(problem))
+}

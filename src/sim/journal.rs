@@ -1,0 +1,186 @@
+//! Follows each piece of work through the store's changes. A piece of work is a pod with all its
+//! attempts, or a group that no pod joins.
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::Value;
+
+use super::fields::{
+    annotation_of, group_of, has_ended, is_for_berth, is_task, is_terminating, key_of, label_of,
+    node_of, phase_of, uid_of,
+};
+use super::store::{Change, Store};
+use crate::api::names::{DEFAULT_QUEUE, annotation, label};
+use crate::engine::{BindingRecord, Key, Name, Text, Time};
+use crate::translate::objects::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Waiting {
+        since: Time,
+    },
+    Running,
+    Finished,
+    /// Ended by its deadline, or by its group's.
+    TimedOut,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transition {
+    Submitted,
+    Started,
+    Preempted,
+    Ended,
+}
+
+pub struct Work {
+    pub kind: Kind,
+    /// Of its latest attempt, as the UID is.
+    pub key: Key,
+    uid: Text,
+    pub queue: Name,
+    pub state: State,
+    /// Those that ended in a start. None for work that came already running.
+    pub waits: Vec<Range<Time>>,
+    pub preemptions: usize,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    work: Vec<Work>,
+    positions: FxHashMap<(Kind, Key), usize>,
+    joined_groups: FxHashSet<Key>,
+    pub last_change: Time,
+}
+
+impl Journal {
+    /// What the change means for a piece of work, and that work's queue.
+    pub fn observe(
+        &mut self,
+        change: &Change,
+        store: &Store,
+        now: Time,
+    ) -> Option<(Transition, Name)> {
+        let Change { kind, ref object, .. } = *change;
+        let state = match kind {
+            Kind::Pod if is_for_berth(object) => pod_state(change, store, now),
+            Kind::PlacementGroup => group_state(change, now)?,
+            _ => return None,
+        };
+        let is_leaving = change.is_removal || is_terminating(object);
+        let is_alive = !is_leaving && matches!(state, State::Waiting { .. } | State::Running);
+        let identity = (kind, identity(object));
+        let Some(&position) = self.positions.get(&identity) else {
+            return is_alive.then(|| self.admit(identity, object, state, store, now));
+        };
+        let work = &mut self.work[position];
+        if *work.uid != *uid_of(object) {
+            if !is_alive {
+                return None;
+            }
+            (work.key, work.uid) = (key_of(object), uid_of(object).into());
+        }
+        let transition = match (work.state, state) {
+            (State::Waiting { since }, State::Running) => {
+                work.waits.push(since..now);
+                work.queue = queue_of(object, store);
+                Transition::Started
+            }
+            (State::Running, State::Waiting { .. }) => {
+                work.preemptions += 1;
+                Transition::Preempted
+            }
+            (State::Running, State::Finished | State::TimedOut) => Transition::Ended,
+            (State::Finished | State::TimedOut, State::Waiting { .. }) if is_alive => {
+                Transition::Submitted
+            }
+            _ => return None,
+        };
+        (work.state, self.last_change) = (state, now);
+        Some((transition, work.queue))
+    }
+
+    fn admit(
+        &mut self,
+        identity: (Kind, Key),
+        object: &Value,
+        state: State,
+        store: &Store,
+        now: Time,
+    ) -> (Transition, Name) {
+        let queue = queue_of(object, store);
+        self.joined_groups.extend(group_of(object).filter(|_| identity.0 == Kind::Pod));
+        self.work.push(Work {
+            kind: identity.0,
+            key: key_of(object),
+            uid: uid_of(object).into(),
+            queue,
+            state,
+            waits: Vec::new(),
+            preemptions: 0,
+        });
+        self.positions.insert(identity, self.work.len() - 1);
+        self.last_change = now;
+        (if state == State::Running { Transition::Started } else { Transition::Submitted }, queue)
+    }
+
+    /// In order of submission.
+    pub fn into_work(mut self) -> Vec<Work> {
+        self.work.retain(|work| work.kind == Kind::Pod || !self.joined_groups.contains(&work.key));
+        self.work
+    }
+}
+
+/// The same for every attempt: a task's pod has the attempt's number at the end of its name.
+fn identity(object: &Value) -> Key {
+    let key = key_of(object);
+    match key.name.rsplit_once('-') {
+        Some((task, _)) if is_task(object) => Key { name: task.into(), ..key },
+        _ => key,
+    }
+}
+
+fn pod_state(Change { object: pod, is_removal, .. }: &Change, store: &Store, now: Time) -> State {
+    if is_terminating(pod) || (*is_removal && !has_ended(pod)) {
+        let group = group_of(pod).and_then(|key| store.get(Kind::PlacementGroup, &key));
+        let is_out_of_time = group.is_some_and(|group| phase_of(group) == "Finished");
+        return if is_out_of_time { State::TimedOut } else { State::Waiting { since: now } };
+    }
+    match phase_of(pod) {
+        "Succeeded" => State::Finished,
+        "Failed" => State::TimedOut,
+        _ if node_of(pod).is_some() => State::Running,
+        _ => State::Waiting { since: now },
+    }
+}
+
+/// None for a phase that changes nothing for the group's owner.
+fn group_state(Change { object: group, is_removal, .. }: &Change, now: Time) -> Option<State> {
+    match phase_of(group) {
+        _ if *is_removal => Some(State::Finished),
+        "" | "Pending" => Some(State::Waiting { since: now }),
+        "Reserved" | "Repairing" => Some(State::Running),
+        "Idle" => Some(State::Finished),
+        "Finished" => Some(State::TimedOut),
+        _ => None,
+    }
+}
+
+/// The queue that Berth charged, or else the one that the work asks for.
+fn queue_of(object: &Value, store: &Store) -> Name {
+    let record = annotation_of(object, annotation::BINDING);
+    if let Some(Ok(BindingRecord { queue, .. })) = record.map(serde_json::from_str) {
+        return queue;
+    }
+    let group = group_of(object).and_then(|key| store.get(Kind::PlacementGroup, &key));
+    let asker = group.unwrap_or(object);
+    let named = [&asker["status"]["queue"], &asker["spec"]["queue"]];
+    (named.into_iter().find_map(Value::as_str))
+        .or_else(|| label_of(asker, label::QUEUE).filter(|_| asker["kind"] == "Pod"))
+        .or_else(|| {
+            label_of(store.named(Kind::Namespace, &key_of(object).namespace)?, label::QUEUE)
+        })
+        .unwrap_or(DEFAULT_QUEUE)
+        .into()
+}

@@ -1,0 +1,84 @@
+//! Follows what the nodes offer and what each queue holds of it, as the engine's ledger has it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use super::series::Series;
+use super::store::Change;
+use crate::api::ResourceList;
+use crate::engine::{Engine, Name, Resources, Time};
+use crate::translate::objects::Kind;
+use crate::translate::quantity::{in_thousandths, round_up};
+
+/// By resource.
+pub type Amounts = BTreeMap<Name, Series>;
+
+#[derive(Default)]
+pub struct Meter {
+    pub capacity: Amounts,
+    /// By queue, without its children's.
+    pub usage: BTreeMap<Name, Amounts>,
+    parents: BTreeMap<Name, Name>,
+    pub last_change: Time,
+}
+
+impl Meter {
+    /// Nobody edits a node in a simulation, so each is seen once.
+    pub fn observe(&mut self, Change { kind, object, .. }: &Change, now: Time) {
+        match kind {
+            Kind::Node => {
+                let offered = ResourceList::deserialize(&object["status"]["allocatable"]);
+                for (name, amount) in round_up(&in_thousandths(&offered.unwrap_or_default())).iter()
+                {
+                    let series = self.capacity.entry(name).or_default();
+                    series.set(now, series.last() + amount as f64);
+                }
+            }
+            Kind::Queue => {
+                let name = Name::from(object["metadata"]["name"].as_str().unwrap_or_default());
+                self.follow(name);
+                self.parents.extend(object["spec"]["parent"].as_str().map(|p| (name, p.into())));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn follow(&mut self, queue: Name) {
+        self.usage.entry(queue).or_default();
+    }
+
+    pub fn has_children(&self, queue: Name) -> bool {
+        self.parents.values().any(|&parent| parent == queue)
+    }
+
+    pub fn resources_in_use(&self) -> BTreeSet<Name> {
+        self.usage.values().flat_map(|amounts| amounts.keys().copied()).collect()
+    }
+
+    pub fn read(&mut self, engine: &Engine, now: Time) {
+        let mut held: BTreeMap<Name, Resources> = BTreeMap::new();
+        for &queue in self.usage.keys() {
+            for used in engine.queue_report(queue).usage.values() {
+                *held.entry(queue).or_default() += used;
+                // A queue's report includes its children.
+                if let Some(&parent) = self.parents.get(&queue) {
+                    *held.entry(parent).or_default() -= used;
+                }
+            }
+        }
+        for (queue, amounts) in &mut self.usage {
+            let held = held.remove(queue).unwrap_or_default().positive().without_pod_slots();
+            for (resource, _) in held.iter() {
+                amounts.entry(resource).or_default();
+            }
+            for (&resource, series) in amounts {
+                let amount = held.get(resource) as f64;
+                if amount != series.last() {
+                    series.set(now, amount);
+                    self.last_change = now;
+                }
+            }
+        }
+    }
+}

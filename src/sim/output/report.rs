@@ -1,0 +1,148 @@
+//! The figures of a run. Serialized, this is the output of `-o json`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use itertools::Itertools;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::engine::Name;
+use crate::sim::History;
+use crate::sim::fields::{condition, items, key_of, phase_of};
+use crate::sim::journal::{State, Work};
+use crate::sim::meter::Amounts;
+use crate::translate::objects::Kind;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub duration_seconds: f64,
+    pub total: Figures,
+    pub queues: BTreeMap<Name, Figures>,
+    pub unfinished: Vec<Unfinished>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub submitted: usize,
+    pub finished: usize,
+    /// Of those that finished.
+    pub timed_out: usize,
+    pub running: usize,
+    pub waiting: usize,
+    pub mean_wait_seconds: f64,
+    pub p95_wait_seconds: f64,
+    pub max_wait_seconds: f64,
+    pub preemptions: usize,
+    /// For each resource in use, the mean share of all nodes' that was held.
+    pub utilisation: BTreeMap<Name, f64>,
+}
+
+/// Work that can never start, or a DagJob that did not succeed.
+#[derive(Serialize)]
+pub struct Unfinished {
+    pub kind: String,
+    pub namespace: Name,
+    pub name: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Report {
+    pub fn new(history: &History) -> Self {
+        let History { work, meter, .. } = history;
+        let by_queue = work.iter().into_group_map_by(|work| work.queue);
+        let queues = meter.usage.iter().filter_map(|(&queue, usage)| {
+            let work = by_queue.get(&queue).map_or(&[][..], Vec::as_slice);
+            let is_shown = !work.is_empty() || !meter.has_children(queue);
+            is_shown.then(|| (queue, Figures::new(work, &[usage], history)))
+        });
+        Self {
+            duration_seconds: history.end.since(history.start).as_secs_f64(),
+            total: Figures::new(
+                &work.iter().collect_vec(),
+                &meter.usage.values().collect_vec(),
+                history,
+            ),
+            queues: queues.collect(),
+            unfinished: unfinished(history),
+        }
+    }
+}
+
+impl Figures {
+    fn new(work: &[&Work], usage: &[&Amounts], history: &History) -> Self {
+        let count = |test: fn(State) -> bool| work.iter().filter(|work| test(work.state)).count();
+        let started = work.iter().filter(|work| !work.waits.is_empty());
+        let waits = started.map(|work| total_wait(work)).sorted().map(|wait| wait.as_secs_f64());
+        let waits = waits.collect_vec();
+        let percentile = |percent: usize| {
+            let rank = (waits.len() * percent).div_ceil(100);
+            waits[..rank].last().copied().unwrap_or(0.0)
+        };
+        Self {
+            submitted: work.len(),
+            finished: count(|state| matches!(state, State::Finished | State::TimedOut)),
+            timed_out: count(|state| state == State::TimedOut),
+            running: count(|state| state == State::Running),
+            waiting: count(|state| matches!(state, State::Waiting { .. })),
+            mean_wait_seconds: ratio(waits.iter().sum(), waits.len() as f64),
+            p95_wait_seconds: percentile(95),
+            max_wait_seconds: percentile(100),
+            preemptions: work.iter().map(|work| work.preemptions).sum(),
+            utilisation: utilisation(usage, history),
+        }
+    }
+}
+
+fn total_wait(work: &Work) -> Duration {
+    work.waits.iter().map(|wait| wait.end.since(wait.start)).sum()
+}
+
+fn utilisation(
+    usage: &[&Amounts],
+    History { start, end, meter, .. }: &History,
+) -> BTreeMap<Name, f64> {
+    let shares = meter.resources_in_use().into_iter().map(|resource| {
+        let mean = |amounts: &Amounts| amounts.get(&resource).map_or(0.0, |s| s.mean(*start, *end));
+        (resource, ratio(usage.iter().copied().map(mean).sum(), mean(&meter.capacity)))
+    });
+    shares.collect()
+}
+
+pub(super) fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+fn unfinished(History { work, store, .. }: &History) -> Vec<Unfinished> {
+    let waiting = work.iter().filter(|work| matches!(work.state, State::Waiting { .. }));
+    let waiting = waiting.filter_map(|work| Some((work.kind, store.get(work.kind, &work.key)?)));
+    let jobs = store.list(Kind::DagJob).filter(|job| phase_of(job) != "Succeeded");
+    waiting
+        .chain(jobs.map(|job| (Kind::DagJob, job)))
+        .map(|(kind, object)| explain(kind, object))
+        .collect()
+}
+
+fn explain(kind: Kind, object: &Value) -> Unfinished {
+    let conditions = ["PodScheduled", "Reserved", "Complete"];
+    let published = conditions.into_iter().find_map(|kind| condition(object, kind));
+    let published = published.and_then(|it| it["reason"].as_str().zip(it["message"].as_str()));
+    let (reason, message) = match published {
+        Some(published) => published,
+        None if items(&object["spec"]["schedulingGates"]).next().is_some() => {
+            ("SchedulingGated", "It has scheduling gates, which nothing in a simulation lifts.")
+        }
+        None => ("Unknown", "Berth gave no reason."),
+    };
+    let key = key_of(object);
+    Unfinished {
+        kind: kind.name(),
+        namespace: key.namespace,
+        name: key.name.to_string(),
+        reason: reason.into(),
+        message: message.into(),
+    }
+}

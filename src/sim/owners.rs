@@ -1,0 +1,158 @@
+//! Plays the people and controllers who own the work: they submit evicted pods again, start a Job's
+//! next pod, and delete what they are done with.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::Value;
+
+use super::fields::{
+    group_of, has_ended, is_task, is_terminating, items, key_of, phase_of, remove, run_time, time,
+};
+use super::input::Submission;
+use super::journal::Transition;
+use super::store::{Change, Store};
+use crate::api::names::{annotation, label};
+use crate::engine::{Key, Time};
+use crate::translate::objects::Kind;
+
+#[derive(Default)]
+pub struct Owners {
+    /// For each group, the members that have yet to end, submitted or not.
+    members_left: FxHashMap<Key, u64>,
+    /// The pods to submit, one after the other, when this one ends.
+    successors: FxHashMap<Key, Vec<Value>>,
+    /// Pods to submit again once they are gone.
+    evicted: FxHashSet<Key>,
+    /// When to delete groups that have a run time.
+    releases: BTreeSet<(Time, Key)>,
+}
+
+impl Owners {
+    pub fn new(submissions: &[Submission]) -> Self {
+        let mut owners = Self::default();
+        for Submission { kind, object, successors, .. } in submissions {
+            let namespace = key_of(object).namespace;
+            let mut expect = |pod: &Value, count: u64| {
+                if let Some(group) =
+                    group_of(pod).filter(|_| !has_ended(pod) && !is_terminating(pod))
+                {
+                    *owners.members_left.entry(Key { namespace, ..group }).or_default() += count;
+                }
+            };
+            match kind {
+                Kind::Pod if !is_task(object) => expect(object, 1 + successors.len() as u64),
+                Kind::DagJob => items(&object["spec"]["stages"]).for_each(|stage| {
+                    expect(&stage["template"], stage["tasks"].as_u64().unwrap_or(1))
+                }),
+                _ => {}
+            }
+        }
+        owners
+    }
+
+    pub fn submit(&mut self, submission: Submission, store: &mut Store, now: Time) {
+        let Submission { kind, object, successors, .. } = submission;
+        if !successors.is_empty() {
+            self.successors.insert(key_of(&object), successors);
+        }
+        store.create(kind, object, now);
+    }
+
+    pub fn next_wake(&self) -> Option<Time> {
+        self.releases.first().map(|release| release.0)
+    }
+
+    pub fn release_due(&mut self, store: &mut Store, now: Time) {
+        while self.next_wake().is_some_and(|time| time <= now)
+            && let Some((_, group)) = self.releases.pop_first()
+        {
+            store.remove(Kind::PlacementGroup, &group);
+        }
+    }
+
+    pub fn answer(
+        &mut self,
+        change: &Change,
+        transition: Option<Transition>,
+        store: &mut Store,
+        now: Time,
+    ) {
+        match change.kind {
+            Kind::Pod => self.answer_pod(change, transition, store, now),
+            Kind::PlacementGroup => self.answer_group(&change.object, transition, now),
+            _ => {}
+        }
+    }
+
+    fn answer_pod(
+        &mut self,
+        change: &Change,
+        transition: Option<Transition>,
+        store: &mut Store,
+        now: Time,
+    ) {
+        let (pod, key) = (&*change.object, key_of(&change.object));
+        match transition {
+            Some(Transition::Preempted) if !is_task(pod) => drop(self.evicted.insert(key.clone())),
+            // A task that failed may be tried again.
+            Some(Transition::Ended) if is_task(pod) && phase_of(pod) == "Failed" => {}
+            Some(Transition::Ended) if has_ended(pod) => {
+                self.submit_successor(&key, store, now);
+                if let Some(group) = group_of(pod) {
+                    self.note_member_ended(group, store);
+                }
+            }
+            _ => {}
+        }
+        if change.is_removal && self.evicted.remove(&key) {
+            store.create(Kind::Pod, as_submitted(pod.clone()), now);
+        } else if !change.is_removal && has_ended(pod) {
+            // So that memory follows the backlog, and not the length of the history.
+            store.remove(Kind::Pod, &key);
+        }
+    }
+
+    fn answer_group(&mut self, group: &Value, transition: Option<Transition>, now: Time) {
+        let (Some(transition), Some(run_time)) = (transition, run_time(group)) else { return };
+        let key = key_of(group);
+        self.releases.retain(|release| release.1 != key);
+        if transition == Transition::Started {
+            // The status has whole seconds, so it matters only for a group that came reserved.
+            let recorded = time(&group["status"]["reservedAt"]);
+            let reserved = recorded.filter(|&time| now.since(time).as_secs() > 0).unwrap_or(now);
+            self.releases.insert(((reserved + run_time).max(now), key));
+        }
+    }
+
+    fn submit_successor(&mut self, ended: &Key, store: &mut Store, now: Time) {
+        let Some(mut successors) = self.successors.remove(ended) else { return };
+        let Some(next) = successors.pop() else { return };
+        self.successors.insert(key_of(&next), successors);
+        store.create(Kind::Pod, next, now);
+    }
+
+    /// A group goes with its last member, unless it has a rule of its own for that.
+    fn note_member_ended(&mut self, key: Key, store: &mut Store) {
+        let Some(left) = self.members_left.get_mut(&key) else { return };
+        *left = left.saturating_sub(1);
+        let has_no_rule = |group: &Value| {
+            run_time(group).is_none()
+                && group["spec"]["idleTimeout"].is_null()
+                && group["metadata"]["labels"][label::MADE_FROM_PODS].is_null()
+        };
+        if *left == 0 && store.get(Kind::PlacementGroup, &key).is_some_and(has_no_rule) {
+            store.remove(Kind::PlacementGroup, &key);
+        }
+    }
+}
+
+fn as_submitted(mut pod: Value) -> Value {
+    for field in ["uid", "creationTimestamp", "deletionTimestamp", "generation"] {
+        remove(&mut pod, "/metadata", field);
+    }
+    remove(&mut pod, "/metadata/annotations", annotation::BINDING);
+    remove(&mut pod, "/spec", "nodeName");
+    remove(&mut pod, "", "status");
+    pod
+}

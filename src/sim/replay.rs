@@ -1,0 +1,80 @@
+//! Runs a scenario from one instant to the next, until nothing more can happen.
+
+use std::time::Duration;
+
+use super::cluster::Cluster;
+use super::input::Scenario;
+use super::journal::{Journal, Transition, Work};
+use super::meter::Meter;
+use super::owners::Owners;
+use super::store::Store;
+use crate::control::Settings;
+use crate::engine::Time;
+
+/// Control tries some things again for ever. When nothing else is to come, and this many of its
+/// wake-ups in a row have changed nothing, the run is over.
+const MOST_FRUITLESS_WAKES: usize = 1000;
+/// Enough for control to publish the reason of all that waits.
+const TIME_TO_EXPLAIN: Duration = Duration::from_secs(10);
+
+/// What happened in a run.
+pub struct History {
+    pub(super) start: Time,
+    /// When work last came, started or went.
+    pub(super) end: Time,
+    pub(super) work: Vec<Work>,
+    pub(super) meter: Meter,
+    /// What is left at the end, with Berth's reasons for what still waits.
+    pub(super) store: Store,
+}
+
+/// `on_progress` hears how many pieces of work have ended, and the virtual time elapsed.
+pub fn replay(
+    scenario: Scenario,
+    settings: Settings,
+    mut on_progress: impl FnMut(u64, Duration),
+) -> History {
+    let start = scenario.start;
+    let mut cluster = Cluster::new(Settings { reports: false, ..settings }, start);
+    let mut owners = Owners::new(&scenario.submissions);
+    let mut arrivals = scenario.into_arrivals().peekable();
+    let (mut journal, mut meter) = (Journal::default(), Meter::default());
+    let (mut ended, mut fruitless_wakes) = (0, 0);
+    loop {
+        let now = cluster.now;
+        owners.release_due(&mut cluster.store, now);
+        while let Some(submission) = arrivals.next_if(|next| start + next.after <= now) {
+            owners.submit(submission, &mut cluster.store, now);
+        }
+        cluster.step_watched(usize::MAX, |change, store| {
+            meter.observe(change, now);
+            let (transition, queue) = journal.observe(change, store, now).unzip();
+            queue.inspect(|&queue| meter.follow(queue));
+            ended += u64::from(transition == Some(Transition::Ended));
+            owners.answer(change, transition, store, now);
+        });
+        meter.read(cluster.control().engine(), now);
+        on_progress(ended, now.since(start));
+
+        let arrival = arrivals.peek().map(|next| start + next.after);
+        let outside = [arrival, owners.next_wake(), cluster.kubelets.next_wake()];
+        let outside = outside.into_iter().flatten().min();
+        let is_fruitless = outside.is_none() && journal.last_change < now;
+        fruitless_wakes = if is_fruitless { fruitless_wakes + 1 } else { 0 };
+        let own = cluster.control().next_wake();
+        // The last time there is stands for never.
+        let own = own.filter(|time| time.0 < i64::MAX && fruitless_wakes < MOST_FRUITLESS_WAKES);
+        let Some(next) = outside.into_iter().chain(own).min() else { break };
+        cluster.now = next;
+    }
+    let end = start.max(journal.last_change).max(meter.last_change);
+    History { start, end, work: journal.into_work(), meter, store: with_reasons(cluster) }
+}
+
+/// Reasons cost more than decisions, so they are worked out once, for what is left.
+fn with_reasons(mut cluster: Cluster) -> Store {
+    cluster.settings.reports = true;
+    cluster.restart();
+    cluster.run_until(cluster.now + TIME_TO_EXPLAIN);
+    cluster.store
+}
