@@ -4,14 +4,14 @@ use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 use tempfile::TempDir;
-use tokio::task::spawn_blocking;
 
 use crate::manifest::Manifest;
 use crate::programs::{repository, tool};
@@ -58,6 +58,10 @@ impl Cluster {
         Process::spawn(program, arguments, self.folder.path())
     }
 
+    pub(crate) fn command(&self, program: &Path) -> Command {
+        process::command(program, self.folder.path())
+    }
+
     pub fn kubeconfig(&self) -> PathBuf {
         self.folder.path().join(credentials::KUBECONFIG)
     }
@@ -82,14 +86,9 @@ impl Cluster {
         &self,
         arguments: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> Result<String> {
-        let mut command = process::command(&tool("kubectl")?, self.folder.path());
+        let mut command = self.command(&tool("kubectl")?);
         command.current_dir(repository()).args(arguments);
-        let line = command.get_args().map(OsStr::display).join(" ");
-        let output = spawn_blocking(move || command.output()).await?;
-        let output = output.context("cannot start kubectl")?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "kubectl {line}: {complaint}");
-        Ok(String::from_utf8(output.stdout)?)
+        process::output(command).await
     }
 
     /// `kubectl wait`, with the same deadline as [`eventually`](crate::eventually).

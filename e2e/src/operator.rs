@@ -9,7 +9,7 @@ use http::StatusCode;
 use rustix::process::Signal;
 
 use crate::wait::DEADLINE;
-use crate::{Cluster, Process, programs};
+use crate::{Cluster, Process, process, programs};
 
 pub struct Berth {
     pub process: Process,
@@ -32,6 +32,13 @@ impl Berth {
         };
         berth.process.wait_for(is_ready).await?;
         Ok(berth)
+    }
+
+    /// Runs another of its commands to the end. Returns its output, or fails with its complaint.
+    pub async fn command(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
+        let mut command = cluster.command(&programs::berth()?);
+        command.args(arguments);
+        process::output(command).await
     }
 
     /// Its answer to a health check.

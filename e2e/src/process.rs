@@ -1,11 +1,14 @@
 //! A child process that logs to a file and never outlives its owner.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use itertools::Itertools;
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::task::spawn_blocking;
 
 use crate::eventually;
 
@@ -32,6 +35,17 @@ pub fn command(program: &Path, folder: &Path) -> Command {
         });
     }
     command
+}
+
+/// Runs a command to its end. Returns its output, or fails with its complaint.
+pub async fn output(mut command: Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let line = command.get_args().map(OsStr::display).join(" ");
+    let output = spawn_blocking(move || command.output()).await?;
+    let output = output.with_context(|| format!("cannot start {program}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{program} {line}: {complaint}");
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 impl Process {

@@ -3,3 +3,4 @@
 mod lone_pods;
 mod resources;
 mod scene;
+mod simulate;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::engine::Name;
 use crate::sim::History;
-use crate::sim::fields::{condition, items, key_of, phase_of};
+use crate::sim::fields::{condition, is_terminating, items, key_of, phase_of};
 use crate::sim::journal::{State, Work};
 use crate::sim::meter::Amounts;
 use crate::translate::objects::Kind;
@@ -134,6 +134,9 @@ fn explain(kind: Kind, object: &Value) -> Unfinished {
         Some(published) => published,
         None if items(&object["spec"]["schedulingGates"]).next().is_some() => {
             ("SchedulingGated", "It has scheduling gates, which nothing in a simulation lifts.")
+        }
+        None if is_terminating(object) => {
+            ("NodeLost", "It was evicted, but stays on a node that is not Ready or does not exist.")
         }
         None => ("Unknown", "Berth gave no reason."),
     };

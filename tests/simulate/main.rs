@@ -1,0 +1,8 @@
+//! Runs `berth simulate` as a user does, on small files.
+
+mod bad_input;
+mod command;
+mod listings;
+mod logs;
+mod output;
+mod work;
