@@ -1,34 +1,26 @@
-//! Runs control against a [`Store`], plays the kubelets, and jumps from one wake-up to the next.
+//! Runs control against a [`Store`] and its kubelets, and jumps from one wake-up to the next.
 
 use std::collections::BTreeSet;
 use std::mem::take;
-use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::store::{Store, has_ended, key_of};
+use super::fields::{key_of, node_of};
+use super::kubelets::Kubelets;
+use super::store::{Change, Store};
 use crate::control::{Control, Event, Settings};
-use crate::engine::{Key, Time};
+use crate::engine::{Text, Time};
 use crate::translate::objects::{Kind, Object};
-
-/// On a pod: how long it runs before it succeeds. Without it, a pod runs for ever.
-pub const RUN_TIME: &str = "berth.dev/run-time";
 
 pub struct Cluster {
     pub store: Store,
     pub now: Time,
     /// How many writes control has sent.
     pub writes: usize,
-    settings: Settings,
+    /// Control takes them at its next restart.
+    pub(super) settings: Settings,
     control: Control,
-    /// What the kubelets will do, each to the pod with this UID.
-    timers: BTreeSet<(Time, Key, String, KubeletAction)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum KubeletAction {
-    Succeed,
-    Remove,
+    pub(super) kubelets: Kubelets,
 }
 
 impl Cluster {
@@ -39,7 +31,7 @@ impl Cluster {
             writes: 0,
             settings,
             control: Control::default(),
-            timers: BTreeSet::new(),
+            kubelets: Kubelets::default(),
         };
         cluster.restart();
         cluster
@@ -51,7 +43,7 @@ impl Cluster {
 
     /// Replaces control with one that knows only what the store holds.
     pub fn restart(&mut self) {
-        self.deliver_changes();
+        self.deliver_changes(&mut |_, _| {});
         self.control = Control::new(self.settings.clone());
         // Pods first: the order least like that in which objects are made.
         for kind in Kind::ALL.into_iter().rev() {
@@ -64,10 +56,19 @@ impl Cluster {
     }
 
     /// Does all that is due now, but sends at most this many writes. Returns whether it finished.
-    pub fn step(&mut self, mut most_writes: usize) -> bool {
+    pub fn step(&mut self, most_writes: usize) -> bool {
+        self.step_watched(most_writes, |_, _| {})
+    }
+
+    /// The watcher sees each change, and may answer it before control decides.
+    pub(super) fn step_watched(
+        &mut self,
+        mut most_writes: usize,
+        mut watcher: impl FnMut(&Change, &mut Store),
+    ) -> bool {
         loop {
-            self.run_kubelets();
-            self.deliver_changes();
+            self.kubelets.run_due(&mut self.store, self.now);
+            self.deliver_changes(&mut watcher);
             self.control.decide(self.now);
             let writes_before = self.writes;
             while most_writes > 0
@@ -88,7 +89,7 @@ impl Cluster {
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.control.next_wake().into_iter().chain(self.timers.first().map(|timer| timer.0)).min()
+        self.control.next_wake().into_iter().chain(self.kubelets.next_wake()).min()
     }
 
     pub fn run_until(&mut self, end: Time) {
@@ -99,82 +100,41 @@ impl Cluster {
         }
     }
 
-    fn deliver_changes(&mut self) {
-        for (kind, object, is_deleted) in take(&mut self.store.changes) {
-            if let Some(object) = parse(kind, &object) {
-                self.control.handle(Event::Applied(object), self.now);
+    /// Delivers the changes that follow from them too, so that control decides on a whole instant.
+    fn deliver_changes(&mut self, watcher: &mut impl FnMut(&Change, &mut Store)) {
+        while !self.store.changes.is_empty() {
+            let mut changed_nodes = BTreeSet::new();
+            for change in take(&mut self.store.changes) {
+                let Change { kind, ref object, is_removal } = change;
+                // Control has seen the last state of a removed object, as a change of its own.
+                if is_removal {
+                    self.control.handle(Event::Deleted(kind, key_of(object)), self.now);
+                } else if let Some(parsed) = parse(kind, object) {
+                    self.control.handle(Event::Applied(parsed), self.now);
+                }
+                match kind {
+                    _ if is_removal => {}
+                    Kind::Pod => self.kubelets.tend(object, &mut self.store, self.now),
+                    Kind::Node => drop(changed_nodes.insert(key_of(object).name)),
+                    _ => {}
+                }
+                watcher(&change, &mut self.store);
             }
-            match kind {
-                _ if is_deleted => {
-                    self.control.handle(Event::Deleted(kind, key_of(&object)), self.now)
-                }
-                Kind::Pod => self.tend(&object),
-                Kind::Node => {
-                    let name = &object["metadata"]["name"];
-                    let pods =
-                        self.store.list(Kind::Pod).filter(|pod| pod["spec"]["nodeName"] == *name);
-                    pods.cloned().collect::<Vec<_>>().iter().for_each(|pod| self.tend(pod));
-                }
-                _ => {}
+            if !changed_nodes.is_empty() {
+                self.tend_pods_on(&changed_nodes);
             }
         }
     }
 
-    /// What a kubelet does on seeing one of its pods.
-    fn tend(&mut self, pod: &Value) {
-        if has_ended(pod) || !self.has_kubelet(pod) {
-            return;
-        }
-        let (key, uid) = (key_of(pod), pod["metadata"]["uid"].to_string());
-        if pod["metadata"]["deletionTimestamp"].is_string() {
-            let grace = Duration::from_secs(
-                pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(0),
-            );
-            self.timers.insert((self.now + grace, key, uid, KubeletAction::Remove));
-        } else if pod["status"]["phase"] != "Running" {
-            self.store.edit(Kind::Pod, &key, |pod| {
-                if !has_ended(pod) {
-                    pod["status"]["phase"] = json!("Running");
-                }
-            });
-            let run_time = pod["metadata"]["annotations"][RUN_TIME].as_str();
-            if let Some(run_time) = run_time.and_then(|text| humantime::parse_duration(text).ok()) {
-                self.timers.insert((self.now + run_time, key, uid, KubeletAction::Succeed));
-            }
-        }
-    }
-
-    fn has_kubelet(&self, pod: &Value) -> bool {
-        let key = pod["spec"]["nodeName"]
-            .as_str()
-            .map(|name| Key { namespace: "".into(), name: name.into() });
-        key.and_then(|key| self.store.get(Kind::Node, &key)).is_some_and(|node| {
-            let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-            !conditions
-                .any(|condition| condition["type"] == "Ready" && condition["status"] != "True")
-        })
-    }
-
-    fn run_kubelets(&mut self) {
-        while self.timers.first().is_some_and(|timer| timer.0 <= self.now)
-            && let Some((_, key, uid, action)) = self.timers.pop_first()
-        {
-            let pod = self.store.get(Kind::Pod, &key);
-            let is_same = |pod: &&Value| pod["metadata"]["uid"].to_string().eq(&uid);
-            let Some(pod) = pod.filter(is_same).filter(|pod| self.has_kubelet(pod)) else {
-                continue;
-            };
-            match action {
-                KubeletAction::Succeed if has_ended(pod) => {}
-                KubeletAction::Succeed => self
-                    .store
-                    .edit(Kind::Pod, &key, |pod| pod["status"]["phase"] = json!("Succeeded")),
-                KubeletAction::Remove => self.store.remove(Kind::Pod, &key),
-            }
+    fn tend_pods_on(&mut self, nodes: &BTreeSet<Text>) {
+        let pods = self.store.list(Kind::Pod);
+        let pods = pods.filter(|pod| node_of(pod).is_some_and(|node| nodes.contains(node)));
+        for pod in pods.cloned().collect::<Vec<_>>() {
+            self.kubelets.tend(&pod, &mut self.store, self.now);
         }
     }
 }
 
 fn parse(kind: Kind, object: &Value) -> Option<Object> {
-    Object::parse(kind, &object.to_string()).ok()
+    Object::parse(kind, &serde_json::to_string(object).ok()?).ok()
 }

@@ -11,3 +11,4 @@ mod lone_pods;
 mod queues;
 mod resources;
 mod scene;
+mod simulate;

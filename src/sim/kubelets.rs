@@ -1,0 +1,98 @@
+//! The kubelets of all nodes: they start, end and remove the pods that are bound to them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::fields::{
+    condition, has_ended, is_terminating, key_of, node_of, run_time, time, uid_of,
+};
+use super::store::Store;
+use crate::engine::{Key, Time};
+use crate::translate::conditions::timestamp;
+use crate::translate::objects::Kind;
+
+#[derive(Default)]
+pub struct Kubelets {
+    /// What they will do, each to the pod with this UID.
+    timers: BTreeSet<(Time, Key, String, Action)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Action {
+    Succeed,
+    ExceedDeadline,
+    Remove,
+}
+
+impl Kubelets {
+    pub fn next_wake(&self) -> Option<Time> {
+        self.timers.first().map(|timer| timer.0)
+    }
+
+    /// What a kubelet does on seeing one of its pods.
+    pub fn tend(&mut self, pod: &Value, store: &mut Store, now: Time) {
+        if has_ended(pod) || !has_kubelet(pod, store) {
+            return;
+        }
+        let next = if is_terminating(pod) {
+            let grace = seconds(&pod["spec"]["terminationGracePeriodSeconds"]);
+            Some((now + grace.unwrap_or_default(), Action::Remove))
+        } else if pod["status"]["phase"] != "Running" {
+            let start = time(&pod["status"]["startTime"]).unwrap_or(now);
+            store.edit(Kind::Pod, &key_of(pod), |pod| {
+                if !has_ended(pod) {
+                    pod["status"]["phase"] = json!("Running");
+                    pod["status"]["startTime"] = json!(timestamp(start));
+                }
+            });
+            ending(pod).map(|(delay, action)| (start + delay, action))
+        } else {
+            None
+        };
+        if let Some((due, action)) = next {
+            self.timers.insert((due, key_of(pod), uid_of(pod).into(), action));
+        }
+    }
+
+    pub fn run_due(&mut self, store: &mut Store, now: Time) {
+        while self.next_wake().is_some_and(|time| time <= now)
+            && let Some((_, key, uid, action)) = self.timers.pop_first()
+        {
+            let pod = store.get(Kind::Pod, &key);
+            let Some(pod) = pod.filter(|pod| uid_of(pod) == uid && has_kubelet(pod, store)) else {
+                continue;
+            };
+            match action {
+                Action::Remove => store.remove(Kind::Pod, &key),
+                _ if has_ended(pod) => {}
+                Action::Succeed => {
+                    store.edit(Kind::Pod, &key, |pod| pod["status"]["phase"] = json!("Succeeded"))
+                }
+                Action::ExceedDeadline => store.edit(Kind::Pod, &key, |pod| {
+                    pod["status"]["phase"] = json!("Failed");
+                    pod["status"]["reason"] = json!("DeadlineExceeded");
+                }),
+            }
+        }
+    }
+}
+
+/// How long after its start a pod ends, and how. On a tie it succeeds.
+fn ending(pod: &Value) -> Option<(Duration, Action)> {
+    let deadline = seconds(&pod["spec"]["activeDeadlineSeconds"]);
+    let endings =
+        [run_time(pod).zip(Some(Action::Succeed)), deadline.zip(Some(Action::ExceedDeadline))];
+    endings.into_iter().flatten().min()
+}
+
+fn has_kubelet(pod: &Value, store: &Store) -> bool {
+    node_of(pod)
+        .and_then(|name| store.named(Kind::Node, name))
+        .is_some_and(|node| condition(node, "Ready").is_none_or(|ready| ready["status"] == "True"))
+}
+
+fn seconds(field: &Value) -> Option<Duration> {
+    field.as_u64().map(Duration::from_secs)
+}
