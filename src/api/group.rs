@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DNS_NAME, LABEL_VALUE, NodeAffinity, ResourceList, Toleration, name_fits_a_label, one,
+    DNS_NAME, DURATION, LABEL_VALUE, NodeAffinity, ResourceList, Toleration, name_fits_a_label, one,
 };
 
 /// The bundles to reserve, and how to arrange them.
@@ -34,7 +34,10 @@ use super::{
         "message": "queue cannot be changed",
     },
     {"rule": "self.strategy == oldSelf.strategy", "message": "strategy cannot be changed"},
-    {"rule": "self.bundles == oldSelf.bundles", "message": "bundles cannot be changed"},
+    {
+        "rule": "self.bundles.map(b, b.name) == oldSelf.bundles.map(b, b.name)",
+        "message": "bundles cannot be changed, except for count and minCount",
+    },
 ]))]
 #[non_exhaustive]
 pub struct PlacementGroupSpec {
@@ -61,6 +64,10 @@ pub struct PlacementGroupSpec {
             "rule": "self.map(b, b.count).sum() <= 20000",
             "message": "the limit on bundles in a group is 20000",
         },
+        {
+            "rule": "self.all(b, !has(b.minCount) || b.minCount <= b.count)",
+            "message": "minCount is more than count",
+        },
     ]))]
     pub bundles: Vec<Bundle>,
     /// What a member does that finds the group full. Queue: it is placed as a lone pod in the
@@ -70,6 +77,16 @@ pub struct PlacementGroupSpec {
     /// Whether pods that a member owns are members too.
     #[serde(default)]
     pub capture_children: bool,
+    /// How long each reservation lasts, such as `2h`. Then the members are evicted and the group is
+    /// Finished. It lets the group use room that is earmarked for later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub max_runtime: Option<String>,
+    /// After this long without a member, such as `10m`, the group is Idle and holds nothing until one
+    /// comes. By default, never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub idle_timeout: Option<String>,
 }
 
 /// One kind of bundle: room on a node, which member pods share.
@@ -80,10 +97,15 @@ pub struct Bundle {
     /// What members put in their label `berth.dev/bundle`.
     #[schemars(length(max = 63), pattern(LABEL_VALUE))]
     pub name: String,
-    /// How many bundles of this kind.
+    /// How many bundles of this kind. It may be edited.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = 20000))]
     pub count: i32,
+    /// How many the group cannot do without. The rest are held only while members want them, and are
+    /// preempted first. By default, count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 20000))]
+    pub min_count: Option<i32>,
     /// The size of each. A member takes a resource that is not named here from the node.
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(extend("maxProperties" = 64))]
@@ -127,7 +149,8 @@ pub struct PlacementGroupStatus {
     /// The generation of the spec that this status describes.
     #[serde(default)]
     pub observed_generation: i64,
-    /// Pending: it holds nothing. Reserved: it holds every bundle. Repairing: it lost some.
+    /// Pending: it waits, and holds nothing. Reserved: it holds minCount of every kind. Repairing: it
+    /// lacks some. Idle: past its idleTimeout. Finished: past its maxRuntime.
     #[serde(default)]
     pub phase: GroupPhase,
     /// The queue that is charged.
@@ -139,6 +162,18 @@ pub struct PlacementGroupStatus {
     /// Where the bundles lie.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub placements: Vec<BundlePlacement>,
+    /// Whether it is Repairing because a count was raised, and has lost no bundle.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub growing: bool,
+    /// Why it lost its last reservation, if that was preempted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<String>,
+    /// Its place in its queue's line, from 1, if it is among the first ten.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place_in_line: Option<i32>,
+    /// When it will be reserved at the latest, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub promised_start: Option<Time>,
     /// Reserved. Its message says why the group or its members wait.
     #[serde(default)]
     pub conditions: Vec<Condition>,
@@ -152,6 +187,8 @@ pub enum GroupPhase {
     Pending,
     Reserved,
     Repairing,
+    Idle,
+    Finished,
 }
 
 /// The bundles of one kind on one node.

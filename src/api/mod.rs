@@ -23,7 +23,7 @@ pub use node_rules::{
     TolerationOperator,
 };
 pub use quantity::{Quantity, ResourceList};
-pub use queue::{PartitionUsage, Queue, QueueSpec, QueueState, QueueStatus, Quota};
+pub use queue::{Earmark, PartitionUsage, Queue, QueueSpec, QueueState, QueueStatus, Quota};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -37,6 +37,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 const LABEL_VALUE: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$";
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+const DURATION: &str = r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$";
 
 fn one() -> i32 {
     1

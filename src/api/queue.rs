@@ -1,18 +1,20 @@
 //! The Queue resource.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LABEL_VALUE, ResourceList, name_fits_a_label, names};
+use super::{DNS_NAME, DURATION, LABEL_VALUE, ResourceList, name_fits_a_label, names, one};
 
 /// Who may use how much of which nodes, and who goes first.
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "berth.dev", version = "v1alpha1", kind = "Queue", category = "berth")]
 #[kube(status = "QueueStatus", derive = "PartialEq")]
 #[kube(validation = name_fits_a_label())]
 #[kube(doc = "A Queue says who may use how much of which nodes, and who goes first.")]
+#[kube(printcolumn(name = "Parent", type_ = "string", json_path = ".spec.parent"))]
+#[kube(printcolumn(name = "Weight", type_ = "integer", json_path = ".spec.weight"))]
 #[kube(printcolumn(name = "Priority", type_ = "integer", json_path = ".spec.priority"))]
 #[kube(printcolumn(name = "State", type_ = "string", json_path = ".spec.state"))]
 #[kube(printcolumn(name = "Running", type_ = "integer", json_path = ".status.running"))]
@@ -27,9 +29,18 @@ use super::{LABEL_VALUE, ResourceList, name_fits_a_label, names};
 #[schemars(extend("default" = {}))]
 #[non_exhaustive]
 pub struct QueueSpec {
-    /// Work of a queue with a higher priority is placed first.
+    /// The queue above this one. Its limits, namespaces, partitions and state bind this queue too.
+    /// Only queues without children take work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(DNS_NAME))]
+    pub parent: Option<String>,
+    /// Among siblings, the work of the queue with the higher priority is placed first.
     #[serde(default)]
     pub priority: i32,
+    /// The queue's share of each partition, among siblings of equal priority.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub weight: i32,
     /// The namespaces whose work may use this queue. By default, all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
@@ -38,6 +49,14 @@ pub struct QueueSpec {
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(extend("maxProperties" = 64))]
     pub limit: ResourceList,
+    /// The most groups that may be reserved at once. Lone pods do not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub max_groups: Option<i32>,
+    /// How long its work runs before it may be preempted, such as `10m`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub min_runtime: Option<String>,
     /// The partitions that the queue uses, in the order in which they are tried. With none listed,
     /// it uses every partition.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -51,6 +70,22 @@ pub struct QueueSpec {
     pub state: QueueState,
 }
 
+impl Default for QueueSpec {
+    fn default() -> Self {
+        Self {
+            parent: None,
+            priority: 0,
+            weight: one(),
+            namespace_selector: None,
+            limit: ResourceList::default(),
+            max_groups: None,
+            min_runtime: None,
+            quotas: Vec::new(),
+            state: QueueState::default(),
+        }
+    }
+}
+
 /// What a queue may use of one partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -59,6 +94,11 @@ pub struct Quota {
     #[serde(default = "default_partition")]
     #[schemars(length(max = 63), pattern(LABEL_VALUE))]
     pub partition: String,
+    /// What the queue takes back from borrowers when it needs it. Work is within the guarantee if
+    /// it asks for a resource that is named here, and fits all that are.
+    #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub guaranteed: ResourceList,
     /// The most that the queue may use here. A resource that is not named is unlimited.
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(extend("maxProperties" = 64))]
@@ -78,7 +118,7 @@ pub enum QueueState {
     Stopped,
 }
 
-/// What the queue uses now.
+/// What the queue and its descendants use now.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -95,6 +135,12 @@ pub struct QueueStatus {
     /// Lone pods and groups that hold room.
     #[serde(default)]
     pub running: i32,
+    /// The queues under it. A deleted one is listed, and charged here, for as long as its work runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<String>,
+    /// The earmarks that the queue's own waiting work has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earmarks: Vec<Earmark>,
     /// Ready, and PartitionsHaveNodes.
     #[serde(default)]
     pub conditions: Vec<Condition>,
@@ -108,4 +154,26 @@ pub struct PartitionUsage {
     pub partition: String,
     /// Every resource that is in use or has a limit.
     pub resources: ResourceList,
+}
+
+/// Room or quota that is kept for waiting work as it comes free.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Earmark {
+    /// Pod or PlacementGroup.
+    pub kind: String,
+    /// The work's namespace.
+    pub namespace: String,
+    /// The work's name.
+    pub name: String,
+    /// The partition whose room it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
+    /// The queue whose limit it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit_of: Option<String>,
+    /// When it will start at the latest, if the work that it waits for has known ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub promised_start: Option<Time>,
 }

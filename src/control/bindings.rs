@@ -1,4 +1,4 @@
-//! Puts pods on nodes and takes them off.
+//! Puts pods on nodes.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::events::Severity;
 use super::notices::Subject;
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Write};
-use crate::engine::{PodId, Reason, Removal, Time};
+use crate::engine::{PodId, Reason, Time};
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
@@ -43,34 +43,5 @@ impl Control {
             // It keeps its room until the watch shows it bound or gone.
             _ => Next::Retry,
         }
-    }
-
-    pub(super) fn removal(&mut self, id: PodId) -> Option<Write> {
-        if let Some(superseded) = self.jobs.superseded(id) {
-            return Some(Write::Delete(superseded.clone()));
-        }
-        let (group, removal) = self.engine.removal(id)?;
-        if self.await_record(group, Errand::Remove(id)) {
-            return None;
-        }
-        let pod = self.pods.get(&id)?.target.clone();
-        Some(match removal {
-            Removal::Replaced => Write::Delete(pod),
-            Removal::GaveWay => Write::Evict(pod),
-        })
-    }
-
-    pub(super) fn conclude_removal(&mut self, id: PodId, outcome: &Outcome, now: Time) -> Next {
-        if let (Outcome::Done(_), Some(entry)) = (outcome, self.pods.get(&id)) {
-            let message = "Its place was given up: its node was lost, or its group gave way to an earlier one.";
-            self.announce(
-                entry.target.clone(),
-                Severity::Warning,
-                "Displaced",
-                message.into(),
-                now,
-            );
-        }
-        outcome.retry_unless_settled()
     }
 }

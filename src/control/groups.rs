@@ -78,27 +78,33 @@ impl Control {
         entry.awaiting_record.get_or_insert_default();
         self.outbox.push(Errand::GroupStatus(id));
         self.notices.review_now(Subject::Group(id), now);
-        if std::mem::replace(&mut entry.phase, phase) == phase {
+        let before = std::mem::replace(&mut entry.phase, phase);
+        if before == phase {
             return;
         }
         self.notices.forget(Subject::Group(id));
         let target = entry.status.target.clone();
-        match (phase, self.engine.reservation(id)) {
-            (GroupPhase::Reserved, Some(held)) => {
-                self.announce(
-                    target,
-                    Severity::Normal,
-                    "Reserved",
-                    format!("Reserved {}.", group::holding(&held)),
-                    now,
-                );
+        let Some(held) = self.engine.reservation(id) else { return };
+        let (severity, reason, message) = match (phase, &held.preemption) {
+            (GroupPhase::Reserved, _) => {
+                (Severity::Normal, "Reserved", format!("Reserved {}.", group::holding(&held)))
             }
-            (GroupPhase::Pending, _) => {
+            (GroupPhase::Pending, Some(notice)) => {
+                (Severity::Warning, "Preempted", notice.to_string())
+            }
+            (GroupPhase::Pending, None) if before == GroupPhase::Repairing => {
                 let message = "It gave up its room, which an earlier group under repair needs.";
-                self.announce(target, Severity::Warning, "GaveWay", message.into(), now);
+                (Severity::Warning, "GaveWay", message.into())
             }
-            _ => {}
-        }
+            (GroupPhase::Idle, _) => {
+                (Severity::Normal, "Idle", "It had no member for its idleTimeout.".into())
+            }
+            (GroupPhase::Finished, _) => {
+                (Severity::Normal, "Finished", "It has reached its maxRuntime.".into())
+            }
+            (GroupPhase::Pending | GroupPhase::Repairing, _) => return,
+        };
+        self.announce(target, severity, reason, message, now);
     }
 
     pub(super) fn bundles_lost(
@@ -130,9 +136,11 @@ impl Control {
     pub(super) fn group_status(&mut self, id: GroupId, now: Time) -> Option<Write> {
         let held = self.engine.reservation(id)?;
         let slot = &mut self.groups.get_mut(&id)?.status;
-        let wait =
-            self.notices.get(Subject::Group(id)).map(|notice| (notice.code, &*notice.sentence));
-        let wanted = group::status(&held, wait, &slot.conditions(&slot.observed.conditions, now));
+        let notice = self.notices.get(Subject::Group(id));
+        let wait = notice.map(|notice| (notice.code, &*notice.sentence));
+        let place = notice.and_then(|notice| notice.place);
+        let wanted =
+            group::status(&held, wait, place, &slot.conditions(&slot.observed.conditions, now));
         let is_recorded = slot.is_certain(|stored| {
             (stored.phase, &stored.placements) == (wanted.phase, &wanted.placements)
                 && (wanted.phase == GroupPhase::Pending || stored.queue == wanted.queue)

@@ -11,6 +11,7 @@ mod notices;
 mod outbox;
 mod pods;
 mod queues;
+mod removals;
 mod status;
 mod write;
 
@@ -24,8 +25,9 @@ pub use write::{Outcome, Target, Write};
 
 use crate::api::names::label;
 use crate::engine::{
-    Decision, Engine, GroupId, Key, Name, PodId, PriorityFacts, Shapes, Text, Time,
+    Decision, Engine, GroupId, Key, Name, PodId, PriorityFacts, Removal, Shapes, Text, Time,
 };
+use crate::translate::budget;
 use crate::translate::objects::{Kind, Object};
 use events::Events;
 use gatherings::Gathering;
@@ -81,6 +83,8 @@ pub struct Control {
     pods: FxHashMap<PodId, PodEntry>,
     groups: FxHashMap<GroupId, GroupEntry>,
     gatherings: FxHashMap<Key, Gathering>,
+    /// Those in flight. The pod may be gone before the answer comes.
+    removals: FxHashMap<PodId, (Target, Removal)>,
     jobs: Jobs,
     notices: Notices,
     events: Events,
@@ -151,10 +155,10 @@ impl Control {
         if !self.settings.reports {
             return;
         }
+        self.explain_waits(now);
         for queue in self.engine.take_changed_queues() {
             self.outbox.push(Errand::QueueStatus(queue));
         }
-        self.explain_waits(now);
     }
 
     /// The next write to send. Its outcome must come back as [`Event::Wrote`].
@@ -201,8 +205,15 @@ impl Control {
                 );
             }
             Object::PriorityClass(class) => {
-                let facts = PriorityFacts { value: class.value, is_default: class.global_default };
+                let facts = PriorityFacts {
+                    value: class.value,
+                    is_default: class.global_default,
+                    never_preempts: class.preemption_policy.is_never(),
+                };
                 self.engine.set_priority_class(Name::from(&class.metadata.name), Some(facts));
+            }
+            Object::PodDisruptionBudget(object) => {
+                self.engine.set_budget(object.metadata.key(), budget::facts(*object));
             }
             Object::Node(node) => self.apply_node(&node, now),
             Object::Queue(queue) => self.apply_queue(*queue),
@@ -218,6 +229,7 @@ impl Control {
         match kind {
             Kind::Namespace => self.engine.set_namespace(name(), None),
             Kind::PriorityClass => self.engine.set_priority_class(name(), None),
+            Kind::PodDisruptionBudget => self.engine.set_budget(key, None),
             Kind::Node => self.forget_node(name()),
             Kind::Queue => self.forget_queue(name()),
             Kind::PlacementGroup => self.forget_group(GroupId(id)),

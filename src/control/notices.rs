@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::events::Severity;
 use super::{Control, Errand, Write};
-use crate::engine::{Explainer, GroupId, PodId, Reason, Text, Time};
+use crate::engine::{Explainer, GroupId, Place, PodId, Reason, Text, Time};
 use crate::translate::conditions::{shorten, timestamp};
 
 /// Most pods are bound sooner, and need no reason.
@@ -32,6 +32,7 @@ pub enum Subject {
 pub struct Notice {
     pub code: &'static str,
     pub sentence: Text,
+    pub place: Option<Place>,
     wants_nodes: bool,
     since: Time,
 }
@@ -41,6 +42,7 @@ impl Notice {
         Self {
             code: reason.code(),
             sentence: shorten(&reason.sentence()).into(),
+            place: reason.place(),
             wants_nodes: reason.wants_nodes(),
             since,
         }
@@ -107,7 +109,12 @@ impl Notices {
 
 impl Control {
     pub(super) fn explain_waits(&mut self, now: Time) {
-        if self.engine.is_busy() || now < self.notices.paused_until {
+        let is_due = self.notices.next_wake().is_some_and(|time| time <= now);
+        if !is_due || self.engine.is_busy() {
+            return;
+        }
+        self.engine.renew_promises();
+        if self.engine.is_busy() {
             return;
         }
         let notices = &mut self.notices;

@@ -17,7 +17,10 @@ impl Control {
         let status = StatusSlot::new(Kind::Queue, &metadata, status.ok());
         match self.queues.get_mut(&name) {
             Some(entry) => entry.status.update(status),
-            None => drop(self.queues.insert(name, QueueEntry { status })),
+            None => {
+                self.engine.adopt_children(name, status.observed.children.iter().map(|child| child.as_str().into()));
+                self.queues.insert(name, QueueEntry { status });
+            }
         }
         self.engine.set_queue(name, Some(queue::facts(spec)));
     }

@@ -2,69 +2,84 @@
 
 use std::collections::BTreeMap;
 
+use super::book::{Account, Book};
+use super::ledger::Holder;
 use super::standing::At;
-use super::{Engine, Name, Resources};
+use super::{Ending, Engine, Name, Resources};
 
 impl Engine {
     /// The first way in which the running totals differ from a recount.
     pub fn audit(&self) -> Result<(), String> {
+        let (nodes, books) = (self.ledger.nodes(), self.ledger.books());
+        let recount = self.recount()?;
+        if recount != books.all {
+            return Err(format!("the ledger has {:?}, not {recount:?}", books.all));
+        }
+        for (id, node) in nodes.all() {
+            let mut free =
+                node.facts.as_ref().map(|facts| facts.allocatable.clone()).unwrap_or_default();
+            free -= recount.get(Account::Node(id));
+            if node.free != free {
+                return Err(format!("node {} has {:?} free, not {free:?}", node.name, node.free));
+            }
+        }
+        let by_ending = [
+            (Ending::Leaving, &books.leaving),
+            (Ending::Unknown, &books.open_ended),
+            (Ending::Never, &books.lasting),
+        ];
+        by_ending.into_iter().try_for_each(|(ending, book)| {
+            let holds =
+                self.ledger.holds().map(|(_, hold)| hold).filter(|hold| hold.ending == ending);
+            (self.ledger.book_of(holds) == *book)
+                .then_some(())
+                .ok_or(format!("{ending:?} is {book:?}"))
+        })
+    }
+
+    fn recount(&self) -> Result<Book, String> {
         let nodes = self.ledger.nodes();
-        let mut holds: Vec<(Name, Option<Name>, Resources)> = Vec::new();
+        let mut book = Book::default();
+        let mut count = |node: Option<Name>, queue: Option<Name>, room: &Resources| {
+            let node = node.and_then(|name| nodes.find(name));
+            book.add(node.map(Account::Node), room);
+            let partition = node.map(|node| nodes[node].partition());
+            let charged = queue.filter(|_| partition != Some(None));
+            for queue in charged.into_iter().flat_map(|queue| self.queues.lineage(queue)) {
+                book.add(
+                    [None].into_iter().chain(partition).map(|p| Account::Queue(queue, p)),
+                    room,
+                );
+            }
+        };
         let mut seated: BTreeMap<_, Resources> = BTreeMap::new();
         for pod in self.pods.values() {
             if let At::Node { node, seat, .. } = pod.standing.at {
-                holds.push((node, pod.standing.queue, pod.facts.shape.size().clone()));
-                seat.into_iter()
-                    .for_each(|seat| *seated.entry(seat).or_default() += pod.facts.shape.size());
+                count(Some(node), pod.standing.queue, pod.facts.shape.size());
+                seat.inspect(|&seat| *seated.entry(seat).or_default() += pod.facts.shape.size());
             }
         }
+        // What only the ledger knows the size of.
+        let mut others: Vec<_> = self.claims.holders().collect();
         for (&id, group) in &self.groups {
             for (&bundle_id, bundle) in &group.bundles {
                 let used = seated.remove(&(id, bundle_id)).unwrap_or_default();
                 let idle = group.facts.kinds[bundle_id.kind].shape.size().beyond(&used);
-                holds.push((
-                    nodes[bundle.node].name,
+                count(
+                    Some(nodes[bundle.node].name),
                     group.tenure.map(|tenure| tenure.queue),
-                    idle,
-                ));
+                    &idle,
+                );
             }
+            count(None, group.tenure.map(|tenure| tenure.queue), &Resources::one_group());
+            others.extend((0..group.vacated).map(|serial| Holder::Vacated(id, serial)));
         }
-        for hold in self.vacated_holders().filter_map(|holder| self.ledger.hold(holder)) {
-            holds.push((nodes[hold.node].name, hold.queue, hold.room.clone()));
+        for hold in others.into_iter().filter_map(|holder| self.ledger.hold(holder)) {
+            count(hold.node.map(|node| nodes[node].name), hold.queue, &hold.room);
         }
-        if let Some(seat) = seated.keys().next() {
-            return Err(format!("a pod sits in {seat:?}, which is not placed"));
+        match seated.keys().next() {
+            Some(seat) => Err(format!("a pod sits in {seat:?}, which is not placed")),
+            None => Ok(book),
         }
-
-        let mut free: BTreeMap<Name, Resources> = BTreeMap::new();
-        let mut used: BTreeMap<(Name, Option<Name>), Resources> = BTreeMap::new();
-        for (_, node, facts) in nodes.live() {
-            *free.entry(node.name).or_default() += &facts.allocatable;
-        }
-        for (node, queue, room) in holds {
-            *free.entry(node).or_default() -= &room;
-            let partition = nodes.find(node).and_then(|id| nodes[id].partition());
-            if let Some((queue, partition)) = queue.zip(partition) {
-                *used.entry((queue, None)).or_default() += &room;
-                *used.entry((queue, Some(partition))).or_default() += &room;
-            }
-        }
-        for (_, node) in nodes.all() {
-            let recount = free.remove(&node.name).unwrap_or_default();
-            if node.free != recount {
-                return Err(format!(
-                    "node {} has {:?} free, not {recount:?}",
-                    node.name, node.free
-                ));
-            }
-        }
-        used.retain(|_, used| !used.is_empty());
-        let booked = self.ledger.all_usage().flat_map(|(queue, usage)| {
-            let by_partition =
-                usage.by_partition.iter().map(move |(&p, used)| ((queue, Some(p)), used.clone()));
-            by_partition.chain([((queue, None), usage.total.clone())])
-        });
-        let booked: BTreeMap<_, _> = booked.collect();
-        if booked == used { Ok(()) } else { Err(format!("queues use {booked:?}, not {used:?}")) }
     }
 }

@@ -5,8 +5,8 @@ use std::fmt;
 
 use itertools::Itertools;
 
+use super::allowance::Allowance;
 use super::nodes::{Node, Nodes};
-use super::queues::Allowance;
 use super::resources::{Amount, Measure};
 use super::rules::Mismatch;
 use super::{Name, NodeFacts, Resources, Shape};

@@ -4,32 +4,32 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::census::{Census, Subject};
+use super::demand::Demand;
 use super::group::Group;
 use super::lines::LineId;
-use super::matching::Wish;
+use super::matching::{Seats, Wish};
 use super::reason::{Fullness, WayOut};
-use super::reserve::{Demand, Setback};
+use super::reserve::Setback;
 use super::resources::Measure;
-use super::search::Steps;
 use super::seating::{Unseated, overflows};
 use super::standing::At;
+use super::trial::Horizon;
 use super::waiting::Work;
-use super::{Engine, GroupId, Name, PodId, Reason, Resources, Shape};
+use super::{Engine, GroupId, Name, Place, PodId, Reason, Resources, Shape};
 use crate::api::Strategy;
 
 const MOST_HOLDERS_NAMED: usize = 3;
-/// For finding out whether only a limit is in a group's way.
-const TRIAL_STEPS: u64 = 200_000;
 
 /// Explains one state of the engine, each line and group once.
 pub struct Explainer<'a> {
     engine: &'a Engine,
     known: FxHashMap<Work, Option<Reason>>,
+    places: Option<FxHashMap<(Work, u64), Place>>,
 }
 
 impl<'a> Explainer<'a> {
     pub fn new(engine: &'a Engine) -> Self {
-        Self { engine, known: FxHashMap::default() }
+        Self { engine, known: FxHashMap::default(), places: None }
     }
 
     /// Roughly how many nodes it has looked at.
@@ -41,6 +41,14 @@ impl<'a> Explainer<'a> {
     pub fn pod(&mut self, pod: PodId) -> Option<Reason> {
         match &self.engine.pods.get(&pod)?.standing.at {
             At::Aside(reason) => Some((**reason).clone()),
+            At::Line(line @ LineId::Lone { .. }) => {
+                let (work, line) = (Work::Line(*line), *line);
+                let pods = self.engine.lines.get(&line)?.pods();
+                if pods.take(self.engine.claims.count(work)).contains(&pod) {
+                    return Some(Reason::Preempting);
+                }
+                self.line(line).map(|reason| self.with_place(reason, work, pod.0))
+            }
             At::Line(line) => self.line(*line),
             At::Node { .. } => None,
         }
@@ -55,10 +63,25 @@ impl<'a> Explainer<'a> {
             let first = engine.member_lines(group).min_by_key(|(.., line)| line.ranks.first())?;
             return self.line(first.0);
         }
-        if engine.waiting.scope(Work::Group(id)).is_some() {
-            return None;
+        self.missing_bundles(id)
+    }
+
+    fn missing_bundles(&mut self, id: GroupId) -> Option<Reason> {
+        let (engine, work) = (self.engine, Work::Group(id));
+        engine.waiting.get(work).filter(|entry| entry.scope.is_none())?;
+        let reason = self.known.entry(work).or_insert_with(|| engine.why_no_bundles(id)).clone()?;
+        Some(self.with_place(reason, work, id.0))
+    }
+
+    /// For a wait that ends when its turn comes.
+    fn with_place(&mut self, reason: Reason, work: Work, id: u64) -> Reason {
+        if !["NoRoom", "QueueLimit", "Earmarked"].contains(&reason.code()) {
+            return reason;
         }
-        self.known.entry(Work::Group(id)).or_insert_with(|| engine.why_not_whole(group)).clone()
+        match self.places.get_or_insert_with(|| self.engine.places()).get(&(work, id)) {
+            Some(&place) => Reason::InLine(Box::new(reason), place),
+            None => reason,
+        }
     }
 
     fn line(&mut self, id: LineId) -> Option<Reason> {
@@ -68,14 +91,19 @@ impl<'a> Explainer<'a> {
         let engine = self.engine;
         let shape = &engine.lines.get(&id)?.shape;
         let reason = match id {
-            LineId::Lone { queue, namespace, .. } => engine.why_unplaced(shape, queue, namespace),
+            LineId::Lone { queue, namespace, .. } => engine.why_unplaced(id, queue, namespace),
             LineId::Members { group: group_id, wish, .. } => {
                 let group = &engine.groups[&group_id];
-                if !group.is_whole() {
-                    let reason = Box::new(self.group(group_id)?);
-                    return Some(Reason::GroupWaits(group.facts.key.name.clone(), reason));
+                let name = group.facts.key.name.clone();
+                if !group.is_open() {
+                    return Some(Reason::GroupWaits(name, Box::new(self.group(group_id)?)));
                 }
-                engine.why_member_waits(group, wish, shape)
+                if group.could_grow_for(shape, wish)
+                    && let Some(reason) = self.missing_bundles(group_id)
+                {
+                    return Some(Reason::GroupGrows(name, Box::new(reason)));
+                }
+                engine.why_member_waits(group, id, wish, shape)
             }
         };
         self.known.insert(Work::Line(id), reason.clone());
@@ -84,16 +112,31 @@ impl<'a> Explainer<'a> {
 }
 
 impl Engine {
-    fn why_unplaced(&self, shape: &Shape, queue: Name, namespace: Name) -> Option<Reason> {
-        let size = shape.size();
-        let allowance = self.queues.allowance(queue, &self.ledger);
-        let refusal = self.queues.refusal(queue, namespace);
-        refusal.or_else(|| self.queues.overrun(queue, None, size, &self.ledger)).or_else(|| {
-            let shapes = std::slice::from_ref(shape);
-            self.why_not_one(
-                queue,
-                &Subject { size, shapes, allowance: &allowance, charge: size, only_in: None },
-            )
+    fn why_unplaced(&self, line: LineId, queue: Name, namespace: Name) -> Option<Reason> {
+        let shape = &self.lines.get(&line)?.shape;
+        let (size, shapes) = (shape.size(), std::slice::from_ref(shape));
+        let allowance = &self.trial(Horizon::Now).allowance(queue);
+        let subject = Subject { size, shapes, allowance, charge: size, only_in: None };
+        (self.queues.refusal(queue, namespace))
+            .or_else(|| self.overrun(queue, None, size))
+            .or_else(|| self.why_not_one(queue, &subject))
+            .or_else(|| self.why_fenced(Work::Line(line)))
+    }
+
+    fn why_fenced(&self, work: Work) -> Option<Reason> {
+        self.waiting.get(work).filter(|entry| entry.memo.is_fenced)?;
+        let holders = self.earmarks_near(work).filter(|&holder| !self.may_pass(work, holder));
+        Some(Reason::Earmarked(holders.map(|holder| self.promised_start(holder)).min().flatten()))
+    }
+
+    /// The nearest limit that this much more would pass, in a partition or overall.
+    fn overrun(&self, queue: Name, partition: Option<Name>, size: &Resources) -> Option<Reason> {
+        self.queues.limiting(queue).find_map(|queue| {
+            let (limit, used) =
+                (self.queues.get(queue).limit_in(partition), self.ledger.used(queue, partition));
+            let resource = size.over(&limit.left_after(used))?;
+            let [limit, used, asked] = [limit, used, size].map(|amounts| amounts.get(resource));
+            Some(Reason::OverLimit { queue, partition, resource, limit, used, asked })
         })
     }
 
@@ -120,39 +163,41 @@ impl Engine {
         let first = allowance.partitions.first().map(|p| p.0).filter(|_| is_all_at_limit);
         let is_only_limit = !census.has_busy_nodes() && census.copies_now.is_empty();
         let partition = census.partition_at_limit().filter(|_| is_only_limit).or(first)?;
-        self.queues.overrun(queue, Some(partition), charge, &self.ledger)
+        self.overrun(queue, Some(partition), charge)
     }
 
-    fn why_not_whole(&self, group: &Group) -> Option<Reason> {
-        let queue = match self.admit(group) {
+    fn why_no_bundles(&self, id: GroupId) -> Option<Reason> {
+        let group = &self.groups[&id];
+        let queue = match self.admit(id) {
+            Ok(_) if self.claims.has_any(Work::Group(id)) => return Some(Reason::Preempting),
             Ok(queue) => queue,
             Err(reason) => return Some(*reason),
         };
-        let mut demand = self.demand_of(group, queue);
-        let (total, bundles) = (demand.total(), group.size() - group.bundles.len());
-        let plain = self.queues.overrun(queue, None, &total, &self.ledger);
-        if let Some(reason) = plain.or_else(|| self.why_too_few_fit(group, queue, &demand)) {
-            return Some(reason);
-        }
-        match group.setback {
-            Some(Setback::OutOfSteps { .. }) => return Some(Reason::SearchLimit { bundles }),
-            Some(Setback::PlacementsTooLarge) => return Some(Reason::PlacementsTooLarge),
-            None => {}
-        }
-        let partitions = demand.allowance.partitions.iter_mut();
-        let lifted =
-            partitions.map(|(partition, left)| (*partition, std::mem::take(left)).0).collect_vec();
-        let limit = lifted
-            .into_iter()
-            .find_map(|p| self.queues.overrun(queue, Some(p), &total, &self.ledger));
-        let limit =
-            limit.filter(|_| self.find_placement(&demand, &mut Steps::new(TRIAL_STEPS)).is_ok());
-        Some(limit.unwrap_or(Reason::NoArrangement { bundles, total, strategy: demand.strategy }))
+        let demand = self.options_in(queue, id).demands.pop()?;
+        let (total, bundles) = (demand.total(), demand.count() as usize);
+        let setback = group.setback.map(|setback| match setback {
+            Setback::OutOfSteps { .. } => Reason::SearchLimit { bundles },
+            Setback::PlacementsTooLarge => Reason::PlacementsTooLarge,
+        });
+        let partition_limit = || {
+            let mut trial = self.trial(Horizon::Now);
+            let partitions = trial.allowance_for(&demand).partitions;
+            let limit = partitions.iter().find_map(|p| self.overrun(queue, Some(p.0), &total));
+            trial.quota = Horizon::Empty;
+            limit.filter(|_| trial.try_placing(&demand, &mut 0).is_some())
+        };
+        let reason = (self.overrun(queue, None, &demand.charge()))
+            .or_else(|| self.why_too_few_fit(group, &demand))
+            .or(setback)
+            .or_else(|| self.why_fenced(Work::Group(id)))
+            .or_else(partition_limit);
+        Some(reason.unwrap_or(Reason::NoArrangement { bundles, total, strategy: demand.strategy }))
     }
 
     /// A kind of bundle that does not fit even by itself.
-    fn why_too_few_fit(&self, group: &Group, queue: Name, demand: &Demand) -> Option<Reason> {
-        let Demand { allowance, strategy, lots, held, .. } = demand;
+    fn why_too_few_fit(&self, group: &Group, demand: &Demand) -> Option<Reason> {
+        let Demand { queue, strategy, lots, held, .. } = demand;
+        let (queue, allowance) = (*queue, &self.trial(Horizon::Now).allowance_for(demand));
         if *strategy == Strategy::StrictPack && held.is_empty() {
             let size = &demand.total();
             let shapes = &lots.iter().flat_map(|lot| lot.shapes.clone()).collect_vec();
@@ -194,10 +239,16 @@ impl Engine {
         })
     }
 
-    fn why_member_waits(&self, group: &Group, wish: Wish, shape: &Shape) -> Option<Reason> {
+    fn why_member_waits(
+        &self,
+        group: &Group,
+        line: LineId,
+        wish: Wish,
+        shape: &Shape,
+    ) -> Option<Reason> {
         let (queue, name) = (group.tenure?.queue, group.facts.key.name.clone());
-        let allowance = self.queues.allowance(queue, &self.ledger);
-        let matching = self.blank_matching(group, allowance.clone());
+        let allowance = self.trial(Horizon::Now).allowance(queue);
+        let matching = self.blank_matching(group, queue, Seats::Placed);
         let asked = |amounts: &Resources| amounts.filter(|name, _| shape.size().get(name) > 0);
         let unseated = self.why_unseated(group, &matching, wish, shape);
         let way_out = match unseated {
@@ -206,17 +257,17 @@ impl Engine {
                 let node = &self.ledger.nodes()[matching.seats[seat].node?];
                 let extra = matching.extra_for(shape, seat);
                 let Some(resource) = matching.shortage(shape, seat) else {
-                    let overrun =
-                        |partition| self.queues.overrun(queue, partition, &extra, &self.ledger);
+                    let overrun = |partition| self.overrun(queue, partition, &extra);
                     return overrun(None).or_else(|| overrun(node.partition()));
                 };
                 let [asked, free] =
                     [shape.size(), &node.free].map(|r| Measure(resource, r.get(resource).max(0)));
                 return Some(Reason::NodeShort { node: node.name, asked, free });
             }
+            Unseated::AwaitsGrowth => return None,
             Unseated::MemberLeaving => WayOut::MemberLeaving,
             Unseated::Full if overflows(group, wish, unseated) => WayOut::OverflowBlocked(
-                self.why_unplaced(shape, queue, group.facts.key.namespace)?,
+                self.why_unplaced(line, queue, group.facts.key.namespace)?,
             ),
             Unseated::Full => wish.index.map(WayOut::ThatBundle).unwrap_or_else(|| {
                 let nodes = self.ledger.nodes();

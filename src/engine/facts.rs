@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::core::Selector;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Reason, Resources, Shape, Time};
+use super::{Lifetime, Name, Reason, Resources, Shape, Time};
 use crate::api::{GroupPhase, Overflow, Strategy};
 
 /// Text that is cheap to copy and, unlike a [`Name`], is freed with its object.
@@ -55,9 +56,13 @@ pub struct Taint {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueFacts {
+    pub parent: Option<Name>,
     pub priority: i32,
+    pub weight: u32,
     pub namespaces: Selector,
+    /// Its maxGroups is a limit on the resource `groups`.
     pub limit: Resources,
+    pub min_runtime: Duration,
     /// Empty for every partition.
     pub quotas: Vec<Quota>,
     pub stopped: bool,
@@ -68,6 +73,7 @@ pub struct QueueFacts {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quota {
     pub partition: Name,
+    pub guaranteed: Resources,
     pub limit: Resources,
 }
 
@@ -75,6 +81,14 @@ pub struct Quota {
 pub struct PriorityFacts {
     pub value: i32,
     pub is_default: bool,
+    pub never_preempts: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BudgetFacts {
+    pub pods: Selector,
+    /// How many of them may be evicted now.
+    pub allowed: u32,
 }
 
 /// A pod that has not ended, and is on a node or is Berth's to place.
@@ -85,6 +99,8 @@ pub struct PodFacts {
     pub shape: Shape,
     pub node: Option<Name>,
     pub terminating: bool,
+    pub lifetime: Lifetime,
+    pub started: Option<Time>,
     /// The terms of its required anti-affinity.
     pub repels: Vec<Repulsion>,
     /// None for another scheduler's pod, which takes room and is charged to no queue.
@@ -95,6 +111,7 @@ pub struct PodFacts {
 pub struct PodWork {
     pub queue: Option<Name>,
     pub priority: i32,
+    pub never_preempts: bool,
     pub created: Time,
     pub labels: Labels,
     pub preference: Preference,
@@ -177,6 +194,8 @@ pub struct GroupFacts {
     pub kinds: Vec<BundleKind>,
     pub overflow: Overflow,
     pub capture_children: bool,
+    pub max_runtime: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
     /// What is wrong with its spec.
     pub problem: Option<String>,
 }
@@ -185,6 +204,7 @@ pub struct GroupFacts {
 pub struct BundleKind {
     pub name: Text,
     pub count: u32,
+    pub min_count: u32,
     /// The resources that it names: a limit on its members together.
     pub resources: Resources,
     pub shape: Shape,
@@ -198,4 +218,8 @@ pub struct Reservation {
     pub since: Option<Time>,
     /// Each bundle with its node.
     pub bundles: Vec<(BundleRef, Name)>,
+    /// It lacks bundles because it was asked for more, and has lost none.
+    pub is_growing: bool,
+    /// What its members are told, if it lost its last reservation to preemption.
+    pub preemption: Option<Text>,
 }

@@ -1,35 +1,43 @@
 //! A placement group's state: which bundles it holds, and who sits in them.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ledger::{Hold, Holder};
 use super::lines::LineId;
 use super::matching::Wish;
 use super::nodes::NodeId;
-use super::queues::Tally;
+use super::report::Tally;
 use super::reserve::Setback;
-use super::standing::{At, Standing};
-use super::waiting::{Rank, Ticket, Urgency, Work};
 use super::{
-    BindingRecord, BundleId, BundleKind, BundleRef, Decision, Engine, GroupFacts, GroupId,
-    GroupRef, Membership, Name, PodFacts, PodId, Reason, Reservation, Resources, Shape, Time,
+    BindingRecord, BundleId, BundleKind, BundleRef, Ending, GroupFacts, GroupRef, Lifetime,
+    Membership, Name, PodFacts, PodId, Reason, Resources, Shape, Text, Time,
 };
 use crate::api::GroupPhase;
-use crate::api::names::DEFAULT_QUEUE;
 
 pub struct Group {
     pub facts: GroupFacts,
-    /// None while it is Pending.
+    /// None while it holds nothing.
     pub tenure: Option<Tenure>,
+    /// Its phase while it holds nothing.
+    pub without_tenure: GroupPhase,
+    /// It lacks bundles because it was asked for more, and has lost none.
+    pub is_growing: bool,
+    /// What its members are told, if it lost its last reservation to preemption.
+    pub preemption: Option<Text>,
     /// Those that lie on a node.
     pub bundles: BTreeMap<BundleId, Bundle>,
+    /// How many of each kind do.
+    pub placed: Vec<u32>,
     /// Its waiting members.
     pub lines: BTreeSet<LineId>,
     pub setback: Option<Setback>,
     /// How many bundles it has given up since its status was last recorded.
     pub vacated: usize,
-    tally: Option<(Name, Tally)>,
+    /// As its holds have it.
+    pub ending: Ending,
+    pub idle_since: Option<Time>,
+    /// When its maxRuntime or idleTimeout runs out.
+    pub expiry: Option<Time>,
+    pub tally: Option<(Name, Tally)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,20 +77,88 @@ impl BundleKind {
 }
 
 impl Group {
+    pub fn new(facts: GroupFacts) -> Self {
+        Self {
+            placed: vec![0; facts.kinds.len()],
+            facts,
+            tenure: None,
+            without_tenure: GroupPhase::Pending,
+            is_growing: false,
+            preemption: None,
+            bundles: BTreeMap::new(),
+            lines: BTreeSet::new(),
+            setback: None,
+            vacated: 0,
+            ending: Ending::Unknown,
+            idle_since: None,
+            expiry: None,
+            tally: None,
+        }
+    }
+
+    /// With every bundle that it may have.
     pub fn size(&self) -> usize {
         self.facts.kinds.iter().map(|kind| kind.count as usize).sum()
     }
 
+    /// For each kind, how many more it must have.
+    pub fn lacking(&self) -> impl Iterator<Item = u32> {
+        self.facts.kinds.iter().zip(&self.placed).map(|(kind, &n)| kind.min_count.saturating_sub(n))
+    }
+
     pub fn is_whole(&self) -> bool {
-        self.tenure.is_some() && self.bundles.len() == self.size()
+        self.tenure.is_some() && self.lacking().all(|lacking| lacking == 0)
+    }
+
+    /// Whether members may be bound.
+    pub fn is_open(&self) -> bool {
+        self.is_whole() || self.is_growing
     }
 
     pub fn phase(&self) -> GroupPhase {
         match self.tenure {
-            None => GroupPhase::Pending,
+            None => self.without_tenure,
             Some(_) if self.is_whole() => GroupPhase::Reserved,
             Some(_) => GroupPhase::Repairing,
         }
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        Some(self.tenure?.since + self.facts.max_runtime?)
+    }
+
+    /// Of the bundles that it gets next.
+    pub fn lifetime(&self) -> Lifetime {
+        let from_start = self.facts.max_runtime.map(Lifetime::AtMost);
+        self.deadline().map(Lifetime::Until).or(from_start).unwrap_or_default()
+    }
+
+    /// The bundles beyond each kind's minCount, of those that pass a test, the highest indexes first.
+    pub fn surplus_among(
+        &self,
+        passes: impl Fn(&Bundle) -> bool + Copy,
+    ) -> impl Iterator<Item = BundleId> {
+        self.facts.kinds.iter().enumerate().flat_map(move |(kind, facts)| {
+            let of_kind =
+                self.bundles.range(BundleId { kind, index: 0 }..BundleId { kind, index: u32::MAX });
+            let passing = of_kind.rev().filter(move |(_, bundle)| passes(bundle));
+            passing
+                .take(self.placed[kind].saturating_sub(facts.min_count) as usize)
+                .map(|(&id, _)| id)
+        })
+    }
+
+    /// Whether a bundle that it does not have yet could hold this member.
+    pub fn could_grow_for(&self, shape: &Shape, wish: Wish) -> bool {
+        self.facts.kinds.iter().enumerate().any(|(kind, facts)| {
+            let is_missing = |index| {
+                index < facts.count && !self.bundles.contains_key(&BundleId { kind, index })
+            };
+            self.placed[kind] < facts.count
+                && facts.could_hold(shape.size())
+                && wish.kind.is_none_or(|wished| wished == kind)
+                && wish.index.is_none_or(is_missing)
+        })
     }
 
     /// All of them, placed or not, in order.
@@ -115,6 +191,9 @@ impl Group {
                 Reason::GroupWaits(group(), Box::new(Reason::Invalid(problem.clone()))).into()
             );
         }
+        if self.phase() == GroupPhase::Finished {
+            return Err(Reason::GroupFinished(group()).into());
+        }
         let (name, index) = labels.map(|l| (l.bundle.clone(), l.index)).unwrap_or_default();
         let kinds = self.facts.kinds.iter().enumerate().filter(|(_, kind)| {
             name.as_ref().is_none_or(|name| kind.name == *name)
@@ -129,204 +208,5 @@ impl Group {
             return Err(Reason::LargerThanBundles { group: group(), size, largest }.into());
         }
         Ok(Wish { kind: name.map(|_| first), index })
-    }
-}
-
-impl Engine {
-    /// A group that is new to the engine takes up what its status records. Later, the engine's own
-    /// state is the truth.
-    pub fn set_group(&mut self, id: GroupId, facts: GroupFacts, recorded: Reservation) {
-        if self.groups.get(&id).is_some_and(|group| group.facts == facts) {
-            return;
-        }
-        let held = self.reservation(id).unwrap_or(recorded);
-        self.remove_group(id);
-        let tenure =
-            (held.phase != GroupPhase::Pending && facts.problem.is_none()).then(|| Tenure {
-                queue: held.queue.or(facts.queue).unwrap_or(DEFAULT_QUEUE.into()),
-                since: held.since.unwrap_or(facts.created),
-            });
-        self.group_ids.insert(facts.key.clone(), id);
-        let (bundles, lines) = Default::default();
-        let group = Group { facts, tenure, bundles, lines, setback: None, vacated: 0, tally: None };
-        let placed = held
-            .bundles
-            .iter()
-            .filter_map(|(bundle, node)| Some((group.bundle_id(bundle)?, *node)));
-        let placed: BTreeMap<_, _> = placed.filter(|_| tenure.is_some()).collect();
-        self.groups.insert(id, group);
-        for (bundle, node) in placed {
-            let node = self.ledger.node_id(node);
-            self.place_bundle(id, bundle, node);
-            self.chores.nodes_to_check.insert(node);
-        }
-        self.refresh_members(id);
-        self.review_group(id);
-    }
-
-    /// Frees the group's idle room. Its running members go on as lone pods.
-    pub fn remove_group(&mut self, id: GroupId) {
-        let Some(group) = self.groups.get(&id) else { return };
-        let bundles: Vec<_> = group.bundles.keys().copied().collect();
-        if self.group_ids.get(&group.facts.key) == Some(&id) {
-            self.group_ids.remove(&group.facts.key);
-        }
-        self.refresh_members(id);
-        for bundle in bundles {
-            self.drop_bundle(id, bundle);
-        }
-        self.status_recorded(id);
-        self.queues.retally(self.groups.remove(&id).and_then(|group| group.tally), None);
-        self.waiting.leave(Work::Group(id));
-        self.chores.groups_to_seat.remove(&id);
-        self.chores.short_of_quota.remove(&id);
-    }
-
-    /// The group's stored status now shows its present reservation.
-    pub fn status_recorded(&mut self, id: GroupId) {
-        let vacated =
-            self.groups.get_mut(&id).map_or(0, |group| std::mem::take(&mut group.vacated));
-        for holder in (0..vacated).map(|serial| Holder::Vacated(id, serial)) {
-            self.chores.nodes_to_check.extend(self.ledger.hold(holder).map(|hold| hold.node));
-            self.ledger.release(holder);
-        }
-    }
-
-    pub fn reservation(&self, id: GroupId) -> Option<Reservation> {
-        let group = self.groups.get(&id)?;
-        let nodes = self.ledger.nodes();
-        let bundles =
-            group.bundles.iter().map(|(&id, b)| (group.bundle_ref(id), nodes[b.node].name));
-        Some(Reservation {
-            phase: group.phase(),
-            queue: self.queue_of(group),
-            since: group.tenure.map(|tenure| tenure.since),
-            bundles: bundles.collect(),
-        })
-    }
-
-    pub fn phase(&self, id: GroupId) -> Option<GroupPhase> {
-        self.groups.get(&id).map(Group::phase)
-    }
-
-    /// The groups that wait, or have members that do.
-    pub fn waiting_groups(&self) -> impl Iterator<Item = GroupId> + '_ {
-        let waiting = self.groups.iter().filter(|(_, g)| !g.is_whole() || !g.lines.is_empty());
-        waiting.map(|(&id, _)| id)
-    }
-
-    pub(super) fn queue_of(&self, group: &Group) -> Option<Name> {
-        let held = group.tenure.map(|tenure| tenure.queue);
-        held.or_else(|| self.queues.resolve(group.facts.queue, group.facts.key.namespace))
-    }
-
-    pub(super) fn priority_of(&self, group: &Group) -> Result<i32, Box<Reason>> {
-        let Some(name) = group.facts.priority_class else {
-            let defaults = self.priority_classes.values().filter(|class| class.is_default);
-            return Ok(defaults.map(|class| class.value).min().unwrap_or(0));
-        };
-        let class = self.priority_classes.get(&name);
-        class.map(|class| class.value).ok_or_else(|| Reason::NoSuchPriorityClass(name).into())
-    }
-
-    pub(super) fn members_of(&self, group: &Group) -> impl Iterator<Item = PodId> + '_ {
-        self.roster.by_group.get(&group.facts.key).into_iter().flatten().copied()
-    }
-
-    /// The bundle that a binding names, if its group still exists.
-    pub(super) fn recorded_bundle(
-        &self,
-        namespace: Name,
-        record: &BindingRecord,
-    ) -> Option<(GroupId, BundleId)> {
-        let id = self.recorded_group(namespace, record)?;
-        Some((id, self.groups[&id].bundle_id(record.bundle.as_ref()?)?))
-    }
-
-    pub(super) fn recorded_group(
-        &self,
-        namespace: Name,
-        record: &BindingRecord,
-    ) -> Option<GroupId> {
-        let GroupRef { name, uid } = record.group.as_ref()?;
-        let id = *self.group_ids.get(&super::Key { namespace, name: name.clone() })?;
-        (self.groups[&id].facts.uid == *uid).then_some(id)
-    }
-
-    pub(super) fn refresh_members(&mut self, id: GroupId) {
-        for member in self.members_of(&self.groups[&id]).collect::<Vec<_>>() {
-            self.refresh(member);
-            self.refresh_children_of(&self.pods[&member].facts.uid.clone());
-        }
-    }
-
-    /// Brings the group's count in its queue, and its place in the order, up to date.
-    pub(super) fn review_group(&mut self, id: GroupId) {
-        let group = &self.groups[&id];
-        let queue = self.queue_of(group);
-        let (tally, urgency) = match group.tenure {
-            Some(_) => (Tally::Running, Urgency::Repair),
-            None => (Tally::Waiting, Urgency::New),
-        };
-        match queue.filter(|_| !group.is_whole()) {
-            Some(queue) => {
-                let priority = Reverse(self.priority_of(group).unwrap_or(0));
-                let rank = Rank { urgency, priority, created: group.facts.created, id: id.0 };
-                let shapes = group.facts.kinds.iter().map(|kind| kind.shape.clone()).collect();
-                let namespace = group.facts.key.namespace;
-                self.waiting.enter(Work::Group(id), Ticket { queue, namespace, rank, shapes });
-            }
-            None => self.waiting.leave(Work::Group(id)),
-        }
-        let tally = queue.map(|queue| (queue, tally));
-        self.queues.retally(group.tally, tally);
-        self.groups.entry(id).and_modify(|group| group.tally = tally);
-        self.chores.groups_to_seat.insert(id);
-        self.decisions.push(Decision::GroupChanged(id));
-    }
-
-    /// A member came, went or moved.
-    pub(super) fn note_member_change(&mut self, standing: &Standing) {
-        let Some(&id) = standing.group.as_ref().and_then(|key| self.group_ids.get(key)) else {
-            return;
-        };
-        self.chores.groups_to_seat.insert(id);
-        if !matches!(standing.at, At::Node { seat: None, .. }) {
-            self.waiting.wake(Work::Group(id));
-        }
-    }
-
-    pub(super) fn place_bundle(&mut self, group: GroupId, id: BundleId, node: NodeId) {
-        let bundle =
-            Bundle { node, members: BTreeSet::new(), used: Resources::default(), terminating: 0 };
-        self.groups.entry(group).and_modify(|group| drop(group.bundles.insert(id, bundle)));
-        self.change_bundle(group, id, |_| {});
-    }
-
-    /// Its room stays taken until [`Self::status_recorded`], or a restart could find it booked twice.
-    /// Its members' standings are the caller's to refresh.
-    pub(super) fn drop_bundle(&mut self, group: GroupId, id: BundleId) {
-        self.groups.entry(group).and_modify(|group| drop(group.bundles.remove(&id)));
-        let idle = self.ledger.hold(Holder::Bundle(group, id)).cloned();
-        self.ledger.release(Holder::Bundle(group, id));
-        if let (Some(idle), Some(owner)) = (idle, self.groups.get_mut(&group)) {
-            self.ledger.take(Holder::Vacated(group, owner.vacated), idle);
-            owner.vacated += 1;
-        }
-    }
-
-    /// Changes who sits in a bundle, and has it hold what they leave idle.
-    pub(super) fn change_bundle(
-        &mut self,
-        group_id: GroupId,
-        id: BundleId,
-        change: impl FnOnce(&mut Bundle),
-    ) {
-        let Some(group) = self.groups.get_mut(&group_id) else { return };
-        let Some(bundle) = group.bundles.get_mut(&id) else { return };
-        change(bundle);
-        let room = group.facts.kinds[id.kind].shape.size().beyond(&bundle.used);
-        let hold = Hold { node: bundle.node, room, queue: group.tenure.map(|tenure| tenure.queue) };
-        self.ledger.take(Holder::Bundle(group_id, id), hold);
     }
 }

@@ -1,14 +1,19 @@
-//! Who holds which room. Nodes' free room and queues' usage change only through the ledger.
+//! Who holds which room, and until when. Nodes' free room and queues' usage change only through the
+//! ledger.
 //!
 //! A pod holds its whole size, member or not, and a bundle holds what its members leave idle. So
 //! nothing is counted twice, and a member is still charged when its group is gone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
+use itertools::{Either, Itertools};
 use rustc_hash::FxHashMap;
 
+use super::book::{Account, Book};
 use super::nodes::{NodeId, Nodes};
-use super::{BundleId, GroupId, Name, NodeFacts, PodId, Resources};
+use super::tree::Tree;
+use super::{BundleId, Ending, GroupId, Name, NodeFacts, PodId, Resources};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Holder {
@@ -17,20 +22,32 @@ pub enum Holder {
     Bundle(GroupId, BundleId),
     /// A bundle that its group has given up, while the group's stored status still claims it.
     Vacated(GroupId, usize),
+    /// A group's place under `maxGroups`.
+    Tenure(GroupId),
+    /// Room for a preemptor. It overbooks until the victims have left.
+    Claim(ClaimId, usize),
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClaimId(pub u64);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
-    pub node: NodeId,
+    pub node: Option<NodeId>,
     pub room: Resources,
-    /// Charged in the node's partition, unless the node is lost.
+    /// Charged with its ancestors in the node's partition, unless the node is lost.
     pub queue: Option<Name>,
+    pub ending: Ending,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Usage {
-    pub total: Resources,
-    pub by_partition: BTreeMap<Name, Resources>,
+/// The sums of all holds, and of those of some kinds.
+#[derive(Debug, Default, PartialEq)]
+pub struct Books {
+    pub all: Book,
+    pub leaving: Book,
+    pub open_ended: Book,
+    pub lasting: Book,
+    pub claimed: Book,
 }
 
 /// Where room and quota came free since this was last taken.
@@ -38,22 +55,43 @@ pub struct Usage {
 pub struct Freed {
     pub nodes: BTreeSet<NodeId>,
     pub queues: BTreeSet<Name>,
+    /// Room that nobody could wait for is among it.
+    pub lasting: bool,
 }
-
-/// Holds that a trial took out, until it puts them back.
-#[must_use]
-pub struct Lifted(Vec<(Holder, Hold)>);
 
 #[derive(Debug, Default)]
 pub struct Ledger {
     nodes: Nodes,
+    tree: Rc<Tree>,
     holds: FxHashMap<Holder, Hold>,
     on_node: FxHashMap<NodeId, BTreeSet<Holder>>,
-    usage: FxHashMap<Name, Usage>,
-    nothing: Resources,
+    /// The holds whose end is known.
+    timed: BTreeSet<(Ending, Holder)>,
+    books: Books,
+    /// Rises with every change.
+    pub version: u64,
     pub freed: Freed,
-    /// Queues whose usage changed since this was last taken.
+    /// Queues whose own usage changed since this was last taken.
     pub charged: BTreeSet<Name>,
+}
+
+impl Books {
+    fn of(&mut self, holder: Holder, ending: Ending) -> impl Iterator<Item = &mut Book> {
+        let by_ending = match ending {
+            Ending::Leaving => Some(&mut self.leaving),
+            Ending::At(_) => None,
+            Ending::Unknown => Some(&mut self.open_ended),
+            Ending::Never => Some(&mut self.lasting),
+        };
+        let claimed = matches!(holder, Holder::Claim(..)).then_some(&mut self.claimed);
+        [Some(&mut self.all), by_ending, claimed].into_iter().flatten()
+    }
+}
+
+impl Freed {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty() && self.queues.is_empty()
+    }
 }
 
 impl Ledger {
@@ -65,41 +103,87 @@ impl Ledger {
         self.nodes.id(name)
     }
 
-    pub fn usage(&self, queue: Name) -> Option<&Usage> {
-        self.usage.get(&queue)
+    pub fn tree(&self) -> &Rc<Tree> {
+        &self.tree
     }
 
-    pub fn all_usage(&self) -> impl Iterator<Item = (Name, &Usage)> {
-        self.usage.iter().map(|(&queue, usage)| (queue, usage))
+    pub fn books(&self) -> &Books {
+        &self.books
     }
 
-    /// What a queue uses in one partition, or in all.
+    /// What a queue and its descendants hold in one partition, or in all.
     pub fn used(&self, queue: Name, partition: Option<Name>) -> &Resources {
-        let used = self.usage(queue).and_then(|usage| match partition {
-            Some(partition) => usage.by_partition.get(&partition),
-            None => Some(&usage.total),
-        });
-        used.unwrap_or(&self.nothing)
+        self.books.all.get(Account::Queue(queue, partition))
+    }
+
+    /// What is free on a node now, whoever it is claimed for.
+    pub fn unoccupied(&self, node: NodeId) -> Resources {
+        let mut free = self.nodes[node].free.clone();
+        free += self.books.claimed.get(Account::Node(node));
+        free
     }
 
     pub fn hold(&self, holder: Holder) -> Option<&Hold> {
         self.holds.get(&holder)
     }
 
+    pub fn holds(&self) -> impl Iterator<Item = (Holder, &Hold)> {
+        self.holds.iter().map(|(&holder, hold)| (holder, hold))
+    }
+
     pub fn holders_on(&self, node: NodeId) -> impl Iterator<Item = Holder> + '_ {
         self.on_node.get(&node).into_iter().flatten().copied()
     }
 
+    /// Those whose end is known, the first to end first.
+    pub fn timed_holders(&self) -> impl Iterator<Item = Holder> + '_ {
+        self.timed.iter().map(|entry| entry.1)
+    }
+
+    /// An account's holds that end by a known time no later than this, the first to end first.
+    pub fn ending_in(&self, account: Account, by: Ending) -> impl Iterator<Item = &Hold> {
+        let is_due = move |hold: &&Hold| hold.ending <= by && hold.ending < Ending::Unknown;
+        match account {
+            Account::Node(node) => {
+                let holds = self.holders_on(node).map(|holder| &self.holds[&holder]);
+                Either::Left(holds.filter(is_due).sorted_by_key(|hold| hold.ending))
+            }
+            Account::Queue(..) => {
+                let holds = self.timed_holders().map(|holder| &self.holds[&holder]);
+                let due = holds.take_while(is_due);
+                Either::Right(due.filter(move |hold| self.accounts_of(hold).contains(&account)))
+            }
+        }
+    }
+
+    pub fn accounts_of(&self, hold: &Hold) -> impl Iterator<Item = Account> + Clone + use<> {
+        let partition = hold.node.and_then(|node| self.nodes[node].partition());
+        let charged = hold.queue.filter(|_| partition.is_some() || hold.node.is_none());
+        let lineage = charged.map(|queue| self.tree.lineage(queue)).unwrap_or_default();
+        let quotas = lineage.into_iter().flat_map(move |queue| {
+            let here = partition.map(|_| Account::Queue(queue, partition));
+            [Account::Queue(queue, None)].into_iter().chain(here)
+        });
+        hold.node.map(Account::Node).into_iter().chain(quotas)
+    }
+
+    pub fn book_of<'h>(&self, holds: impl IntoIterator<Item = &'h Hold>) -> Book {
+        let mut book = Book::default();
+        holds.into_iter().for_each(|hold| book.add(self.accounts_of(hold), &hold.room));
+        book
+    }
+
     /// Changes a node. Its charges follow it to its new partition, or lapse while it is lost.
     pub fn set_node(&mut self, node: NodeId, facts: Option<NodeFacts>) {
-        let lifted = self.lift(self.holders_on(node).collect::<Vec<_>>());
-        for queue in lifted.0.iter().filter_map(|(_, hold)| hold.queue) {
-            self.freed.queues.insert(queue);
-            self.charged.insert(queue);
-        }
-        self.nodes.set_facts(node, facts);
-        self.restore(lifted);
+        self.rebook(self.holders_on(node).collect(), |ledger| ledger.nodes.set_facts(node, facts));
         self.freed.nodes.insert(node);
+    }
+
+    /// Charges follow their queues to their new ancestors.
+    pub fn set_tree(&mut self, tree: Rc<Tree>) {
+        let has_moved = |queue| tree.lineage(queue) != self.tree.lineage(queue);
+        let moved = self.holds().filter(|(_, hold)| hold.queue.is_some_and(has_moved));
+        self.rebook(moved.map(|(holder, _)| holder).collect(), |ledger| ledger.tree = tree);
     }
 
     /// Drops a node that is gone and holds nothing, so that its id can be used again.
@@ -112,8 +196,9 @@ impl Ledger {
 
     pub fn take(&mut self, holder: Holder, hold: Hold) {
         if let Some(old) = self.remove(holder) {
-            let only_grows =
-                (old.node, old.queue) == (hold.node, hold.queue) && old.room.fits_in(&hold.room);
+            let only_grows = (old.node, old.queue) == (hold.node, hold.queue)
+                && old.room.fits_in(&hold.room)
+                && old.ending <= hold.ending;
             if !only_grows {
                 self.note_freed(&old);
             }
@@ -122,55 +207,53 @@ impl Ledger {
         self.insert(holder, hold);
     }
 
-    pub fn release(&mut self, holder: Holder) {
-        if let Some(old) = self.remove(holder) {
-            self.note_freed(&old);
-        }
+    pub fn release(&mut self, holder: Holder) -> Option<Hold> {
+        self.remove(holder).inspect(|old| self.note_freed(old))
     }
 
-    /// Starts a trial without these holders. It wakes nothing, and [`Self::restore`] undoes it.
-    pub fn lift(&mut self, holders: impl IntoIterator<Item = Holder>) -> Lifted {
-        let lifted = holders.into_iter().filter_map(|holder| Some((holder, self.remove(holder)?)));
-        Lifted(lifted.collect())
-    }
-
-    pub fn restore(&mut self, lifted: Lifted) {
-        for (holder, hold) in lifted.0 {
-            self.insert(holder, hold);
-        }
+    /// Makes a change that bears on the accounts of these holders.
+    fn rebook(&mut self, holders: Vec<Holder>, change: impl FnOnce(&mut Self)) {
+        let holds = holders.into_iter().filter_map(|holder| Some((holder, self.release(holder)?)));
+        let holds = holds.collect_vec();
+        change(self);
+        holds.into_iter().for_each(|(holder, hold)| self.insert(holder, hold));
+        self.freed.lasting = true;
+        self.version += 1;
     }
 
     fn note_freed(&mut self, hold: &Hold) {
-        self.freed.nodes.insert(hold.node);
-        self.freed.queues.extend(hold.queue);
+        self.freed.nodes.extend(hold.node);
+        self.freed.queues.extend(hold.queue.into_iter().flat_map(|queue| self.tree.lineage(queue)));
+        self.freed.lasting |= hold.ending == Ending::Never;
         self.charged.extend(hold.queue);
     }
 
     fn insert(&mut self, holder: Holder, hold: Hold) {
-        self.nodes.change_free(hold.node, |free| *free -= &hold.room);
-        self.change_usage(&hold, |used| *used += &hold.room);
-        self.on_node.entry(hold.node).or_default().insert(holder);
+        let accounts = self.accounts_of(&hold);
+        self.books.of(holder, hold.ending).for_each(|book| book.add(accounts.clone(), &hold.room));
+        if let Some(node) = hold.node {
+            self.nodes.change_free(node, |free| *free -= &hold.room);
+            self.on_node.entry(node).or_default().insert(holder);
+        }
+        if hold.ending < Ending::Unknown {
+            self.timed.insert((hold.ending, holder));
+        }
         self.holds.insert(holder, hold);
+        self.version += 1;
     }
 
     fn remove(&mut self, holder: Holder) -> Option<Hold> {
         let hold = self.holds.remove(&holder)?;
-        self.nodes.change_free(hold.node, |free| *free += &hold.room);
-        self.change_usage(&hold, |used| *used -= &hold.room);
-        super::remove_from(&mut self.on_node, &hold.node, &holder);
-        Some(hold)
-    }
-
-    fn change_usage(&mut self, hold: &Hold, change: impl Fn(&mut Resources)) {
-        let (Some(queue), Some(partition)) = (hold.queue, self.nodes[hold.node].partition()) else {
-            return;
-        };
-        let usage = self.usage.entry(queue).or_default();
-        change(&mut usage.total);
-        change(usage.by_partition.entry(partition).or_default());
-        usage.by_partition.retain(|_, used| !used.is_empty());
-        if usage.total.is_empty() {
-            self.usage.remove(&queue);
+        let accounts = self.accounts_of(&hold);
+        for book in self.books.of(holder, hold.ending) {
+            book.subtract(accounts.clone(), &hold.room);
         }
+        if let Some(node) = hold.node {
+            self.nodes.change_free(node, |free| *free += &hold.room);
+            super::remove_from(&mut self.on_node, &node, &holder);
+        }
+        self.timed.remove(&(hold.ending, holder));
+        self.version += 1;
+        Some(hold)
     }
 }

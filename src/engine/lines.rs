@@ -6,13 +6,24 @@ use smallvec::smallvec;
 
 use super::matching::Wish;
 use super::waiting::{Rank, Ticket, Work};
-use super::{Engine, GroupId, Name, PodId, Shape};
+use super::{Engine, GroupId, Key, Lifetime, Name, PodId, Shape};
 
 /// What the pods of a line have in common. Shapes are named by their serials.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LineId {
-    Lone { shape: u64, queue: Name, namespace: Name },
-    Members { group: GroupId, shape: u64, wish: Wish },
+    Lone {
+        shape: u64,
+        queue: Name,
+        namespace: Name,
+        priority: i32,
+        may_preempt: bool,
+        lifetime: Lifetime,
+    },
+    Members {
+        group: GroupId,
+        shape: u64,
+        wish: Wish,
+    },
 }
 
 pub struct Line {
@@ -24,20 +35,49 @@ impl Line {
     pub fn pods(&self) -> impl Iterator<Item = PodId> + '_ {
         self.ranks.iter().map(|rank| PodId(rank.id))
     }
+
+    /// For pods that preempt nobody, and whose end is not known.
+    pub fn ticket(&self, queue: Name, namespace: Name) -> Option<Ticket> {
+        Some(Ticket {
+            queue,
+            namespace,
+            rank: *self.ranks.first()?,
+            shapes: smallvec![self.shape.clone()],
+            size: self.shape.size().clone(),
+            lifetime: Lifetime::Unknown,
+            may_preempt: false,
+        })
+    }
 }
 
 impl Engine {
+    /// A group, or the pod at this position in a line.
+    pub(super) fn key_of(&self, work: Work, position: usize) -> Option<&Key> {
+        Some(match work {
+            Work::Line(line) => {
+                &self.pods.get(&self.lines.get(&line)?.pods().nth(position)?)?.facts.key
+            }
+            Work::Group(group) => &self.groups.get(&group)?.facts.key,
+        })
+    }
+
     pub(super) fn join_line(&mut self, id: LineId, rank: Rank, shape: &Shape) {
         let new = || Line { shape: shape.clone(), ranks: BTreeSet::new() };
         let line = self.lines.entry(id).or_insert_with(new);
         line.ranks.insert(rank);
+        let work = Work::Line(id);
         match id {
             _ if line.ranks.len() > 1 => {
-                self.waiting.rerank(Work::Line(id), *line.ranks.first().unwrap_or(&rank));
+                let first = *line.ranks.first().unwrap_or(&rank);
+                self.waiting.rerank(work, |rank| *rank = Rank { turn: rank.turn, ..first });
+                if self.claims.has_any(work) {
+                    self.waiting.call(work);
+                }
             }
-            LineId::Lone { queue, namespace, .. } => {
-                let ticket = Ticket { queue, namespace, rank, shapes: smallvec![shape.clone()] };
-                self.waiting.enter(Work::Line(id), ticket);
+            LineId::Lone { queue, namespace, may_preempt, lifetime, .. } => {
+                if let Some(ticket) = line.ticket(queue, namespace) {
+                    self.enlist(work, Ticket { may_preempt, lifetime, ..ticket });
+                }
             }
             LineId::Members { group, .. } => {
                 if let Some(group) = self.groups.get_mut(&group) {
@@ -49,12 +89,19 @@ impl Engine {
 
     pub(super) fn leave_line(&mut self, id: LineId, rank: Rank) {
         let Some(line) = self.lines.get_mut(&id) else { return };
+        let (work, was_first) = (Work::Line(id), line.ranks.first() == Some(&rank));
         line.ranks.remove(&rank);
         if let Some(&first) = line.ranks.first() {
-            return self.waiting.rerank(Work::Line(id), first);
+            let length = line.ranks.len();
+            if was_first {
+                // The earmark was that pod's, and the next may not be the first in the partition.
+                self.give_up_earmark(work);
+                self.waiting.rerank(work, |rank| *rank = first);
+            }
+            return self.trim_claims(work, length);
         }
         self.lines.remove(&id);
-        self.waiting.leave(Work::Line(id));
+        self.dismiss(work);
         if let LineId::Members { group, .. } = id
             && let Some(group) = self.groups.get_mut(&group)
         {

@@ -7,12 +7,14 @@ use itertools::{Either, Itertools};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::allowance::Allowance;
 use super::group::Group;
+use super::ledger::Ledger;
 use super::lines::{Line, LineId};
 use super::nodes::{NodeId, Nodes};
-use super::queues::Allowance;
 use super::resources::{Amount, Bulk, PODS};
 use super::search::{Bin, Item, Problem, Steps};
+use super::trial::Horizon;
 use super::{BundleId, BundleKind, Engine, Name, PodId, Resources, Shape};
 use crate::api::Strategy;
 
@@ -30,6 +32,14 @@ impl Wish {
     pub fn includes(self, id: BundleId) -> bool {
         self.kind.is_none_or(|kind| kind == id.kind) && self.index.is_none_or(|i| i == id.index)
     }
+}
+
+/// Which of a group's bundles a matching is about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Seats {
+    Placed,
+    Missing,
+    All,
 }
 
 /// A bundle, with the members that the matching adds to it.
@@ -50,6 +60,7 @@ pub struct Matching<'a> {
     /// In order of id.
     pub seats: Vec<Seat>,
     group: &'a Group,
+    ledger: &'a Ledger,
     nodes: &'a Nodes,
     /// What is free on the nodes that newcomers have drawn on.
     spare: FxHashMap<NodeId, Resources>,
@@ -71,9 +82,18 @@ impl Engine {
     pub(super) fn blank_matching<'a>(
         &'a self,
         group: &'a Group,
-        allowance: Allowance,
+        queue: Name,
+        which: Seats,
     ) -> Matching<'a> {
-        let seats = group.bundle_ids().map(|id| {
+        let ids = match which {
+            Seats::Placed => Either::Left(group.bundles.keys().copied()),
+            Seats::Missing | Seats::All => Either::Right(
+                group
+                    .bundle_ids()
+                    .filter(|id| which == Seats::All || !group.bundles.contains_key(id)),
+            ),
+        };
+        let seats = ids.map(|id| {
             let bundle = group.bundles.get(&id);
             Seat {
                 id,
@@ -85,15 +105,17 @@ impl Engine {
             }
         });
         let (nodes, spare) = (self.ledger.nodes(), FxHashMap::default());
-        Matching { seats: seats.collect(), group, nodes, spare, allowance }
+        let allowance = self.trial(Horizon::Now).allowance(queue);
+        Matching { seats: seats.collect(), group, ledger: &self.ledger, nodes, spare, allowance }
     }
 
     pub(super) fn match_members<'a>(
         &'a self,
         group: &'a Group,
-        allowance: Allowance,
+        queue: Name,
+        which: Seats,
     ) -> Matching<'a> {
-        let mut greedy = self.blank_matching(group, allowance);
+        let mut greedy = self.blank_matching(group, queue, which);
         let lines = self.member_lines(group).sorted_by_key(|(_, wish, line)| {
             let first = line.ranks.first().copied();
             let is_free = (wish.index.is_none(), wish.kind.is_none());
@@ -212,8 +234,10 @@ impl Matching<'_> {
     pub fn shortage(&self, shape: &Shape, seat: usize) -> Option<Name> {
         let node = self.seats[seat].node?;
         let spare = self.spare.get(&node).unwrap_or(&self.nodes[node].free);
-        let overbooked =
-            || shape.size().iter().map(|entry| entry.0).find(|&name| spare.get(name) < 0);
+        let overbooked = || {
+            let free = self.ledger.unoccupied(node);
+            shape.size().iter().map(|entry| entry.0).find(|&name| free.get(name) < 0)
+        };
         self.extra_for(shape, seat).short_in(spare).or_else(overbooked)
     }
 
@@ -269,7 +293,8 @@ impl Matching<'_> {
             names.filter(|(name, _)| name.contains('/') == devices).count()
         };
         let (asked, held) = (shape.size(), kind.shape.size());
-        let is_choice = self.group.facts.kinds.len() > 1 && !self.group.is_whole();
+        let is_choice =
+            self.group.facts.kinds.len() > 1 && self.group.bundles.len() < self.group.size();
         Suitability {
             no_node_allows_both: is_choice && !self.some_node_allows([shape, &kind.shape]),
             omitted_devices: lacking(asked, held, true),

@@ -1,20 +1,35 @@
-//! Who goes next, and where. Facts come in through `set_*` in any order, [`Engine::decide`] acts on
-//! them, and [`Decision`]s come out.
+//! Who goes next, where, and at whose cost. Facts come in through `set_*` in any order,
+//! [`Engine::decide`] acts on them, and [`Decision`]s come out.
 
+mod allowance;
 mod audit;
+mod book;
 mod census;
+mod clearing;
+mod demand;
+mod earmarks;
+mod expiry;
 mod explain;
 mod facts;
+mod flaw;
 mod group;
+mod groups;
 mod ledger;
 mod lines;
 mod lone;
 mod matching;
 mod nodes;
+mod order;
+mod pace;
+mod places;
 mod pods;
+mod preempt;
+mod promise;
 mod queues;
 mod reason;
+mod removal;
 mod repair;
+mod report;
 mod repulsions;
 mod reserve;
 pub mod resources;
@@ -25,33 +40,45 @@ mod seating;
 mod shape;
 mod standing;
 mod time;
+mod tree;
+mod trial;
+mod turn;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::mem::take;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+pub use earmarks::{EarmarkReport, Slot};
 pub use explain::Explainer;
 pub use facts::*;
-pub use queues::QueueReport;
-pub use reason::{Reason, UnjudgedRule};
-pub use repair::{Loss, Removal};
+pub use flaw::Flaw;
+pub use places::Place;
+pub use reason::{Reason, UnjudgedRule, sentence};
+pub use removal::Removal;
+pub use repair::Loss;
+pub use report::QueueReport;
 pub use resources::Resources;
 pub use rules::{CORDON, NodeRules};
 pub use shape::{Shape, Shapes};
-pub use time::Time;
+pub use time::{Ending, Lifetime, Time};
 
+use earmarks::Earmarks;
 use group::Group;
 use ledger::{Holder, Ledger};
 use lines::{Line, LineId};
 use nodes::NodeId;
+use pace::Pace;
 use pods::Pod;
+use preempt::{Budgets, Claims};
 use queues::Queues;
+use report::Tallies;
 use repulsions::Repulsions;
 use roster::Roster;
-use waiting::{Waiting, Work};
+use waiting::Waiting;
 
 /// Interned text, for names of which a cluster has few.
 pub type Name = ustr::Ustr;
@@ -77,72 +104,91 @@ pub enum Decision {
 
 #[derive(Default)]
 pub struct Engine {
+    /// As of the last pass.
+    now: Time,
     ledger: Ledger,
     queues: Queues,
+    tallies: Tallies,
     priority_classes: BTreeMap<Name, PriorityFacts>,
+    budgets: Budgets,
     pods: FxHashMap<PodId, Pod>,
     roster: Roster,
     repulsions: Repulsions,
     lines: FxHashMap<LineId, Line>,
     groups: BTreeMap<GroupId, Group>,
     group_ids: FxHashMap<Key, GroupId>,
+    expiries: BTreeSet<(Time, GroupId)>,
     waiting: Waiting,
+    earmarks: Earmarks,
+    claims: Claims,
     chores: Chores,
+    /// The steps of this pass.
+    spent: u64,
+    pace: Pace,
     decisions: Vec<Decision>,
 }
 
-/// What the facts since the last pass call for.
+/// What the facts and decisions so far call for.
 #[derive(Default)]
 struct Chores {
     /// Something changed that bears on where all waiting work belongs.
     reroute: bool,
+    queues_changed: bool,
     nodes_to_check: BTreeSet<NodeId>,
-    /// Members on a live node whose bundle is not there.
+    /// Members on a live node that have no seat there.
     strays: BTreeSet<PodId>,
-    groups_to_seat: BTreeSet<GroupId>,
+    groups_to_tend: BTreeSet<GroupId>,
     a_repair_failed: bool,
     /// Groups to seat again when their queue uses less.
     short_of_quota: BTreeSet<GroupId>,
+    /// An earmark has come free.
+    election: bool,
+    fences_moved: bool,
+    /// The ledger's version when sleepers were last looked over.
+    looked_over: u64,
+    /// When the pace lets some work look for victims again.
+    preemptors_due: BTreeSet<Time>,
 }
 
 impl Engine {
     /// Decides for a bounded while. Call it again for as long as [`Self::is_busy`].
     pub fn decide(&mut self, now: Time) {
+        (self.now, self.spent) = (now, 0);
         self.reroute_waiting_work();
         self.drop_lost_bundles();
-        self.settle_strays();
-        self.waiting.wake_rested(now);
-
-        let mut steps = 0;
-        while steps < STEPS_PER_PASS {
-            self.wake_for_freed_room();
-            steps += if let Some(group) = self.chores.groups_to_seat.pop_first() {
-                self.seat_members(group)
+        self.ring_alarms();
+        while self.spent < STEPS_PER_PASS {
+            self.spent += 1;
+            self.settle_strays();
+            self.wake_sleepers();
+            if let Some(group) = self.chores.groups_to_tend.pop_first() {
+                self.keep_time(group);
+                self.seat_members(group);
             } else if !self.waiting.has_repair_awake() && take(&mut self.chores.a_repair_failed) {
-                self.break_standoff()
-            } else {
-                match self.waiting.next(&self.queues, self.ledger.nodes()) {
-                    Some(Work::Line(line)) => self.place_first_of(line),
-                    Some(Work::Group(group)) => self.reserve(group, now),
-                    None => break,
-                }
-            };
+                self.break_standoff();
+            } else if let Some(work) = self.next_work() {
+                self.take_turn(work);
+            } else if !self.look_over_sleepers() {
+                break;
+            }
         }
     }
 
     pub fn is_busy(&self) -> bool {
-        let Chores { reroute, nodes_to_check, strays, groups_to_seat, a_repair_failed, .. } =
-            &self.chores;
-        *reroute
-            || *a_repair_failed
-            || !(nodes_to_check.is_empty() && strays.is_empty() && groups_to_seat.is_empty())
-            || !self.ledger.freed.nodes.is_empty()
+        let Chores { nodes_to_check, strays, groups_to_tend, .. } = &self.chores;
+        let Chores { reroute, queues_changed, a_repair_failed, election, fences_moved, .. } =
+            self.chores;
+        [reroute, queues_changed, a_repair_failed, election, fences_moved].contains(&true)
+            || !(nodes_to_check.is_empty() && strays.is_empty() && groups_to_tend.is_empty())
+            || self.chores.looked_over != self.ledger.version
             || self.waiting.has_awake()
     }
 
     /// When time alone gives it something to decide.
     pub fn next_wake(&self) -> Option<Time> {
-        self.waiting.next_wake()
+        let expiry = self.expiries.first().map(|expiry| expiry.0);
+        let preemption = self.chores.preemptors_due.first().copied();
+        [self.waiting.next_wake(), expiry, preemption].into_iter().flatten().min()
     }
 
     pub fn take_decisions(&mut self) -> Vec<Decision> {
@@ -157,9 +203,12 @@ impl Engine {
             return;
         }
         let partitions = self.ledger.nodes().partitions().keys().copied().collect::<Vec<_>>();
+        if self.ledger.nodes()[node].partition() != facts.as_ref().map(|facts| facts.partition) {
+            self.revoke_claims(Some(node));
+        }
         self.ledger.set_node(node, facts);
         if !self.ledger.nodes().partitions().keys().eq(&partitions) {
-            self.queues.mark_all_changed();
+            self.report_all_queues();
         }
         for holder in self.ledger.holders_on(node).collect::<Vec<_>>() {
             if let Holder::Pod(pod) = holder {
@@ -175,19 +224,34 @@ impl Engine {
     }
 
     pub fn set_queue(&mut self, name: Name, facts: Option<QueueFacts>) {
+        self.tallies.changed.insert(name);
         if self.queues.set(name, facts) {
-            for pod in self.unsent_pods_of(name) {
+            self.follow_tree();
+            self.chores.queues_changed = true;
+            for pod in self.unsent_pods_under(name) {
                 self.withdraw_if_unsent(pod);
             }
-            self.waiting.wake_queue(name);
-            self.ledger.freed.queues.insert(name);
+        }
+    }
+
+    /// Takes up the children that a queue's status records. The work of those that have been deleted
+    /// is still charged to it.
+    pub fn adopt_children(&mut self, parent: Name, children: impl Iterator<Item = Name>) {
+        self.queues.adopt(parent, children);
+        self.follow_tree();
+    }
+
+    fn follow_tree(&mut self) {
+        if !Rc::ptr_eq(self.queues.tree(), self.ledger.tree()) {
+            self.revoke_claims(None);
+            self.ledger.set_tree(self.queues.tree().clone());
         }
     }
 
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
         if self.queues.set_namespace(name, labels) {
             self.chores.reroute = true;
-            self.waiting.wake_all_in(name);
+            self.waiting.wake_if(|entry| entry.ticket.namespace == name);
         }
     }
 
@@ -199,35 +263,65 @@ impl Engine {
         self.chores.reroute |= before != facts;
     }
 
-    pub fn queue_report(&self, name: Name) -> QueueReport {
-        self.queues.report(name, &self.ledger)
-    }
-
-    /// The queues whose report may have changed since this was last called.
-    pub fn take_changed_queues(&mut self) -> BTreeSet<Name> {
-        let mut changed = take(&mut self.queues.changed);
-        changed.append(&mut self.ledger.charged);
-        changed
-    }
-
     fn reroute_waiting_work(&mut self) {
         if take(&mut self.chores.reroute) {
             for pod in self.roster.unrecorded.clone() {
                 self.refresh(pod);
             }
-            let pending = self.groups.iter().filter(|(_, group)| !group.is_whole());
-            for group in pending.map(|(&id, _)| id).collect::<Vec<_>>() {
+            for group in self.groups.keys().copied().collect::<Vec<_>>() {
                 self.review_group(group);
             }
         }
+        if take(&mut self.chores.queues_changed) {
+            self.review_earmarks();
+            self.report_all_queues();
+            self.waiting.wake_all();
+            self.chores.groups_to_tend.append(&mut self.chores.short_of_quota);
+        }
     }
 
-    fn wake_for_freed_room(&mut self) {
-        let freed = take(&mut self.ledger.freed);
-        if !(freed.nodes.is_empty() && freed.queues.is_empty()) {
-            self.waiting.wake_for(&freed, self.ledger.nodes());
-            self.reseat_for(&freed);
+    fn ring_alarms(&mut self) {
+        self.waiting.ring_alarms(self.now);
+        let expired = self.expiries.iter().take_while(|expiry| expiry.0 <= self.now);
+        self.chores.groups_to_tend.extend(expired.map(|expiry| expiry.1));
+        if self.chores.preemptors_due.extract_if(..=self.now, |_| true).count() > 0 {
+            self.call_preemptors();
         }
+    }
+
+    fn wake_sleepers(&mut self) {
+        let freed = take(&mut self.ledger.freed);
+        if !freed.is_empty() {
+            let has_quota = |queue| self.queues.limiting(queue).any(|q| freed.queues.contains(&q));
+            self.waiting.wake_for(&freed, self.ledger.nodes(), has_quota);
+            self.reseat_for(&freed);
+            self.call_preemptors();
+        }
+        if take(&mut self.chores.fences_moved) {
+            self.waiting.wake_if(|entry| entry.memo.is_fenced);
+        }
+        if (freed.lasting && self.waiting.renew_hope()) | take(&mut self.chores.election) {
+            self.waiting.call_election();
+        }
+    }
+
+    /// For what a change can do other than free room. Returns false if nothing has changed.
+    fn look_over_sleepers(&mut self) -> bool {
+        if self.chores.looked_over == self.ledger.version {
+            return false;
+        }
+        self.chores.looked_over = self.ledger.version;
+        if self.waiting.entries().any(|(_, entry)| entry.memo.is_fenced) {
+            self.renew_promises();
+        }
+        self.call_preemptors();
+        true
+    }
+
+    /// Counts a search that is subject to the pace. Returns when the next is due.
+    fn spend_on_search(&mut self, steps: u64) -> Time {
+        self.spent += steps;
+        self.pace.spend(steps, self.now)
     }
 }
 

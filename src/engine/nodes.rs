@@ -26,11 +26,17 @@ impl Node {
     pub fn partition(&self) -> Option<Name> {
         self.facts.as_ref().map(|facts| facts.partition)
     }
+
+    /// Whether [`Nodes::roomier_than`] includes it.
+    pub fn is_roomier_than(&self, bulk: Bulk) -> bool {
+        self.free.get(*PODS) > 0 && self.free.bulk() >= bulk
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Partition {
     pub nodes: BTreeSet<NodeId>,
+    pub capacity: Resources,
     /// The nodes with a free pod slot, fullest first.
     open: BTreeSet<(Bulk, NodeId)>,
 }
@@ -114,13 +120,16 @@ impl Nodes {
             let partition = self.partitions.entry(old.partition).or_default();
             partition.open.remove(&(node.free.bulk(), id));
             partition.nodes.remove(&id);
+            partition.capacity -= &old.allocatable;
             if partition.nodes.is_empty() {
                 self.partitions.remove(&old.partition);
             }
             node.free -= &old.allocatable;
         }
         if let Some(new) = facts {
-            self.partitions.entry(new.partition).or_default().nodes.insert(id);
+            let partition = self.partitions.entry(new.partition).or_default();
+            partition.nodes.insert(id);
+            partition.capacity += &new.allocatable;
             let allocatable = new.allocatable.clone();
             node.facts = Some(new);
             self.change_free(id, |free| *free += &allocatable);

@@ -1,12 +1,12 @@
 //! The pods. `attach` enters one in the ledger, its line and its group, as its [`Standing`] says,
 //! and `detach` takes it out again.
 
-use std::cmp::Reverse;
-
 use super::ledger::{Hold, Holder};
 use super::lines::LineId;
+use super::preempt::Fate;
+use super::report::Tally;
 use super::standing::{At, Standing};
-use super::waiting::{Rank, Urgency};
+use super::waiting::Rank;
 use super::{
     BindingRecord, Decision, Engine, GroupId, Key, Name, PodFacts, PodId, Reason, Text, remove_from,
 };
@@ -17,7 +17,8 @@ pub struct Pod {
     /// Counts as its binding until the watch shows one.
     plan: Option<Box<Plan>>,
     /// Why it sits out for a while.
-    setback: Option<Box<Reason>>,
+    pub setback: Option<Box<Reason>>,
+    pub fate: Option<Box<Fate>>,
 }
 
 pub struct Plan {
@@ -34,10 +35,22 @@ impl Pod {
         planned.or_else(|| self.facts.work.as_ref()?.record.as_ref())
     }
 
+    /// What it is told, if it is being preempted by itself.
+    pub fn doom(&self) -> Option<&Text> {
+        match self.fate.as_deref()? {
+            Fate::Doomed(notice) => Some(notice),
+            Fate::SparedUntil(_) => None,
+        }
+    }
+
     fn rank(&self, id: PodId) -> Rank {
         let (priority, created) =
             self.facts.work.as_ref().map(|work| (work.priority, work.created)).unwrap_or_default();
-        Rank { urgency: Urgency::New, priority: Reverse(priority), created, id: id.0 }
+        Rank::new(priority, created, id.0)
+    }
+
+    fn tally(&self) -> Option<(Name, Tally)> {
+        self.standing.tally(self.facts.work.as_ref()?.priority)
     }
 
     fn takes_the_same_as(&self, other: &Self) -> bool {
@@ -61,8 +74,11 @@ impl Engine {
         }
         let old = self.pods.remove(&id);
         let new = facts.map(|facts| {
-            let standing = self.standing_of(&facts, None, None);
-            Pod { facts, standing, plan: None, setback: None }
+            let fate = old.as_ref().and_then(|old| old.fate.clone());
+            let mut pod =
+                Pod { facts, standing: Standing::unknown(), plan: None, setback: None, fate };
+            pod.standing = self.standing_of(&pod, None);
+            pod
         });
         let [old_terms, new_terms] =
             [&old, &new].map(|pod| pod.as_ref().map_or(&[][..], |pod| &pod.facts.repels));
@@ -100,13 +116,21 @@ impl Engine {
         }
     }
 
-    /// The node and the record that a decided pod is to be bound with, and the group whose bundle
-    /// it takes.
+    /// The node and the record that a decided pod is to be bound with, and its group.
     pub fn planned_binding(&self, id: PodId) -> Option<(Name, &BindingRecord, Option<GroupId>)> {
         let pod = self.pods.get(&id)?;
         let plan = pod.plan.as_ref()?;
-        let seat = self.recorded_bundle(pod.facts.key.namespace, &plan.record);
-        Some((plan.node, &plan.record, seat.map(|seat| seat.0)))
+        Some((plan.node, &plan.record, self.owner_of(pod)))
+    }
+
+    /// The group that a pod's binding names, if that still exists.
+    pub(super) fn owner_of(&self, pod: &Pod) -> Option<GroupId> {
+        self.recorded_group(pod.facts.key.namespace, pod.record()?)
+    }
+
+    pub(super) fn set_fate(&mut self, id: PodId, fate: Fate) {
+        self.pods.entry(id).and_modify(|pod| pod.fate = Some(Box::new(fate)));
+        self.refresh(id);
     }
 
     /// The group that a pod is in, or waits for.
@@ -133,7 +157,7 @@ impl Engine {
     /// Frees an unbound pod's room and keeps it aside for a reason, or with None lets it go on.
     pub fn set_back(&mut self, id: PodId, reason: Option<Reason>) {
         if let Some(pod) = self.pods.get_mut(&id) {
-            (pod.plan, pod.setback) = (None, reason.map(Box::new));
+            (pod.plan, pod.setback, pod.fate) = (None, reason.map(Box::new), None);
             self.refresh(id);
         }
     }
@@ -162,14 +186,16 @@ impl Engine {
         }
     }
 
-    pub(super) fn withdraw_if_unsent(&mut self, id: PodId) {
-        if self.pods.get_mut(&id).and_then(|pod| pod.plan.take_if(|plan| !plan.is_sent)).is_some() {
-            self.refresh(id);
-        }
+    /// Returns whether it did.
+    pub(super) fn withdraw_if_unsent(&mut self, id: PodId) -> bool {
+        let plan = self.pods.get_mut(&id).and_then(|pod| pod.plan.take_if(|plan| !plan.is_sent));
+        plan.inspect(|_| self.refresh(id)).is_some()
     }
 
-    pub(super) fn unsent_pods_of(&self, queue: Name) -> Vec<PodId> {
-        let is_unsent = |plan: &Plan| !plan.is_sent && plan.record.queue == queue;
+    /// In a queue or its descendants.
+    pub(super) fn unsent_pods_under(&self, queue: Name) -> Vec<PodId> {
+        let is_unsent =
+            |plan: &Plan| !plan.is_sent && self.queues.lineage(plan.record.queue).contains(&queue);
         let unbound = self.roster.unrecorded.iter().copied();
         unbound.filter(|id| self.pods[id].plan.as_deref().is_some_and(is_unsent)).collect()
     }
@@ -195,32 +221,36 @@ impl Engine {
     }
 
     fn reconsider(&self, pod: &mut Pod) {
-        let Pod { facts, plan, setback, standing } = pod;
-        plan.take_if(|plan| {
-            !plan.is_sent && self.standing_of(facts, None, None).at != At::Line(plan.from)
-        });
-        *standing = self.standing_of(facts, plan.as_deref(), setback.as_deref());
+        let is_outdated =
+            |plan: &Plan| !plan.is_sent && self.standing_of(pod, None).at != At::Line(plan.from);
+        if pod.plan.as_deref().is_some_and(is_outdated) {
+            pod.plan = None;
+        }
+        pod.standing = self.standing_of(pod, pod.plan.as_deref());
     }
 
     fn attach(&mut self, id: PodId, pod: &Pod) {
-        self.queues.retally(None, pod.standing.tally());
+        self.tallies.shift(None, pod.tally());
         if let Some(key) = &pod.standing.group {
             self.roster.by_group.entry(key.clone()).or_default().insert(id);
         }
         match pod.standing.at {
             At::Aside(_) => {}
             At::Line(line) => self.join_line(line, pod.rank(id), &pod.facts.shape),
-            At::Node { node: name, is_live, seat } => {
+            At::Node { node: name, is_live, seat, ending } => {
                 let node = self.ledger.node_id(name);
                 let room = pod.facts.shape.size().clone();
-                self.ledger.take(Holder::Pod(id), Hold { node, room, queue: pod.standing.queue });
+                self.ledger.take(
+                    Holder::Pod(id),
+                    Hold { node: Some(node), room, queue: pod.standing.queue, ending },
+                );
                 if let Some(owner) = pod.owner() {
                     let on_nodes = self.roster.siblings.entry(owner.clone()).or_default();
                     *on_nodes.entry(name).or_default() += 1;
                 }
                 if let Some((group, bundle)) = seat {
                     self.change_bundle(group, bundle, |bundle| bundle.seat(id, &pod.facts));
-                } else if is_live && pod.record().is_some_and(|record| record.bundle.is_some()) {
+                } else if is_live && pod.standing.group.is_some() {
                     self.chores.strays.insert(id);
                 }
                 if pod.plan.is_none() {
@@ -232,7 +262,7 @@ impl Engine {
     }
 
     fn detach(&mut self, id: PodId, pod: &Pod) {
-        self.queues.retally(pod.standing.tally(), None);
+        self.tallies.shift(pod.tally(), None);
         if let Some(key) = &pod.standing.group {
             remove_from(&mut self.roster.by_group, key, &id);
         }

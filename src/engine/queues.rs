@@ -1,84 +1,95 @@
-//! The queues: whose work each takes, and what its limits leave.
+//! The queues as they are configured: whose work each takes, its limits and its guarantees.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
 
+use itertools::Itertools;
 use kube::core::SelectorExt;
 use rustc_hash::FxHashMap;
 
-use super::ledger::Ledger;
-use super::resources::PODS;
-use super::{Labels, Name, QueueFacts, Reason, Resources};
+use super::book::NOTHING;
+use super::nodes::Nodes;
+use super::resources::Measure;
+use super::tree::{Lineage, MOST_DEPTH, Tree};
+use super::{Flaw, Labels, Name, QueueFacts, Quota, Reason, Resources, remove_from};
 use crate::api::names::{DEFAULT_QUEUE, label};
+
+/// What a piece of work takes in each partition.
+pub type Charges = BTreeMap<Name, Resources>;
 
 #[derive(Default)]
 pub struct Queues {
     facts: FxHashMap<Name, QueueFacts>,
+    /// A deleted queue keeps its parent, to which its running work is still charged.
+    parents: FxHashMap<Name, Name>,
+    /// Those that exist.
+    children: FxHashMap<Name, BTreeSet<Name>>,
+    tree: Rc<Tree>,
     namespaces: FxHashMap<Name, Labels>,
-    tallies: FxHashMap<(Name, Tally), usize>,
     /// Stands in for a queue that does not exist.
     empty: QueueFacts,
-    pub changed: BTreeSet<Name>,
 }
 
-/// What a lone pod or a group counts as in its queue's status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Tally {
-    Waiting,
-    Running,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct QueueReport {
-    pub usage: BTreeMap<Name, Resources>,
-    pub waiting: usize,
-    pub running: usize,
-    /// Those that the queue lists and that have no nodes.
-    pub empty_partitions: Vec<Name>,
-    pub problem: Option<String>,
-}
-
-/// What a queue's limits leave. A resource that is not named is unlimited.
-#[derive(Clone, Debug)]
-pub struct Allowance {
-    pub overall: Resources,
-    /// The partitions that the queue may use.
-    pub partitions: Vec<(Name, Resources)>,
-    /// Whether an earlier partition is preferred.
-    pub is_ranked: bool,
-}
-
-impl Allowance {
-    /// The partitions in which this much more stays within every limit.
-    pub fn partitions_for<'a>(&'a self, size: &'a Resources) -> impl Iterator<Item = Name> + 'a {
-        let is_within = size.within(&self.overall);
-        self.partitions.iter().filter(move |p| is_within && size.within(&p.1)).map(|p| p.0)
+impl QueueFacts {
+    pub fn quota(&self, partition: Name) -> Option<&Quota> {
+        self.quotas.iter().find(|quota| quota.partition == partition)
     }
 
-    pub fn left_in(&self, partition: Name) -> Option<&Resources> {
-        self.partitions.iter().find(|p| p.0 == partition).map(|p| &p.1)
+    pub fn limit_in(&self, partition: Option<Name>) -> &Resources {
+        let Some(partition) = partition else { return &self.limit };
+        self.quota(partition).map_or(&NOTHING, |quota| &quota.limit)
+    }
+
+    pub fn guaranteed_in(&self, partition: Name) -> &Resources {
+        self.quota(partition).map_or(&NOTHING, |quota| &quota.guaranteed)
     }
 
     pub fn is_limited(&self) -> bool {
-        !self.overall.is_empty() || self.partitions.iter().any(|p| !p.1.is_empty())
+        !self.limit.is_empty() || self.quotas.iter().any(|quota| !quota.limit.is_empty())
     }
 
-    pub fn covers(&self, size: &Resources, partition: Name) -> bool {
-        size.within(&self.overall) && self.left_in(partition).is_none_or(|left| size.within(left))
-    }
-
-    pub fn spend(&mut self, size: &Resources, partition: Name) {
-        self.overall = self.overall.left_after(size);
-        for (_, left) in self.partitions.iter_mut().filter(|p| p.0 == partition) {
-            *left = left.left_after(size);
-        }
+    /// Whether work asks for something that is guaranteed, and fits all that is beside what `others`
+    /// use in each partition. Waiting and running work are judged alike, so room never goes back
+    /// and forth.
+    pub fn guarantees<'c>(
+        &self,
+        charges: impl IntoIterator<Item = (&'c Name, &'c Resources)>,
+        others: impl Fn(Name) -> Resources,
+    ) -> bool {
+        let mut is_named = false;
+        let fits = charges.into_iter().all(|(&partition, size)| {
+            let guaranteed = self.guaranteed_in(partition);
+            is_named |= size.asks_for_any_of(guaranteed);
+            guaranteed.is_empty() || size.within(&guaranteed.left_after(&others(partition)))
+        });
+        fits && is_named
     }
 }
 
 impl Queues {
     /// Returns whether anything changed.
     pub fn set(&mut self, name: Name, facts: Option<QueueFacts>) -> bool {
-        self.changed.insert(name);
+        if let Some(parent) = self.get(name).parent {
+            remove_from(&mut self.children, &parent, &name);
+        }
+        if let Some(facts) = &facts {
+            facts.parent.inspect(|&p| drop(self.children.entry(p).or_default().insert(name)));
+            if replace(&mut self.parents, name, facts.parent) {
+                self.tree = Rc::new(Tree::new(&self.parents));
+            }
+        }
         replace(&mut self.facts, name, facts)
+    }
+
+    /// Takes up the children that a queue's status records, in case they have been deleted.
+    pub fn adopt(&mut self, parent: Name, children: impl Iterator<Item = Name>) {
+        let unknown = children.filter(|child| !self.facts.contains_key(child));
+        let before = self.parents.len();
+        self.parents.extend(unknown.map(|child| (child, parent)));
+        if self.parents.len() != before {
+            self.tree = Rc::new(Tree::new(&self.parents));
+        }
     }
 
     /// Returns whether anything changed.
@@ -86,12 +97,49 @@ impl Queues {
         replace(&mut self.namespaces, name, labels)
     }
 
-    pub fn mark_all_changed(&mut self) {
-        self.changed.extend(self.facts.keys());
+    pub fn names(&self) -> impl Iterator<Item = Name> {
+        self.facts.keys().copied()
+    }
+
+    pub fn exists(&self, name: Name) -> bool {
+        self.facts.contains_key(&name) || name == DEFAULT_QUEUE
     }
 
     pub fn get(&self, name: Name) -> &QueueFacts {
         self.facts.get(&name).unwrap_or(&self.empty)
+    }
+
+    pub fn tree(&self) -> &Rc<Tree> {
+        &self.tree
+    }
+
+    pub fn lineage(&self, queue: Name) -> Lineage {
+        self.tree.lineage(queue)
+    }
+
+    /// Those of a queue's lineage that have a limit.
+    pub fn limiting(&self, queue: Name) -> impl Iterator<Item = Name> {
+        self.lineage(queue).into_iter().filter(|&queue| self.get(queue).is_limited())
+    }
+
+    /// Deleted ones too.
+    pub fn all_children(&self, queue: Name) -> impl Iterator<Item = Name> {
+        self.parents.iter().filter(move |(_, parent)| **parent == queue).map(|(child, _)| *child)
+    }
+
+    pub fn min_runtime(&self, queue: Name) -> Duration {
+        self.lineage(queue).iter().map(|&q| self.get(q).min_runtime).max().unwrap_or_default()
+    }
+
+    /// The partitions that a queue may use, and whether an earlier one is preferred.
+    pub fn partitions(&self, queue: Name, nodes: &Nodes) -> (Vec<Name>, bool) {
+        let lineage = self.lineage(queue);
+        let mut lists = lineage.iter().map(|&q| self.get(q)).filter(|q| !q.quotas.is_empty());
+        let Some(nearest) = lists.next() else {
+            return (nodes.partitions().keys().copied().collect(), false);
+        };
+        let listed = nearest.quotas.iter().map(|quota| quota.partition);
+        (listed.filter(|&name| lists.clone().all(|q| q.quota(name).is_some())).collect(), true)
     }
 
     pub fn namespace_labels(&self, namespace: Name) -> Option<&Labels> {
@@ -107,92 +155,63 @@ impl Queues {
 
     /// Why the queue takes no new work from this namespace.
     pub fn refusal(&self, queue: Name, namespace: Name) -> Option<Reason> {
-        let Some(facts) = self.facts.get(&queue) else {
-            return (queue != DEFAULT_QUEUE).then_some(Reason::NoSuchQueue(queue));
-        };
-        if let Some(problem) = &facts.problem {
-            Some(Reason::InvalidQueue(queue, problem.clone()))
-        } else if !self.namespace_labels(namespace).is_some_and(|l| facts.namespaces.matches(l)) {
-            Some(Reason::NamespaceRefused { queue, namespace })
-        } else {
-            facts.stopped.then_some(Reason::QueueStopped(queue))
+        if !self.exists(queue) {
+            return Some(Reason::NoSuchQueue(queue));
         }
-    }
-
-    pub fn allowance(&self, queue: Name, ledger: &Ledger) -> Allowance {
-        let facts = self.get(queue);
-        let left = |limit: &Resources, partition| limit.left_after(ledger.used(queue, partition));
-        let partitions = if facts.quotas.is_empty() {
-            ledger.nodes().partitions().keys().map(|&name| (name, Resources::default())).collect()
-        } else {
-            facts.quotas.iter().map(|q| (q.partition, left(&q.limit, Some(q.partition)))).collect()
-        };
-        Allowance {
-            overall: left(&facts.limit, None),
-            partitions,
-            is_ranked: !facts.quotas.is_empty(),
+        if let Some(flaw) = self.flaw(queue) {
+            return Some(Reason::QueueNotReady(queue, flaw));
         }
-    }
-
-    /// The limit that this much more would pass, in a partition or overall.
-    pub fn overrun(
-        &self,
-        queue: Name,
-        partition: Option<Name>,
-        size: &Resources,
-        ledger: &Ledger,
-    ) -> Option<Reason> {
-        let facts = self.get(queue);
-        let limit = match partition {
-            None => &facts.limit,
-            Some(name) => &facts.quotas.iter().find(|quota| quota.partition == name)?.limit,
-        };
-        let used = ledger.used(queue, partition);
-        let resource = size.over(&limit.left_after(used))?;
-        let [limit, used, asked] = [limit, used, size].map(|amounts| amounts.get(resource));
-        Some(Reason::OverLimit { queue, partition, resource, limit, used, asked })
-    }
-
-    /// Moves one piece of work from one count to another.
-    pub fn retally(&mut self, from: Option<(Name, Tally)>, to: Option<(Name, Tally)>) {
-        if from == to {
-            return;
+        if let Some(&child) = self.children.get(&queue).and_then(BTreeSet::first) {
+            return Some(Reason::QueueIsParent { queue, child });
         }
-        if let Some(key) = from {
-            self.changed.insert(key.0);
-            match self.tallies.get_mut(&key) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(self.tallies.remove(&key)),
+        let labels = self.namespace_labels(namespace);
+        self.lineage(queue).into_iter().find_map(|queue| {
+            let facts = self.get(queue);
+            if labels.is_some_and(|labels| facts.namespaces.matches(labels)) {
+                facts.stopped.then_some(Reason::QueueStopped(queue))
+            } else {
+                Some(Reason::NamespaceRefused { queue, namespace })
             }
-        }
-        if let Some(key) = to {
-            self.changed.insert(key.0);
-            *self.tallies.entry(key).or_default() += 1;
-        }
+        })
     }
 
-    pub fn report(&self, queue: Name, ledger: &Ledger) -> QueueReport {
-        let facts = self.get(queue);
-        let listed = facts.quotas.iter().map(|quota| quota.partition);
-        let in_use = ledger.usage(queue).into_iter().flat_map(|u| u.by_partition.keys().copied());
-        let usage = listed.clone().chain(in_use).map(|partition| {
-            let used = ledger.used(queue, Some(partition));
-            let mut shown = used.filter(|name, _| name != *PODS);
-            let quotas = facts.quotas.iter().filter(|quota| quota.partition == partition);
-            for (name, _) in quotas.flat_map(|quota| quota.limit.iter()).chain(facts.limit.iter()) {
-                *shown.entry(name) = used.get(name);
-            }
-            (partition, shown)
+    /// What keeps a queue from admitting anything.
+    pub fn flaw(&self, queue: Name) -> Option<Flaw> {
+        let lineage = self.lineage(queue);
+        let in_lineage = lineage.iter().tuple_windows().find_map(|(&child, &parent)| {
+            let problem = self.get(parent).problem.as_ref();
+            let invalid = problem.map(|_| Flaw::InvalidAncestor(parent));
+            invalid.or((!self.exists(parent)).then_some(Flaw::NoSuchParent { child, parent }))
         });
-        let count = |tally| self.tallies.get(&(queue, tally)).copied().unwrap_or(0);
-        let partitions = ledger.nodes().partitions();
-        QueueReport {
-            usage: usage.collect(),
-            waiting: count(Tally::Waiting),
-            running: count(Tally::Running),
-            empty_partitions: listed.filter(|name| !partitions.contains_key(name)).collect(),
-            problem: facts.problem.clone(),
-        }
+        let invalid = self.get(queue).problem.clone().map(Flaw::Invalid);
+        invalid.or(in_lineage).or_else(|| {
+            let above = lineage.last().and_then(|last| self.parents.get(last));
+            match above.and_then(|above| lineage.iter().position(|queue| queue == above)) {
+                Some(start) => Some(Flaw::Cycle(lineage[start..].to_vec())),
+                None => (lineage.len() > MOST_DEPTH).then_some(Flaw::TooDeep),
+            }
+        })
+    }
+
+    /// A guarantee of this queue or its parent that is less than those of the children together.
+    pub fn overpromise(&self, queue: Name) -> Option<Flaw> {
+        let own = self.get(queue);
+        let under = |parent: Name| {
+            self.get(parent).quotas.iter().find_map(|Quota { partition, guaranteed, .. }| {
+                let children = self.children.get(&parent)?.iter();
+                let sum: Resources = children
+                    .flat_map(|&child| self.get(child).guaranteed_in(*partition).iter())
+                    .collect();
+                let shared = guaranteed.filter(|name, _| {
+                    own.guaranteed_in(*partition).get(name) > 0 || parent == queue
+                });
+                let resource = sum.over(&shared)?;
+                let [promised, held] =
+                    [&sum, guaranteed].map(|r| Measure(resource, r.get(resource)));
+                Some(Flaw::Overpromised { parent, partition: *partition, promised, held })
+            })
+        };
+        under(queue).or_else(|| under(own.parent?))
     }
 }
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::census::Census;
 use super::resources::{Amount, Measure};
-use super::{Name, Resources, Text};
+use super::{Flaw, Name, Place, Resources, Text, Time};
 use crate::api::Strategy;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +19,11 @@ pub enum Reason {
     NoSuchPriorityClass(Name),
 
     NoSuchQueue(Name),
-    InvalidQueue(Name, String),
+    QueueNotReady(Name, Flaw),
+    QueueIsParent {
+        queue: Name,
+        child: Name,
+    },
     QueueStopped(Name),
     NamespaceRefused {
         queue: Name,
@@ -43,6 +47,13 @@ pub enum Reason {
         census: Census,
     },
 
+    /// It would fit, but delay the start of other work, which is promised for this time if that is
+    /// known.
+    Earmarked(Option<Time>),
+    /// Room is held for it.
+    Preempting,
+    InLine(Box<Reason>, Place),
+
     /// Too few bundles of one kind fit: now, or even on empty nodes.
     TooFewFit {
         kind: Text,
@@ -63,6 +74,7 @@ pub enum Reason {
     },
     PlacementsTooLarge,
     MemberWaits(Text, Box<Reason>),
+    MembersLeaving(usize),
 
     NoSuchGroup(Text),
     Gathering {
@@ -71,6 +83,8 @@ pub enum Reason {
         size: usize,
     },
     GroupWaits(Text, Box<Reason>),
+    GroupGrows(Text, Box<Reason>),
+    GroupFinished(Text),
     NoSuchBundle {
         group: Text,
         name: Option<Text>,
@@ -134,7 +148,12 @@ impl Reason {
             Self::NamespaceUnseen => "NamespaceNotFound",
             Self::NoSuchPriorityClass(_) => "PriorityClassNotFound",
             Self::NoSuchQueue(_) => "QueueNotFound",
-            Self::InvalidQueue(..) => "QueueInvalid",
+            Self::QueueNotReady(..) => "QueueInvalid",
+            Self::QueueIsParent { .. } => "QueueHasChildren",
+            Self::Earmarked(_) => "Earmarked",
+            Self::Preempting => "Preempting",
+            Self::MembersLeaving(_) => "MembersLeaving",
+            Self::GroupFinished(_) => "GroupFinished",
             Self::QueueStopped(_) => "QueueStopped",
             Self::NamespaceRefused { .. } => "NamespaceNotAllowed",
             Self::OverLimit { .. } => "QueueLimit",
@@ -144,7 +163,10 @@ impl Reason {
             Self::PlacementsTooLarge => "PlacementsTooLarge",
             Self::NoSuchGroup(_) => "GroupNotFound",
             Self::Gathering { .. } => "WaitingForMembers",
-            Self::GroupWaits(_, reason) | Self::MemberWaits(_, reason) => reason.code(),
+            Self::GroupWaits(_, reason)
+            | Self::GroupGrows(_, reason)
+            | Self::MemberWaits(_, reason)
+            | Self::InLine(reason, _) => reason.code(),
             Self::NoSuchBundle { .. }
             | Self::LargerThanBundles { .. }
             | Self::KeptOffBundles(_) => "NoBundleFits",
@@ -163,14 +185,23 @@ impl Reason {
         }
     }
 
+    pub fn place(&self) -> Option<Place> {
+        if let Self::InLine(_, place) = self { Some(*place) } else { None }
+    }
+
     /// The sentence, with its capital and its full stop.
     pub fn sentence(&self) -> String {
-        let mut text = format!("{self}.");
-        if let Some(first) = text.get_mut(..1) {
-            first.make_ascii_uppercase();
-        }
-        text
+        sentence(self)
     }
+}
+
+/// A clause with a capital and a full stop.
+pub fn sentence(clause: impl fmt::Display) -> String {
+    let mut text = format!("{clause}.");
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
 }
 
 impl fmt::Display for Reason {
@@ -187,9 +218,14 @@ impl fmt::Display for Reason {
             Self::NoSuchPriorityClass(name) => write!(f, "priority class {name} does not exist"),
 
             Self::NoSuchQueue(queue) => write!(f, "queue {queue} does not exist"),
-            Self::InvalidQueue(queue, problem) => {
+            Self::QueueNotReady(queue, Flaw::Invalid(problem)) => {
                 write!(f, "queue {queue} has an invalid {problem}")
             }
+            Self::QueueNotReady(queue, flaw) => write!(f, "queue {queue} is not ready: {flaw}"),
+            Self::QueueIsParent { queue, child } => write!(
+                f,
+                "queue {queue} has children, such as {child}, and only queues without children take work"
+            ),
             Self::QueueStopped(queue) => write!(f, "queue {queue} is stopped"),
             Self::NamespaceRefused { queue, namespace } => {
                 write!(
@@ -214,6 +250,23 @@ impl fmt::Display for Reason {
             Self::NeverFits { size, census } => {
                 write!(f, "no node could ever fit it: it needs {size}, and {census}")
             }
+
+            Self::Earmarked(start) => {
+                write!(
+                    f,
+                    "the room or quota that it would take is earmarked for work that is ahead of it"
+                )?;
+                start.iter().try_for_each(|time| {
+                    write!(
+                        f,
+                        ", and only work whose deadline or maxRuntime ends by {time} may use it"
+                    )
+                })
+            }
+            Self::Preempting => {
+                write!(f, "room is held for it, and the work that has it is leaving")
+            }
+            Self::InLine(reason, place) => write!(f, "{reason}; {place}"),
 
             Self::TooFewFit { kind, size, wanted, fit, ever, strategy, census } => {
                 let when = if *ever { "could ever fit" } else { "fit now" };
@@ -246,6 +299,17 @@ impl fmt::Display for Reason {
             }
             Self::GroupWaits(group, reason) => {
                 write!(f, "group {group} is not reserved, because {reason}")
+            }
+            Self::GroupGrows(group, reason) => {
+                write!(
+                    f,
+                    "group {group} has no bundle free, and cannot add one yet because {reason}"
+                )
+            }
+            Self::GroupFinished(group) => write!(f, "group {group} has reached its maxRuntime"),
+            Self::MembersLeaving(count) => {
+                let verb = if *count == 1 { "has" } else { "have" };
+                write!(f, "{count} of the members of its last reservation {verb} yet to go")
             }
             Self::NoSuchBundle { group, name, index } => {
                 write!(f, "group {group} has no bundle")?;

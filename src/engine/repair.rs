@@ -1,22 +1,17 @@
-//! Finds the bundles that are lost, deals with members whose bundle has moved, and ends standoffs
-//! among groups under repair.
+//! Finds the bundles that are lost, and ends standoffs among groups under repair.
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::mem::take;
 
 use itertools::Itertools;
 
 use super::ledger::Holder;
 use super::nodes::NodeId;
 use super::rules::Mismatch;
-use super::search::Steps;
-use super::standing::At;
-use super::{BundleId, Decision, Engine, GroupId, Name, PodId};
+use super::trial::Horizon;
+use super::waiting::Work;
+use super::{BundleId, Decision, Engine, GroupId, Name};
 use crate::api::GroupPhase;
-
-/// For each trial in a standoff.
-const TRIAL_STEPS: u64 = 200_000;
 
 /// How a bundle was lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,15 +19,6 @@ pub enum Loss {
     NodeLost,
     KeptOff(Mismatch),
     Overbooked,
-}
-
-/// Why a member must go.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Removal {
-    /// Its node is back, but its bundle has been placed elsewhere.
-    Replaced,
-    /// Its group gave up its room.
-    GaveWay,
 }
 
 impl fmt::Display for Loss {
@@ -66,45 +52,44 @@ impl Engine {
     }
 
     fn check_node(&mut self, node: NodeId, losses: &mut Vec<(GroupId, Name, Loss)>) {
-        let is_overbooked =
-            |engine: &Self| engine.ledger.nodes()[node].free.iter().any(|e| e.1 < 0);
+        let is_overbooked = |engine: &Self| engine.ledger.unoccupied(node).iter().any(|e| e.1 < 0);
         let mut bundles = Vec::new();
         for holder in self.ledger.holders_on(node).collect_vec() {
             match holder {
-                Holder::Pod(pod) if is_overbooked(self) => self.withdraw_if_unsent(pod),
-                Holder::Pod(_) | Holder::Vacated(..) => {}
+                Holder::Pod(pod) if is_overbooked(self) => drop(self.withdraw_if_unsent(pod)),
                 Holder::Bundle(group, bundle) => bundles.push((group, bundle)),
+                _ => {}
             }
         }
         // Where records overbook, the later one yields.
         bundles.sort_by_key(|&(group, bundle)| Reverse((self.seniority(group), bundle)));
         for (group, bundle) in bundles {
-            let vacated =
-                self.ledger.holders_on(node).filter(|holder| matches!(holder, Holder::Vacated(..)));
-            let vacated = self.ledger.lift(vacated.collect_vec());
-            let loss = self.loss_of(group, bundle, node);
-            self.ledger.restore(vacated);
-            if let Some(loss) = loss {
+            if let Some(loss) = self.loss_of(group, bundle, node) {
                 losses.push((group, self.ledger.nodes()[node].name, loss));
                 self.drop_bundle(group, bundle);
             }
         }
     }
 
-    fn loss_of(&self, group: GroupId, id: BundleId, node: NodeId) -> Option<Loss> {
-        let (group, node) = (&self.groups[&group], &self.ledger.nodes()[node]);
+    fn loss_of(&self, group: GroupId, id: BundleId, node_id: NodeId) -> Option<Loss> {
+        let (group, node) = (&self.groups[&group], &self.ledger.nodes()[node_id]);
         let Some(facts) = &node.facts else { return Some(Loss::NodeLost) };
         if !group.bundles[&id].members.is_empty() {
             return None;
         }
         let shape = &group.facts.kinds[id.kind].shape;
-        let is_overbooked = shape.size().iter().any(|(name, _)| node.free.get(name) < 0);
+        let mut free = self.ledger.unoccupied(node_id);
+        for holder in self.ledger.holders_on(node_id).filter(|h| matches!(h, Holder::Vacated(..))) {
+            self.ledger.hold(holder).inspect(|vacated| free += &vacated.room);
+        }
+        let is_overbooked = shape.size().iter().any(|(name, _)| free.get(name) < 0);
         let kept_off = shape.rules().lasting_mismatch(node.name, facts).map(Loss::KeptOff);
         kept_off.or(is_overbooked.then_some(Loss::Overbooked))
     }
 
     /// After a group has lost bundles, no more of its members are bound until it is whole again.
-    fn unsettle(&mut self, id: GroupId) {
+    pub(super) fn unsettle(&mut self, id: GroupId) {
+        self.groups.entry(id).and_modify(|group| group.is_growing = false);
         for member in self.members_of(&self.groups[&id]).collect_vec() {
             self.withdraw_if_unsent(member);
         }
@@ -112,53 +97,17 @@ impl Engine {
         self.review_group(id);
     }
 
-    /// Why a pod must go, and the group whose status must say so first.
-    pub fn removal(&self, pod: PodId) -> Option<(GroupId, Removal)> {
-        let (id, bundle, _) = self.stray(pod)?;
-        let group = &self.groups[&id];
-        match group.tenure {
-            None => Some((id, Removal::GaveWay)),
-            Some(_) => group.bundles.contains_key(&bundle).then_some((id, Removal::Replaced)),
-        }
-    }
-
-    /// The recorded bundle and the node of a member that runs where that bundle is not.
-    fn stray(&self, id: PodId) -> Option<(GroupId, BundleId, NodeId)> {
-        let pod = self.pods.get(&id).filter(|pod| !pod.facts.terminating)?;
-        let At::Node { node, is_live: true, seat: None } = pod.standing.at else { return None };
-        let (group, bundle) = self.recorded_bundle(pod.facts.key.namespace, pod.record()?)?;
-        Some((group, bundle, self.ledger.nodes().find(node)?))
-    }
-
-    /// A member whose node returns before the repair brings its bundle back.
-    pub(super) fn settle_strays(&mut self) {
-        let mut mended = Vec::new();
-        for pod in take(&mut self.chores.strays) {
-            self.refresh(pod);
-            if self.removal(pod).is_some() {
-                self.decisions.push(Decision::Remove(pod));
-            } else if let Some((group, bundle, node)) = self.stray(pod) {
-                self.place_bundle(group, bundle, node);
-                mended.push(group);
-            }
-        }
-        for group in mended.into_iter().unique() {
-            self.refresh_members(group);
-            self.review_group(group);
-        }
-    }
-
     /// Where groups under repair each hold what another needs, later ones give way to the earliest.
-    pub(super) fn break_standoff(&mut self) -> u64 {
+    pub(super) fn break_standoff(&mut self) {
         let repairing =
-            self.groups.iter().filter(|(_, group)| group.phase() == GroupPhase::Repairing);
+            self.groups.iter().filter(|(_, group)| group.tenure.is_some() && !group.is_open());
         let mut stuck =
             repairing.map(|(&id, _)| id).sorted_by_key(|&id| self.seniority(id)).collect_vec();
         if stuck.len() < 2 {
-            return 1;
+            return;
         }
         let mut spent = 0;
-        let leaving = self.ledger.lift(self.leaving_holders());
+
         stuck.retain(|&group| !self.could_mend(group, &[], &mut spent));
         // One that the others' room would not mend waits for something else, and is no part of it.
         loop {
@@ -175,63 +124,21 @@ impl Engine {
                 victims = others;
             }
         }
-        self.ledger.restore(leaving);
+        self.spent += spent;
         for victim in victims {
-            self.give_up(victim);
+            self.give_up(victim, GroupPhase::Pending);
         }
-        spent
     }
 
     /// Whether a group could be made whole if these others held nothing.
-    fn could_mend(&mut self, id: GroupId, without: &[GroupId], spent: &mut u64) -> bool {
+    fn could_mend(&self, id: GroupId, without: &[GroupId], spent: &mut u64) -> bool {
+        let mut trial = self.trial(Horizon::Soon);
+        trial.own_claims = self.claims.book_of(Work::Group(id));
         let others = without.iter().filter(|&&other| other != id);
-        let lifted =
-            self.ledger.lift(others.flat_map(|&other| self.holders_of(other)).collect_vec());
-        let group = &self.groups[&id];
-        let mut steps = Steps::new(TRIAL_STEPS);
-        let could = group.tenure.is_some_and(|tenure| {
-            self.find_placement(&self.demand_of(group, tenure.queue), &mut steps).is_ok()
-        });
-        self.ledger.restore(lifted);
-        *spent += steps.spent;
-        could
-    }
-
-    fn holders_of(&self, id: GroupId) -> impl Iterator<Item = Holder> + '_ {
-        self.groups[&id].bundles.iter().flat_map(move |(&bundle_id, bundle)| {
-            bundle
-                .members
-                .iter()
-                .map(|&pod| Holder::Pod(pod))
-                .chain([Holder::Bundle(id, bundle_id)])
-        })
-    }
-
-    /// Bundles that were given up, and members that have lost theirs.
-    fn leaving_holders(&self) -> Vec<Holder> {
-        let is_leaving = |id: &PodId| {
-            let pod = &self.pods[id];
-            let recorded =
-                pod.record().and_then(|r| self.recorded_bundle(pod.facts.key.namespace, r));
-            recorded.is_some() && matches!(pod.standing.at, At::Node { seat: None, .. })
-        };
-        let members = self.groups.values().flat_map(|group| self.members_of(group));
-        members.filter(is_leaving).map(Holder::Pod).chain(self.vacated_holders()).collect()
-    }
-
-    pub(super) fn vacated_holders(&self) -> impl Iterator<Item = Holder> + '_ {
-        self.groups.iter().flat_map(|(&id, group)| {
-            (0..group.vacated).map(move |serial| Holder::Vacated(id, serial))
-        })
-    }
-
-    fn give_up(&mut self, id: GroupId) {
-        for bundle in self.groups[&id].bundles.keys().copied().collect_vec() {
-            self.drop_bundle(id, bundle);
-        }
-        self.groups.entry(id).and_modify(|group| group.tenure = None);
-        self.unsettle(id);
-        self.settle_strays();
+        others.flat_map(|&other| self.holders_of(other)).for_each(|holder| trial.lift(holder));
+        let options = self.groups[&id].tenure.map(|tenure| self.options_in(tenure.queue, id));
+        let mut demands = options.into_iter().flat_map(|options| options.demands);
+        demands.any(|demand| trial.try_placing(&demand, spent).is_some())
     }
 
     /// Lower for a group that was reserved earlier.

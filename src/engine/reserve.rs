@@ -1,25 +1,25 @@
-//! Places all the bundles that a group lacks, or none.
+//! Works out which bundles a group asks for, and gives it all of them or none.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 use std::time::Duration;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::demand::{Demand, Lot, Placement};
 use super::group::{Group, Tenure};
-use super::matching::Seat;
+use super::matching::{Seat, Seats};
 use super::nodes::NodeId;
-use super::queues::Allowance;
-use super::search::{Bin, DEFAULT_STEPS, Failure, Item, Problem, Steps};
+use super::search::Failure;
 use super::standing::At;
+use super::turn::{Miss, Options};
 use super::waiting::Work;
-use super::{BundleId, Decision, Engine, GroupId, Name, Reason, Resources, Shape, Time};
-use crate::api::Strategy;
+use super::{BundleId, Decision, Engine, GroupId, Name, Reason, Shape, Time};
 
 /// How long a group whose search ran out of steps leaves the engine to others.
 const REST_AFTER_LONG_SEARCH: Duration = Duration::from_secs(5);
-pub const MOST_PLACEMENT_BYTES: usize = 1 << 20;
+const MOST_PLACEMENT_BYTES: usize = 1 << 20;
 
 /// How a group's last attempt failed, where the cluster's state does not show it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,79 +28,19 @@ pub enum Setback {
     PlacementsTooLarge,
 }
 
-/// Missing bundles that are alike, their waiting members considered.
-pub struct Lot {
-    pub kind: usize,
-    pub indexes: Vec<u32>,
-    pub size: Resources,
-    /// The kind's shape, then the members'.
-    pub shapes: Vec<Shape>,
-    /// Where the kind's other bundles lie.
-    pub partition: Option<Name>,
-}
-
-/// What a group needs in order to be whole.
-pub struct Demand {
-    pub lots: Vec<Lot>,
-    pub allowance: Allowance,
-    pub strategy: Strategy,
-    /// How many of its bundles each node has already.
-    pub held: BTreeMap<NodeId, u32>,
-    seats: Vec<Seat>,
-}
-
-impl Lot {
-    pub fn count(&self) -> u32 {
-        self.indexes.len() as u32
-    }
-}
-
-impl Demand {
-    pub fn total(&self) -> Resources {
-        self.lots.iter().flat_map(|lot| lot.size.times(lot.count()).iter().collect_vec()).collect()
-    }
-}
-
 impl Engine {
-    pub(super) fn reserve(&mut self, id: GroupId, now: Time) -> u64 {
-        let work = Work::Group(id);
-        let group = &self.groups[&id];
-        if let Some(Setback::OutOfSteps { rests_until }) = group.setback
-            && now < rests_until
-        {
-            self.waiting.rest(work, rests_until);
-            return 1;
-        }
-        let Ok(queue) = self.admit(group) else {
-            self.waiting.sleep(work, false);
-            return 1;
-        };
-        let demand = self.demand_of(group, queue);
-        let mut steps = Steps::new(DEFAULT_STEPS);
-        let setback = match self.find_placement(&demand, &mut steps) {
-            Ok(placement) if self.status_bytes(group, &placement) <= MOST_PLACEMENT_BYTES => {
-                let tenure = group.tenure.unwrap_or(Tenure { queue, since: now });
-                self.commit(id, tenure, placement, demand.seats);
-                return steps.spent;
-            }
-            Ok(_) => Some(Setback::PlacementsTooLarge),
-            Err(Failure::OutOfSteps) => {
-                Some(Setback::OutOfSteps { rests_until: now + REST_AFTER_LONG_SEARCH })
-            }
-            Err(Failure::Impossible) => None,
-        };
-        self.chores.a_repair_failed |= group.tenure.is_some();
-        if setback.is_some() {
-            self.decisions.push(Decision::GroupChanged(id));
-        }
-        self.groups.entry(id).and_modify(|group| group.setback = setback);
-        self.waiting.sleep(work, demand.allowance.is_limited());
-        steps.spent + 1
+    pub(super) fn options_of_group(&self, id: GroupId) -> Option<Options> {
+        let group = self.groups.get(&id)?;
+        let sees_room = self.waiting.get(Work::Group(id))?.sees_room(self.ledger.nodes());
+        let is_too_large = group.setback == Some(Setback::PlacementsTooLarge) && !sees_room;
+        let queue = self.admit(id).ok().filter(|_| !is_too_large)?;
+        Some(self.options_in(queue, id)).filter(|options| !options.demands.is_empty())
     }
 
-    /// The queue that takes the group, or why it cannot be placed whatever the room.
-    pub(super) fn admit(&self, group: &Group) -> Result<Name, Box<Reason>> {
-        if let Some(tenure) = group.tenure {
+    /// The queue that takes the group, or why it gets no bundles whatever the room.
+    pub(super) fn admit(&self, id: GroupId) -> Result<Name, Box<Reason>> {
+        let group = &self.groups[&id];
+        if let Some(tenure) = group.tenure.filter(|_| !group.is_open()) {
             return Ok(tenure.queue);
         }
         if let Some(problem) = &group.facts.problem {
@@ -108,28 +48,67 @@ impl Engine {
         }
         let queue = self.queue_of(group).ok_or(Reason::NamespaceUnseen)?;
         self.queues.refusal(queue, group.facts.key.namespace).map_or(Ok(()), Err)?;
+        if group.tenure.is_some() {
+            return Ok(queue);
+        }
         self.priority_of(group)?;
-        // Placing the others without it would split the gang.
+        let mut leaving = 0;
         for pod in self.members_of(group).map(|id| &self.pods[&id]) {
-            if let At::Aside(reason) = &pod.standing.at
-                && matches!(**reason, Reason::Unjudged(_) | Reason::Invalid(_))
-            {
-                return Err(Reason::MemberWaits(pod.facts.key.name.clone(), reason.clone()).into());
+            match &pod.standing.at {
+                // Placing the others without it would split the gang.
+                At::Aside(reason)
+                    if matches!(**reason, Reason::Unjudged(_) | Reason::Invalid(_)) =>
+                {
+                    return Err(
+                        Reason::MemberWaits(pod.facts.key.name.clone(), reason.clone()).into()
+                    );
+                }
+                At::Node { is_live: true, .. } => {
+                    leaving += usize::from(self.owner_of(pod) == Some(id))
+                }
+                _ => {}
             }
         }
-        Ok(queue)
+        // Or some of a gang that gave up its room would run on beside the next.
+        if leaving > 0 { Err(Reason::MembersLeaving(leaving).into()) } else { Ok(queue) }
     }
 
-    pub(super) fn demand_of(&self, group: &Group, queue: Name) -> Demand {
-        let nodes = self.ledger.nodes();
-        let mut allowance = self.queues.allowance(queue, &self.ledger);
-        let seats = self.match_members(group, allowance.clone()).seats;
+    /// A group needs minCount of each kind. Beyond that it takes what its members want: all at once
+    /// if it can, or else as much as fits.
+    pub(super) fn options_in(&self, queue: Name, id: GroupId) -> Options {
+        let group = &self.groups[&id];
+        let which = if group.is_open() { Seats::Missing } else { Seats::All };
+        let seats = self.match_members(group, queue, which).seats;
+        let missing = seats.iter().filter(|seat| seat.node.is_none());
+        let mut lacking = group.lacking().collect_vec();
+        let (mut needed, mut wanted) = (Vec::new(), Vec::new());
+        for seat in missing.sorted_by_key(|seat| seat.newcomers.is_empty()) {
+            if lacking[seat.id.kind] > 0 {
+                lacking[seat.id.kind] -= 1;
+                needed.push(seat);
+            } else if !seat.newcomers.is_empty() {
+                wanted.push(seat);
+            }
+        }
+        let demand = |seats: Vec<&Seat>| self.demand_for(queue, id, seats);
+        let demands = match (needed.is_empty(), wanted.is_empty()) {
+            (true, true) => Vec::new(),
+            (true, false) => in_ever_smaller_parts(demand(wanted)),
+            (false, false) if group.tenure.is_none() => {
+                vec![demand([needed.clone(), wanted].concat()), demand(needed)]
+            }
+            (false, _) => vec![demand(needed)],
+        };
+        Options { demands, seats }
+    }
+
+    fn demand_for(&self, queue: Name, id: GroupId, seats: Vec<&Seat>) -> Demand {
+        let (group, nodes) = (&self.groups[&id], self.ledger.nodes());
         let partitions = group.bundles.iter().map(|(id, b)| (id.kind, nodes[b.node].partition()));
         let partitions: BTreeMap<_, _> = partitions.collect();
-
         let mut lots: Vec<Lot> = Vec::new();
         let mut positions = FxHashMap::default();
-        for seat in seats.iter().filter(|seat| seat.node.is_none()) {
+        for seat in seats.into_iter().sorted_by_key(|seat| seat.id) {
             let rules = seat.shapes.iter().map(Shape::rules).collect_vec();
             let position =
                 *positions.entry((seat.id.kind, rules, &seat.extra)).or_insert(lots.len());
@@ -147,118 +126,97 @@ impl Engine {
             }
             lots[position].indexes.push(seat.id.index);
         }
-        // A kind is mended where it lies, even if the queue no longer lists that partition.
-        for partition in lots.iter().filter_map(|lot| lot.partition) {
-            if allowance.left_in(partition).is_none() {
-                allowance.partitions.push((partition, Resources::default()));
-            }
-        }
         let mut held = BTreeMap::new();
         for bundle in group.bundles.values() {
             *held.entry(bundle.node).or_default() += 1;
         }
-        Demand { lots, allowance, strategy: group.facts.strategy, held, seats }
+        let (strategy, is_new_group) = (group.facts.strategy, group.tenure.is_none());
+        Demand { queue, lots, strategy, group: Some(id), held, is_new_group }
     }
 
-    /// A node for each missing bundle, in the ledger's present state.
-    pub(super) fn find_placement(
-        &self,
+    pub(super) fn rests_until(&self, id: GroupId) -> Option<Time> {
+        match self.groups.get(&id)?.setback? {
+            Setback::OutOfSteps { rests_until } => (self.now < rests_until).then_some(rests_until),
+            Setback::PlacementsTooLarge => None,
+        }
+    }
+
+    pub(super) fn note_setback(&mut self, id: GroupId, miss: Miss) {
+        // It may have been woken in vain, and must not sleep through the room that woke it.
+        if let Some(time) = self.rests_until(id) {
+            return self.waiting.set_alarm(Work::Group(id), time);
+        }
+        let rests_until = self.now + REST_AFTER_LONG_SEARCH;
+        let is_out_of_steps = miss == Miss::Search(Failure::OutOfSteps);
+        self.set_setback(id, is_out_of_steps.then_some(Setback::OutOfSteps { rests_until }));
+        let group = &self.groups[&id];
+        self.chores.a_repair_failed |= group.tenure.is_some() && !group.is_open();
+    }
+
+    fn set_setback(&mut self, id: GroupId, setback: Option<Setback>) {
+        self.groups.entry(id).and_modify(|group| group.setback = setback);
+        self.decisions.extend(setback.map(|_| Decision::GroupChanged(id)));
+    }
+
+    pub(super) fn reserve(
+        &mut self,
+        id: GroupId,
         demand: &Demand,
-        steps: &mut Steps,
-    ) -> Result<Vec<(BundleId, NodeId)>, Failure> {
-        if !demand.total().within(&demand.allowance.overall) {
-            return Err(Failure::Impossible);
-        }
-        let nodes = self.ledger.nodes();
-        let candidates = self.candidate_nodes(demand);
-        steps.spent += (candidates.len() * demand.lots.len() + demand.seats.len()) as u64;
-        let bins = candidates.iter().map(|&(pool, node)| Bin {
-            room: nodes[node].free.clone(),
-            pool,
-            held: demand.held.get(&node).copied().unwrap_or(0),
-        });
-        let items = demand.lots.iter().map(|lot| {
-            let allows = |node: NodeId| {
-                lot.partition.is_none_or(|partition| nodes[node].partition() == Some(partition))
-                    && lot.shapes.iter().all(|shape| shape.allows(node, nodes))
-            };
-            let allowed = candidates.iter().positions(|&(_, node)| allows(node)).collect();
-            Item { size: lot.size.clone(), count: lot.count(), family: lot.kind, allowed }
-        });
-        let problem = Problem {
-            items: items.collect(),
-            bins: bins.collect(),
-            pools: demand.allowance.partitions.iter().map(|(_, left)| left.clone()).collect(),
-            pools_are_ranked: demand.allowance.is_ranked,
-            strategy: demand.strategy,
-        };
+        placement: &Placement,
+        mut seats: Vec<Seat>,
+    ) {
         let mut indexes = demand.lots.iter().map(|lot| lot.indexes.iter()).collect_vec();
-        let mut placement = Vec::new();
-        for pick in problem.solve(steps)?.into_iter().sorted_by_key(|pick| pick.bin) {
-            let (kind, node) = (demand.lots[pick.item].kind, candidates[pick.bin].1);
-            let taken = indexes[pick.item].by_ref().take(pick.count as usize);
-            placement.extend(taken.map(|&index| (BundleId { kind, index }, node)));
+        let mut bundles = BTreeMap::new();
+        for spot in placement {
+            let kind = demand.lots[spot.lot].kind;
+            let taken = indexes[spot.lot].by_ref().take(spot.count as usize);
+            bundles.extend(taken.map(|&index| (BundleId { kind, index }, spot.node)));
         }
-        Ok(placement)
-    }
-
-    /// The nodes that may take a bundle or have one, by pool, and in each the preferred ones first.
-    fn candidate_nodes(&self, demand: &Demand) -> Vec<(usize, NodeId)> {
-        let nodes = self.ledger.nodes();
-        let smallest = demand.lots.iter().map(|lot| lot.size.bulk()).min().unwrap_or_default();
-        let mut candidates = Vec::new();
-        for (pool, &(partition, _)) in demand.allowance.partitions.iter().enumerate() {
-            let start = candidates.len();
-            let held =
-                demand.held.keys().copied().filter(|&n| nodes[n].partition() == Some(partition));
-            let open =
-                nodes.roomier_than(partition, smallest).filter(|n| !demand.held.contains_key(n));
-            candidates.extend(held.chain(open).map(|node| (pool, node)));
-            if matches!(demand.strategy, Strategy::Spread | Strategy::StrictSpread) {
-                candidates[start..]
-                    .sort_by_cached_key(|&(_, node)| Reverse(nodes[node].free.bulk()));
-            }
+        if self.status_bytes(&self.groups[&id], &bundles) > MOST_PLACEMENT_BYTES {
+            self.set_setback(id, Some(Setback::PlacementsTooLarge));
+            self.forfeit(Work::Group(id));
+            return self.waiting.sleep(Work::Group(id));
         }
-        candidates
+        self.dismiss(Work::Group(id));
+        self.groups.entry(id).and_modify(|group| {
+            group.tenure.get_or_insert(Tenure { queue: demand.queue, since: self.now });
+            (group.setback, group.preemption) = (None, None);
+        });
+        self.set_ending(id, self.groups[&id].ending);
+        for (&bundle, &node) in &bundles {
+            self.place_bundle(id, bundle, node);
+        }
+        // A bundle that is placed where it once lay finds its old members there.
+        self.refresh_members(id);
+        // The search made room for the members of new bundles. The others are seated as usual.
+        let group = &self.groups[&id];
+        seats.retain(|seat| {
+            bundles.contains_key(&seat.id) && group.bundles[&seat.id].members.is_empty()
+        });
+        self.take_seats(id, demand.queue, seats);
+        self.review_group(id);
     }
 
     /// An upper bound on the size of the group's placements as JSON.
-    fn status_bytes(&self, group: &Group, placement: &[(BundleId, NodeId)]) -> usize {
-        let held = group.bundles.iter().map(|(&id, bundle)| (id, bundle.node));
-        let all = held.chain(placement.iter().copied());
-        let entries: BTreeSet<_> = all.map(|(id, node)| (id.kind, node)).collect();
+    fn status_bytes(&self, group: &Group, new: &BTreeMap<BundleId, NodeId>) -> usize {
+        let held = group.bundles.iter().map(|(id, bundle)| (id, &bundle.node));
+        let entries: BTreeSet<_> = held.chain(new).map(|(id, &node)| (id.kind, node)).collect();
         let entry_bytes = entries.into_iter().map(|(kind, node)| {
             let names = group.facts.kinds[kind].name.len() + self.ledger.nodes()[node].name.len();
             r#"{"bundle":"","node":"","indexes":""}"#.len() + names
         });
         entry_bytes.sum::<usize>() + group.size() * "19999,".len()
     }
+}
 
-    fn commit(
-        &mut self,
-        id: GroupId,
-        tenure: Tenure,
-        placement: Vec<(BundleId, NodeId)>,
-        seats: Vec<Seat>,
-    ) {
-        self.groups
-            .entry(id)
-            .and_modify(|group| (group.tenure, group.setback) = (Some(tenure), None));
-        let placed = placement.iter().map(|(bundle, _)| *bundle).collect::<BTreeSet<_>>();
-        for (bundle, node) in placement {
-            self.place_bundle(id, bundle, node);
-        }
-        // The search made room for the members of new bundles. The others are seated as usual.
-        let seats = seats.into_iter().filter(|seat| placed.contains(&seat.id));
-        let vacant = self.without_returning_members(id, seats.collect());
-        self.take_seats(id, tenure.queue, vacant);
-        self.review_group(id);
-    }
-
-    /// A bundle that is placed where it once lay finds its old members there.
-    fn without_returning_members(&mut self, id: GroupId, mut seats: Vec<Seat>) -> Vec<Seat> {
-        self.refresh_members(id);
-        seats.retain(|seat| self.groups[&id].bundles[&seat.id].members.is_empty());
-        seats
-    }
+/// All of it, then each lot, halved down to a single bundle.
+fn in_ever_smaller_parts(all: Demand) -> Vec<Demand> {
+    let parts = all.lots.iter().rev().flat_map(|lot| {
+        let counts = successors(Some(lot.indexes.len()), |&count| (count > 1).then_some(count / 2));
+        counts.map(|count| {
+            let lots = vec![Lot { indexes: lot.indexes[..count].to_vec(), ..lot.clone() }];
+            Demand { lots, held: all.held.clone(), ..all }
+        })
+    });
+    [all.clone()].into_iter().chain(parts).dedup().collect()
 }

@@ -12,6 +12,8 @@ use super::Name;
 pub static CPU: LazyLock<Name> = LazyLock::new(|| "cpu".into());
 pub static MEMORY: LazyLock<Name> = LazyLock::new(|| "memory".into());
 pub static PODS: LazyLock<Name> = LazyLock::new(|| "pods".into());
+/// Not on any node: a reserved group takes one from its queue.
+pub static GROUPS: LazyLock<Name> = LazyLock::new(|| "groups".into());
 
 /// Thousandths of a core, or whole units of anything else. A quantity has at most 63 bits, so no
 /// sum of them overflows.
@@ -30,6 +32,10 @@ pub struct Bulk {
 }
 
 impl Resources {
+    pub fn one_group() -> Self {
+        Self::from_iter([(*GROUPS, 1)])
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Name, Amount)> + Clone + '_ {
         self.0.iter().copied()
     }
@@ -115,6 +121,27 @@ impl Resources {
         Self(self.iter().map(|(name, most)| (name, most - used.get(name))).collect())
     }
 
+    /// Gives back some of what is left of a limit.
+    pub fn top_up(&mut self, returned: &Self) {
+        self.0.iter_mut().for_each(|(name, left)| *left += returned.get(*name));
+    }
+
+    /// Takes as much of `wanted` as is left.
+    pub fn set_aside(&mut self, wanted: &Self) {
+        self.0.iter_mut().for_each(|(name, left)| *left -= wanted.get(*name).min(*left).max(0));
+    }
+
+    /// Makes this the tighter of two limits.
+    pub fn tighten(&mut self, other: &Self) {
+        for (name, most) in other.iter() {
+            *self.entry(name) = self.named(name).map_or(most, |own| own.min(most));
+        }
+    }
+
+    pub fn asks_for_any_of(&self, named: &Self) -> bool {
+        named.iter().any(|(name, _)| self.get(name) > 0)
+    }
+
     /// How many of this size fit in `room`.
     pub fn copies_in(&self, room: &Self) -> u32 {
         let asked = self.iter().filter(|entry| entry.1 > 0);
@@ -178,7 +205,7 @@ pub fn quantity_text(name: Name, amount: Amount) -> String {
     if name == *CPU {
         return if amount % 1000 == 0 { (amount / 1000).to_string() } else { format!("{amount}m") };
     }
-    if amount == 0 || name == *PODS || name.contains('/') {
+    if amount == 0 || name == *PODS || name == *GROUPS || name.contains('/') {
         return amount.to_string();
     }
     let binary = BINARY.map(|(suffix, power)| (suffix, Amount::pow(2, power)));
@@ -199,6 +226,7 @@ impl fmt::Display for Measure {
             "cpu" => "CPU",
             "pods" if amount == 1 => "pod slot",
             "pods" => "pod slots",
+            "groups" if amount == 1 => "group",
             other => other,
         };
         write!(f, "{} {noun}", quantity_text(name, amount))

@@ -1,13 +1,14 @@
-//! Seats the waiting members of a whole group, and lets those that find it full overflow.
+//! Seats the waiting members of an open group. For those that find it full, it grows or they
+//! overflow.
 
-use smallvec::smallvec;
+use itertools::Itertools;
 
 use super::group::Group;
 use super::ledger::{Freed, Holder};
-use super::matching::{Matching, Seat, Wish};
+use super::matching::{Matching, Seat, Seats, Wish};
 use super::rules::Mismatch;
-use super::waiting::{Ticket, Work};
-use super::{Decision, Engine, GroupId, Name, Shape};
+use super::waiting::Work;
+use super::{Decision, Engine, GroupId, Name, Shape, Time};
 use crate::api::Overflow;
 
 /// Why a member has no seat in its whole group.
@@ -17,55 +18,69 @@ pub enum Unseated {
     KeptOff,
     /// This seat has room, but its node or the queue cannot give what the bundle omits.
     ShortOutside(usize),
+    /// A bundle that the group does not have yet could hold it.
+    AwaitsGrowth,
     /// Room is about to come free.
     MemberLeaving,
     Full,
 }
 
 impl Engine {
-    pub(super) fn seat_members(&mut self, id: GroupId) -> u64 {
+    pub(super) fn seat_members(&mut self, id: GroupId) {
         self.chores.short_of_quota.remove(&id);
-        let Some(group) = self.groups.get(&id).filter(|group| !group.lines.is_empty()) else {
-            return 1;
+        let Some(group) = self.groups.get(&id) else { return };
+        let Some(queue) = group.tenure.filter(|_| group.is_open()).map(|tenure| tenure.queue)
+        else {
+            return group.lines.clone().into_iter().for_each(|line| self.dismiss(Work::Line(line)));
         };
-        let Some(tenure) = group.tenure.filter(|_| group.is_whole()) else {
-            for &line in &group.lines {
-                self.waiting.leave(Work::Line(line));
+        let mut growth = None;
+        if !group.lines.is_empty() {
+            self.spent += (group.size() + group.lines.len()) as u64;
+            let seats = self.match_members(group, queue, Seats::Placed).seats;
+            if self.take_seats(id, queue, seats) {
+                // Seating has put the group on the list again, for those who are left.
+                return self.decisions.push(Decision::GroupChanged(id));
             }
-            return 1;
-        };
-        let steps = (group.size() + group.lines.len()) as u64;
-        let allowance = self.queues.allowance(tenure.queue, &self.ledger);
-        let seats = self.match_members(group, allowance.clone()).seats;
-        if self.take_seats(id, tenure.queue, seats) {
-            // Seating has put the group on the list again, for those who are left.
-            self.decisions.push(Decision::GroupChanged(id));
-            return steps;
+            growth = self.direct_unseated(id, queue);
         }
-
         let group = &self.groups[&id];
-        let matching = self.blank_matching(group, allowance);
-        let verdicts = self.member_lines(group).map(|(line_id, wish, line)| {
+        let (is_whole, work) = (group.is_whole(), Work::Group(id));
+        self.shed(id, &group.surplus_among(|bundle| bundle.members.is_empty()).collect_vec());
+        match growth.and_then(|since| self.ticket_of(id, since)) {
+            _ if !is_whole => {}
+            Some(new)
+                if self
+                    .waiting
+                    .ticket(work)
+                    .is_some_and(|old| old.rank.priority == new.rank.priority) => {}
+            Some(ticket) => self.enlist(work, ticket),
+            None => self.dismiss(work),
+        }
+    }
+
+    /// Has those wait for room that may overflow. Returns the age of the oldest that awaits growth.
+    fn direct_unseated(&mut self, id: GroupId, queue: Name) -> Option<Time> {
+        let group = &self.groups[&id];
+        let matching = self.blank_matching(group, queue, Seats::Placed);
+        let verdicts = self.member_lines(group).filter_map(|(line_id, wish, line)| {
             let unseated = self.why_unseated(group, &matching, wish, &line.shape);
-            let ticket =
-                line.ranks.first().filter(|_| overflows(group, wish, unseated)).map(|&rank| {
-                    let (namespace, shapes) =
-                        (group.facts.key.namespace, smallvec![line.shape.clone()]);
-                    Ticket { queue: tenure.queue, namespace, rank, shapes }
-                });
-            (Work::Line(line_id), unseated, ticket)
+            let ticket = line.ticket(queue, group.facts.key.namespace)?;
+            Some((Work::Line(line_id), unseated, overflows(group, wish, unseated), ticket))
         });
-        for (work, unseated, ticket) in verdicts.collect::<Vec<_>>() {
-            match ticket {
-                Some(_) if self.waiting.ticket(work).is_some() => {}
-                Some(ticket) => self.waiting.enter(work, ticket),
-                None => self.waiting.leave(work),
+        let mut ages = Vec::new();
+        for (work, unseated, overflows, ticket) in verdicts.collect_vec() {
+            match unseated {
+                Unseated::ShortOutside(_) => drop(self.chores.short_of_quota.insert(id)),
+                Unseated::AwaitsGrowth => ages.push(ticket.rank.created),
+                _ => {}
             }
-            if matches!(unseated, Unseated::ShortOutside(_)) {
-                self.chores.short_of_quota.insert(id);
+            if !overflows {
+                self.dismiss(work);
+            } else if self.waiting.ticket(work).is_none() {
+                self.enlist(work, ticket);
             }
         }
-        steps
+        ages.into_iter().min()
     }
 
     /// Plans the bindings of a matching. Returns whether there were any.
@@ -92,6 +107,9 @@ impl Engine {
         if let Some(seat) = matching.wished(wish).find(|&seat| matching.has_room(shape, seat)) {
             return Unseated::ShortOutside(seat);
         }
+        if group.could_grow_for(shape, wish) {
+            return Unseated::AwaitsGrowth;
+        }
         let ids = matching.wished(wish).map(|seat| matching.seats[seat].id);
         let large_enough = ids.filter(|id| group.facts.kinds[id.kind].could_hold(shape.size()));
         let bundles = large_enough.filter_map(|id| group.bundles.get(&id));
@@ -116,13 +134,14 @@ impl Engine {
         let holders = freed.nodes.iter().flat_map(|&node| self.ledger.holders_on(node));
         let on_freed_nodes = holders.filter_map(|holder| match holder {
             Holder::Bundle(group, _) => Some(group),
-            Holder::Pod(_) | Holder::Vacated(..) => None,
+            _ => None,
         });
         let in_freed_queues = self.chores.short_of_quota.iter().copied().filter(|id| {
-            self.groups[id].tenure.is_some_and(|tenure| freed.queues.contains(&tenure.queue))
+            let limiting = self.groups[id].tenure.map(|tenure| self.queues.limiting(tenure.queue));
+            limiting.into_iter().flatten().any(|queue| freed.queues.contains(&queue))
         });
         let groups = on_freed_nodes.chain(in_freed_queues);
-        self.chores.groups_to_seat.extend(groups.filter(|id| !self.groups[id].lines.is_empty()));
+        self.chores.groups_to_tend.extend(groups.filter(|id| !self.groups[id].lines.is_empty()));
     }
 }
 

@@ -5,9 +5,10 @@ use std::rc::{Rc, Weak};
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::nodes::{Node, NodeId, Nodes};
-use super::{NodeRules, Resources};
+use super::{Name, NodeRules, Resources};
 
 /// A size and node rules. Shapes of one [`Shapes`] are compared by identity.
 #[derive(Clone, Debug)]
@@ -19,6 +20,8 @@ struct Shared {
     size: Resources,
     rules: NodeRules,
     allowed: RefCell<Allowed>,
+    /// With the version of the nodes for which they hold.
+    partitions: RefCell<(u64, SmallVec<[Name; 2]>)>,
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +56,22 @@ impl Shape {
             }
             allowed.as_of = nodes.version();
         }
-        allowed.nodes.contains(node.0) && nodes[node].facts.is_some()
+        allowed.nodes.contains(node.0) && nodes.get(node).is_some_and(|node| node.facts.is_some())
+    }
+
+    /// Those with a node that could take it if it were empty.
+    pub(super) fn partitions(&self, nodes: &Nodes) -> SmallVec<[Name; 2]> {
+        let mut known = self.0.partitions.borrow_mut();
+        if known.0 != nodes.version() {
+            let could_take = |&id: &NodeId| {
+                nodes[id].facts.as_ref().is_some_and(|node| self.size().fits_in(&node.allocatable))
+                    && self.allows(id, nodes)
+            };
+            let suitable =
+                nodes.partitions().iter().filter(|(_, p)| p.nodes.iter().any(could_take));
+            *known = (nodes.version(), suitable.map(|(&name, _)| name).collect());
+        }
+        known.1.clone()
     }
 
     /// Whether the node could take it now.
@@ -91,8 +109,8 @@ impl Shapes {
         }
         self.made += 1;
         let (size, rules) = key.clone();
-        let shared =
-            Rc::new(Shared { serial: self.made, size, rules, allowed: RefCell::default() });
+        let (allowed, partitions) = Default::default();
+        let shared = Rc::new(Shared { serial: self.made, size, rules, allowed, partitions });
         self.known.insert(key, Rc::downgrade(&shared));
         Shape(shared)
     }

@@ -1,10 +1,11 @@
 //! Where a pod stands. That follows from the facts, in whatever order they came.
 
 use super::lines::LineId;
-use super::pods::Plan;
-use super::queues::Tally;
+use super::pods::{Plan, Pod};
+use super::report::Tally;
 use super::{
-    BindingRecord, BundleId, Engine, GroupId, Key, Name, PodFacts, PodWork, Reason, UnjudgedRule,
+    BindingRecord, BundleId, Ending, Engine, GroupId, Key, Name, PodFacts, PodWork, Reason,
+    UnjudgedRule,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,13 +24,19 @@ pub enum At {
         node: Name,
         is_live: bool,
         seat: Option<(GroupId, BundleId)>,
+        ending: Ending,
     },
 }
 
 impl Standing {
-    pub fn tally(&self) -> Option<(Name, Tally)> {
+    /// Until it has been worked out.
+    pub fn unknown() -> Self {
+        Self { queue: None, group: None, at: At::Aside(Reason::NamespaceUnseen.into()) }
+    }
+
+    pub fn tally(&self, priority: i32) -> Option<(Name, Tally)> {
         let tally = match self.at {
-            At::Node { is_live: true, seat: None, .. } => Tally::Running,
+            At::Node { is_live: true, seat: None, .. } => Tally::Running { priority },
             At::Aside(_) | At::Line(_) if self.group.is_none() => Tally::Waiting,
             _ => return None,
         };
@@ -38,27 +45,19 @@ impl Standing {
 }
 
 impl Engine {
-    pub(super) fn standing_of(
-        &self,
-        facts: &PodFacts,
-        plan: Option<&Plan>,
-        setback: Option<&Reason>,
-    ) -> Standing {
+    /// With this plan, which need not be the pod's own.
+    pub(super) fn standing_of(&self, pod: &Pod, plan: Option<&Plan>) -> Standing {
         let no_work = PodWork::default();
-        let work = facts.work.as_ref().unwrap_or(&no_work);
-        match (facts.node, plan) {
-            (Some(node), _) => self.standing_on(node, facts, work.record.as_ref()),
-            (None, Some(plan)) => self.standing_on(plan.node, facts, Some(&plan.record)),
-            (None, None) => self.standing_in_wait(facts, work, setback),
+        let work = pod.facts.work.as_ref().unwrap_or(&no_work);
+        match (pod.facts.node, plan) {
+            (Some(node), _) => self.standing_on(node, pod, work.record.as_ref()),
+            (None, Some(plan)) => self.standing_on(plan.node, pod, Some(&plan.record)),
+            (None, None) => self.standing_in_wait(&pod.facts, work, pod.setback.as_deref()),
         }
     }
 
-    fn standing_on(
-        &self,
-        node: Name,
-        facts: &PodFacts,
-        record: Option<&BindingRecord>,
-    ) -> Standing {
+    fn standing_on(&self, node: Name, pod: &Pod, record: Option<&BindingRecord>) -> Standing {
+        let facts = &pod.facts;
         let namespace = facts.key.namespace;
         let unrecorded = || self.queues.resolve(facts.work.as_ref()?.queue, namespace);
         let group = record.and_then(|record| record.group.as_ref());
@@ -67,10 +66,25 @@ impl Engine {
             let bundle = self.groups[group].bundles.get(bundle);
             bundle.is_some_and(|bundle| self.ledger.nodes()[bundle.node].name == node)
         });
+        let owner = record.and_then(|record| {
+            Some((&self.groups[&self.recorded_group(namespace, record)?], record))
+        });
+        let deadline = owner.and_then(|(group, _)| group.deadline()).map(Ending::At);
+        let is_displaced =
+            owner.is_some_and(|(group, record)| group.displacement(record).is_some());
+        let ending = match seat {
+            // Its room goes back to its bundle.
+            Some(_) => deadline.unwrap_or(Ending::Unknown),
+            None if facts.terminating || is_displaced || pod.doom().is_some() => Ending::Leaving,
+            None => {
+                let own = facts.lifetime.ending(facts.started.unwrap_or(self.now));
+                deadline.map_or(own, |deadline| deadline.min(own))
+            }
+        };
         Standing {
             queue: record.map(|record| record.queue).or_else(unrecorded),
             group: group.map(|group| Key { namespace, name: group.name.clone() }),
-            at: At::Node { node, is_live: self.is_live(node), seat },
+            at: At::Node { node, is_live: self.is_live(node), seat, ending },
         }
     }
 
@@ -97,7 +111,18 @@ impl Engine {
                 return Err(Reason::Unjudged(UnjudgedRule::OthersAntiAffinity).into());
             }
             let shape = facts.shape.serial();
-            let Some(key) = &group else { return Ok(LineId::Lone { shape, queue, namespace }) };
+            let Some(key) = &group else {
+                let (priority, may_preempt, lifetime) =
+                    (work.priority, !work.never_preempts, facts.lifetime);
+                return Ok(LineId::Lone {
+                    shape,
+                    queue,
+                    namespace,
+                    priority,
+                    may_preempt,
+                    lifetime,
+                });
+            };
             let group =
                 *self.group_ids.get(key).ok_or_else(|| Reason::NoSuchGroup(key.name.clone()))?;
             let wish = self.groups[&group].wish_of(&facts.shape, work.membership.as_ref())?;

@@ -1,5 +1,5 @@
-//! The order of waiting work. Work that could not start sleeps until something comes free that it
-//! could use, and then looks only there.
+//! The work that waits, in its order within each queue. Work that could not start sleeps until
+//! something comes free that it could use, and then looks only there.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -10,8 +10,7 @@ use smallvec::SmallVec;
 use super::ledger::Freed;
 use super::lines::LineId;
 use super::nodes::{NodeId, Nodes};
-use super::queues::Queues;
-use super::{GroupId, Name, Shape, Time, remove_from};
+use super::{Ending, GroupId, Lifetime, Name, Resources, Shape, Time, remove_from};
 
 /// With more freed nodes than this, work looks everywhere.
 const MOST_NODES_IN_SCOPE: usize = 32;
@@ -28,6 +27,7 @@ pub enum Work {
 pub struct Rank {
     pub urgency: Urgency,
     pub priority: Reverse<i32>,
+    pub turn: Turn,
     pub created: Time,
     pub id: u64,
 }
@@ -38,10 +38,19 @@ pub enum Urgency {
     New,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Turn {
+    Earmarked,
+    ByAge,
+    /// It would pass an earmark, which the shortest do first.
+    Backfill(Ending),
+}
+
 /// Where awake work may find room that it has not tried.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scope {
     Everywhere,
+    /// Empty if it is awake only to seek an earmark or victims.
     Nodes(SmallVec<[NodeId; 2]>),
 }
 
@@ -52,20 +61,57 @@ pub struct Ticket {
     pub rank: Rank,
     /// Room for any of these may help.
     pub shapes: SmallVec<[Shape; 1]>,
+    /// The least with which it would start.
+    pub size: Resources,
+    pub lifetime: Lifetime,
+    pub may_preempt: bool,
 }
 
-struct Entry {
-    ticket: Ticket,
+pub struct Entry {
+    pub ticket: Ticket,
     /// None while it sleeps.
-    scope: Option<Scope>,
-    wants_quota: bool,
+    pub scope: Option<Scope>,
+    pub memo: Memo,
+}
+
+/// What its turns have found out.
+#[derive(Default)]
+pub struct Memo {
+    pub wants_quota: bool,
+    /// It would fit but for an earmark.
+    pub is_fenced: bool,
+    /// It would not fit even if all room came free that ever will.
+    pub is_hopeless: bool,
+    /// The ledger's version when it last found no victims, and when it may look again.
+    pub found_no_victims: Option<(u64, Time)>,
 }
 
 #[derive(Default)]
 pub struct Waiting {
     entries: FxHashMap<Work, Entry>,
     awake: FxHashMap<Name, BTreeSet<(Rank, Work)>>,
-    resting: BTreeSet<(Time, Work)>,
+    alarms: BTreeSet<(Time, Work)>,
+    alarm_times: FxHashMap<Work, Time>,
+}
+
+impl Rank {
+    pub fn new(priority: i32, created: Time, id: u64) -> Self {
+        Self { urgency: Urgency::New, priority: Reverse(priority), turn: Turn::ByAge, created, id }
+    }
+}
+
+impl Entry {
+    /// Whether there is a point in looking for room.
+    pub fn sees_room(&self, nodes: &Nodes) -> bool {
+        match &self.scope {
+            Some(Scope::Nodes(freed)) => freed.iter().any(|&node| self.could_use(node, nodes)),
+            scope => scope.is_some(),
+        }
+    }
+
+    fn could_use(&self, node: NodeId, nodes: &Nodes) -> bool {
+        self.ticket.shapes.iter().any(|shape| shape.fits_on(node, nodes))
+    }
 }
 
 impl Waiting {
@@ -73,51 +119,59 @@ impl Waiting {
     pub fn enter(&mut self, work: Work, ticket: Ticket) {
         self.leave(work);
         self.awake.entry(ticket.queue).or_default().insert((ticket.rank, work));
-        let entry = Entry { ticket, scope: Some(Scope::Everywhere), wants_quota: false };
+        let entry = Entry { ticket, scope: Some(Scope::Everywhere), memo: Memo::default() };
         self.entries.insert(work, entry);
     }
 
     pub fn leave(&mut self, work: Work) {
         if let Some(Entry { ticket, .. }) = self.entries.remove(&work) {
             remove_from(&mut self.awake, &ticket.queue, &(ticket.rank, work));
+            self.clear_alarm(work);
         }
     }
 
+    pub fn get(&self, work: Work) -> Option<&Entry> {
+        self.entries.get(&work)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Work, &Entry)> {
+        self.entries.iter().map(|(&work, entry)| (work, entry))
+    }
+
     pub fn ticket(&self, work: Work) -> Option<&Ticket> {
-        self.entries.get(&work).map(|entry| &entry.ticket)
+        self.get(work).map(|entry| &entry.ticket)
     }
 
     /// None unless it is awake.
     pub fn scope(&self, work: Work) -> Option<&Scope> {
-        self.entries.get(&work)?.scope.as_ref()
+        self.get(work)?.scope.as_ref()
     }
 
-    pub fn rerank(&mut self, work: Work, rank: Rank) {
-        let Some(entry) = self.entries.get_mut(&work) else { return };
-        if entry.scope.is_some() && entry.ticket.rank != rank {
-            let awake = self.awake.entry(entry.ticket.queue).or_default();
-            awake.remove(&(entry.ticket.rank, work));
-            awake.insert((rank, work));
+    pub fn remember(&mut self, work: Work, change: impl FnOnce(&mut Memo)) {
+        if let Some(entry) = self.entries.get_mut(&work) {
+            change(&mut entry.memo);
         }
-        entry.ticket.rank = rank;
     }
 
-    /// The awake work that goes first. Work whose freed room has been taken falls asleep again.
-    pub fn next(&mut self, queues: &Queues, nodes: &Nodes) -> Option<Work> {
-        loop {
-            let heads =
-                self.awake.iter().filter_map(|(&queue, works)| Some((queue, *works.first()?)));
-            let (_, (_, work)) = heads.min_by_key(|&(queue, (rank, _))| {
-                (rank.urgency, Reverse(queues.get(queue).priority), rank.created, rank.id)
-            })?;
-            let entry = &self.entries[&work];
-            match &entry.scope {
-                Some(Scope::Nodes(freed)) if !freed.iter().any(|&n| entry.could_use(n, nodes)) => {
-                    self.sleep(work, entry.wants_quota);
-                }
-                _ => return Some(work),
-            }
+    pub fn rerank(&mut self, work: Work, change: impl FnOnce(&mut Rank)) {
+        let Some(Entry { ticket, scope, .. }) = self.entries.get_mut(&work) else { return };
+        let before = ticket.rank;
+        change(&mut ticket.rank);
+        if scope.is_some() && ticket.rank != before {
+            let awake = self.awake.entry(ticket.queue).or_default();
+            awake.remove(&(before, work));
+            awake.insert((ticket.rank, work));
         }
+    }
+
+    /// The queues with work that is awake.
+    pub fn awake_queues(&self) -> impl Iterator<Item = Name> {
+        self.awake.keys().copied()
+    }
+
+    /// A queue's work that is awake, in order.
+    pub fn awake_in(&self, queue: Name) -> impl Iterator<Item = (Work, &Entry)> {
+        self.awake.get(&queue).into_iter().flatten().map(|&(_, work)| (work, &self.entries[&work]))
     }
 
     pub fn has_awake(&self) -> bool {
@@ -129,51 +183,80 @@ impl Waiting {
         heads.any(|(rank, _)| rank.urgency == Urgency::Repair)
     }
 
-    /// Sleeps until room comes free that it could use or, if it wants that, some of its quota.
-    pub fn sleep(&mut self, work: Work, wants_quota: bool) {
-        if let Some(entry) = self.entries.get_mut(&work) {
-            (entry.scope, entry.wants_quota) = (None, wants_quota);
-            remove_from(&mut self.awake, &entry.ticket.queue, &(entry.ticket.rank, work));
+    pub fn sleep(&mut self, work: Work) {
+        if let Some(Entry { ticket, scope, .. }) = self.entries.get_mut(&work) {
+            remove_from(&mut self.awake, &ticket.queue, &(ticket.rank, work));
+            ticket.rank.turn = ticket.rank.turn.min(Turn::ByAge);
+            *scope = None;
         }
     }
 
-    /// Sleeps, and wakes at this time whatever happens.
-    pub fn rest(&mut self, work: Work, until: Time) {
-        self.sleep(work, false);
-        self.resting.insert((until, work));
+    /// It wakes by this time, whatever happens.
+    pub fn set_alarm(&mut self, work: Work, time: Time) {
+        let time = self.clear_alarm(work).map_or(time, |earlier| earlier.min(time));
+        self.alarms.insert((time, work));
+        self.alarm_times.insert(work, time);
+    }
+
+    fn clear_alarm(&mut self, work: Work) -> Option<Time> {
+        self.alarm_times.remove(&work).inspect(|&time| drop(self.alarms.remove(&(time, work))))
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.resting.first().map(|rest| rest.0)
+        self.alarms.first().map(|alarm| alarm.0)
     }
 
-    pub fn wake_rested(&mut self, now: Time) {
-        while let Some(&(until, work)) = self.resting.first()
-            && until <= now
+    pub fn ring_alarms(&mut self, now: Time) {
+        while let Some(&(time, work)) = self.alarms.first()
+            && time <= now
         {
-            self.resting.pop_first();
+            self.clear_alarm(work);
             self.wake(work);
         }
     }
 
+    /// Has it think again about everything.
     pub fn wake(&mut self, work: Work) {
-        if let Some(entry) = self.entries.get_mut(&work) {
-            entry.scope = Some(Scope::Everywhere);
-            self.awake.entry(entry.ticket.queue).or_default().insert((entry.ticket.rank, work));
+        self.remember(work, |memo| (memo.is_hopeless, memo.found_no_victims) = (false, None));
+        self.widen(work, Scope::Everywhere);
+    }
+
+    pub fn wake_all(&mut self) {
+        for work in self.entries.keys().copied().collect::<Vec<_>>() {
+            self.wake(work);
         }
     }
 
-    pub fn wake_queue(&mut self, queue: Name) {
-        self.wake_where(|entry| (entry.ticket.queue == queue).then_some(Scope::Everywhere));
+    pub fn wake_if(&mut self, wakes: impl Fn(&Entry) -> bool) {
+        self.wake_where(|entry| wakes(entry).then_some(Scope::Everywhere));
     }
 
-    pub fn wake_all_in(&mut self, namespace: Name) {
-        self.wake_where(|entry| (entry.ticket.namespace == namespace).then_some(Scope::Everywhere));
+    /// Gives it a turn, with no new room to look at.
+    pub fn call(&mut self, work: Work) {
+        self.widen(work, Scope::Nodes(SmallVec::new()));
     }
 
-    pub fn wake_for(&mut self, freed: &Freed, nodes: &Nodes) {
+    /// Gives all that may hope for an earmark a turn, in order of age.
+    pub fn call_election(&mut self) {
+        let deferred = self.entries().filter(|(_, entry)| entry.ticket.rank.turn > Turn::ByAge);
+        for work in deferred.map(|(work, _)| work).collect::<Vec<_>>() {
+            self.rerank(work, |rank| rank.turn = Turn::ByAge);
+        }
         self.wake_where(|entry| {
-            let has_quota = entry.wants_quota && freed.queues.contains(&entry.ticket.queue);
+            (entry.scope.is_none() && !entry.memo.is_hopeless)
+                .then(|| Scope::Nodes(SmallVec::new()))
+        });
+    }
+
+    /// Returns whether any work had given up hope.
+    pub fn renew_hope(&mut self) -> bool {
+        let memos = self.entries.values_mut().map(|entry| &mut entry.memo);
+        memos.fold(false, |any, memo| std::mem::take(&mut memo.is_hopeless) | any)
+    }
+
+    pub fn wake_for(&mut self, freed: &Freed, nodes: &Nodes, has_quota: impl Fn(Name) -> bool) {
+        self.wake_where(|entry| {
+            let has_quota = entry.memo.wants_quota && has_quota(entry.ticket.queue);
             if has_quota || freed.nodes.len() > MOST_NODES_IN_SCOPE {
                 return Some(Scope::Everywhere);
             }
@@ -184,25 +267,24 @@ impl Waiting {
     }
 
     fn wake_where(&mut self, new_scope: impl Fn(&Entry) -> Option<Scope>) {
-        for (&work, entry) in &mut self.entries {
-            if entry.scope == Some(Scope::Everywhere) {
-                continue;
-            }
-            let Some(new) = new_scope(entry) else { continue };
-            self.awake.entry(entry.ticket.queue).or_default().insert((entry.ticket.rank, work));
-            entry.scope = Some(match (entry.scope.take(), new) {
-                (None, new) => new,
-                (Some(Scope::Nodes(old)), Scope::Nodes(new)) if old.len() < MOST_NODES_IN_SCOPE => {
-                    Scope::Nodes(old.into_iter().chain(new).collect())
-                }
-                _ => Scope::Everywhere,
-            });
+        let entries = self.entries().filter(|(_, entry)| entry.scope != Some(Scope::Everywhere));
+        let woken = entries.filter_map(|(work, entry)| Some((work, new_scope(entry)?)));
+        for (work, scope) in woken.collect::<Vec<_>>() {
+            self.widen(work, scope);
         }
     }
-}
 
-impl Entry {
-    fn could_use(&self, node: NodeId, nodes: &Nodes) -> bool {
-        self.ticket.shapes.iter().any(|shape| shape.fits_on(node, nodes))
+    fn widen(&mut self, work: Work, new: Scope) {
+        let Some(Entry { ticket, scope, .. }) = self.entries.get_mut(&work) else { return };
+        *scope = Some(match (scope.take(), new) {
+            (None, new) => {
+                self.awake.entry(ticket.queue).or_default().insert((ticket.rank, work));
+                new
+            }
+            (Some(Scope::Nodes(old)), Scope::Nodes(new)) if old.len() < MOST_NODES_IN_SCOPE => {
+                Scope::Nodes(old.into_iter().chain(new).collect())
+            }
+            _ => Scope::Everywhere,
+        });
     }
 }

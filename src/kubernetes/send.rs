@@ -17,6 +17,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 
 pub async fn send(client: &Client, write: Write) -> Outcome {
     let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
+    let is_eviction = matches!(write, Write::Evict(_));
     let (method, path, body) = describe(write);
     let media_type = if method == Method::PATCH {
         "application/strategic-merge-patch+json"
@@ -31,6 +32,10 @@ pub async fn send(client: &Client, write: Write) -> Outcome {
     {
         Ok(request) => match timeout(DEADLINE, client.request::<Versioned>(request)).await {
             Ok(Ok(reply)) => Outcome::Done(reply.metadata.resource_version.into()),
+            // A disruption budget forbids it.
+            Ok(Err(kube::Error::Api(status))) if is_eviction && status.code == 429 => {
+                Outcome::Refused(status.message)
+            }
             Ok(Err(error)) => outcome_of(error),
             Err(_) => Outcome::Unknown(format!("no answer in {DEADLINE:?}")),
         },

@@ -59,7 +59,7 @@ impl Meter {
     pub fn read(&mut self, engine: &Engine, now: Time) {
         let mut held: BTreeMap<Name, Resources> = BTreeMap::new();
         for &queue in self.usage.keys() {
-            for used in engine.queue_report(queue).usage.values() {
+            for used in engine.queue_usage(queue).values() {
                 *held.entry(queue).or_default() += used;
                 // A queue's report includes its children.
                 if let Some(&parent) = self.parents.get(&queue) {

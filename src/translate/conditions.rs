@@ -37,6 +37,11 @@ pub fn timestamp(time: Time) -> meta::Time {
     )
 }
 
+/// Rounded so that it is not missed.
+pub fn promised(time: Time) -> meta::Time {
+    meta::Time(time.rounded_up())
+}
+
 pub fn shorten(message: &str) -> String {
     if message.len() <= MOST_MESSAGE_BYTES {
         return message.into();

@@ -1,13 +1,14 @@
 //! A PlacementGroup's facts and its status, and the group that pods ask for.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::conditions::{Conditions, timestamp};
+use super::conditions::{Conditions, count, promised, timestamp};
 use super::objects::{Meta, Parsed};
 use super::quantity::{checked, resource_list};
-use super::ranges;
+use super::{duration, ranges};
 use crate::api::names::{condition, label};
 use crate::api::{
     Bundle, BundlePlacement, GroupPhase, NodeAffinity, PlacementGroup, PlacementGroupSpec,
@@ -15,8 +16,8 @@ use crate::api::{
 };
 use crate::engine::resources::PODS;
 use crate::engine::{
-    BundleKind, BundleRef, GroupFacts, Key, Name, NodeRules, Reservation, Resources, Shape, Shapes,
-    Text, Time,
+    BundleKind, BundleRef, GroupFacts, Key, Name, NodeRules, Place, Reservation, Resources, Shape,
+    Shapes, Text, Time,
 };
 
 pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Shapes) -> GroupFacts {
@@ -29,6 +30,14 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
             .try_collect()
     });
     let spec = spec.unwrap_or_default();
+    let max_runtime =
+        duration(spec.max_runtime.as_deref(), "spec.maxRuntime").and_then(|time| match time {
+            Some(Duration::ZERO) => Err("spec.maxRuntime: it must be more than 0".into()),
+            time => Ok(time),
+        });
+    let idle_timeout = duration(spec.idle_timeout.as_deref(), "spec.idleTimeout");
+    let problem =
+        kinds.as_ref().err().or(max_runtime.as_ref().err()).or(idle_timeout.as_ref().err());
     GroupFacts {
         key: metadata.key(),
         uid: metadata.uid.clone(),
@@ -38,7 +47,9 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         strategy: spec.strategy,
         overflow: spec.overflow,
         capture_children: spec.capture_children,
-        problem: kinds.as_ref().err().cloned(),
+        problem: problem.cloned(),
+        max_runtime: max_runtime.unwrap_or_default(),
+        idle_timeout: idle_timeout.unwrap_or_default(),
         kinds: kinds.unwrap_or_default(),
     }
 }
@@ -56,9 +67,14 @@ fn kind(index: usize, bundle: &Bundle, shapes: &mut Shapes) -> Result<BundleKind
         affinity: bundle.node_affinity.clone().and_then(|affinity| affinity.required),
         tolerations: bundle.tolerations.clone(),
     };
+    let count = bundle.count.try_into().map_err(|_| format!("{path}.count: it is negative"))?;
+    let min_count = bundle.min_count.map_or(Some(count), |least| least.try_into().ok());
+    let min_count = min_count.filter(|&least| (1..=count).contains(&least));
     Ok(BundleKind {
         name: bundle.name.as_str().into(),
-        count: bundle.count.try_into().map_err(|_| format!("{path}.count: it is negative"))?,
+        count,
+        min_count: min_count
+            .ok_or_else(|| format!("{path}.minCount: it must be from 1 to count"))?,
         shape: shapes.get(&resources, rules),
         resources,
     })
@@ -80,6 +96,8 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
         queue: status.queue.as_deref().map(Name::from),
         since: status.reserved_at.as_ref().map(|time| Time(time.0.as_millisecond())),
         bundles: bundles.collect(),
+        is_growing: status.growing,
+        preemption: status.preemption.as_deref().map(Text::from),
     }
 }
 
@@ -87,6 +105,7 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
 pub fn status(
     held: &Reservation,
     wait: Option<(&str, &str)>,
+    place: Option<Place>,
     conditions: &Conditions,
 ) -> PlacementGroupStatus {
     let mut placements = Vec::new();
@@ -103,6 +122,15 @@ pub fn status(
     let (reason, message) = match (held.phase, wait) {
         (GroupPhase::Reserved, None) => ("Reserved", format!("It holds {holding}.")),
         (GroupPhase::Reserved, Some((code, why))) => (code, format!("Members wait. {why}")),
+        (GroupPhase::Repairing, wait) if held.is_growing => {
+            let (code, why) = wait.unwrap_or(("Growing", ""));
+            (code, format!("It holds {holding}, and waits for more. {why}").trim_end().into())
+        }
+        (GroupPhase::Idle, _) => (
+            "Idle",
+            "It had no member for its idleTimeout, and holds nothing until one comes.".into(),
+        ),
+        (GroupPhase::Finished, _) => ("Finished", "It has reached its maxRuntime.".into()),
         (GroupPhase::Repairing, None) => {
             ("Repairing", format!("It lost bundles, and still holds {holding}."))
         }
@@ -117,6 +145,10 @@ pub fn status(
         queue: held.queue.map(|queue| queue.to_string()),
         reserved_at: held.since.map(timestamp),
         placements,
+        growing: held.is_growing,
+        preemption: held.preemption.as_deref().map(String::from),
+        place_in_line: place.map(|place| count(place.number)),
+        promised_start: place.and_then(|place| place.promised_start).map(promised),
         conditions: vec![conditions.make(condition::RESERVED, is_reserved, reason, &message)],
     }
 }
@@ -174,7 +206,8 @@ fn bundle_for(name: String, shapes: &[&Shape]) -> Bundle {
     let shared = rules.clone().all_equal_value().cloned().unwrap_or_default();
     Bundle {
         name,
-        count: super::conditions::count(shapes.len()),
+        count: count(shapes.len()),
+        min_count: None,
         resources: resource_list(&size.without_pod_slots()),
         node_selector: shared.selector,
         node_affinity: shared.affinity.map(|required| NodeAffinity { required: Some(required) }),

@@ -1,5 +1,6 @@
 //! Kubernetes objects to facts, and decisions to objects.
 
+pub mod budget;
 pub mod conditions;
 pub mod group;
 pub mod job;
@@ -11,3 +12,13 @@ pub mod quantity;
 pub mod queue;
 mod ranges;
 pub mod task;
+
+use std::time::Duration;
+
+/// An error names the field.
+fn duration(text: Option<&str>, path: &str) -> Result<Option<Duration>, String> {
+    let parse = |text| {
+        humantime::parse_duration(text).map_err(|error| format!("{path}: {text:?}: {error}"))
+    };
+    text.map(parse).transpose()
+}

@@ -15,6 +15,7 @@ use crate::engine::{Key, Labels, Text, Time};
 pub enum Kind {
     Namespace,
     PriorityClass,
+    PodDisruptionBudget,
     Node,
     Queue,
     PlacementGroup,
@@ -23,9 +24,10 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Namespace,
         Self::PriorityClass,
+        Self::PodDisruptionBudget,
         Self::Node,
         Self::Queue,
         Self::PlacementGroup,
@@ -37,6 +39,7 @@ impl Kind {
         match self {
             Self::Namespace | Self::Node | Self::Pod => "v1",
             Self::PriorityClass => "scheduling.k8s.io/v1",
+            Self::PodDisruptionBudget => "policy/v1",
             Self::Queue | Self::PlacementGroup | Self::DagJob => "berth.dev/v1alpha1",
         }
     }
@@ -49,6 +52,7 @@ impl Kind {
         match self {
             Self::Namespace => "namespaces",
             Self::PriorityClass => "priorityclasses",
+            Self::PodDisruptionBudget => "poddisruptionbudgets",
             Self::Node => "nodes",
             Self::Queue => "queues",
             Self::PlacementGroup => "placementgroups",
@@ -62,6 +66,7 @@ impl Kind {
 pub enum Object {
     Namespace(Box<Namespace>),
     PriorityClass(Box<PriorityClass>),
+    PodDisruptionBudget(Box<PodDisruptionBudget>),
     Node(Box<Node>),
     Queue(Box<Queue>),
     PlacementGroup(Box<PlacementGroup>),
@@ -75,6 +80,7 @@ impl Object {
         Ok(match kind {
             Kind::Namespace => Self::Namespace(from_str(json)?),
             Kind::PriorityClass => Self::PriorityClass(from_str(json)?),
+            Kind::PodDisruptionBudget => Self::PodDisruptionBudget(from_str(json)?),
             Kind::Node => Self::Node(from_str(json)?),
             Kind::Queue => Self::Queue(from_str(json)?),
             Kind::PlacementGroup => Self::PlacementGroup(from_str(json)?),
@@ -87,6 +93,7 @@ impl Object {
         match self {
             Self::Namespace(object) => (Kind::Namespace, &object.metadata),
             Self::PriorityClass(object) => (Kind::PriorityClass, &object.metadata),
+            Self::PodDisruptionBudget(object) => (Kind::PodDisruptionBudget, &object.metadata),
             Self::Node(object) => (Kind::Node, &object.metadata),
             Self::Queue(object) => (Kind::Queue, &object.metadata),
             Self::PlacementGroup(object) => (Kind::PlacementGroup, &object.metadata),
@@ -105,6 +112,7 @@ pub struct Parts<Spec, Status> {
 }
 
 pub type Namespace = Parts<IgnoredAny, IgnoredAny>;
+pub type PodDisruptionBudget = Parts<BudgetSpec, BudgetStatus>;
 pub type Node = Parts<NodeSpec, NodeStatus>;
 pub type Pod = Parts<PodSpec, PodStatus>;
 pub type Queue = Parts<Parsed<api::QueueSpec>, Parsed<api::QueueStatus>>;
@@ -211,6 +219,29 @@ pub struct PriorityClass {
     pub metadata: Meta,
     pub value: i32,
     pub global_default: bool,
+    pub preemption_policy: PreemptionPolicy,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct PreemptionPolicy(Option<String>);
+
+impl PreemptionPolicy {
+    pub fn is_never(&self) -> bool {
+        self.0.as_deref() == Some("Never")
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct BudgetSpec {
+    pub selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    pub observed_generation: i64,
+    pub disruptions_allowed: i32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -243,6 +274,7 @@ pub struct PodSpec {
     pub scheduling_gates: Vec<IgnoredAny>,
     pub priority: i32,
     pub priority_class_name: Option<String>,
+    pub preemption_policy: PreemptionPolicy,
     pub restart_policy: Option<String>,
     pub active_deadline_seconds: Option<i64>,
     pub containers: Vec<Container>,
@@ -319,6 +351,7 @@ pub struct SpreadConstraint {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    pub start_time: Option<String>,
     pub reason: String,
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,

@@ -1,13 +1,15 @@
 //! A pod's facts.
 
+use std::time::Duration;
+
 use kube::core::Selector;
 
-use super::objects::{Meta, Pod, PodAffinityTerm, PodSpec};
+use super::objects::{Meta, Pod, PodAffinityTerm, PodSpec, parse_time};
 use super::pod_size;
 use crate::api::names::{SCHEDULER, annotation, label};
 use crate::engine::{
-    BindingRecord, Membership, Name, NodeRules, PodFacts, PodWork, Preference, Reason, Repulsion,
-    Shapes, UnjudgedRule,
+    BindingRecord, Lifetime, Membership, Name, NodeRules, PodFacts, PodWork, Preference, Reason,
+    Repulsion, Shapes, Time, UnjudgedRule,
 };
 
 const MOST_BUNDLES: usize = 20_000;
@@ -43,9 +45,26 @@ pub fn facts(pod: &Pod, shapes: &mut Shapes) -> Option<PodFacts> {
         shape: shapes.get(&pod_size::request(pod), rules),
         node,
         terminating,
+        lifetime: lifetime(spec),
+        started: node.and_then(|_| started(pod)),
         repels: anti_affinity.filter_map(|term| repulsion(term, metadata)).collect(),
         work: is_ours.then(|| work(pod)),
     })
+}
+
+fn lifetime(spec: &PodSpec) -> Lifetime {
+    let deadline = spec.active_deadline_seconds.and_then(|seconds| seconds.try_into().ok());
+    match (deadline, spec.restart_policy.as_deref()) {
+        (Some(seconds), _) => Lifetime::AtMost(Duration::from_secs(seconds)),
+        (None, None | Some("Always")) => Lifetime::Endless,
+        (None, _) => Lifetime::Unknown,
+    }
+}
+
+/// When its kubelet took it up, from which its deadline counts. Until then, when it was bound.
+fn started(Pod { status, .. }: &Pod) -> Option<Time> {
+    let bound = || status.condition("PodScheduled")?.last_transition_time.as_deref();
+    status.start_time.as_deref().or_else(bound).and_then(parse_time)
 }
 
 pub fn node_of(pod: &Pod) -> Option<Name> {
@@ -83,6 +102,7 @@ fn work(pod: &Pod) -> PodWork {
     PodWork {
         queue: metadata.label(label::QUEUE).map(Name::from),
         priority: spec.priority,
+        never_preempts: spec.preemption_policy.is_never(),
         created: metadata.created(),
         labels: metadata.labels.clone(),
         preference: preference.unwrap_or_default(),
@@ -107,8 +127,7 @@ fn node_rules(spec: &PodSpec) -> NodeRules {
 
 fn preference(Pod { metadata, spec, .. }: &Pod) -> Result<Preference, String> {
     let owner = metadata.controller().map(|owner| owner.uid.clone());
-    let restarts = matches!(spec.restart_policy.as_deref(), None | Some("Always"));
-    let never_ends = restarts && spec.active_deadline_seconds.is_none();
+    let never_ends = lifetime(spec) == Lifetime::Endless;
     match metadata.annotation(annotation::PLACEMENT) {
         None => Ok(owner.filter(|_| never_ends).map_or(Preference::Pack, Preference::PackApart)),
         Some("Pack") => Ok(Preference::Pack),

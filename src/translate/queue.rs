@@ -3,28 +3,42 @@
 use itertools::Itertools;
 use kube::core::Selector;
 
-use super::conditions::{Conditions, count};
-use super::objects::Parsed;
+use super::conditions::{Conditions, count, promised};
+use super::duration;
+use super::objects::{Kind, Parsed};
 use super::quantity::{checked, resource_list};
 use crate::api::names::condition;
-use crate::api::{PartitionUsage, QueueSpec, QueueState, QueueStatus};
-use crate::engine::{QueueFacts, QueueReport, Quota};
+use crate::api::{Earmark, PartitionUsage, QueueSpec, QueueState, QueueStatus};
+use crate::engine::resources::GROUPS;
+use crate::engine::{EarmarkReport, Name, QueueFacts, QueueReport, Quota, Slot, sentence};
 
 pub fn facts(spec: Parsed<QueueSpec>) -> QueueFacts {
-    let facts = spec.at("spec").and_then(valid_facts);
-    facts.unwrap_or_else(|problem| QueueFacts { problem: Some(problem), ..QueueFacts::default() })
+    let spec = spec.at("spec");
+    // An invalid queue's running work is still charged to its parent.
+    let parent = spec.as_ref().ok().and_then(|spec| spec.parent.as_deref().map(Name::from));
+    let invalid = |problem| QueueFacts { problem: Some(problem), ..QueueFacts::default() };
+    QueueFacts { parent, ..spec.and_then(valid_facts).unwrap_or_else(invalid) }
 }
 
 fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
     let namespaces = Selector::try_from(spec.namespace_selector.unwrap_or_default());
     let quotas = spec.quotas.iter().enumerate().map(|(index, quota)| {
-        let limit = checked(&quota.limit, &format!("spec.quotas[{index}].limit"))?;
-        Ok(Quota { partition: quota.partition.as_str().into(), limit })
+        let path = format!("spec.quotas[{index}]");
+        Ok(Quota {
+            partition: quota.partition.as_str().into(),
+            guaranteed: checked(&quota.guaranteed, &format!("{path}.guaranteed"))?,
+            limit: checked(&quota.limit, &format!("{path}.limit"))?,
+        })
     });
+    let mut limit = checked(&spec.limit, "spec.limit")?;
+    spec.max_groups.inspect(|&most| *limit.entry(*GROUPS) = most.into());
     Ok(QueueFacts {
+        parent: None,
         priority: spec.priority,
+        weight: spec.weight.try_into().map_err(|_| "spec.weight: it is negative")?,
         namespaces: namespaces.map_err(|error| format!("spec.namespaceSelector: {}", error.0))?,
-        limit: checked(&spec.limit, "spec.limit")?,
+        limit,
+        min_runtime: duration(spec.min_runtime.as_deref(), "spec.minRuntime")?.unwrap_or_default(),
         quotas: quotas.collect::<Result<_, String>>()?,
         stopped: spec.state == QueueState::Stopped,
         problem: None,
@@ -32,10 +46,8 @@ fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
 }
 
 pub fn status(report: &QueueReport, conditions: &Conditions) -> QueueStatus {
-    let ready = match &report.problem {
-        Some(problem) => {
-            conditions.make(condition::READY, false, "InvalidSpec", &format!("Invalid {problem}."))
-        }
+    let ready = match &report.flaw {
+        Some(flaw) => conditions.make(condition::READY, false, flaw.code(), &sentence(flaw)),
         None => conditions.make(condition::READY, true, "Valid", "The spec is valid."),
     };
     let (has_nodes, reason, message) = match report.empty_partitions.as_slice() {
@@ -53,9 +65,26 @@ pub fn status(report: &QueueReport, conditions: &Conditions) -> QueueStatus {
         usage: usage.collect(),
         waiting: count(report.waiting),
         running: count(report.running),
+        children: report.children.iter().map(Name::to_string).collect(),
+        earmarks: report.earmarks.iter().map(earmark).collect(),
         conditions: vec![
             ready,
             conditions.make(condition::PARTITIONS_HAVE_NODES, has_nodes, reason, &message),
         ],
+    }
+}
+
+fn earmark(EarmarkReport { slot, key, is_group, start }: &EarmarkReport) -> Earmark {
+    let (partition, limit_of) = match slot {
+        Slot::Partition(partition) => (Some(partition.to_string()), None),
+        Slot::Quota(queue) => (None, Some(queue.to_string())),
+    };
+    Earmark {
+        kind: if *is_group { Kind::PlacementGroup } else { Kind::Pod }.name(),
+        namespace: key.namespace.to_string(),
+        name: key.name.to_string(),
+        partition,
+        limit_of,
+        promised_start: start.map(promised),
     }
 }

@@ -1,0 +1,47 @@
+//! Takes pods off nodes, and tells them why.
+
+use super::events::Severity;
+use super::outbox::Next;
+use super::{Control, Errand, Outcome, Write};
+use crate::engine::{PodId, Removal, Time};
+
+impl Control {
+    pub(super) fn removal(&mut self, id: PodId) -> Option<Write> {
+        if let Some(superseded) = self.jobs.superseded(id) {
+            return Some(Write::Delete(superseded.clone()));
+        }
+        let (removal, group) = self.engine.removal(id)?;
+        if group.is_some_and(|group| self.await_record(group, Errand::Remove(id))) {
+            return None;
+        }
+        let pod = self.pods.get(&id)?.target.clone();
+        let write = if removal == Removal::Replaced { Write::Delete } else { Write::Evict };
+        self.removals.insert(id, (pod.clone(), removal));
+        Some(write(pod))
+    }
+
+    pub(super) fn conclude_removal(&mut self, id: PodId, outcome: &Outcome, now: Time) -> Next {
+        match (outcome, self.removals.remove(&id)) {
+            (Outcome::Done(_), Some((pod, removal))) => {
+                let (reason, message) = match &removal {
+                    Removal::Preempted(notice) => ("Preempted", &**notice),
+                    Removal::OutOfTime => {
+                        ("MaxRuntimeReached", "Its group has reached its maxRuntime.")
+                    }
+                    Removal::GaveWay => {
+                        ("Displaced", "Its group gave way to an earlier one under repair.")
+                    }
+                    Removal::Replaced => {
+                        ("Displaced", "Its bundle was placed elsewhere while its node was lost.")
+                    }
+                };
+                self.announce(pod, Severity::Warning, reason, message.into(), now);
+            }
+            (Outcome::Refused(_) | Outcome::Invalid(_), _) if self.engine.spare(id) => {
+                return Next::Done;
+            }
+            _ => {}
+        }
+        outcome.retry_unless_settled()
+    }
+}

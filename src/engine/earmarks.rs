@@ -1,0 +1,243 @@
+//! Who has the earmarks. Each partition has one, for the first waiting work that could ever fit it,
+//! and so has each queue's limit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::demand::Demand;
+use super::lines::LineId;
+use super::promise::Promise;
+use super::trial::{Fence, Horizon};
+use super::waiting::{Entry, Turn, Urgency, Work};
+use super::{Ending, Engine, Key, Name, Time};
+
+/// What can be earmarked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    Partition(Name),
+    /// The limits of this queue.
+    Quota(Name),
+}
+
+pub struct Earmark {
+    /// As the work made it.
+    asked: Demand,
+    /// Confined to partitions.
+    pub demand: Demand,
+    slots: BTreeSet<Slot>,
+    /// The queues whose quota it needs kept.
+    pub queues: Vec<Name>,
+    serial: u64,
+    /// Worked out when it is first needed.
+    pub promise: Option<Promise>,
+}
+
+#[derive(Default)]
+pub struct Earmarks {
+    pub by_work: BTreeMap<Work, Earmark>,
+    holders: BTreeMap<Slot, Work>,
+    granted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EarmarkReport {
+    pub slot: Slot,
+    pub key: Key,
+    pub is_group: bool,
+    pub start: Option<Time>,
+}
+
+impl Earmark {
+    pub fn has_nodes(&self) -> bool {
+        matches!(self.slots.first(), Some(Slot::Partition(_)))
+    }
+
+    /// Where two need the same quota, the lower has it first, so they never wait for each other.
+    fn seniority(&self) -> (bool, u64) {
+        (!self.has_nodes(), self.serial)
+    }
+}
+
+impl Engine {
+    /// A quick test of whether [`Self::seek_earmark`] could get it one that nobody has.
+    pub(super) fn sees_open_earmark(&self, Entry { ticket, memo, .. }: &Entry) -> bool {
+        let is_open = |slot| !self.earmarks.holders.contains_key(&slot);
+        let mut partitions = self.ledger.nodes().partitions().keys();
+        !memo.is_hopeless
+            && ((partitions.any(|&name| is_open(Slot::Partition(name)))
+                && self.partitions_for(ticket).map(Slot::Partition).any(is_open))
+                || self.queues.limiting(ticket.queue).map(Slot::Quota).any(is_open))
+    }
+
+    /// For work that could not start.
+    pub(super) fn seek_earmark(&mut self, work: Work, demand: &Demand) {
+        match self.earmarks.by_work.get(&work) {
+            Some(earmark) if earmark.asked != *demand => self.give_up_earmark(work),
+            Some(earmark) if earmark.has_nodes() => return,
+            _ => {}
+        }
+        let is_hopeless = self.waiting.get(work).is_none_or(|entry| entry.memo.is_hopeless);
+        if is_hopeless || self.is_fully_claimed(work) {
+            return;
+        }
+        let ways =
+            self.confinements(demand).into_iter().map(|way| (self.slots_for(work, &way), way));
+        let ways = ways.sorted_by_key(|(slots, _)| matches!(slots[..], [Slot::Quota(_)]));
+        let mut is_hopeless = true;
+        for (slots, way) in ways.collect_vec() {
+            if !slots.iter().all(|&slot| self.may_take(work, slot)) {
+                is_hopeless = false;
+            } else if self.fits_eventually(&way) {
+                return self.grant(work, demand, way, slots);
+            }
+        }
+        self.waiting.remember(work, |memo| memo.is_hopeless = is_hopeless);
+    }
+
+    /// The nearest limit that blocks it, or else its partitions.
+    fn slots_for(&mut self, work: Work, demand: &Demand) -> Vec<Slot> {
+        let limiting = self.queues.limiting(demand.queue).collect_vec();
+        let mut earmarks =
+            if limiting.is_empty() { Vec::new() } else { self.earmarks_in_the_way(work) };
+        earmarks.retain(|&earmark| !self.may_pass(work, earmark));
+        let mut trial = self.trial(Horizon::Now);
+        trial.fences = self.fences(work, &earmarks, Ending::Never);
+        match limiting.into_iter().find(|&queue| !trial.covers(&demand.quota_in(queue))) {
+            Some(queue) => vec![Slot::Quota(queue)],
+            None => demand.charges().into_keys().map(Slot::Partition).collect(),
+        }
+    }
+
+    fn may_take(&self, work: Work, slot: Slot) -> bool {
+        let Some(holder) = self.earmarks.holders.get(&slot) else { return true };
+        // Fenced work wakes whenever an earmark changes hands, so it could start a circle.
+        let both = self.waiting.get(work).zip(self.waiting.ticket(*holder));
+        both.is_some_and(|(own, other)| !own.memo.is_fenced && self.outranks(&own.ticket, other))
+    }
+
+    fn grant(&mut self, work: Work, asked: &Demand, demand: Demand, slots: Vec<Slot>) {
+        for slot in &slots {
+            if let Some(&displaced) = self.earmarks.holders.get(slot) {
+                self.remove_earmark(displaced);
+            }
+            self.earmarks.holders.insert(*slot, work);
+        }
+        self.earmarks.granted += 1;
+        let (asked, serial, queue) = (asked.clone(), self.earmarks.granted, demand.queue);
+        let mut earmark = Earmark {
+            asked,
+            demand,
+            slots: slots.into_iter().collect(),
+            queues: Vec::new(),
+            serial,
+            promise: None,
+        };
+        if let Some(earlier) = self.earmarks.by_work.remove(&work) {
+            earmark.serial = if earmark.has_nodes() { serial } else { earlier.serial };
+            earmark.slots.extend(earlier.slots);
+        }
+        let is_needed = |q: &Name| earmark.has_nodes() || earmark.slots.contains(&Slot::Quota(*q));
+        earmark.queues = self.queues.limiting(queue).filter(is_needed).collect();
+        self.earmarks.by_work.insert(work, earmark);
+        self.waiting.rerank(work, |rank| rank.turn = Turn::Earmarked);
+        self.tallies.changed.insert(queue);
+    }
+
+    pub(super) fn give_up_earmark(&mut self, work: Work) {
+        self.chores.election |= self.remove_earmark(work);
+    }
+
+    /// Returns whether it had one.
+    fn remove_earmark(&mut self, work: Work) -> bool {
+        let Some(earmark) = self.earmarks.by_work.remove(&work) else { return false };
+        self.earmarks.holders.retain(|_, holder| *holder != work);
+        self.waiting.rerank(work, |rank| rank.turn = Turn::ByAge);
+        self.tallies.changed.insert(earmark.demand.queue);
+        self.chores.fences_moved |= earmark.promise.is_some();
+        true
+    }
+
+    /// After a change to the queues, an earmark stays with its work unless that may no longer use it.
+    pub(super) fn review_earmarks(&mut self) {
+        for work in self.earmarks.by_work.keys().copied().collect_vec() {
+            let earmark = &self.earmarks.by_work[&work];
+            let limiting = self.queues.limiting(earmark.demand.queue).collect_vec();
+            let is_valid = self.confinements(&earmark.asked).contains(&earmark.demand)
+                && earmark.slots.iter().all(|slot| match slot {
+                    Slot::Quota(queue) => limiting.contains(queue),
+                    Slot::Partition(_) => true,
+                });
+            match self.earmarks.by_work.get_mut(&work) {
+                Some(earmark) if is_valid && earmark.has_nodes() => {
+                    (earmark.queues, earmark.promise) = (limiting, None);
+                }
+                Some(earmark) if is_valid => earmark.promise = None,
+                _ => self.give_up_earmark(work),
+            }
+        }
+    }
+
+    /// The holders of other earmarks, on room or quota that this work might take.
+    pub(super) fn earmarks_near(&self, work: Work) -> impl Iterator<Item = Work> {
+        let ticket = self.waiting.ticket(work).filter(|_| !self.earmarks.by_work.is_empty());
+        ticket.into_iter().flat_map(move |ticket| {
+            let lineage = self.queues.lineage(ticket.queue);
+            let partitions = self.partitions_for(ticket).map(Slot::Partition).collect_vec();
+            let near = self.earmarks.by_work.iter().filter(move |(holder, earmark)| {
+                **holder != work
+                    && (partitions.iter().any(|slot| earmark.slots.contains(slot))
+                        || earmark.queues.iter().any(|queue| lineage.contains(queue)))
+            });
+            near.map(|(holder, _)| *holder)
+        })
+    }
+
+    /// The same, with their promises brought up to date.
+    pub(super) fn earmarks_in_the_way(&mut self, work: Work) -> Vec<Work> {
+        let mut earmarks = self.earmarks_near(work).collect_vec();
+        earmarks.retain(|&holder| self.renew_promise(holder));
+        earmarks
+    }
+
+    /// An earmark never blocks what running work needs in order to end.
+    pub(super) fn may_pass(&self, work: Work, holder: Work) -> bool {
+        let both = self.waiting.ticket(work).zip(self.waiting.ticket(holder));
+        matches!(work, Work::Line(LineId::Members { .. }))
+            || both.is_none_or(|(own, other)| {
+                own.rank.urgency == Urgency::Repair || self.outranks(own, other)
+            })
+    }
+
+    /// Those of these earmarks that work with this ending would not be gone in time for.
+    pub(super) fn fences(&self, work: Work, holders: &[Work], ending: Ending) -> Vec<Fence<'_>> {
+        let own = self.earmarks.by_work.get(&work).map(Earmark::seniority);
+        let fences = holders.iter().filter_map(|holder| {
+            let earmark = self.earmarks.by_work.get(holder)?;
+            let Promise { needs, outlook, .. } = earmark.promise.as_ref()?;
+            let binds_quota = own.is_none_or(|own| earmark.seniority() < own);
+            let fence = Fence { needs, until: outlook.until, binds_quota };
+            (ending > Ending::At(outlook.until)).then_some(fence)
+        });
+        fences.collect()
+    }
+
+    /// Known only for an earmark on nodes that shares no quota with an earlier one.
+    pub(super) fn promised_start(&self, work: Work) -> Option<Time> {
+        let own = self.earmarks.by_work.get(&work).filter(|earmark| earmark.has_nodes())?;
+        let is_behind_another = self.earmarks.by_work.values().any(|other| {
+            other.seniority() < own.seniority()
+                && other.queues.iter().any(|q| own.queues.contains(q))
+        });
+        own.promise.as_ref()?.outlook.start().filter(|_| !is_behind_another)
+    }
+
+    pub(super) fn earmarks_of(&self, queue: Name) -> Vec<EarmarkReport> {
+        let reports = self.earmarks.holders.iter().filter_map(|(&slot, &work)| {
+            self.waiting.ticket(work).filter(|ticket| ticket.queue == queue)?;
+            let (key, is_group) = (self.key_of(work, 0)?.clone(), matches!(work, Work::Group(_)));
+            Some(EarmarkReport { slot, key, is_group, start: self.promised_start(work) })
+        });
+        reports.collect()
+    }
+}

@@ -1,0 +1,158 @@
+//! Takes room for waiting work from running work. The whole placement is planned first, and nobody
+//! is evicted unless it succeeds.
+
+mod budgets;
+mod claims;
+mod plan;
+mod toll;
+mod victims;
+
+use std::fmt;
+use std::time::Duration;
+
+use itertools::Itertools;
+
+pub use budgets::Budgets;
+pub use claims::Claims;
+use plan::Plan;
+use victims::{Unit, Victim};
+
+use super::demand::Demand;
+use super::waiting::{Entry, Work};
+use super::{Decision, Engine, Key, Name, PodId, Text, Time};
+
+/// How long a pod is left alone after the API server would not evict it.
+const SPARED_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    /// This queue, the preemptor's or an ancestor of it, takes back what it is guaranteed.
+    Guarantee(Name),
+    Priority,
+}
+
+/// What a victim is told.
+struct Notice<'a> {
+    cause: Cause,
+    queue: Name,
+    /// Only within the victim's namespace.
+    preemptor: Option<(Work, &'a Key)>,
+}
+
+impl fmt::Display for Notice<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.preemptor {
+            Some((Work::Line(_), key)) => write!(f, "Preempted by pod {}", key.name)?,
+            Some((Work::Group(_), key)) => write!(f, "Preempted by group {}", key.name)?,
+            None => write!(f, "Preempted by work")?,
+        }
+        write!(f, " in queue {}", self.queue)?;
+        match self.cause {
+            Cause::Priority => write!(f, " that has a higher priority."),
+            Cause::Guarantee(queue) => {
+                write!(f, ", to take back borrowed room that queue {queue} is guaranteed.")
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// Gives a turn to the sleepers for whom a change may have made preemption possible, or spoilt it.
+    pub(super) fn call_preemptors(&mut self) {
+        let sleepers = self.waiting.entries().filter(|(_, entry)| entry.scope.is_none());
+        let called = sleepers.filter(|(work, entry)| self.should_seek_victims(*work, entry));
+        for work in called.map(|(work, _)| work).collect_vec() {
+            self.waiting.call(work);
+        }
+    }
+
+    /// A quick test. Work that has claims must see whether they still hold.
+    pub(super) fn should_seek_victims(&self, work: Work, entry: &Entry) -> bool {
+        self.claims.has_any(work) || self.may_find_victims(entry)
+    }
+
+    fn may_find_victims(&self, Entry { ticket, memo, .. }: &Entry) -> bool {
+        let is_due = |(version, time)| version != self.ledger.version && time <= self.now;
+        ticket.may_preempt
+            && memo.found_no_victims.is_none_or(is_due)
+            && (self.tallies.runs_work_below(ticket.queue, ticket.rank.priority.0)
+                || self
+                    .queues
+                    .lineage(ticket.queue)
+                    .iter()
+                    .any(|&q| self.is_guaranteed_by(q, ticket)))
+    }
+
+    /// For work that could not start. Returns whether room is now claimed for it, or for one more pod
+    /// of its line.
+    pub(super) fn preempt(&mut self, work: Work, demand: &Demand) -> bool {
+        self.drop_spoilt_claims(work, demand);
+        let may_find = self.waiting.get(work).is_some_and(|entry| self.may_find_victims(entry));
+        if !may_find || self.is_fully_claimed(work) {
+            return false;
+        }
+        let mut earmarks = self.earmarks_in_the_way(work);
+        earmarks.retain(|&holder| !self.may_pass(work, holder));
+        let (mut spent, mut ripens) = (0, None);
+        let plan = self.plan_preemption(work, demand, &earmarks, &mut spent, &mut ripens);
+        if let Some(plan) = plan {
+            self.spent += spent;
+            self.carry_out(work, plan);
+            return true;
+        }
+        let (version, due) = (self.ledger.version, self.spend_on_search(spent));
+        self.waiting.remember(work, |memo| memo.found_no_victims = Some((version, due)));
+        if due > self.now {
+            self.chores.preemptors_due.insert(due);
+        }
+        ripens.inspect(|&time| self.waiting.set_alarm(work, time));
+        false
+    }
+
+    fn carry_out(&mut self, work: Work, Plan { demand, placement, victims }: Plan) {
+        let preemptor = self.key_of(work, self.claims.count(work)).cloned();
+        for Victim { unit, cause, namespace, pods, .. } in victims {
+            let preemptor = preemptor.as_ref().filter(|key| key.namespace == namespace);
+            let notice =
+                Notice { cause, queue: demand.queue, preemptor: preemptor.map(|key| (work, key)) };
+            let notice = Text::from(notice.to_string());
+            match unit {
+                Unit::Claim(claim) => self.revoke_claim(claim),
+                Unit::Pod(pod) => self.doom(pod, notice),
+                Unit::Surplus(group, bundle) => {
+                    pods.into_iter().for_each(|pod| self.doom(pod, notice.clone()));
+                    self.shed(group, &[bundle]);
+                }
+                Unit::Gang(group) => self.preempt_gang(group, notice),
+            }
+        }
+        self.give_up_earmark(work);
+        self.claim(work, &demand, &placement);
+    }
+
+    /// A pod whose binding has not been sent just goes back in line.
+    fn doom(&mut self, id: PodId, notice: Text) {
+        if !self.withdraw_if_unsent(id) {
+            self.set_fate(id, Fate::Doomed(notice));
+            self.decisions.push(Decision::Remove(id));
+        }
+    }
+
+    /// The API server would not evict the pod. Returns whether its preemptor will look for other
+    /// victims; a gang that has begun to go must go whole.
+    pub fn spare(&mut self, id: PodId) -> bool {
+        let is_doomed = self.pods.get(&id).is_some_and(|pod| pod.doom().is_some());
+        if is_doomed {
+            self.set_fate(id, Fate::SparedUntil(self.now + SPARED_FOR));
+        }
+        is_doomed && self.removal(id).is_none()
+    }
+}
+
+/// What preemption has in store for a running pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fate {
+    /// With what it is told.
+    Doomed(Text),
+    SparedUntil(Time),
+}

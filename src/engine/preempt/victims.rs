@@ -1,0 +1,258 @@
+//! The running work that a preemptor may take room from, and what each piece would cost.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::{Cause, Fate};
+use crate::engine::demand::Demand;
+use crate::engine::ledger::{ClaimId, Holder};
+use crate::engine::queues::Charges;
+use crate::engine::resources::Amount;
+use crate::engine::standing::At;
+use crate::engine::waiting::Ticket;
+use crate::engine::{BundleId, Ending, Engine, GroupId, Name, PodId, Time};
+
+/// What is preempted as one. No hold is in two units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Unit {
+    Claim(ClaimId),
+    /// A bundle beyond its kind's minCount.
+    Surplus(GroupId, BundleId),
+    /// A lone pod, or a member that overflowed.
+    Pod(PodId),
+    /// The bundles that a group cannot do without.
+    Gang(GroupId),
+}
+
+/// Lower goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    pub grade: Grade,
+    /// Its share of the cluster, times how long it has run.
+    pub work_lost: Amount,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Grade {
+    has_started: bool,
+    is_essential: bool,
+    is_of_own_queue: bool,
+    priority: i32,
+    queue_priority: i32,
+}
+
+#[derive(Clone)]
+pub struct Victim {
+    pub unit: Unit,
+    pub cause: Cause,
+    pub cost: Cost,
+    pub queue: Name,
+    pub namespace: Name,
+    pub holders: Vec<Holder>,
+    pub pods: Vec<PodId>,
+    pub charges: Charges,
+    /// The group that it is part of, and goes with.
+    pub part_of: Option<GroupId>,
+    /// Only together with its gang, if false.
+    pub may_go_alone: bool,
+}
+
+/// What a unit is judged by.
+struct Profile {
+    namespace: Name,
+    priority: i32,
+    /// From when minRuntime counts.
+    since: Option<Time>,
+    part_of: Option<GroupId>,
+}
+
+impl Engine {
+    /// From the cheapest. `ripens` is lowered to when one that is protected for now ceases to be.
+    pub(super) fn possible_victims(
+        &self,
+        ticket: &Ticket,
+        demand: &Demand,
+        ripens: &mut Option<Time>,
+        spent: &mut u64,
+    ) -> Vec<Victim> {
+        let charges = demand.charges();
+        let (mut causes, mut surplus) = (FxHashMap::default(), FxHashMap::default());
+        let mut units: FxHashMap<Unit, (Name, Cause, Vec<Holder>)> = FxHashMap::default();
+        for (holder, hold) in self.ledger.holds().filter(|(_, hold)| hold.ending != Ending::Leaving)
+        {
+            *spent += 1;
+            let Some(queue) = hold.queue else { continue };
+            let cause =
+                causes.entry(queue).or_insert_with(|| self.cause_against(queue, ticket, &charges));
+            if let Some(cause) = *cause
+                && let Some(unit) = self.unit_of(holder, &mut surplus)
+            {
+                units.entry(unit).or_insert_with(|| (queue, cause, Vec::new())).2.push(holder);
+            }
+        }
+        *spent += 10 * units.len() as u64;
+        let victims = units.into_iter().filter_map(|(unit, (queue, cause, holders))| {
+            let profile = self.profile_of(unit)?;
+            let mut victim = self.victim(unit, cause, queue, holders, &profile);
+            let is_entitled = match cause {
+                Cause::Priority => profile.priority < ticket.rank.priority.0,
+                Cause::Guarantee(guarantor) => victim.charges.keys().any(|partition| {
+                    let guaranteed = self.queues.get(guarantor).guaranteed_in(*partition);
+                    charges.get(partition).is_some_and(|size| size.asks_for_any_of(guaranteed))
+                }),
+            };
+            let is_own_group = demand
+                .group
+                .is_some_and(|own| profile.part_of == Some(own) || unit == Unit::Gang(own));
+            let protected_until = self.protected_until(&victim, &profile).filter(|_| is_entitled);
+            *ripens = ripens.iter().copied().chain(protected_until).min();
+            victim.may_go_alone = is_entitled && !is_own_group && protected_until.is_none();
+            (victim.may_go_alone || victim.part_of.is_some()).then_some(victim)
+        });
+        let mut victims = victims.collect_vec();
+        // Of equals, the newest and the highest bundle index go first.
+        victims.sort_by_cached_key(|victim| (victim.cost, Reverse(victim.unit)));
+        victims
+    }
+
+    /// Why the preemptor may take room from work in this queue. A guarantee is judged where the two
+    /// queues part.
+    fn cause_against(&self, queue: Name, ticket: &Ticket, charges: &Charges) -> Option<Cause> {
+        if queue == ticket.queue {
+            return self
+                .tallies
+                .runs_work_below(queue, ticket.rank.priority.0)
+                .then_some(Cause::Priority);
+        }
+        let guarantor = *self.queues.tree().branch(ticket.queue, queue).last()?;
+        let is_within =
+            self.queues.get(guarantor).guarantees(charges, |p| self.staying(guarantor, p));
+        is_within.then_some(Cause::Guarantee(guarantor))
+    }
+
+    /// `surplus` remembers each group's.
+    fn unit_of(
+        &self,
+        holder: Holder,
+        surplus: &mut FxHashMap<GroupId, BTreeSet<BundleId>>,
+    ) -> Option<Unit> {
+        let (group, bundle) = match holder {
+            Holder::Claim(claim, _) => return Some(Unit::Claim(claim)),
+            Holder::Tenure(group) => return Some(Unit::Gang(group)),
+            Holder::Bundle(group, bundle) => (group, bundle),
+            Holder::Pod(pod) => match self.pods.get(&pod)?.standing.at {
+                At::Node { seat: Some(seat), .. } => seat,
+                At::Node { is_live: true, .. } => return Some(Unit::Pod(pod)),
+                _ => return None,
+            },
+            Holder::Vacated(..) => return None,
+        };
+        let surplus = surplus
+            .entry(group)
+            .or_insert_with(|| self.groups[&group].surplus_among(|_| true).collect());
+        Some(if surplus.contains(&bundle) {
+            Unit::Surplus(group, bundle)
+        } else {
+            Unit::Gang(group)
+        })
+    }
+
+    fn profile_of(&self, unit: Unit) -> Option<Profile> {
+        let of_group = |id: GroupId, part_of| {
+            let group = self.groups.get(&id)?;
+            let (namespace, priority) =
+                (group.facts.key.namespace, self.priority_of(group).unwrap_or_default().value);
+            Some(Profile { namespace, priority, since: Some(group.tenure?.since), part_of })
+        };
+        match unit {
+            Unit::Gang(group) => of_group(group, None),
+            Unit::Surplus(group, _) => of_group(group, Some(group)),
+            Unit::Claim(claim) => {
+                let Ticket { namespace, rank, .. } =
+                    self.waiting.ticket(self.claims.claimant(claim)?)?;
+                Some(Profile {
+                    namespace: *namespace,
+                    priority: rank.priority.0,
+                    since: None,
+                    part_of: None,
+                })
+            }
+            Unit::Pod(id) => {
+                let pod = &self.pods[&id];
+                let (namespace, own) = (pod.facts.key.namespace, pod.facts.work.as_ref()?.priority);
+                let part_of =
+                    pod.record().and_then(|record| self.recorded_group(namespace, record));
+                let of_group = part_of.and_then(|group| of_group(group, None));
+                let priority = of_group.map_or(own, |group| group.priority.max(own));
+                Some(Profile { namespace, priority, since: None, part_of })
+            }
+        }
+    }
+
+    fn victim(
+        &self,
+        unit: Unit,
+        cause: Cause,
+        queue: Name,
+        holders: Vec<Holder>,
+        profile: &Profile,
+    ) -> Victim {
+        let nodes = self.ledger.nodes();
+        let (mut charges, mut pods, mut work_lost) = (Charges::new(), Vec::new(), 0);
+        for (&holder, hold) in holders.iter().filter_map(|h| Some((h, self.ledger.hold(*h)?))) {
+            let Some(partition) = hold.node.and_then(|node| nodes[node].partition()) else {
+                continue;
+            };
+            *charges.entry(partition).or_default() += &hold.room;
+            if let Holder::Pod(pod) = holder {
+                // The extra second lets size decide among pods that have just started.
+                let seconds = self.now.since(self.start_of(pod)).as_secs() + 1;
+                let share = hold.room.dominant_share_of(&nodes.partitions()[&partition].capacity);
+                work_lost += share * Amount::from(seconds);
+                pods.push(pod);
+            }
+        }
+        let grade = Grade {
+            has_started: !matches!(unit, Unit::Claim(_)),
+            is_essential: !matches!(unit, Unit::Surplus(..)),
+            is_of_own_queue: cause == Cause::Priority,
+            priority: profile.priority,
+            queue_priority: self.queues.get(queue).priority,
+        };
+        let Profile { namespace, part_of, .. } = *profile;
+        let cost = Cost { grade, work_lost };
+        Victim {
+            unit,
+            cause,
+            cost,
+            queue,
+            namespace,
+            holders,
+            pods,
+            charges,
+            part_of,
+            may_go_alone: true,
+        }
+    }
+
+    fn start_of(&self, pod: PodId) -> Time {
+        self.pods[&pod].facts.started.unwrap_or(self.now)
+    }
+
+    /// By its queue's minRuntime, or because the API server would not evict it.
+    fn protected_until(&self, victim: &Victim, profile: &Profile) -> Option<Time> {
+        let first_start = victim.pods.iter().map(|&pod| self.start_of(pod)).min();
+        let since = profile.since.into_iter().chain(first_start).max();
+        let spared = victim.pods.iter().filter_map(|pod| match self.pods[pod].fate.as_deref() {
+            Some(Fate::SparedUntil(time)) => Some(*time),
+            _ => None,
+        });
+        let min_runtime =
+            Some(self.queues.min_runtime(victim.queue)).filter(|time| !time.is_zero());
+        let ripe = since.zip(min_runtime).map(|(since, min_runtime)| since + min_runtime);
+        ripe.into_iter().chain(spared).max().filter(|&time| time > self.now)
+    }
+}

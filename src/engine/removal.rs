@@ -1,0 +1,100 @@
+//! Which running pods must go, and what becomes of members that run where their bundle is not.
+
+use std::mem::take;
+
+use itertools::Itertools;
+
+use super::group::Group;
+use super::ledger::Holder;
+use super::nodes::NodeId;
+use super::standing::At;
+use super::waiting::Work;
+use super::{BindingRecord, BundleId, Decision, Engine, GroupId, PodId, Text};
+use crate::api::GroupPhase;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Removal {
+    /// Its node is back, but its bundle has been placed elsewhere.
+    Replaced,
+    /// Its group gave up its room to an earlier one under repair.
+    GaveWay,
+    /// With what it is told.
+    Preempted(Text),
+    /// Its group has reached its maxRuntime.
+    OutOfTime,
+}
+
+impl Group {
+    /// Why a member with this binding and no seat must go.
+    pub fn displacement(&self, record: &BindingRecord) -> Option<Removal> {
+        match self.phase() {
+            _ if self.facts.problem.is_some() => None,
+            GroupPhase::Finished => Some(Removal::OutOfTime),
+            GroupPhase::Pending | GroupPhase::Idle => {
+                Some(self.preemption.clone().map_or(Removal::GaveWay, Removal::Preempted))
+            }
+            GroupPhase::Reserved | GroupPhase::Repairing => {
+                let bundle = self.bundle_id(record.bundle.as_ref()?)?;
+                self.bundles.contains_key(&bundle).then_some(Removal::Replaced)
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// Why a pod must go, and the group whose status must say so first.
+    pub fn removal(&self, id: PodId) -> Option<(Removal, Option<GroupId>)> {
+        let pod = self.pods.get(&id).filter(|pod| !pod.facts.terminating)?;
+        let At::Node { is_live: true, seat, .. } = pod.standing.at else { return None };
+        let owner = self.owner_of(pod);
+        let displaced =
+            || self.groups[&owner.filter(|_| seat.is_none())?].displacement(pod.record()?);
+        Some((pod.doom().cloned().map(Removal::Preempted).or_else(displaced)?, owner))
+    }
+
+    /// The group holds nothing from here on, and its members go.
+    pub(super) fn give_up(&mut self, id: GroupId, phase: GroupPhase) {
+        for bundle in self.groups[&id].bundles.keys().copied().collect_vec() {
+            self.drop_bundle(id, bundle);
+        }
+        self.ledger.release(Holder::Tenure(id));
+        self.groups
+            .entry(id)
+            .and_modify(|group| (group.tenure, group.without_tenure) = (None, phase));
+        self.forfeit(Work::Group(id));
+        self.unsettle(id);
+    }
+
+    pub(super) fn preempt_gang(&mut self, id: GroupId, notice: Text) {
+        self.groups.entry(id).and_modify(|group| group.preemption = Some(notice));
+        self.give_up(id, GroupPhase::Pending);
+    }
+
+    /// A member whose node returns before the repair, or that was spared, brings its bundle back.
+    pub(super) fn settle_strays(&mut self) {
+        let mut mended = Vec::new();
+        for pod in take(&mut self.chores.strays) {
+            self.refresh(pod);
+            if self.removal(pod).is_some() {
+                self.decisions.push(Decision::Remove(pod));
+            } else if let Some((group, bundle, node)) = self.stray(pod) {
+                self.place_bundle(group, bundle, node);
+                self.chores.nodes_to_check.insert(node);
+                mended.push(group);
+            }
+        }
+        for group in mended.into_iter().unique() {
+            self.dismiss(Work::Group(group));
+            self.refresh_members(group);
+            self.review_group(group);
+        }
+    }
+
+    /// The recorded bundle and the node of a member that runs where that bundle is not.
+    fn stray(&self, id: PodId) -> Option<(GroupId, BundleId, NodeId)> {
+        let pod = self.pods.get(&id).filter(|pod| !pod.facts.terminating)?;
+        let At::Node { node, is_live: true, seat: None, .. } = pod.standing.at else { return None };
+        let (group, bundle) = self.recorded_bundle(pod.facts.key.namespace, pod.record()?)?;
+        Some((group, bundle, self.ledger.nodes().find(node)?))
+    }
+}

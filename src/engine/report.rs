@@ -1,0 +1,120 @@
+//! What a Queue's status shows. A parent's figures include its descendants'.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::book::Account;
+use super::earmarks::EarmarkReport;
+use super::resources::{GROUPS, PODS};
+use super::{Engine, Flaw, Name, Resources};
+
+/// What a lone pod or a group counts as in its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tally {
+    Running { priority: i32 },
+    Waiting,
+}
+
+#[derive(Default)]
+pub struct Tallies {
+    counts: FxHashMap<Name, BTreeMap<Tally, usize>>,
+    /// Queues whose report may have changed since this was last taken.
+    pub changed: BTreeSet<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueReport {
+    pub usage: BTreeMap<Name, Resources>,
+    pub waiting: usize,
+    pub running: usize,
+    /// Deleted ones too, while their work runs.
+    pub children: Vec<Name>,
+    pub earmarks: Vec<EarmarkReport>,
+    /// Those that the queue lists and that have no nodes.
+    pub empty_partitions: Vec<Name>,
+    pub flaw: Option<Flaw>,
+}
+
+impl Tallies {
+    /// Moves one piece of work from one count to another.
+    pub fn shift(&mut self, from: Option<(Name, Tally)>, to: Option<(Name, Tally)>) {
+        if from == to {
+            return;
+        }
+        if let Some((queue, tally)) = from {
+            self.changed.insert(queue);
+            let counts = self.counts.entry(queue).or_default();
+            match counts.get_mut(&tally) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(counts.remove(&tally)),
+            }
+        }
+        if let Some((queue, tally)) = to {
+            self.changed.insert(queue);
+            *self.counts.entry(queue).or_default().entry(tally).or_default() += 1;
+        }
+    }
+
+    pub fn runs_work_below(&self, queue: Name, priority: i32) -> bool {
+        let lowest = self.counts.get(&queue).and_then(|counts| counts.keys().next());
+        lowest.is_some_and(|lowest| *lowest < Tally::Running { priority })
+    }
+}
+
+impl Engine {
+    pub fn queue_report(&self, queue: Name) -> QueueReport {
+        let is_under = |other: Name| self.queues.lineage(other).contains(&queue);
+        let counts = self.tallies.counts.iter().filter(|(other, _)| is_under(**other));
+        let count = |is_waiting: bool| {
+            let counts = counts.clone().flat_map(|(_, counts)| counts);
+            counts.filter(|(tally, _)| (**tally == Tally::Waiting) == is_waiting).map(|c| c.1).sum()
+        };
+        let matters =
+            |&child: &Name| self.queues.exists(child) || !self.ledger.used(child, None).is_empty();
+        let listed = self.queues.get(queue).quotas.iter().map(|quota| quota.partition);
+        let partitions = self.ledger.nodes().partitions();
+        QueueReport {
+            usage: self.queue_usage(queue),
+            waiting: count(true),
+            running: count(false),
+            children: self.queues.all_children(queue).filter(matters).sorted().collect(),
+            earmarks: self.earmarks_of(queue),
+            empty_partitions: listed.filter(|name| !partitions.contains_key(name)).collect(),
+            flaw: self.queues.flaw(queue).or_else(|| self.queues.overpromise(queue)),
+        }
+    }
+
+    /// In each partition that it lists or uses, every resource that it names or uses.
+    pub fn queue_usage(&self, queue: Name) -> BTreeMap<Name, Resources> {
+        let (facts, books) = (self.queues.get(queue), self.ledger.books());
+        let listed = facts.quotas.iter().map(|quota| quota.partition);
+        let partitions = listed.chain(self.ledger.nodes().partitions().keys().copied());
+        let usage = partitions.filter_map(|partition| {
+            let account = Account::Queue(queue, Some(partition));
+            let used = books.all.get(account).beyond(books.claimed.get(account));
+            let mut shown = used.filter(|name, _| name != *PODS);
+            let named =
+                [facts.limit_in(Some(partition)), facts.guaranteed_in(partition), &facts.limit];
+            for (name, _) in named.into_iter().flat_map(Resources::iter).filter(|e| e.0 != *GROUPS)
+            {
+                *shown.entry(name) = used.get(name);
+            }
+            (facts.quota(partition).is_some() || !used.is_empty()).then_some((partition, shown))
+        });
+        usage.collect()
+    }
+
+    /// The queues whose report may have changed since this was last called.
+    pub fn take_changed_queues(&mut self) -> BTreeSet<Name> {
+        let changed =
+            take(&mut self.tallies.changed).into_iter().chain(take(&mut self.ledger.charged));
+        changed.flat_map(|queue| self.queues.lineage(queue)).collect()
+    }
+
+    pub(super) fn report_all_queues(&mut self) {
+        self.tallies.changed.extend(self.queues.names());
+    }
+}

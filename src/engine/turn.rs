@@ -1,0 +1,201 @@
+//! One turn of a piece of waiting work: it starts, or preempts, or seeks an earmark, or sleeps.
+
+use itertools::Itertools;
+
+use super::demand::{Demand, Placement};
+
+use super::matching::Seat;
+use super::search::{DEFAULT_STEPS, Failure, Steps};
+use super::trial::{Horizon, Trial};
+use super::waiting::{Scope, Ticket, Turn, Work};
+use super::{Ending, Engine};
+
+/// The ways in which work could start.
+pub struct Options {
+    /// From the most that it wants to the least that will do.
+    pub demands: Vec<Demand>,
+    /// For a group, the members that its new bundles would take.
+    pub seats: Vec<Seat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Miss {
+    Search(Failure),
+    /// It would fit but for an earmark.
+    Fenced,
+}
+
+impl Engine {
+    /// Has work wait with this ticket. It keeps its earmark and its claims.
+    pub(super) fn enlist(&mut self, work: Work, mut ticket: Ticket) {
+        if self.earmarks.by_work.contains_key(&work) {
+            ticket.rank.turn = Turn::Earmarked;
+        }
+        self.waiting.enter(work, ticket);
+    }
+
+    pub(super) fn dismiss(&mut self, work: Work) {
+        self.forfeit(work);
+        self.waiting.leave(work);
+    }
+
+    pub(super) fn forfeit(&mut self, work: Work) {
+        self.give_up_earmark(work);
+        self.trim_claims(work, 0);
+    }
+
+    pub(super) fn take_turn(&mut self, work: Work) {
+        let Some(options) = self.options_of(work) else {
+            self.forfeit(work);
+            return self.waiting.sleep(work);
+        };
+        self.spent += options.seats.len() as u64;
+        let sees_room = self.waiting.get(work).is_some_and(|e| e.sees_room(self.ledger.nodes()));
+        if sees_room || self.claims.has_any(work) {
+            match self.find_room_for_any(work, &options.demands) {
+                Ok(_) if self.lets_shorter_work_go_first(work) => return,
+                Ok((option, placement)) => return self.start(work, options, option, &placement),
+                Err(miss) => self.note_miss(work, miss),
+            }
+        }
+        if let Some(least) = options.demands.last() {
+            if self.preempt(work, least) {
+                // The next pod of a line may need victims of its own.
+                return;
+            }
+            self.seek_earmark(work, least);
+        }
+        self.waiting.sleep(work);
+    }
+
+    /// None if it cannot start, whatever the room.
+    fn options_of(&self, work: Work) -> Option<Options> {
+        match work {
+            Work::Line(line) => self.options_of_line(line),
+            Work::Group(group) => self.options_of_group(group),
+        }
+    }
+
+    fn start(&mut self, work: Work, options: Options, option: usize, placement: &Placement) {
+        self.use_claim(work, placement);
+        let demand = &options.demands[option];
+        match work {
+            Work::Line(line) => self.start_first_of(line, demand, placement),
+            Work::Group(group) => self.reserve(group, demand, placement, options.seats),
+        }
+    }
+
+    fn find_room_for_any(
+        &mut self,
+        work: Work,
+        demands: &[Demand],
+    ) -> Result<(usize, Placement), Miss> {
+        let mut miss = Miss::Search(Failure::Impossible);
+        for (option, demand) in demands.iter().enumerate() {
+            match self.find_room(work, demand) {
+                Ok(placement) => return Ok((option, placement)),
+                Err(_) if miss == Miss::Fenced => {}
+                Err(latest) => miss = latest,
+            }
+        }
+        Err(miss)
+    }
+
+    /// A placement that delays no promised start, or only one that the work has a right to delay.
+    fn find_room(&mut self, work: Work, demand: &Demand) -> Result<Placement, Miss> {
+        let unfenced = self.search(work, demand, &[]).map_err(Miss::Search)?;
+        let earmarks = self.earmarks_in_the_way(work);
+        if earmarks.is_empty() || self.keeps_clear_of(work, demand, &unfenced, &earmarks) {
+            return Ok(unfenced);
+        }
+        if let Ok(placement) = self.search(work, demand, &earmarks) {
+            return Ok(placement);
+        }
+        let binding = earmarks.iter().copied().filter(|&e| !self.may_pass(work, e)).collect_vec();
+        if binding.len() < earmarks.len()
+            && let Ok(placement) = self.search(work, demand, &binding)
+        {
+            return Ok(placement);
+        }
+        if self.move_earmarks(work, demand, &unfenced, &binding) {
+            Ok(unfenced)
+        } else {
+            Err(Miss::Fenced)
+        }
+    }
+
+    fn search(
+        &mut self,
+        work: Work,
+        demand: &Demand,
+        earmarks: &[Work],
+    ) -> Result<Placement, Failure> {
+        let trial = self.trial_of_start(work, earmarks);
+        let mut steps = Steps::new(DEFAULT_STEPS);
+        let found = match work {
+            Work::Line(line) => self.place_first_of(line, demand, &trial, &mut steps),
+            Work::Group(group) if self.rests_until(group).is_some() => Err(Failure::OutOfSteps),
+            Work::Group(_) => trial.place(demand, &mut steps),
+        };
+        self.spent += steps.spent;
+        found
+    }
+
+    fn keeps_clear_of(
+        &self,
+        work: Work,
+        demand: &Demand,
+        placement: &Placement,
+        earmarks: &[Work],
+    ) -> bool {
+        self.trial_of_start(work, earmarks).covers(&self.needs_of(demand, placement))
+    }
+
+    /// The room that the work may take now, given these earmarks.
+    pub(super) fn trial_of_start(&self, work: Work, earmarks: &[Work]) -> Trial<'_> {
+        let mut trial = self.trial(Horizon::Now);
+        trial.own_claims = self.claims.book_of(work);
+        trial.fences = self.fences(work, earmarks, self.ending_of(work));
+        trial
+    }
+
+    /// Work that would pass an earmark goes back in line, behind shorter work that may do so too.
+    fn lets_shorter_work_go_first(&mut self, work: Work) -> bool {
+        let Some(ticket) = self.waiting.ticket(work) else { return false };
+        let defers = ticket.rank.turn == Turn::ByAge
+            && !self.claims.has_any(work)
+            && self.waiting.awake_in(ticket.queue).nth(1).is_some()
+            && self.earmarks_near(work).any(|earmark| !self.may_pass(work, earmark));
+        if defers {
+            let turn = Turn::Backfill(self.ending_of(work));
+            self.waiting.rerank(work, |rank| rank.turn = turn);
+        }
+        defers
+    }
+
+    /// When the work would end if it started now.
+    pub(super) fn ending_of(&self, work: Work) -> Ending {
+        self.waiting.ticket(work).map_or(Ending::Unknown, |ticket| ticket.lifetime.ending(self.now))
+    }
+
+    fn note_miss(&mut self, work: Work, miss: Miss) {
+        let Some(ticket) = self.waiting.ticket(work) else { return };
+        let is_fenced = miss == Miss::Fenced;
+        let wants_quota = self.queues.limiting(ticket.queue).next().is_some()
+            && match work {
+                Work::Line(_) if !is_fenced => {
+                    let allowance = self.trial(Horizon::Now).allowance(ticket.queue);
+                    allowance.partitions_for(&ticket.size).count() < allowance.partitions.len()
+                }
+                _ => true,
+            };
+        let looked_everywhere = self.waiting.scope(work) == Some(&Scope::Everywhere);
+        self.waiting.remember(work, |memo| {
+            memo.wants_quota = wants_quota;
+            memo.is_fenced = is_fenced || (memo.is_fenced && !looked_everywhere);
+        });
+        if let Work::Group(group) = work {
+            self.note_setback(group, miss);
+        }
+    }
+}
