@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use berth::engine::resources::{CPU, MEMORY, PODS};
 use berth::engine::{
-    Decision, Engine, Key, Name, NodeFacts, NodeRules, PodFacts, PodId, PodWork, Resources, Shapes,
-    Time,
+    BundleKind, Decision, Engine, GroupFacts, GroupId, Key, Name, NodeFacts, NodeRules, PodFacts,
+    PodId, PodWork, QueueFacts, Quota, Resources, Shapes, Time,
 };
 
 const NODES: u64 = 5_000;
@@ -13,12 +13,15 @@ const PODS_PER_NODE: u64 = 8;
 const WAITING: u64 = 50_000;
 const SHAPES: u64 = 500;
 const ENDINGS: usize = 2_000;
+const GANG: u64 = 500;
+const RECLAIMS: usize = 9;
 
 #[derive(Default)]
 struct Bench {
     engine: Engine,
     shapes: Shapes,
     pods: u64,
+    now: Time,
 }
 
 fn node_name(index: u64) -> Name {
@@ -45,6 +48,8 @@ impl Bench {
             shape: self.shapes.get(request, NodeRules::default()),
             node,
             terminating: false,
+            lifetime: Default::default(),
+            started: node.map(|_| self.now),
             repels: Vec::new(),
             work: Some(PodWork::default()),
         };
@@ -53,8 +58,9 @@ impl Bench {
     }
 
     fn decide(&mut self) -> Vec<Decision> {
+        self.now = self.now + Duration::from_millis(10);
         while self.engine.is_busy() {
-            self.engine.decide(Time(0));
+            self.engine.decide(self.now);
         }
         self.engine.take_decisions()
     }
@@ -99,6 +105,67 @@ fn next_decision_on_a_full_cluster() {
     );
 }
 
+/// Every node is full of borrowers, and the gang needs half of the nodes whole.
+fn reclaim_for_a_large_gang() -> Duration {
+    let mut bench = Bench::default();
+    bench.engine.set_namespace("default".into(), Some(Default::default()));
+    let cpu = |cores: u64| Resources::from_iter([(*CPU, i128::from(cores) * 1000)]);
+    for node in 0..2 * GANG {
+        bench.add_node(node, cpu(PODS_PER_NODE).iter().chain([(*PODS, 110)]).collect());
+        for _ in 0..PODS_PER_NODE {
+            bench.add_pod(&cpu(1), Some(node_name(node)));
+        }
+    }
+    let guaranteed = cpu(GANG * PODS_PER_NODE);
+    let quota = Quota { partition: "default".into(), guaranteed, limit: Resources::default() };
+    bench.engine.set_queue(
+        "owner".into(),
+        Some(QueueFacts { quotas: vec![quota], ..QueueFacts::default() }),
+    );
+    bench.decide();
+
+    let (resources, count) = (cpu(PODS_PER_NODE), GANG as u32);
+    let shape = bench.shapes.get(&resources, NodeRules::default());
+    let gang = GroupFacts {
+        key: Key { namespace: "default".into(), name: "gang".into() },
+        uid: "gang".into(),
+        created: bench.now,
+        queue: Some("owner".into()),
+        priority_class: None,
+        strategy: Default::default(),
+        kinds: vec![BundleKind {
+            name: "worker".into(),
+            count,
+            min_count: count,
+            resources,
+            shape,
+        }],
+        overflow: Default::default(),
+        capture_children: false,
+        max_runtime: None,
+        idle_timeout: None,
+        problem: None,
+    };
+    let start = Instant::now();
+    bench.engine.set_group(GroupId(0), gang, Default::default());
+    let decisions = bench.decide();
+    let time = start.elapsed();
+    let evictions = decisions.iter().filter(|decision| matches!(decision, Decision::Remove(_)));
+    assert_eq!(evictions.count() as u64, GANG * PODS_PER_NODE);
+    time
+}
+
 fn main() {
     next_decision_on_a_full_cluster();
+    let mut times: Vec<_> = (0..RECLAIMS).map(|_| reclaim_for_a_large_gang()).collect();
+    times.sort();
+    println!(
+        "A gang reclaims {GANG} of {} full nodes, {PODS_PER_NODE} pods on each. From its arrival to the evictions:",
+        2 * GANG
+    );
+    println!(
+        "  median {:.0?}, slowest {:.0?}, of {RECLAIMS}",
+        times[RECLAIMS / 2],
+        times[RECLAIMS - 1]
+    );
 }

@@ -13,6 +13,12 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.parent
+      name: Parent
+      type: string
+    - jsonPath: .spec.weight
+      name: Weight
+      type: integer
     - jsonPath: .spec.priority
       name: Priority
       type: integer
@@ -51,6 +57,18 @@ spec:
                   is unlimited.
                 maxProperties: 64
                 type: object
+              maxGroups:
+                description: The most groups that may be reserved at once. Lone pods do not count.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              minRuntime:
+                description: How long its work runs before it may be preempted, such as `10m`.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
               namespaceSelector:
                 description: The namespaces whose work may use this queue. By default, all.
                 nullable: true
@@ -95,9 +113,17 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              parent:
+                description: |-
+                  The queue above this one. Its limits, namespaces, partitions and state bind this queue too.
+                  Only queues without children take work.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
               priority:
                 default: 0
-                description: Work of a queue with a higher priority is placed first.
+                description: Among siblings, the work of the queue with the higher priority is placed first.
                 format: int32
                 type: integer
               quotas:
@@ -107,6 +133,17 @@ spec:
                 items:
                   description: What a queue may use of one partition.
                   properties:
+                    guaranteed:
+                      additionalProperties:
+                        maxLength: 64
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: |-
+                        What the queue takes back from borrowers when it needs it. Work is within the guarantee if
+                        it asks for a resource that is named here, and fits all that are.
+                      maxProperties: 64
+                      type: object
                     limit:
                       additionalProperties:
                         maxLength: 64
@@ -137,11 +174,25 @@ spec:
                 - Open
                 - Stopped
                 type: string
+              weight:
+                default: 1
+                description: The queue's share of each partition, among siblings of equal priority.
+                format: int32
+                maximum: 1000000.0
+                minimum: 1.0
+                type: integer
             type: object
           status:
-            description: What the queue uses now.
+            description: What the queue and its descendants use now.
             nullable: true
             properties:
+              children:
+                description: >-
+                  The queues under it. A deleted one is listed, and charged here, for as long as
+                  its work runs.
+                items:
+                  type: string
+                type: array
               conditions:
                 default: []
                 description: Ready, and PartitionsHaveNodes.
@@ -189,6 +240,39 @@ spec:
                   - reason
                   - status
                   - type
+                  type: object
+                type: array
+              earmarks:
+                description: The earmarks that the queue's own waiting work has.
+                items:
+                  description: Room or quota that is kept for waiting work as it comes free.
+                  properties:
+                    kind:
+                      description: Pod or PlacementGroup.
+                      type: string
+                    limitOf:
+                      description: The queue whose limit it waits for.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The work's name.
+                      type: string
+                    namespace:
+                      description: The work's namespace.
+                      type: string
+                    partition:
+                      description: The partition whose room it waits for.
+                      nullable: true
+                      type: string
+                    promisedStart:
+                      description: When it will start at the latest, if the work that it waits for has known ends.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  - namespace
                   type: object
                 type: array
               observedGeneration:
@@ -288,10 +372,19 @@ spec:
                   properties:
                     count:
                       default: 1
-                      description: How many bundles of this kind.
+                      description: How many bundles of this kind. It may be edited.
                       format: int32
                       maximum: 20000.0
                       minimum: 1.0
+                      type: integer
+                    minCount:
+                      description: |-
+                        How many the group cannot do without. The rest are held only while members want them, and are
+                        preempted first. By default, count.
+                      format: int32
+                      maximum: 20000.0
+                      minimum: 1.0
+                      nullable: true
                       type: integer
                     name:
                       description: What members put in their label `berth.dev/bundle`.
@@ -431,18 +524,48 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: resources cannot be changed
+                    rule: "has(self.resources) ? has(oldSelf.resources) && self.resources == oldSelf.resources : !has(oldSelf.resources)"
+                  - message: nodeSelector cannot be changed
+                    rule: "has(self.nodeSelector) ? has(oldSelf.nodeSelector) && self.nodeSelector == oldSelf.nodeSelector : !has(oldSelf.nodeSelector)"
+                  - message: nodeAffinity cannot be changed
+                    rule: "has(self.nodeAffinity) ? has(oldSelf.nodeAffinity) && self.nodeAffinity == oldSelf.nodeAffinity : !has(oldSelf.nodeAffinity)"
+                  - message: tolerations cannot be changed
+                    rule: "has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations)"
                 maxItems: 64
                 minItems: 1
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
                 x-kubernetes-validations:
                 - message: two bundles have the same name
                   rule: self.all(a, self.exists_one(b, a.name == b.name))
                 - message: the limit on bundles in a group is 20000
                   rule: self.map(b, b.count).sum() <= 20000
+                - message: minCount is more than count
+                  rule: self.all(b, !has(b.minCount) || b.minCount <= b.count)
               captureChildren:
                 default: false
                 description: Whether pods that a member owns are members too.
                 type: boolean
+              idleTimeout:
+                description: |-
+                  After this long without a member, such as `10m`, the group is Idle and holds nothing until one
+                  comes. By default, never.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              maxRuntime:
+                description: |-
+                  How long each reservation lasts, such as `2h`. Then the members are evicted and the group is
+                  Finished. It lets the group use room that is earmarked for later.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
               overflow:
                 default: Queue
                 description: |-
@@ -485,8 +608,8 @@ spec:
               rule: "has(self.queue) ? has(oldSelf.queue) && self.queue == oldSelf.queue : !has(oldSelf.queue)"
             - message: strategy cannot be changed
               rule: self.strategy == oldSelf.strategy
-            - message: bundles cannot be changed
-              rule: self.bundles == oldSelf.bundles
+            - message: bundles cannot be changed, except for count and minCount
+              rule: self.bundles.map(b, b.name) == oldSelf.bundles.map(b, b.name)
           status:
             description: What the group holds. This is the record from which Berth restarts.
             nullable: true
@@ -540,6 +663,9 @@ spec:
                   - type
                   type: object
                 type: array
+              growing:
+                description: Whether it is Repairing because a count was raised, and has lost no bundle.
+                type: boolean
               observedGeneration:
                 default: 0
                 description: The generation of the spec that this status describes.
@@ -547,12 +673,21 @@ spec:
                 type: integer
               phase:
                 default: Pending
-                description: "Pending: it holds nothing. Reserved: it holds every bundle. Repairing: it lost some."
+                description: |-
+                  Pending: it waits, and holds nothing. Reserved: it holds minCount of every kind. Repairing: it
+                  lacks some. Idle: past its idleTimeout. Finished: past its maxRuntime.
                 enum:
                 - Pending
                 - Reserved
                 - Repairing
+                - Idle
+                - Finished
                 type: string
+              placeInLine:
+                description: Its place in its queue's line, from 1, if it is among the first ten.
+                format: int32
+                nullable: true
+                type: integer
               placements:
                 description: Where the bundles lie.
                 items:
@@ -573,6 +708,15 @@ spec:
                   - node
                   type: object
                 type: array
+              preemption:
+                description: Why it lost its last reservation, if that was preempted.
+                nullable: true
+                type: string
+              promisedStart:
+                description: When it will be reserved at the latest, if that is known.
+                format: date-time
+                nullable: true
+                type: string
               queue:
                 description: The queue that is charged.
                 nullable: true

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
+use kube::core::Rule;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,11 +29,7 @@ use super::{
 ))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    // The API server prices a comparison of optionals as unbounded, and refuses the CRD.
-    {
-        "rule": "has(self.queue) ? has(oldSelf.queue) && self.queue == oldSelf.queue : !has(oldSelf.queue)",
-        "message": "queue cannot be changed",
-    },
+    unchanging("queue"),
     {"rule": "self.strategy == oldSelf.strategy", "message": "strategy cannot be changed"},
     {
         "rule": "self.bundles.map(b, b.name) == oldSelf.bundles.map(b, b.name)",
@@ -55,6 +52,7 @@ pub struct PlacementGroupSpec {
     #[serde(default)]
     pub strategy: Strategy,
     /// The kinds of bundle. Each bundle lies on one node, and those of a kind share a partition.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     #[schemars(length(min = 1, max = 64), extend("x-kubernetes-validations" = [
         {
             "rule": "self.all(a, self.exists_one(b, a.name == b.name))",
@@ -89,9 +87,18 @@ pub struct PlacementGroupSpec {
     pub idle_timeout: Option<String>,
 }
 
+/// For an optional field. The API server prices a comparison of optionals as unbounded.
+fn unchanging(field: &str) -> Rule {
+    let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
+    Rule::new(format!("has({new}) ? has({old}) && {new} == {old} : !has({old})"))
+        .message(format!("{field} cannot be changed").as_str())
+}
+
 /// One kind of bundle: room on a node, which member pods share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" =
+    ["resources", "nodeSelector", "nodeAffinity", "tolerations"].map(unchanging)))]
 #[non_exhaustive]
 pub struct Bundle {
     /// What members put in their label `berth.dev/bundle`.

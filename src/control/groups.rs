@@ -8,14 +8,15 @@ use super::notices::Subject;
 use super::status::StatusSlot;
 use super::{Control, Errand, Write};
 use crate::api::names::label;
-use crate::api::{GroupPhase, PlacementGroupStatus};
+use crate::api::{GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
 use crate::engine::{GroupId, Loss, Name, Time};
 use crate::translate::group::{self, counted};
 use crate::translate::objects::{Kind, PlacementGroup};
 
 pub struct GroupEntry {
     pub status: StatusSlot<PlacementGroupStatus>,
-    pub is_made_from_pods: bool,
+    /// Its spec, if Berth made it.
+    pub made_from_pods: Option<Box<PlacementGroupSpec>>,
     /// It is being deleted, and the engine has forgotten it.
     pub is_ending: bool,
     /// In the engine, when last looked at.
@@ -31,6 +32,9 @@ impl Control {
         PlacementGroup { metadata, spec, status }: PlacementGroup,
     ) {
         let status = StatusSlot::new(Kind::PlacementGroup, &metadata, status.ok());
+        let made_from_pods = metadata
+            .label(label::MADE_FROM_PODS)
+            .map(|_| Box::new(spec.clone().ok().unwrap_or_default()));
         let facts = group::facts(&metadata, spec, &mut self.shapes);
         let recorded = group::reservation(&status.observed, &facts);
         let entry = match self.groups.entry(id) {
@@ -41,13 +45,13 @@ impl Control {
             }
             vacant => vacant.or_insert(GroupEntry {
                 status,
-                is_made_from_pods: false,
+                made_from_pods: None,
                 is_ending: false,
                 phase: recorded.phase,
                 awaiting_record: None,
             }),
         };
-        entry.is_made_from_pods = metadata.label(label::MADE_FROM_PODS).is_some();
+        entry.made_from_pods = made_from_pods;
         entry.is_ending |= metadata.deletion_timestamp.is_some();
         if entry.is_ending {
             return self.end_group(id);
@@ -143,6 +147,7 @@ impl Control {
             group::status(&held, wait, place, &slot.conditions(&slot.observed.conditions, now));
         let is_recorded = slot.is_certain(|stored| {
             (stored.phase, &stored.placements) == (wanted.phase, &wanted.placements)
+                && (stored.growing, &stored.preemption) == (wanted.growing, &wanted.preemption)
                 && (wanted.phase == GroupPhase::Pending || stored.queue == wanted.queue)
         });
         let is_explained = wait.is_some() || !self.notices.is_under_review(Subject::Group(id));

@@ -121,13 +121,7 @@ impl Run {
     fn new(spec: DagJobSpec, slot: &StatusSlot<DagJobStatus>) -> Result<Self, String> {
         let graph = Graph::new(&spec.stages).map_err(|error| error.to_string())?;
         for stage in 0..spec.stages.len() {
-            task::manifest(
-                &slot.target.key,
-                &slot.target.uid,
-                &spec,
-                TaskId { stage, index: 0 },
-                Attempt::default(),
-            )?;
+            task::check(&slot.target.key, &slot.target.uid, &spec, stage)?;
         }
         let is_new = slot.observed.phase == JobPhase::Pending;
         Ok(Self {
@@ -137,6 +131,11 @@ impl Run {
             unbound: BTreeSet::new(),
             refusal: None,
         })
+    }
+
+    fn refusal_of(&self, stage: usize, message: &str) -> String {
+        let stage = &self.spec.stages[stage].name;
+        format!("The API server did not take a pod of stage {stage}: {message}.")
     }
 }
 
@@ -229,12 +228,19 @@ impl Control {
     ) -> Next {
         let Some(entry) = self.jobs.entries.get_mut(uid) else { return Next::Done };
         match (outcome, &mut entry.run) {
-            (Outcome::Unknown(_), _) => return Next::Retry,
+            (Outcome::Unknown(message), Ok(run)) => {
+                run.refusal = Some(run.refusal_of(stage, &message));
+                self.outbox.push(Errand::JobStatus(uid.clone()));
+                return Next::Retry;
+            }
             (Outcome::Invalid(message), run @ Ok(_)) => {
                 *run = Err(format!("spec.stages[{stage}].template: {message}"))
             }
             // A refusal, such as a ResourceQuota's, may have passed when the stage's turn comes.
-            (_, Ok(run)) => run.unchecked.retain(|&unchecked| unchecked != stage),
+            (_, Ok(run)) => {
+                run.unchecked.remove(&stage);
+                run.refusal = None;
+            }
             (_, Err(_)) => {}
         }
         self.jobs.news.entry(uid.clone()).or_default();
@@ -260,18 +266,18 @@ impl Control {
         now: Time,
     ) -> Next {
         let Some(run) = self.jobs.run_mut(uid) else { return Next::Done };
-        let stage = run.spec.stages[task.stage].name.clone();
-        let refusal =
-            |message| Some(format!("The API server refused a pod of stage {stage}: {message}."));
+
         let (refusal, next) = match outcome {
             Outcome::Done(_) | Outcome::Conflict => (None, Next::Done),
-            Outcome::Gone | Outcome::Unknown(_) => return Next::Retry,
-            Outcome::Refused(message) => (refusal(message), Next::Retry),
+            Outcome::Gone => return Next::Retry,
+            Outcome::Refused(message) | Outcome::Unknown(message) => {
+                (Some(run.refusal_of(task.stage, &message)), Next::Retry)
+            }
             Outcome::Invalid(message) => {
                 if run.progress.launch(task).is_some() {
                     run.progress.give_up(task);
                 }
-                (refusal(message), Next::Done)
+                (Some(run.refusal_of(task.stage, &message)), Next::Done)
             }
         };
         if std::mem::replace(&mut run.refusal, refusal).is_some() || run.refusal.is_some() {
@@ -296,8 +302,9 @@ impl Control {
                 let refusal = run.refusal.clone().map(|why| ("PodRefused", why));
                 let hindrance = refusal.or_else(|| {
                     run.unbound.iter().find_map(|id| {
-                        let (notice, stage) =
-                            (self.notices.get(Subject::Pod(*id))?, self.jobs.pods.get(id)?.1.stage);
+                        let TaskPod { stage, is_gated, .. } = self.jobs.pods.get(id)?.1;
+if is_gated { return Some(("SchedulingGated", format!("Tasks of {stage} wait for their scheduling gates to be removed."))); }
+let notice = self.notices.get(Subject::Pod(*id))?;
                         Some((notice.code, format!("Tasks of {stage} wait. {}", notice.sentence)))
                     })
                 });

@@ -30,7 +30,7 @@ use crate::engine::{
 use crate::translate::budget;
 use crate::translate::objects::{Kind, Object};
 use events::Events;
-use gatherings::Gathering;
+use gatherings::Gatherings;
 use groups::GroupEntry;
 use jobs::Jobs;
 use nodes::Nodes;
@@ -82,7 +82,7 @@ pub struct Control {
     queues: FxHashMap<Name, QueueEntry>,
     pods: FxHashMap<PodId, PodEntry>,
     groups: FxHashMap<GroupId, GroupEntry>,
-    gatherings: FxHashMap<Key, Gathering>,
+    gatherings: Gatherings,
     /// Those in flight. The pod may be gone before the answer comes.
     removals: FxHashMap<PodId, (Target, Removal)>,
     jobs: Jobs,
@@ -244,7 +244,7 @@ impl Control {
             Errand::GroupStatus(group) => self.group_status(*group, now),
             Errand::QueueStatus(queue) => self.queue_status(*queue, now),
             Errand::JobStatus(job) => self.job_status(job, now),
-            Errand::Gather(key) => self.gather(key),
+            Errand::Gather(key) => self.gather(key, now),
             Errand::Bind(pod) => self.binding(*pod),
             Errand::Resume(pod) => {
                 self.engine.set_back(*pod, None);

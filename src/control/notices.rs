@@ -159,10 +159,8 @@ impl Control {
     }
 
     fn in_light_of_gathering(&self, pod: PodId, reason: Reason) -> Option<Reason> {
-        let gathering =
-            self.engine.group_of(pod).and_then(|key| self.gatherings.get_key_value(key));
-        match (reason, gathering) {
-            (Reason::NoSuchGroup(_), Some((key, gathering))) => gathering.reason(key),
+        match (reason, self.engine.group_of(pod).filter(|key| self.gatherings.is_asked_for(key))) {
+            (Reason::NoSuchGroup(_), Some(key)) => self.gatherings.reason(key),
             (reason, _) => Some(reason),
         }
     }

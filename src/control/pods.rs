@@ -3,11 +3,11 @@
 use super::events::Severity;
 use super::notices::Subject;
 use super::{Control, Errand, Target};
-use crate::api::names::label;
-use crate::engine::{Key, Name, PodFacts, PodId, Time};
-use crate::translate::group::Applicant;
+
+use crate::engine::{Name, PodFacts, PodId, Time};
+
 use crate::translate::objects::{Condition, Kind, Pod};
-use crate::translate::{pod, task};
+use crate::translate::{gang, pod, task};
 
 /// A pod that has not ended, and that Berth places or placed.
 pub struct PodEntry {
@@ -17,7 +17,7 @@ pub struct PodEntry {
     pub sent_to: Option<Name>,
     /// Its PodScheduled condition, while it is unbound.
     pub shown: Option<Box<Condition>>,
-    labelled_group: Option<Key>,
+
     has_garbled_record: bool,
 }
 
@@ -28,6 +28,8 @@ impl Control {
             task::read(object).map(|task| (Target::new(Kind::Pod, &object.metadata), task)),
         );
         let facts = pod::facts(object, &mut self.shapes);
+        self.set_role(id, gang::role(object, facts.as_ref()));
+        self.review_group_of(id);
         let Some(ours) = facts.as_ref().filter(|facts| facts.work.is_some()) else {
             return self.release_pod(id, facts);
         };
@@ -40,9 +42,7 @@ impl Control {
             is_bound,
             sent_to: before.as_ref().and_then(|before| before.sent_to),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
-            labelled_group: metadata
-                .label(label::GROUP)
-                .map(|name| Key { name: name.into(), ..metadata.key() }),
+
             has_garbled_record: garbled_record.is_some(),
         };
         if let Some(problem) =
@@ -57,13 +57,8 @@ impl Control {
                 now,
             );
         }
-        match before {
-            Some(PodEntry { labelled_group: Some(key), .. }) => self.set_applicant(&key, id, None),
-            None if !is_bound => self.notices.review_soon(Subject::Pod(id), now),
-            _ => {}
-        }
-        if let Some(key) = &entry.labelled_group {
-            self.set_applicant(key, id, applicant(object, ours));
+        if before.is_none() && !is_bound {
+            self.notices.review_soon(Subject::Pod(id), now);
         }
         if is_bound {
             self.notices.forget(Subject::Pod(id));
@@ -76,29 +71,22 @@ impl Control {
 
     pub(super) fn forget_pod(&mut self, id: PodId) {
         self.jobs.set_pod(id, None);
+        self.set_role(id, None);
+        self.review_group_of(id);
         self.release_pod(id, None);
+    }
+
+    /// For before a pod changes, since it may be the last member of a group made from pods.
+    fn review_group_of(&mut self, id: PodId) {
+        if let Some(key) = self.engine.group_of(id).cloned() {
+            self.outbox.push(Errand::Gather(key));
+        }
     }
 
     /// For a pod that is not, or no longer, Berth's to look after.
     fn release_pod(&mut self, id: PodId, facts: Option<PodFacts>) {
-        if let Some(key) = self.pods.remove(&id).and_then(|entry| entry.labelled_group) {
-            self.set_applicant(&key, id, None);
-        }
-        if let Some(key) = self.engine.group_of(id).cloned() {
-            self.outbox.push(Errand::Gather(key));
-        }
+        self.pods.remove(&id);
         self.notices.forget(Subject::Pod(id));
         self.engine.set_pod(id, facts);
     }
-}
-
-fn applicant(object: &Pod, facts: &PodFacts) -> Option<Applicant> {
-    let work = facts.work.as_ref().filter(|_| facts.node.is_none())?;
-    Some(Applicant {
-        group_size: pod::group_size(&object.metadata).ok()??,
-        shape: facts.shape.clone(),
-        bundle: work.membership.as_ref()?.bundle.clone(),
-        queue: work.queue,
-        priority_class: object.spec.priority_class_name.clone().filter(|name| !name.is_empty()),
-    })
 }

@@ -18,7 +18,10 @@ impl Control {
         match self.queues.get_mut(&name) {
             Some(entry) => entry.status.update(status),
             None => {
-                self.engine.adopt_children(name, status.observed.children.iter().map(|child| child.as_str().into()));
+                self.engine.adopt_children(
+                    name,
+                    status.observed.children.iter().map(|child| child.as_str().into()),
+                );
                 self.queues.insert(name, QueueEntry { status });
             }
         }

@@ -81,7 +81,8 @@ fn dependency_order(stages: &[StageNode]) -> Result<Vec<usize>, GraphError> {
     }
     let order = toposort(&graph, None).map_err(|cycle| {
         let knot = tarjan_scc(&graph).into_iter().find(|knot| knot.contains(&cycle.node_id()));
-        let names = knot.into_iter().flatten().sorted().map(|id| &stages[id.index()].name);
+        let names =
+            knot.into_iter().flatten().sorted().map(|id| format!("{:?}", stages[id.index()].name));
         GraphError::Cycle(names.take(10).join(", "))
     })?;
     // By depth, so that independent stages keep the order of the spec.

@@ -4,4 +4,4 @@ mod graph;
 mod progress;
 
 pub use graph::Graph;
-pub use progress::{Attempt, PodState, Progress, StageProgress, TaskId};
+pub use progress::{Attempt, MOST_UNBOUND_PODS, PodState, Progress, StageProgress, TaskId};

@@ -9,7 +9,7 @@ use super::Graph;
 use crate::api::{Edge, JobPhase, StagePhase};
 
 /// A job's pods that may wait for a node at once. A stage with ready tasks always gets one.
-const MOST_UNBOUND_PODS: usize = 500;
+pub const MOST_UNBOUND_PODS: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId {

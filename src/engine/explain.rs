@@ -198,7 +198,15 @@ impl Engine {
     fn why_too_few_fit(&self, group: &Group, demand: &Demand) -> Option<Reason> {
         let Demand { queue, strategy, lots, held, .. } = demand;
         let (queue, allowance) = (*queue, &self.trial(Horizon::Now).allowance_for(demand));
-        if *strategy == Strategy::StrictPack && held.is_empty() {
+        if let Some(&node) = held.keys().next().filter(|_| *strategy == Strategy::StrictPack) {
+            let (node, size) = (&self.ledger.nodes()[node], demand.total());
+            let (facts, mut shapes) =
+                (node.facts.as_ref()?, lots.iter().flat_map(|lot| &lot.shapes));
+            let mismatch = shapes.find_map(|shape| shape.rules().mismatch(node.name, facts));
+            let is_closed = mismatch.is_some() || !size.fits_in(&node.free);
+            return is_closed.then_some(Reason::Pinned { node: node.name, size, mismatch });
+        }
+        if *strategy == Strategy::StrictPack {
             let size = &demand.total();
             let shapes = &lots.iter().flat_map(|lot| lot.shapes.clone()).collect_vec();
             return self.why_not_one(
@@ -251,7 +259,19 @@ impl Engine {
         let matching = self.blank_matching(group, queue, Seats::Placed);
         let asked = |amounts: &Resources| amounts.filter(|name, _| shape.size().get(name) > 0);
         let unseated = self.why_unseated(group, &matching, wish, shape);
+        let ids = matching.wished(wish).map(|seat| matching.seats[seat].id).collect_vec();
+        let closed = ids.iter().find_map(|id| {
+            let bundle = group.bundles.get(id)?;
+            let mut wanted = shape.size().clone();
+            wanted += &bundle.used;
+            let node = &self.ledger.nodes()[bundle.node];
+            let mismatch = shape.rules().mismatch(node.name, node.facts.as_ref()?)?;
+            group.facts.kinds[id.kind]
+                .could_hold(&wanted)
+                .then_some(Reason::BundleNodeClosed(node.name, mismatch))
+        });
         let way_out = match unseated {
+            Unseated::Full if closed.is_some() => return closed,
             Unseated::KeptOff => return Some(Reason::KeptOffBundles(name)),
             Unseated::ShortOutside(seat) => {
                 let node = &self.ledger.nodes()[matching.seats[seat].node?];
@@ -281,7 +301,6 @@ impl Engine {
                 }
             }),
         };
-        let ids = matching.wished(wish).map(|seat| matching.seats[seat].id).collect_vec();
         let room =
             ids.iter().flat_map(|id| group.facts.kinds[id.kind].shape.size().iter()).collect();
         let holders =

@@ -85,7 +85,9 @@ impl Engine {
         self.chores.short_of_quota.remove(&id);
         let group = self.groups.remove(&id)?;
         self.tallies.shift(group.tally, None);
-        group.expiry.inspect(|&time| drop(self.expiries.remove(&(time, id))));
+        if let Some(time) = group.expiry {
+            self.expiries.remove(&(time, id));
+        }
         Some(group)
     }
 

@@ -74,7 +74,9 @@ impl Queues {
             remove_from(&mut self.children, &parent, &name);
         }
         if let Some(facts) = &facts {
-            facts.parent.inspect(|&p| drop(self.children.entry(p).or_default().insert(name)));
+            if let Some(parent) = facts.parent {
+                self.children.entry(parent).or_default().insert(name);
+            }
             if replace(&mut self.parents, name, facts.parent) {
                 self.tree = Rc::new(Tree::new(&self.parents));
             }

@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::census::Census;
 use super::resources::{Amount, Measure};
+use super::rules::Mismatch;
 use super::{Flaw, Name, Place, Resources, Text, Time};
 use crate::api::Strategy;
 
@@ -69,6 +70,12 @@ pub enum Reason {
         total: Resources,
         strategy: Strategy,
     },
+    /// The rest of a StrictPack group cannot join its other bundles.
+    Pinned {
+        node: Name,
+        size: Resources,
+        mismatch: Option<Mismatch>,
+    },
     SearchLimit {
         bundles: usize,
     },
@@ -101,6 +108,7 @@ pub enum Reason {
         asked: Measure,
         free: Measure,
     },
+    BundleNodeClosed(Name, Mismatch),
     GroupFull(Box<Fullness>),
 }
 
@@ -171,6 +179,8 @@ impl Reason {
             | Self::LargerThanBundles { .. }
             | Self::KeptOffBundles(_) => "NoBundleFits",
             Self::NodeShort { .. } => "BundleNodeFull",
+            Self::BundleNodeClosed(..) => "BundleNodeClosed",
+            Self::Pinned { .. } => "NodePinned",
             Self::GroupFull(_) => "GroupFull",
         }
     }
@@ -278,8 +288,17 @@ impl fmt::Display for Reason {
                 let bundles = if *wanted == 1 { "bundle" } else { "bundles" };
                 write!(
                     f,
-                    "it needs {wanted} {kind} {bundles} of {size}{apart}, and {fit} {when}: {census}"
+                    "it needs {wanted} {kind:?} {bundles} of {size}{apart}, and {fit} {when}: {census}"
                 )
+            }
+            Self::Pinned { node, size, mismatch } => {
+                write!(f, "under StrictPack it needs {size} more on node {node}, which ")?;
+                mismatch
+                    .map_or("has no room for that".into(), |mismatch| mismatch.to_string())
+                    .fmt(f)
+            }
+            Self::NoArrangement { bundles: 1, total, strategy } => {
+                write!(f, "its bundle of {total} does not fit the free room under {strategy:?}")
             }
             Self::NoArrangement { bundles, total, strategy } => write!(
                 f,
@@ -328,6 +347,9 @@ impl fmt::Display for Reason {
                 f,
                 "its bundle has room, but it needs {asked} from node {node} itself, which has {free} free"
             ),
+            Self::BundleNodeClosed(node, mismatch) => {
+                write!(f, "its bundle has room, but node {node} {mismatch}")
+            }
             Self::GroupFull(fullness) => fullness.fmt(f),
         }
     }
@@ -359,6 +381,17 @@ impl fmt::Display for Fullness {
                 "group {group}'s {room} are held by {members}, and it cannot overflow because {reason}; \
                  the end of a member would free {size}"
             ),
+        }
+    }
+}
+
+impl fmt::Display for Mismatch {
+    /// With the node as its subject.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Labels => write!(f, "does not match its selector or affinity"),
+            Self::Cordon => write!(f, "is cordoned"),
+            Self::Taint(key) => write!(f, "has the taint {key}"),
         }
     }
 }

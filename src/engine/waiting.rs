@@ -199,7 +199,9 @@ impl Waiting {
     }
 
     fn clear_alarm(&mut self, work: Work) -> Option<Time> {
-        self.alarm_times.remove(&work).inspect(|&time| drop(self.alarms.remove(&(time, work))))
+        let time = self.alarm_times.remove(&work)?;
+        self.alarms.remove(&(time, work));
+        Some(time)
     }
 
     pub fn next_wake(&self) -> Option<Time> {

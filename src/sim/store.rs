@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
 use super::fields::{fill, has_ended, key_of};
@@ -123,7 +125,7 @@ impl Store {
             Write::Delete(target) => {
                 self.find(&target).map(drop).map(|()| self.delete(target.kind, &target.key, now))
             }
-            Write::Evict(pod) => self.find(&pod).map(drop).map(|()| {
+            Write::Evict(pod) => self.use_budget(&pod).map(|()| {
                 let condition = json!({"type": "DisruptionTarget", "status": "True"});
                 self.edit(Kind::Pod, &pod.key, |object| set_condition(object, condition));
                 self.delete(Kind::Pod, &pod.key, now);
@@ -134,6 +136,30 @@ impl Store {
             }
         };
         done.err().unwrap_or(Outcome::Done("".into()))
+    }
+
+    /// No controller gives an eviction back to a budget here.
+    fn use_budget(&mut self, pod: &Target) -> Result<(), Outcome> {
+        let object = self.find(pod)?;
+        let labels =
+            serde_json::from_value(object["metadata"]["labels"].clone()).unwrap_or_default();
+        let selecting = self.list(Kind::PodDisruptionBudget).find(|budget| {
+            let selector =
+                serde_json::from_value::<LabelSelector>(budget["spec"]["selector"].clone());
+            key_of(budget).namespace == pod.key.namespace
+                && selector.is_ok_and(|s| Selector::try_from(s).is_ok_and(|s| s.matches(&labels)))
+        });
+        let Some(budget) = selecting.filter(|_| object["status"]["phase"] == "Running") else {
+            return Ok(());
+        };
+        let allowed = budget["status"]["disruptionsAllowed"].as_u64().unwrap_or(0);
+        let left = allowed
+            .checked_sub(1)
+            .ok_or(Outcome::Refused("its disruption budget allows no eviction".into()))?;
+        self.edit(Kind::PodDisruptionBudget, &key_of(budget), |budget| {
+            budget["status"]["disruptionsAllowed"] = json!(left)
+        });
+        Ok(())
     }
 
     fn priority_class(&self, pod_spec: &Value) -> Option<&Value> {

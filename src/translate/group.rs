@@ -1,23 +1,18 @@
-//! A PlacementGroup's facts and its status, and the group that pods ask for.
+//! A PlacementGroup's facts and its status.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use itertools::Itertools;
 
 use super::conditions::{Conditions, count, promised, timestamp};
 use super::objects::{Meta, Parsed};
-use super::quantity::{checked, resource_list};
+use super::quantity::checked;
 use super::{duration, ranges};
-use crate::api::names::{condition, label};
-use crate::api::{
-    Bundle, BundlePlacement, GroupPhase, NodeAffinity, PlacementGroup, PlacementGroupSpec,
-    PlacementGroupStatus,
-};
+use crate::api::names::condition;
+use crate::api::{Bundle, BundlePlacement, GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
 use crate::engine::resources::PODS;
 use crate::engine::{
-    BundleKind, BundleRef, GroupFacts, Key, Name, NodeRules, Place, Reservation, Resources, Shape,
-    Shapes, Text, Time,
+    BundleKind, BundleRef, GroupFacts, Name, NodeRules, Place, Reservation, Shapes, Text, Time,
 };
 
 pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Shapes) -> GroupFacts {
@@ -161,56 +156,4 @@ pub fn holding(held: &Reservation) -> String {
 
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// A pod that asks for a group to be made.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Applicant {
-    pub group_size: usize,
-    pub shape: Shape,
-    pub bundle: Option<Text>,
-    pub queue: Option<Name>,
-    pub priority_class: Option<String>,
-}
-
-/// A group with a bundle for each pod. The first pod gives the queue and the priority.
-pub fn made_from(key: &Key, pods: &[&Applicant]) -> PlacementGroup {
-    let mut kinds: BTreeMap<_, Vec<&Shape>> = BTreeMap::new();
-    for pod in pods {
-        kinds.entry(pod.bundle.as_deref().ok_or(pod.shape.serial())).or_default().push(&pod.shape);
-    }
-    let spare_names = (1..).map(|n| if n == 1 { "pod".into() } else { format!("pod-{n}") });
-    let mut spare_names =
-        spare_names.filter(|name: &String| !kinds.contains_key(&Ok(name.as_str())));
-    let bundles = kinds.iter().map(|(name, shapes)| {
-        let name = name.map(String::from).ok().or_else(|| spare_names.next());
-        bundle_for(name.unwrap_or_default(), shapes)
-    });
-    let spec = PlacementGroupSpec {
-        queue: pods.first().and_then(|pod| pod.queue).map(|queue| queue.to_string()),
-        priority_class_name: pods.first().and_then(|pod| pod.priority_class.clone()),
-        bundles: bundles.collect(),
-        ..PlacementGroupSpec::default()
-    };
-    let mut group = PlacementGroup::new(&key.name, spec);
-    group.metadata.namespace = Some(key.namespace.to_string());
-    group.metadata.labels = Some([(label::MADE_FROM_PODS.into(), "true".into())].into());
-    group
-}
-
-/// Bundles that hold any of these pods. Rules that the pods do not share are theirs to bring.
-fn bundle_for(name: String, shapes: &[&Shape]) -> Bundle {
-    let mut size = Resources::default();
-    shapes.iter().for_each(|shape| size.raise_to(shape.size()));
-    let rules = shapes.iter().map(|shape| shape.rules());
-    let shared = rules.clone().all_equal_value().cloned().unwrap_or_default();
-    Bundle {
-        name,
-        count: count(shapes.len()),
-        min_count: None,
-        resources: resource_list(&size.without_pod_slots()),
-        node_selector: shared.selector,
-        node_affinity: shared.affinity.map(|required| NodeAffinity { required: Some(required) }),
-        tolerations: rules.flat_map(|rules| &rules.tolerations).unique().cloned().collect(),
-    }
 }

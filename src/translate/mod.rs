@@ -2,6 +2,7 @@
 
 pub mod budget;
 pub mod conditions;
+pub mod gang;
 pub mod group;
 pub mod job;
 pub mod node;

@@ -67,6 +67,12 @@ fn started(Pod { status, .. }: &Pod) -> Option<Time> {
     status.start_time.as_deref().or_else(bound).and_then(parse_time)
 }
 
+/// Whether it was told to stop. A process that then exits with 0 has not finished its work.
+pub fn is_disrupted(Pod { metadata, status, .. }: &Pod) -> bool {
+    metadata.deletion_timestamp.is_some()
+        || status.condition("DisruptionTarget").is_some_and(|c| c.status == "True")
+}
+
 pub fn node_of(pod: &Pod) -> Option<Name> {
     pod.spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Name::from)
 }
@@ -91,13 +97,17 @@ pub fn group_size(metadata: &Meta) -> Result<Option<usize>, String> {
     }
 }
 
+/// The label, annotation or field that Berth cannot use, and why.
+pub fn problem(pod: &Pod) -> Option<String> {
+    (preference(pod).err())
+        .or(membership(&pod.metadata).err())
+        .or(group_size(&pod.metadata).err())
+        .or(pod.spec.affinity.node_affinity.clone().at("spec.affinity.nodeAffinity").err())
+}
+
 fn work(pod: &Pod) -> PodWork {
     let Pod { metadata, spec, .. } = pod;
-    let (preference, membership) = (preference(pod), membership(metadata));
-    let problem = (preference.as_ref().err().cloned())
-        .or(membership.as_ref().err().cloned())
-        .or(group_size(metadata).err())
-        .or(spec.affinity.node_affinity.clone().at("spec.affinity.nodeAffinity").err());
+
     let parents = metadata.owner_references.iter().filter(|owner| owner.kind == "Pod");
     PodWork {
         queue: metadata.label(label::QUEUE).map(Name::from),
@@ -105,11 +115,11 @@ fn work(pod: &Pod) -> PodWork {
         never_preempts: spec.preemption_policy.is_never(),
         created: metadata.created(),
         labels: metadata.labels.clone(),
-        preference: preference.unwrap_or_default(),
+        preference: preference(pod).unwrap_or_default(),
         // With a garbled index it is still a member, and so holds up its gang.
-        membership: membership.unwrap_or_else(|_| membership_at(metadata, None)),
+        membership: membership(metadata).unwrap_or_else(|_| membership_at(metadata, None)),
         parents: parents.map(|owner| owner.uid.clone()).collect(),
-        obstacle: problem
+        obstacle: problem(pod)
             .map(Reason::Invalid)
             .or(unjudged_rule(spec).map(Reason::Unjudged))
             .map(Box::new),

@@ -67,9 +67,17 @@ pub fn in_thousandths(list: &ResourceList) -> Resources {
 
 /// From thousandths to the engine's units.
 pub fn round_up(thousandths: &Resources) -> Resources {
-    let rounded =
-        thousandths.iter().map(|(name, n)| (name, if name == *CPU { n } else { (n + 999) / 1000 }));
-    rounded.collect()
+    in_units(thousandths, 999)
+}
+
+fn in_units(thousandths: &Resources, slack: Amount) -> Resources {
+    let unit = |(name, n)| (name, if name == *CPU { n } else { (n + slack) / 1000 });
+    thousandths.iter().map(unit).collect()
+}
+
+/// As [`checked`], but rounded down: half a GPU admits none.
+pub fn checked_limit(list: &ResourceList, path: &str) -> Result<Resources, String> {
+    checked(list, path).map(|_| in_units(&in_thousandths(list), 0))
 }
 
 /// A list that a user wrote in one of Berth's resources. An error names the field.

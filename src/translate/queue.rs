@@ -6,7 +6,7 @@ use kube::core::Selector;
 use super::conditions::{Conditions, count, promised};
 use super::duration;
 use super::objects::{Kind, Parsed};
-use super::quantity::{checked, resource_list};
+use super::quantity::{checked_limit, resource_list};
 use crate::api::names::condition;
 use crate::api::{Earmark, PartitionUsage, QueueSpec, QueueState, QueueStatus};
 use crate::engine::resources::GROUPS;
@@ -26,11 +26,11 @@ fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
         let path = format!("spec.quotas[{index}]");
         Ok(Quota {
             partition: quota.partition.as_str().into(),
-            guaranteed: checked(&quota.guaranteed, &format!("{path}.guaranteed"))?,
-            limit: checked(&quota.limit, &format!("{path}.limit"))?,
+            guaranteed: checked_limit(&quota.guaranteed, &format!("{path}.guaranteed"))?,
+            limit: checked_limit(&quota.limit, &format!("{path}.limit"))?,
         })
     });
-    let mut limit = checked(&spec.limit, "spec.limit")?;
+    let mut limit = checked_limit(&spec.limit, "spec.limit")?;
     spec.max_groups.inspect(|&most| *limit.entry(*GROUPS) = most.into());
     Ok(QueueFacts {
         parent: None,

@@ -1,13 +1,17 @@
 //! A task's pod: making one, and reading how it fares.
 
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::objects::{Kind, Pod};
-use super::pod::node_of;
+use super::pod::{group_size, is_disrupted, node_of, problem};
+use super::quantity::thousandths;
 use crate::api::DagJobSpec;
 use crate::api::names::{SCHEDULER, annotation, label, variable};
-use crate::dag::{Attempt, PodState, TaskId};
+use crate::dag::{Attempt, MOST_UNBOUND_PODS, PodState, TaskId};
 use crate::engine::{Key, Name, Text};
+
+const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaskPod {
@@ -18,6 +22,7 @@ pub struct TaskPod {
     pub node: Option<Name>,
     pub state: PodState,
     pub terminating: bool,
+    pub is_gated: bool,
 }
 
 /// None unless a DagJob owns the pod.
@@ -29,10 +34,9 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
     let (number, index) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
     let failures = metadata.annotation(annotation::FAILURES).and_then(|text| text.parse().ok());
     let (node, terminating) = (node_of(pod), metadata.deletion_timestamp.is_some());
-    let is_disrupted = status.condition("DisruptionTarget").is_some_and(|c| c.status == "True");
+
     let state = match status.phase.as_str() {
-        // A process that exits with 0 on SIGTERM has not finished its work.
-        _ if status.has_ended() && (terminating || is_disrupted) => PodState::Interrupted,
+        _ if status.has_ended() && is_disrupted(pod) => PodState::Interrupted,
         "Failed" if status.reason.starts_with("OutOf") => PodState::Interrupted,
         "Failed" => PodState::Failed,
         "Succeeded" => PodState::Succeeded,
@@ -47,6 +51,7 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         node,
         state,
         terminating,
+        is_gated: !pod.spec.scheduling_gates.is_empty(),
     })
 }
 
@@ -91,7 +96,8 @@ pub fn manifest(
     given.extend(own.as_object().cloned().unwrap_or_default());
 
     let mut pod_spec = take_object(&mut pod, "spec", &path)?;
-    if pod_spec.entry("restartPolicy").or_insert(json!("Never")) == "Always" {
+    // Under OnFailure the kubelet would retry for ever, and the stage's retries would never count.
+    if pod_spec.insert("restartPolicy".into(), json!("Never")) == Some(json!("Always")) {
         return Err(format!("{path}.spec.restartPolicy: with Always, a task would never end"));
     }
     if pod_spec.get("nodeName").is_some_and(|name| name != "") {
@@ -115,6 +121,42 @@ pub fn manifest(
     Ok(json!({"apiVersion": "v1", "kind": "Pod", "metadata": given, "spec": pod_spec}))
 }
 
+/// Finds what would make a stage's pods wait for ever, or what the API server refuses without
+/// naming the field.
+pub fn check(job: &Key, uid: &str, spec: &DagJobSpec, stage: usize) -> Result<(), String> {
+    let manifest = manifest(job, uid, spec, TaskId { stage, index: 0 }, Attempt::default())?;
+    let path = format!("spec.stages[{stage}].template");
+    if let Some(problem) = bad_quantity(&manifest["spec"]) {
+        return Err(format!("{path}.spec.{problem}"));
+    }
+    // What does not parse is left for the API server to name.
+    let Ok(pod) = serde_json::from_str::<Pod>(&manifest.to_string()) else { return Ok(()) };
+    let too_many =
+        group_size(&pod.metadata).ok().flatten().filter(|&size| size > MOST_UNBOUND_PODS);
+    let too_many = too_many.map(|size| {
+        format!(
+            "annotation {}: a job has at most {MOST_UNBOUND_PODS} unbound pods, not {size}",
+            annotation::GROUP_SIZE
+        )
+    });
+    problem(&pod).or(too_many).map_or(Ok(()), |problem| Err(format!("{path}: {problem}")))
+}
+
+fn bad_quantity(pod_spec: &Value) -> Option<String> {
+    let containers = CONTAINER_LISTS.into_iter().flat_map(|list| {
+        let containers = pod_spec[list].as_array().into_iter().flatten().enumerate();
+        containers.map(move |(index, container)| (format!("{list}[{index}].resources"), container))
+    });
+    let holders = containers.chain([("resources".into(), pod_spec)]);
+    holders.cartesian_product(["requests", "limits"]).find_map(|((path, holder), list)| {
+        holder["resources"][list].as_object()?.iter().find_map(|(name, value)| {
+            let text = value.as_str()?;
+            let error = thousandths(text.trim()).err()?;
+            Some(format!("{path}.{list}.{name}: {text:?} {error}"))
+        })
+    })
+}
+
 fn take_object(
     parent: &mut Map<String, Value>,
     key: &str,
@@ -130,9 +172,7 @@ fn take_object(
 /// First, so that the template's own variables can refer to them. What is malformed is left for the
 /// API server to name.
 fn prepend_variables(pod_spec: &mut Map<String, Value>, variables: &[Value]) {
-    let lists = pod_spec
-        .iter_mut()
-        .filter(|(key, _)| ["containers", "initContainers"].contains(&key.as_str()));
+    let lists = pod_spec.iter_mut().filter(|(key, _)| CONTAINER_LISTS.contains(&key.as_str()));
     let containers = lists.filter_map(|(_, list)| list.as_array_mut()).flatten();
     for container in containers.filter_map(Value::as_object_mut) {
         match container.entry("env").or_insert(Value::Null) {

@@ -27,7 +27,10 @@ fn a_gang_that_does_not_fit_holds_nothing() {
     let mut world = World::with_nodes(9, "cpu: 1");
     world.gang("g", 10, "").settle().pod("lone", "cpu: 1").wait(0);
     assert_eq!(world.running(""), ["lone"]);
-    world.assert_says("group/g", "NeverFits: It needs 10 w bundles of 1 CPU, and 9 could ever fit");
+    world.assert_says(
+        "group/g",
+        r#"NeverFits: It needs 10 "w" bundles of 1 CPU, and 9 could ever fit"#,
+    );
     world.assert_says("g-0", "Unschedulable: Group g is not reserved, because it needs 10");
 }
 
@@ -128,16 +131,4 @@ fn deleting_a_group_frees_its_idle_room_and_its_members_go_on() {
     world.queue("default", "").group("g", &bundles([4])).member("m", "cpu: 1", "g").settle();
     world.pod("p", "cpu: 3").delete("group/g").settle();
     assert_eq!((world.running(""), world.cpu_used("default")), (vec!["m".into(), "p".into()], "4"));
-}
-
-#[test]
-fn annotated_pods_get_a_group_once_all_exist_and_it_ends_with_them() {
-    let mut world = World::with_nodes(2, "cpu: 2");
-    let gang = "metadata: {labels: {berth.dev/group: g}, annotations: {berth.dev/group-size: '3'}}";
-    world.pod_with("a", "cpu: 2", gang).pod_with("b", "cpu: 1", gang).settle();
-    world.assert_says("a", "WaitingForMembers: Group g has 2 of its 3 pods so far.");
-    assert_eq!(world.pod_with("c", "cpu: 1", gang).settle().running(""), ["a", "b", "c"]);
-    world.fail("c").pod_with("again", "cpu: 1", gang).restart().settle();
-    assert_eq!(world.bundle_of("again"), world.bundle_of("c"));
-    assert!(world.succeed("a").succeed("b").succeed("again").settle().get("group/g").is_null());
 }

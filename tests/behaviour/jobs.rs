@@ -102,9 +102,9 @@ fn an_invalid_job_fails_with_the_field_and_the_cause() {
     for (stages, cause) in [
         (
             "{name: a, needs: [{stage: b}]}, {name: b, needs: [{stage: a}]}",
-            "the needs of a, b form a cycle",
+            r#"the needs of "a", "b" form a cycle"#,
         ),
-        ("{name: a, needs: [{stage: a}]}", "the needs of a form a cycle"),
+        ("{name: a, needs: [{stage: a}]}", r#"the needs of "a" form a cycle"#),
         (
             "{name: a, needs: [{stage: z}]}",
             r#"spec.stages[0].needs[0].stage: no stage is named "z""#,
@@ -119,10 +119,34 @@ fn an_invalid_job_fails_with_the_field_and_the_cause() {
             "spec.stages[0].template.spec.restartPolicy",
         ),
         ("{name: a, template: {metadata: {labels: 5}}}", "spec.stages[0].template.metadata.labels"),
+        (
+            "{name: a, template: {spec: {containers: [{resources: {limits: {cpu: abc}}}]}}}",
+            r#"spec.stages[0].template.spec.containers[0].resources.limits.cpu: "abc" is not"#,
+        ),
+        (
+            "{name: a, template: {metadata: {annotations: {berth.dev/placement: pack}}}}",
+            "spec.stages[0].template: annotation berth.dev/placement",
+        ),
+        (
+            "{name: a, template: {metadata: {labels: {berth.dev/group: g}, annotations: {berth.dev/group-size: '600'}}}}",
+            "at most 500 unbound pods",
+        ),
         ("{name: a, tasks: many}", "spec.stages[0].tasks: invalid type"),
     ] {
         let world = job(stages);
         world.assert_says("job/j", cause);
         assert_eq!((world.phase("job/j"), world.running("").len()), ("Failed", 0));
     }
+}
+
+#[test]
+fn a_job_whose_pods_are_gated_says_so() {
+    let world = job("{name: a, template: {spec: {schedulingGates: [{name: example.com/hold}]}}}");
+    world.assert_says("job/j", "Tasks of a wait for their scheduling gates");
+}
+
+#[test]
+fn the_kubelet_is_not_left_to_retry_a_task() {
+    let world = job("{name: a, template: {spec: {restartPolicy: OnFailure}}}");
+    assert_eq!(world.get(&world.task("a-0-0"))["spec"]["restartPolicy"], "Never");
 }

@@ -1,5 +1,6 @@
 //! What Berth does, shown in a virtual cluster through objects alone.
 
+mod gangs_of_pods;
 mod groups;
 mod jobs;
 mod lone_pods;

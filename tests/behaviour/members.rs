@@ -159,3 +159,15 @@ fn a_members_pods_are_members_only_with_capture_children() {
         assert_eq!(world.bundle_of("child").as_deref(), bundle);
     }
 }
+
+#[test]
+fn a_member_is_told_of_the_passing_taint_on_its_empty_bundle() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.group("g", "bundles: [{name: w, resources: {cpu: 1}}]").settle();
+    world.patch(
+        "node/n0",
+        "spec: {taints: [{key: node.kubernetes.io/disk-pressure, effect: NoSchedule}]}",
+    );
+    world.member("m", "cpu: 1", "g").settle();
+    world.assert_says("m", "node n0 has the taint node.kubernetes.io/disk-pressure");
+}

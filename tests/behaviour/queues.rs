@@ -130,3 +130,10 @@ fn a_bound_pod_stays_charged_to_its_queue_whatever_its_label_becomes() {
     world.label("p", "berth.dev/queue: other").restart().settle();
     assert_eq!((world.cpu_used("q"), world.cpu_used("other")), ("1", "0"));
 }
+
+#[test]
+fn a_limit_of_half_a_device_admits_none() {
+    let mut world = World::with_nodes(1, "nvidia.com/gpu: 1");
+    world.queue("default", "limit: {nvidia.com/gpu: 0.5}").pod("p", "nvidia.com/gpu: 1").settle();
+    world.assert_says("p", "QueueLimit");
+}

@@ -95,3 +95,11 @@ fn room_that_a_group_gave_up_is_not_used_until_its_status_says_so() {
     assert_eq!(world.cluster.control().engine().waiting_pods().len(), 1);
     assert_eq!(world.wait(0).node_of("p"), Some("n0"));
 }
+
+#[test]
+fn a_strictly_packed_group_names_the_cordon_that_keeps_it_from_mending() {
+    let mut world = World::with_nodes(2, "cpu: 2");
+    world.gang("g", 2, "strategy: StrictPack").settle().succeed("g-1");
+    world.patch("node/n0", "spec: {unschedulable: true}").settle();
+    world.assert_says("group/g", "it needs 1 CPU more on node n0, which is cordoned");
+}

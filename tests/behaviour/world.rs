@@ -36,6 +36,7 @@ fn locate(name: &str) -> (Kind, Key) {
         "pod" => (Kind::Pod, "default"),
         "group" => (Kind::PlacementGroup, "default"),
         "job" => (Kind::DagJob, "default"),
+        "budget" => (Kind::PodDisruptionBudget, "default"),
         "node" => (Kind::Node, ""),
         "queue" => (Kind::Queue, ""),
         "namespace" => (Kind::Namespace, ""),

@@ -47,6 +47,7 @@ async fn run(options: Options) -> Result<()> {
     println!("    alias kubectl={}", tool("kubectl")?.display());
     println!("    kubectl apply -f manifests/examples");
     println!("    kubectl get berth");
+    println!("\nThe nodes run no containers. A pod ends only if its command is [sleep, SECONDS].");
     std::future::pending().await
 }
 

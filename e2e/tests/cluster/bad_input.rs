@@ -24,7 +24,11 @@ async fn job_that_cannot_run_fails_and_names_the_field() -> Result<()> {
     let with_container = |container: Value| json!([first("a"), {"name": "b", "template": {"spec": {"containers": [container]}}}]);
     let template = "spec.stages[1].template";
     for (name, stages, parts) in [
-        ("cycle", json!([after("a", "b"), after("b", "a")]), ["spec.stages", "a, b form a cycle"]),
+        (
+            "cycle",
+            json!([after("a", "b"), after("b", "a")]),
+            ["spec.stages", r#""a", "b" form a cycle"#],
+        ),
         ("unknown", json!([after("a", "ghost")]), ["spec.stages[0].needs[0].stage", "ghost"]),
         ("twins", json!([first("a"), first("a")]), ["spec.stages[1].name", "two stages"]),
         ("no-image", with_container(json!({"name": "c"})), [template, "containers[0].image"]),

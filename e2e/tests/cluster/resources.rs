@@ -71,7 +71,9 @@ async fn server_refuses_edits_to_immutable_fields() -> Result<()> {
     for (object, path, value) in [
         ("placementgroup/g", "/spec/queue", json!("other")),
         ("placementgroup/g", "/spec/strategy", json!("Spread")),
-        ("placementgroup/g", "/spec/bundles/0/count", json!(2)),
+        ("placementgroup/g", "/spec/bundles/0/name", json!("b")),
+        ("placementgroup/g", "/spec/bundles/0/nodeSelector", json!({"a": "b"})),
+        ("placementgroup/g", "/spec/bundles/0/tolerations", json!([{"key": "a"}])),
         ("placementgroup/g", "/spec/bundles/0/resources/cpu", json!(2)),
         ("dagjob/j", "/spec/stages/0/tasks", json!(2)),
         ("dagjob/j", "/spec/stages/0/template/spec/containers/0/image", json!("other")),
@@ -80,6 +82,8 @@ async fn server_refuses_edits_to_immutable_fields() -> Result<()> {
         assert_says(&refusal.to_string(), &["cannot be changed"]);
     }
     edit("placementgroup/g", "/spec/overflow", json!("Wait")).await?;
+    edit("placementgroup/g", "/spec/bundles/0/count", json!(3)).await?;
+    edit("placementgroup/g", "/spec/bundles/0/minCount", json!(2)).await?;
     edit("dagjob/j", "/metadata/labels", json!({"team": "a"})).await?;
     Ok(())
 }

@@ -299,7 +299,7 @@ impl Planner<'_> {
         holders.iter().for_each(|&holder| self.trial.put_back(holder));
         let result = test(self);
         match result {
-            Some(_) => spared.iter().for_each(|victim| drop(chosen.remove(victim))),
+            Some(_) => spared.iter().for_each(|victim| _ = chosen.remove(victim)),
             None => holders.iter().for_each(|&holder| self.trial.lift(holder)),
         }
         result

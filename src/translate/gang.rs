@@ -1,0 +1,124 @@
+//! The PlacementGroup that annotated pods ask for.
+
+use itertools::Itertools;
+
+use super::conditions::count;
+use super::objects::Pod;
+use super::pod;
+use super::quantity::resource_list;
+use crate::api::names::label;
+use crate::api::{Bundle, NodeAffinity, PlacementGroup, PlacementGroupSpec};
+use crate::engine::{Key, Name, PodFacts, Resources, Shape, Text};
+
+/// How a pod counts towards its group's size.
+pub enum Role {
+    Waiting(Applicant),
+    Succeeded { controller: Text },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Applicant {
+    pub group_size: usize,
+    pub controller: Option<Text>,
+    name: Text,
+    shape: Shape,
+    bundle: Option<Text>,
+    index: Option<u32>,
+    queue: Option<Name>,
+    priority_class: Option<String>,
+}
+
+/// With the group that the pod asks for.
+pub fn role(pod: &Pod, facts: Option<&PodFacts>) -> Option<(Key, Role)> {
+    let Pod { metadata, spec, status } = pod;
+    let group_size = pod::group_size(metadata).ok()??;
+    let key = Key { name: metadata.label(label::GROUP)?.into(), ..metadata.key() };
+    let controller = metadata.controller().map(|owner| owner.uid.clone());
+    if status.phase == "Succeeded" && !pod::is_disrupted(pod) {
+        return Some((key, Role::Succeeded { controller: controller? }));
+    }
+    let facts = facts.filter(|facts| facts.node.is_none())?;
+    let work = facts.work.as_ref()?;
+    let membership = work.membership.as_ref()?;
+    let applicant = Applicant {
+        group_size,
+        controller,
+        name: facts.key.name.clone(),
+        shape: facts.shape.clone(),
+        bundle: membership.bundle.clone(),
+        index: membership.index,
+        queue: work.queue,
+        priority_class: spec.priority_class_name.clone().filter(|name| !name.is_empty()),
+    };
+    Some((key, Role::Waiting(applicant)))
+}
+
+/// A group with a bundle for each pod. An error says why the pods cannot all start together.
+pub fn group(key: &Key, pods: &[&Applicant]) -> Result<PlacementGroup, String> {
+    // By name, so that the order in which they were seen does not matter.
+    let pods = pods.iter().copied().sorted_by_key(|pod| &pod.name).collect_vec();
+    let queues = pods.iter().filter_map(|pod| Some((&pod.name, pod.queue?)));
+    if let Some(((a, one), (b, other))) = queues.tuple_windows().find(|(a, b)| a.1 != b.1) {
+        return Err(format!("pod {a} names queue {one}, but pod {b} names queue {other}"));
+    }
+    let by_kind = pods.iter().copied().into_group_map_by(|pod| pod.kind());
+    let spare_names = (1..).map(|n| if n == 1 { "pod".into() } else { format!("pod-{n}") });
+    let mut spare_names =
+        spare_names.filter(|name: &String| !by_kind.contains_key(&Kind::Named(name)));
+    let bundles = pods.iter().map(|pod| pod.kind()).unique().map(|kind| {
+        let name = if let Kind::Named(name) = kind { name.into() } else { spare_names.next()? };
+        Some(bundle_for(name, &by_kind[&kind]))
+    });
+    let spec = PlacementGroupSpec {
+        queue: pods.iter().find_map(|pod| pod.queue).map(|queue| queue.to_string()),
+        priority_class_name: pods.iter().find_map(|pod| pod.priority_class.clone()),
+        bundles: bundles.flatten().try_collect()?,
+        ..PlacementGroupSpec::default()
+    };
+    let mut group = PlacementGroup::new(&key.name, spec);
+    group.metadata.namespace = Some(key.namespace.to_string());
+    group.metadata.labels = Some([(label::MADE_FROM_PODS.into(), "true".into())].into());
+    Ok(group)
+}
+
+/// What the pods of one kind of bundle have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind<'a> {
+    Named(&'a str),
+    /// Their indexes count within one kind, whatever their sizes.
+    Indexed,
+    Shape(u64),
+}
+
+impl Applicant {
+    fn kind(&self) -> Kind<'_> {
+        match (&self.bundle, self.index) {
+            (Some(name), _) => Kind::Named(name),
+            (None, Some(_)) => Kind::Indexed,
+            (None, None) => Kind::Shape(self.shape.serial()),
+        }
+    }
+}
+
+/// Bundles that hold any of these pods. Rules that the pods do not share are theirs to bring.
+fn bundle_for(name: String, pods: &[&Applicant]) -> Result<Bundle, String> {
+    let indexed = pods.iter().filter_map(|pod| Some((pod.index? as usize, &pod.name))).sorted();
+    if let Some(((index, a), (_, b))) = indexed.clone().tuple_windows().find(|(a, b)| a.0 == b.0) {
+        return Err(format!("pods {a} and {b} both have the {} {index}", label::BUNDLE_INDEX));
+    }
+    // Pods that have succeeded leave gaps among the indexes. Those bundles are never needed.
+    let highest = indexed.last().map_or(0, |(index, _)| index + 1);
+    let mut size = Resources::default();
+    pods.iter().for_each(|pod| size.raise_to(pod.shape.size()));
+    let rules = pods.iter().map(|pod| pod.shape.rules());
+    let shared = rules.clone().all_equal_value().cloned().unwrap_or_default();
+    Ok(Bundle {
+        name,
+        count: count(pods.len().max(highest)),
+        min_count: (highest > pods.len()).then(|| count(pods.len())),
+        resources: resource_list(&size.without_pod_slots()),
+        node_selector: shared.selector,
+        node_affinity: shared.affinity.map(|required| NodeAffinity { required: Some(required) }),
+        tolerations: rules.flat_map(|rules| &rules.tolerations).unique().cloned().collect(),
+    })
+}

@@ -1,0 +1,79 @@
+//! Groups that Berth makes from annotated pods.
+
+use crate::world::World;
+
+impl World {
+    /// A pod of a Job that asks for group g, with further labels.
+    fn applicant(&mut self, name: &str, cpu: u32, size: u32, labels: &str) -> &mut Self {
+        let metadata = format!(
+            "labels: {{berth.dev/group: g, {labels}}}, annotations: {{berth.dev/group-size: '{size}'}},
+             ownerReferences: [{{kind: Job, name: j, uid: j, controller: true}}]");
+        self.pod_with(name, &format!("cpu: {cpu}"), &format!("metadata: {{{metadata}}}"))
+    }
+}
+
+#[test]
+fn annotated_pods_get_a_group_once_all_exist_and_it_ends_with_them() {
+    let mut world = World::with_nodes(2, "cpu: 2");
+    let gang = "metadata: {labels: {berth.dev/group: g}, annotations: {berth.dev/group-size: '3'}}";
+    world.pod_with("a", "cpu: 2", gang).pod_with("b", "cpu: 1", gang).settle();
+    world.assert_says("a", "WaitingForMembers: Group g has 2 of its 3 pods so far.");
+    assert_eq!(world.pod_with("c", "cpu: 1", gang).settle().running(""), ["a", "b", "c"]);
+    world.fail("c").pod_with("again", "cpu: 1", gang).restart().settle();
+    assert_eq!(world.bundle_of("again"), world.bundle_of("c"));
+    assert!(world.succeed("a").succeed("b").succeed("again").settle().get("group/g").is_null());
+}
+
+#[test]
+fn the_replacement_of_a_failed_pod_does_not_wait_for_those_that_succeeded() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    world
+        .applicant("a", 1, 2, "")
+        .applicant("b", 1, 2, "")
+        .settle()
+        .succeed("a")
+        .fail("b")
+        .settle();
+    assert_eq!(world.restart().applicant("c", 1, 2, "").settle().running(""), ["c"]);
+    world.succeed("c").settle().applicant("next", 1, 2, "").settle();
+    world.assert_says("next", "Group g has 1 of its 2 pods so far.");
+}
+
+#[test]
+fn indexed_pods_start_together_whatever_their_sizes_and_first_index() {
+    for first in [0, 1] {
+        let index = |offset| format!("berth.dev/bundle-index: '{}'", first + offset);
+        let mut world = World::with_nodes(1, "cpu: 2");
+        world.applicant("a", 1, 2, &index(0)).applicant("b", 2, 2, &index(1)).settle();
+        assert!(world.running("").is_empty());
+        assert_eq!(world.node("n1", "cpu: 2").settle().running(""), ["a", "b"]);
+    }
+}
+
+#[test]
+fn pods_that_cannot_start_together_are_told_why() {
+    for (one, other, cause) in [
+        (
+            "berth.dev/queue: x",
+            "berth.dev/queue: z",
+            "pod a names queue x, but pod b names queue z",
+        ),
+        ("berth.dev/bundle-index: '0'", "berth.dev/bundle-index: '0'", "pods a and b both have"),
+    ] {
+        let mut world = World::with_nodes(1, "cpu: 2");
+        world
+            .applicant("a", 1, 2, one)
+            .applicant("b", 1, 2, other)
+            .settle()
+            .assert_says("b", cause);
+        assert!(world.running("").is_empty());
+    }
+}
+
+#[test]
+fn a_waiting_group_follows_the_pods_that_replace_its_own() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    world.applicant("a", 9, 2, "").applicant("b", 9, 2, "").settle();
+    world.applicant("c", 1, 2, "").applicant("d", 1, 2, "").delete("a").delete("b");
+    assert_eq!(world.settle().running(""), ["c", "d"]);
+}
