@@ -526,13 +526,13 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: resources cannot be changed
-                    rule: "has(self.resources) ? has(oldSelf.resources) && self.resources == oldSelf.resources : !has(oldSelf.resources)"
+                    rule: "has(dyn(self).resources) ? has(dyn(oldSelf).resources) && [dyn(self).resources] == [dyn(oldSelf).resources] : !has(dyn(oldSelf).resources)"
                   - message: nodeSelector cannot be changed
-                    rule: "has(self.nodeSelector) ? has(oldSelf.nodeSelector) && self.nodeSelector == oldSelf.nodeSelector : !has(oldSelf.nodeSelector)"
+                    rule: "has(dyn(self).nodeSelector) ? has(dyn(oldSelf).nodeSelector) && [dyn(self).nodeSelector] == [dyn(oldSelf).nodeSelector] : !has(dyn(oldSelf).nodeSelector)"
                   - message: nodeAffinity cannot be changed
-                    rule: "has(self.nodeAffinity) ? has(oldSelf.nodeAffinity) && self.nodeAffinity == oldSelf.nodeAffinity : !has(oldSelf.nodeAffinity)"
+                    rule: "has(dyn(self).nodeAffinity) ? has(dyn(oldSelf).nodeAffinity) && [dyn(self).nodeAffinity] == [dyn(oldSelf).nodeAffinity] : !has(dyn(oldSelf).nodeAffinity)"
                   - message: tolerations cannot be changed
-                    rule: "has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations)"
+                    rule: "has(dyn(self).tolerations) ? has(dyn(oldSelf).tolerations) && [dyn(self).tolerations] == [dyn(oldSelf).tolerations] : !has(dyn(oldSelf).tolerations)"
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -605,7 +605,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: queue cannot be changed
-              rule: "has(self.queue) ? has(oldSelf.queue) && self.queue == oldSelf.queue : !has(oldSelf.queue)"
+              rule: "has(dyn(self).queue) ? has(dyn(oldSelf).queue) && [dyn(self).queue] == [dyn(oldSelf).queue] : !has(dyn(oldSelf).queue)"
             - message: strategy cannot be changed
               rule: self.strategy == oldSelf.strategy
             - message: bundles cannot be changed, except for count and minCount

@@ -87,10 +87,11 @@ pub struct PlacementGroupSpec {
     pub idle_timeout: Option<String>,
 }
 
-/// For an optional field. The API server prices a comparison of optionals as unbounded.
+/// For an optional field. `dyn` reaches quantities, which have no type, and the lists keep the API
+/// server from pricing the comparison as unbounded.
 fn unchanging(field: &str) -> Rule {
-    let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
-    Rule::new(format!("has({new}) ? has({old}) && {new} == {old} : !has({old})"))
+    let (new, old) = (format!("dyn(self).{field}"), format!("dyn(oldSelf).{field}"));
+    Rule::new(format!("has({new}) ? has({old}) && [{new}] == [{old}] : !has({old})"))
         .message(format!("{field} cannot be changed").as_str())
 }
 

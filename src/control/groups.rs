@@ -96,7 +96,7 @@ impl Control {
             (GroupPhase::Pending, Some(notice)) => {
                 (Severity::Warning, "Preempted", notice.to_string())
             }
-            (GroupPhase::Pending, None) if before == GroupPhase::Repairing => {
+            (GroupPhase::Pending, None) if before != GroupPhase::Idle => {
                 let message = "It gave up its room, which an earlier group under repair needs.";
                 (Severity::Warning, "GaveWay", message.into())
             }

@@ -121,7 +121,10 @@ fn a_priority_class_orders_groups() {
 fn an_idle_reservation_outlives_a_restart() {
     let mut world = World::with_nodes(1, "cpu: 2");
     world.group("g", &bundles([2])).settle();
-    world.pod_with("p", "cpu: 1", "spec: {priority: 9}").restart().settle();
+    world
+        .pod_with("p", "cpu: 1", "spec: {priority: 9, preemptionPolicy: Never}")
+        .restart()
+        .settle();
     assert_eq!((world.phase("group/g"), world.node_of("p")), ("Reserved", None));
 }
 

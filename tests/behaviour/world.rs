@@ -46,6 +46,11 @@ fn locate(name: &str) -> (Kind, Key) {
     (kind, Key { namespace: namespace.into(), name: name.into() })
 }
 
+/// The rest of a pod that is in this queue.
+pub fn in_queue(queue: &str) -> String {
+    format!("metadata: {{labels: {{berth.dev/queue: {queue}}}}}")
+}
+
 pub fn is_alive(pod: &Value) -> bool {
     !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
 }
@@ -67,10 +72,11 @@ impl World {
         world
     }
 
-    pub fn create(&mut self, name: &str, mut object: Value) -> &mut Self {
+    pub fn create(&mut self, name: &str, object: Value) -> &mut Self {
         let (kind, key) = locate(name);
-        merge(&mut object, json!({"metadata": {"name": key.name, "namespace": key.namespace}}));
-        self.cluster.store.create(kind, object, self.cluster.now);
+        let mut named = json!({"metadata": {"name": key.name, "namespace": key.namespace}});
+        merge(&mut named, object);
+        self.cluster.store.create(kind, named, self.cluster.now);
         self
     }
 
@@ -136,11 +142,20 @@ impl World {
     }
 
     pub fn pod_in(&mut self, name: &str, requests: &str, queue: &str) -> &mut Self {
-        self.pod_with(
-            name,
-            requests,
-            &format!("metadata: {{labels: {{berth.dev/queue: {queue}}}}}"),
-        )
+        self.pod_with(name, requests, &in_queue(queue))
+    }
+
+    /// Equal pods, named from `<prefix>0`.
+    pub fn pods(&mut self, prefix: &str, count: usize, requests: &str, rest: &str) -> &mut Self {
+        for index in 0..count {
+            self.pod_with(&format!("{prefix}{index}"), requests, rest);
+        }
+        self
+    }
+
+    /// Its pods get this priority.
+    pub fn class(&mut self, name: &str, value: i32) -> &mut Self {
+        self.create(&format!("class/{name}"), json!({"value": value}))
     }
 
     pub fn member(&mut self, name: &str, requests: &str, group: &str) -> &mut Self {
@@ -256,6 +271,17 @@ impl World {
         let events =
             self.cluster.store.events.iter().filter(|event| event["involvedObject"]["uid"] == *uid);
         events.filter_map(|event| event["reason"].as_str()).collect()
+    }
+
+    /// The names of the objects that have had an event with this reason, each with its message.
+    pub fn told(&self, reason: &str) -> Vec<(&str, &str)> {
+        let events = self.cluster.store.events.iter().filter(|event| event["reason"] == reason);
+        let told = events.map(|e| e["involvedObject"]["name"].as_str().zip(e["message"].as_str()));
+        told.flatten().collect()
+    }
+
+    pub fn preempted(&self) -> Vec<&str> {
+        self.told("Preempted").into_iter().map(|(name, _)| name).collect()
     }
 
     /// A queue's CPU in its first partition.

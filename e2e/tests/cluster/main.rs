@@ -11,4 +11,5 @@ mod lone_pods;
 mod queues;
 mod resources;
 mod scene;
+mod sharing;
 mod simulate;

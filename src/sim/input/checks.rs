@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::schema;
 use crate::api::ResourceList;
-use crate::dag::{Attempt, Graph, TaskId};
+use crate::dag::Graph;
 use crate::engine::Shapes;
 use crate::sim::fields::{RUN_TIME, SUBMIT_TIME, annotation_of, items};
 use crate::translate::objects::{DagJob, Kind, Meta, Node, Object, Pod};
@@ -19,6 +19,7 @@ pub const LONGEST_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600
 
 pub fn object(kind: Kind, object: &Value) -> Result<(), String> {
     schema::check(kind, object)?;
+    objects_at(object, &["spec", "status"])?;
     // These name the field that is wrong, which the parse below cannot.
     match kind {
         Kind::Pod => pod(object)?,
@@ -83,7 +84,14 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Serde would read a list as a struct.
+fn objects_at(owner: &Value, fields: &[&str]) -> Result<(), String> {
+    let list = fields.iter().find(|&field| owner[field].is_array());
+    list.map_or(Ok(()), |field| Err(format!("{field}: it must be an object")))
+}
+
 fn pod(pod: &Value) -> Result<(), String> {
+    objects_at(pod, &["spec"])?;
     let Pod { spec, .. } = parse(pod)?;
     if spec.containers.is_empty() {
         return Err("spec.containers: a pod needs at least one".into());
@@ -102,6 +110,10 @@ fn pod(pod: &Value) -> Result<(), String> {
 }
 
 fn requirements(owner: &Value, path: &str) -> Result<(), String> {
+    if owner.is_array() {
+        return Err(format!("{path}: it must be an object"));
+    }
+    objects_at(owner, &["resources"]).map_err(|problem| format!("{path}.{problem}"))?;
     for (side, list) in owner["resources"].as_object().into_iter().flatten() {
         let path = format!("{path}.resources.{side}");
         match side.as_str() {
@@ -131,7 +143,7 @@ fn dag_job(DagJob { metadata, spec, .. }: DagJob, object: &Value) -> Result<(), 
     Graph::new(&spec.stages).map_err(|error| error.to_string())?;
     for (stage, written) in items(&object["spec"]["stages"]).enumerate() {
         template(&written["template"], &format!("spec.stages[{stage}].template"))?;
-        task::manifest(&metadata.key(), "", &spec, TaskId { stage, index: 0 }, Attempt::default())?;
+        task::check(&metadata.key(), "", &spec, stage)?;
     }
     Ok(())
 }

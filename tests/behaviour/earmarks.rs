@@ -1,0 +1,148 @@
+use serde_json::json;
+
+use crate::world::World;
+
+const RUNS_80S: &str = "metadata: {annotations: {berth.dev/run-time: 80s}}";
+
+fn deadline(seconds: u32) -> String {
+    format!("spec: {{activeDeadlineSeconds: {seconds}}}")
+}
+
+/// One 8-CPU node whose pods end one by one. `feed` adds to the stream every five seconds, which
+/// is twice as often as a pod ends.
+fn assert_gang_is_not_starved(mut world: World, feed: impl Fn(&mut World, usize)) {
+    for tick in 0..24 {
+        if tick % 2 == 0 && tick < 16 {
+            world
+                .node("n0", "cpu: 0")
+                .patch("node/n0", &format!("status: {{allocatable: {{cpu: {}}}}}", tick / 2 + 1));
+        }
+        feed(&mut world, tick);
+        world.wait(5);
+    }
+    world.queue("default", "").gang("gang", 8, "");
+    let mut earmarked_at = None;
+    for tick in 24.. {
+        feed(&mut world, tick);
+        world.wait(5);
+        if world.running("gang").len() == 8 {
+            return assert!(earmarked_at.is_some() && world.preempted().is_empty());
+        }
+        if world.status("queue/default")["earmarks"][0]["name"] == "gang" {
+            earmarked_at.get_or_insert(tick);
+        }
+        assert!(tick < earmarked_at.map_or(1100, |since| since + 16), "the gang is starved");
+    }
+}
+
+#[test]
+fn a_stream_of_pods_does_not_starve_a_gang() {
+    assert_gang_is_not_starved(World::new(), |world, tick| {
+        world.pod_with(&format!("p{tick}"), "cpu: 1", RUNS_80S);
+    });
+}
+
+#[test]
+fn a_stream_from_an_equal_queue_does_not_starve_a_gang() {
+    assert_gang_is_not_starved(World::new(), |world, tick| {
+        let name = format!("p{tick}");
+        world.queue("other", "").pod_with(&name, "cpu: 1", RUNS_80S);
+        world.label(&name, "berth.dev/queue: other");
+    });
+}
+
+#[test]
+fn a_long_job_does_not_starve_a_gang() {
+    assert_gang_is_not_starved(World::new(), |world, _| {
+        world.job("j", &format!("stages: [{{name: s, tasks: 5000, template: {{{RUNS_80S}}}}}]"));
+    });
+}
+
+#[test]
+fn work_passes_an_earmark_only_if_it_cannot_delay_it() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.pod_with("holder", "cpu: 2", &deadline(100)).settle().gang("gang", 4, "").settle();
+    world.pod("open-ended", "cpu: 1").pod_with("long", "cpu: 1", &deadline(200));
+    world.pod_with("short", "cpu: 1", &deadline(50)).settle();
+    assert_eq!(world.running(""), ["holder", "short"]);
+    world.assert_says("long", "Earmarked");
+    world.assert_says("long", "it is number 3 in line in queue default");
+    let status = world.status("group/gang");
+    let promise = (&json!(1), &json!("2027-01-15T08:01:40Z"));
+    assert_eq!((&status["placeInLine"], &status["promisedStart"]), promise);
+    assert_eq!(world.wait(91).running("gang").len(), 4);
+}
+
+#[test]
+fn room_that_an_earmark_does_not_need_is_free_for_all() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.pod_with("holder", "cpu: 2", &deadline(100)).settle().gang("gang", 3, "").settle();
+    assert_eq!(world.pods("p", 2, "cpu: 1", "").settle().running("p"), ["p0"]);
+}
+
+#[test]
+fn the_shortest_work_backfills_first() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    world.pod_with("holder", "cpu: 1", &deadline(100)).pod_with("first", "cpu: 1", &deadline(10));
+    world.settle().gang("gang", 2, "").settle();
+    world.pod_with("longer", "cpu: 1", &deadline(60)).pod_with("shorter", "cpu: 1", &deadline(20));
+    assert_eq!(world.wait(10).running(""), ["holder", "shorter"]);
+}
+
+#[test]
+fn a_group_with_a_max_runtime_backfills_and_is_ended_in_time() {
+    let mut world = World::with_nodes(2, "cpu: 1");
+    world.pod_with("holder", "cpu: 1", &deadline(100)).settle().gang("large", 2, "").settle();
+    assert_eq!(world.gang("brief", 1, "maxRuntime: 1m").settle().running("brief").len(), 1);
+    assert_eq!(world.restart().wait(60).phase("group/brief"), "Finished");
+    assert_eq!(world.told("MaxRuntimeReached").len(), 1);
+    assert_eq!(world.wait(31).running(""), ["large-0", "large-1"]);
+}
+
+#[test]
+fn room_that_never_comes_free_is_not_waited_for() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.pod_with("service", "cpu: 1", "spec: {restartPolicy: Always}").settle();
+    assert_eq!(world.gang("gang", 4, "").settle().pod("p", "cpu: 1").settle().running("p"), ["p"]);
+}
+
+#[test]
+fn work_at_a_limit_earmarks_that_quota_and_not_the_nodes() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.queue("q", "limit: {cpu: 2}").pod_in("holder", "cpu: 1", "q").settle();
+    world.pod_in("large", "cpu: 2", "q").settle();
+    world.pod_in("small", "cpu: 1", "q").pod("outsider", "cpu: 3").settle();
+    assert_eq!(world.running(""), ["holder", "outsider"]);
+    assert_eq!(world.status("queue/q")["earmarks"][0]["limitOf"], "q");
+    assert_eq!(world.succeed("holder").succeed("outsider").settle().running(""), ["large"]);
+}
+
+#[test]
+fn a_higher_priority_passes_an_earmark() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    world.pod("holder", "cpu: 1").settle().gang("gang", 2, "").settle();
+    world.pod_with("urgent", "cpu: 1", "spec: {priority: 1}").settle();
+    assert_eq!(world.running(""), ["holder", "urgent"]);
+}
+
+#[test]
+fn a_waiting_gang_does_not_keep_members_from_overflowing() {
+    let mut world = World::with_nodes(3, "cpu: 4");
+    let bundles = "[{name: d, resources: {cpu: 1}}, {name: w, count: 4, resources: {cpu: 2}}]";
+    world.group("g", &format!("bundles: {bundles}")).member("driver", "cpu: 1", "g");
+    world.pods("worker", 4, "cpu: 2", "metadata: {labels: {berth.dev/group: g}}").settle();
+    world.gang("large", 12, "").settle();
+    world.pods("helper", 4, "cpu: 1", "metadata: {labels: {berth.dev/group: g}}").settle();
+    assert_eq!(world.running("helper").len(), 3);
+    assert_eq!(world.succeed("helper0").settle().running("helper3").len(), 1);
+}
+
+#[test]
+fn an_idle_group_holds_nothing_until_a_member_comes() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.group("g", "idleTimeout: 1.5m, bundles: [{name: b, resources: {cpu: 1}}]").settle();
+    assert_eq!(world.pod("p", "cpu: 1").wait(80).running(""), [""; 0]);
+    assert_eq!(world.wait(10).restart().settle().running(""), ["p"]);
+    assert_eq!(world.succeed("p").settle().phase("group/g"), "Idle");
+    assert_eq!(world.member("m", "cpu: 1", "g").settle().running(""), ["m"]);
+}

@@ -1,0 +1,53 @@
+use crate::world::World;
+
+const MEMBER: &str = "metadata: {labels: {berth.dev/group: g}}";
+
+fn bundles(least: u32, count: u32) -> String {
+    format!("bundles: [{{name: w, minCount: {least}, count: {count}, resources: {{cpu: 1}}}}]")
+}
+
+#[test]
+fn an_elastic_group_loses_only_as_many_members_as_are_needed() {
+    let mut world = World::with_nodes(1, "cpu: 11");
+    world.group("g", &bundles(1, 11)).pods("m", 11, "cpu: 1", MEMBER).settle();
+    world.pod_with("high", "cpu: 1", "spec: {priority: 9}").settle();
+    assert_eq!((world.running("m").len(), world.running("high").len()), (10, 1));
+    assert_eq!(world.phase("group/g"), "Reserved");
+}
+
+#[test]
+fn bundles_beyond_min_count_go_before_a_lower_priority() {
+    let mut world = World::with_nodes(1, "cpu: 3");
+    world.class("middle", 5).group("g", &format!("priorityClassName: middle, {}", bundles(1, 2)));
+    world.pods("m", 2, "cpu: 1", MEMBER).pod("low", "cpu: 1").settle();
+    assert_eq!(
+        world.pod_with("high", "cpu: 1", "spec: {priority: 9}").settle().preempted(),
+        ["m1"]
+    );
+}
+
+#[test]
+fn bundles_beyond_min_count_are_held_only_while_members_want_them() {
+    let mut world = World::with_nodes(1, "cpu: 3");
+    assert_eq!(
+        world.queue("default", "").group("g", &bundles(2, 4)).settle().cpu_used("default"),
+        "2"
+    );
+    assert_eq!(world.pods("m", 4, "cpu: 1", MEMBER).settle().running("m").len(), 3);
+    assert_eq!(world.node("n1", "cpu: 1").settle().bundle_of("m3").as_deref(), Some("w/3"));
+    (0..4).for_each(|index| _ = world.succeed(&format!("m{index}")));
+    assert_eq!(world.settle().cpu_used("default"), "2");
+}
+
+#[test]
+fn count_may_be_raised_and_lowered_while_members_run() {
+    let mut world = World::with_nodes(1, "cpu: 3");
+    world.queue("default", "").group("g", &bundles(2, 2)).pods("m", 2, "cpu: 1", MEMBER).settle();
+    let edit = |count| format!("spec: {{{}}}", bundles(count, count));
+    world.patch("group/g", &edit(4)).settle().restart().settle();
+    world.assert_says("group/g", "It holds 2 bundles on 1 node, and waits for more");
+    assert_eq!(world.node("n1", "cpu: 1").settle().cpu_used("default"), "4");
+    world.patch("group/g", &edit(1)).settle();
+    assert_eq!((world.running("m").len(), world.cpu_used("default")), (2, "2"));
+    assert_eq!(world.succeed("m0").succeed("m1").settle().cpu_used("default"), "1");
+}
