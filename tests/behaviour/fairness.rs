@@ -17,7 +17,7 @@ const LAST_ARRIVAL: u32 = 60;
 const GRACE: u32 = 5;
 /// Each with its parent. The first two are the parents.
 const QUEUES: [(&str, &str); 6] =
-    [("x", ""), ("y", ""), ("a", "x"), ("b", "x"), ("c", "y"), ("d", "")];
+    [("ab", ""), ("cc", ""), ("a", "ab"), ("b", "ab"), ("c", "cc"), ("d", "")];
 
 #[derive(Clone, Debug)]
 struct Queue {
