@@ -53,7 +53,7 @@ pub struct Stage {
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = 20000))]
     pub tasks: i32,
-    /// A pod template. Berth sets its schedulerName, and its restartPolicy defaults to Never.
+    /// A pod template. Berth sets its schedulerName, and its restartPolicy to Never.
     #[schemars(schema_with = "any_object")]
     pub template: serde_json::Value,
     /// How often a failed task runs again. A task that is evicted or loses its node uses no retry.
