@@ -833,9 +833,7 @@ spec:
                       minimum: 1.0
                       type: integer
                     template:
-                      description: >-
-                        A pod template. Berth sets its schedulerName, and its restartPolicy defaults to
-                        Never.
+                      description: A pod template. Berth sets its schedulerName, and its restartPolicy to Never.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:

@@ -55,12 +55,10 @@ enum Format {
 
 pub fn simulate(options: Options) -> anyhow::Result<()> {
     let scenario = read_scenario(&options)?;
-    for note in &scenario.notes {
-        // A note that nobody reads is no reason to stop.
-        let _ = writeln!(io::stderr(), "note: {}", printable(note));
-    }
+    scenario.notes.iter().for_each(|text| note(text));
     let settings = Settings { partition_label: options.partition_label, ..Settings::default() };
     let history = replay_with_progress(scenario, settings)?;
+    history.queue_flaws().for_each(|text| note(&text));
 
     let report = Report::new(&history);
     let text = match options.output {
@@ -74,6 +72,11 @@ pub fn simulate(options: Options) -> anyhow::Result<()> {
             .with_context(|| format!("cannot write {}", name_of(path)))?;
     }
     Ok(printed?)
+}
+
+fn note(text: &str) {
+    // A note that nobody reads is no reason to stop.
+    let _ = writeln!(io::stderr(), "note: {}", printable(text));
 }
 
 fn read_scenario(options: &Options) -> anyhow::Result<Scenario> {

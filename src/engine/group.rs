@@ -23,6 +23,8 @@ pub struct Group {
     pub is_growing: bool,
     /// What its members are told, if it lost its last reservation to preemption.
     pub preemption: Option<Text>,
+    /// The queue for whose guarantee its room was taken back.
+    pub guarantor: Option<Name>,
     /// Those that lie on a node.
     pub bundles: BTreeMap<BundleId, Bundle>,
     /// How many of each kind do.
@@ -85,6 +87,7 @@ impl Group {
             without_tenure: GroupPhase::Pending,
             is_growing: false,
             preemption: None,
+            guarantor: None,
             bundles: BTreeMap::new(),
             lines: BTreeSet::new(),
             setback: None,

@@ -41,7 +41,7 @@ impl Engine {
         }
     }
 
-    fn first_pod_of(&self, line: LineId) -> Option<PodId> {
+    pub(super) fn first_pod_of(&self, line: LineId) -> Option<PodId> {
         self.lines.get(&line)?.pods().next()
     }
 

@@ -58,9 +58,9 @@ impl Engine {
             self.drop_bundle(id, bundle);
         }
         self.ledger.release(Holder::Tenure(id));
-        self.groups
-            .entry(id)
-            .and_modify(|group| (group.tenure, group.without_tenure) = (None, phase));
+        self.groups.entry(id).and_modify(|group| {
+            (group.tenure, group.guarantor, group.without_tenure) = (None, None, phase)
+        });
         self.forfeit(Work::Group(id));
         self.unsettle(id);
     }

@@ -59,7 +59,12 @@ impl Engine {
             }
         }
         if let Some(least) = options.demands.last() {
-            if self.preempt(work, least) {
+            // A group that has started reclaims at once all that it may grow by.
+            let is_growing = !least.is_new_group;
+            if self.preempt(
+                work,
+                if is_growing { &options.demands } else { std::slice::from_ref(least) },
+            ) {
                 // The next pod of a line may need victims of its own.
                 return;
             }
@@ -77,7 +82,9 @@ impl Engine {
     }
 
     fn start(&mut self, work: Work, options: Options, option: usize, placement: &Placement) {
-        self.use_claim(work, placement);
+        if let Some(guarantor) = self.use_claim(work, placement) {
+            self.note_reclaimed(work, guarantor);
+        }
         let demand = &options.demands[option];
         match work {
             Work::Line(line) => self.start_first_of(line, demand, placement),

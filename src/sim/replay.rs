@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use super::cluster::Cluster;
+use super::fields::{condition, key_of};
 use super::input::Scenario;
 use super::journal::{Journal, Transition, Work};
 use super::meter::Meter;
 use super::owners::Owners;
 use super::store::Store;
+use crate::api::names::condition::READY;
 use crate::control::Settings;
 use crate::engine::Time;
+use crate::translate::objects::Kind;
 
 /// Control tries some things again for ever. When nothing else is to come, and this many of its
 /// wake-ups in a row have changed nothing, the run is over.
@@ -26,6 +29,16 @@ pub struct History {
     pub(super) meter: Meter,
     /// What is left at the end, with Berth's reasons for what still waits.
     pub(super) store: Store,
+}
+
+impl History {
+    /// What is wrong with the queues at the end.
+    pub fn queue_flaws(&self) -> impl Iterator<Item = String> {
+        self.store.list(Kind::Queue).filter_map(|queue| {
+            let ready = condition(queue, READY).filter(|ready| ready["status"] == "False")?;
+            Some(format!("queue {}: {}", key_of(queue).name, ready["message"].as_str()?))
+        })
+    }
 }
 
 /// `on_progress` hears how many pieces of work have ended, and the virtual time elapsed.

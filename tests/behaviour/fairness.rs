@@ -67,6 +67,20 @@ fn scenario(rights: bool) -> impl Strategy<Value = (Vec<Queue>, Vec<Work>)> {
     (prop::collection::vec(queue, QUEUES.len()), prop::collection::vec(work, 1..25))
 }
 
+/// Two queues with small work that is guaranteed, and large work that has the higher priority.
+fn rivalry() -> impl Strategy<Value = (Vec<Queue>, Vec<Work>)> {
+    scenario(true).prop_map(|(mut queues, mut work)| {
+        for queue in &mut queues {
+            (queue.guaranteed, queue.limit) = (Some(6), None);
+        }
+        for work in &mut work {
+            (work.queue, work.is_gang) = (2 + work.queue % 2, true);
+            work.cpu += 3 * work.priority;
+        }
+        (queues, work)
+    })
+}
+
 /// Plays the owners of the work, which submit it again when it has been evicted.
 struct Run {
     world: World,
@@ -207,7 +221,7 @@ proptest! {
     }
 
     #[test]
-    fn once_arrivals_stop_evictions_stop(scenario in scenario(true)) {
+    fn once_arrivals_stop_evictions_stop(scenario in prop_oneof![scenario(true), rivalry()]) {
         let mut run = Run::new(scenario, true);
         (0..LAST_ARRIVAL + 100).for_each(|_| run.tick());
         let evictions = run.evictions.len();

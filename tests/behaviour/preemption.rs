@@ -159,3 +159,53 @@ fn a_victim_is_not_told_of_another_namespaces_work() {
     let message = "Preempted by work in queue default that has a higher priority.";
     assert_eq!(world.told("Preempted"), [("low", message)]);
 }
+
+#[test]
+fn a_high_priority_borrower_does_not_take_room_that_was_reclaimed() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.queue("a", &guaranteed(4)).queue("b", &guaranteed(4));
+    world.pod_with("a-large", "cpu: 7", &format!("{}, {HIGH}", in_queue("a"))).settle();
+    world.pod_in("b-small", "cpu: 2", "b").settle();
+    world.pod_with("b-large", "cpu: 7", &format!("{}, {HIGH}", in_queue("b"))).settle();
+    assert_eq!(world.running(""), ["b-small"]);
+    world.delete("b-large").pod_in("a-small", "cpu: 4", "a").settle();
+    world.pod_with("b-within", "cpu: 4", &format!("{}, {HIGH}", in_queue("b"))).settle();
+    assert_eq!(world.running("b"), ["b-within"]);
+}
+
+#[test]
+fn a_groups_min_runtime_counts_from_its_reservation() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.queue("default", "minRuntime: 1m").gang("g", 1, "").wait(50).succeed("g-0");
+    world.member("next", "cpu: 1", "g").pod_with("high", "cpu: 1", HIGH);
+    assert_eq!(world.wait(11).running(""), ["high"]);
+}
+
+#[test]
+fn a_queue_reclaims_its_guarantee_past_its_own_earmark() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.queue("a", &guaranteed(4)).pods("borrower", 8, "cpu: 1", "").settle();
+    world.pod_in("a-large", "cpu: 8", "a").settle().pod_in("a-small", "cpu: 1", "a").settle();
+    assert_eq!(world.running("a"), ["a-small"]);
+}
+
+#[test]
+fn a_parents_limit_is_reclaimed_from_another_partition() {
+    let mut world = World::with_nodes(2, "cpu: 4");
+    world.label("node/n1", "berth.dev/partition: spot").queue("org", "limit: {cpu: 4}");
+    world.queue("a", &format!("parent: org, {}", guaranteed(4)));
+    world
+        .queue("b", "parent: org, quotas: [{partition: spot}]")
+        .pod_in("b", "cpu: 4", "b")
+        .settle();
+    assert_eq!(world.pod_in("a", "cpu: 4", "a").settle().running(""), ["a"]);
+}
+
+#[test]
+fn an_elastic_group_reclaims_all_that_it_may_grow_by_at_once() {
+    let mut world = World::with_nodes(1, "cpu: 16");
+    world.queue("a", &guaranteed(16)).pods("borrower", 16, "cpu: 1", SLOW_TO_STOP).settle();
+    world.group("g", "queue: a, bundles: [{name: w, minCount: 1, count: 16, resources: {cpu: 1}}]");
+    world.pods("m", 16, "cpu: 1", "metadata: {labels: {berth.dev/group: g}}");
+    assert_eq!(world.wait(61).running("m").len(), 16);
+}

@@ -82,3 +82,9 @@ fn a_bad_line_is_named() {
     );
     assert_says(&error(log + "3 1001 0 5"), "line 4: a job has 18 fields");
 }
+
+#[test]
+fn a_log_whose_lines_cannot_be_told_apart_is_refused() {
+    let text = log("; MaxProcs: 8", &TWO_JOBS).replace('\n', "\r");
+    assert_says(&simulate_text(text).error(), "it has no jobs");
+}

@@ -171,3 +171,9 @@ fn the_example_shows_what_its_change_does() {
     assert_figures(&before["queues"]["production"], &[("maxWaitSeconds", 3000.0)]);
     assert_figures(&after["queues"]["production"], &[("maxWaitSeconds", 0.0)]);
 }
+
+#[test]
+fn a_flaw_in_the_queue_tree_is_noted() {
+    let orphan = resource("Queue", "team", "", "parent: gone");
+    assert_says(&simulate(&[node("n1", 1), orphan]).notes(), "queue team: Queue gone, the parent");
+}

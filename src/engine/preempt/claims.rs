@@ -12,12 +12,14 @@ use crate::engine::ledger::{ClaimId, Hold, Holder};
 use crate::engine::nodes::NodeId;
 use crate::engine::trial::Horizon;
 use crate::engine::waiting::Work;
-use crate::engine::{Decision, Engine};
+use crate::engine::{Decision, Engine, Name};
 
 #[derive(Default)]
 pub struct Claims {
     by_work: FxHashMap<Work, Claimant>,
     works: FxHashMap<ClaimId, Work>,
+    /// For those that take back guaranteed room, the queue that is guaranteed it.
+    guarantors: FxHashMap<ClaimId, Name>,
     made: u64,
 }
 
@@ -46,6 +48,10 @@ impl Claims {
         self.works.get(&claim).copied()
     }
 
+    pub fn guarantor(&self, claim: ClaimId) -> Option<Name> {
+        self.guarantors.get(&claim).copied()
+    }
+
     fn of(&self, work: Work) -> impl DoubleEndedIterator<Item = ClaimId> {
         self.by_work.get(&work).into_iter().flat_map(|claimant| claimant.claims.keys().copied())
     }
@@ -57,11 +63,18 @@ impl Claims {
 }
 
 impl Engine {
-    pub(super) fn claim(&mut self, work: Work, demand: &Demand, placement: &Placement) {
+    pub(super) fn claim(
+        &mut self,
+        work: Work,
+        demand: &Demand,
+        placement: &Placement,
+        guarantor: Option<Name>,
+    ) {
         let holds = demand.holds(placement, self.ending_of(work));
         self.claims.made += 1;
         let id = ClaimId(self.claims.made);
         self.claims.works.insert(id, work);
+        self.claims.guarantors.extend(guarantor.map(|queue| (id, queue)));
         let claimant = self.claims.by_work.entry(work).or_default();
         claimant.claims.insert(id, holds.len());
         for (index, hold) in holds.into_iter().enumerate() {
@@ -84,12 +97,18 @@ impl Engine {
         }
     }
 
-    /// For work that starts: the claim on its first node, or else its latest.
-    pub(in crate::engine) fn use_claim(&mut self, work: Work, placement: &Placement) {
+    /// For work that starts: the claim on its first node, or else its latest. Returns its guarantor.
+    pub(in crate::engine) fn use_claim(
+        &mut self,
+        work: Work,
+        placement: &Placement,
+    ) -> Option<Name> {
         let node = placement.first().map(|spot| spot.node);
         let is_there = |&claim: &ClaimId| self.holds_of_claim(claim).any(|hold| hold.node == node);
-        let claim = self.claims.of(work).find(is_there).or(self.claims.of(work).next_back());
-        claim.inspect(|&claim| self.release_claim(claim));
+        let claim = self.claims.of(work).find(is_there).or(self.claims.of(work).next_back())?;
+        let guarantor = self.claims.guarantor(claim);
+        self.release_claim(claim);
+        guarantor
     }
 
     /// Keeps only as many claims as this, the earliest.
@@ -151,6 +170,7 @@ impl Engine {
 
     fn release_claim(&mut self, claim: ClaimId) {
         let Some(work) = self.claims.works.remove(&claim) else { return };
+        self.claims.guarantors.remove(&claim);
         let claimant = self.claims.by_work.entry(work).or_default();
         for index in 0..claimant.claims.remove(&claim).unwrap_or(0) {
             if let Some(hold) = self.ledger.release(Holder::Claim(claim, index)) {

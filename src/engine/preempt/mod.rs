@@ -84,17 +84,20 @@ impl Engine {
     }
 
     /// For work that could not start. Returns whether room is now claimed for it, or for one more pod
-    /// of its line.
-    pub(super) fn preempt(&mut self, work: Work, demand: &Demand) -> bool {
-        self.drop_spoilt_claims(work, demand);
+    /// of its line. The first of the demands that can be met is.
+    pub(super) fn preempt(&mut self, work: Work, demands: &[Demand]) -> bool {
+        demands.last().inspect(|least| self.drop_spoilt_claims(work, least));
         let may_find = self.waiting.get(work).is_some_and(|entry| self.may_find_victims(entry));
         if !may_find || self.is_fully_claimed(work) {
             return false;
         }
         let mut earmarks = self.earmarks_in_the_way(work);
-        earmarks.retain(|&holder| !self.may_pass(work, holder));
+        earmarks
+            .retain(|&holder| !self.may_pass(work, holder) && !self.reclaims_past(work, holder));
         let (mut spent, mut ripens) = (0, None);
-        let plan = self.plan_preemption(work, demand, &earmarks, &mut spent, &mut ripens);
+        let plan = demands.iter().find_map(|demand| {
+            self.plan_preemption(work, demand, &earmarks, &mut spent, &mut ripens)
+        });
         if let Some(plan) = plan {
             self.spent += spent;
             self.carry_out(work, plan);
@@ -109,7 +112,33 @@ impl Engine {
         false
     }
 
+    /// A queue does not lose its guarantee because its own earmark waits for borrowed room.
+    fn reclaims_past(&self, work: Work, holder: Work) -> bool {
+        self.waiting.ticket(work).zip(self.waiting.ticket(holder)).is_some_and(|(own, other)| {
+            let is_guaranteed = |ticket| self.is_guaranteed_by(own.queue, ticket);
+            own.queue == other.queue && is_guaranteed(own) && !is_guaranteed(other)
+        })
+    }
+
+    /// For work that is about to start in room that was taken back for it.
+    pub(super) fn note_reclaimed(&mut self, work: Work, guarantor: Name) {
+        match work {
+            Work::Group(id) => {
+                _ = self.groups.entry(id).and_modify(|group| group.guarantor = Some(guarantor))
+            }
+            Work::Line(line) => {
+                if let Some(pod) = self.first_pod_of(line) {
+                    self.set_fate(pod, Fate::Reclaimed(guarantor));
+                }
+            }
+        }
+    }
+
     fn carry_out(&mut self, work: Work, Plan { demand, placement, victims }: Plan) {
+        let guarantor = victims.iter().find_map(|victim| match victim.cause {
+            Cause::Guarantee(queue) => Some(queue),
+            Cause::Priority => victim.guarantor,
+        });
         let preemptor = self.key_of(work, self.claims.count(work)).cloned();
         for Victim { unit, cause, namespace, pods, .. } in victims {
             let preemptor = preemptor.as_ref().filter(|key| key.namespace == namespace);
@@ -127,7 +156,7 @@ impl Engine {
             }
         }
         self.give_up_earmark(work);
-        self.claim(work, &demand, &placement);
+        self.claim(work, &demand, &placement, guarantor);
     }
 
     /// A pod whose binding has not been sent just goes back in line.
@@ -155,4 +184,6 @@ pub enum Fate {
     /// With what it is told.
     Doomed(Text),
     SparedUntil(Time),
+    /// Its room was taken back for the guarantee of this queue.
+    Reclaimed(Name),
 }

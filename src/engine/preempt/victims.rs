@@ -7,6 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{Cause, Fate};
+use crate::engine::book::NOTHING;
 use crate::engine::demand::Demand;
 use crate::engine::ledger::{ClaimId, Holder};
 use crate::engine::queues::Charges;
@@ -58,6 +59,8 @@ pub struct Victim {
     pub part_of: Option<GroupId>,
     /// Only together with its gang, if false.
     pub may_go_alone: bool,
+    /// The queue for whose guarantee its room was taken back.
+    pub guarantor: Option<Name>,
 }
 
 /// What a unit is judged by.
@@ -67,6 +70,7 @@ struct Profile {
     /// From when minRuntime counts.
     since: Option<Time>,
     part_of: Option<GroupId>,
+    guarantor: Option<Name>,
 }
 
 impl Engine {
@@ -99,10 +103,9 @@ impl Engine {
             let mut victim = self.victim(unit, cause, queue, holders, &profile);
             let is_entitled = match cause {
                 Cause::Priority => profile.priority < ticket.rank.priority.0,
-                Cause::Guarantee(guarantor) => victim.charges.keys().any(|partition| {
-                    let guaranteed = self.queues.get(guarantor).guaranteed_in(*partition);
-                    charges.get(partition).is_some_and(|size| size.asks_for_any_of(guaranteed))
-                }),
+                Cause::Guarantee(guarantor) => {
+                    self.may_hold_what_is_guaranteed(&victim, guarantor, &charges)
+                }
             };
             let is_own_group = demand
                 .group
@@ -113,9 +116,40 @@ impl Engine {
             (victim.may_go_alone || victim.part_of.is_some()).then_some(victim)
         });
         let mut victims = victims.collect_vec();
+        self.keep_reclaimed_room(&mut victims, &charges);
         // Of equals, the newest and the highest bundle index go first.
         victims.sort_by_cached_key(|victim| (victim.cost, Reverse(victim.unit)));
         victims
+    }
+
+    /// In a partition of the guarantee, or under a limit over all partitions that the two share.
+    fn may_hold_what_is_guaranteed(
+        &self,
+        victim: &Victim,
+        guarantor: Name,
+        charges: &Charges,
+    ) -> bool {
+        let mut above = self.queues.lineage(guarantor).into_iter().skip(1);
+        let shares_a_limit = above.any(|queue| !self.queues.get(queue).limit.is_empty());
+        charges.iter().any(|(partition, size)| {
+            size.asks_for_any_of(self.queues.get(guarantor).guaranteed_in(*partition))
+                && (shares_a_limit || victim.charges.contains_key(partition))
+        })
+    }
+
+    /// Room that was taken back for a guarantee goes to a higher priority only within that guarantee.
+    /// A borrower would lose it again, and two queues would take it back and forth.
+    fn keep_reclaimed_room(&self, victims: &mut [Victim], charges: &Charges) {
+        let mut lower = Charges::new();
+        for victim in victims.iter().filter(|v| v.cause == Cause::Priority && v.may_go_alone) {
+            victim.charges.iter().for_each(|(&p, size)| *lower.entry(p).or_default() += size);
+        }
+        for victim in victims.iter_mut().filter(|victim| victim.cause == Cause::Priority) {
+            victim.may_go_alone &= victim.guarantor.is_none_or(|queue| {
+                let others = |p| self.staying(queue, p).beyond(lower.get(&p).unwrap_or(&NOTHING));
+                self.queues.get(queue).guarantees(charges, others)
+            });
+        }
     }
 
     /// Why the preemptor may take room from work in this queue. A guarantee is judged where the two
@@ -165,7 +199,13 @@ impl Engine {
             let group = self.groups.get(&id)?;
             let (namespace, priority) =
                 (group.facts.key.namespace, self.priority_of(group).unwrap_or_default().value);
-            Some(Profile { namespace, priority, since: Some(group.tenure?.since), part_of })
+            Some(Profile {
+                namespace,
+                priority,
+                since: Some(group.tenure?.since),
+                part_of,
+                guarantor: group.guarantor,
+            })
         };
         match unit {
             Unit::Gang(group) => of_group(group, None),
@@ -178,6 +218,7 @@ impl Engine {
                     priority: rank.priority.0,
                     since: None,
                     part_of: None,
+                    guarantor: self.claims.guarantor(claim),
                 })
             }
             Unit::Pod(id) => {
@@ -187,7 +228,13 @@ impl Engine {
                     pod.record().and_then(|record| self.recorded_group(namespace, record));
                 let of_group = part_of.and_then(|group| of_group(group, None));
                 let priority = of_group.map_or(own, |group| group.priority.max(own));
-                Some(Profile { namespace, priority, since: None, part_of })
+                Some(Profile {
+                    namespace,
+                    priority,
+                    since: None,
+                    part_of,
+                    guarantor: pod.guarantor(),
+                })
             }
         }
     }
@@ -222,7 +269,7 @@ impl Engine {
             priority: profile.priority,
             queue_priority: self.queues.get(queue).priority,
         };
-        let Profile { namespace, part_of, .. } = *profile;
+        let Profile { namespace, part_of, guarantor, .. } = *profile;
         let cost = Cost { grade, work_lost };
         Victim {
             unit,
@@ -235,6 +282,7 @@ impl Engine {
             charges,
             part_of,
             may_go_alone: true,
+            guarantor,
         }
     }
 
@@ -245,7 +293,7 @@ impl Engine {
     /// By its queue's minRuntime, or because the API server would not evict it.
     fn protected_until(&self, victim: &Victim, profile: &Profile) -> Option<Time> {
         let first_start = victim.pods.iter().map(|&pod| self.start_of(pod)).min();
-        let since = profile.since.into_iter().chain(first_start).max();
+        let since = profile.since.or(first_start);
         let spared = victim.pods.iter().filter_map(|pod| match self.pods[pod].fate.as_deref() {
             Some(Fate::SparedUntil(time)) => Some(*time),
             _ => None,

@@ -141,6 +141,11 @@ impl<'a> Inputs<'a> {
             return Err(source.error(None, "a run takes one log, and this is the second"));
         }
         let log = swf::parse(source)?;
+        if log.jobs.is_empty() && log.dropped == 0 {
+            return Err(
+                source.error(None, "it has no jobs; each needs a line that ends in LF or CRLF")
+            );
+        }
         let processors = self.assumptions.processors.or(log.processors).ok_or_else(|| {
             source.error(None, "its header has neither MaxProcs nor MaxNodes; give --processors")
         })?;
