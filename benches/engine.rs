@@ -34,6 +34,7 @@ impl Bench {
             partition: "default".into(),
             labels: Vec::new(),
             taints: Vec::new(),
+            soft_taints: Vec::new(),
             allocatable,
         };
         self.engine.set_node(node_name(index), Some(facts));
@@ -45,12 +46,13 @@ impl Bench {
         let facts = PodFacts {
             key: Key { namespace: "default".into(), name: name.as_str().into() },
             uid: name.into(),
-            shape: self.shapes.get(request, NodeRules::default()),
+            shape: self.shapes.get(request, NodeRules::default(), Default::default()),
             node,
             terminating: false,
             lifetime: Default::default(),
             started: node.map(|_| self.now),
-            repels: Vec::new(),
+            labels: Default::default(),
+            claims: Vec::new(),
             work: Some(PodWork::default()),
         };
         self.engine.set_pod(PodId(self.pods), Some(facts));
@@ -125,7 +127,7 @@ fn reclaim_for_a_large_gang() -> Duration {
     bench.decide();
 
     let (resources, count) = (cpu(PODS_PER_NODE), GANG as u32);
-    let shape = bench.shapes.get(&resources, NodeRules::default());
+    let shape = bench.shapes.get(&resources, NodeRules::default(), Default::default());
     let gang = GroupFacts {
         key: Key { namespace: "default".into(), name: "gang".into() },
         uid: "gang".into(),
@@ -133,6 +135,7 @@ fn reclaim_for_a_large_gang() -> Duration {
         queue: Some("owner".into()),
         priority_class: None,
         strategy: Default::default(),
+        topology: Default::default(),
         kinds: vec![BundleKind {
             name: "worker".into(),
             count,

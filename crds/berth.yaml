@@ -395,6 +395,82 @@ spec:
                       description: Rules about the node's labels, as on a pod.
                       nullable: true
                       properties:
+                        preferredDuringSchedulingIgnoredDuringExecution:
+                          description: Nodes are preferred by the sum of the weights of the terms that they match.
+                          items:
+                            description: Nodes to use if they have room.
+                            properties:
+                              preference:
+                                description: The nodes.
+                                properties:
+                                  matchExpressions:
+                                    description: Requirements on the node's labels.
+                                    items:
+                                      description: A test of one label or field.
+                                      properties:
+                                        key:
+                                          description: The label or field.
+                                          type: string
+                                        operator:
+                                          description: How its value is compared.
+                                          enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                          type: string
+                                        values:
+                                          description: Some values for In and NotIn, one integer for Gt and Lt, otherwise none.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                  matchFields:
+                                    description: Requirements on the node's name, with the key `metadata.name`.
+                                    items:
+                                      description: A test of one label or field.
+                                      properties:
+                                        key:
+                                          description: The label or field.
+                                          type: string
+                                        operator:
+                                          description: How its value is compared.
+                                          enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                          type: string
+                                        values:
+                                          description: Some values for In and NotIn, one integer for Gt and Lt, otherwise none.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                type: object
+                              weight:
+                                description: How much it counts.
+                                format: int32
+                                maximum: 100.0
+                                minimum: 1.0
+                                type: integer
+                            required:
+                            - preference
+                            - weight
+                            type: object
+                          type: array
                         requiredDuringSchedulingIgnoredDuringExecution:
                           description: Only nodes that match are used.
                           nullable: true
@@ -593,19 +669,46 @@ spec:
                 default: Pack
                 description: |-
                   Pack: as few nodes as it can. Spread: as many as it can, evenly. StrictPack: one node.
-                  StrictSpread: one bundle a node.
+                  StrictSpread: one bundle a node. With topology.spreadBy, the two spreads are over its domains.
                 enum:
                 - Pack
                 - Spread
                 - StrictPack
                 - StrictSpread
                 type: string
+              topology:
+                description: How close together the bundles lie.
+                nullable: true
+                properties:
+                  preferred:
+                    description: They lie in as few domains as possible of each of these, the widest level first.
+                    items:
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    maxItems: 8
+                    type: array
+                  required:
+                    description: All bundles lie in one domain of this label.
+                    maxLength: 317
+                    nullable: true
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                    type: string
+                  spreadBy:
+                    description: The domains of Spread and StrictSpread. By default, each node is one.
+                    maxLength: 317
+                    nullable: true
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                    type: string
+                type: object
             required:
             - bundles
             type: object
             x-kubernetes-validations:
             - message: queue cannot be changed
               rule: "has(dyn(self).queue) ? has(dyn(oldSelf).queue) && [dyn(self).queue] == [dyn(oldSelf).queue] : !has(dyn(oldSelf).queue)"
+            - message: topology cannot be changed
+              rule: "has(dyn(self).topology) ? has(dyn(oldSelf).topology) && [dyn(self).topology] == [dyn(oldSelf).topology] : !has(dyn(oldSelf).topology)"
             - message: strategy cannot be changed
               rule: self.strategy == oldSelf.strategy
             - message: bundles cannot be changed, except for count and minCount

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DNS_NAME, DURATION, LABEL_VALUE, NodeAffinity, ResourceList, Toleration, name_fits_a_label, one,
+    DNS_NAME, DURATION, LABEL_KEY, LABEL_VALUE, NodeAffinity, ResourceList, Toleration,
+    name_fits_a_label, one,
 };
 
 /// The bundles to reserve, and how to arrange them.
@@ -30,6 +31,7 @@ use super::{
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     unchanging("queue"),
+    unchanging("topology"),
     {"rule": "self.strategy == oldSelf.strategy", "message": "strategy cannot be changed"},
     {
         "rule": "self.bundles.map(b, b.name) == oldSelf.bundles.map(b, b.name)",
@@ -48,9 +50,12 @@ pub struct PlacementGroupSpec {
     #[schemars(length(max = 253), pattern(DNS_NAME))]
     pub priority_class_name: Option<String>,
     /// Pack: as few nodes as it can. Spread: as many as it can, evenly. StrictPack: one node.
-    /// StrictSpread: one bundle a node.
+    /// StrictSpread: one bundle a node. With topology.spreadBy, the two spreads are over its domains.
     #[serde(default)]
     pub strategy: Strategy,
+    /// How close together the bundles lie.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology: Option<Topology>,
     /// The kinds of bundle. Each bundle lies on one node, and those of a kind share a partition.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     #[schemars(length(min = 1, max = 64), extend("x-kubernetes-validations" = [
@@ -138,6 +143,25 @@ pub enum Strategy {
     Spread,
     StrictPack,
     StrictSpread,
+}
+
+/// Keys of node labels. The nodes that share a label's value are a domain, such as a rack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Topology {
+    /// All bundles lie in one domain of this label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317), pattern(LABEL_KEY))]
+    pub required: Option<String>,
+    /// They lie in as few domains as possible of each of these, the widest level first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(max = 317), pattern(LABEL_KEY)))]
+    pub preferred: Vec<String>,
+    /// The domains of Spread and StrictSpread. By default, each node is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317), pattern(LABEL_KEY))]
+    pub spread_by: Option<String>,
 }
 
 /// What a member does that finds its group full.

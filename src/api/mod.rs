@@ -12,15 +12,15 @@ mod queue;
 
 pub use group::{
     Bundle, BundlePlacement, GroupPhase, Overflow, PlacementGroup, PlacementGroupSpec,
-    PlacementGroupStatus, Strategy,
+    PlacementGroupStatus, Strategy, Topology,
 };
 pub use job::{
     Attempts, DagJob, DagJobSpec, DagJobStatus, Edge, JobPhase, Need, Stage, StagePhase,
     StageStatus,
 };
 pub use node_rules::{
-    NodeAffinity, NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, Toleration,
-    TolerationOperator,
+    NodeAffinity, NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, PreferredNodes,
+    Toleration, TolerationOperator,
 };
 pub use quantity::{Quantity, ResourceList};
 pub use queue::{Earmark, PartitionUsage, Queue, QueueSpec, QueueState, QueueStatus, Quota};
@@ -35,6 +35,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 }
 
 const LABEL_VALUE: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$";
+const LABEL_KEY: &str =
+    "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$";
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 const DURATION: &str = r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$";

@@ -11,6 +11,21 @@ pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub required: Option<NodeSelector>,
+    /// Nodes are preferred by the sum of the weights of the terms that they match.
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preferred: Vec<PreferredNodes>,
+}
+
+/// Nodes to use if they have room.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PreferredNodes {
+    /// How much it counts.
+    #[schemars(range(min = 1, max = 100))]
+    pub weight: i32,
+    /// The nodes.
+    pub preference: NodeSelectorTerm,
 }
 
 /// Alternatives for a node to match.

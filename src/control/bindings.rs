@@ -14,7 +14,10 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 impl Control {
     pub(super) fn binding(&mut self, id: PodId) -> Option<Write> {
-        let (node, record, group) = self.engine.planned_binding(id)?;
+        // The engine asks again when the wait is over.
+        let plan =
+            self.engine.planned_binding(id).filter(|_| self.engine.volume_wait(id).is_none());
+        let (node, record, group) = plan?;
         let record = json!(record).to_string();
         if group.is_some_and(|group| self.await_record(group, Errand::Bind(id))) {
             return None;
@@ -35,13 +38,17 @@ impl Control {
                 Next::Done
             }
             (Outcome::Invalid(message) | Outcome::Refused(message), _) => {
-                self.engine.set_back(id, Some(Reason::BindingRefused(message)));
-                self.notices.review_now(Subject::Pod(id), now);
-                self.outbox.push_at(now + PAUSE_AFTER_REFUSAL, Errand::Resume(id));
+                self.set_back(id, message, now);
                 Next::Done
             }
             // It keeps its room until the watch shows it bound or gone.
             _ => Next::Retry,
         }
+    }
+
+    pub(super) fn set_back(&mut self, id: PodId, refusal: String, now: Time) {
+        self.engine.set_back(id, Some(Reason::BindingRefused(refusal)));
+        self.notices.review_now(Subject::Pod(id), now);
+        self.outbox.push_at(now + PAUSE_AFTER_REFUSAL, Errand::Resume(id));
     }
 }

@@ -9,7 +9,7 @@ use super::status::StatusSlot;
 use super::{Control, Errand, Write};
 use crate::api::names::label;
 use crate::api::{GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
-use crate::engine::{GroupId, Loss, Name, Time};
+use crate::engine::{GroupId, Loss, Name, Surrender, Time};
 use crate::translate::group::{self, counted};
 use crate::translate::objects::{Kind, PlacementGroup};
 
@@ -82,8 +82,7 @@ impl Control {
         entry.awaiting_record.get_or_insert_default();
         self.outbox.push(Errand::GroupStatus(id));
         self.notices.review_now(Subject::Group(id), now);
-        let before = std::mem::replace(&mut entry.phase, phase);
-        if before == phase {
+        if std::mem::replace(&mut entry.phase, phase) == phase {
             return;
         }
         self.notices.forget(Subject::Group(id));
@@ -96,10 +95,6 @@ impl Control {
             (GroupPhase::Pending, Some(notice)) => {
                 (Severity::Warning, "Preempted", notice.to_string())
             }
-            (GroupPhase::Pending, None) if before != GroupPhase::Idle => {
-                let message = "It gave up its room, which an earlier group under repair needs.";
-                (Severity::Warning, "GaveWay", message.into())
-            }
             (GroupPhase::Idle, _) => {
                 (Severity::Normal, "Idle", "It had no member for its idleTimeout.".into())
             }
@@ -109,6 +104,26 @@ impl Control {
             (GroupPhase::Pending | GroupPhase::Repairing, _) => return,
         };
         self.announce(target, severity, reason, message, now);
+    }
+
+    pub(super) fn group_gave_up(&mut self, id: GroupId, why: Surrender, now: Time) {
+        let (reason, message) = match why {
+            Surrender::Standoff => {
+                ("GaveWay", "It gave up its room, which an earlier group under repair needs.")
+            }
+            Surrender::VolumesOverdue => {
+                ("VolumesOverdue", "It gave up its room until its members' claims are bound.")
+            }
+        };
+        if let Some(entry) = self.groups.get(&id) {
+            self.announce(
+                entry.status.target.clone(),
+                Severity::Warning,
+                reason,
+                message.into(),
+                now,
+            );
+        }
     }
 
     pub(super) fn bundles_lost(

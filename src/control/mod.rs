@@ -13,6 +13,7 @@ mod pods;
 mod queues;
 mod removals;
 mod status;
+mod volumes;
 mod write;
 
 use std::collections::BTreeMap;
@@ -25,7 +26,8 @@ pub use write::{Outcome, Target, Write};
 
 use crate::api::names::label;
 use crate::engine::{
-    Decision, Engine, GroupId, Key, Name, PodId, PriorityFacts, Removal, Shapes, Text, Time,
+    Decision, Engine, GroupId, Key, Name, Objection, PodId, PriorityFacts, Reason, Removal, Shapes,
+    Text, Time,
 };
 use crate::translate::budget;
 use crate::translate::objects::{Kind, Object};
@@ -38,6 +40,7 @@ use notices::Notices;
 use outbox::{Next, Outbox};
 use pods::PodEntry;
 use queues::QueueEntry;
+use volumes::Volumes;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -83,6 +86,7 @@ pub struct Control {
     pods: FxHashMap<PodId, PodEntry>,
     groups: FxHashMap<GroupId, GroupEntry>,
     gatherings: Gatherings,
+    volumes: Volumes,
     /// Those in flight. The pod may be gone before the answer comes.
     removals: FxHashMap<PodId, (Target, Removal)>,
     jobs: Jobs,
@@ -108,6 +112,12 @@ impl Control {
 
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// See [`Engine::objections`].
+    pub fn objections(&mut self, pod: Key) -> Result<Vec<(Name, Vec<Objection>)>, Box<Reason>> {
+        let id = self.known.get(&(Kind::Pod, pod)).map(|known| PodId(known.id));
+        id.map_or(Ok(Vec::new()), |id| self.engine.objections(id))
     }
 
     pub fn handle(&mut self, event: Event, now: Time) {
@@ -145,6 +155,8 @@ impl Control {
             match decision {
                 Decision::Bind(pod) => self.outbox.push(Errand::Bind(pod)),
                 Decision::Remove(pod) => self.outbox.push(Errand::Remove(pod)),
+                Decision::Supply(claim) => self.outbox.push(Errand::Supply(claim)),
+                Decision::GaveUp(group, why) => self.group_gave_up(group, why, now),
                 Decision::GroupChanged(group) => self.group_changed(group, now),
                 Decision::BundlesLost { group, node, count, loss } => {
                     self.bundles_lost(group, node, count, loss, now)
@@ -216,6 +228,7 @@ impl Control {
                 self.engine.set_budget(object.metadata.key(), budget::facts(*object));
             }
             Object::Node(node) => self.apply_node(&node, now),
+            Object::Storage(kind, object) => self.apply_storage(kind, *object),
             Object::Queue(queue) => self.apply_queue(*queue),
             Object::PlacementGroup(group) => self.apply_group(GroupId(id), *group),
             Object::DagJob(job) => self.apply_job(*job),
@@ -231,6 +244,7 @@ impl Control {
             Kind::PriorityClass => self.engine.set_priority_class(name(), None),
             Kind::PodDisruptionBudget => self.engine.set_budget(key, None),
             Kind::Node => self.forget_node(name()),
+            Kind::Storage(kind) => self.forget_storage(kind, key),
             Kind::Queue => self.forget_queue(name()),
             Kind::PlacementGroup => self.forget_group(GroupId(id)),
             Kind::DagJob => self.jobs.forget(&uid),
@@ -245,6 +259,7 @@ impl Control {
             Errand::QueueStatus(queue) => self.queue_status(*queue, now),
             Errand::JobStatus(job) => self.job_status(job, now),
             Errand::Gather(key) => self.gather(key, now),
+            Errand::Supply(claim) => self.supply(claim),
             Errand::Bind(pod) => self.binding(*pod),
             Errand::Resume(pod) => {
                 self.engine.set_back(*pod, None);
@@ -270,6 +285,7 @@ impl Control {
             Errand::JobStatus(job) => self.jobs.conclude_status(job, &outcome).paced(),
             Errand::Gather(key) => self.conclude_gathering(key, outcome, now),
             Errand::Bind(pod) => self.conclude_binding(*pod, outcome, now),
+            Errand::Supply(claim) => self.conclude_supply(claim, outcome, now),
             Errand::Resume(_) => Next::Done,
             Errand::Remove(pod) => self.conclude_removal(*pod, &outcome, now),
             Errand::CheckTemplate(job, stage) => self.conclude_template_check(job, *stage, outcome),

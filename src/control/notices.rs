@@ -247,10 +247,9 @@ impl Control {
     }
 
     pub(super) fn pod_condition(&self, id: PodId, now: Time) -> Option<Write> {
-        let entry = self
-            .pods
-            .get(&id)
-            .filter(|entry| !entry.is_bound && self.engine.planned_binding(id).is_none())?;
+        let waits =
+            self.engine.planned_binding(id).is_none() || self.engine.volume_wait(id).is_some();
+        let entry = self.pods.get(&id).filter(|entry| !entry.is_bound && waits)?;
         let notice = self.notices.get(Subject::Pod(id))?;
         let shown = entry.shown.as_deref().filter(|shown| shown.status == "False");
         if shown.is_some_and(|shown| {

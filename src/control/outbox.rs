@@ -24,6 +24,8 @@ pub enum Errand {
     JobStatus(Text),
     /// Make or delete a group for annotated pods.
     Gather(Key),
+    /// Choose a volume or a node for this claim.
+    Supply(Key),
     Bind(PodId),
     /// Let a pod whose binding was refused try again.
     Resume(PodId),
@@ -51,7 +53,7 @@ impl Errand {
             Self::GroupStatus(_) | Self::QueueStatus(_) | Self::JobStatus(_) | Self::Gather(_) => {
                 Lane::Records
             }
-            Self::Bind(_) | Self::Resume(_) | Self::Remove(_) => Lane::Bindings,
+            Self::Supply(_) | Self::Bind(_) | Self::Resume(_) | Self::Remove(_) => Lane::Bindings,
             Self::CheckTemplate(..) | Self::Launch(..) => Lane::Launches,
             Self::PodCondition(_) => Lane::Conditions,
             Self::Event(_) => Lane::Events,

@@ -45,6 +45,8 @@ pub enum Write {
         object: Value,
         dry_run: bool,
     },
+    /// A merge patch, if the object is still at the target's version.
+    Patch(Target, Value),
     Delete(Target),
     Evict(Target),
     Event {

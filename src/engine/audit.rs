@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::book::{Account, Book};
 use super::ledger::Holder;
 use super::standing::At;
@@ -53,9 +55,11 @@ impl Engine {
             }
         };
         let mut seated: BTreeMap<_, Resources> = BTreeMap::new();
+        let mut profiles = Vec::new();
         for pod in self.pods.values() {
             if let At::Node { node, seat, .. } = pod.standing.at {
                 count(Some(node), pod.standing.queue, pod.facts.shape.size());
+                profiles.extend(pod.facts.shape.profile().zip(nodes.find(node)));
                 seat.inspect(|&seat| *seated.entry(seat).or_default() += pod.facts.shape.size());
             }
         }
@@ -76,6 +80,11 @@ impl Engine {
         }
         for hold in others.into_iter().filter_map(|holder| self.ledger.hold(holder)) {
             count(hold.node.map(|node| nodes[node].name), hold.queue, &hold.room);
+            profiles.extend(hold.profiles.iter().cartesian_product(hold.node));
+        }
+        for (profile, node) in profiles {
+            let marks = profile.wears.iter().flat_map(|badge| badge.counts(node, nodes));
+            book.shift_marks(&marks.collect_vec(), 1);
         }
         match seated.keys().next() {
             Some(seat) => Err(format!("a pod sits in {seat:?}, which is not placed")),

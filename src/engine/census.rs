@@ -6,17 +6,22 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::allowance::Allowance;
-use super::nodes::{Node, Nodes};
+use super::demand::RequiredDomain;
+use super::nodes::{Node, NodeId, Nodes};
+use super::peers::Judge;
 use super::resources::{Amount, Measure};
 use super::rules::Mismatch;
-use super::{Name, NodeFacts, Resources, Shape};
+use super::{Clash, Name, NodeFacts, Resources, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Objection {
     Busy(Name),
+    Clash(Clash),
     AtLimit(Name),
     TooSmall(Name),
     KeptOff(Mismatch),
+    /// The label and its value.
+    OtherDomain(Name, Name),
     OtherPartition,
 }
 
@@ -39,14 +44,16 @@ pub struct Subject<'a> {
     /// What it asks of the partition that it goes to.
     pub charge: &'a Resources,
     pub only_in: Option<Name>,
+    pub domain: Option<RequiredDomain>,
+    pub judges: &'a [Judge<'a>],
 }
 
 impl Census {
     pub fn take(subject: &Subject, nodes: &Nodes) -> Self {
         let mut census = Self::default();
-        for (_, node, facts) in nodes.live() {
+        for (id, node, facts) in nodes.live() {
             census.nodes += 1;
-            let objection = subject.objection(node, facts);
+            let objection = subject.objection(id, node, facts);
             if objection.is_none_or(|(objection, _)| objection.may_pass()) {
                 census.copies_ever.push(subject.size.copies_in(&facts.allocatable));
             }
@@ -70,30 +77,47 @@ impl Census {
     }
 
     pub fn has_busy_nodes(&self) -> bool {
-        self.objections.keys().any(|objection| matches!(objection, Objection::Busy(_)))
+        self.objections
+            .keys()
+            .any(|objection| matches!(objection, Objection::Busy(_) | Objection::Clash(_)))
+    }
+
+    pub fn has_clashes(&self) -> bool {
+        self.objections.keys().any(|objection| matches!(objection, Objection::Clash(_)))
     }
 }
 
 impl Objection {
     fn may_pass(self) -> bool {
         match self {
-            Self::Busy(_) | Self::AtLimit(_) | Self::KeptOff(Mismatch::Cordon) => true,
+            Self::Clash(Clash::Unlabelled(_)) => false,
+            Self::Busy(_) | Self::Clash(_) | Self::AtLimit(_) | Self::KeptOff(Mismatch::Cordon) => {
+                true
+            }
             Self::KeptOff(Mismatch::Taint(key)) => key.starts_with("node.kubernetes.io/"),
-            Self::TooSmall(_) | Self::KeptOff(Mismatch::Labels) | Self::OtherPartition => false,
+            Self::TooSmall(_)
+            | Self::KeptOff(Mismatch::Labels | Mismatch::Volume)
+            | Self::OtherDomain(..)
+            | Self::OtherPartition => false,
         }
     }
 }
 
 impl Subject<'_> {
     /// The most lasting one.
-    fn objection(&self, node: &Node, facts: &NodeFacts) -> Option<(Objection, Amount)> {
+    fn objection(&self, id: NodeId, node: &Node, facts: &NodeFacts) -> Option<(Objection, Amount)> {
         let left = self.allowance.left_in(facts.partition);
         let Some(left) = left.filter(|_| self.only_in.is_none_or(|only| only == facts.partition))
         else {
             return Some((Objection::OtherPartition, 0));
         };
-        let mismatch =
-            self.shapes.iter().filter_map(|s| s.rules().mismatch(node.name, facts)).min();
+        if let Some(RequiredDomain { key, value }) =
+            self.domain.filter(|domain| !domain.includes(facts))
+        {
+            let unlabelled = Objection::Clash(Clash::Unlabelled(key));
+            return Some((value.map_or(unlabelled, |value| Objection::OtherDomain(key, value)), 0));
+        }
+        let mismatch = self.shapes.iter().filter_map(|s| s.mismatch(node.name, facts)).min();
         let lacks = |room: &Resources, objection: fn(Name) -> Objection| {
             self.size.short_in(room).map(|name| (objection(name), room.get(name)))
         };
@@ -104,6 +128,9 @@ impl Subject<'_> {
             .or(kept_off)
             .or_else(|| {
                 (!self.charge.within(left)).then_some((Objection::AtLimit(facts.partition), 0))
+            })
+            .or_else(|| {
+                self.judges.iter().find_map(|judge| Some((Objection::Clash(judge.clash(id)?), 0)))
             })
             .or_else(|| lacks(&node.free, Objection::Busy))
     }
@@ -136,6 +163,16 @@ impl fmt::Display for Census {
                     }
                     Objection::KeptOff(Mismatch::Labels) => {
                         format!("{count} {is} ruled out by its node selector or affinity")
+                    }
+                    Objection::KeptOff(Mismatch::Volume) => {
+                        format!("{count} cannot reach its volume")
+                    }
+                    Objection::Clash(Clash::Unlabelled(key)) => {
+                        format!("{count} {has} no label {key}")
+                    }
+                    Objection::Clash(clash) => format!("{count} {is} ruled out by {clash}"),
+                    Objection::OtherDomain(key, value) => {
+                        format!("{count} {is} outside its required domain {key}={value}")
                     }
                     Objection::KeptOff(Mismatch::Cordon) => format!("{count} {is} cordoned"),
                     Objection::KeptOff(Mismatch::Taint(key)) => {

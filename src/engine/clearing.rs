@@ -1,5 +1,6 @@
 //! Finds how few of a sequence of departures make room for a demand.
 
+use super::arrange::Goal;
 use super::demand::{Demand, Placement};
 use super::ledger::Holder;
 use super::search::Steps;
@@ -12,7 +13,7 @@ impl Trial<'_> {
     /// A bounded search. It adds its cost to `spent`.
     pub fn try_placing(&self, demand: &Demand, spent: &mut u64) -> Option<Placement> {
         let mut steps = Steps::new(STEPS_PER_SEARCH);
-        let placement = self.place(demand, &mut steps).ok();
+        let placement = self.place(demand, Goal::Any, &mut steps).ok();
         *spent += steps.spent;
         placement
     }

@@ -1,19 +1,17 @@
-//! What a piece of work needs in order to start, and the search for it in a trial.
+//! What a piece of work needs in order to start.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 
-use super::allowance::Allowance;
 use super::book::{Account, Book};
 use super::ledger::Hold;
 use super::nodes::{NodeId, Nodes};
+use super::peers::{Mark, Profile};
 use super::queues::Charges;
 use super::resources::GROUPS;
-use super::search::{Bin, Failure, Item, Problem, Steps};
-use super::trial::Trial;
-use super::{Ending, Engine, GroupId, Name, Resources, Shape};
+use super::{Ending, Engine, GroupId, Name, NodeFacts, Resources, Shape, Topology};
 use crate::api::Strategy;
 
 /// Missing bundles that are alike, their waiting members considered. A lone pod is a lot of one.
@@ -24,8 +22,24 @@ pub struct Lot {
     pub size: Resources,
     /// The kind's shape, then the members'.
     pub shapes: Vec<Shape>,
+    /// Of the members of each bundle, as far as they have one.
+    pub members: Vec<Profile>,
     /// The only one that it may use.
     pub partition: Option<Name>,
+    pub domain: Option<RequiredDomain>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RequiredDomain {
+    pub key: Name,
+    /// None while any will do.
+    pub value: Option<Name>,
+}
+
+impl RequiredDomain {
+    pub fn includes(self, node: &NodeFacts) -> bool {
+        node.label(self.key).is_some_and(|own| self.value.is_none_or(|value| value == own))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +47,7 @@ pub struct Demand {
     pub queue: Name,
     pub lots: Vec<Lot>,
     pub strategy: Strategy,
+    pub topology: Topology,
     /// The group that it is for, or overflows.
     pub group: Option<GroupId>,
     /// How many of the group's bundles each node has already.
@@ -59,15 +74,65 @@ impl Lot {
     pub fn allows(&self, node: NodeId, nodes: &Nodes) -> bool {
         self.shapes.iter().all(|shape| shape.allows(node, nodes))
             && self.partition.is_none_or(|partition| nodes[node].partition() == Some(partition))
+            && self.domain.is_none_or(|domain| {
+                nodes[node].facts.as_ref().is_some_and(|facts| domain.includes(facts))
+            })
     }
 }
 
 impl Demand {
     pub fn for_pod(shape: &Shape, queue: Name, group: Option<GroupId>) -> Self {
         let (size, shapes) = (shape.size().clone(), vec![shape.clone()]);
-        let lots = vec![Lot { kind: 0, indexes: vec![0], size, shapes, partition: None }];
-        let (strategy, held) = Default::default();
-        Self { queue, lots, strategy, group, held, is_new_group: false }
+        let members = shape.profile().into_iter().cloned().collect();
+        let (partition, domain, strategy, topology, held) = Default::default();
+        let lots =
+            vec![Lot { kind: 0, indexes: vec![0], size, shapes, members, partition, domain }];
+        Self { queue, lots, strategy, topology, group, held, is_new_group: false }
+    }
+
+    pub fn spreads(&self) -> bool {
+        matches!(self.strategy, Strategy::Spread | Strategy::StrictSpread)
+    }
+
+    /// The label over whose domains it spreads, if those are not nodes.
+    pub fn spread_key(&self) -> Option<Name> {
+        self.topology.spread_by.filter(|_| self.spreads())
+    }
+
+    /// Once for each lot.
+    pub fn members(&self) -> impl Iterator<Item = &Profile> {
+        self.lots.iter().flat_map(|lot| &lot.members)
+    }
+
+    pub fn members_at(&self, spot: &Spot) -> impl Iterator<Item = &Profile> + use<'_> {
+        std::iter::repeat_n(&self.lots[spot.lot].members, spot.count as usize).flatten()
+    }
+
+    pub fn is_constrained(&self) -> bool {
+        self.members().any(|member| member.is_constrained())
+    }
+
+    /// Whether it has several members that could matter to each other.
+    pub fn has_fellows(&self) -> bool {
+        self.lots.iter().map(|lot| lot.members.len() * lot.indexes.len()).sum::<usize>() > 1
+    }
+
+    pub fn marks_worn_by_fellows(&self) -> FxHashSet<Mark> {
+        let fellows = self.has_fellows().then(|| self.members()).into_iter().flatten();
+        fellows.flat_map(|member| &member.wears).map(|badge| badge.mark).collect()
+    }
+
+    pub fn has_taste_for_fellows(&self) -> bool {
+        let worn = self.marks_worn_by_fellows();
+        self.members().flat_map(|member| member.tastes()).any(|mark| worn.contains(&mark))
+    }
+
+    /// In one domain of its required level.
+    pub fn pinned_to(&self, value: Name) -> Self {
+        let mut pinned = self.clone();
+        let domains = pinned.lots.iter_mut().filter_map(|lot| lot.domain.as_mut());
+        domains.for_each(|domain| domain.value = Some(value));
+        pinned
     }
 
     pub fn count(&self) -> u32 {
@@ -103,12 +168,14 @@ impl Demand {
 
     /// What it would hold, placed like this.
     pub fn holds(&self, placement: &[Spot], ending: Ending) -> Vec<Hold> {
-        let on_nodes = placement
-            .iter()
-            .map(|spot| (Some(spot.node), self.lots[spot.lot].size.times(spot.count)));
-        let tenure = self.is_new_group.then(|| (None, Resources::one_group()));
-        let hold = |(node, room)| Hold { node, room, queue: Some(self.queue), ending };
-        on_nodes.chain(tenure).map(hold).collect()
+        let hold =
+            |node, room, profiles| Hold { node, room, queue: Some(self.queue), ending, profiles };
+        let on_nodes = placement.iter().map(|spot| {
+            let room = self.lots[spot.lot].size.times(spot.count);
+            hold(Some(spot.node), room, self.members_at(spot).cloned().collect())
+        });
+        let tenure = self.is_new_group.then(|| hold(None, Resources::one_group(), Box::default()));
+        on_nodes.chain(tenure).collect()
     }
 }
 
@@ -150,87 +217,5 @@ impl Engine {
 
     pub(super) fn needs_of(&self, demand: &Demand, placement: &[Spot]) -> Book {
         self.ledger.book_of(&demand.holds(placement, Ending::Unknown))
-    }
-}
-
-impl Trial<'_> {
-    pub fn allowance_for(&self, demand: &Demand) -> Allowance {
-        let mut allowance = self.allowance(demand.queue);
-        // A kind is mended where it lies, even if the queue no longer lists that partition.
-        for partition in demand.lots.iter().filter_map(|lot| lot.partition) {
-            if allowance.left_in(partition).is_none() {
-                allowance
-                    .partitions
-                    .push((partition, self.quota_left(demand.queue, Some(partition))));
-            }
-        }
-        allowance
-    }
-
-    pub fn place(&self, demand: &Demand, steps: &mut Steps) -> Result<Placement, Failure> {
-        steps.spent += 10;
-        let Allowance { overall, partitions, is_ranked } = self.allowance_for(demand);
-        if !demand.charge().within(&overall) {
-            return Err(Failure::Impossible);
-        }
-        let (mut nodes, mut bins) = (Vec::new(), Vec::new());
-        for (pool, (partition, left)) in partitions.iter().enumerate() {
-            for (node, room) in self.bins_in(*partition, left, demand, steps) {
-                nodes.push(node);
-                bins.push(Bin { room, pool, held: demand.held.get(&node).copied().unwrap_or(0) });
-            }
-        }
-        steps.spent += (nodes.len() * demand.lots.len()) as u64 + u64::from(demand.count());
-        let items = demand.lots.iter().map(|lot| {
-            let allowed = nodes.iter().positions(|&node| lot.allows(node, self.nodes())).collect();
-            Item { size: lot.size.clone(), count: lot.count(), family: lot.kind, allowed }
-        });
-        let problem = Problem {
-            items: items.collect(),
-            bins,
-            pools: partitions.into_iter().map(|(_, left)| left).collect(),
-            pools_are_ranked: is_ranked,
-            strategy: demand.strategy,
-        };
-        let picks = problem.solve(steps)?.into_iter().sorted_by_key(|pick| pick.bin);
-        Ok(picks
-            .map(|pick| Spot { lot: pick.item, node: nodes[pick.bin], count: pick.count })
-            .collect())
-    }
-
-    /// The nodes that may take a bundle or have one, with their room, the preferred ones first.
-    fn bins_in(
-        &self,
-        partition: Name,
-        quota_left: &Resources,
-        demand: &Demand,
-        steps: &mut Steps,
-    ) -> Vec<(NodeId, Resources)> {
-        let nodes = self.nodes();
-        let may_go_here = |lot: &&Lot| {
-            lot.partition.is_none_or(|p| p == partition) && lot.size.within(quota_left)
-        };
-        let lots = demand.lots.iter().filter(may_go_here).collect_vec();
-        let held = demand.held.keys().copied();
-        let held = held.filter(|&n| nodes.get(n).and_then(|n| n.partition()) == Some(partition));
-        let mut bins = held.map(|node| (node, self.room_on(node).into_owned())).collect_vec();
-        let Some(smallest) = lots.iter().map(|lot| lot.size.bulk()).min() else { return bins };
-
-        let wants_room = matches!(demand.strategy, Strategy::Spread | Strategy::StrictSpread);
-        let first_will_do = demand.count() == 1 && !wants_room;
-        for node in self.candidates(partition, smallest).filter(|n| !demand.held.contains_key(n)) {
-            steps.spent += 1;
-            let room = self.room_on(node);
-            if lots.iter().any(|lot| lot.size.fits_in(&room) && lot.allows(node, nodes)) {
-                bins.push((node, room.into_owned()));
-                if first_will_do {
-                    break;
-                }
-            }
-        }
-        if wants_room {
-            bins.sort_by_cached_key(|(_, room)| Reverse(room.bulk()));
-        }
-        bins
     }
 }

@@ -222,14 +222,19 @@ impl Engine {
         fences.collect()
     }
 
-    /// Known only for an earmark on nodes that shares no quota with an earlier one.
+    /// Known only for an earmark on nodes that shares no quota with an earlier one, and whose work
+    /// needs nothing but room.
     pub(super) fn promised_start(&self, work: Work) -> Option<Time> {
         let own = self.earmarks.by_work.get(&work).filter(|earmark| earmark.has_nodes())?;
         let is_behind_another = self.earmarks.by_work.values().any(|other| {
             other.seniority() < own.seniority()
                 && other.queues.iter().any(|q| own.queues.contains(q))
         });
-        own.promise.as_ref()?.outlook.start().filter(|_| !is_behind_another)
+        own.promise
+            .as_ref()?
+            .outlook
+            .start()
+            .filter(|_| !is_behind_another && !own.demand.is_constrained())
     }
 
     pub(super) fn earmarks_of(&self, queue: Name) -> Vec<EarmarkReport> {

@@ -37,8 +37,13 @@ impl Engine {
     pub(super) fn set_ending(&mut self, id: GroupId, ending: Ending) {
         let Some(group) = self.groups.get_mut(&id) else { return };
         let Some(tenure) = group.tenure else { return };
-        let hold =
-            Hold { node: None, room: Resources::one_group(), queue: Some(tenure.queue), ending };
+        let hold = Hold {
+            node: None,
+            room: Resources::one_group(),
+            queue: Some(tenure.queue),
+            ending,
+            profiles: Box::default(),
+        };
         if self.ledger.hold(Holder::Tenure(id)) != Some(&hold) {
             self.ledger.take(Holder::Tenure(id), hold);
         }

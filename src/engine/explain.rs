@@ -8,6 +8,8 @@ use super::demand::Demand;
 use super::group::Group;
 use super::lines::LineId;
 use super::matching::{Seats, Wish};
+use super::nodes::NodeId;
+use super::peers::Guests;
 use super::reason::{Fullness, WayOut};
 use super::reserve::Setback;
 use super::resources::Measure;
@@ -50,7 +52,7 @@ impl<'a> Explainer<'a> {
                 self.line(line).map(|reason| self.with_place(reason, work, pod.0))
             }
             At::Line(line) => self.line(*line),
-            At::Node { .. } => None,
+            At::Node { .. } => self.engine.volume_wait(pod),
         }
     }
 
@@ -60,8 +62,10 @@ impl<'a> Explainer<'a> {
         let engine = self.engine;
         let group = engine.groups.get(&id)?;
         if group.is_whole() {
-            let first = engine.member_lines(group).min_by_key(|(.., line)| line.ranks.first())?;
-            return self.line(first.0);
+            let first = engine.member_lines(group).min_by_key(|(.., line)| line.ranks.first());
+            return first
+                .and_then(|first| self.line(first.0))
+                .or_else(|| engine.member_awaiting_volumes(&group.facts.key));
         }
         self.missing_bundles(id)
     }
@@ -115,8 +119,11 @@ impl Engine {
     fn why_unplaced(&self, line: LineId, queue: Name, namespace: Name) -> Option<Reason> {
         let shape = &self.lines.get(&line)?.shape;
         let (size, shapes) = (shape.size(), std::slice::from_ref(shape));
-        let allowance = &self.trial(Horizon::Now).allowance(queue);
-        let subject = Subject { size, shapes, allowance, charge: size, only_in: None };
+        let (trial, nobody) = (self.trial(Horizon::Now), Guests::default());
+        let judge = shape.profile().map(|profile| trial.judge(profile, &nobody));
+        let (allowance, judges) = (&trial.allowance(queue), judge.as_slice());
+        let subject =
+            Subject { size, shapes, allowance, charge: size, only_in: None, domain: None, judges };
         (self.queues.refusal(queue, namespace))
             .or_else(|| self.overrun(queue, None, size))
             .or_else(|| self.why_not_one(queue, &subject))
@@ -188,33 +195,60 @@ impl Engine {
         };
         let reason = (self.overrun(queue, None, &demand.charge()))
             .or_else(|| self.why_too_few_fit(group, &demand))
+            .or_else(|| self.why_no_domain(&demand))
             .or(setback)
             .or_else(|| self.why_fenced(Work::Group(id)))
             .or_else(partition_limit);
-        Some(reason.unwrap_or(Reason::NoArrangement { bundles, total, strategy: demand.strategy }))
+        Some(reason.unwrap_or(Reason::NoArrangement {
+            bundles,
+            total,
+            strategy: demand.strategy,
+            spread_by: demand.spread_key(),
+            required: demand.topology.required,
+            has_member_rules: demand.is_constrained(),
+        }))
+    }
+
+    /// No domain of the required level has room, even with each kind counted by itself.
+    fn why_no_domain(&self, demand: &Demand) -> Option<Reason> {
+        let (key, nodes) = (demand.topology.required?, self.ledger.nodes());
+        let domains = nodes.live().filter_map(|(id, _, facts)| Some((facts.label(key)?, id)));
+        let fit = |domain: &Vec<NodeId>| {
+            let of_lots = demand.lots.iter().map(|lot| {
+                let allowed = domain.iter().filter(|&&node| lot.allows(node, nodes));
+                let copies = allowed.map(|&node| lot.size.copies_in(&nodes[node].free));
+                copies.fold(0, u32::saturating_add).min(lot.count())
+            });
+            of_lots.sum::<u32>()
+        };
+        let (wanted, most) = (demand.count(), domains.into_group_map().values().map(fit).max()?);
+        (most < wanted).then_some(Reason::NoDomain { key, wanted, most })
     }
 
     /// A kind of bundle that does not fit even by itself.
     fn why_too_few_fit(&self, group: &Group, demand: &Demand) -> Option<Reason> {
         let Demand { queue, strategy, lots, held, .. } = demand;
-        let (queue, allowance) = (*queue, &self.trial(Horizon::Now).allowance_for(demand));
+        let (trial, nobody) = (self.trial(Horizon::Now), Guests::default());
+        let (queue, allowance) = (*queue, &trial.allowance_for(demand));
+        let (judges, domain) = (trial.judges_of(demand, &nobody), lots.first()?.domain);
         if let Some(&node) = held.keys().next().filter(|_| *strategy == Strategy::StrictPack) {
             let (node, size) = (&self.ledger.nodes()[node], demand.total());
             let (facts, mut shapes) =
                 (node.facts.as_ref()?, lots.iter().flat_map(|lot| &lot.shapes));
-            let mismatch = shapes.find_map(|shape| shape.rules().mismatch(node.name, facts));
+            let mismatch = shapes.find_map(|shape| shape.mismatch(node.name, facts));
             let is_closed = mismatch.is_some() || !size.fits_in(&node.free);
             return is_closed.then_some(Reason::Pinned { node: node.name, size, mismatch });
         }
         if *strategy == Strategy::StrictPack {
             let size = &demand.total();
             let shapes = &lots.iter().flat_map(|lot| lot.shapes.clone()).collect_vec();
+            let judges = &judges.into_iter().flatten().collect_vec();
             return self.why_not_one(
                 queue,
-                &Subject { size, shapes, allowance, charge: size, only_in: None },
+                &Subject { size, shapes, allowance, charge: size, only_in: None, domain, judges },
             );
         }
-        lots.iter().find_map(|lot| {
+        lots.iter().zip(&judges).find_map(|(lot, judges)| {
             let wanted = lot.count();
             let charge = &lot.size.times(wanted);
             let subject = Subject {
@@ -223,9 +257,13 @@ impl Engine {
                 allowance,
                 charge,
                 only_in: lot.partition,
+                domain,
+                judges,
             };
             let census = Census::take(&subject, self.ledger.nodes());
-            let most_per_node = if *strategy == Strategy::StrictSpread { 1 } else { wanted };
+            let is_apart = *strategy == Strategy::StrictSpread
+                || lot.members.iter().any(|member| member.is_one_to_a_node());
+            let most_per_node = if is_apart { 1 } else { wanted };
             let sum = |copies: &[u32]| {
                 copies.iter().fold(0, |sum, &n| wanted.min(sum + n.min(most_per_node)))
             };
@@ -239,7 +277,7 @@ impl Engine {
                         wanted,
                         fit: if is_never { ever } else { now },
                         ever: is_never,
-                        strategy: *strategy,
+                        is_apart,
                         census,
                     }
                 })
@@ -265,7 +303,7 @@ impl Engine {
             let mut wanted = shape.size().clone();
             wanted += &bundle.used;
             let node = &self.ledger.nodes()[bundle.node];
-            let mismatch = shape.rules().mismatch(node.name, node.facts.as_ref()?)?;
+            let mismatch = shape.mismatch(node.name, node.facts.as_ref()?)?;
             group.facts.kinds[id.kind]
                 .could_hold(&wanted)
                 .then_some(Reason::BundleNodeClosed(node.name, mismatch))
@@ -283,6 +321,13 @@ impl Engine {
                 let [asked, free] =
                     [shape.size(), &node.free].map(|r| Measure(resource, r.get(resource).max(0)));
                 return Some(Reason::NodeShort { node: node.name, asked, free });
+            }
+            Unseated::Clash(..) if overflows(group, wish, unseated) => {
+                return self.why_unplaced(line, queue, group.facts.key.namespace);
+            }
+            Unseated::Clash(seat, clash) => {
+                let node = self.ledger.nodes()[matching.seats[seat].node?].name;
+                return Some(Reason::BundleNodeClashes(node, clash));
             }
             Unseated::AwaitsGrowth => return None,
             Unseated::MemberLeaving => WayOut::MemberLeaving,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::core::Selector;
 use serde::{Deserialize, Serialize};
 
-use super::{Lifetime, Name, Reason, Resources, Shape, Time};
+use super::{ClaimRef, Lifetime, Name, Reason, Resources, Shape, Time};
 use crate::api::{GroupPhase, Overflow, Strategy};
 
 /// Text that is cheap to copy and, unlike a [`Name`], is freed with its object.
@@ -42,7 +42,15 @@ pub struct NodeFacts {
     pub labels: Vec<(Name, Name)>,
     /// Those that keep pods off. A cordon is one of them.
     pub taints: Vec<Taint>,
+    /// With the effect PreferNoSchedule.
+    pub soft_taints: Vec<Taint>,
     pub allocatable: Resources,
+}
+
+impl NodeFacts {
+    pub fn label(&self, key: Name) -> Option<Name> {
+        self.labels.iter().find(|label| label.0 == key).map(|label| label.1)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,8 +109,8 @@ pub struct PodFacts {
     pub terminating: bool,
     pub lifetime: Lifetime,
     pub started: Option<Time>,
-    /// The terms of its required anti-affinity.
-    pub repels: Vec<Repulsion>,
+    pub labels: Labels,
+    pub claims: Vec<ClaimRef>,
     /// None for another scheduler's pod, which takes room and is charged to no queue.
     pub work: Option<PodWork>,
 }
@@ -113,7 +121,6 @@ pub struct PodWork {
     pub priority: i32,
     pub never_preempts: bool,
     pub created: Time,
-    pub labels: Labels,
     pub preference: Preference,
     pub membership: Option<Membership>,
     /// The UIDs of the pods that own it.
@@ -152,14 +159,6 @@ pub struct Membership {
     pub index: Option<u32>,
 }
 
-/// The pods that a bound pod's required anti-affinity selects.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Repulsion {
-    pub pods: Selector,
-    pub namespaces: Vec<Name>,
-    pub namespace_selector: Option<Selector>,
-}
-
 /// What a binding writes on its pod, so that a restart charges it as before. A stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BindingRecord {
@@ -191,6 +190,7 @@ pub struct GroupFacts {
     pub queue: Option<Name>,
     pub priority_class: Option<Name>,
     pub strategy: Strategy,
+    pub topology: Topology,
     pub kinds: Vec<BundleKind>,
     pub overflow: Overflow,
     pub capture_children: bool,
@@ -198,6 +198,16 @@ pub struct GroupFacts {
     pub idle_timeout: Option<Duration>,
     /// What is wrong with its spec.
     pub problem: Option<String>,
+}
+
+/// Keys of node labels.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Topology {
+    pub required: Option<Name>,
+    /// The widest level first.
+    pub preferred: Vec<Name>,
+    /// None for nodes.
+    pub spread_by: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

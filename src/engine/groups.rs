@@ -83,6 +83,7 @@ impl Engine {
         self.dismiss(Work::Group(id));
         self.chores.groups_to_tend.remove(&id);
         self.chores.short_of_quota.remove(&id);
+        self.chores.with_clashes.remove(&id);
         let group = self.groups.remove(&id)?;
         self.tallies.shift(group.tally, None);
         if let Some(time) = group.expiry {
@@ -293,7 +294,13 @@ impl Engine {
         change(bundle);
         let room = group.facts.kinds[id.kind].shape.size().beyond(&bundle.used);
         let queue = group.tenure.map(|tenure| tenure.queue);
-        let hold = Hold { node: Some(bundle.node), room, queue, ending: group.ending };
+        let hold = Hold {
+            node: Some(bundle.node),
+            room,
+            queue,
+            ending: group.ending,
+            profiles: Box::default(),
+        };
         self.ledger.take(Holder::Bundle(group_id, id), hold);
     }
 }

@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use itertools::{Either, Itertools};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::book::{Account, Book};
 use super::nodes::{NodeId, Nodes};
+use super::peers::{Domain, Mark, Profile};
 use super::tree::Tree;
 use super::{BundleId, Ending, GroupId, Name, NodeFacts, PodId, Resources};
 
@@ -38,6 +39,8 @@ pub struct Hold {
     /// Charged with its ancestors in the node's partition, unless the node is lost.
     pub queue: Option<Name>,
     pub ending: Ending,
+    /// Of the pods that it is for.
+    pub profiles: Box<[Profile]>,
 }
 
 /// The sums of all holds, and of those of some kinds.
@@ -57,6 +60,16 @@ pub struct Freed {
     pub queues: BTreeSet<Name>,
     /// Room that nobody could wait for is among it.
     pub lasting: bool,
+    pub stir: Stir,
+}
+
+/// What has changed that rules about other pods and volumes depend on.
+#[derive(Debug, Default)]
+pub struct Stir {
+    pub gone: FxHashSet<Mark>,
+    pub come: FxHashSet<Mark>,
+    pub nodes: bool,
+    pub storage: bool,
 }
 
 #[derive(Debug, Default)]
@@ -90,7 +103,13 @@ impl Books {
 
 impl Freed {
     pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty() && self.queues.is_empty()
+        self.nodes.is_empty() && self.queues.is_empty() && self.stir.is_empty()
+    }
+}
+
+impl Stir {
+    pub fn is_empty(&self) -> bool {
+        self.gone.is_empty() && self.come.is_empty() && !self.nodes && !self.storage
     }
 }
 
@@ -169,14 +188,31 @@ impl Ledger {
 
     pub fn book_of<'h>(&self, holds: impl IntoIterator<Item = &'h Hold>) -> Book {
         let mut book = Book::default();
-        holds.into_iter().for_each(|hold| book.add(self.accounts_of(hold), &hold.room));
+        holds.into_iter().for_each(|hold| self.post(hold, &mut book));
         book
+    }
+
+    pub fn post(&self, hold: &Hold, book: &mut Book) {
+        book.add(self.accounts_of(hold), &hold.room);
+        book.shift_marks(&self.marks_of(hold), 1);
+    }
+
+    pub fn unpost(&self, hold: &Hold, book: &mut Book) {
+        book.subtract(self.accounts_of(hold), &hold.room);
+        book.shift_marks(&self.marks_of(hold), -1);
+    }
+
+    fn marks_of(&self, hold: &Hold) -> Vec<(Mark, Domain)> {
+        let Some(node) = hold.node else { return Vec::new() };
+        let badges = hold.profiles.iter().flat_map(|profile| &profile.wears);
+        badges.flat_map(|badge| badge.counts(node, &self.nodes)).collect()
     }
 
     /// Changes a node. Its charges follow it to its new partition, or lapse while it is lost.
     pub fn set_node(&mut self, node: NodeId, facts: Option<NodeFacts>) {
         self.rebook(self.holders_on(node).collect(), |ledger| ledger.nodes.set_facts(node, facts));
         self.freed.nodes.insert(node);
+        self.freed.stir.nodes = true;
     }
 
     /// Charges follow their queues to their new ancestors.
@@ -229,8 +265,12 @@ impl Ledger {
     }
 
     fn insert(&mut self, holder: Holder, hold: Hold) {
-        let accounts = self.accounts_of(&hold);
-        self.books.of(holder, hold.ending).for_each(|book| book.add(accounts.clone(), &hold.room));
+        let (accounts, marks) = (self.accounts_of(&hold), self.marks_of(&hold));
+        for book in self.books.of(holder, hold.ending) {
+            book.add(accounts.clone(), &hold.room);
+            book.shift_marks(&marks, 1);
+        }
+        self.freed.stir.come.extend(marks.iter().map(|place| place.0));
         if let Some(node) = hold.node {
             self.nodes.change_free(node, |free| *free -= &hold.room);
             self.on_node.entry(node).or_default().insert(holder);
@@ -244,10 +284,12 @@ impl Ledger {
 
     fn remove(&mut self, holder: Holder) -> Option<Hold> {
         let hold = self.holds.remove(&holder)?;
-        let accounts = self.accounts_of(&hold);
+        let (accounts, marks) = (self.accounts_of(&hold), self.marks_of(&hold));
         for book in self.books.of(holder, hold.ending) {
             book.subtract(accounts.clone(), &hold.room);
+            book.shift_marks(&marks, -1);
         }
+        self.freed.stir.gone.extend(marks.iter().map(|place| place.0));
         if let Some(node) = hold.node {
             self.nodes.change_free(node, |free| *free += &hold.room);
             super::remove_from(&mut self.on_node, &node, &holder);

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use smallvec::smallvec;
 
 use super::matching::Wish;
+use super::shape::ShapeId;
 use super::waiting::{Rank, Ticket, Work};
 use super::{Engine, GroupId, Key, Lifetime, Name, PodId, Shape};
 
-/// What the pods of a line have in common. Shapes are named by their serials.
+/// What the pods of a line have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LineId {
     Lone {
-        shape: u64,
+        shape: ShapeId,
         queue: Name,
         namespace: Name,
         priority: i32,
@@ -21,9 +22,17 @@ pub enum LineId {
     },
     Members {
         group: GroupId,
-        shape: u64,
+        shape: ShapeId,
         wish: Wish,
     },
+}
+
+impl LineId {
+    pub fn without_profile(mut self) -> Self {
+        let (Self::Lone { shape, .. } | Self::Members { shape, .. }) = &mut self;
+        *shape = shape.without_profile();
+        self
+    }
 }
 
 pub struct Line {

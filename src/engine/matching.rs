@@ -9,12 +9,12 @@ use smallvec::SmallVec;
 
 use super::allowance::Allowance;
 use super::group::Group;
-use super::ledger::Ledger;
 use super::lines::{Line, LineId};
 use super::nodes::{NodeId, Nodes};
+use super::peers::{Clash, Guests, Profile};
 use super::resources::{Amount, Bulk, PODS};
 use super::search::{Bin, Item, Problem, Steps};
-use super::trial::Horizon;
+use super::trial::{Horizon, Trial};
 use super::{BundleId, BundleKind, Engine, Name, PodId, Resources, Shape};
 use crate::api::Strategy;
 
@@ -50,6 +50,8 @@ pub struct Seat {
     pub newcomers: SmallVec<[PodId; 1]>,
     /// The newcomers' distinct shapes.
     pub shapes: SmallVec<[Shape; 1]>,
+    /// Of each newcomer that has one.
+    pub profiles: SmallVec<[Profile; 1]>,
     /// What the newcomers take from the node, beyond the bundle.
     pub extra: Resources,
     used: Resources,
@@ -60,7 +62,9 @@ pub struct Matching<'a> {
     /// In order of id.
     pub seats: Vec<Seat>,
     group: &'a Group,
-    ledger: &'a Ledger,
+    trial: Trial<'a>,
+    /// The newcomers of placed bundles.
+    guests: Guests,
     nodes: &'a Nodes,
     /// What is free on the nodes that newcomers have drawn on.
     spare: FxHashMap<NodeId, Resources>,
@@ -100,13 +104,14 @@ impl Engine {
                 node: bundle.map(|bundle| bundle.node),
                 newcomers: SmallVec::new(),
                 shapes: SmallVec::new(),
+                profiles: SmallVec::new(),
                 extra: Resources::default(),
                 used: bundle.map(|bundle| bundle.used.clone()).unwrap_or_default(),
             }
         });
-        let (nodes, spare) = (self.ledger.nodes(), FxHashMap::default());
-        let allowance = self.trial(Horizon::Now).allowance(queue);
-        Matching { seats: seats.collect(), group, ledger: &self.ledger, nodes, spare, allowance }
+        let (trial, nodes) = (self.trial(Horizon::Now), self.ledger.nodes());
+        let (allowance, (guests, spare)) = (trial.allowance(queue), Default::default());
+        Matching { seats: seats.collect(), group, trial, guests, nodes, spare, allowance }
     }
 
     pub(super) fn match_members<'a>(
@@ -235,26 +240,38 @@ impl Matching<'_> {
         let node = self.seats[seat].node?;
         let spare = self.spare.get(&node).unwrap_or(&self.nodes[node].free);
         let overbooked = || {
-            let free = self.ledger.unoccupied(node);
+            let free = self.trial.ledger.unoccupied(node);
             shape.size().iter().map(|entry| entry.0).find(|&name| free.get(name) < 0)
         };
         self.extra_for(shape, seat).short_in(spare).or_else(overbooked)
+    }
+
+    /// How other pods or its volumes keep a member off the bundle's node.
+    pub fn clash(&self, shape: &Shape, seat: usize) -> Option<Clash> {
+        let profile = shape.profile().filter(|profile| profile.is_constrained())?;
+        self.trial.judge(profile, &self.guests).clash(self.seats[seat].node?)
     }
 
     fn admits(&self, shape: &Shape, seat: usize) -> bool {
         if !self.has_room(shape, seat) {
             return false;
         }
-        let Seat { node, shapes, .. } = &self.seats[seat];
+        let Seat { node, shapes, profiles, .. } = &self.seats[seat];
         match node.and_then(|node| self.nodes[node].partition()) {
             Some(partition) => {
                 self.shortage(shape, seat).is_none()
                     && self.allowance.covers(&self.extra_for(shape, seat), partition)
+                    && self.clash(shape, seat).is_none()
             }
             None => {
                 let all = shapes.iter().chain([shape, &self.kind(&self.seats[seat]).shape]);
-                shapes.iter().all(|other| other.rules() == shape.rules())
-                    || self.some_node_allows(all)
+                let may_share =
+                    |own: &Profile| profiles.iter().all(|other| own.may_share_a_node_with(other));
+                let is_alike = |other: &Shape| {
+                    (other.rules(), other.profile()) == (shape.rules(), shape.profile())
+                };
+                shape.profile().is_none_or(may_share)
+                    && (shapes.iter().all(is_alike) || self.some_node_allows(all))
             }
         }
     }
@@ -272,6 +289,10 @@ impl Matching<'_> {
             *self.spare.entry(node).or_insert_with(|| self.nodes[node].free.clone()) -= &extra;
             self.allowance.spend(&extra, partition);
         }
+        if let Some((profile, node)) = shape.profile().zip(seat.node) {
+            self.guests.admit(&self.trial, profile, node);
+        }
+        seat.profiles.extend(shape.profile().cloned());
         seat.newcomers.push(pod);
         seat.used += shape.size();
         seat.extra += &extra;

@@ -1,10 +1,13 @@
 //! Who goes next, where, and at whose cost. Facts come in through `set_*` in any order,
 //! [`Engine::decide`] acts on them, and [`Decision`]s come out.
 
+mod accelerators;
 mod allowance;
+mod arrange;
 mod audit;
 mod book;
 mod census;
+mod choice;
 mod clearing;
 mod demand;
 mod earmarks;
@@ -21,6 +24,7 @@ mod matching;
 mod nodes;
 mod order;
 mod pace;
+mod peers;
 mod places;
 mod pods;
 mod preempt;
@@ -30,7 +34,6 @@ mod reason;
 mod removal;
 mod repair;
 mod report;
-mod repulsions;
 mod reserve;
 pub mod resources;
 mod roster;
@@ -39,10 +42,12 @@ mod search;
 mod seating;
 mod shape;
 mod standing;
+mod storage;
 mod time;
 mod tree;
 mod trial;
 mod turn;
+mod verdicts;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -52,18 +57,21 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+pub use census::Objection;
 pub use earmarks::{EarmarkReport, Slot};
 pub use explain::Explainer;
 pub use facts::*;
 pub use flaw::Flaw;
+pub use peers::{Badge, Clash, CountedNodes, PeerRules, PodSelector, Reach, Role, Term};
 pub use places::Place;
-pub use reason::{Reason, UnjudgedRule, sentence};
-pub use removal::Removal;
+pub use reason::{Reason, sentence};
+pub use removal::{Removal, Surrender};
 pub use repair::Loss;
 pub use report::QueueReport;
 pub use resources::Resources;
-pub use rules::{CORDON, NodeRules};
+pub use rules::{CORDON, HOSTNAME, NodeRules};
 pub use shape::{Shape, Shapes};
+pub use storage::{Supply, facts::*};
 pub use time::{Ending, Lifetime, Time};
 
 use earmarks::Earmarks;
@@ -72,12 +80,13 @@ use ledger::{Holder, Ledger};
 use lines::{Line, LineId};
 use nodes::NodeId;
 use pace::Pace;
+use peers::Terms;
 use pods::Pod;
 use preempt::{Budgets, Claims};
 use queues::Queues;
 use report::Tallies;
-use repulsions::Repulsions;
 use roster::Roster;
+use storage::{Storage, VolumeWait};
 use waiting::Waiting;
 
 /// Interned text, for names of which a cluster has few.
@@ -92,6 +101,9 @@ pub enum Decision {
     Bind(PodId),
     /// The pod must go, for as long as [`Engine::removal`] says so.
     Remove(PodId),
+    /// A volume or a node is chosen for the claim. [`Engine::supply`] says which.
+    Supply(Key),
+    GaveUp(GroupId, Surrender),
     /// The group's reservation, or its reason for waiting, may have changed.
     GroupChanged(GroupId),
     BundlesLost {
@@ -113,7 +125,9 @@ pub struct Engine {
     budgets: Budgets,
     pods: FxHashMap<PodId, Pod>,
     roster: Roster,
-    repulsions: Repulsions,
+    terms: Terms,
+    storage: Storage,
+    awaiting_volumes: BTreeMap<PodId, VolumeWait>,
     lines: FxHashMap<LineId, Line>,
     groups: BTreeMap<GroupId, Group>,
     group_ids: FxHashMap<Key, GroupId>,
@@ -134,6 +148,9 @@ struct Chores {
     /// Something changed that bears on where all waiting work belongs.
     reroute: bool,
     queues_changed: bool,
+    /// Terms may select other pods than before.
+    reprofile: bool,
+    pods_with_claims: BTreeSet<PodId>,
     nodes_to_check: BTreeSet<NodeId>,
     /// Members on a live node that have no seat there.
     strays: BTreeSet<PodId>,
@@ -141,6 +158,8 @@ struct Chores {
     a_repair_failed: bool,
     /// Groups to seat again when their queue uses less.
     short_of_quota: BTreeSet<GroupId>,
+    /// Groups to seat again when other pods or volumes change.
+    with_clashes: BTreeSet<GroupId>,
     /// An earmark has come free.
     election: bool,
     fences_moved: bool,
@@ -154,6 +173,8 @@ impl Engine {
     /// Decides for a bounded while. Call it again for as long as [`Self::is_busy`].
     pub fn decide(&mut self, now: Time) {
         (self.now, self.spent) = (now, 0);
+        self.reprofile_all();
+        self.review_volumes();
         self.reroute_waiting_work();
         self.drop_lost_bundles();
         self.ring_alarms();
@@ -168,9 +189,10 @@ impl Engine {
                 self.break_standoff();
             } else if let Some(work) = self.next_work() {
                 self.take_turn(work);
-            } else if !self.look_over_sleepers() {
+            } else if self.chores.pods_with_claims.is_empty() && !self.look_over_sleepers() {
                 break;
             }
+            self.review_volumes();
         }
     }
 
@@ -182,13 +204,19 @@ impl Engine {
             || !(nodes_to_check.is_empty() && strays.is_empty() && groups_to_tend.is_empty())
             || self.chores.looked_over != self.ledger.version
             || self.waiting.has_awake()
+            || self.chores.reprofile
+            || !self.chores.pods_with_claims.is_empty()
+            || !self.ledger.freed.is_empty()
     }
 
     /// When time alone gives it something to decide.
     pub fn next_wake(&self) -> Option<Time> {
         let expiry = self.expiries.first().map(|expiry| expiry.0);
         let preemption = self.chores.preemptors_due.first().copied();
-        [self.waiting.next_wake(), expiry, preemption].into_iter().flatten().min()
+        [self.waiting.next_wake(), expiry, preemption, self.next_volume_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn take_decisions(&mut self) -> Vec<Decision> {
@@ -203,9 +231,7 @@ impl Engine {
             return;
         }
         let partitions = self.ledger.nodes().partitions().keys().copied().collect::<Vec<_>>();
-        if self.ledger.nodes()[node].partition() != facts.as_ref().map(|facts| facts.partition) {
-            self.revoke_claims(Some(node));
-        }
+        self.revoke_claims(Some(node));
         self.ledger.set_node(node, facts);
         if !self.ledger.nodes().partitions().keys().eq(&partitions) {
             self.report_all_queues();
@@ -251,6 +277,7 @@ impl Engine {
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
         if self.queues.set_namespace(name, labels) {
             self.chores.reroute = true;
+            self.chores.reprofile |= self.terms.any_selects_namespaces;
             self.waiting.wake_if(|entry| entry.ticket.namespace == name);
         }
     }
@@ -282,6 +309,7 @@ impl Engine {
 
     fn ring_alarms(&mut self) {
         self.waiting.ring_alarms(self.now);
+        self.end_overdue_volume_waits();
         let expired = self.expiries.iter().take_while(|expiry| expiry.0 <= self.now);
         self.chores.groups_to_tend.extend(expired.map(|expiry| expiry.1));
         if self.chores.preemptors_due.extract_if(..=self.now, |_| true).count() > 0 {
@@ -330,4 +358,15 @@ pub fn remove_from<K: Eq + Hash, T: Ord>(map: &mut FxHashMap<K, BTreeSet<T>>, ke
     if map.get_mut(key).is_some_and(|set| set.remove(item) && set.is_empty()) {
         map.remove(key);
     }
+}
+
+/// Sets or removes an entry. Returns whether that changed anything.
+fn replace<K: Eq + Hash, T: PartialEq>(
+    map: &mut FxHashMap<K, T>,
+    key: K,
+    value: Option<T>,
+) -> bool {
+    let is_changed = map.remove(&key) != value;
+    map.extend(value.map(|value| (key, value)));
+    is_changed
 }

@@ -5,9 +5,10 @@ use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::resources::{Bulk, PODS};
-use super::{Name, NodeFacts, Resources};
+use super::{Name, NodeFacts, Resources, accelerators};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub usize);
@@ -19,6 +20,8 @@ pub struct Node {
     pub facts: Option<NodeFacts>,
     /// Negative where it is overbooked.
     pub free: Resources,
+    /// The kinds that it has.
+    pub accelerators: SmallVec<[Name; 1]>,
     changed_at: u64,
 }
 
@@ -59,8 +62,8 @@ impl Nodes {
     /// The node of this name, which need not have been seen yet.
     pub fn id(&mut self, name: Name) -> NodeId {
         *self.by_name.entry(name).or_insert_with(|| {
-            let free = Resources::default();
-            NodeId(self.slots.insert(Node { name, facts: None, free, changed_at: 0 }))
+            let (free, accelerators) = Default::default();
+            NodeId(self.slots.insert(Node { name, facts: None, free, accelerators, changed_at: 0 }))
         })
     }
 
@@ -131,6 +134,7 @@ impl Nodes {
             partition.nodes.insert(id);
             partition.capacity += &new.allocatable;
             let allocatable = new.allocatable.clone();
+            node.accelerators = accelerators::among(&allocatable);
             node.facts = Some(new);
             self.change_free(id, |free| *free += &allocatable);
         }

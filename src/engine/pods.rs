@@ -5,6 +5,7 @@ use super::ledger::{Hold, Holder};
 use super::lines::LineId;
 use super::preempt::Fate;
 use super::report::Tally;
+use super::shape::ShapeId;
 use super::standing::{At, Standing};
 use super::waiting::Rank;
 use super::{
@@ -33,6 +34,10 @@ impl Pod {
     pub fn record(&self) -> Option<&BindingRecord> {
         let planned = self.plan.as_ref().map(|plan| &plan.record);
         planned.or_else(|| self.facts.work.as_ref()?.record.as_ref())
+    }
+
+    pub fn is_planned_and_unsent(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| !plan.is_sent)
     }
 
     /// What it is told, if it is being preempted by itself.
@@ -73,6 +78,7 @@ impl Pod {
 impl Engine {
     /// None for a pod that has ended or is gone, or that has no node and is not Berth's to place.
     pub fn set_pod(&mut self, id: PodId, facts: Option<PodFacts>) {
+        let facts = facts.map(|facts| self.profiled(facts));
         if self.pods.get(&id).map(|pod| &pod.facts) == facts.as_ref() {
             return;
         }
@@ -84,9 +90,8 @@ impl Engine {
             pod.standing = self.standing_of(&pod, None);
             pod
         });
-        let [old_terms, new_terms] =
-            [&old, &new].map(|pod| pod.as_ref().map_or(&[][..], |pod| &pod.facts.repels));
-        self.chores.reroute |= self.repulsions.replace(old_terms, new_terms);
+        old.iter().for_each(|old| self.storage.remove_user(id, &old.facts));
+        new.iter().for_each(|new| self.storage.add_user(id, &new.facts));
         match (old, new) {
             (Some(old), Some(mut new)) if old.takes_the_same_as(&new) => {
                 // Usually its binding, seen at last. Nothing comes free, so nothing need wake.
@@ -166,28 +171,32 @@ impl Engine {
         }
     }
 
-    /// The pods that have no room yet, equal ones together.
+    /// The pods that have no room or no volumes yet, equal ones together.
     pub fn waiting_pods(&self) -> Vec<PodId> {
         let by_line =
             self.roster.unrecorded.iter().filter_map(|id| match self.pods[id].standing.at {
-                At::Aside(_) => Some((0, *id)),
+                At::Aside(_) => Some((ShapeId::default(), *id)),
                 At::Line(LineId::Lone { shape, .. } | LineId::Members { shape, .. }) => {
                     Some((shape, *id))
                 }
-                At::Node { .. } => None,
+                At::Node { .. } => self.volume_wait(*id).map(|_| (ShapeId::default(), *id)),
             });
         itertools::sorted(by_line).map(|(_, id)| id).collect()
     }
 
-    /// Gives a pod that stands in line its room.
-    pub(super) fn plan(&mut self, id: PodId, node: Name, record: BindingRecord) {
-        if let Some(pod) = self.pods.get_mut(&id)
-            && let At::Line(from) = pod.standing.at
-        {
-            pod.plan = Some(Box::new(Plan { node, record, from, is_sent: false }));
-            self.refresh(id);
-            self.decisions.push(Decision::Bind(id));
+    /// Gives a pod that stands in line its room and its volumes. Returns whether it did.
+    pub(super) fn plan(&mut self, id: PodId, node: Name, record: BindingRecord) -> bool {
+        let Some(&At::Line(from)) = self.pods.get(&id).map(|pod| &pod.standing.at) else {
+            return false;
+        };
+        if !self.choose_volumes(id, node) {
+            return false;
         }
+        let plan = Box::new(Plan { node, record, from, is_sent: false });
+        self.pods.entry(id).and_modify(|pod| pod.plan = Some(plan));
+        self.refresh(id);
+        self.decisions.push(Decision::Bind(id));
+        true
     }
 
     /// Returns whether it did.
@@ -225,16 +234,24 @@ impl Engine {
     }
 
     fn reconsider(&self, pod: &mut Pod) {
-        let is_outdated =
-            |plan: &Plan| !plan.is_sent && self.standing_of(pod, None).at != At::Line(plan.from);
-        if pod.plan.as_deref().is_some_and(is_outdated) {
+        if pod.plan.as_deref().is_some_and(|plan| !plan.is_sent && !self.still_suits(plan, pod)) {
             pod.plan = None;
         }
         pod.standing = self.standing_of(pod, pod.plan.as_deref());
     }
 
+    /// Its profile may have changed, since choosing its volumes does that.
+    fn still_suits(&self, plan: &Plan, pod: &Pod) -> bool {
+        let (nodes, shape) = (self.ledger.nodes(), &pod.facts.shape);
+        let line = self.line_of(pod, self.group_sought(&pod.facts).as_ref());
+        line.is_ok_and(|line| line.without_profile() == plan.from.without_profile())
+            && nodes.find(plan.node).is_some_and(|node| shape.allows(node, nodes))
+            && self.has_volumes_chosen(&pod.facts)
+    }
+
     fn attach(&mut self, id: PodId, pod: &Pod) {
         self.tallies.shift(None, pod.tally());
+        self.note_claims(id, &pod.facts);
         if let Some(key) = &pod.standing.group {
             self.roster.by_group.entry(key.clone()).or_default().insert(id);
         }
@@ -244,9 +261,10 @@ impl Engine {
             At::Node { node: name, is_live, seat, ending } => {
                 let node = self.ledger.node_id(name);
                 let room = pod.facts.shape.size().clone();
+                let profiles = pod.facts.shape.profile().into_iter().cloned().collect();
                 self.ledger.take(
                     Holder::Pod(id),
-                    Hold { node: Some(node), room, queue: pod.standing.queue, ending },
+                    Hold { node: Some(node), room, queue: pod.standing.queue, ending, profiles },
                 );
                 if let Some(owner) = pod.owner() {
                     let on_nodes = self.roster.siblings.entry(owner.clone()).or_default();
@@ -267,6 +285,7 @@ impl Engine {
 
     fn detach(&mut self, id: PodId, pod: &Pod) {
         self.tallies.shift(pod.tally(), None);
+        self.note_claims(id, &pod.facts);
         if let Some(key) = &pod.standing.group {
             remove_from(&mut self.roster.by_group, key, &id);
         }

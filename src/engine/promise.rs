@@ -10,6 +10,7 @@ use super::demand::{Demand, Placement};
 use super::earmarks::Earmark;
 use super::ledger::Holder;
 use super::nodes::NodeId;
+use super::peers::Guests;
 use super::resources::Amount;
 use super::trial::{Horizon, Trial};
 use super::waiting::Work;
@@ -130,8 +131,9 @@ impl Engine {
     }
 
     fn may_use_nodes(&self, demand: &Demand, needs: &Book) -> bool {
-        let nodes = self.ledger.nodes();
-        needs.nodes().all(|node| demand.lots.iter().any(|lot| lot.allows(node, nodes)))
+        let (trial, nobody) = (self.trial(Horizon::Eventually), Guests::default());
+        let judges = trial.judges_of(demand, &nobody);
+        needs.nodes().all(|node| trial.lots_for(node, demand, &judges).next().is_some())
     }
 
     fn best_promise(&self, earmark: &Earmark, trial: Trial, spent: &mut u64) -> Option<Promise> {

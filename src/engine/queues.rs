@@ -12,7 +12,7 @@ use super::book::NOTHING;
 use super::nodes::Nodes;
 use super::resources::Measure;
 use super::tree::{Lineage, MOST_DEPTH, Tree};
-use super::{Flaw, Labels, Name, QueueFacts, Quota, Reason, Resources, remove_from};
+use super::{Flaw, Labels, Name, QueueFacts, Quota, Reason, Resources, remove_from, replace};
 use crate::api::names::{DEFAULT_QUEUE, label};
 
 /// What a piece of work takes in each partition.
@@ -215,10 +215,4 @@ impl Queues {
         };
         under(queue).or_else(|| under(own.parent?))
     }
-}
-
-fn replace<T: PartialEq>(map: &mut FxHashMap<Name, T>, name: Name, value: Option<T>) -> bool {
-    let is_changed = map.remove(&name) != value;
-    map.extend(value.map(|value| (name, value)));
-    is_changed
 }

@@ -7,14 +7,17 @@ use itertools::Itertools;
 use super::census::Census;
 use super::resources::{Amount, Measure};
 use super::rules::Mismatch;
-use super::{Flaw, Name, Place, Resources, Text, Time};
+use super::storage::Hitch;
+use super::{Clash, Flaw, Name, Place, Resources, Text, Time};
 use crate::api::Strategy;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     /// The field and what is wrong with it.
     Invalid(String),
-    Unjudged(UnjudgedRule),
+    ResourceClaims,
+    /// With the claim's name.
+    Claim(Text, Hitch),
     BindingRefused(String),
     NamespaceUnseen,
     NoSuchPriorityClass(Name),
@@ -62,13 +65,22 @@ pub enum Reason {
         wanted: u32,
         fit: u32,
         ever: bool,
-        strategy: Strategy,
+        /// Each needs a node of its own.
+        is_apart: bool,
         census: Census,
     },
     NoArrangement {
         bundles: usize,
         total: Resources,
         strategy: Strategy,
+        spread_by: Option<Name>,
+        required: Option<Name>,
+        has_member_rules: bool,
+    },
+    NoDomain {
+        key: Name,
+        wanted: u32,
+        most: u32,
     },
     /// The rest of a StrictPack group cannot join its other bundles.
     Pinned {
@@ -109,18 +121,8 @@ pub enum Reason {
         free: Measure,
     },
     BundleNodeClosed(Name, Mismatch),
+    BundleNodeClashes(Name, Clash),
     GroupFull(Box<Fullness>),
-}
-
-/// A hard rule that Berth does not judge.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum UnjudgedRule {
-    PodAffinity,
-    OthersAntiAffinity,
-    TopologySpread,
-    HostPorts,
-    Volumes,
-    ResourceClaims,
 }
 
 /// Who holds the room that a member waits for, and what would free it.
@@ -151,7 +153,8 @@ impl Reason {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Invalid(_) => "InvalidSpec",
-            Self::Unjudged(_) => "UnsupportedRule",
+            Self::ResourceClaims => "UnsupportedRule",
+            Self::Claim(..) => "VolumeNotReady",
             Self::BindingRefused(_) => "BindingRefused",
             Self::NamespaceUnseen => "NamespaceNotFound",
             Self::NoSuchPriorityClass(_) => "PriorityClassNotFound",
@@ -166,7 +169,10 @@ impl Reason {
             Self::NamespaceRefused { .. } => "NamespaceNotAllowed",
             Self::OverLimit { .. } => "QueueLimit",
             Self::NeverFits { .. } | Self::TooFewFit { ever: true, .. } => "NeverFits",
-            Self::NoRoom { .. } | Self::TooFewFit { .. } | Self::NoArrangement { .. } => "NoRoom",
+            Self::NoRoom { .. }
+            | Self::TooFewFit { .. }
+            | Self::NoArrangement { .. }
+            | Self::NoDomain { .. } => "NoRoom",
             Self::SearchLimit { .. } => "SearchLimit",
             Self::PlacementsTooLarge => "PlacementsTooLarge",
             Self::NoSuchGroup(_) => "GroupNotFound",
@@ -179,7 +185,7 @@ impl Reason {
             | Self::LargerThanBundles { .. }
             | Self::KeptOffBundles(_) => "NoBundleFits",
             Self::NodeShort { .. } => "BundleNodeFull",
-            Self::BundleNodeClosed(..) => "BundleNodeClosed",
+            Self::BundleNodeClosed(..) | Self::BundleNodeClashes(..) => "BundleNodeClosed",
             Self::Pinned { .. } => "NodePinned",
             Self::GroupFull(_) => "GroupFull",
         }
@@ -219,7 +225,10 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Invalid(problem) => write!(f, "invalid {problem}"),
-            Self::Unjudged(rule) => write!(f, "it {rule}, a rule that Berth cannot judge"),
+            Self::ResourceClaims => {
+                write!(f, "it has resource claims, which Berth cannot allocate")
+            }
+            Self::Claim(claim, hitch) => write!(f, "its volume claim {claim} {hitch}"),
             Self::MemberWaits(pod, reason) => write!(f, "member {pod} cannot be placed: {reason}"),
             Self::BindingRefused(message) => {
                 write!(f, "the API server refused its binding: {message}")
@@ -256,6 +265,9 @@ impl fmt::Display for Reason {
                 }
             }
 
+            Self::NoRoom { size, census } if census.has_clashes() => {
+                write!(f, "no node can take it now: it needs {size}, and {census}")
+            }
             Self::NoRoom { size, census } => write!(f, "no node has room for {size}: {census}"),
             Self::NeverFits { size, census } => {
                 write!(f, "no node could ever fit it: it needs {size}, and {census}")
@@ -278,13 +290,9 @@ impl fmt::Display for Reason {
             }
             Self::InLine(reason, place) => write!(f, "{reason}; {place}"),
 
-            Self::TooFewFit { kind, size, wanted, fit, ever, strategy, census } => {
+            Self::TooFewFit { kind, size, wanted, fit, ever, is_apart, census } => {
                 let when = if *ever { "could ever fit" } else { "fit now" };
-                let apart = if *strategy == Strategy::StrictSpread {
-                    " on a node of their own"
-                } else {
-                    ""
-                };
+                let apart = if *is_apart { " on a node of their own" } else { "" };
                 let bundles = if *wanted == 1 { "bundle" } else { "bundles" };
                 write!(
                     f,
@@ -297,12 +305,33 @@ impl fmt::Display for Reason {
                     .map_or("has no room for that".into(), |mismatch| mismatch.to_string())
                     .fmt(f)
             }
-            Self::NoArrangement { bundles: 1, total, strategy } => {
-                write!(f, "its bundle of {total} does not fit the free room under {strategy:?}")
+            Self::NoArrangement {
+                bundles,
+                total,
+                strategy,
+                spread_by,
+                required,
+                has_member_rules,
+            } => {
+                match bundles {
+                    1 => write!(f, "its bundle of {total} does not fit the free room")?,
+                    _ => write!(
+                        f,
+                        "its {bundles} bundles, {total} in all, do not fit the free room together"
+                    )?,
+                }
+                write!(f, " under {strategy:?}")?;
+                spread_by.iter().try_for_each(|key| write!(f, " by {key}"))?;
+                required.iter().try_for_each(|key| write!(f, " in one domain of {key}"))?;
+                f.write_str(if *has_member_rules {
+                    ", with its members' rules about pods and volumes"
+                } else {
+                    ""
+                })
             }
-            Self::NoArrangement { bundles, total, strategy } => write!(
+            Self::NoDomain { key, wanted, most } => write!(
                 f,
-                "its {bundles} bundles, {total} in all, do not fit the free room together under {strategy:?}"
+                "it needs {wanted} bundles in one domain of {key}, and at most {most} fit in any now"
             ),
             Self::SearchLimit { bundles } => write!(
                 f,
@@ -341,7 +370,7 @@ impl fmt::Display for Reason {
             ),
             Self::KeptOffBundles(group) => write!(
                 f,
-                "its node selector, affinity or tolerations keep it off every bundle of group {group} that could hold it"
+                "its node selector, affinity, tolerations or volumes keep it off every bundle of group {group} that could hold it"
             ),
             Self::NodeShort { node, asked, free } => write!(
                 f,
@@ -349,6 +378,9 @@ impl fmt::Display for Reason {
             ),
             Self::BundleNodeClosed(node, mismatch) => {
                 write!(f, "its bundle has room, but node {node} {mismatch}")
+            }
+            Self::BundleNodeClashes(node, clash) => {
+                write!(f, "its bundle has room, but node {node} is ruled out by {clash}")
             }
             Self::GroupFull(fullness) => fullness.fmt(f),
         }
@@ -390,21 +422,9 @@ impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Labels => write!(f, "does not match its selector or affinity"),
+            Self::Volume => write!(f, "cannot reach its volume"),
             Self::Cordon => write!(f, "is cordoned"),
             Self::Taint(key) => write!(f, "has the taint {key}"),
         }
-    }
-}
-
-impl fmt::Display for UnjudgedRule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::PodAffinity => "has required pod affinity or anti-affinity",
-            Self::OthersAntiAffinity => "is selected by another pod's required anti-affinity",
-            Self::TopologySpread => "has a topology spread constraint with DoNotSchedule",
-            Self::HostPorts => "uses a host port",
-            Self::Volumes => "uses a volume claim or an attached disk",
-            Self::ResourceClaims => "has resource claims",
-        })
     }
 }

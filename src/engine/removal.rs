@@ -24,6 +24,14 @@ pub enum Removal {
     OutOfTime,
 }
 
+/// Why a group gave up its room by itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Surrender {
+    /// An earlier group under repair needs it.
+    Standoff,
+    VolumesOverdue,
+}
+
 impl Group {
     /// Why a member with this binding and no seat must go.
     pub fn displacement(&self, record: &BindingRecord) -> Option<Removal> {

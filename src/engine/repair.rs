@@ -10,7 +10,7 @@ use super::nodes::NodeId;
 use super::rules::Mismatch;
 use super::trial::Horizon;
 use super::waiting::Work;
-use super::{BundleId, Decision, Engine, GroupId, Name};
+use super::{BundleId, Decision, Engine, GroupId, Name, Surrender};
 use crate::api::GroupPhase;
 
 /// How a bundle was lost.
@@ -26,7 +26,9 @@ impl fmt::Display for Loss {
         match self {
             Self::NodeLost => write!(f, "the node is lost"),
             Self::KeptOff(Mismatch::Cordon) => write!(f, "the node is cordoned"),
-            Self::KeptOff(Mismatch::Labels) => write!(f, "the node's labels no longer match"),
+            Self::KeptOff(Mismatch::Labels | Mismatch::Volume) => {
+                write!(f, "the node's labels no longer match")
+            }
             Self::KeptOff(Mismatch::Taint(key)) => write!(f, "the node has the taint {key}"),
             Self::Overbooked => write!(f, "the node no longer has the room"),
         }
@@ -126,6 +128,7 @@ impl Engine {
         }
         self.spent += spent;
         for victim in victims {
+            self.decisions.push(Decision::GaveUp(victim, Surrender::Standoff));
             self.give_up(victim, GroupPhase::Pending);
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::demand::{Demand, Lot, Placement};
+use super::demand::{Demand, Lot, Placement, RequiredDomain};
 use super::group::{Group, Tenure};
 use super::matching::{Seat, Seats};
 use super::nodes::NodeId;
@@ -57,7 +57,10 @@ impl Engine {
             match &pod.standing.at {
                 // Placing the others without it would split the gang.
                 At::Aside(reason)
-                    if matches!(**reason, Reason::Unjudged(_) | Reason::Invalid(_)) =>
+                    if matches!(
+                        **reason,
+                        Reason::ResourceClaims | Reason::Claim(..) | Reason::Invalid(_)
+                    ) =>
                 {
                     return Err(
                         Reason::MemberWaits(pod.facts.key.name.clone(), reason.clone()).into()
@@ -106,12 +109,20 @@ impl Engine {
         let (group, nodes) = (&self.groups[&id], self.ledger.nodes());
         let partitions = group.bundles.iter().map(|(id, b)| (id.kind, nodes[b.node].partition()));
         let partitions: BTreeMap<_, _> = partitions.collect();
+        let domain = group.facts.topology.required.map(|key| {
+            let value = group
+                .bundles
+                .values()
+                .find_map(|bundle| nodes[bundle.node].facts.as_ref()?.label(key));
+            RequiredDomain { key, value }
+        });
         let mut lots: Vec<Lot> = Vec::new();
         let mut positions = FxHashMap::default();
         for seat in seats.into_iter().sorted_by_key(|seat| seat.id) {
             let rules = seat.shapes.iter().map(Shape::rules).collect_vec();
-            let position =
-                *positions.entry((seat.id.kind, rules, &seat.extra)).or_insert(lots.len());
+            let position = *positions
+                .entry((seat.id.kind, rules, &seat.extra, &seat.profiles))
+                .or_insert(lots.len());
             if position == lots.len() {
                 let own = &group.facts.kinds[seat.id.kind].shape;
                 let mut size = own.size().clone();
@@ -121,7 +132,9 @@ impl Engine {
                     indexes: Vec::new(),
                     size,
                     shapes: [own].into_iter().chain(&seat.shapes).cloned().collect(),
+                    members: seat.profiles.to_vec(),
                     partition: partitions.get(&seat.id.kind).copied().flatten(),
+                    domain,
                 });
             }
             lots[position].indexes.push(seat.id.index);
@@ -131,7 +144,8 @@ impl Engine {
             *held.entry(bundle.node).or_default() += 1;
         }
         let (strategy, is_new_group) = (group.facts.strategy, group.tenure.is_none());
-        Demand { queue, lots, strategy, group: Some(id), held, is_new_group }
+        let topology = group.facts.topology.clone();
+        Demand { queue, lots, strategy, topology, group: Some(id), held, is_new_group }
     }
 
     pub(super) fn rests_until(&self, id: GroupId) -> Option<Time> {
@@ -215,7 +229,7 @@ fn in_ever_smaller_parts(all: Demand) -> Vec<Demand> {
         let counts = successors(Some(lot.indexes.len()), |&count| (count > 1).then_some(count / 2));
         counts.map(|count| {
             let lots = vec![Lot { indexes: lot.indexes[..count].to_vec(), ..lot.clone() }];
-            Demand { lots, held: all.held.clone(), ..all }
+            Demand { lots, held: all.held.clone(), topology: all.topology.clone(), ..all }
         })
     });
     [all.clone()].into_iter().chain(parts).dedup().collect()

@@ -1,17 +1,21 @@
 //! The static filters: whether a node's labels and taints allow a pod or bundle.
 
+use super::peers::Reluctance;
 use super::{Labels, Name, NodeFacts, Taint};
 use crate::api::{
-    NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, Toleration, TolerationOperator,
+    NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, PreferredNodes, Toleration,
+    TolerationOperator,
 };
 
 /// The taint that stands for a cordon.
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeRules {
     pub selector: Labels,
     pub affinity: Option<NodeSelector>,
+    pub preferred: Vec<PreferredNodes>,
     pub tolerations: Vec<Toleration>,
 }
 
@@ -19,6 +23,8 @@ pub struct NodeRules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mismatch {
     Labels,
+    /// One of its volumes cannot be reached from there.
+    Volume,
     Cordon,
     Taint(Name),
 }
@@ -39,15 +45,31 @@ impl NodeRules {
         mut taints: impl Iterator<Item = &'a Taint>,
     ) -> Option<Mismatch> {
         let selected = self.selector.iter().all(|(key, value)| label(node, key) == Some(value));
-        let affine = self.affinity.as_ref().is_none_or(|affinity| {
-            affinity.node_selector_terms.iter().any(|term| term_matches(term, name, node))
-        });
+        let affine = self.affinity.as_ref().is_none_or(|affinity| selects(affinity, name, node));
         if !(selected && affine) {
             return Some(Mismatch::Labels);
         }
-        let taint = taints.find(|taint| !self.tolerations.iter().any(|t| tolerates(t, taint)))?;
+        let taint = taints.find(|taint| self.minds(taint))?;
         Some(if taint.key == CORDON { Mismatch::Cordon } else { Mismatch::Taint(taint.key) })
     }
+
+    pub(super) fn reluctance(&self, name: Name, node: &NodeFacts) -> Reluctance {
+        let unmet =
+            self.preferred.iter().filter(|term| !term_matches(&term.preference, name, node));
+        Reluctance {
+            taints: node.soft_taints.iter().filter(|taint| self.minds(taint)).count(),
+            dislike: unmet.map(|term| i64::from(term.weight.max(0))).sum(),
+            skew: 0,
+        }
+    }
+
+    fn minds(&self, taint: &Taint) -> bool {
+        !self.tolerations.iter().any(|toleration| tolerates(toleration, taint))
+    }
+}
+
+pub fn selects(selector: &NodeSelector, name: Name, node: &NodeFacts) -> bool {
+    selector.node_selector_terms.iter().any(|term| term_matches(term, name, node))
 }
 
 fn label(node: &NodeFacts, key: &str) -> Option<&'static str> {

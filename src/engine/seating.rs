@@ -8,7 +8,7 @@ use super::ledger::{Freed, Holder};
 use super::matching::{Matching, Seat, Seats, Wish};
 use super::rules::Mismatch;
 use super::waiting::Work;
-use super::{Decision, Engine, GroupId, Name, Shape, Time};
+use super::{Clash, Decision, Engine, GroupId, Name, Shape, Time};
 use crate::api::Overflow;
 
 /// Why a member has no seat in its whole group.
@@ -18,6 +18,8 @@ pub enum Unseated {
     KeptOff,
     /// This seat has room, but its node or the queue cannot give what the bundle omits.
     ShortOutside(usize),
+    /// This seat has room, but other pods or its volumes keep it off that node.
+    Clash(usize, Clash),
     /// A bundle that the group does not have yet could hold it.
     AwaitsGrowth,
     /// Room is about to come free.
@@ -28,6 +30,7 @@ pub enum Unseated {
 impl Engine {
     pub(super) fn seat_members(&mut self, id: GroupId) {
         self.chores.short_of_quota.remove(&id);
+        self.chores.with_clashes.remove(&id);
         let Some(group) = self.groups.get(&id) else { return };
         let Some(queue) = group.tenure.filter(|_| group.is_open()).map(|tenure| tenure.queue)
         else {
@@ -69,6 +72,9 @@ impl Engine {
         });
         let mut ages = Vec::new();
         for (work, unseated, overflows, ticket) in verdicts.collect_vec() {
+            if ticket.shapes.iter().filter_map(Shape::profile).any(|own| own.is_constrained()) {
+                self.chores.with_clashes.insert(id);
+            }
             match unseated {
                 Unseated::ShortOutside(_) => drop(self.chores.short_of_quota.insert(id)),
                 Unseated::AwaitsGrowth => ages.push(ticket.rank.created),
@@ -90,8 +96,7 @@ impl Engine {
             for pod in seat.newcomers {
                 let group = &self.groups[&id];
                 let node = self.ledger.nodes()[group.bundles[&seat.id].node].name;
-                self.plan(pod, node, group.record(queue, Some(seat.id)));
-                is_any = true;
+                is_any |= self.plan(pod, node, group.record(queue, Some(seat.id)));
             }
         }
         is_any
@@ -104,11 +109,17 @@ impl Engine {
         wish: Wish,
         shape: &Shape,
     ) -> Unseated {
-        if let Some(seat) = matching.wished(wish).find(|&seat| matching.has_room(shape, seat)) {
+        let with_room = || matching.wished(wish).filter(|&seat| matching.has_room(shape, seat));
+        if let Some(seat) = with_room().find(|&seat| matching.clash(shape, seat).is_none()) {
             return Unseated::ShortOutside(seat);
         }
         if group.could_grow_for(shape, wish) {
             return Unseated::AwaitsGrowth;
+        }
+        if let Some(clash) =
+            with_room().find_map(|seat| Some(Unseated::Clash(seat, matching.clash(shape, seat)?)))
+        {
+            return clash;
         }
         let ids = matching.wished(wish).map(|seat| matching.seats[seat].id);
         let large_enough = ids.filter(|id| group.facts.kinds[id.kind].could_hold(shape.size()));
@@ -117,7 +128,7 @@ impl Engine {
             .filter(|bundle| {
                 let node = &self.ledger.nodes()[bundle.node];
                 let mismatch =
-                    node.facts.as_ref().and_then(|f| shape.rules().lasting_mismatch(node.name, f));
+                    node.facts.as_ref().and_then(|f| shape.lasting_mismatch(node.name, f));
                 matches!(mismatch, None | Some(Mismatch::Cordon))
             })
             .peekable();
@@ -140,11 +151,19 @@ impl Engine {
             let limiting = self.groups[id].tenure.map(|tenure| self.queues.limiting(tenure.queue));
             limiting.into_iter().flatten().any(|queue| freed.queues.contains(&queue))
         });
-        let groups = on_freed_nodes.chain(in_freed_queues);
+        let stirred = self.chores.with_clashes.iter().copied().filter(|id| {
+            let lines = self.groups[id].lines.iter().filter_map(|line| self.lines.get(line));
+            lines
+                .filter_map(|line| line.shape.profile())
+                .any(|own| own.may_be_helped_by(&freed.stir))
+        });
+        let groups = on_freed_nodes.chain(in_freed_queues).chain(stirred);
         self.chores.groups_to_tend.extend(groups.filter(|id| !self.groups[id].lines.is_empty()));
     }
 }
 
 pub fn overflows(group: &Group, wish: Wish, unseated: Unseated) -> bool {
-    unseated == Unseated::Full && group.facts.overflow == Overflow::Queue && wish.index.is_none()
+    matches!(unseated, Unseated::Full | Unseated::Clash(..))
+        && group.facts.overflow == Overflow::Queue
+        && wish.index.is_none()
 }

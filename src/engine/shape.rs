@@ -8,17 +8,33 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::nodes::{Node, NodeId, Nodes};
-use super::{Name, NodeRules, Resources};
+use super::peers::{Mark, Profile, Reluctance};
+use super::rules::Mismatch;
+use super::{Name, NodeFacts, NodeRules, PeerRules, Resources};
 
-/// A size and node rules. Shapes of one [`Shapes`] are compared by identity.
+/// A size and rules, with the profile that the engine gives a pod. Shapes of one [`Shapes`] are
+/// compared by identity.
 #[derive(Clone, Debug)]
-pub struct Shape(Rc<Shared>);
+pub struct Shape(Rc<Shared>, Option<Profile>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShapeId {
+    serial: u64,
+    profile: Mark,
+}
+
+impl ShapeId {
+    pub fn without_profile(self) -> Self {
+        Self { profile: Mark::default(), ..self }
+    }
+}
 
 #[derive(Debug)]
 struct Shared {
     serial: u64,
     size: Resources,
     rules: NodeRules,
+    peer_rules: PeerRules,
     allowed: RefCell<Allowed>,
     /// With the version of the nodes for which they hold.
     partitions: RefCell<(u64, SmallVec<[Name; 2]>)>,
@@ -36,13 +52,44 @@ impl Shape {
         &self.0.size
     }
 
-    /// Unique among the shapes of one [`Shapes`].
-    pub fn serial(&self) -> u64 {
-        self.0.serial
+    pub(super) fn id(&self) -> ShapeId {
+        let profile = self.profile().map(Profile::fingerprint).unwrap_or_default();
+        ShapeId { serial: self.0.serial, profile }
+    }
+
+    pub(super) fn profile(&self) -> Option<&Profile> {
+        self.1.as_ref()
+    }
+
+    pub(super) fn with(&self, profile: Option<Profile>) -> Self {
+        Self(self.0.clone(), profile)
+    }
+
+    pub(super) fn peer_rules(&self) -> &PeerRules {
+        &self.0.peer_rules
     }
 
     pub fn rules(&self) -> &NodeRules {
         &self.0.rules
+    }
+
+    pub(super) fn mismatch(&self, name: Name, node: &NodeFacts) -> Option<Mismatch> {
+        self.volume_mismatch(name, node).or_else(|| self.rules().mismatch(name, node))
+    }
+
+    pub(super) fn lasting_mismatch(&self, name: Name, node: &NodeFacts) -> Option<Mismatch> {
+        self.volume_mismatch(name, node).or_else(|| self.rules().lasting_mismatch(name, node))
+    }
+
+    pub(super) fn volume_mismatch(&self, name: Name, node: &NodeFacts) -> Option<Mismatch> {
+        let mut sites = self.profile()?.sites.iter();
+        sites.any(|site| !site.includes(name, node)).then_some(Mismatch::Volume)
+    }
+
+    /// By the node's labels and taints.
+    pub(super) fn reluctance(&self, node: &Node) -> Reluctance {
+        let facts = node.facts.as_ref();
+        facts.map(|facts| self.rules().reluctance(node.name, facts)).unwrap_or_default()
     }
 
     pub(super) fn allows(&self, node: NodeId, nodes: &Nodes) -> bool {
@@ -56,16 +103,22 @@ impl Shape {
             }
             allowed.as_of = nodes.version();
         }
-        allowed.nodes.contains(node.0) && nodes.get(node).is_some_and(|node| node.facts.is_some())
+        allowed.nodes.contains(node.0)
+            && nodes.get(node).is_some_and(|node| {
+                node.facts
+                    .as_ref()
+                    .is_some_and(|facts| self.volume_mismatch(node.name, facts).is_none())
+            })
     }
 
     /// Those with a node that could take it if it were empty.
     pub(super) fn partitions(&self, nodes: &Nodes) -> SmallVec<[Name; 2]> {
         let mut known = self.0.partitions.borrow_mut();
         if known.0 != nodes.version() {
+            let bare = self.with(None);
             let could_take = |&id: &NodeId| {
                 nodes[id].facts.as_ref().is_some_and(|node| self.size().fits_in(&node.allocatable))
-                    && self.allows(id, nodes)
+                    && bare.allows(id, nodes)
             };
             let suitable =
                 nodes.partitions().iter().filter(|(_, p)| p.nodes.iter().any(could_take));
@@ -83,7 +136,7 @@ impl Shape {
 
 impl PartialEq for Shape {
     fn eq(&self, other: &Self) -> bool {
-        self.serial() == other.serial()
+        self.id() == other.id()
     }
 }
 
@@ -92,26 +145,27 @@ impl Eq for Shape {}
 /// Hands out the same shape for the same size and rules, for as long as anything uses it.
 #[derive(Default)]
 pub struct Shapes {
-    known: FxHashMap<(Resources, NodeRules), Weak<Shared>>,
+    known: FxHashMap<(Resources, NodeRules, PeerRules), Weak<Shared>>,
     made: u64,
     sweep_at: usize,
 }
 
 impl Shapes {
-    pub fn get(&mut self, request: &Resources, rules: NodeRules) -> Shape {
-        let key = (request.with_pod_slot(), rules);
+    pub fn get(&mut self, request: &Resources, rules: NodeRules, peer_rules: PeerRules) -> Shape {
+        let key = (request.with_pod_slot(), rules, peer_rules);
         if let Some(shared) = self.known.get(&key).and_then(Weak::upgrade) {
-            return Shape(shared);
+            return Shape(shared, None);
         }
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, shape| shape.strong_count() > 0);
             self.sweep_at = 2 * self.known.len() + 64;
         }
         self.made += 1;
-        let (size, rules) = key.clone();
+        let (size, rules, peer_rules) = key.clone();
         let (allowed, partitions) = Default::default();
-        let shared = Rc::new(Shared { serial: self.made, size, rules, allowed, partitions });
+        let shared =
+            Rc::new(Shared { serial: self.made, size, rules, peer_rules, allowed, partitions });
         self.known.insert(key, Rc::downgrade(&shared));
-        Shape(shared)
+        Shape(shared, None)
     }
 }

@@ -5,7 +5,6 @@ use super::pods::{Plan, Pod};
 use super::report::Tally;
 use super::{
     BindingRecord, BundleId, Ending, Engine, GroupId, Key, Name, PodFacts, PodWork, Reason,
-    UnjudgedRule,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,12 +46,11 @@ impl Standing {
 impl Engine {
     /// With this plan, which need not be the pod's own.
     pub(super) fn standing_of(&self, pod: &Pod, plan: Option<&Plan>) -> Standing {
-        let no_work = PodWork::default();
-        let work = pod.facts.work.as_ref().unwrap_or(&no_work);
+        let record = pod.facts.work.as_ref().and_then(|work| work.record.as_ref());
         match (pod.facts.node, plan) {
-            (Some(node), _) => self.standing_on(node, pod, work.record.as_ref()),
+            (Some(node), _) => self.standing_on(node, pod, record),
             (None, Some(plan)) => self.standing_on(plan.node, pod, Some(&plan.record)),
-            (None, None) => self.standing_in_wait(&pod.facts, work, pod.setback.as_deref()),
+            (None, None) => self.standing_in_wait(pod),
         }
     }
 
@@ -88,48 +86,42 @@ impl Engine {
         }
     }
 
-    fn standing_in_wait(
-        &self,
-        facts: &PodFacts,
-        work: &PodWork,
-        setback: Option<&Reason>,
-    ) -> Standing {
-        let namespace = facts.key.namespace;
-        let named = work.membership.as_ref().map(|m| Key { namespace, name: m.group.clone() });
-        let group = named.or_else(|| self.capturing_group(namespace, work));
-        let queue = self.queues.resolve(work.queue, namespace);
-        let line = || {
-            if let Some(reason) = work.obstacle.as_deref().or(setback) {
-                return Err(Box::new(reason.clone()));
-            }
-            let (labels, queue) = self
-                .queues
-                .namespace_labels(namespace)
-                .zip(queue)
-                .ok_or(Reason::NamespaceUnseen)?;
-            if self.repulsions.select(&work.labels, namespace, labels) {
-                return Err(Reason::Unjudged(UnjudgedRule::OthersAntiAffinity).into());
-            }
-            let shape = facts.shape.serial();
-            let Some(key) = &group else {
-                let (priority, may_preempt, lifetime) =
-                    (work.priority, !work.never_preempts, facts.lifetime);
-                return Ok(LineId::Lone {
-                    shape,
-                    queue,
-                    namespace,
-                    priority,
-                    may_preempt,
-                    lifetime,
-                });
-            };
-            let group =
-                *self.group_ids.get(key).ok_or_else(|| Reason::NoSuchGroup(key.name.clone()))?;
-            let wish = self.groups[&group].wish_of(&facts.shape, work.membership.as_ref())?;
-            Ok(LineId::Members { group, shape, wish })
+    fn standing_in_wait(&self, pod: &Pod) -> Standing {
+        let (facts, group) = (&pod.facts, self.group_sought(&pod.facts));
+        let queue = facts.work.as_ref().and_then(|work| work.queue);
+        let hitch = facts.shape.profile().and_then(|profile| profile.hitch.clone());
+        let at = match (self.line_of(pod, group.as_ref()), hitch) {
+            (Err(reason), _) => At::Aside(reason),
+            (_, Some((hitch, claim))) => At::Aside(Reason::Claim(claim, hitch).into()),
+            (Ok(line), None) => At::Line(line),
         };
-        let at = line().map_or_else(At::Aside, At::Line);
-        Standing { queue, group, at }
+        Standing { queue: self.queues.resolve(queue, facts.key.namespace), group, at }
+    }
+
+    /// Where an unbound pod waits, if its claims let it.
+    pub(super) fn line_of(&self, pod: &Pod, group: Option<&Key>) -> Result<LineId, Box<Reason>> {
+        let (facts, no_work) = (&pod.facts, PodWork::default());
+        let (namespace, work) = (facts.key.namespace, facts.work.as_ref().unwrap_or(&no_work));
+        if let Some(reason) = work.obstacle.as_ref().or(pod.setback.as_ref()) {
+            return Err(reason.clone());
+        }
+        let queue = self.queues.resolve(work.queue, namespace).ok_or(Reason::NamespaceUnseen)?;
+        let shape = facts.shape.id();
+        let Some(key) = group else {
+            let (priority, may_preempt, lifetime) =
+                (work.priority, !work.never_preempts, facts.lifetime);
+            return Ok(LineId::Lone { shape, queue, namespace, priority, may_preempt, lifetime });
+        };
+        let group =
+            *self.group_ids.get(key).ok_or_else(|| Reason::NoSuchGroup(key.name.clone()))?;
+        let wish = self.groups[&group].wish_of(&facts.shape, work.membership.as_ref())?;
+        Ok(LineId::Members { group, shape, wish })
+    }
+
+    pub(super) fn group_sought(&self, pod: &PodFacts) -> Option<Key> {
+        let (namespace, work) = (pod.key.namespace, pod.work.as_ref()?);
+        let named = work.membership.as_ref().map(|m| Key { namespace, name: m.group.clone() });
+        named.or_else(|| self.capturing_group(namespace, work))
     }
 
     fn capturing_group(&self, namespace: Name, work: &PodWork) -> Option<Key> {

@@ -9,8 +9,10 @@ use super::allowance::Allowance;
 use super::book::{Account, Book, NOTHING};
 use super::ledger::{Holder, Ledger};
 use super::nodes::{NodeId, Nodes};
+use super::peers::{Domain, Mark};
 use super::queues::Queues;
 use super::resources::Bulk;
+use super::storage::Storage;
 use super::{Ending, Engine, Name, Resources, Shape, Time};
 
 /// Which holds count.
@@ -37,6 +39,7 @@ pub struct Fence<'a> {
 pub struct Trial<'a> {
     pub ledger: &'a Ledger,
     pub queues: &'a Queues,
+    pub storage: &'a Storage,
     pub room: Horizon,
     pub quota: Horizon,
     pub fences: Vec<Fence<'a>>,
@@ -54,6 +57,7 @@ impl Engine {
         Trial {
             ledger: &self.ledger,
             queues: &self.queues,
+            storage: &self.storage,
             room: horizon,
             quota: horizon,
             fences: Vec::new(),
@@ -72,14 +76,37 @@ impl<'a> Trial<'a> {
 
     pub fn lift(&mut self, holder: Holder) {
         if let Some(hold) = self.ledger.hold(holder) {
-            self.lifted.add(self.ledger.accounts_of(hold), &hold.room);
+            self.ledger.post(hold, &mut self.lifted);
         }
     }
 
     pub fn put_back(&mut self, holder: Holder) {
         if let Some(hold) = self.ledger.hold(holder) {
-            self.lifted.subtract(self.ledger.accounts_of(hold), &hold.room);
+            self.ledger.unpost(hold, &mut self.lifted);
         }
+    }
+
+    /// How many pods wear a mark in a domain, with those for which others have claimed room.
+    pub fn wearers(&self, mark: Mark, domain: Domain) -> i32 {
+        let (books, count) = (self.ledger.books(), |book: &Book| book.count(mark, domain));
+        match self.room {
+            Horizon::Empty => 0,
+            Horizon::Eventually => count(&books.lasting) + count(&self.kept),
+            Horizon::Now | Horizon::Soon => {
+                self.staying(mark, domain) + count(&self.taken) - self.own_claims.map_or(0, count)
+            }
+        }
+    }
+
+    /// Those that have their node. At a later horizon, the ones that are there now may still be.
+    pub fn certain_wearers(&self, mark: Mark, domain: Domain) -> i32 {
+        (self.staying(mark, domain) - self.ledger.books().claimed.count(mark, domain)).max(0)
+    }
+
+    fn staying(&self, mark: Mark, domain: Domain) -> i32 {
+        let (books, count) = (self.ledger.books(), |book: &Book| book.count(mark, domain));
+        let leaving = if self.room == Horizon::Now { 0 } else { count(&books.leaving) };
+        count(&books.all) - leaving - count(&self.lifted)
     }
 
     /// A node's room, or a queue's limit.
@@ -165,7 +192,9 @@ impl<'a> Trial<'a> {
     }
 
     pub fn fits(&self, shape: &Shape, node: NodeId) -> bool {
-        shape.allows(node, self.nodes()) && shape.size().fits_in(&self.room_on(node))
+        self.nodes().get(node).is_some()
+            && shape.size().fits_in(&self.room_on(node))
+            && shape.allows(node, self.nodes())
     }
 
     /// The nodes of a partition that may have room for something of this bulk, each once. Those that

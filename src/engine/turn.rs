@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::arrange::Goal;
 use super::demand::{Demand, Placement};
 
 use super::matching::Seat;
@@ -50,6 +51,9 @@ impl Engine {
             return self.waiting.sleep(work);
         };
         self.spent += options.seats.len() as u64;
+        let members = options.demands.iter().take(1).flat_map(Demand::members);
+        let constraints = members.filter(|member| member.is_constrained()).cloned().collect();
+        self.waiting.remember(work, |memo| memo.constraints = constraints);
         let sees_room = self.waiting.get(work).is_some_and(|e| e.sees_room(self.ledger.nodes()));
         if sees_room || self.claims.has_any(work) {
             match self.find_room_for_any(work, &options.demands) {
@@ -142,7 +146,7 @@ impl Engine {
         let found = match work {
             Work::Line(line) => self.place_first_of(line, demand, &trial, &mut steps),
             Work::Group(group) if self.rests_until(group).is_some() => Err(Failure::OutOfSteps),
-            Work::Group(_) => trial.place(demand, &mut steps),
+            Work::Group(_) => trial.place(demand, Goal::Best, &mut steps),
         };
         self.spent += steps.spent;
         found

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::ledger::Freed;
 use super::lines::LineId;
 use super::nodes::{NodeId, Nodes};
+use super::peers::Profile;
 use super::{Ending, GroupId, Lifetime, Name, Resources, Shape, Time, remove_from};
 
 /// With more freed nodes than this, work looks everywhere.
@@ -78,6 +79,8 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Memo {
     pub wants_quota: bool,
+    /// Of its pods that depend on other pods or on volumes.
+    pub constraints: Vec<Profile>,
     /// It would fit but for an earmark.
     pub is_fenced: bool,
     /// It would not fit even if all room came free that ever will.
@@ -257,6 +260,15 @@ impl Waiting {
     }
 
     pub fn wake_for(&mut self, freed: &Freed, nodes: &Nodes, has_quota: impl Fn(Name) -> bool) {
+        if !freed.stir.is_empty() {
+            let stirred = self.entries().filter(|(_, entry)| {
+                entry.memo.constraints.iter().any(|own| own.may_be_helped_by(&freed.stir))
+            });
+            for work in stirred.map(|(work, _)| work).collect::<Vec<_>>() {
+                self.remember(work, |memo| memo.is_hopeless = false);
+                self.widen(work, Scope::Everywhere);
+            }
+        }
         self.wake_where(|entry| {
             let has_quota = entry.memo.wants_quota && has_quota(entry.ticket.queue);
             if has_quota || freed.nodes.len() > MOST_NODES_IN_SCOPE {

@@ -91,6 +91,10 @@ fn describe(write: Write) -> (Method, String, Value) {
                 object,
             )
         }
+        Write::Patch(target, mut patch) => {
+            patch["metadata"]["resourceVersion"] = json!(target.version);
+            (Method::PATCH, path(&target, ""), patch)
+        }
         Write::Delete(target) => (Method::DELETE, path(&target, ""), same_uid(&target)),
         Write::Evict(pod) => {
             let eviction = json!({

@@ -87,7 +87,7 @@ struct Unparsed {
 impl Unparsed {
     fn parse(&self, kind: Kind) -> Option<Object> {
         let object = Object::parse(kind, self.json.get());
-        object.inspect_err(|error| tracing::error!("cannot read a {kind:?}: {error}")).ok()
+        object.inspect_err(|error| tracing::error!("cannot read a {}: {error}", kind.name())).ok()
     }
 }
 

@@ -12,6 +12,7 @@ mod owners;
 mod replay;
 mod series;
 mod store;
+pub mod volumes;
 
 pub use cluster::Cluster;
 pub use replay::{History, replay};

@@ -12,6 +12,7 @@ use super::fields::{
 use super::input::Submission;
 use super::journal::Transition;
 use super::store::{Change, Store};
+use super::volumes;
 use crate::api::names::{annotation, label};
 use crate::engine::{Key, Time};
 use crate::translate::objects::Kind;
@@ -78,6 +79,9 @@ impl Owners {
         store: &mut Store,
         now: Time,
     ) {
+        if !change.is_removal {
+            volumes::tend(change.kind, &change.object, store, now);
+        }
         match change.kind {
             Kind::Pod => self.answer_pod(change, transition, store, now),
             Kind::PlacementGroup => self.answer_group(&change.object, transition, now),

@@ -119,6 +119,9 @@ impl Store {
             Write::PodCondition(pod, condition) => {
                 return self.edit_version(&pod, |object| set_condition(object, condition));
             }
+            Write::Patch(target, patch) => {
+                return self.edit_version(&target, |object| json_patch::merge(object, &patch));
+            }
             Write::Create { kind, object, dry_run, .. } => {
                 (dry_run || self.create(kind, object, now)).then_some(()).ok_or(Outcome::Conflict)
             }

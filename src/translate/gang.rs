@@ -8,7 +8,7 @@ use super::pod;
 use super::quantity::resource_list;
 use crate::api::names::label;
 use crate::api::{Bundle, NodeAffinity, PlacementGroup, PlacementGroupSpec};
-use crate::engine::{Key, Name, PodFacts, Resources, Shape, Text};
+use crate::engine::{Key, Name, NodeRules, PodFacts, Resources, Shape, Text};
 
 /// How a pod counts towards its group's size.
 pub enum Role {
@@ -87,7 +87,7 @@ enum Kind<'a> {
     Named(&'a str),
     /// Their indexes count within one kind, whatever their sizes.
     Indexed,
-    Shape(u64),
+    Shape(&'a Resources, &'a NodeRules),
 }
 
 impl Applicant {
@@ -95,7 +95,7 @@ impl Applicant {
         match (&self.bundle, self.index) {
             (Some(name), _) => Kind::Named(name),
             (None, Some(_)) => Kind::Indexed,
-            (None, None) => Kind::Shape(self.shape.serial()),
+            (None, None) => Kind::Shape(self.shape.size(), self.shape.rules()),
         }
     }
 }
@@ -118,7 +118,9 @@ fn bundle_for(name: String, pods: &[&Applicant]) -> Result<Bundle, String> {
         min_count: (highest > pods.len()).then(|| count(pods.len())),
         resources: resource_list(&size.without_pod_slots()),
         node_selector: shared.selector,
-        node_affinity: shared.affinity.map(|required| NodeAffinity { required: Some(required) }),
+        node_affinity: shared
+            .affinity
+            .map(|required| NodeAffinity { required: Some(required), preferred: Vec::new() }),
         tolerations: rules.flat_map(|rules| &rules.tolerations).unique().cloned().collect(),
     })
 }

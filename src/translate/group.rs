@@ -9,10 +9,14 @@ use super::objects::{Meta, Parsed};
 use super::quantity::checked;
 use super::{duration, ranges};
 use crate::api::names::condition;
-use crate::api::{Bundle, BundlePlacement, GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
+use crate::api::{
+    self, Bundle, BundlePlacement, GroupPhase, NodeAffinity, PlacementGroupSpec,
+    PlacementGroupStatus,
+};
 use crate::engine::resources::PODS;
 use crate::engine::{
-    BundleKind, BundleRef, GroupFacts, Name, NodeRules, Place, Reservation, Shapes, Text, Time,
+    BundleKind, BundleRef, GroupFacts, HOSTNAME, Name, NodeRules, PeerRules, Place, Reservation,
+    Shapes, Text, Time, Topology,
 };
 
 pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Shapes) -> GroupFacts {
@@ -40,12 +44,22 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         queue: spec.queue.as_deref().map(Name::from),
         priority_class: spec.priority_class_name.as_deref().map(Name::from),
         strategy: spec.strategy,
+        topology: topology(spec.topology.unwrap_or_default()),
         overflow: spec.overflow,
         capture_children: spec.capture_children,
         problem: problem.cloned(),
         max_runtime: max_runtime.unwrap_or_default(),
         idle_timeout: idle_timeout.unwrap_or_default(),
         kinds: kinds.unwrap_or_default(),
+    }
+}
+
+fn topology(api::Topology { required, preferred, spread_by }: api::Topology) -> Topology {
+    let levels = preferred.iter().filter(|&key| Some(key) != required.as_ref());
+    Topology {
+        preferred: levels.unique().map(|key| Name::from(key)).collect(),
+        required: required.as_deref().map(Name::from),
+        spread_by: spread_by.as_deref().filter(|&key| key != HOSTNAME).map(Name::from),
     }
 }
 
@@ -57,9 +71,11 @@ fn kind(index: usize, bundle: &Bundle, shapes: &mut Shapes) -> Result<BundleKind
             "{path}.resources.pods: a bundle holds one pod slot, and takes no number for it"
         ));
     }
+    let NodeAffinity { required, preferred } = bundle.node_affinity.clone().unwrap_or_default();
     let rules = NodeRules {
         selector: bundle.node_selector.clone(),
-        affinity: bundle.node_affinity.clone().and_then(|affinity| affinity.required),
+        affinity: required,
+        preferred,
         tolerations: bundle.tolerations.clone(),
     };
     let count = bundle.count.try_into().map_err(|_| format!("{path}.count: it is negative"))?;
@@ -70,7 +86,7 @@ fn kind(index: usize, bundle: &Bundle, shapes: &mut Shapes) -> Result<BundleKind
         count,
         min_count: min_count
             .ok_or_else(|| format!("{path}.minCount: it must be from 1 to count"))?,
-        shape: shapes.get(&resources, rules),
+        shape: shapes.get(&resources, rules, PeerRules::default()),
         resources,
     })
 }

@@ -2,16 +2,20 @@
 
 pub mod budget;
 pub mod conditions;
+mod disks;
 pub mod gang;
 pub mod group;
 pub mod job;
+pub mod kind;
 pub mod node;
 pub mod objects;
+mod peers;
 pub mod pod;
 mod pod_size;
 pub mod quantity;
 pub mod queue;
 mod ranges;
+pub mod storage;
 pub mod task;
 
 use std::time::Duration;

@@ -9,9 +9,11 @@ const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 /// The taints that Kubernetes sets for a node's conditions are marked as passing.
 pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
-    let listed = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
-    let listed =
-        listed.map(|taint| (taint.key.as_str(), taint.value.as_str(), taint.effect.as_str()));
+    let listed = node
+        .spec
+        .taints
+        .iter()
+        .map(|taint| (taint.key.as_str(), taint.value.as_str(), taint.effect.as_str()));
     // The node controller adds these too, but only after a while.
     let implied = [(CORDON, node.spec.unschedulable), (NOT_READY, unready_since(node).is_some())];
     let implied =
@@ -22,11 +24,13 @@ pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
         effect: effect.into(),
         lasting: key == CORDON || !key.starts_with("node.kubernetes.io/"),
     });
+    let (soft_taints, taints) = taints.partition(|taint| taint.effect == "PreferNoSchedule");
     let labels = node.metadata.labels.iter();
     NodeFacts {
         partition: node.metadata.label(partition_label).unwrap_or(DEFAULT_PARTITION).into(),
         labels: labels.map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect(),
-        taints: taints.collect(),
+        taints,
+        soft_taints,
         allocatable: round_up(&in_thousandths(&node.status.allocatable)).positive(),
     }
 }

@@ -8,59 +8,11 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::disks::Volume;
+pub use super::kind::Kind;
+use super::storage;
 use crate::api::{self, NodeAffinity, ResourceList, Toleration};
-use crate::engine::{Key, Labels, Text, Time};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Namespace,
-    PriorityClass,
-    PodDisruptionBudget,
-    Node,
-    Queue,
-    PlacementGroup,
-    DagJob,
-    Pod,
-}
-
-impl Kind {
-    pub const ALL: [Self; 8] = [
-        Self::Namespace,
-        Self::PriorityClass,
-        Self::PodDisruptionBudget,
-        Self::Node,
-        Self::Queue,
-        Self::PlacementGroup,
-        Self::DagJob,
-        Self::Pod,
-    ];
-
-    pub fn api_version(self) -> &'static str {
-        match self {
-            Self::Namespace | Self::Node | Self::Pod => "v1",
-            Self::PriorityClass => "scheduling.k8s.io/v1",
-            Self::PodDisruptionBudget => "policy/v1",
-            Self::Queue | Self::PlacementGroup | Self::DagJob => "berth.dev/v1alpha1",
-        }
-    }
-
-    pub fn name(self) -> String {
-        format!("{self:?}")
-    }
-
-    pub fn plural(self) -> &'static str {
-        match self {
-            Self::Namespace => "namespaces",
-            Self::PriorityClass => "priorityclasses",
-            Self::PodDisruptionBudget => "poddisruptionbudgets",
-            Self::Node => "nodes",
-            Self::Queue => "queues",
-            Self::PlacementGroup => "placementgroups",
-            Self::DagJob => "dagjobs",
-            Self::Pod => "pods",
-        }
-    }
-}
+use crate::engine::{Key, Labels, StorageFact, Text, Time};
 
 #[derive(Clone, Debug)]
 pub enum Object {
@@ -72,6 +24,7 @@ pub enum Object {
     PlacementGroup(Box<PlacementGroup>),
     DagJob(Box<DagJob>),
     Pod(Box<Pod>),
+    Storage(Kind, Box<(Meta, StorageFact)>),
 }
 
 impl Object {
@@ -86,6 +39,7 @@ impl Object {
             Kind::PlacementGroup => Self::PlacementGroup(from_str(json)?),
             Kind::DagJob => Self::DagJob(from_str(json)?),
             Kind::Pod => Self::Pod(from_str(json)?),
+            Kind::Storage(storage) => Self::Storage(kind, Box::new(storage::parse(storage, json)?)),
         })
     }
 
@@ -99,6 +53,7 @@ impl Object {
             Self::PlacementGroup(object) => (Kind::PlacementGroup, &object.metadata),
             Self::DagJob(object) => (Kind::DagJob, &object.metadata),
             Self::Pod(object) => (Kind::Pod, &object.metadata),
+            Self::Storage(kind, object) => (*kind, &object.0),
         }
     }
 }
@@ -285,8 +240,7 @@ pub struct PodSpec {
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
     pub topology_spread_constraints: Vec<SpreadConstraint>,
-    /// Each is a name and one source.
-    pub volumes: Vec<BTreeMap<String, IgnoredAny>>,
+    pub volumes: Vec<Volume>,
     pub resource_claims: Vec<IgnoredAny>,
 }
 
@@ -316,6 +270,9 @@ pub struct Requirements {
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
     pub host_port: i32,
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
+    pub protocol: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -331,6 +288,15 @@ pub struct Affinity {
 pub struct PodAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Vec<PodAffinityTerm>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Vec<WeightedTerm>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WeightedTerm {
+    pub weight: i32,
+    pub pod_affinity_term: PodAffinityTerm,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -339,12 +305,22 @@ pub struct PodAffinityTerm {
     pub label_selector: Option<LabelSelector>,
     pub namespaces: Vec<String>,
     pub namespace_selector: Option<LabelSelector>,
+    pub topology_key: String,
+    pub match_label_keys: Vec<String>,
+    pub mismatch_label_keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SpreadConstraint {
     pub when_unsatisfiable: String,
+    pub topology_key: String,
+    pub max_skew: i32,
+    pub min_domains: Option<usize>,
+    pub label_selector: Option<LabelSelector>,
+    pub match_label_keys: Vec<String>,
+    pub node_affinity_policy: String,
+    pub node_taints_policy: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

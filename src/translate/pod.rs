@@ -2,31 +2,16 @@
 
 use std::time::Duration;
 
-use kube::core::Selector;
-
-use super::objects::{Meta, Pod, PodAffinityTerm, PodSpec, parse_time};
-use super::pod_size;
+use super::objects::{Meta, Pod, PodSpec, parse_time};
+use super::{disks, peers, pod_size};
+use crate::api::NodeAffinity;
 use crate::api::names::{SCHEDULER, annotation, label};
 use crate::engine::{
     BindingRecord, Lifetime, Membership, Name, NodeRules, PodFacts, PodWork, Preference, Reason,
-    Repulsion, Shapes, Time, UnjudgedRule,
+    Shapes, Time,
 };
 
 const MOST_BUNDLES: usize = 20_000;
-/// The sources of volumes that bear on the choice of a node.
-const NODE_BOUND_VOLUMES: [&str; 10] = [
-    "persistentVolumeClaim",
-    "ephemeral",
-    "awsElasticBlockStore",
-    "azureDisk",
-    "cinder",
-    "gcePersistentDisk",
-    "iscsi",
-    "portworxVolume",
-    "rbd",
-    "vsphereVolume",
-];
-
 /// None for a pod that takes no room and is not for Berth to place now.
 pub fn facts(pod: &Pod, shapes: &mut Shapes) -> Option<PodFacts> {
     let Pod { metadata, spec, status } = pod;
@@ -37,17 +22,18 @@ pub fn facts(pod: &Pod, shapes: &mut Shapes) -> Option<PodFacts> {
     if status.has_ended() || (node.is_none() && !is_to_place) {
         return None;
     }
-    let rules = if is_ours { node_rules(spec) } else { NodeRules::default() };
-    let anti_affinity = spec.affinity.pod_anti_affinity.required.iter().filter(|_| node.is_some());
+    let rules = is_ours.then(|| node_rules(spec));
+    let peer_rules = peers::rules(pod, rules.as_ref());
     Some(PodFacts {
         key: metadata.key(),
         uid: metadata.uid.clone(),
-        shape: shapes.get(&pod_size::request(pod), rules),
+        shape: shapes.get(&pod_size::request(pod), rules.unwrap_or_default(), peer_rules),
         node,
         terminating,
         lifetime: lifetime(spec),
         started: node.and_then(|_| started(pod)),
-        repels: anti_affinity.filter_map(|term| repulsion(term, metadata)).collect(),
+        labels: metadata.labels.clone(),
+        claims: disks::claims(pod),
         work: is_ours.then(|| work(pod)),
     })
 }
@@ -114,23 +100,25 @@ fn work(pod: &Pod) -> PodWork {
         priority: spec.priority,
         never_preempts: spec.preemption_policy.is_never(),
         created: metadata.created(),
-        labels: metadata.labels.clone(),
         preference: preference(pod).unwrap_or_default(),
         // With a garbled index it is still a member, and so holds up its gang.
         membership: membership(metadata).unwrap_or_else(|_| membership_at(metadata, None)),
         parents: parents.map(|owner| owner.uid.clone()).collect(),
         obstacle: problem(pod)
             .map(Reason::Invalid)
-            .or(unjudged_rule(spec).map(Reason::Unjudged))
+            .or((!spec.resource_claims.is_empty()).then_some(Reason::ResourceClaims))
             .map(Box::new),
         record: record(pod).unwrap_or_default(),
     }
 }
 
 fn node_rules(spec: &PodSpec) -> NodeRules {
+    let NodeAffinity { required, preferred } =
+        spec.affinity.node_affinity.clone().ok().unwrap_or_default();
     NodeRules {
         selector: spec.node_selector.clone(),
-        affinity: spec.affinity.node_affinity.clone().ok().and_then(|affinity| affinity.required),
+        affinity: required,
+        preferred,
         tolerations: spec.tolerations.clone(),
     }
 }
@@ -161,45 +149,4 @@ fn membership(metadata: &Meta) -> Result<Option<Membership>, String> {
 fn membership_at(metadata: &Meta, index: Option<u32>) -> Option<Membership> {
     let bundle = metadata.label(label::BUNDLE).map(Into::into);
     Some(Membership { group: metadata.label(label::GROUP)?.into(), bundle, index })
-}
-
-fn unjudged_rule(spec: &PodSpec) -> Option<UnjudgedRule> {
-    let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
-    let mut ports = spec.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
-    let mut sources = spec.volumes.iter().flat_map(|volume| volume.keys());
-    let mut spreads = spec.topology_spread_constraints.iter();
-    let affinities = [&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity];
-    let rules = [
-        (
-            affinities.iter().any(|affinity| !affinity.required.is_empty()),
-            UnjudgedRule::PodAffinity,
-        ),
-        (
-            spreads.any(|spread| spread.when_unsatisfiable != "ScheduleAnyway"),
-            UnjudgedRule::TopologySpread,
-        ),
-        (ports.any(|port| port.host_port > 0), UnjudgedRule::HostPorts),
-        (
-            sources.any(|source| NODE_BOUND_VOLUMES.contains(&source.as_str())),
-            UnjudgedRule::Volumes,
-        ),
-        (!spec.resource_claims.is_empty(), UnjudgedRule::ResourceClaims),
-    ];
-    rules.into_iter().find(|(applies, _)| *applies).map(|(_, rule)| rule)
-}
-
-/// None for a term that selects no pod.
-fn repulsion(term: &PodAffinityTerm, owner: &Meta) -> Option<Repulsion> {
-    // A selector that cannot be read selects everything, which errs on the side of waiting.
-    let selector = |selector: &_| Selector::try_from(Clone::clone(selector)).unwrap_or_default();
-    let mut namespaces: Vec<Name> =
-        term.namespaces.iter().map(|name| name.as_str().into()).collect();
-    if namespaces.is_empty() && term.namespace_selector.is_none() {
-        namespaces.push(owner.namespace.as_str().into());
-    }
-    Some(Repulsion {
-        pods: selector(term.label_selector.as_ref()?),
-        namespaces,
-        namespace_selector: term.namespace_selector.as_ref().map(selector),
-    })
 }

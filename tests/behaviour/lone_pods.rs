@@ -103,33 +103,10 @@ fn replicas_of_a_service_spread_and_batch_pods_pack() {
 }
 
 #[test]
-fn a_hard_rule_that_berth_cannot_judge_is_never_ignored() {
-    let term = "{requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {}, topologyKey: zone}]}";
-    for rule in [
-        &format!("affinity: {{podAffinity: {term}}}"),
-        &format!("affinity: {{podAntiAffinity: {term}}}"),
-        "topologySpreadConstraints: [{whenUnsatisfiable: DoNotSchedule}]",
-        "containers: [{ports: [{hostPort: 80}]}]",
-        "volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]",
-        "volumes: [{name: v, ephemeral: {}}]",
-        "resourceClaims: [{name: c}]",
-    ] {
-        let mut world = World::with_nodes(1, "cpu: 1");
-        world.pod_with("p", "cpu: 1", &format!("spec: {{{rule}}}")).settle();
-        world.assert_says("p", "UnsupportedRule");
-    }
-}
-
-#[test]
-fn a_pod_waits_while_anothers_anti_affinity_selects_it() {
-    let mut world = World::with_nodes(1, "cpu: 4");
-    let spec = "spec: {schedulerName: other, nodeName: n0, affinity: {podAntiAffinity:
-        {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {matchLabels: {app: a}}}]}}}";
-    world.pod("selected", "cpu: 1").label("selected", "app: a").pod("free", "cpu: 1");
-    world.pod_with("shy", "", spec).settle();
-    assert_eq!(world.running(""), ["free", "shy"]);
-    world.succeed("shy").wait(0);
-    assert_eq!(world.running(""), ["free", "selected"]);
+fn a_pod_with_resource_claims_waits_and_says_so() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.pod_with("p", "cpu: 1", "spec: {resourceClaims: [{name: c}]}").settle();
+    world.assert_says("p", "UnsupportedRule: It has resource claims");
 }
 
 #[test]

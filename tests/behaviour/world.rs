@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use berth::control::Settings;
-use berth::engine::{Key, Time};
+use berth::engine::{HOSTNAME, Key, Time};
 use berth::sim::Cluster;
-use berth::translate::objects::Kind;
+use berth::translate::kind::{Kind, StorageKind};
 use serde_json::{Value, json};
 
 pub struct World {
@@ -18,16 +18,7 @@ pub fn yaml(text: &str) -> Value {
 }
 
 fn merge(into: &mut Value, patch: Value) {
-    let Value::Object(fields) = patch else { return *into = patch };
-    if !into.is_object() {
-        *into = json!({});
-    }
-    for (name, value) in fields {
-        match value {
-            Value::Null => drop(into.as_object_mut().unwrap().remove(&name)),
-            value => merge(&mut into[name], value),
-        }
-    }
+    json_patch::merge(into, &patch);
 }
 
 fn locate(name: &str) -> (Kind, Key) {
@@ -37,6 +28,10 @@ fn locate(name: &str) -> (Kind, Key) {
         "group" => (Kind::PlacementGroup, "default"),
         "job" => (Kind::DagJob, "default"),
         "budget" => (Kind::PodDisruptionBudget, "default"),
+        "claim" => (Kind::CLAIM, "default"),
+        "volume" => (Kind::VOLUME, ""),
+        "storageclass" => (Kind::STORAGE_CLASS, ""),
+        "csinode" => (Kind::Storage(StorageKind::Node), ""),
         "node" => (Kind::Node, ""),
         "queue" => (Kind::Queue, ""),
         "namespace" => (Kind::Namespace, ""),
@@ -93,7 +88,7 @@ impl World {
     }
 
     pub fn node(&mut self, name: &str, allocatable: &str) -> &mut Self {
-        let mut node = json!({"status": {"allocatable": {"pods": 110}}});
+        let mut node = json!({"metadata": {"labels": {HOSTNAME: name}}, "status": {"allocatable": {"pods": 110}}});
         merge(&mut node["status"]["allocatable"], yaml(allocatable));
         self.create(&format!("node/{name}"), node)
     }
@@ -230,6 +225,22 @@ impl World {
             .filter(|pod| is_alive(pod) && pod["spec"]["nodeName"].is_string());
         let names = bound.filter_map(|pod| pod["metadata"]["name"].as_str());
         names.filter(|name| name.starts_with(prefix)).map(String::from).collect()
+    }
+
+    /// The nodes of the running pods with this prefix, in order.
+    pub fn nodes_running(&self, prefix: &str) -> Vec<&str> {
+        let mut nodes: Vec<_> =
+            self.running(prefix).iter().filter_map(|pod| self.node_of(pod)).collect();
+        nodes.sort_unstable();
+        nodes
+    }
+
+    /// Gives nodes n0, n1 and so on a label, each with one letter of `values`.
+    pub fn label_nodes(&mut self, key: &str, values: &str) -> &mut Self {
+        for (index, value) in values.chars().enumerate() {
+            self.label(&format!("node/n{index}"), &format!("{key}: '{value}'"));
+        }
+        self
     }
 
     /// The node of each entry in a group's placements.

@@ -16,9 +16,7 @@ impl Budgets {
     pub fn of<'a>(&'a self, pod: &'a PodFacts) -> impl Iterator<Item = (Key, u32)> + 'a {
         let namespace = pod.key.namespace;
         let budgets = self.0.get(&namespace).into_iter().flatten();
-        let selecting = budgets.filter(|(_, budget)| {
-            pod.work.as_ref().is_some_and(|w| budget.pods.matches(&w.labels))
-        });
+        let selecting = budgets.filter(|(_, budget)| budget.pods.matches(&pod.labels));
         selecting.map(move |(name, budget)| (Key { namespace, name: name.clone() }, budget.allowed))
     }
 }

@@ -78,7 +78,7 @@ impl Engine {
         let claimant = self.claims.by_work.entry(work).or_default();
         claimant.claims.insert(id, holds.len());
         for (index, hold) in holds.into_iter().enumerate() {
-            claimant.book.add(self.ledger.accounts_of(&hold), &hold.room);
+            self.ledger.post(&hold, &mut claimant.book);
             self.ledger.take(Holder::Claim(id, index), hold);
         }
         if let Work::Group(group) = work {
@@ -124,7 +124,7 @@ impl Engine {
         self.release_claim(claim);
     }
 
-    /// For before a node or the queues change, since claims are booked by partition and lineage.
+    /// For before a node or the queues change, since claims are booked by domain and lineage.
     /// Work that is entitled to the room claims it again at its next turn.
     pub(in crate::engine) fn revoke_claims(&mut self, on: Option<NodeId>) {
         let holders = match on {
@@ -174,7 +174,7 @@ impl Engine {
         let claimant = self.claims.by_work.entry(work).or_default();
         for index in 0..claimant.claims.remove(&claim).unwrap_or(0) {
             if let Some(hold) = self.ledger.release(Holder::Claim(claim, index)) {
-                claimant.book.subtract(self.ledger.accounts_of(&hold), &hold.room);
+                self.ledger.unpost(&hold, &mut claimant.book);
             }
         }
         if claimant.claims.is_empty() {

@@ -1,6 +1,8 @@
 //! Chooses victims: the cheapest that make room, and none to spare.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::once;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
@@ -10,9 +12,10 @@ use super::toll::Toll;
 use super::victims::{Cost, Unit, Victim};
 use crate::api::Strategy;
 use crate::engine::book::Account;
-use crate::engine::demand::{Demand, Placement};
+use crate::engine::demand::{Demand, Lot, Placement};
 use crate::engine::ledger::Holder;
 use crate::engine::nodes::NodeId;
+use crate::engine::peers::{Guests, Traits};
 use crate::engine::resources::Amount;
 use crate::engine::trial::{Horizon, Trial};
 use crate::engine::waiting::Work;
@@ -36,6 +39,8 @@ struct Planner<'a> {
     /// What goes along with each gang.
     parts: FxHashMap<GroupId, Vec<usize>>,
     gangs: FxHashMap<GroupId, usize>,
+    /// Those that may be taken by themselves.
+    eligible: Vec<usize>,
     spent: &'a mut u64,
 }
 
@@ -61,21 +66,19 @@ impl Engine {
         let plans = self.confinements(demand).into_iter().filter_map(|demand| {
             self.trial(Horizon::Empty).try_placing(&demand, spent)?;
             let victims = self.possible_victims(ticket, &demand, ripens, spent);
-            let parts = victims.iter().enumerate().filter_map(|(i, v)| Some((v.part_of?, i)));
-            let gangs = victims.iter().enumerate().filter_map(|(i, v)| match v.unit {
-                Unit::Gang(group) => Some((group, i)),
-                _ => None,
-            });
-            let planner = Planner {
-                gangs: gangs.collect(),
-                demand: &demand,
-                trial: trial.clone(),
-                toll: Toll::new(self, ticket.queue),
-                victims: &victims,
-                parts: parts.into_group_map().into_iter().collect(),
-                spent,
-            };
-            let (chosen, placement) = planner.plan()?;
+            let toll = Toll::new(self, ticket.queue);
+            let (chosen, placement) =
+                self.attempts(&demand, &victims).find_map(|(demand, keeps_company)| {
+                    Planner::new(
+                        &demand,
+                        trial.clone(),
+                        toll.clone(),
+                        &victims,
+                        keeps_company,
+                        spent,
+                    )
+                    .plan()
+                })?;
             let needs = self.needs_of(&demand, &placement);
             // A claim is for room that is still to come free.
             if chosen.is_empty() && self.trial(Horizon::Now).covers(&needs) {
@@ -86,6 +89,32 @@ impl Engine {
         });
         plans.min_by_key(|plan| total(plan.victims.iter().map(|victim| victim.cost)))
     }
+
+    /// Each with whether to leave alone the pods that its affinity needs. Victims all over the cluster
+    /// may use up what guarantees and budgets allow, so each required domain also gets a try by itself.
+    fn attempts<'d>(
+        &self,
+        demand: &'d Demand,
+        victims: &[Victim],
+    ) -> impl Iterator<Item = (Cow<'d, Demand>, bool)> + use<'d> {
+        let open =
+            demand.lots.iter().find_map(|lot| lot.domain).filter(|domain| domain.value.is_none());
+        let values = open.into_iter().flat_map(|domain| {
+            let holds =
+                victims.iter().flat_map(|v| &v.holders).filter_map(|&h| self.ledger.hold(h));
+            holds.filter_map(move |hold| {
+                self.ledger.nodes()[hold.node?].facts.as_ref()?.label(domain.key)
+            })
+        });
+        let pinned = values
+            .unique()
+            .collect_vec()
+            .into_iter()
+            .map(|value| Cow::Owned(demand.pinned_to(value)));
+        let needs_company = demand.members().any(|member| !member.needs.is_empty());
+        let ways = if needs_company { &[true, false][..] } else { &[false] };
+        once(Cow::Borrowed(demand)).chain(pinned).cartesian_product(ways.iter().copied())
+    }
 }
 
 /// The dearest grade, and all the work lost.
@@ -93,7 +122,40 @@ fn total(costs: impl Iterator<Item = Cost>) -> Option<Cost> {
     costs.reduce(|a, b| Cost { grade: a.grade.max(b.grade), work_lost: a.work_lost + b.work_lost })
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(
+        demand: &'a Demand,
+        trial: Trial<'a>,
+        toll: Toll<'a>,
+        victims: &'a [Victim],
+        keeps_company: bool,
+        spent: &'a mut u64,
+    ) -> Self {
+        let parts = victims.iter().enumerate().filter_map(|(i, v)| Some((v.part_of?, i)));
+        let gangs = victims.iter().enumerate().filter_map(|(i, v)| match v.unit {
+            Unit::Gang(group) => Some((group, i)),
+            _ => None,
+        });
+        let (parts, gangs) = (parts.into_group_map().into_iter().collect(), gangs.collect());
+        let mut planner =
+            Self { demand, trial, toll, victims, parts, gangs, eligible: Vec::new(), spent };
+        let is_kept = |victim| keeps_company && planner.bears_on(victim, Traits::needs);
+        planner.eligible =
+            (0..victims.len()).filter(|&v| victims[v].may_go_alone && !is_kept(v)).collect();
+        *planner.spent += victims.len() as u64;
+        planner
+    }
+
+    /// Whether one of the preemptor's pods has this relation to one of the victim's.
+    fn bears_on(&self, victim: usize, relation: fn(&Traits, &Traits) -> bool) -> bool {
+        let holds = self.victims[victim]
+            .holders
+            .iter()
+            .filter_map(|&holder| self.trial.ledger.hold(holder));
+        let mut theirs = holds.flat_map(|hold| hold.profiles.iter());
+        theirs.any(|other| self.demand.members().any(|own| relation(own, other)))
+    }
+
     fn plan(mut self) -> Option<(Vec<usize>, Placement)> {
         let steps = self.admissible_steps();
         let holders = |step: &Vec<usize>| {
@@ -106,14 +168,18 @@ impl Planner<'_> {
     }
 
     /// Sets of victims, in the order in which to take them, that may all be taken together. Openings
-    /// on nodes come first. Single victims follow, for what they free of quota.
+    /// on nodes come first. Single victims follow, for what they free of a wider domain or of quota.
     fn admissible_steps(&mut self) -> Vec<Vec<usize>> {
         let mut without_limits = self.trial.clone();
         without_limits.quota = Horizon::Empty;
         let lacks_nodes = without_limits.try_placing(self.demand, self.spent).is_none();
         let openings = if lacks_nodes { self.openings() } else { Vec::new() };
         let openings = openings.into_iter().map(|opening| opening.victims);
-        let singles = (0..self.victims.len()).filter(|&v| self.victims[v].may_go_alone);
+        let singles = self
+            .eligible
+            .iter()
+            .copied()
+            .sorted_by_cached_key(|&v| !self.bears_on(v, Traits::minds));
 
         let (mut toll, mut taken) =
             (self.toll.clone(), FixedBitSet::with_capacity(self.victims.len()));
@@ -155,7 +221,11 @@ impl Planner<'_> {
     /// From the cheapest.
     fn openings(&self) -> Vec<Opening> {
         let mut tenants: BTreeMap<NodeId, Vec<Tenant>> = BTreeMap::new();
-        for (victim, facts) in self.victims.iter().enumerate().filter(|(_, v)| v.may_go_alone) {
+        let mut without_rivals = self.trial.clone();
+        for (victim, facts) in self.eligible.iter().map(|&victim| (victim, &self.victims[victim])) {
+            if self.bears_on(victim, Traits::minds) && !self.bears_on(victim, Traits::needs) {
+                facts.holders.iter().for_each(|&holder| without_rivals.lift(holder));
+            }
             let with_parts =
                 self.parts_of(victim).iter().filter(|&&p| !self.victims[p].may_go_alone);
             let holders = with_parts.flat_map(|&p| &self.victims[p].holders).chain(&facts.holders);
@@ -170,14 +240,21 @@ impl Planner<'_> {
                 tenants.entry(node).or_default().push(Tenant { victim, cost, room });
             }
         }
-        let openings =
-            tenants.into_iter().flat_map(|(node, tenants)| self.openings_on(node, tenants));
+        let nobody = Guests::default();
+        let judges = without_rivals.judges_of(self.demand, &nobody);
+        let openings = tenants.into_iter().flat_map(|(node, tenants)| {
+            self.openings_on(node, without_rivals.lots_for(node, self.demand, &judges), tenants)
+        });
         openings.sorted_by_key(|opening| (opening.cost, opening.victims.first().copied())).collect()
     }
 
-    fn openings_on(&self, node: NodeId, mut tenants: Vec<Tenant>) -> Vec<Opening> {
-        let Demand { lots, strategy, held, .. } = self.demand;
-        let lots = lots.iter().filter(|lot| lot.allows(node, self.trial.nodes()));
+    fn openings_on(
+        &self,
+        node: NodeId,
+        lots: impl Iterator<Item = &'a Lot>,
+        mut tenants: Vec<Tenant>,
+    ) -> Vec<Opening> {
+        let Demand { strategy, held, .. } = self.demand;
         let wanted = match strategy {
             Strategy::StrictPack => lots.take(1).map(|_| (self.demand.total(), 1)).collect_vec(),
             Strategy::StrictSpread if held.contains_key(&node) => Vec::new(),
@@ -189,6 +266,19 @@ impl Planner<'_> {
         };
         let (mut room, mut toll) = (self.trial.room_on(node).into_owned(), self.toll.clone());
         let (mut openings, mut gone) = (Vec::<Opening>::new(), Vec::new());
+        // Those that it shuns go whatever the room.
+        let shunned = tenants
+            .extract_if(.., |tenant| self.bears_on(tenant.victim, Traits::shuns))
+            .collect_vec();
+        if let Some(cost) =
+            total(shunned.iter().map(|tenant| tenant.cost)).filter(|_| !wanted.is_empty())
+        {
+            let victims = shunned.iter().map(|tenant| tenant.victim).collect_vec();
+            let Some(taken) = self.charge(&mut toll, &victims, |_| false) else { return openings };
+            gone = taken;
+            shunned.iter().for_each(|tenant| room += &tenant.room);
+            openings.push(Opening { cost, victims });
+        }
         loop {
             let before = copies(&room);
             let next = wanted.iter().filter(|(size, most)| size.copies_in(&room) < *most);
@@ -268,7 +358,10 @@ impl Planner<'_> {
                 let holds = holders.filter_map(|&holder| ledger.hold(holder));
                 let is_covered =
                     |account: Account| planner.trial.lacks(account, needs.get(account)).is_empty();
-                holds.flat_map(|hold| ledger.accounts_of(hold)).all(is_covered).then_some(())
+                let is_plain = holds.clone().all(|hold| hold.profiles.is_empty());
+                (holds.flat_map(|hold| ledger.accounts_of(hold)).all(is_covered)
+                    && (is_plain || planner.trial.upholds(planner.demand, placement)))
+                .then_some(())
             });
         }
     }

@@ -17,7 +17,7 @@ use exact::Bounds;
 /// Enough to decide 16 items of different sizes in 6 bins with no room to spare.
 pub const DEFAULT_STEPS: u64 = 20_000_000;
 /// For bettering a packing that already works.
-const POLISH_STEPS: u64 = 200_000;
+pub const POLISH_STEPS: u64 = 200_000;
 
 /// Equal things to pack.
 #[derive(Clone, Debug)]
@@ -76,7 +76,7 @@ impl Steps {
         Self { spent: 0, limit }
     }
 
-    fn spend(&mut self, steps: usize) -> Result<(), Failure> {
+    pub fn spend(&mut self, steps: usize) -> Result<(), Failure> {
         self.spent += steps as u64;
         if self.spent > self.limit { Err(Failure::OutOfSteps) } else { Ok(()) }
     }

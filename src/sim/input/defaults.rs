@@ -15,6 +15,7 @@ pub fn apply(kind: Kind, object: &mut Value, usual_run_time: Option<Duration>) {
     match kind {
         Kind::Namespace => label_with_name(object, "kubernetes.io/metadata.name"),
         Kind::Node => node(object),
+        Kind::VOLUME => fill(&mut object["status"]["phase"], json!("Available")),
         Kind::Pod => pod(object, usual_run_time.filter(|_| is_for_berth(object))),
         Kind::DagJob => {
             let job = json!({"metadata": object["metadata"]});

@@ -12,8 +12,6 @@ use super::{batch_job, checks};
 use crate::sim::fields::{SUBMIT_TIME, fill, items, remove};
 use crate::translate::objects::Kind;
 
-const CLUSTER_SCOPED: [Kind; 4] = [Kind::Namespace, Kind::PriorityClass, Kind::Node, Kind::Queue];
-
 pub struct Manifest<'a> {
     pub kind: Kind,
     pub object: Value,
@@ -110,7 +108,7 @@ fn identify(object: &mut Value, kind: Option<Kind>, origin: &Origin) -> Result<(
             FxBuildHasher.hash_one((&origin.source.name, &origin.path))
         ));
     }
-    if kind.is_some_and(|kind| CLUSTER_SCOPED.contains(&kind)) {
+    if kind.is_some_and(|kind| !kind.is_namespaced()) {
         remove(metadata, "", "namespace");
     } else if metadata["namespace"].as_str().is_none_or(str::is_empty) {
         metadata["namespace"] = json!("default");

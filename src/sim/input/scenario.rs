@@ -169,8 +169,11 @@ impl<'a> Inputs<'a> {
         for manifest in contents.manifests {
             let (kind, key) = (manifest.kind, key_of(&manifest.object));
             if !seen.insert((kind, key.clone())) {
-                let problem =
-                    format!("metadata.name: this is the file's second {kind:?} {}", key.name);
+                let problem = format!(
+                    "metadata.name: this is the file's second {} {}",
+                    kind.name(),
+                    key.name
+                );
                 return Err(blame(&manifest, &problem));
             }
             self.put(manifest);

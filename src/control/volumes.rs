@@ -1,0 +1,56 @@
+//! Storage objects, and the writes that get a claim its volume.
+
+use rustc_hash::FxHashMap;
+
+use super::outbox::Next;
+use super::{Control, Errand, Outcome, Target, Write};
+use crate::engine::{Key, StorageFact, Supply, Time};
+use crate::translate::kind::StorageKind;
+use crate::translate::objects::{Kind, Meta};
+use crate::translate::storage;
+
+/// The claims and volumes, as last seen. Volumes have no namespace, so their keys differ.
+#[derive(Default)]
+pub struct Volumes(FxHashMap<Key, Target>);
+
+impl Control {
+    pub(super) fn apply_storage(&mut self, kind: Kind, (metadata, fact): (Meta, StorageFact)) {
+        if matches!(kind, Kind::CLAIM | Kind::VOLUME) {
+            self.volumes.0.insert(metadata.key(), Target::new(kind, &metadata));
+        }
+        self.engine.set_storage(metadata.key(), fact);
+    }
+
+    pub(super) fn forget_storage(&mut self, kind: StorageKind, key: Key) {
+        if matches!(kind, StorageKind::Claim | StorageKind::Volume) {
+            self.volumes.0.remove(&key);
+        }
+        self.engine.set_storage(key, storage::deleted(kind));
+    }
+
+    pub(super) fn supply(&mut self, key: &Key) -> Option<Write> {
+        let (supply, group) = self.engine.supply(key)?;
+        let claim = self.volumes.0.get(key)?;
+        let write = match supply {
+            Supply::Provision(node) => Write::Patch(claim.clone(), storage::select_node(*node)),
+            Supply::Volume(name) => {
+                let volume =
+                    self.volumes.0.get(&Key { namespace: "".into(), name: name.clone() })?;
+                Write::Patch(volume.clone(), storage::promise_to(key, &claim.uid))
+            }
+        };
+        let is_early =
+            group.is_some_and(|group| self.await_record(group, Errand::Supply(key.clone())));
+        (!is_early).then_some(write)
+    }
+
+    /// It is tried again until the watch shows that there is nothing left to do.
+    pub(super) fn conclude_supply(&mut self, claim: &Key, outcome: Outcome, now: Time) -> Next {
+        if let Outcome::Invalid(message) | Outcome::Refused(message) = outcome
+            && let Some(pod) = self.engine.first_consumer(claim)
+        {
+            self.set_back(pod, format!("for volume claim {}, {message}", claim.name), now);
+        }
+        Next::Retry
+    }
+}

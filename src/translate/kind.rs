@@ -1,0 +1,94 @@
+//! The kinds of object that Berth watches.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Namespace,
+    PriorityClass,
+    PodDisruptionBudget,
+    Node,
+    Storage(StorageKind),
+    Queue,
+    PlacementGroup,
+    DagJob,
+    Pod,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum StorageKind {
+    Class,
+    Driver,
+    Capacity,
+    Node,
+    Volume,
+    Attachment,
+    Claim,
+}
+
+impl Kind {
+    pub const CLAIM: Self = Self::Storage(StorageKind::Claim);
+    pub const VOLUME: Self = Self::Storage(StorageKind::Volume);
+    pub const STORAGE_CLASS: Self = Self::Storage(StorageKind::Class);
+
+    pub const ALL: [Self; 15] = [
+        Self::Namespace,
+        Self::PriorityClass,
+        Self::PodDisruptionBudget,
+        Self::Node,
+        Self::STORAGE_CLASS,
+        Self::Storage(StorageKind::Driver),
+        Self::Storage(StorageKind::Capacity),
+        Self::Storage(StorageKind::Node),
+        Self::VOLUME,
+        Self::Storage(StorageKind::Attachment),
+        Self::CLAIM,
+        Self::Queue,
+        Self::PlacementGroup,
+        Self::DagJob,
+        Self::Pod,
+    ];
+
+    pub fn api_version(self) -> &'static str {
+        match self {
+            Self::Namespace | Self::Node | Self::Pod | Self::CLAIM | Self::VOLUME => "v1",
+            Self::PriorityClass => "scheduling.k8s.io/v1",
+            Self::PodDisruptionBudget => "policy/v1",
+            Self::Storage(_) => "storage.k8s.io/v1",
+            Self::Queue | Self::PlacementGroup | Self::DagJob => "berth.dev/v1alpha1",
+        }
+    }
+
+    pub fn name(self) -> String {
+        let Self::Storage(kind) = self else { return format!("{self:?}") };
+        let name = match kind {
+            StorageKind::Class => "StorageClass",
+            StorageKind::Driver => "CSIDriver",
+            StorageKind::Capacity => "CSIStorageCapacity",
+            StorageKind::Node => "CSINode",
+            StorageKind::Volume => "PersistentVolume",
+            StorageKind::Attachment => "VolumeAttachment",
+            StorageKind::Claim => "PersistentVolumeClaim",
+        };
+        name.into()
+    }
+
+    pub fn plural(self) -> String {
+        let name = self.name().to_lowercase();
+        match name.strip_suffix('y') {
+            Some(stem) => format!("{stem}ies"),
+            None if name.ends_with('s') => name + "es",
+            None => name + "s",
+        }
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        matches!(
+            self,
+            Self::PodDisruptionBudget
+                | Self::PlacementGroup
+                | Self::DagJob
+                | Self::Pod
+                | Self::CLAIM
+                | Self::Storage(StorageKind::Capacity)
+        )
+    }
+}
