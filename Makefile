@@ -1,4 +1,4 @@
-.PHONY: test demo bench crds tools
+.PHONY: test demo bench bench-packing crds tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 
@@ -12,11 +12,17 @@ demo: tools
 	cargo build --locked --workspace --bins
 	@$(target)/debug/demo $(if $(filter-out 0,$(STAY)),--stay)
 
-# Prints the figures of docs/benchmarks.md. ARGS go to the cluster benchmark: try ARGS=--help.
+# Prints the figures of docs/benchmarks.md. ARGS go to the first cluster benchmark: try ARGS=--help.
 bench: tools
 	cargo build --locked --workspace --bins --release
 	cargo bench --locked --workspace --bench engine
 	$(target)/release/bench $(ARGS)
+	$(target)/release/bench --with-rules --pods 5000 --contenders berth,kube-scheduler
+
+# Measures GPU packing on Alibaba's trace: NODES and PODS name its two CSV files.
+bench-packing: tools
+	cargo build --locked --workspace --bins --release
+	$(target)/release/packing "$(NODES)" "$(PODS)"
 
 # Regenerates crds/ from src/api.
 crds:

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::manifest::Manifest;
@@ -44,13 +45,14 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Starts kube-controller-manager, for Jobs and garbage collection.
+    /// Starts kube-controller-manager, for workloads, volumes and garbage collection.
     pub fn start_controller_manager(&self) -> Result<Process> {
         control_plane::controller_manager(self.folder.path())
     }
 
-    pub fn start_kube_scheduler(&self) -> Result<Process> {
-        control_plane::kube_scheduler(self.folder.path())
+    /// `settings` are fields of its KubeSchedulerConfiguration.
+    pub fn start_kube_scheduler(&self, settings: &Value) -> Result<Process> {
+        control_plane::kube_scheduler(self.folder.path(), settings)
     }
 
     /// Starts any program, with this cluster as its KUBECONFIG.

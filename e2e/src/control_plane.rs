@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use http::Request;
 use kube::Client;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::programs::tool;
 use crate::{Process, credentials};
@@ -60,25 +60,26 @@ pub async fn api_server(folder: &Path, etcd_url: &str) -> Result<(Process, Clien
     .await
 }
 
-/// Only Jobs and garbage collection: the node controller would find simulated nodes dead.
+/// Only workloads, volumes and garbage collection: the node controller would find simulated nodes dead.
 pub fn controller_manager(folder: &Path) -> Result<Process> {
     let flags = [
         &format!("--kubeconfig={}", credentials::KUBECONFIG),
-        "--controllers=job,garbagecollector",
+        "--controllers=job,deployment,replicaset,statefulset,persistentvolume-binder,ephemeral-volume,garbagecollector",
         "--leader-elect=false",
         "--secure-port=0",
     ];
     Process::spawn(&tool("kube-controller-manager")?, &flags, folder)
 }
 
-/// With its default profile, and client limits too high to hold it back.
-pub fn kube_scheduler(folder: &Path) -> Result<Process> {
-    let config = json!({
+/// With client limits too high to hold it back, and `settings` added to its configuration.
+pub fn kube_scheduler(folder: &Path, settings: &Value) -> Result<Process> {
+    let mut config = json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {"kubeconfig": credentials::KUBECONFIG, "qps": 10_000, "burst": 10_000},
         "leaderElection": {"leaderElect": false},
     });
+    json_patch::merge(&mut config, settings);
     fs::write(folder.join("scheduler.json"), config.to_string())?;
     let flags = ["--config=scheduler.json", "--secure-port=0"];
     Process::spawn(&tool("kube-scheduler")?, &flags, folder)

@@ -2,12 +2,15 @@
 
 use anyhow::Result;
 use berth::api::names::{SCHEDULER, annotation, label};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
-use kube::{Api, Client};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::{NAMESPACE, RUN_FOR};
 
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const BERTH_API: &str = "berth.dev/v1alpha1";
 
 #[derive(Clone, Debug)]
@@ -27,7 +30,7 @@ pub fn node(name: &str, mut resources: Value) -> Manifest {
         "allocatable": resources,
         "conditions": [{"type": "Ready", "status": "True"}],
     });
-    node.label("kubernetes.io/hostname", name)
+    node.label(HOSTNAME, name)
 }
 
 /// Equal nodes, named from `n1`.
@@ -47,9 +50,35 @@ pub fn pods(prefix: &str, count: usize, requests: Value) -> impl Iterator<Item =
 }
 
 pub fn pod_spec(requests: Value) -> Value {
-    let container =
-        json!({"name": "main", "image": "busybox", "resources": {"requests": requests}});
+    // Kubernetes wants a limit for all that cannot be overcommitted.
+    let mut limits = requests.as_object().cloned().unwrap_or_default();
+    limits.retain(|name, _| name.contains('/') || name.starts_with("hugepages-"));
+    let resources = json!({"requests": requests, "limits": limits});
+    let container = json!({"name": "main", "image": "busybox", "resources": resources});
     json!({"restartPolicy": "Never", "containers": [container]})
+}
+
+pub fn storage_class(name: &str, provisioner: &str) -> Manifest {
+    let fields = json!({"provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer"});
+    Manifest::of("storage.k8s.io/v1", "StorageClass", name, fields)
+}
+
+/// Of the class `local`.
+pub fn local_volume(name: &str, node: &str, size: &str) -> Manifest {
+    let spec = json!({
+     "storageClassName": "local", "capacity": {"storage": size}, "accessModes": ["ReadWriteOnce"],
+     "local": {"path": "/mnt/disk"}, "nodeAffinity": {"required": nodes_with(HOSTNAME, &[node])},
+    });
+    Manifest::new("v1", "PersistentVolume", name, spec)
+}
+
+pub fn claim_spec(class: &str, size: &str) -> Value {
+    json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}})
+}
+
+/// A node selector with one term.
+pub fn nodes_with(key: &str, values: &[&str]) -> Value {
+    json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "In", "values": values}]}]})
 }
 
 pub fn queue(name: &str, spec: Value) -> Manifest {
@@ -78,13 +107,23 @@ pub fn gang(name: &str, size: usize, requests: Value) -> Vec<Manifest> {
 }
 
 impl Manifest {
-    fn new(api_version: &str, kind: &str, name: &str, spec: Value) -> Self {
-        Self(
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}),
-        )
+    /// With these fields beside its metadata.
+    pub fn of(api_version: &str, kind: &str, name: &str, fields: Value) -> Self {
+        Self(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}))
+            .with(fields)
     }
 
-    fn namespaced(mut self) -> Self {
+    /// Applies a merge patch.
+    pub fn with(mut self, patch: Value) -> Self {
+        json_patch::merge(&mut self.0, &patch);
+        self
+    }
+
+    fn new(api_version: &str, kind: &str, name: &str, spec: Value) -> Self {
+        Self::of(api_version, kind, name, json!({"spec": spec}))
+    }
+
+    pub fn namespaced(mut self) -> Self {
         self.0["metadata"]["namespace"] = json!(NAMESPACE);
         self
     }
@@ -121,6 +160,11 @@ impl Manifest {
             None => Api::all_with(client, &resource),
         };
         api.create(&PostParams::default(), &object).await?;
+        // Only a node may be created with its status.
+        if let Some(status) = object.data.get("status").filter(|_| kind.kind != "Node") {
+            let patch = Patch::Merge(json!({"status": status}));
+            api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await?;
+        }
         Ok(())
     }
 }

@@ -69,7 +69,7 @@ pub use removal::{Removal, Surrender};
 pub use repair::Loss;
 pub use report::QueueReport;
 pub use resources::Resources;
-pub use rules::{CORDON, HOSTNAME, NodeRules};
+pub use rules::{CORDON, HOSTNAME, Mismatch, NodeRules};
 pub use shape::{Shape, Shapes};
 pub use storage::{Supply, facts::*};
 pub use time::{Ending, Lifetime, Time};

@@ -3,6 +3,7 @@
 mod bad_input;
 mod crashes;
 mod dag_jobs;
+mod differential;
 mod examples;
 mod groups;
 mod history;
@@ -13,3 +14,4 @@ mod resources;
 mod scene;
 mod sharing;
 mod simulate;
+mod workloads;

@@ -5,6 +5,7 @@ use std::{env, fmt};
 use anyhow::Result;
 use berth_e2e::{Berth, Cluster, Process};
 use clap::ValueEnum;
+use serde_json::json;
 
 use crate::workload::Workload;
 
@@ -24,7 +25,7 @@ impl Contender {
     pub fn launch(self, cluster: &Cluster, workload: Workload) -> Result<Process> {
         match self {
             Self::Berth | Self::BerthGangs => Ok(Berth::launch(cluster)?.process),
-            Self::KubeScheduler => cluster.start_kube_scheduler(),
+            Self::KubeScheduler => cluster.start_kube_scheduler(&json!({})),
             Self::BareClient => {
                 let pods = format!("--pods={}", workload.pods);
                 let nodes = format!("--nodes={}", workload.nodes);

@@ -4,12 +4,13 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use berth::api::names::annotation;
-use berth_e2e::manifest::{self, Manifest};
+use berth_e2e::manifest::{self, HOSTNAME, Manifest, REQUIRED, ZONE};
 use serde_json::json;
 
 use crate::contender::Contender;
 
 const PODS_THAT_FIT_A_NODE: usize = 32;
+const ZONES: usize = 10;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Workload {
@@ -22,13 +23,16 @@ pub struct Workload {
     /// How many pods make a gang, for berth-gangs
     #[arg(long, default_value = "100")]
     pub gang_size: NonZeroUsize,
+    /// Give every pod anti-affinity by host name to all others, and a spread over ten zones
+    #[arg(long)]
+    pub with_rules: bool,
 }
 
 impl Workload {
     /// Refuses sizes at which some pod would wait for ever.
     pub fn check(self, contenders: &[Contender]) -> Result<()> {
-        let Self { pods, nodes, gang_size } = self;
-        let room = nodes.get().saturating_mul(PODS_THAT_FIT_A_NODE);
+        let Self { pods, nodes, gang_size, with_rules } = self;
+        let room = nodes.get().saturating_mul(if with_rules { 1 } else { PODS_THAT_FIT_A_NODE });
         ensure!(pods.get() <= room, "{nodes} nodes have room for only {room} pods");
         ensure!(
             pods.get() % gang_size == 0 || !contenders.contains(&Contender::BerthGangs),
@@ -39,12 +43,20 @@ impl Workload {
 
     pub fn node_manifests(self) -> impl Iterator<Item = Manifest> {
         let size = json!({"cpu": PODS_THAT_FIT_A_NODE.to_string(), "memory": "128Gi"});
-        (0..self.nodes.get()).map(move |index| manifest::node(&node_name(index), size.clone()))
+        (0..self.nodes.get()).map(move |index| {
+            let node = manifest::node(&node_name(index), size.clone());
+            if self.with_rules {
+                node.label(ZONE, &format!("zone-{}", index % ZONES))
+            } else {
+                node
+            }
+        })
     }
 
     pub fn pod_manifests(self, contender: Contender) -> impl Iterator<Item = Manifest> {
         (0..self.pods.get()).map(move |index| {
             let pod = manifest::pod(&pod_name(index), json!({"cpu": "1", "memory": "1Gi"}));
+            let pod = if self.with_rules { with_rules(pod) } else { pod };
             match contender {
                 Contender::Berth | Contender::BareClient => pod,
                 Contender::KubeScheduler => pod.scheduler("default-scheduler"),
@@ -54,6 +66,14 @@ impl Workload {
             }
         })
     }
+}
+
+fn with_rules(pod: Manifest) -> Manifest {
+    let all = json!({"matchLabels": {"app": "bench"}});
+    let apart = json!({"labelSelector": all, "topologyKey": HOSTNAME});
+    let even = json!({"labelSelector": all, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
+    let spec = json!({"affinity": {"podAntiAffinity": {REQUIRED: [apart]}}, "topologySpreadConstraints": [even]});
+    pod.label("app", "bench").with(json!({"spec": spec}))
 }
 
 pub fn node_name(index: usize) -> String {
