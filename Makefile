@@ -17,7 +17,8 @@ bench: tools
 	cargo build --locked --workspace --bins --release
 	cargo bench --locked --workspace --bench engine
 	$(target)/release/bench $(ARGS)
-	$(target)/release/bench --with-rules --pods 5000 --contenders berth,kube-scheduler
+	$(target)/release/bench --with-rules --pods 5000 --contenders berth,berth-gangs,kube-scheduler
+	$(target)/release/dag
 
 # Measures GPU packing on Alibaba's trace: NODES and PODS name its two CSV files.
 bench-packing: tools

@@ -136,6 +136,7 @@ fn reclaim_for_a_large_gang() -> Duration {
         priority_class: None,
         strategy: Default::default(),
         topology: Default::default(),
+        stage: None,
         kinds: vec![BundleKind {
             name: "worker".into(),
             count,

@@ -872,8 +872,143 @@ spec:
         description: A DagJob runs stages of pods in dependency order.
         properties:
           spec:
-            description: The stages to run. It cannot be changed.
+            description: The stages to run. Only suspend and maxParallelism can be changed.
             properties:
+              deadline:
+                description: >-
+                  How long the job may take, such as `6h`, from its start or its last resumption
+                  or retry.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              env:
+                description: >-
+                  Variables for every container of every task. A container's own of the same name
+                  wins.
+                items:
+                  description: EnvVar represents an environment variable present in a Container.
+                  properties:
+                    name:
+                      description: >-
+                        Name of the environment variable. May consist of any printable ASCII characters
+                        except '='.
+                      type: string
+                    value:
+                      description: "Variable references $(VAR_NAME) are expanded using the previously defined environment variables in the container and any service environment variables. If a variable cannot be resolved, the reference in the input string will be unchanged. Double $$ are reduced to a single $, which allows for escaping the $(VAR_NAME) syntax: i.e. \"$$(VAR_NAME)\" will produce the string literal \"$(VAR_NAME)\". Escaped references will never be expanded, regardless of whether the variable exists or not. Defaults to \"\"."
+                      type: string
+                    valueFrom:
+                      description: >-
+                        Source for the environment variable's value. Cannot be used if value is not
+                        empty.
+                      properties:
+                        configMapKeyRef:
+                          description: Selects a key of a ConfigMap.
+                          properties:
+                            key:
+                              description: The key to select.
+                              type: string
+                            name:
+                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              type: string
+                            optional:
+                              description: Specify whether the ConfigMap or its key must be defined
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                        fieldRef:
+                          description: "Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs."
+                          properties:
+                            apiVersion:
+                              description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                              type: string
+                            fieldPath:
+                              description: Path of the field to select in the specified API version.
+                              type: string
+                          required:
+                          - fieldPath
+                          type: object
+                        fileKeyRef:
+                          description: >-
+                            FileKeyRef selects a key of the env file. Requires the EnvFiles feature gate to
+                            be enabled.
+                          properties:
+                            key:
+                              description: >-
+                                The key within the env file. An invalid key will prevent the pod from starting.
+                                The keys defined within a source may consist of any printable ASCII characters
+                                except '='. During Alpha stage of the EnvFiles feature gate, the key size is
+                                limited to 128 characters.
+                              type: string
+                            optional:
+                              description: |-
+                                Specify whether the file or its key must be defined. If the file or key does not exist, then the env var is not published. If optional is set to true and the specified key does not exist, the environment variable will not be set in the Pod's containers.
+
+                                If optional is set to false and the specified key does not exist, an error will be returned during Pod creation.
+                              type: boolean
+                            path:
+                              description: >-
+                                The path within the volume from which to select the file. Must be relative and
+                                may not contain the '..' path or start with '..'.
+                              type: string
+                            volumeName:
+                              description: The name of the volume mount containing the env file.
+                              type: string
+                          required:
+                          - key
+                          - path
+                          - volumeName
+                          type: object
+                        resourceFieldRef:
+                          description: "Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported."
+                          properties:
+                            containerName:
+                              description: "Container name: required for volumes, optional for env vars"
+                              type: string
+                            divisor:
+                              description: Specifies the output format of the exposed resources, defaults to "1"
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            resource:
+                              description: "Required: resource to select"
+                              type: string
+                          required:
+                          - resource
+                          type: object
+                        secretKeyRef:
+                          description: Selects a key of a secret in the pod's namespace
+                          properties:
+                            key:
+                              description: The key of the secret to select from.  Must be a valid secret key.
+                              type: string
+                            name:
+                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              type: string
+                            optional:
+                              description: Specify whether the Secret or its key must be defined
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 1000
+                type: array
+              failFast:
+                default: false
+                description: Whether the first task that fails for good ends the whole job.
+                type: boolean
+              maxParallelism:
+                description: The most tasks that may have a pod at once. A larger gang runs by itself.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
               priorityClassName:
                 description: The PriorityClass of tasks whose template names none.
                 maxLength: 253
@@ -893,6 +1028,95 @@ spec:
                 items:
                   description: Equal tasks, each run as a pod.
                   properties:
+                    checkpoint:
+                      description: Where the tasks keep their progress.
+                      nullable: true
+                      properties:
+                        claimName:
+                          description: The PersistentVolumeClaim that has it.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        interval:
+                          description: >-
+                            How often the tasks write one, such as `5m`. Preemption counts no more than
+                            this as lost.
+                          maxLength: 64
+                          nullable: true
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                          type: string
+                        subPath:
+                          description: |-
+                            Its path on the claim. By default, the job's UID and the stage's name. Set it to resume from
+                            an earlier job.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - claimName
+                      type: object
+                    expectedRuntime:
+                      description: >-
+                        How long a task usually runs, such as `5m`. It orders the stages until tasks
+                        have been measured.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                      type: string
+                    gang:
+                      description: With this, the tasks start, fail and restart together.
+                      nullable: true
+                      properties:
+                        strategy:
+                          default: Pack
+                          description: Pack, Spread, StrictPack or StrictSpread.
+                          enum:
+                          - Pack
+                          - Spread
+                          - StrictPack
+                          - StrictSpread
+                          type: string
+                        topology:
+                          description: How close together the tasks run.
+                          nullable: true
+                          properties:
+                            preferred:
+                              description: They lie in as few domains as possible of each of these, the widest level first.
+                              items:
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                type: string
+                              maxItems: 8
+                              type: array
+                            required:
+                              description: All bundles lie in one domain of this label.
+                              maxLength: 317
+                              nullable: true
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                              type: string
+                            spreadBy:
+                              description: The domains of Spread and StrictSpread. By default, each node is one.
+                              maxLength: 317
+                              nullable: true
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                              type: string
+                          type: object
+                      type: object
+                    localityWait:
+                      description: |-
+                        How long a task waits for the node with its input, and then again for that node's rack. By
+                        default `3s`. `Forever` waits for the node.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$|^Forever$
+                      type: string
+                    maxRuntime:
+                      description: How long one attempt may run once its inputs are complete, such as `20m`.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                      type: string
                     name:
                       description: Unique within the job.
                       maxLength: 63
@@ -914,11 +1138,45 @@ spec:
                             description: The other stage's name.
                             maxLength: 63
                             type: string
+                          startAfterPercent:
+                            description: "With All: a task may start once this share of the other stage has succeeded. By default, 100."
+                            format: int32
+                            maximum: 100.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
                         required:
                         - stage
                         type: object
                       maxItems: 1000
                       type: array
+                    output:
+                      description: What each task leaves on its node. Consumers are placed by it.
+                      nullable: true
+                      properties:
+                        nodeLocal:
+                          default: false
+                          description: >-
+                            Whether it is lost with its node. It is then made again, if a consumer still
+                            needs it.
+                          type: boolean
+                        size:
+                          description: >-
+                            How much, such as `10Gi`. A result that is a JSON object with an integer
+                            `bytes` overrides it.
+                          maxLength: 64
+                          minimum: 0.0
+                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    placement:
+                      default: Local
+                      description: "Local: where most of a task's input is. Pack: on the fullest nodes. Spread: on as many as it can."
+                      enum:
+                      - Local
+                      - Pack
+                      - Spread
+                      type: string
                     retries:
                       default: 3
                       description: >-
@@ -949,12 +1207,34 @@ spec:
                 x-kubernetes-validations:
                 - message: the limit on tasks in a job is 200000
                   rule: self.map(s, s.tasks).sum() <= 200000
+              suspend:
+                default: false
+                description: While it is true, the job's pods are stopped and no new ones are made.
+                type: boolean
+              ttlAfterFinished:
+                description: How long after its end the job is deleted, such as `24h`. By default, never.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
             required:
             - stages
             type: object
             x-kubernetes-validations:
-            - message: a DagJob's spec cannot be changed
-              rule: self == oldSelf
+            - message: queue cannot be changed
+              rule: "has(dyn(self).queue) ? has(dyn(oldSelf).queue) && [dyn(self).queue] == [dyn(oldSelf).queue] : !has(dyn(oldSelf).queue)"
+            - message: priorityClassName cannot be changed
+              rule: "has(dyn(self).priorityClassName) ? has(dyn(oldSelf).priorityClassName) && [dyn(self).priorityClassName] == [dyn(oldSelf).priorityClassName] : !has(dyn(oldSelf).priorityClassName)"
+            - message: deadline cannot be changed
+              rule: "has(dyn(self).deadline) ? has(dyn(oldSelf).deadline) && [dyn(self).deadline] == [dyn(oldSelf).deadline] : !has(dyn(oldSelf).deadline)"
+            - message: failFast cannot be changed
+              rule: "has(dyn(self).failFast) ? has(dyn(oldSelf).failFast) && [dyn(self).failFast] == [dyn(oldSelf).failFast] : !has(dyn(oldSelf).failFast)"
+            - message: ttlAfterFinished cannot be changed
+              rule: "has(dyn(self).ttlAfterFinished) ? has(dyn(oldSelf).ttlAfterFinished) && [dyn(self).ttlAfterFinished] == [dyn(oldSelf).ttlAfterFinished] : !has(dyn(oldSelf).ttlAfterFinished)"
+            - message: env cannot be changed
+              rule: "has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env)"
+            - message: stages cannot be changed
+              rule: "has(dyn(self).stages) ? has(dyn(oldSelf).stages) && [dyn(self).stages] == [dyn(oldSelf).stages] : !has(dyn(oldSelf).stages)"
           status:
             description: The job's progress. This is the record from which Berth restarts.
             nullable: true
@@ -1023,6 +1303,10 @@ spec:
                 - Running
                 - Succeeded
                 - Failed
+                - Suspended
+                type: string
+              retry:
+                description: The last value of the annotation `berth.dev/retry` that Berth has acted on.
                 type: string
               stages:
                 default: []
@@ -1031,7 +1315,7 @@ spec:
                   description: One stage's progress.
                   properties:
                     attempts:
-                      description: The latest attempts of the tasks that have begun and not ended.
+                      description: The latest attempts of the tasks that have begun and may run again.
                       items:
                         description: Tasks that are at the same attempt.
                         properties:
@@ -1060,6 +1344,13 @@ spec:
                     failedIndexes:
                       description: The tasks that failed, as ranges.
                       type: string
+                    lastFailure:
+                      description: Why an attempt last failed.
+                      type: string
+                    meanRuntime:
+                      description: How long the tasks that succeeded ran, on average.
+                      nullable: true
+                      type: string
                     name:
                       description: The stage's name.
                       type: string
@@ -1080,7 +1371,9 @@ spec:
                       type: integer
                     skipped:
                       default: 0
-                      description: Tasks that will not run, because a task that they need did not succeed.
+                      description: >-
+                        Tasks that will not run, because one that they need did not succeed or the job
+                        was cut short.
                       format: int32
                       type: integer
                     succeeded:
@@ -1095,6 +1388,11 @@ spec:
                   - name
                   type: object
                 type: array
+              startTime:
+                description: From when the deadline counts.
+                format: date-time
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -21,6 +21,8 @@ use crate::{Cluster, eventually};
 
 /// The annotation that says how long a pod runs, such as `250ms`.
 pub const RUN_FOR: &str = "e2e.berth.dev/run-for";
+/// The annotation with the termination message that a pod leaves if it succeeds.
+pub const RESULT: &str = "e2e.berth.dev/result";
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 
 /// It works until it is dropped.
@@ -83,9 +85,13 @@ async fn take_next_step(pods: &Api<Pod>, pod: &Pod) -> kube::Result<()> {
 
 async fn set_phase(pods: &Api<Pod>, pod: &Pod, phase: &str) -> kube::Result<()> {
     let ready = if phase == "Running" { "True" } else { "False" };
+    let statuses = pod.annotations().get(RESULT).filter(|_| phase == "Succeeded").map(|result| {
+ let state = json!({"terminated": {"exitCode": 0, "message": result}});
+ json!([{"name": "main", "image": "busybox", "imageID": "", "ready": false, "restartCount": 0, "state": state}])
+ });
     let patch = Patch::Strategic(json!({
         "metadata": {"resourceVersion": pod.resource_version()},
-        "status": {"phase": phase, "conditions": [{"type": "Ready", "status": ready}]},
+        "status": {"phase": phase, "conditions": [{"type": "Ready", "status": ready}], "containerStatuses": statuses},
     }));
     pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }

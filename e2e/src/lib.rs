@@ -13,7 +13,7 @@ mod programs;
 mod wait;
 
 pub use cluster::{Cluster, NAMESPACE};
-pub use kubelet::{Kubelet, RUN_FOR};
+pub use kubelet::{Kubelet, RESULT, RUN_FOR};
 pub use operator::Berth;
 pub use process::Process;
 pub use programs::{repository, tool};

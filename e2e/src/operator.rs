@@ -41,6 +41,14 @@ impl Berth {
         process::output(command).await
     }
 
+    /// Launches it so that it logs every write.
+    pub fn launch_verbose(cluster: &Cluster) -> Result<Self> {
+        let program = programs::berth()?;
+        let arguments =
+            ["BERTH_LOG=berth=debug", &program.to_string_lossy(), "run", "--listen", "127.0.0.1:0"];
+        Ok(Self { process: cluster.spawn("/usr/bin/env".as_ref(), &arguments)? })
+    }
+
     /// Its answer to a health check.
     pub async fn probe(&mut self, path: &str) -> Result<StatusCode> {
         get(self.address().await?, path)

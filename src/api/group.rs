@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
-use kube::core::Rule;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     DNS_NAME, DURATION, LABEL_KEY, LABEL_VALUE, NodeAffinity, ResourceList, Toleration,
-    name_fits_a_label, one,
+    name_fits_a_label, one, unchanging,
 };
 
 /// The bundles to reserve, and how to arrange them.
@@ -90,14 +89,6 @@ pub struct PlacementGroupSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(DURATION))]
     pub idle_timeout: Option<String>,
-}
-
-/// For an optional field. `dyn` reaches quantities, which have no type, and the lists keep the API
-/// server from pricing the comparison as unbounded.
-fn unchanging(field: &str) -> Rule {
-    let (new, old) = (format!("dyn(self).{field}"), format!("dyn(oldSelf).{field}"));
-    Rule::new(format!("has({new}) ? has({old}) && [{new}] == [{old}] : !has({old})"))
-        .message(format!("{field} cannot be changed").as_str())
 }
 
 /// One kind of bundle: room on a node, which member pods share.

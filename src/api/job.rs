@@ -1,13 +1,14 @@
 //! The DagJob resource.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::api::core::v1::EnvVar;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DNS_LABEL, DNS_NAME, name_fits_a_label, one};
+use super::{DNS_NAME, DURATION, Stage, name_fits_a_label, unchanging};
 
-/// The stages to run. It cannot be changed.
+/// The stages to run. Only suspend and maxParallelism can be changed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "berth.dev", version = "v1alpha1", kind = "DagJob", namespaced)]
 #[kube(status = "DagJobStatus", derive = "PartialEq", category = "berth")]
@@ -21,9 +22,8 @@ use super::{DNS_LABEL, DNS_NAME, name_fits_a_label, one};
     json_path = r#".status.conditions[?(@.type=="Complete")].message"#
 ))]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self == oldSelf", "message": "a DagJob's spec cannot be changed"},
-]))]
+#[schemars(extend("x-kubernetes-validations" =
+    ["queue", "priorityClassName", "deadline", "failFast", "ttlAfterFinished", "env", "stages"].map(unchanging)))]
 #[non_exhaustive]
 pub struct DagJobSpec {
     /// The queue of its tasks. By default, the namespace's label `berth.dev/queue`, else `default`.
@@ -34,66 +34,34 @@ pub struct DagJobSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_NAME))]
     pub priority_class_name: Option<String>,
+    /// How long the job may take, such as `6h`, from its start or its last resumption or retry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub deadline: Option<String>,
+    /// While it is true, the job's pods are stopped and no new ones are made.
+    #[serde(default)]
+    pub suspend: bool,
+    /// The most tasks that may have a pod at once. A larger gang runs by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_parallelism: Option<i32>,
+    /// Whether the first task that fails for good ends the whole job.
+    #[serde(default)]
+    pub fail_fast: bool,
+    /// How long after its end the job is deleted, such as `24h`. By default, never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub ttl_after_finished: Option<String>,
+    /// Variables for every container of every task. A container's own of the same name wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000))]
+    pub env: Vec<EnvVar>,
     /// The stages, in any order.
     #[schemars(length(min = 1, max = 1000), extend("x-kubernetes-validations" = [{
         "rule": "self.map(s, s.tasks).sum() <= 200000",
         "message": "the limit on tasks in a job is 200000",
     }]))]
     pub stages: Vec<Stage>,
-}
-
-/// Equal tasks, each run as a pod.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Stage {
-    /// Unique within the job.
-    #[schemars(length(max = 63), pattern(DNS_LABEL))]
-    pub name: String,
-    /// How many tasks.
-    #[serde(default = "one")]
-    #[schemars(range(min = 1, max = 20000))]
-    pub tasks: i32,
-    /// A pod template. Berth sets its schedulerName, and its restartPolicy to Never.
-    #[schemars(schema_with = "any_object")]
-    pub template: serde_json::Value,
-    /// How often a failed task runs again. A task that is evicted or loses its node uses no retry.
-    #[serde(default = "default_retries")]
-    #[schemars(range(min = 0, max = 1000))]
-    pub retries: i32,
-    /// The stages that must succeed first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1000))]
-    pub needs: Vec<Need>,
-}
-
-fn default_retries() -> i32 {
-    3
-}
-
-// A template's full schema is too large for client-side apply, so a dry run validates it instead.
-fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-/// A dependency on another stage.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Need {
-    /// The other stage's name.
-    #[schemars(length(max = 63))]
-    pub stage: String,
-    /// All: each task waits for every task there. OneToOne: for the task with its own index.
-    #[serde(default)]
-    pub edge: Edge,
-}
-
-/// Which tasks of a stage another's task waits for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub enum Edge {
-    #[default]
-    All,
-    OneToOne,
 }
 
 /// The job's progress. This is the record from which Berth restarts.
@@ -107,6 +75,12 @@ pub struct DagJobStatus {
     /// Pending until a task is placed. Succeeded or Failed once nothing is left to run.
     #[serde(default)]
     pub phase: JobPhase,
+    /// From when the deadline counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    /// The last value of the annotation `berth.dev/retry` that Berth has acted on.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub retry: String,
     /// Each stage, in the order of the spec.
     #[serde(default)]
     pub stages: Vec<StageStatus>,
@@ -124,6 +98,7 @@ pub enum JobPhase {
     Running,
     Succeeded,
     Failed,
+    Suspended,
 }
 
 /// One stage's progress.
@@ -145,7 +120,7 @@ pub struct StageStatus {
     /// Tasks that failed with no retry left.
     #[serde(default)]
     pub failed: i32,
-    /// Tasks that will not run, because a task that they need did not succeed.
+    /// Tasks that will not run, because one that they need did not succeed or the job was cut short.
     #[serde(default)]
     pub skipped: i32,
     /// The tasks that succeeded, as ranges such as `0-3,7`.
@@ -154,9 +129,15 @@ pub struct StageStatus {
     /// The tasks that failed, as ranges.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub failed_indexes: String,
-    /// The latest attempts of the tasks that have begun and not ended.
+    /// The latest attempts of the tasks that have begun and may run again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempts>,
+    /// How long the tasks that succeeded ran, on average.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_runtime: Option<String>,
+    /// Why an attempt last failed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub last_failure: String,
 }
 
 /// How far a stage is.

@@ -9,21 +9,20 @@ pub mod names;
 mod node_rules;
 mod quantity;
 mod queue;
+mod stage;
 
 pub use group::{
     Bundle, BundlePlacement, GroupPhase, Overflow, PlacementGroup, PlacementGroupSpec,
     PlacementGroupStatus, Strategy, Topology,
 };
-pub use job::{
-    Attempts, DagJob, DagJobSpec, DagJobStatus, Edge, JobPhase, Need, Stage, StagePhase,
-    StageStatus,
-};
+pub use job::{Attempts, DagJob, DagJobSpec, DagJobStatus, JobPhase, StagePhase, StageStatus};
 pub use node_rules::{
     NodeAffinity, NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, PreferredNodes,
     Toleration, TolerationOperator,
 };
 pub use quantity::{Quantity, ResourceList};
 pub use queue::{Earmark, PartitionUsage, Queue, QueueSpec, QueueState, QueueStatus, Quota};
+pub use stage::{Checkpoint, Edge, Gang, Need, Output, Placement, Stage};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -48,4 +47,12 @@ fn one() -> i32 {
 fn name_fits_a_label() -> Rule {
     Rule::new("size(self.metadata.name) <= 63")
         .message("the name may have at most 63 characters, since pods carry it in a label")
+}
+
+/// For an optional field. `dyn` reaches quantities, which have no type, and the lists keep the API
+/// server from pricing the comparison as unbounded.
+fn unchanging(field: &str) -> Rule {
+    let (new, old) = (format!("dyn(self).{field}"), format!("dyn(oldSelf).{field}"));
+    Rule::new(format!("has({new}) ? has({old}) && [{new}] == [{old}] : !has({old})"))
+        .message(format!("{field} cannot be changed").as_str())
 }

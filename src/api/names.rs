@@ -21,15 +21,15 @@ pub mod label {
     pub const BUNDLE_INDEX: &str = "berth.dev/bundle-index";
     /// On a PlacementGroup that Berth made from pods, and deletes when they end.
     pub const MADE_FROM_PODS: &str = "berth.dev/made-from-pods";
-    /// On a task's pod: its DagJob.
+    /// On a task's pod, and all else that a job owns: its DagJob.
     pub const JOB: &str = "berth.dev/job";
-    /// On a task's pod: its stage.
+    /// On the same: its stage.
     pub const STAGE: &str = "berth.dev/stage";
     /// On a task's pod: its index in the stage.
     pub const TASK: &str = "berth.dev/task";
 }
 
-/// Keys of pod annotations.
+/// Keys of annotations, on pods unless they say otherwise.
 pub mod annotation {
     /// `Pack` or `Spread`.
     pub const PLACEMENT: &str = "berth.dev/placement";
@@ -39,6 +39,16 @@ pub mod annotation {
     pub const BINDING: &str = "berth.dev/binding";
     /// Written by Berth on a task's pod: how many earlier attempts failed.
     pub const FAILURES: &str = "berth.dev/failures";
+    /// The bytes that it would read from each node, such as `n1=10Gi,n2=1Gi`.
+    pub const INPUTS: &str = "berth.dev/inputs";
+    /// How long it waits for the node with most of them, and then for its rack: a duration or `Forever`.
+    pub const LOCALITY_WAIT: &str = "berth.dev/locality-wait";
+    /// How often it saves its progress. Preemption counts no more than this as lost.
+    pub const CHECKPOINT_INTERVAL: &str = "berth.dev/checkpoint-interval";
+    /// On a DagJob: nodes that it treats as lost, between commas. Its pods and groups get a copy.
+    pub const LOST_NODES: &str = "berth.dev/lost-nodes";
+    /// On a DagJob that has failed: a new value runs its failed and skipped tasks again.
+    pub const RETRY: &str = "berth.dev/retry";
 }
 
 /// Environment variables of a task.
@@ -53,6 +63,12 @@ pub mod variable {
     pub const TASK_COUNT: &str = "BERTH_TASK_COUNT";
     /// From 0; rises with every restart of the task.
     pub const ATTEMPT: &str = "BERTH_ATTEMPT";
+    /// A file for the task's result, of up to 4 KiB.
+    pub const RESULT: &str = "BERTH_RESULT";
+    /// A folder with the results of the tasks that it needs, as `<stage>/<index>`.
+    pub const INPUTS: &str = "BERTH_INPUTS";
+    /// A folder that is the same in every attempt of the stage.
+    pub const CHECKPOINT_DIR: &str = "BERTH_CHECKPOINT_DIR";
 }
 
 /// Condition types, for `kubectl wait`.

@@ -1,5 +1,6 @@
 //! The `berth` command.
 
+mod drill;
 mod run;
 mod simulate;
 
@@ -19,8 +20,12 @@ pub struct Cli {
 enum Command {
     /// Run the operator and scheduler, on the cluster that kubectl would use or the one it runs in.
     Run(run::Options),
-    /// Replay manifests, a job log or today's cluster under a virtual clock, and report the waits.
+    /// Replay manifests, a job log, a workflow or today's cluster under a virtual clock, and report the waits.
     Simulate(simulate::Options),
+    /// A fault drill: kill one task of a DagJob, or have the job treat a node as lost. It uses no retry.
+    Kill(drill::Kill),
+    /// Run a failed DagJob's failed and skipped tasks again, and keep what succeeded.
+    Retry(drill::Job),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
     Crds,
 }
@@ -30,6 +35,8 @@ impl Cli {
         match self.command {
             Command::Run(options) => run::run(options),
             Command::Simulate(options) => simulate::simulate(options),
+            Command::Kill(options) => drill::kill(options),
+            Command::Retry(job) => drill::retry(job),
             Command::Crds => {
                 let yaml = serde_saphyr::to_string_multiple(&crate::api::crds())?;
                 Ok(std::io::stdout().write_all(yaml.as_bytes())?)

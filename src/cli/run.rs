@@ -14,6 +14,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::api::names::label;
 use crate::control::{Control, Settings};
+use crate::engine::ZONE;
 use crate::kubernetes;
 
 #[derive(clap::Args)]
@@ -24,6 +25,9 @@ pub struct Options {
     /// The node label whose value is the node's partition
     #[arg(long, env = "BERTH_PARTITION_LABEL", value_name = "KEY", default_value = label::PARTITION)]
     partition_label: String,
+    /// The node label whose value is the node's rack, for data locality
+    #[arg(long, env = "BERTH_RACK_LABEL", value_name = "KEY", default_value = ZONE)]
+    rack_label: String,
     /// How long a node may be not Ready before its work is placed elsewhere
     #[arg(long, env = "BERTH_NODE_LOST_AFTER", value_name = "DURATION", default_value = "60s")]
     node_lost_after: humantime::Duration,
@@ -61,6 +65,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let settings = Settings {
         partition_label: options.partition_label,
+        rack_label: options.rack_label,
         node_lost_after: options.node_lost_after.into(),
         ..Settings::default()
     };

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::api::names::label;
 use crate::control::Settings;
-use crate::engine::Time;
+use crate::engine::{Time, ZONE};
 use crate::kubernetes::{self, snapshot};
 use crate::sim::input::{self, Assumptions, Inputs, Scenario, Source};
 use crate::sim::output::{Report, chart, printable, short_duration, table};
@@ -21,7 +21,7 @@ use crate::translate::objects::Kind;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Manifests in YAML or JSON, or a log in the Standard Workload Format; - is standard input.
+    /// Manifests in YAML or JSON, a log in the Standard Workload Format, or a WfFormat workflow; - is standard input.
     ///
     /// The annotations berth.dev/submit-time and berth.dev/run-time say when work comes and how
     /// long it runs. An object replaces one of the same name in the cluster or in an earlier file.
@@ -30,7 +30,7 @@ pub struct Options {
     /// Start from the nodes, queues and work of the cluster that kubectl would use. It is only read
     #[arg(long)]
     from_cluster: bool,
-    /// The size of a log's machine [default: MaxProcs in its header, else MaxNodes]
+    /// The CPUs of a log's or a workflow's one machine [default: as the file records]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     processors: Option<u64>,
     /// How long pods run that have no berth.dev/run-time [default: until their deadline, or for ever]
@@ -39,6 +39,9 @@ pub struct Options {
     /// The node label whose value is the node's partition
     #[arg(long, env = "BERTH_PARTITION_LABEL", value_name = "KEY", default_value = label::PARTITION)]
     partition_label: String,
+    /// The node label whose value is the node's rack, for data locality
+    #[arg(long, env = "BERTH_RACK_LABEL", value_name = "KEY", default_value = ZONE)]
+    rack_label: String,
     /// How to print the report
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
@@ -56,7 +59,11 @@ enum Format {
 pub fn simulate(options: Options) -> anyhow::Result<()> {
     let scenario = read_scenario(&options)?;
     scenario.notes.iter().for_each(|text| note(text));
-    let settings = Settings { partition_label: options.partition_label, ..Settings::default() };
+    let settings = Settings {
+        partition_label: options.partition_label,
+        rack_label: options.rack_label,
+        ..Settings::default()
+    };
     let history = replay_with_progress(scenario, settings)?;
     history.queue_flaws().for_each(|text| note(&text));
 

@@ -9,7 +9,7 @@ use super::status::StatusSlot;
 use super::{Control, Errand, Write};
 use crate::api::names::label;
 use crate::api::{GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
-use crate::engine::{GroupId, Loss, Name, Surrender, Time};
+use crate::engine::{GroupId, Loss, Name, Surrender, Text, Time};
 use crate::translate::group::{self, counted};
 use crate::translate::objects::{Kind, PlacementGroup};
 
@@ -17,6 +17,9 @@ pub struct GroupEntry {
     pub status: StatusSlot<PlacementGroupStatus>,
     /// Its spec, if Berth made it.
     pub made_from_pods: Option<Box<PlacementGroupSpec>>,
+    /// The UID of the DagJob that it is for.
+    job: Option<Text>,
+    pub lost_nodes: Vec<Name>,
     /// It is being deleted, and the engine has forgotten it.
     pub is_ending: bool,
     /// In the engine, when last looked at.
@@ -46,12 +49,17 @@ impl Control {
             vacant => vacant.or_insert(GroupEntry {
                 status,
                 made_from_pods: None,
+                job: None,
+                lost_nodes: Vec::new(),
                 is_ending: false,
                 phase: recorded.phase,
                 awaiting_record: None,
             }),
         };
         entry.made_from_pods = made_from_pods;
+        (entry.job, entry.lost_nodes) =
+            (metadata.stage().map(|(job, _)| job.clone()), metadata.lost_nodes());
+        entry.job.iter().for_each(|job| self.jobs.wake(job));
         entry.is_ending |= metadata.deletion_timestamp.is_some();
         if entry.is_ending {
             return self.end_group(id);
@@ -65,6 +73,7 @@ impl Control {
     pub(super) fn forget_group(&mut self, id: GroupId) {
         self.end_group(id);
         if let Some(entry) = self.groups.remove(&id) {
+            entry.job.iter().for_each(|job| self.jobs.wake(job));
             self.outbox.push(Errand::Gather(entry.status.target.key));
         }
     }
@@ -111,6 +120,10 @@ impl Control {
             Surrender::Standoff => {
                 ("GaveWay", "It gave up its room, which an earlier group under repair needs.")
             }
+            Surrender::VolumesElsewhere => (
+                "VolumesElsewhere",
+                "A member did not get the volume that was planned, so it is placed again.",
+            ),
             Surrender::VolumesOverdue => {
                 ("VolumesOverdue", "It gave up its room until its members' claims are bound.")
             }

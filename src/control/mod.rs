@@ -27,7 +27,7 @@ pub use write::{Outcome, Target, Write};
 use crate::api::names::label;
 use crate::engine::{
     Decision, Engine, GroupId, Key, Name, Objection, PodId, PriorityFacts, Reason, Removal, Shapes,
-    Text, Time,
+    Text, Time, ZONE,
 };
 use crate::translate::budget;
 use crate::translate::objects::{Kind, Object};
@@ -45,6 +45,7 @@ use volumes::Volumes;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub partition_label: String,
+    pub rack_label: String,
     pub node_lost_after: Duration,
     /// Whether to write what no decision depends on: reasons, events and Queues' statuses.
     pub reports: bool,
@@ -54,6 +55,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             partition_label: label::PARTITION.into(),
+            rack_label: ZONE.into(),
             node_lost_after: Duration::from_secs(60),
             reports: true,
         }
@@ -102,7 +104,7 @@ struct Known {
 
 impl Control {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        Self { engine: Engine::new(Name::from(&settings.rack_label)), settings, ..Self::default() }
     }
 
     /// Whether it has a consistent read of every kind. Until then it decides nothing.
@@ -149,7 +151,7 @@ impl Control {
         }
         self.outbox.release_due(now);
         self.age_nodes(now);
-        self.advance_jobs();
+        self.advance_jobs(now);
         self.engine.decide(now);
         for decision in self.engine.take_decisions() {
             match decision {
@@ -231,6 +233,9 @@ impl Control {
             Object::Storage(kind, object) => self.apply_storage(kind, *object),
             Object::Queue(queue) => self.apply_queue(*queue),
             Object::PlacementGroup(group) => self.apply_group(GroupId(id), *group),
+            Object::ConfigMap(records) => self.jobs.apply_records(&records),
+            Object::Event(event) => self.apply_mount_failure(&event, now),
+            Object::Service(_) => {}
             Object::DagJob(job) => self.apply_job(*job),
             Object::Pod(pod) => self.apply_pod(PodId(id), &pod, now),
         }
@@ -247,7 +252,9 @@ impl Control {
             Kind::Storage(kind) => self.forget_storage(kind, key),
             Kind::Queue => self.forget_queue(name()),
             Kind::PlacementGroup => self.forget_group(GroupId(id)),
-            Kind::DagJob => self.jobs.forget(&uid),
+            Kind::DagJob => self.forget_job(&uid),
+            Kind::ConfigMap => self.jobs.forget_records(&key),
+            Kind::Event | Kind::Service => {}
             Kind::Pod => self.forget_pod(PodId(id)),
         }
     }
@@ -266,8 +273,7 @@ impl Control {
                 None
             }
             Errand::Remove(pod) => self.removal(*pod),
-            Errand::CheckTemplate(job, stage) => self.template_check(job, *stage),
-            Errand::Launch(job, task, attempt) => self.launch(job, *task, *attempt),
+            Errand::Job(job, errand) => self.prepare_for_job(job, *errand, now),
             Errand::PodCondition(pod) => self.pod_condition(*pod, now),
             Errand::Event(id) => self.events.write(*id),
         }
@@ -288,8 +294,7 @@ impl Control {
             Errand::Supply(claim) => self.conclude_supply(claim, outcome, now),
             Errand::Resume(_) => Next::Done,
             Errand::Remove(pod) => self.conclude_removal(*pod, &outcome, now),
-            Errand::CheckTemplate(job, stage) => self.conclude_template_check(job, *stage, outcome),
-            Errand::Launch(job, task, _) => self.conclude_launch(errand, job, *task, outcome, now),
+            Errand::Job(job, errand) => self.conclude_for_job(job, *errand, outcome, now),
             Errand::PodCondition(_) => outcome.retry_unless_settled(),
             Errand::Event(id) => self.events.conclude(*id, &outcome),
         }

@@ -161,6 +161,8 @@ impl Control {
     fn in_light_of_gathering(&self, pod: PodId, reason: Reason) -> Option<Reason> {
         match (reason, self.engine.group_of(pod).filter(|key| self.gatherings.is_asked_for(key))) {
             (Reason::NoSuchGroup(_), Some(key)) => self.gatherings.reason(key),
+            // Its job makes the group once all the pods exist.
+            (Reason::NoSuchGroup(_), None) if self.jobs.is_gang_member(pod) => None,
             (reason, _) => Some(reason),
         }
     }
@@ -220,6 +222,8 @@ impl Control {
     fn announce_wait(&mut self, subject: Subject, notice: &Notice, now: Time) {
         let is_first = self.notices.get(subject).is_none();
         let about = match subject {
+            // Its job has the event.
+            Subject::Pod(pod) if self.jobs.job_of(pod).is_some() => None,
             Subject::Pod(pod) => self.pods.get(&pod).and_then(|entry| {
                 let is_shown =
                     entry.shown.as_ref().is_some_and(|shown| shown.reason == notice.pod_code());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::dag::TaskId;
+use super::jobs::JobErrand;
 use crate::engine::{GroupId, Key, Name, PodId, Text, Time};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
@@ -30,9 +30,7 @@ pub enum Errand {
     /// Let a pod whose binding was refused try again.
     Resume(PodId),
     Remove(PodId),
-    CheckTemplate(Text, usize),
-    /// Create the pod of this attempt.
-    Launch(Text, TaskId, u32),
+    Job(Text, JobErrand),
     PodCondition(PodId),
     Event(u64),
 }
@@ -54,7 +52,8 @@ impl Errand {
                 Lane::Records
             }
             Self::Supply(_) | Self::Bind(_) | Self::Resume(_) | Self::Remove(_) => Lane::Bindings,
-            Self::CheckTemplate(..) | Self::Launch(..) => Lane::Launches,
+            Self::Job(_, JobErrand::CheckTemplate(_) | JobErrand::Launch(..)) => Lane::Launches,
+            Self::Job(..) => Lane::Records,
             Self::PodCondition(_) => Lane::Conditions,
             Self::Event(_) => Lane::Events,
         }

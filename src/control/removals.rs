@@ -7,8 +7,8 @@ use crate::engine::{PodId, Removal, Time};
 
 impl Control {
     pub(super) fn removal(&mut self, id: PodId) -> Option<Write> {
-        if let Some(superseded) = self.jobs.superseded(id) {
-            return Some(Write::Delete(superseded.clone()));
+        if let Some(deletion) = self.jobs.deletion(id) {
+            return Some(deletion);
         }
         let (removal, group) = self.engine.removal(id)?;
         if group.is_some_and(|group| self.await_record(group, Errand::Remove(id))) {

@@ -1,6 +1,7 @@
 //! Storage objects, and the writes that get a claim its volume.
 
 use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
 
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Target, Write};
@@ -32,11 +33,11 @@ impl Control {
         let (supply, group) = self.engine.supply(key)?;
         let claim = self.volumes.0.get(key)?;
         let write = match supply {
-            Supply::Provision(node) => Write::Patch(claim.clone(), storage::select_node(*node)),
+            Supply::Provision(node) => patch(claim, storage::select_node(*node)),
             Supply::Volume(name) => {
                 let volume =
                     self.volumes.0.get(&Key { namespace: "".into(), name: name.clone() })?;
-                Write::Patch(volume.clone(), storage::promise_to(key, &claim.uid))
+                patch(volume, storage::promise_to(key, &claim.uid))
             }
         };
         let is_early =
@@ -53,4 +54,10 @@ impl Control {
         }
         Next::Retry
     }
+}
+
+/// Only if the object is as it was seen, since another scheduler may want it too.
+fn patch(target: &Target, mut patch: Value) -> Write {
+    patch["metadata"]["resourceVersion"] = json!(target.version);
+    Write::Patch(target.kind, target.key.clone(), patch)
 }

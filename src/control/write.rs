@@ -45,8 +45,8 @@ pub enum Write {
         object: Value,
         dry_run: bool,
     },
-    /// A merge patch, if the object is still at the target's version.
-    Patch(Target, Value),
+    /// A merge patch. A UID or a version in it is a precondition.
+    Patch(Kind, Key, Value),
     Delete(Target),
     Evict(Target),
     Event {

@@ -1,7 +1,13 @@
-//! A job's progress: which tasks are ready, and which will never be.
+//! A job's progress: which tasks get a pod, which must give theirs up, and which will never run.
 
+mod advance;
+mod gang;
 mod graph;
+mod outlook;
 mod progress;
+mod stage;
 
-pub use graph::Graph;
-pub use progress::{Attempt, MOST_UNBOUND_PODS, PodState, Progress, StageProgress, TaskId};
+pub use advance::{Controls, MOST_UNBOUND_PODS};
+pub use graph::{Graph, Need};
+pub use progress::{Progress, TaskId};
+pub use stage::{Attempt, PodState, StageProgress};

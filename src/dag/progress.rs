@@ -1,50 +1,20 @@
-//! The state of every task. Seeing the same pod twice changes nothing, so a restart may replay the
-//! job's pods over what its status recorded.
+//! What happens to tasks. Seeing the same pod twice changes nothing, so a restart may replay the job's
+//! pods over what its status recorded.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 
 use super::Graph;
-use crate::api::{Edge, JobPhase, StagePhase};
-
-/// A job's pods that may wait for a node at once. A stage with ready tasks always gets one.
-pub const MOST_UNBOUND_PODS: usize = 500;
+use super::gang::GangAttempt;
+use super::stage::{Attempt, PodState, StageProgress};
+use crate::api::{JobPhase, StagePhase};
+use crate::engine::{Name, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId {
     pub stage: usize,
     pub index: usize,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Attempt {
-    pub number: u32,
-    /// Of the task so far.
-    pub failures: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PodState {
-    Unbound,
-    Running,
-    Succeeded,
-    Failed,
-    /// Deleted, evicted, or on a lost node. That uses no retry.
-    Interrupted,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct StageProgress {
-    pub succeeded: FixedBitSet,
-    pub failed: FixedBitSet,
-    pub skipped: FixedBitSet,
-    /// The latest attempt seen of each task that has begun and not ended.
-    pub attempts: BTreeMap<usize, Attempt>,
-    pub running: FixedBitSet,
-    unbound: FixedBitSet,
-    /// Tasks whose next pod has been asked for and not seen.
-    launching: FixedBitSet,
 }
 
 #[derive(Clone, Debug)]
@@ -53,148 +23,146 @@ pub struct Progress {
     pub stages: Vec<StageProgress>,
 }
 
-impl StageProgress {
-    pub fn new(tasks: usize) -> Self {
-        let none = || FixedBitSet::with_capacity(tasks);
-        Self {
-            succeeded: none(),
-            failed: none(),
-            skipped: none(),
-            attempts: BTreeMap::new(),
-            running: none(),
-            unbound: none(),
-            launching: none(),
-        }
-    }
-
-    pub fn phase(&self) -> StagePhase {
-        if !self.ended().is_full() {
-            let has_run =
-                !(self.running.is_clear() && self.succeeded.is_clear() && self.failed.is_clear());
-            let is_retrying = self.attempts.values().any(|attempt| *attempt != Attempt::default());
-            if has_run || is_retrying { StagePhase::Running } else { StagePhase::Pending }
-        } else if !self.failed.is_clear() {
-            StagePhase::Failed
-        } else if !self.skipped.is_clear() {
-            StagePhase::Skipped
-        } else {
-            StagePhase::Succeeded
-        }
-    }
-
-    fn ended(&self) -> FixedBitSet {
-        &(&self.succeeded | &self.failed) | &self.skipped
-    }
-
-    fn has_ended(&self, index: usize) -> bool {
-        self.succeeded[index] || self.failed[index] || self.skipped[index]
-    }
-
-    fn next_attempt(&self, index: usize) -> Attempt {
-        let next = |last: &Attempt| Attempt { number: last.number.saturating_add(1), ..*last };
-        self.attempts.get(&index).map(next).unwrap_or_default()
-    }
-
-    fn awaiting_nodes(&self) -> usize {
-        self.unbound.count_ones(..) + self.launching.count_ones(..)
-    }
-}
-
 impl Progress {
-    pub fn new(graph: Graph) -> Self {
-        let stages = graph.stages.iter().map(|stage| StageProgress::new(stage.tasks)).collect();
-        Self { graph, stages }
+    /// `restore` fills in what is recorded of each stage.
+    pub fn new(graph: Graph, mut restore: impl FnMut(usize, &mut StageProgress)) -> Self {
+        let stages = graph.stages.iter().enumerate().map(|(position, node)| {
+            let mut stage = StageProgress::new(node.tasks);
+            restore(position, &mut stage);
+            if node.is_gang {
+                let mut gang = stage
+                    .attempts
+                    .values()
+                    .max()
+                    .map(|&last| GangAttempt::begin(last))
+                    .unwrap_or_default();
+                gang.is_under_way &= stage.ended().is_clear();
+                stage.gang = Some(gang);
+            }
+            stage
+        });
+        Self { stages: stages.collect(), graph }
     }
 
-    pub fn task(&self, stage: &str, index: usize) -> Option<TaskId> {
+    pub fn task(&self, stage: Name, index: usize) -> Option<TaskId> {
         let stage = self.graph.position(stage)?;
         (index < self.graph.stages[stage].tasks).then_some(TaskId { stage, index })
+    }
+
+    /// The attempt whose pod is yet to be created.
+    pub fn launch(&self, task: TaskId) -> Option<Attempt> {
+        self.stages[task.stage].launch(task.index)
     }
 
     /// Whether a pod is its task's latest, and the task has not ended.
     pub fn is_current(&self, task: TaskId, number: u32) -> bool {
         let stage = &self.stages[task.stage];
-        let latest = self.launch(task).or(stage.attempts.get(&task.index).copied());
-        !stage.has_ended(task.index) && latest.is_none_or(|latest| number >= latest.number)
+        let least = match &stage.gang {
+            Some(gang) => gang.attempt.map(|own| if gang.is_under_way { own } else { own.next() }),
+            None => self.launch(task).or(stage.attempts.get(&task.index).copied()),
+        };
+        !stage.has_ended(task.index) && least.is_none_or(|least| number >= least.number)
     }
 
-    pub fn observe(&mut self, task: TaskId, mut attempt: Attempt, state: PodState) {
-        if !self.is_current(task, attempt.number) {
+    /// Of a pod that is alive.
+    pub fn must_go(&self, task: TaskId, number: u32) -> bool {
+        !self.is_current(task, number) || self.stages[task.stage].stopping[task.index]
+    }
+
+    /// Returns whether that is news of its task.
+    pub fn observe(&mut self, task: TaskId, attempt: Attempt, state: PodState, now: Time) -> bool {
+        let index = task.index;
+        if !self.is_current(task, attempt.number) || self.stages[task.stage].finishing[index] {
+            return false;
+        }
+        let (stage, retries) =
+            (&mut self.stages[task.stage], self.graph.stages[task.stage].retries);
+        if stage.gang.is_some() {
+            stage.observe_member(index, attempt, state);
+            return true;
+        }
+        let known = stage.attempts.get(&index).map_or(0, |known| known.failures);
+        stage.attempts.insert(index, Attempt { failures: known.max(attempt.failures), ..attempt });
+        stage.set_pod(index, state);
+        if state == PodState::Failed {
+            stage.blame(index, attempt.failures.saturating_add(1), retries, now);
+        }
+        true
+    }
+
+    /// A task succeeds once its result is stored, and a gang once all are.
+    pub fn store(&mut self, task: TaskId, number: u32, runtime: Option<Duration>) {
+        if !self.is_current(task, number) || !self.stages[task.stage].finishing[task.index] {
             return;
         }
-        let (stage, index) = (&mut self.stages[task.stage], task.index);
-        let known = stage.attempts.get(&index).map_or(0, |known| known.failures);
-        attempt.failures =
-            known.max(attempt.failures.saturating_add((state == PodState::Failed).into()));
-        stage.launching.remove(index);
-        stage.unbound.set(index, state == PodState::Unbound);
-        stage.running.set(index, state == PodState::Running);
-        stage.attempts.insert(index, attempt);
-        if state == PodState::Succeeded {
-            stage.succeeded.insert(index);
-            stage.attempts.remove(&index);
-        } else if attempt.failures > self.graph.stages[task.stage].retries {
-            self.give_up(task);
-        }
-    }
-
-    pub fn give_up(&mut self, task: TaskId) {
         let stage = &mut self.stages[task.stage];
-        for set in [&mut stage.launching, &mut stage.unbound, &mut stage.running] {
-            set.remove(task.index);
+        if let Some(runtime) = runtime {
+            stage.measured =
+                (stage.measured.0.saturating_add(runtime), stage.measured.1.saturating_add(1));
         }
-        stage.attempts.remove(&task.index);
-        stage.failed.insert(task.index);
+        if let Some(gang) = &mut stage.gang {
+            return gang.stored.grow_and_insert(task.index);
+        }
+        stage.finishing.remove(task.index);
+        stage.succeeded.insert(task.index);
+        if !self.graph.stages[task.stage].has_local_output {
+            stage.attempts.remove(&task.index);
+        }
     }
 
-    /// The attempt whose pod is yet to be created.
-    pub fn launch(&self, task: TaskId) -> Option<Attempt> {
-        let stage = &self.stages[task.stage];
-        stage.launching[task.index].then(|| stage.next_attempt(task.index))
+    /// Has a task give up its pod. That uses no retry.
+    pub fn stop(&mut self, task: TaskId) {
+        let stage = &mut self.stages[task.stage];
+        let mut only = FixedBitSet::with_capacity(stage.succeeded.len());
+        only.insert(task.index);
+        stage.stop(&only);
     }
 
-    /// Skips what can no longer run, and returns the tasks that need a pod now.
-    pub fn advance(&mut self) -> Vec<TaskId> {
-        let waiting = self.stages.iter().map(StageProgress::awaiting_nodes).sum();
-        let mut budget = MOST_UNBOUND_PODS.saturating_sub(waiting);
-        let mut launches = Vec::new();
-        for stage in self.graph.order.clone() {
-            let (mut ready, doomed) = self.inputs_of(stage);
-            let progress = &mut self.stages[stage];
-            let has_pod = &(&progress.running | &progress.unbound) | &progress.launching;
-            let mut taken = &progress.ended() | &has_pod;
-            progress.skipped.extend(doomed.difference(&taken));
-            taken.union_with(&doomed);
-            ready.difference_with(&taken);
-            let least = usize::from(progress.awaiting_nodes() == 0);
-            for index in ready.ones().take(budget.max(least)) {
-                progress.launching.insert(index);
-                launches.push(TaskId { stage, index });
-                budget = budget.saturating_sub(1);
+    /// The same, for a pod on a lost node.
+    pub fn lose_node(&mut self, task: TaskId) {
+        self.stages[task.stage].gang.iter_mut().for_each(GangAttempt::lose_node);
+        self.stop(task);
+    }
+
+    /// The same, for a pod that will not start. That uses a retry.
+    pub fn abandon(&mut self, task: TaskId, attempt: Attempt, now: Time) {
+        let (stage, failures) = (&mut self.stages[task.stage], attempt.failures.saturating_add(1));
+        match &mut stage.gang {
+            Some(gang) => gang.fail(failures),
+            None => stage.blame(task.index, failures, self.graph.stages[task.stage].retries, now),
+        }
+        self.stop(task);
+    }
+
+    /// Fails what is left of a stage, whatever its retries.
+    pub fn give_up(&mut self, stage: usize, cause: String) {
+        let stage = &mut self.stages[stage];
+        for index in stage.ended().zeroes() {
+            stage.failed.insert(index);
+            stage.forget_pod(index);
+        }
+        stage.last_failure = cause;
+    }
+
+    /// Skips all that has not ended.
+    pub fn cut_short(&mut self) {
+        for stage in &mut self.stages {
+            stage.skip(&stage.ended().zeroes().collect());
+        }
+    }
+
+    /// Gives the failed and skipped tasks a new start, with all their retries.
+    pub fn retry(&mut self) {
+        for stage in &mut self.stages {
+            stage.failed.clear();
+            stage.skipped.clear();
+            stage.last_failure.clear();
+            stage.attempts.values_mut().for_each(|attempt| attempt.failures = 0);
+            if let Some(gang) = &mut stage.gang {
+                gang.is_under_way = gang.attempt.is_some() && stage.succeeded.is_clear();
+                gang.attempt.iter_mut().for_each(|attempt| attempt.failures = 0);
             }
         }
-        launches
-    }
-
-    /// A stage's tasks whose inputs are ready, and those whose inputs never will be.
-    fn inputs_of(&self, stage: usize) -> (FixedBitSet, FixedBitSet) {
-        let mut doomed = FixedBitSet::with_capacity(self.graph.stages[stage].tasks);
-        let mut ready = doomed.clone();
-        ready.insert_range(..);
-        for &(parent, edge) in &self.graph.stages[stage].needs {
-            let parent = &self.stages[parent];
-            match edge {
-                Edge::OneToOne => {
-                    ready.intersect_with(&parent.succeeded);
-                    doomed.union_with(&parent.failed);
-                    doomed.union_with(&parent.skipped);
-                }
-                Edge::All if parent.succeeded.is_full() => {}
-                Edge::All if parent.failed.is_clear() && parent.skipped.is_clear() => ready.clear(),
-                Edge::All => doomed.insert_range(..),
-            }
-        }
-        (ready, doomed)
     }
 
     pub fn phase(&self) -> JobPhase {

@@ -64,7 +64,7 @@ impl Engine {
             }
         }
         // What only the ledger knows the size of.
-        let mut others: Vec<_> = self.claims.holders().collect();
+        let mut others: Vec<_> = self.claims.holders().chain(self.slots.holders()).collect();
         for (&id, group) in &self.groups {
             for (&bundle_id, bundle) in &group.bundles {
                 let used = seated.remove(&(id, bundle_id)).unwrap_or_default();

@@ -91,12 +91,13 @@ impl Objection {
     fn may_pass(self) -> bool {
         match self {
             Self::Clash(Clash::Unlabelled(_)) => false,
-            Self::Busy(_) | Self::Clash(_) | Self::AtLimit(_) | Self::KeptOff(Mismatch::Cordon) => {
-                true
-            }
+            Self::Busy(_)
+            | Self::Clash(_)
+            | Self::AtLimit(_)
+            | Self::KeptOff(Mismatch::Cordon | Mismatch::Far) => true,
             Self::KeptOff(Mismatch::Taint(key)) => key.starts_with("node.kubernetes.io/"),
             Self::TooSmall(_)
-            | Self::KeptOff(Mismatch::Labels | Mismatch::Volume)
+            | Self::KeptOff(Mismatch::Labels | Mismatch::Volume | Mismatch::Lost)
             | Self::OtherDomain(..)
             | Self::OtherPartition => false,
         }
@@ -173,6 +174,10 @@ impl fmt::Display for Census {
                     Objection::Clash(clash) => format!("{count} {is} ruled out by {clash}"),
                     Objection::OtherDomain(key, value) => {
                         format!("{count} {is} outside its required domain {key}={value}")
+                    }
+                    Objection::KeptOff(Mismatch::Lost) => format!("{count} {is} lost to its job"),
+                    Objection::KeptOff(Mismatch::Far) => {
+                        format!("{count} {is} too far from its inputs")
                     }
                     Objection::KeptOff(Mismatch::Cordon) => format!("{count} {is} cordoned"),
                     Objection::KeptOff(Mismatch::Taint(key)) => {

@@ -25,16 +25,18 @@ pub struct Chooser<'a> {
 /// A node that fits. Lower is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Choice {
-    drawbacks: Drawbacks,
+    pub drawbacks: Drawbacks,
     room: Either<Reverse<Bulk>, Bulk>,
     pub node: NodeId,
 }
 
 /// The gravest first.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Drawbacks {
+pub struct Drawbacks {
     reluctance: Reluctance,
     siblings_under_spread: u32,
+    /// How many fewer bytes of its input the node has than the best one.
+    remote_input: Amount,
     wastes_accelerators: bool,
     siblings: u32,
     stranded_accelerators: Amount,
@@ -53,6 +55,12 @@ impl Chooser<'_> {
         choices.take_while_inclusive(may_be_bettered).min()
     }
 
+    fn remote_input(&self, node: Name) -> Amount {
+        let inputs = self.shape.profile().map_or(&[][..], |profile| &profile.inputs);
+        let bytes = |input: Option<&(Name, Amount)>| input.map_or(0, |input| input.1);
+        bytes(inputs.first()) - bytes(inputs.iter().find(|input| input.0 == node))
+    }
+
     /// None if the pod cannot go there, or the node is in another partition.
     pub fn rate(&self, id: NodeId, partition: Name) -> Option<Choice> {
         let (node, size) = (self.trial.nodes().get(id)?, self.shape.size());
@@ -65,6 +73,7 @@ impl Chooser<'_> {
             let drawbacks = Drawbacks {
                 reluctance: self.shape.reluctance(node) + by_pods.unwrap_or_default(),
                 siblings_under_spread: if self.spreads { siblings } else { 0 },
+                remote_input: self.remote_input(node.name),
                 wastes_accelerators: node.is_wasted_on(size),
                 siblings,
                 stranded_accelerators: node.strands(size, &node.free),

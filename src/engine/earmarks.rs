@@ -9,7 +9,7 @@ use super::demand::Demand;
 use super::lines::LineId;
 use super::promise::Promise;
 use super::trial::{Fence, Horizon};
-use super::waiting::{Entry, Turn, Urgency, Work};
+use super::waiting::{Entry, Ticket, Turn, Urgency, Work};
 use super::{Ending, Engine, Key, Name, Time};
 
 /// What can be earmarked.
@@ -205,7 +205,15 @@ impl Engine {
         let both = self.waiting.ticket(work).zip(self.waiting.ticket(holder));
         matches!(work, Work::Line(LineId::Members { .. }))
             || both.is_none_or(|(own, other)| {
-                own.rank.urgency == Urgency::Repair || self.outranks(own, other)
+                let is_awaited = |ticket: &Ticket| {
+                    ticket
+                        .stage
+                        .and_then(|id| self.jobs.stage(id))
+                        .is_some_and(|stage| stage.is_awaited)
+                };
+                own.rank.urgency == Urgency::Repair
+                    || (is_awaited(own) && !is_awaited(other))
+                    || self.outranks(own, other)
             })
     }
 

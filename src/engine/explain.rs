@@ -8,7 +8,7 @@ use super::demand::Demand;
 use super::group::Group;
 use super::lines::LineId;
 use super::matching::{Seats, Wish};
-use super::nodes::NodeId;
+use super::nodes::{Node, NodeId};
 use super::peers::Guests;
 use super::reason::{Fullness, WayOut};
 use super::reserve::Setback;
@@ -17,7 +17,7 @@ use super::seating::{Unseated, overflows};
 use super::standing::At;
 use super::trial::Horizon;
 use super::waiting::Work;
-use super::{Engine, GroupId, Name, Place, PodId, Reason, Resources, Shape};
+use super::{Engine, GroupId, Name, NodeFacts, Place, PodId, Reason, Resources, Shape};
 use crate::api::Strategy;
 
 const MOST_HOLDERS_NAMED: usize = 3;
@@ -126,6 +126,7 @@ impl Engine {
             Subject { size, shapes, allowance, charge: size, only_in: None, domain: None, judges };
         (self.queues.refusal(queue, namespace))
             .or_else(|| self.overrun(queue, None, size))
+            .or_else(|| shape.vicinity().cloned().map(Reason::Locality))
             .or_else(|| self.why_not_one(queue, &subject))
             .or_else(|| self.why_fenced(Work::Line(line)))
     }
@@ -196,6 +197,7 @@ impl Engine {
         let reason = (self.overrun(queue, None, &demand.charge()))
             .or_else(|| self.why_too_few_fit(group, &demand))
             .or_else(|| self.why_no_domain(&demand))
+            .or_else(|| self.why_too_few_domains(&demand))
             .or(setback)
             .or_else(|| self.why_fenced(Work::Group(id)))
             .or_else(partition_limit);
@@ -212,17 +214,30 @@ impl Engine {
     /// No domain of the required level has room, even with each kind counted by itself.
     fn why_no_domain(&self, demand: &Demand) -> Option<Reason> {
         let (key, nodes) = (demand.topology.required?, self.ledger.nodes());
-        let domains = nodes.live().filter_map(|(id, _, facts)| Some((facts.label(key)?, id)));
-        let fit = |domain: &Vec<NodeId>| {
-            let of_lots = demand.lots.iter().map(|lot| {
-                let allowed = domain.iter().filter(|&&node| lot.allows(node, nodes));
-                let copies = allowed.map(|&node| lot.size.copies_in(&nodes[node].free));
-                copies.fold(0, u32::saturating_add).min(lot.count())
-            });
-            of_lots.sum::<u32>()
-        };
-        let (wanted, most) = (demand.count(), domains.into_group_map().values().map(fit).max()?);
-        (most < wanted).then_some(Reason::NoDomain { key, wanted, most })
+        let domains =
+            nodes.live().filter_map(|live| Some((live.2.label(key)?, live))).into_group_map();
+        [true, false].into_iter().find_map(|ever| {
+            let fit = |domain: &Vec<(NodeId, &Node, &NodeFacts)>| {
+                let of_lots = demand.lots.iter().map(|lot| {
+                    let allowed = domain.iter().filter(|(id, ..)| ever || lot.allows(*id, nodes));
+                    let copies = allowed.map(|(_, node, facts)| {
+                        lot.size.copies_in(if ever { &facts.allocatable } else { &node.free })
+                    });
+                    copies.fold(0, u32::saturating_add).min(lot.count())
+                });
+                of_lots.sum::<u32>()
+            };
+            let (wanted, most) = (demand.count(), domains.values().map(fit).max()?);
+            (most < wanted).then_some(Reason::NoDomain { key, wanted, most, ever })
+        })
+    }
+
+    fn why_too_few_domains(&self, demand: &Demand) -> Option<Reason> {
+        let key = demand.spread_key().filter(|_| demand.strategy == Strategy::StrictSpread)?;
+        let present =
+            self.ledger.nodes().live().filter_map(|(.., facts)| facts.label(key)).unique().count();
+        let wanted = demand.count() as usize + demand.held.len();
+        (present < wanted).then_some(Reason::TooFewDomains { key, wanted, present })
     }
 
     /// A kind of bundle that does not fit even by itself.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::core::Selector;
 use serde::{Deserialize, Serialize};
 
-use super::{ClaimRef, Lifetime, Name, Reason, Resources, Shape, Time};
+use super::{ClaimRef, Lifetime, Locality, Name, Reason, Resources, Shape, StageId, Time};
 use crate::api::{GroupPhase, Overflow, Strategy};
 
 /// Text that is cheap to copy and, unlike a [`Name`], is freed with its object.
@@ -115,6 +115,17 @@ pub struct PodFacts {
     pub work: Option<PodWork>,
 }
 
+impl PodFacts {
+    pub fn task(&self) -> Option<(StageId, usize)> {
+        self.work.as_ref()?.task
+    }
+
+    /// While it is unbound.
+    pub fn locality(&self) -> Option<&Locality> {
+        self.work.as_ref().filter(|_| self.node.is_none())?.locality.as_deref()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodWork {
     pub queue: Option<Name>,
@@ -122,6 +133,10 @@ pub struct PodWork {
     pub never_preempts: bool,
     pub created: Time,
     pub preference: Preference,
+    pub locality: Option<Box<Locality>>,
+    pub checkpoint_interval: Option<Duration>,
+    /// With its index.
+    pub task: Option<(StageId, usize)>,
     pub membership: Option<Membership>,
     /// The UIDs of the pods that own it.
     pub parents: Vec<Text>,
@@ -191,6 +206,8 @@ pub struct GroupFacts {
     pub priority_class: Option<Name>,
     pub strategy: Strategy,
     pub topology: Topology,
+    /// The gang stage that it is for.
+    pub stage: Option<StageId>,
     pub kinds: Vec<BundleKind>,
     pub overflow: Overflow,
     pub capture_children: bool,

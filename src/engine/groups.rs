@@ -216,6 +216,7 @@ impl Engine {
         if group.tenure.is_some() && !group.is_open() {
             rank.urgency = Urgency::Repair;
         }
+        let is_early = group.facts.stage.is_some_and(|stage| self.jobs.lacks_inputs((stage, 0)));
         let kinds = group.facts.kinds.iter();
         let mut size = Resources::default();
         kinds
@@ -233,7 +234,9 @@ impl Engine {
             shapes: kinds.map(|kind| kind.shape.clone()).collect(),
             size,
             lifetime: group.lifetime(),
-            may_preempt: !class.never_preempts,
+            may_preempt: !class.never_preempts && !is_early,
+            stage: group.facts.stage,
+            is_early,
         })
     }
 

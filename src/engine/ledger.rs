@@ -25,6 +25,8 @@ pub enum Holder {
     Vacated(GroupId, usize),
     /// A group's place under `maxGroups`.
     Tenure(GroupId),
+    /// Kept for the next task of a job.
+    Slot(u64),
     /// Room for a preemptor. It overbooks until the victims have left.
     Claim(ClaimId, usize),
 }

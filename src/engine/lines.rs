@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use super::matching::Wish;
 use super::shape::ShapeId;
 use super::waiting::{Rank, Ticket, Work};
-use super::{Engine, GroupId, Key, Lifetime, Name, PodId, Shape};
+use super::{Engine, GroupId, Key, Lifetime, Name, PodId, Shape, StageId, remove_from};
 
 /// What the pods of a line have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +19,8 @@ pub enum LineId {
         priority: i32,
         may_preempt: bool,
         lifetime: Lifetime,
+        stage: Option<StageId>,
+        is_early: bool,
     },
     Members {
         group: GroupId,
@@ -28,10 +30,18 @@ pub enum LineId {
 }
 
 impl LineId {
-    pub fn without_profile(mut self) -> Self {
+    /// Without what may change while a pod's plan stays good.
+    pub fn in_essence(mut self) -> Self {
         let (Self::Lone { shape, .. } | Self::Members { shape, .. }) = &mut self;
         *shape = shape.without_profile();
+        if let Self::Lone { may_preempt, is_early, .. } = &mut self {
+            (*may_preempt, *is_early) = (false, false);
+        }
         self
+    }
+
+    fn stage(self) -> Option<StageId> {
+        if let Self::Lone { stage, .. } = self { stage } else { None }
     }
 }
 
@@ -55,6 +65,8 @@ impl Line {
             size: self.shape.size().clone(),
             lifetime: Lifetime::Unknown,
             may_preempt: false,
+            stage: None,
+            is_early: false,
         })
     }
 }
@@ -71,6 +83,10 @@ impl Engine {
     }
 
     pub(super) fn join_line(&mut self, id: LineId, rank: Rank, shape: &Shape) {
+        if let Some(StageId { job, .. }) = id.stage() {
+            self.jobs.lines.entry(job).or_default().insert(id);
+            self.jobs.unordered.insert(job);
+        }
         let new = || Line { shape: shape.clone(), ranks: BTreeSet::new() };
         let line = self.lines.entry(id).or_insert_with(new);
         line.ranks.insert(rank);
@@ -83,9 +99,9 @@ impl Engine {
                     self.waiting.call(work);
                 }
             }
-            LineId::Lone { queue, namespace, may_preempt, lifetime, .. } => {
+            LineId::Lone { queue, namespace, may_preempt, lifetime, stage, is_early, .. } => {
                 if let Some(ticket) = line.ticket(queue, namespace) {
-                    self.enlist(work, Ticket { may_preempt, lifetime, ..ticket });
+                    self.enlist(work, Ticket { may_preempt, lifetime, stage, is_early, ..ticket });
                 }
             }
             LineId::Members { group, .. } => {
@@ -100,6 +116,7 @@ impl Engine {
         let Some(line) = self.lines.get_mut(&id) else { return };
         let (work, was_first) = (Work::Line(id), line.ranks.first() == Some(&rank));
         line.ranks.remove(&rank);
+        self.jobs.unordered.extend(id.stage().map(|stage| stage.job));
         if let Some(&first) = line.ranks.first() {
             let length = line.ranks.len();
             if was_first {
@@ -110,6 +127,7 @@ impl Engine {
             return self.trim_claims(work, length);
         }
         self.lines.remove(&id);
+        id.stage().inspect(|stage| remove_from(&mut self.jobs.lines, &stage.job, &id));
         self.dismiss(work);
         if let LineId::Members { group, .. } = id
             && let Some(group) = self.groups.get_mut(&group)

@@ -4,12 +4,13 @@ use super::book::Book;
 use super::choice::{Choice, Chooser};
 use super::demand::{Demand, Placement, Spot};
 use super::lines::LineId;
+use super::nodes::NodeId;
 use super::peers::Guests;
 use super::search::{Failure, Steps};
 use super::trial::Trial;
 use super::turn::Options;
 use super::waiting::{Scope, Work};
-use super::{BindingRecord, Engine, Name, PodId, Preference};
+use super::{BindingRecord, Engine, Name, PodFacts, PodId, Preference};
 
 /// What placing one pod counts as in a pass.
 const STEPS_PER_POD: u64 = 100;
@@ -54,14 +55,7 @@ impl Engine {
         steps.spent += STEPS_PER_POD;
         let pod = &self.pods[&self.first_pod_of(line).ok_or(Failure::Impossible)?].facts;
         let (allowance, nobody) = (trial.allowance(demand.queue), Guests::default());
-        let preference = pod.work.as_ref().map_or(&Preference::Pack, |work| &work.preference);
-        let chooser = Chooser {
-            trial,
-            shape: &pod.shape,
-            judge: pod.shape.profile().map(|profile| trial.judge(profile, &nobody)),
-            siblings: preference.owner().and_then(|owner| self.roster.siblings.get(owner)),
-            spreads: matches!(preference, Preference::Spread(_)),
-        };
+        let chooser = self.chooser(pod, trial, &nobody);
         let partitions = || allowance.partitions_for(pod.shape.size());
         let mut claimed = trial.own_claims.into_iter().flat_map(Book::nodes);
         let claimed = claimed.find(|&node| partitions().any(|p| chooser.rate(node, p).is_some()));
@@ -72,6 +66,46 @@ impl Engine {
                 .map(|(_, choice)| choice.node)
         });
         Ok(vec![Spot { lot: 0, node: node.ok_or(Failure::Impossible)?, count: 1 }])
+    }
+
+    /// The node, if the line's first pod fits it and finds no less against it than against any other.
+    pub(super) fn spot_if_unrivalled(
+        &self,
+        line: LineId,
+        demand: &Demand,
+        trial: &Trial,
+        node: NodeId,
+    ) -> Option<Spot> {
+        let (pod, nobody) = (&self.pods[&self.first_pod_of(line)?].facts, Guests::default());
+        let (chooser, partition) =
+            (self.chooser(pod, trial, &nobody), trial.nodes()[node].partition()?);
+        trial
+            .allowance(demand.queue)
+            .partitions_for(pod.shape.size())
+            .find(|&allowed| allowed == partition)?;
+        let own = chooser.rate(node, partition)?;
+        let best = chooser.best_in(partition, &mut Steps::new(0));
+        best.is_none_or(|best| own.drawbacks <= best.drawbacks).then_some(Spot {
+            lot: 0,
+            node,
+            count: 1,
+        })
+    }
+
+    fn chooser<'a>(
+        &'a self,
+        pod: &'a PodFacts,
+        trial: &'a Trial,
+        nobody: &'a Guests,
+    ) -> Chooser<'a> {
+        let preference = pod.work.as_ref().map_or(&Preference::Pack, |work| &work.preference);
+        Chooser {
+            trial,
+            shape: &pod.shape,
+            judge: pod.shape.profile().map(|profile| trial.judge(profile, nobody)),
+            siblings: preference.owner().and_then(|owner| self.roster.siblings.get(owner)),
+            spreads: matches!(preference, Preference::Spread(_)),
+        }
     }
 
     /// With whether it is far from the group that the pod overflows.

@@ -54,6 +54,8 @@ pub struct Seat {
     pub profiles: SmallVec<[Profile; 1]>,
     /// What the newcomers take from the node, beyond the bundle.
     pub extra: Resources,
+    /// Volumes were handed out to the seats in this order.
+    pub turn: usize,
     used: Resources,
 }
 
@@ -106,6 +108,7 @@ impl Engine {
                 shapes: SmallVec::new(),
                 profiles: SmallVec::new(),
                 extra: Resources::default(),
+                turn: 0,
                 used: bundle.map(|bundle| bundle.used.clone()).unwrap_or_default(),
             }
         });
@@ -293,6 +296,7 @@ impl Matching<'_> {
             self.guests.admit(&self.trial, profile, node);
         }
         seat.profiles.extend(shape.profile().cloned());
+        seat.turn = self.guests.len();
         seat.newcomers.push(pod);
         seat.used += shape.size();
         seat.extra += &extra;

@@ -19,6 +19,7 @@ mod group;
 mod groups;
 mod ledger;
 mod lines;
+mod locality;
 mod lone;
 mod matching;
 mod nodes;
@@ -43,6 +44,7 @@ mod seating;
 mod shape;
 mod standing;
 mod storage;
+mod tasks;
 mod time;
 mod tree;
 mod trial;
@@ -62,6 +64,7 @@ pub use earmarks::{EarmarkReport, Slot};
 pub use explain::Explainer;
 pub use facts::*;
 pub use flaw::Flaw;
+pub use locality::{Locality, MOST_INPUT_NODES};
 pub use peers::{Badge, Clash, CountedNodes, PeerRules, PodSelector, Reach, Role, Term};
 pub use places::Place;
 pub use reason::{Reason, sentence};
@@ -69,15 +72,17 @@ pub use removal::{Removal, Surrender};
 pub use repair::Loss;
 pub use report::QueueReport;
 pub use resources::Resources;
-pub use rules::{CORDON, HOSTNAME, Mismatch, NodeRules};
+pub use rules::{CORDON, HOSTNAME, Mismatch, NodeRules, ZONE};
 pub use shape::{Shape, Shapes};
 pub use storage::{Supply, facts::*};
+pub use tasks::{JobFacts, JobId, StageFacts, StageId};
 pub use time::{Ending, Lifetime, Time};
 
 use earmarks::Earmarks;
 use group::Group;
 use ledger::{Holder, Ledger};
 use lines::{Line, LineId};
+use locality::LocalityClocks;
 use nodes::NodeId;
 use pace::Pace;
 use peers::Terms;
@@ -87,6 +92,7 @@ use queues::Queues;
 use report::Tallies;
 use roster::Roster;
 use storage::{Storage, VolumeWait};
+use tasks::{Jobs, Slots};
 use waiting::Waiting;
 
 /// Interned text, for names of which a cluster has few.
@@ -132,6 +138,9 @@ pub struct Engine {
     groups: BTreeMap<GroupId, Group>,
     group_ids: FxHashMap<Key, GroupId>,
     expiries: BTreeSet<(Time, GroupId)>,
+    jobs: Jobs,
+    slots: Slots,
+    locality: LocalityClocks,
     waiting: Waiting,
     earmarks: Earmarks,
     claims: Claims,
@@ -170,6 +179,13 @@ struct Chores {
 }
 
 impl Engine {
+    /// The nodes that share a value of this label are a rack.
+    pub fn new(rack_label: Name) -> Self {
+        let mut engine = Self::default();
+        engine.locality.rack_label = rack_label;
+        engine
+    }
+
     /// Decides for a bounded while. Call it again for as long as [`Self::is_busy`].
     pub fn decide(&mut self, now: Time) {
         (self.now, self.spent) = (now, 0);
@@ -178,9 +194,12 @@ impl Engine {
         self.reroute_waiting_work();
         self.drop_lost_bundles();
         self.ring_alarms();
+        self.review_vicinities();
+        self.pass_on_slots();
         while self.spent < STEPS_PER_PASS {
             self.spent += 1;
             self.settle_strays();
+            self.order_tasks();
             self.wake_sleepers();
             if let Some(group) = self.chores.groups_to_tend.pop_first() {
                 self.keep_time(group);
@@ -213,8 +232,10 @@ impl Engine {
     pub fn next_wake(&self) -> Option<Time> {
         let expiry = self.expiries.first().map(|expiry| expiry.0);
         let preemption = self.chores.preemptors_due.first().copied();
+        let for_tasks = [self.slots.next_wake(), self.locality.next_wake()];
         [self.waiting.next_wake(), expiry, preemption, self.next_volume_deadline()]
             .into_iter()
+            .chain(for_tasks)
             .flatten()
             .min()
     }
@@ -233,6 +254,7 @@ impl Engine {
         let partitions = self.ledger.nodes().partitions().keys().copied().collect::<Vec<_>>();
         self.revoke_claims(Some(node));
         self.ledger.set_node(node, facts);
+        self.locality.is_stale = true;
         if !self.ledger.nodes().partitions().keys().eq(&partitions) {
             self.report_all_queues();
         }
@@ -253,7 +275,7 @@ impl Engine {
         self.tallies.changed.insert(name);
         if self.queues.set(name, facts) {
             self.follow_tree();
-            self.chores.queues_changed = true;
+            (self.chores.queues_changed, self.locality.is_stale) = (true, true);
             for pod in self.unsent_pods_under(name) {
                 self.withdraw_if_unsent(pod);
             }
@@ -276,7 +298,7 @@ impl Engine {
 
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
         if self.queues.set_namespace(name, labels) {
-            self.chores.reroute = true;
+            (self.chores.reroute, self.locality.is_stale) = (true, true);
             self.chores.reprofile |= self.terms.any_selects_namespaces;
             self.waiting.wake_if(|entry| entry.ticket.namespace == name);
         }

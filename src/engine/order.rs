@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::book::Account;
 use super::resources::Amount;
 use super::tree::Lineage;
-use super::waiting::{Entry, Scope, Ticket, Turn, Urgency, Work};
-use super::{Engine, Name, Resources, Time};
+use super::waiting::{Age, Entry, Scope, Ticket, Turn, Urgency, Work};
+use super::{Engine, Name, Resources};
 
 /// The first awake work of a queue.
 struct Head<'a> {
@@ -32,7 +32,7 @@ struct Position {
     precedence: Precedence,
     lacks_earmark: bool,
     weighted_share: Amount,
-    age: (Time, u64),
+    age: Age,
 }
 
 impl Engine {
@@ -82,7 +82,7 @@ impl Engine {
             precedence: self.precedence(queue, &entry.ticket),
             lacks_earmark: rank.turn != Turn::Earmarked,
             weighted_share: share.unwrap_or(0) / Amount::from(self.queues.get(queue).weight.max(1)),
-            age: (rank.created, rank.id),
+            age: rank.age,
         }
     }
 

@@ -7,9 +7,10 @@ use super::preempt::Fate;
 use super::report::Tally;
 use super::shape::ShapeId;
 use super::standing::{At, Standing};
-use super::waiting::Rank;
+use super::waiting::{Age, Rank};
 use super::{
-    BindingRecord, Decision, Engine, GroupId, Key, Name, PodFacts, PodId, Reason, Text, remove_from,
+    BindingRecord, Decision, Engine, GroupId, Key, Name, PodFacts, PodId, Reason, Shape, Text,
+    remove_from,
 };
 
 pub struct Pod {
@@ -20,6 +21,8 @@ pub struct Pod {
     /// Why it sits out for a while.
     pub setback: Option<Box<Reason>>,
     pub fate: Option<Box<Fate>>,
+    /// That of another task of its job.
+    pub traded_age: Option<Age>,
 }
 
 pub struct Plan {
@@ -55,7 +58,8 @@ impl Pod {
     fn rank(&self, id: PodId) -> Rank {
         let (priority, created) =
             self.facts.work.as_ref().map(|work| (work.priority, work.created)).unwrap_or_default();
-        Rank::new(priority, created, id.0)
+        let own = Rank::new(priority, created, id.0);
+        Rank { age: self.traded_age.unwrap_or(own.age), ..own }
     }
 
     fn tally(&self) -> Option<(Name, Tally)> {
@@ -78,15 +82,23 @@ impl Pod {
 impl Engine {
     /// None for a pod that has ended or is gone, or that has no node and is not Berth's to place.
     pub fn set_pod(&mut self, id: PodId, facts: Option<PodFacts>) {
-        let facts = facts.map(|facts| self.profiled(facts));
+        self.locality.track(id, facts.as_ref());
+        let facts = facts.map(|facts| self.profiled(id, facts));
         if self.pods.get(&id).map(|pod| &pod.facts) == facts.as_ref() {
             return;
         }
         let old = self.pods.remove(&id);
         let new = facts.map(|facts| {
-            let fate = old.as_ref().and_then(|old| old.fate.clone());
-            let mut pod =
-                Pod { facts, standing: Standing::unknown(), plan: None, setback: None, fate };
+            let (fate, traded_age) =
+                old.as_ref().map(|old| (old.fate.clone(), old.traded_age)).unwrap_or_default();
+            let mut pod = Pod {
+                facts,
+                standing: Standing::unknown(),
+                plan: None,
+                setback: None,
+                fate,
+                traded_age,
+            };
             pod.standing = self.standing_of(&pod, None);
             pod
         });
@@ -107,6 +119,9 @@ impl Engine {
     fn replace_pod(&mut self, id: PodId, old: Option<Pod>, new: Option<Pod>) {
         let (mut plan, mut setback) = (None, None);
         if let Some(old) = old {
+            if new.is_none() {
+                self.slots.note_end(&old);
+            }
             self.detach(id, &old);
             self.roster.remove(id, &old);
             self.refresh_children_of(&old.facts.uid);
@@ -140,6 +155,10 @@ impl Engine {
     pub(super) fn set_fate(&mut self, id: PodId, fate: Fate) {
         self.pods.entry(id).and_modify(|pod| pod.fate = Some(Box::new(fate)));
         self.refresh(id);
+    }
+
+    pub fn shape_of(&self, pod: PodId) -> Option<&Shape> {
+        self.pods.get(&pod).map(|pod| &pod.facts.shape)
     }
 
     /// The group that a pod is in, or waits for.
@@ -244,7 +263,7 @@ impl Engine {
     fn still_suits(&self, plan: &Plan, pod: &Pod) -> bool {
         let (nodes, shape) = (self.ledger.nodes(), &pod.facts.shape);
         let line = self.line_of(pod, self.group_sought(&pod.facts).as_ref());
-        line.is_ok_and(|line| line.without_profile() == plan.from.without_profile())
+        line.is_ok_and(|line| line.in_essence() == plan.from.in_essence())
             && nodes.find(plan.node).is_some_and(|node| shape.allows(node, nodes))
             && self.has_volumes_chosen(&pod.facts)
     }

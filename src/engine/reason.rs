@@ -5,6 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::census::Census;
+use super::locality::Vicinity;
 use super::resources::{Amount, Measure};
 use super::rules::Mismatch;
 use super::storage::Hitch;
@@ -54,6 +55,11 @@ pub enum Reason {
     /// It would fit, but delay the start of other work, which is promised for this time if that is
     /// known.
     Earmarked(Option<Time>),
+    /// A stage that it depends on has ready tasks waiting.
+    AncestorWaits(Name),
+    /// Its job is about to delete it.
+    Withdrawn,
+    Locality(Vicinity),
     /// Room is held for it.
     Preempting,
     InLine(Box<Reason>, Place),
@@ -81,6 +87,12 @@ pub enum Reason {
         key: Name,
         wanted: u32,
         most: u32,
+        ever: bool,
+    },
+    TooFewDomains {
+        key: Name,
+        wanted: usize,
+        present: usize,
     },
     /// The rest of a StrictPack group cannot join its other bundles.
     Pinned {
@@ -163,12 +175,18 @@ impl Reason {
             Self::QueueIsParent { .. } => "QueueHasChildren",
             Self::Earmarked(_) => "Earmarked",
             Self::Preempting => "Preempting",
+            Self::AncestorWaits(_) => "AncestorWaits",
+            Self::Withdrawn => "Withdrawn",
+            Self::Locality(_) => "WaitingForLocality",
             Self::MembersLeaving(_) => "MembersLeaving",
             Self::GroupFinished(_) => "GroupFinished",
             Self::QueueStopped(_) => "QueueStopped",
             Self::NamespaceRefused { .. } => "NamespaceNotAllowed",
             Self::OverLimit { .. } => "QueueLimit",
-            Self::NeverFits { .. } | Self::TooFewFit { ever: true, .. } => "NeverFits",
+            Self::NeverFits { .. }
+            | Self::TooFewFit { ever: true, .. }
+            | Self::NoDomain { ever: true, .. }
+            | Self::TooFewDomains { .. } => "NeverFits",
             Self::NoRoom { .. }
             | Self::TooFewFit { .. }
             | Self::NoArrangement { .. }
@@ -288,6 +306,14 @@ impl fmt::Display for Reason {
             Self::Preempting => {
                 write!(f, "room is held for it, and the work that has it is leaving")
             }
+            Self::AncestorWaits(stage) => write!(
+                f,
+                "stage {stage}, which it depends on, has tasks waiting, and they go first"
+            ),
+            Self::Withdrawn => write!(f, "its job is about to delete it"),
+            Self::Locality(vicinity) => {
+                write!(f, "it waits for room on {vicinity}, where most of its input is")
+            }
             Self::InLine(reason, place) => write!(f, "{reason}; {place}"),
 
             Self::TooFewFit { kind, size, wanted, fit, ever, is_apart, census } => {
@@ -329,9 +355,16 @@ impl fmt::Display for Reason {
                     ""
                 })
             }
-            Self::NoDomain { key, wanted, most } => write!(
+            Self::NoDomain { key, wanted, most, ever } => {
+                let when = if *ever { "could ever fit in any" } else { "fit in any now" };
+                write!(
+                    f,
+                    "it needs {wanted} bundles in one domain of {key}, and at most {most} {when}"
+                )
+            }
+            Self::TooFewDomains { key, wanted, present } => write!(
                 f,
-                "it needs {wanted} bundles in one domain of {key}, and at most {most} fit in any now"
+                "under StrictSpread it needs {wanted} domains of {key}, and the cluster has {present}"
             ),
             Self::SearchLimit { bundles } => write!(
                 f,
@@ -423,6 +456,8 @@ impl fmt::Display for Mismatch {
         match self {
             Self::Labels => write!(f, "does not match its selector or affinity"),
             Self::Volume => write!(f, "cannot reach its volume"),
+            Self::Lost => write!(f, "is lost to its job"),
+            Self::Far => write!(f, "is too far from its inputs"),
             Self::Cordon => write!(f, "is cordoned"),
             Self::Taint(key) => write!(f, "has the taint {key}"),
         }

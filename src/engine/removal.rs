@@ -30,6 +30,7 @@ pub enum Surrender {
     /// An earlier group under repair needs it.
     Standoff,
     VolumesOverdue,
+    VolumesElsewhere,
 }
 
 impl Group {

@@ -24,9 +24,9 @@ pub enum Loss {
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NodeLost => write!(f, "the node is lost"),
+            Self::NodeLost | Self::KeptOff(Mismatch::Lost) => write!(f, "the node is lost"),
             Self::KeptOff(Mismatch::Cordon) => write!(f, "the node is cordoned"),
-            Self::KeptOff(Mismatch::Labels | Mismatch::Volume) => {
+            Self::KeptOff(Mismatch::Labels | Mismatch::Volume | Mismatch::Far) => {
                 write!(f, "the node's labels no longer match")
             }
             Self::KeptOff(Mismatch::Taint(key)) => write!(f, "the node has the taint {key}"),

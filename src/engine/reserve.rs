@@ -52,6 +52,7 @@ impl Engine {
             return Ok(queue);
         }
         self.priority_of(group)?;
+        group.facts.stage.and_then(|stage| self.jobs.hold(stage)).map_or(Ok(()), Err)?;
         let mut leaving = 0;
         for pod in self.members_of(group).map(|id| &self.pods[&id]) {
             match &pod.standing.at {
@@ -180,11 +181,14 @@ impl Engine {
         mut seats: Vec<Seat>,
     ) {
         let mut indexes = demand.lots.iter().map(|lot| lot.indexes.iter()).collect_vec();
-        let mut bundles = BTreeMap::new();
-        for spot in placement {
+        let (mut bundles, mut turns) = (BTreeMap::new(), FxHashMap::default());
+        for (turn, spot) in placement.iter().enumerate() {
             let kind = demand.lots[spot.lot].kind;
             let taken = indexes[spot.lot].by_ref().take(spot.count as usize);
-            bundles.extend(taken.map(|&index| (BundleId { kind, index }, spot.node)));
+            for id in taken.map(|&index| BundleId { kind, index }) {
+                bundles.insert(id, spot.node);
+                turns.insert(id, turn);
+            }
         }
         if self.status_bytes(&self.groups[&id], &bundles) > MOST_PLACEMENT_BYTES {
             self.set_setback(id, Some(Setback::PlacementsTooLarge));
@@ -207,6 +211,7 @@ impl Engine {
         seats.retain(|seat| {
             bundles.contains_key(&seat.id) && group.bundles[&seat.id].members.is_empty()
         });
+        seats.iter_mut().for_each(|seat| seat.turn = turns[&seat.id]);
         self.take_seats(id, demand.queue, seats);
         self.review_group(id);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::pods::Pod;
-use super::{Key, Name, PodId, Text, remove_from};
+use super::{JobId, Key, Name, PodId, Text, remove_from};
 
 #[derive(Default)]
 pub struct Roster {
@@ -14,6 +14,7 @@ pub struct Roster {
     pub by_group: FxHashMap<Key, BTreeSet<PodId>>,
     /// How many pods of each owner are on each node.
     pub siblings: FxHashMap<Text, FxHashMap<Name, u32>>,
+    pub unbound_tasks: FxHashMap<JobId, BTreeSet<PodId>>,
     pub by_uid: FxHashMap<Text, PodId>,
     pub by_parent: FxHashMap<Text, BTreeSet<PodId>>,
 }
@@ -22,6 +23,9 @@ impl Roster {
     pub fn insert(&mut self, id: PodId, pod: &Pod) {
         let Some(work) = &pod.facts.work else { return };
         self.by_uid.insert(pod.facts.uid.clone(), id);
+        if let Some((stage, _)) = work.task.filter(|_| pod.facts.node.is_none()) {
+            self.unbound_tasks.entry(stage.job).or_default().insert(id);
+        }
         if pod.facts.node.is_none() || work.record.is_none() {
             self.unrecorded.insert(id);
             for parent in &work.parents {
@@ -33,6 +37,9 @@ impl Roster {
     pub fn remove(&mut self, id: PodId, pod: &Pod) {
         self.by_uid.remove(&pod.facts.uid);
         self.unrecorded.remove(&id);
+        if let Some((stage, _)) = pod.facts.task() {
+            remove_from(&mut self.unbound_tasks, &stage.job, &id);
+        }
         for parent in pod.facts.work.iter().flat_map(|work| &work.parents) {
             remove_from(&mut self.by_parent, parent, &id);
         }

@@ -9,6 +9,7 @@ use crate::api::{
 
 /// The taint that stands for a cordon.
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,6 +18,8 @@ pub struct NodeRules {
     pub affinity: Option<NodeSelector>,
     pub preferred: Vec<PreferredNodes>,
     pub tolerations: Vec<Toleration>,
+    /// Nodes that its job treats as lost.
+    pub lost: Vec<Name>,
 }
 
 /// The rule that keeps work off a node.
@@ -25,6 +28,10 @@ pub enum Mismatch {
     Labels,
     /// One of its volumes cannot be reached from there.
     Volume,
+    /// Its job treats the node as lost.
+    Lost,
+    /// It waits for a node that is nearer to its inputs.
+    Far,
     Cordon,
     Taint(Name),
 }
@@ -44,6 +51,9 @@ impl NodeRules {
         node: &NodeFacts,
         mut taints: impl Iterator<Item = &'a Taint>,
     ) -> Option<Mismatch> {
+        if self.lost.contains(&name) {
+            return Some(Mismatch::Lost);
+        }
         let selected = self.selector.iter().all(|(key, value)| label(node, key) == Some(value));
         let affine = self.affinity.as_ref().is_none_or(|affinity| selects(affinity, name, node));
         if !(selected && affine) {

@@ -77,7 +77,7 @@ impl Engine {
             }
             match unseated {
                 Unseated::ShortOutside(_) => drop(self.chores.short_of_quota.insert(id)),
-                Unseated::AwaitsGrowth => ages.push(ticket.rank.created),
+                Unseated::AwaitsGrowth => ages.push(ticket.rank.age.0),
                 _ => {}
             }
             if !overflows {
@@ -92,7 +92,7 @@ impl Engine {
     /// Plans the bindings of a matching. Returns whether there were any.
     pub(super) fn take_seats(&mut self, id: GroupId, queue: Name, seats: Vec<Seat>) -> bool {
         let mut is_any = false;
-        for seat in seats {
+        for seat in seats.into_iter().sorted_by_key(|seat| seat.turn) {
             for pod in seat.newcomers {
                 let group = &self.groups[&id];
                 let node = self.ledger.nodes()[group.bundles[&seat.id].node].name;

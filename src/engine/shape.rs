@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::locality::Vicinity;
 use super::nodes::{Node, NodeId, Nodes};
 use super::peers::{Mark, Profile, Reluctance};
 use super::rules::Mismatch;
@@ -74,16 +75,23 @@ impl Shape {
     }
 
     pub(super) fn mismatch(&self, name: Name, node: &NodeFacts) -> Option<Mismatch> {
-        self.volume_mismatch(name, node).or_else(|| self.rules().mismatch(name, node))
+        self.rules().mismatch(name, node).into_iter().chain(self.data_mismatch(name, node)).min()
     }
 
     pub(super) fn lasting_mismatch(&self, name: Name, node: &NodeFacts) -> Option<Mismatch> {
-        self.volume_mismatch(name, node).or_else(|| self.rules().lasting_mismatch(name, node))
+        self.data_mismatch(name, node).or_else(|| self.rules().lasting_mismatch(name, node))
     }
 
-    pub(super) fn volume_mismatch(&self, name: Name, node: &NodeFacts) -> Option<Mismatch> {
-        let mut sites = self.profile()?.sites.iter();
-        sites.any(|site| !site.includes(name, node)).then_some(Mismatch::Volume)
+    pub(super) fn data_mismatch(&self, name: Name, node: &NodeFacts) -> Option<Mismatch> {
+        let profile = self.profile()?;
+        if profile.sites.iter().any(|site| !site.includes(name, node)) {
+            return Some(Mismatch::Volume);
+        }
+        profile.vicinity.as_ref().filter(|near| !near.includes(name, node)).map(|_| Mismatch::Far)
+    }
+
+    pub(super) fn vicinity(&self) -> Option<&Vicinity> {
+        self.profile()?.vicinity.as_ref()
     }
 
     /// By the node's labels and taints.
@@ -107,7 +115,7 @@ impl Shape {
             && nodes.get(node).is_some_and(|node| {
                 node.facts
                     .as_ref()
-                    .is_some_and(|facts| self.volume_mismatch(node.name, facts).is_none())
+                    .is_some_and(|facts| self.data_mismatch(node.name, facts).is_none())
             })
     }
 

@@ -105,12 +105,23 @@ impl Engine {
         if let Some(reason) = work.obstacle.as_ref().or(pod.setback.as_ref()) {
             return Err(reason.clone());
         }
+        self.jobs.obstacle(facts, group.is_some()).map_or(Ok(()), Err)?;
         let queue = self.queues.resolve(work.queue, namespace).ok_or(Reason::NamespaceUnseen)?;
         let shape = facts.shape.id();
         let Some(key) = group else {
-            let (priority, may_preempt, lifetime) =
-                (work.priority, !work.never_preempts, facts.lifetime);
-            return Ok(LineId::Lone { shape, queue, namespace, priority, may_preempt, lifetime });
+            let is_early = work.task.is_some_and(|task| self.jobs.lacks_inputs(task));
+            // A task that would have to give way takes nobody's room, nor does a pod that may soon have more choice.
+            let is_patient = is_early || facts.shape.vicinity().is_some_and(|near| near.will_widen);
+            return Ok(LineId::Lone {
+                shape,
+                queue,
+                namespace,
+                priority: work.priority,
+                may_preempt: !work.never_preempts && !is_patient,
+                lifetime: facts.lifetime,
+                stage: work.task.map(|(stage, _)| stage),
+                is_early,
+            });
         };
         let group =
             *self.group_ids.get(key).ok_or_else(|| Reason::NoSuchGroup(key.name.clone()))?;

@@ -62,6 +62,9 @@ impl Engine {
                 Err(miss) => self.note_miss(work, miss),
             }
         }
+        if self.take_slots_for(work) {
+            return self.waiting.wake(work);
+        }
         if let Some(least) = options.demands.last() {
             // A group that has started reclaims at once all that it may grow by.
             let is_growing = !least.is_new_group;

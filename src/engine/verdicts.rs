@@ -21,7 +21,7 @@ impl Engine {
         let judge = shape.profile().map(|profile| trial.judge(profile, &nobody));
         let verdicts = trial.nodes().live().map(|(id, node, facts)| {
             let mismatches =
-                [shape.rules().mismatch(node.name, facts), shape.volume_mismatch(node.name, facts)];
+                [shape.rules().mismatch(node.name, facts), shape.data_mismatch(node.name, facts)];
             let objections = (mismatches.into_iter().flatten().map(Objection::KeptOff))
                 .chain(shape.size().short_in(&node.free).map(Objection::Busy))
                 .chain(judge.iter().flat_map(|judge| judge.clashes(id)).map(Objection::Clash));

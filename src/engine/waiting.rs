@@ -11,7 +11,7 @@ use super::ledger::Freed;
 use super::lines::LineId;
 use super::nodes::{NodeId, Nodes};
 use super::peers::Profile;
-use super::{Ending, GroupId, Lifetime, Name, Resources, Shape, Time, remove_from};
+use super::{Ending, GroupId, Lifetime, Name, Resources, Shape, StageId, Time, remove_from};
 
 /// With more freed nodes than this, work looks everywhere.
 const MOST_NODES_IN_SCOPE: usize = 32;
@@ -29,9 +29,13 @@ pub struct Rank {
     pub urgency: Urgency,
     pub priority: Reverse<i32>,
     pub turn: Turn,
-    pub created: Time,
+    pub age: Age,
+    /// Of the pod or group.
     pub id: u64,
 }
+
+/// When it was created, and its id, which breaks ties. Older is less.
+pub type Age = (Time, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
@@ -66,6 +70,10 @@ pub struct Ticket {
     pub size: Resources,
     pub lifetime: Lifetime,
     pub may_preempt: bool,
+    /// Of a task or a gang of tasks.
+    pub stage: Option<StageId>,
+    /// Its inputs are not complete.
+    pub is_early: bool,
 }
 
 pub struct Entry {
@@ -99,7 +107,13 @@ pub struct Waiting {
 
 impl Rank {
     pub fn new(priority: i32, created: Time, id: u64) -> Self {
-        Self { urgency: Urgency::New, priority: Reverse(priority), turn: Turn::ByAge, created, id }
+        Self {
+            urgency: Urgency::New,
+            priority: Reverse(priority),
+            turn: Turn::ByAge,
+            age: (created, id),
+            id,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Connects [`Control`] to an API server: one task takes events in batches, decides, and sends.
 
+pub mod drill;
 mod send;
 pub mod snapshot;
 mod watch;

@@ -18,12 +18,12 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub async fn send(client: &Client, write: Write) -> Outcome {
     let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
     let is_eviction = matches!(write, Write::Evict(_));
-    let (method, path, body) = describe(write);
-    let media_type = if method == Method::PATCH {
-        "application/strategic-merge-patch+json"
-    } else {
-        "application/json"
+    let media_type = match write {
+        Write::PodCondition(..) => "application/strategic-merge-patch+json",
+        Write::Patch(..) => "application/merge-patch+json",
+        _ => "application/json",
     };
+    let (method, path, body) = describe(write);
     let separator = if path.contains('?') { '&' } else { '?' };
     let request = Request::builder()
         .method(&method)
@@ -91,9 +91,8 @@ fn describe(write: Write) -> (Method, String, Value) {
                 object,
             )
         }
-        Write::Patch(target, mut patch) => {
-            patch["metadata"]["resourceVersion"] = json!(target.version);
-            (Method::PATCH, path(&target, ""), patch)
+        Write::Patch(kind, key, patch) => {
+            (Method::PATCH, format!("{}/{}", collection(kind, &key.namespace), key.name), patch)
         }
         Write::Delete(target) => (Method::DELETE, path(&target, ""), same_uid(&target)),
         Write::Evict(pod) => {

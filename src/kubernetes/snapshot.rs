@@ -27,7 +27,9 @@ pub async fn take(client: &Client) -> anyhow::Result<Vec<(Kind, Value)>> {
 
 async fn list(client: &Client, kind: Kind) -> anyhow::Result<Vec<Value>> {
     let mut objects = Vec::new();
-    let mut parameters = ListParams::default().limit(PAGE_SIZE);
+    let (label_selector, field_selector) = kind.selectors();
+    let mut parameters =
+        ListParams { label_selector, field_selector, ..ListParams::default() }.limit(PAGE_SIZE);
     loop {
         let request = Request::new(collection(kind, "")).list(&parameters)?;
         let reply = timeout(PAGE_DEADLINE, client.request::<ObjectList<Value>>(request)).await;

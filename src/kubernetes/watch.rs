@@ -20,8 +20,9 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 pub fn events(client: Client, kind: Kind) -> impl Stream<Item = Event> + Send {
     let api = Api::<Unparsed>::all_with(client, &kind);
-    let changes =
-        watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).backoff(SteadyPause);
+    let (label_selector, field_selector) = kind.selectors();
+    let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
+    let changes = watcher(api, config.page_size(PAGE_SIZE)).backoff(SteadyPause);
     let mut last_complaint = None;
     let changes = changes.filter_map(move |change| {
         let complaint = change.as_ref().err().map(|error| complaint(kind, error));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::fields::{
-    condition, has_ended, is_terminating, key_of, node_of, run_time, time, uid_of,
+    condition, has_ended, is_task, is_terminating, key_of, node_of, run_time, time, uid_of,
 };
 use super::store::Store;
 use crate::engine::{Key, Time};
@@ -49,7 +49,12 @@ impl Kubelets {
             });
             ending(pod).map(|(delay, action)| (start + delay, action))
         } else {
-            None
+            // A task that started early gets its deadline later. Its start is known only to the second.
+            let deadline = seconds(&pod["spec"]["activeDeadlineSeconds"]).filter(|_| is_task(pod));
+            let due = time(&pod["status"]["startTime"])
+                .zip(deadline)
+                .map(|(start, deadline)| start + deadline);
+            due.map(|due| (due + Duration::from_secs(1), Action::ExceedDeadline))
         };
         if let Some((due, action)) = next {
             self.timers.insert((due, key_of(pod), uid_of(pod).into(), action));

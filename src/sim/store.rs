@@ -20,6 +20,8 @@ pub struct Store {
     version: u64,
     pub(super) changes: Vec<Change>,
     pub events: Vec<Value>,
+    /// As a ResourceQuota that is used up would.
+    pub refuses_pods: bool,
 }
 
 pub(super) struct Change {
@@ -119,8 +121,24 @@ impl Store {
             Write::PodCondition(pod, condition) => {
                 return self.edit_version(&pod, |object| set_condition(object, condition));
             }
-            Write::Patch(target, patch) => {
-                return self.edit_version(&target, |object| json_patch::merge(object, &patch));
+            Write::Patch(kind, key, patch) => self
+                .get(kind, &key)
+                .ok_or(Outcome::Gone)
+                .and_then(|object| {
+                    let holds = |field: &&str| {
+                        patch["metadata"]
+                            .get(field)
+                            .is_none_or(|given| *given == object["metadata"][field])
+                    };
+                    ["uid", "resourceVersion"]
+                        .iter()
+                        .all(holds)
+                        .then_some(())
+                        .ok_or(Outcome::Conflict)
+                })
+                .map(|()| self.edit(kind, &key, |object| json_patch::merge(object, &patch))),
+            Write::Create { kind: Kind::Pod, dry_run: false, .. } if self.refuses_pods => {
+                Err(Outcome::Refused("exceeded quota".into()))
             }
             Write::Create { kind, object, dry_run, .. } => {
                 (dry_run || self.create(kind, object, now)).then_some(()).ok_or(Outcome::Conflict)

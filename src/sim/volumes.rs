@@ -4,11 +4,9 @@ use serde_json::{Value, json};
 
 use super::fields::{annotation_of, items, key_of, label_of, uid_of};
 use super::store::Store;
-use crate::engine::{HOSTNAME, Key, Time};
+use crate::engine::{HOSTNAME, Key, Time, ZONE};
 use crate::translate::objects::Kind;
 use crate::translate::storage::{NO_PROVISIONER, SELECTED_NODE};
-
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// What they do on seeing an object.
 pub fn tend(kind: Kind, object: &Value, store: &mut Store, now: Time) {

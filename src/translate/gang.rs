@@ -100,7 +100,6 @@ impl Applicant {
     }
 }
 
-/// Bundles that hold any of these pods. Rules that the pods do not share are theirs to bring.
 fn bundle_for(name: String, pods: &[&Applicant]) -> Result<Bundle, String> {
     let indexed = pods.iter().filter_map(|pod| Some((pod.index? as usize, &pod.name))).sorted();
     if let Some(((index, a), (_, b))) = indexed.clone().tuple_windows().find(|(a, b)| a.0 == b.0) {
@@ -108,19 +107,26 @@ fn bundle_for(name: String, pods: &[&Applicant]) -> Result<Bundle, String> {
     }
     // Pods that have succeeded leave gaps among the indexes. Those bundles are never needed.
     let highest = indexed.last().map_or(0, |(index, _)| index + 1);
+    let min_count = (highest > pods.len()).then(|| count(pods.len()));
+    let shapes = pods.iter().map(|pod| &pod.shape).collect_vec();
+    Ok(Bundle { count: count(pods.len().max(highest)), min_count, ..bundle_holding(name, &shapes) })
+}
+
+/// One for each of these, that holds any of them. Rules that they do not share are theirs to bring.
+pub fn bundle_holding(name: String, shapes: &[&Shape]) -> Bundle {
     let mut size = Resources::default();
-    pods.iter().for_each(|pod| size.raise_to(pod.shape.size()));
-    let rules = pods.iter().map(|pod| pod.shape.rules());
+    shapes.iter().for_each(|shape| size.raise_to(shape.size()));
+    let rules = shapes.iter().map(|shape| shape.rules());
     let shared = rules.clone().all_equal_value().cloned().unwrap_or_default();
-    Ok(Bundle {
+    Bundle {
         name,
-        count: count(pods.len().max(highest)),
-        min_count: (highest > pods.len()).then(|| count(pods.len())),
+        count: count(shapes.len()),
+        min_count: None,
         resources: resource_list(&size.without_pod_slots()),
         node_selector: shared.selector,
         node_affinity: shared
             .affinity
             .map(|required| NodeAffinity { required: Some(required), preferred: Vec::new() }),
         tolerations: rules.flat_map(|rules| &rules.tolerations).unique().cloned().collect(),
-    })
+    }
 }

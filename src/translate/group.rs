@@ -1,13 +1,11 @@
 //! A PlacementGroup's facts and its status.
 
-use std::time::Duration;
-
 use itertools::Itertools;
 
 use super::conditions::{Conditions, count, promised, timestamp};
 use super::objects::{Meta, Parsed};
 use super::quantity::checked;
-use super::{duration, ranges};
+use super::{duration, positive, ranges};
 use crate::api::names::condition;
 use crate::api::{
     self, Bundle, BundlePlacement, GroupPhase, NodeAffinity, PlacementGroupSpec,
@@ -25,15 +23,11 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         spec.bundles
             .iter()
             .enumerate()
-            .map(|(index, bundle)| kind(index, bundle, shapes))
+            .map(|(index, bundle)| kind(index, bundle, metadata, shapes))
             .try_collect()
     });
     let spec = spec.unwrap_or_default();
-    let max_runtime =
-        duration(spec.max_runtime.as_deref(), "spec.maxRuntime").and_then(|time| match time {
-            Some(Duration::ZERO) => Err("spec.maxRuntime: it must be more than 0".into()),
-            time => Ok(time),
-        });
+    let max_runtime = positive(spec.max_runtime.as_deref(), "spec.maxRuntime");
     let idle_timeout = duration(spec.idle_timeout.as_deref(), "spec.idleTimeout");
     let problem =
         kinds.as_ref().err().or(max_runtime.as_ref().err()).or(idle_timeout.as_ref().err());
@@ -45,6 +39,7 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         priority_class: spec.priority_class_name.as_deref().map(Name::from),
         strategy: spec.strategy,
         topology: topology(spec.topology.unwrap_or_default()),
+        stage: metadata.stage_id(),
         overflow: spec.overflow,
         capture_children: spec.capture_children,
         problem: problem.cloned(),
@@ -63,7 +58,12 @@ fn topology(api::Topology { required, preferred, spread_by }: api::Topology) -> 
     }
 }
 
-fn kind(index: usize, bundle: &Bundle, shapes: &mut Shapes) -> Result<BundleKind, String> {
+fn kind(
+    index: usize,
+    bundle: &Bundle,
+    metadata: &Meta,
+    shapes: &mut Shapes,
+) -> Result<BundleKind, String> {
     let path = format!("spec.bundles[{index}]");
     let resources = checked(&bundle.resources, &format!("{path}.resources"))?;
     if resources.named(*PODS).is_some() {
@@ -77,6 +77,7 @@ fn kind(index: usize, bundle: &Bundle, shapes: &mut Shapes) -> Result<BundleKind
         affinity: required,
         preferred,
         tolerations: bundle.tolerations.clone(),
+        lost: metadata.lost_nodes(),
     };
     let count = bundle.count.try_into().map_err(|_| format!("{path}.count: it is negative"))?;
     let min_count = bundle.min_count.map_or(Some(count), |least| least.try_into().ok());

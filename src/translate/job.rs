@@ -1,58 +1,105 @@
 //! A DagJob's status, written and read back.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 
 use super::conditions::{Conditions, count};
 use super::group::counted;
+use super::plan::Plan;
 use super::ranges;
 use crate::api::names::condition::{COMPLETE, FAILED};
 use crate::api::{Attempts, DagJobStatus, JobPhase, StageStatus};
-use crate::dag::{Attempt, Graph, Progress, StageProgress};
+use crate::dag::{Attempt, Progress, StageProgress};
+use crate::engine::Time;
 
-pub fn progress(graph: Graph, recorded: &DagJobStatus) -> Progress {
-    let mut progress = Progress::new(graph);
-    for status in &recorded.stages {
-        let Some(position) = progress.graph.position(&status.name) else { continue };
-        let (tasks, stage) =
-            (progress.graph.stages[position].tasks, &mut progress.stages[position]);
-        stage.succeeded.extend(ranges::parse(&status.succeeded_indexes, tasks));
-        stage.failed.extend(ranges::parse(&status.failed_indexes, tasks));
-        for Attempts { attempt, failures, indexes } in &status.attempts {
-            let attempt =
-                Attempt { number: attempt.unsigned_abs(), failures: failures.unsigned_abs() };
-            stage.attempts.extend(ranges::parse(indexes, tasks).map(|index| (index, attempt)));
-        }
-    }
-    progress
+/// So that the statuses of 1,000 stages stay small.
+const MOST_FAILURE_CHARS: usize = 200;
+
+/// What a job's status says besides its progress.
+pub struct Circumstances {
+    pub is_suspended: bool,
+    pub is_overdue: bool,
+    /// The code and the sentence of what holds tasks up.
+    pub hindrance: Option<(&'static str, String)>,
 }
 
-/// `hindrance` is the code and the sentence of what holds tasks up, or made them fail.
+pub fn progress(plan: &Plan, recorded: &DagJobStatus) -> Progress {
+    Progress::new(plan.graph.clone(), |position, stage| {
+        stage.expected_runtime = plan.stages[position].expected_runtime;
+        restore(plan, position, recorded, stage);
+    })
+}
+
+pub fn restore(plan: &Plan, position: usize, recorded: &DagJobStatus, stage: &mut StageProgress) {
+    let node = &plan.graph.stages[position];
+    let Some(status) = recorded.stages.get(position).filter(|status| status.name == node.name)
+    else {
+        return;
+    };
+    stage.succeeded.extend(ranges::parse(&status.succeeded_indexes, node.tasks));
+    stage.failed.extend(ranges::parse(&status.failed_indexes, node.tasks));
+    for Attempts { attempt, failures, indexes } in &status.attempts {
+        let attempt = Attempt { number: attempt.unsigned_abs(), failures: failures.unsigned_abs() };
+        stage.attempts.extend(ranges::parse(indexes, node.tasks).map(|index| (index, attempt)));
+    }
+    if let Some(mean) =
+        status.mean_runtime.as_deref().and_then(|text| humantime::parse_duration(text).ok())
+    {
+        let tasks = status.succeeded.unsigned_abs().max(1);
+        stage.measured = (mean.saturating_mul(tasks), tasks);
+    }
+    stage.last_failure = status.last_failure.clone();
+}
+
+/// None until it has ended.
+pub fn ended_at(status: &DagJobStatus) -> Option<Time> {
+    let outcome = status.conditions.iter().find(|condition| condition.status == "True")?;
+    Some(Time(outcome.last_transition_time.0.as_millisecond()))
+}
+
 pub fn status(
     progress: &Progress,
-    hindrance: Option<(&str, &str)>,
+    circumstances: Circumstances,
     conditions: &Conditions,
 ) -> DagJobStatus {
+    let Circumstances { is_suspended, is_overdue, hindrance } = circumstances;
     let named = progress.graph.stages.iter().zip(&progress.stages);
     let stages = named.map(|(node, stage)| stage_status(&node.name, stage)).collect_vec();
     let sum = |part: fn(&StageStatus) -> i32| stages.iter().map(part).sum::<i32>() as usize;
     let tasks = counted(progress.graph.stages.iter().map(|stage| stage.tasks).sum(), "task");
     let tally = format!("{} of {tasks} succeeded", sum(|stage| stage.succeeded));
-    let why = hindrance.map(|(_, why)| format!(" {why}")).unwrap_or_default();
-    let phase = progress.phase();
-    let (reason, message) = match phase {
-        JobPhase::Succeeded => ("Succeeded", format!("{tally}.")),
+    let (phase, reason, message) = match progress.phase() {
+        JobPhase::Succeeded => (JobPhase::Succeeded, "Succeeded", format!("{tally}.")),
+        JobPhase::Failed if is_overdue => {
+            (JobPhase::Failed, "DeadlineExceeded", format!("{tally} by the job's deadline."))
+        }
         JobPhase::Failed => {
-            let failed =
-                stages.iter().filter(|stage| stage.failed > 0).map(|stage| &stage.name).join(", ");
-            let (count, skipped) = (sum(|stage| stage.failed), sum(|stage| stage.skipped));
+            let failed = stages.iter().filter(|stage| stage.failed > 0);
+            let (names, count, skipped) = (
+                failed.clone().map(|stage| &stage.name).join(", "),
+                sum(|s| s.failed),
+                sum(|s| s.skipped),
+            );
+            let causes = failed.filter(|stage| !stage.last_failure.is_empty());
+            let causes =
+                causes.map(|stage| format!(" In {}, {}.", stage.name, stage.last_failure)).join("");
             (
+                JobPhase::Failed,
                 "TasksFailed",
-                format!("{tally}, {count} failed (in {failed}) and {skipped} skipped.{why}"),
+                format!("{tally}, {count} failed (in {names}) and {skipped} skipped.{causes}"),
             )
         }
-        JobPhase::Pending | JobPhase::Running => {
-            let reason = hindrance.map_or("InProgress", |(code, _)| code);
-            (reason, format!("{tally}, {} running.{why}", sum(|stage| stage.running)))
+        _ if is_suspended => {
+            (JobPhase::Suspended, "Suspended", format!("{tally}, and the job is suspended."))
+        }
+        phase => {
+            let (reason, why) = hindrance.unwrap_or(("InProgress", String::new()));
+            (
+                phase,
+                reason,
+                format!("{tally}, {} running. {why}", sum(|stage| stage.running)).trim_end().into(),
+            )
         }
     };
     with_outcome(phase, stages, reason, &message, conditions)
@@ -86,6 +133,7 @@ fn with_outcome(
         phase,
         stages,
         conditions: vec![complete, failed],
+        ..DagJobStatus::default()
     }
 }
 
@@ -107,5 +155,9 @@ fn stage_status(name: &str, stage: &StageProgress) -> StageStatus {
         succeeded_indexes: ranges::format(stage.succeeded.ones()),
         failed_indexes: ranges::format(stage.failed.ones()),
         attempts: attempts.collect(),
+        mean_runtime: stage.mean_runtime().map(|mean| {
+            humantime::format_duration(Duration::from_millis(mean.as_millis() as u64)).to_string()
+        }),
+        last_failure: stage.last_failure.chars().take(MOST_FAILURE_CHARS).collect(),
     }
 }

@@ -1,4 +1,6 @@
-//! The kinds of object that Berth watches.
+//! The kinds of object that Berth reads or writes.
+
+use crate::api::names::label;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -11,6 +13,10 @@ pub enum Kind {
     PlacementGroup,
     DagJob,
     Pod,
+    ConfigMap,
+    Event,
+    /// Made, but not watched.
+    Service,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,7 +35,8 @@ impl Kind {
     pub const VOLUME: Self = Self::Storage(StorageKind::Volume);
     pub const STORAGE_CLASS: Self = Self::Storage(StorageKind::Class);
 
-    pub const ALL: [Self; 15] = [
+    /// Those that are watched.
+    pub const ALL: [Self; 17] = [
         Self::Namespace,
         Self::PriorityClass,
         Self::PodDisruptionBudget,
@@ -44,12 +51,15 @@ impl Kind {
         Self::Queue,
         Self::PlacementGroup,
         Self::DagJob,
+        Self::ConfigMap,
         Self::Pod,
+        Self::Event,
     ];
 
     pub fn api_version(self) -> &'static str {
         match self {
             Self::Namespace | Self::Node | Self::Pod | Self::CLAIM | Self::VOLUME => "v1",
+            Self::ConfigMap | Self::Event | Self::Service => "v1",
             Self::PriorityClass => "scheduling.k8s.io/v1",
             Self::PodDisruptionBudget => "policy/v1",
             Self::Storage(_) => "storage.k8s.io/v1",
@@ -80,10 +90,23 @@ impl Kind {
         }
     }
 
+    /// The label selector and the field selector of the objects that matter.
+    pub fn selectors(self) -> (Option<String>, Option<String>) {
+        match self {
+            Self::ConfigMap => (Some(label::JOB.into()), None),
+            // A pod's status does not show that one of its volumes is missing.
+            Self::Event => (None, Some("reason=FailedMount,involvedObject.kind=Pod".into())),
+            _ => (None, None),
+        }
+    }
+
     pub fn is_namespaced(self) -> bool {
         matches!(
             self,
-            Self::PodDisruptionBudget
+            Self::ConfigMap
+                | Self::Event
+                | Self::Service
+                | Self::PodDisruptionBudget
                 | Self::PlacementGroup
                 | Self::DagJob
                 | Self::Pod

@@ -4,19 +4,24 @@ pub mod budget;
 pub mod conditions;
 mod disks;
 pub mod gang;
+pub mod gang_stage;
 pub mod group;
 pub mod job;
 pub mod kind;
+pub mod locality;
 pub mod node;
 pub mod objects;
 mod peers;
+pub mod plan;
 pub mod pod;
 mod pod_size;
 pub mod quantity;
 pub mod queue;
 mod ranges;
+pub mod records;
 pub mod storage;
 pub mod task;
+pub mod task_pod;
 
 use std::time::Duration;
 
@@ -26,4 +31,11 @@ fn duration(text: Option<&str>, path: &str) -> Result<Option<Duration>, String> 
         humantime::parse_duration(text).map_err(|error| format!("{path}: {text:?}: {error}"))
     };
     text.map(parse).transpose()
+}
+
+fn positive(text: Option<&str>, path: &str) -> Result<Option<Duration>, String> {
+    match duration(text, path)? {
+        Some(Duration::ZERO) => Err(format!("{path}: it must be more than 0")),
+        time => Ok(time),
+    }
 }

@@ -11,8 +11,9 @@ use serde_json::value::RawValue;
 use super::disks::Volume;
 pub use super::kind::Kind;
 use super::storage;
+use crate::api::names::{annotation, label};
 use crate::api::{self, NodeAffinity, ResourceList, Toleration};
-use crate::engine::{Key, Labels, StorageFact, Text, Time};
+use crate::engine::{JobId, Key, Labels, Name, StageId, StorageFact, Text, Time};
 
 #[derive(Clone, Debug)]
 pub enum Object {
@@ -24,6 +25,9 @@ pub enum Object {
     PlacementGroup(Box<PlacementGroup>),
     DagJob(Box<DagJob>),
     Pod(Box<Pod>),
+    ConfigMap(Box<ConfigMap>),
+    Event(Box<Event>),
+    Service(Box<Parts<IgnoredAny, IgnoredAny>>),
     Storage(Kind, Box<(Meta, StorageFact)>),
 }
 
@@ -39,6 +43,9 @@ impl Object {
             Kind::PlacementGroup => Self::PlacementGroup(from_str(json)?),
             Kind::DagJob => Self::DagJob(from_str(json)?),
             Kind::Pod => Self::Pod(from_str(json)?),
+            Kind::ConfigMap => Self::ConfigMap(from_str(json)?),
+            Kind::Event => Self::Event(from_str(json)?),
+            Kind::Service => Self::Service(from_str(json)?),
             Kind::Storage(storage) => Self::Storage(kind, Box::new(storage::parse(storage, json)?)),
         })
     }
@@ -53,6 +60,9 @@ impl Object {
             Self::PlacementGroup(object) => (Kind::PlacementGroup, &object.metadata),
             Self::DagJob(object) => (Kind::DagJob, &object.metadata),
             Self::Pod(object) => (Kind::Pod, &object.metadata),
+            Self::ConfigMap(object) => (Kind::ConfigMap, &object.metadata),
+            Self::Event(object) => (Kind::Event, &object.metadata),
+            Self::Service(object) => (Kind::Service, &object.metadata),
             Self::Storage(kind, object) => (*kind, &object.0),
         }
     }
@@ -142,6 +152,22 @@ impl Meta {
 
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    /// The UID of the DagJob that owns the object, and its stage there.
+    pub fn stage(&self) -> Option<(&Text, Name)> {
+        let job = self.controller().filter(|owner| owner.kind == "DagJob")?;
+        Some((&job.uid, self.label(label::STAGE)?.into()))
+    }
+
+    pub fn stage_id(&self) -> Option<StageId> {
+        self.stage().map(|(job, name)| StageId { job: JobId::of(job), name })
+    }
+
+    pub fn lost_nodes(&self) -> Vec<Name> {
+        let names =
+            self.annotation(annotation::LOST_NODES).unwrap_or_default().split(',').map(str::trim);
+        names.filter(|name| !name.is_empty()).map(Name::from).collect()
     }
 }
 
@@ -350,4 +376,36 @@ pub struct ContainerStatus {
     pub name: String,
     pub resources: Option<Requirements>,
     pub allocated_resources: ResourceList,
+    pub state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub waiting: Option<Box<StateDetail>>,
+    pub terminated: Option<Box<StateDetail>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StateDetail {
+    pub reason: String,
+    pub message: String,
+    pub exit_code: i32,
+    pub finished_at: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ConfigMap {
+    pub metadata: Meta,
+    pub data: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Event {
+    pub metadata: Meta,
+    pub involved_object: Meta,
+    pub message: String,
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::objects::{Meta, Pod, PodSpec, parse_time};
-use super::{disks, peers, pod_size};
+use super::{disks, duration, locality, peers, pod_size, task};
 use crate::api::NodeAffinity;
 use crate::api::names::{SCHEDULER, annotation, label};
 use crate::engine::{
@@ -22,7 +22,7 @@ pub fn facts(pod: &Pod, shapes: &mut Shapes) -> Option<PodFacts> {
     if status.has_ended() || (node.is_none() && !is_to_place) {
         return None;
     }
-    let rules = is_ours.then(|| node_rules(spec));
+    let rules = is_ours.then(|| node_rules(pod));
     let peer_rules = peers::rules(pod, rules.as_ref());
     Some(PodFacts {
         key: metadata.key(),
@@ -48,7 +48,7 @@ fn lifetime(spec: &PodSpec) -> Lifetime {
 }
 
 /// When its kubelet took it up, from which its deadline counts. Until then, when it was bound.
-fn started(Pod { status, .. }: &Pod) -> Option<Time> {
+pub fn started(Pod { status, .. }: &Pod) -> Option<Time> {
     let bound = || status.condition("PodScheduled")?.last_transition_time.as_deref();
     status.start_time.as_deref().or_else(bound).and_then(parse_time)
 }
@@ -88,6 +88,8 @@ pub fn problem(pod: &Pod) -> Option<String> {
     (preference(pod).err())
         .or(membership(&pod.metadata).err())
         .or(group_size(&pod.metadata).err())
+        .or(locality::read(&pod.metadata).err())
+        .or(checkpoint_interval(&pod.metadata).err())
         .or(pod.spec.affinity.node_affinity.clone().at("spec.affinity.nodeAffinity").err())
 }
 
@@ -95,12 +97,24 @@ fn work(pod: &Pod) -> PodWork {
     let Pod { metadata, spec, .. } = pod;
 
     let parents = metadata.owner_references.iter().filter(|owner| owner.kind == "Pod");
+    let preference = preference(pod).unwrap_or_default();
+    let is_drawn_to_inputs =
+        !matches!(preference, Preference::Spread(_)) && metadata.label(label::GROUP).is_none();
     PodWork {
         queue: metadata.label(label::QUEUE).map(Name::from),
         priority: spec.priority,
         never_preempts: spec.preemption_policy.is_never(),
         created: metadata.created(),
-        preference: preference(pod).unwrap_or_default(),
+        preference,
+        locality: locality::read(metadata)
+            .unwrap_or_default()
+            .filter(|_| is_drawn_to_inputs)
+            .map(Box::new),
+        checkpoint_interval: checkpoint_interval(metadata).unwrap_or_default(),
+        task: metadata
+            .stage_id()
+            .zip(task::numbers(metadata))
+            .map(|(stage, (index, _))| (stage, index)),
         // With a garbled index it is still a member, and so holds up its gang.
         membership: membership(metadata).unwrap_or_else(|_| membership_at(metadata, None)),
         parents: parents.map(|owner| owner.uid.clone()).collect(),
@@ -112,7 +126,12 @@ fn work(pod: &Pod) -> PodWork {
     }
 }
 
-fn node_rules(spec: &PodSpec) -> NodeRules {
+fn checkpoint_interval(metadata: &Meta) -> Result<Option<Duration>, String> {
+    let key = annotation::CHECKPOINT_INTERVAL;
+    duration(metadata.annotation(key), &format!("annotation {key}"))
+}
+
+fn node_rules(Pod { metadata, spec, .. }: &Pod) -> NodeRules {
     let NodeAffinity { required, preferred } =
         spec.affinity.node_affinity.clone().ok().unwrap_or_default();
     NodeRules {
@@ -120,11 +139,13 @@ fn node_rules(spec: &PodSpec) -> NodeRules {
         affinity: required,
         preferred,
         tolerations: spec.tolerations.clone(),
+        lost: metadata.lost_nodes(),
     }
 }
 
 fn preference(Pod { metadata, spec, .. }: &Pod) -> Result<Preference, String> {
-    let owner = metadata.controller().map(|owner| owner.uid.clone());
+    let of_stage = metadata.stage().map(|(job, stage)| format!("{job}/{stage}").into());
+    let owner = of_stage.or_else(|| metadata.controller().map(|owner| owner.uid.clone()));
     let never_ends = lifetime(spec) == Lifetime::Endless;
     match metadata.annotation(annotation::PLACEMENT) {
         None => Ok(owner.filter(|_| never_ends).map_or(Preference::Pack, Preference::PackApart)),

@@ -1,29 +1,89 @@
+use std::collections::BTreeMap;
+
+use berth::translate::objects::Kind;
 use serde_json::json;
 
 use crate::world::World;
 
 impl World {
-    /// The pod of job j for `stage-index-attempt`.
-    fn task(&self, task: &str) -> String {
-        format!("j-{}-{task}", &self.get("job/j")["metadata"]["uid"].as_str().unwrap()[..5])
+    /// The pod of job j for `stage-index-attempt`, or of another for `job/stage-index-attempt`.
+    pub fn task(&self, task: &str) -> String {
+        let (job, task) = task.split_once('/').unwrap_or(("j", task));
+        format!(
+            "{job}-{}-{task}",
+            &self.get(&format!("job/{job}"))["metadata"]["uid"].as_str().unwrap()[..5]
+        )
     }
 
     /// The running tasks of job j, as `stage-index-attempt`.
-    fn tasks(&self) -> Vec<String> {
+    pub fn tasks(&self) -> Vec<String> {
         let prefix = self.task("");
         self.running(&prefix).iter().map(|name| name[prefix.len()..].into()).collect()
     }
 
-    fn finish(&mut self, task: &str) -> &mut Self {
+    pub fn place_of(&self, task: &str) -> &str {
+        self.node_of(&self.task(task)).unwrap_or_default()
+    }
+
+    pub fn finish(&mut self, task: &str) -> &mut Self {
         self.succeed(&self.task(task)).settle()
     }
 
-    fn crash(&mut self, task: &str) -> &mut Self {
+    pub fn finish_with(&mut self, task: &str, result: &str) -> &mut Self {
+        let state = json!({"terminated": {"message": result}});
+        let status =
+            json!({"phase": "Succeeded", "containerStatuses": [{"name": "main", "state": state}]});
+        self.patch(&self.task(task), &format!("status: {status}"))
+    }
+
+    pub fn crash(&mut self, task: &str) -> &mut Self {
         self.fail(&self.task(task)).settle()
+    }
+
+    /// The files under BERTH_INPUTS, as a kubelet would project them now.
+    pub fn inputs_of(&self, task: &str) -> BTreeMap<String, String> {
+        let (spec, mut files) = (&self.get(&self.task(task))["spec"], BTreeMap::new());
+        let mounts = spec["containers"][0]["volumeMounts"].as_array().unwrap();
+        for (volume, mount) in spec["volumes"].as_array().unwrap().iter().zip(mounts) {
+            let folder = mount["mountPath"].as_str().unwrap().trim_start_matches("/berth/inputs/");
+            for source in volume["projected"]["sources"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|source| &source["configMap"])
+            {
+                let map = self
+                    .cluster
+                    .store
+                    .list(Kind::ConfigMap)
+                    .find(|map| map["metadata"]["name"] == source["name"]);
+                assert!(map.is_some() || source["optional"] == true);
+                let is_shown = |key: &str| {
+                    source["items"]
+                        .as_array()
+                        .is_none_or(|items| items.iter().any(|item| item["key"] == key))
+                };
+                let data = map
+                    .into_iter()
+                    .flat_map(|map| map["data"].as_object().unwrap())
+                    .filter(|(key, _)| is_shown(key));
+                files.extend(
+                    data.map(|(key, text)| {
+                        (format!("{folder}/{key}"), text.as_str().unwrap().into())
+                    }),
+                );
+            }
+        }
+        files
+    }
+
+    pub fn variable(&self, task: &str, name: &str) -> Option<&str> {
+        let variables = self.get(&self.task(task))["spec"]["containers"][0]["env"].as_array()?;
+        variables.iter().rfind(|variable| variable["name"] == name)?["value"].as_str()
     }
 }
 
-fn job(stages: &str) -> World {
+pub fn job(stages: &str) -> World {
     let mut world = World::with_nodes(2, "cpu: 4");
     world.queue("default", "").job("j", &format!("stages: [{stages}]")).settle();
     world
@@ -64,6 +124,8 @@ fn a_task_knows_who_it_is() {
         "BERTH_TASK_INDEX=1",
         "BERTH_TASK_COUNT=2",
         "BERTH_ATTEMPT=1",
+        "BERTH_RESULT=/dev/termination-log",
+        "BERTH_INPUTS=/berth/inputs",
     ];
     assert_eq!(variables.collect::<Vec<_>>(), expected);
     let labels = json!({"berth.dev/job": "j", "berth.dev/stage": "a", "berth.dev/task": "1"});
@@ -93,7 +155,7 @@ fn a_recorded_task_never_runs_again_even_if_its_pod_is_gone() {
 #[test]
 fn a_large_stage_has_a_bounded_number_of_waiting_pods_and_says_why_they_wait() {
     let world = job("{name: a, tasks: 2000}");
-    assert_eq!(world.cluster.store.list(berth::translate::objects::Kind::Pod).count(), 508);
+    assert_eq!(world.cluster.store.list(Kind::Pod).count(), 508);
     world.assert_says("job/j", "8 running. Tasks of a wait. No node has room for 1 CPU");
 }
 
@@ -131,6 +193,16 @@ fn an_invalid_job_fails_with_the_field_and_the_cause() {
             "{name: a, template: {metadata: {labels: {berth.dev/group: g}, annotations: {berth.dev/group-size: '600'}}}}",
             "at most 500 unbound pods",
         ),
+        ("{name: a, maxRuntime: '0'}", "spec.stages[0].maxRuntime: it must be more than 0"),
+        ("{name: a, output: {size: 1GB}}", "spec.stages[0].output.size"),
+        (
+            "{name: a}, {name: b, needs: [{stage: a, edge: OneToOne, startAfterPercent: 5}]}",
+            "only for the edge All",
+        ),
+        (
+            "{name: a, gang: {}, template: {metadata: {labels: {berth.dev/group: g}}}}",
+            "a group of its own",
+        ),
         ("{name: a, tasks: many}", "spec.stages[0].tasks: invalid type"),
     ] {
         let world = job(stages);
@@ -149,4 +221,63 @@ fn a_job_whose_pods_are_gated_says_so() {
 fn the_kubelet_is_not_left_to_retry_a_task() {
     let world = job("{name: a, template: {spec: {restartPolicy: OnFailure}}}");
     assert_eq!(world.get(&world.task("a-0-0"))["spec"]["restartPolicy"], "Never");
+}
+
+#[test]
+fn results_reach_their_consumers_as_they_are_and_only_the_ones_that_they_need() {
+    let mut world = job(
+        "{name: a, tasks: 2}, {name: b, tasks: 2, needs: [{stage: a, edge: OneToOne}]}, {name: c, needs: [{stage: a}]}",
+    );
+    let garbled = "{\"bytes\": -1, $(HOME)\n";
+    world.finish_with("a-0-0", garbled).settle().restart().finish("a-1-0");
+    let file = |name: &str, text: &str| (name.to_owned(), text.to_owned());
+    assert_eq!(world.inputs_of("b-0-0"), [file("a/0", garbled), file("a/0.node", "n0")].into());
+    assert_eq!(
+        world.inputs_of("c-0-0").keys().collect::<Vec<_>>(),
+        ["a/0", "a/0.node", "a/1", "a/1.node"]
+    );
+}
+
+#[test]
+fn an_early_consumer_gets_later_results_and_its_clock_starts_with_the_last() {
+    let mut world = job(
+        "{name: a, tasks: 2}, {name: b, maxRuntime: 1m, retries: 0, needs: [{stage: a, startAfterPercent: 50}]}",
+    );
+    assert_eq!(world.finish("a-0-0").wait(600).tasks(), ["a-1-0", "b-0-0"]);
+    assert_eq!(world.finish_with("a-1-0", "late").wait(55).inputs_of("b-0-0")["a/1"], "late");
+    assert_eq!(world.tasks(), ["b-0-0"]);
+    world.wait(10).assert_says("job/j", "In b, task 0 failed: it ran out of time.");
+}
+
+#[test]
+fn an_early_consumer_is_stopped_when_its_inputs_will_never_come() {
+    let mut world =
+        job("{name: a, retries: 0}, {name: b, needs: [{stage: a, startAfterPercent: 0}]}");
+    assert_eq!(world.tasks(), ["a-0-0", "b-0-0"]);
+    assert_eq!(
+        (world.crash("a-0-0").tasks().len(), world.phase("job/j"), world.cpu_used("default")),
+        (0, "Failed", "0")
+    );
+}
+
+#[test]
+fn a_stage_fails_when_its_results_pass_the_limit() {
+    let mut world = job("{name: a, tasks: 140, template: {spec: {containers: [{name: main}]}}}");
+    for index in 0..140 {
+        world.finish_with(&format!("a-{index}-0"), &"x".repeat(4096));
+    }
+    world.settle().assert_says("job/j", "the limit of 512 KiB");
+}
+
+#[test]
+fn only_the_last_hundred_pods_of_a_stage_stay() {
+    let mut world = job("{name: a, tasks: 120, template: {spec: {containers: [{name: main}]}}}");
+    for index in (0..120).rev() {
+        world.succeed(&world.task(&format!("a-{index}-0"))).wait(0);
+    }
+    assert_eq!(world.settle().cluster.store.list(Kind::Pod).count(), 100);
+    assert!(
+        world.get(&world.task("a-100-0")).is_null()
+            && world.phase(&world.task("a-0-0")) == "Succeeded"
+    );
 }

@@ -3,9 +3,14 @@
 mod earmarks;
 mod elastic;
 mod fairness;
+mod gang_stages;
 mod gangs_of_pods;
+mod graphs;
 mod groups;
+mod job_controls;
+mod job_properties;
 mod jobs;
+mod locality;
 mod lone_pods;
 mod members;
 mod packing;

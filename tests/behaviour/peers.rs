@@ -172,6 +172,14 @@ fn members_find_their_company_within_the_gang() {
 }
 
 #[test]
+fn a_gang_with_affinity_to_itself_finds_the_one_zone_that_is_large_enough() {
+    let mut world = zones(&["a".repeat(12), "b".repeat(12), "c".repeat(21)].concat());
+    let member = member("w", 21, &near("w", "zone"));
+    world.pod_with("launcher", "cpu: 3500m", &member).pods("m", 20, "cpu: 4", &member);
+    assert_eq!(world.settle().running("").len(), 21);
+}
+
+#[test]
 fn a_late_member_that_clashes_overflows_or_waits_for_its_bundle() {
     for (overflow, nodes) in [("Queue", &["n0", "n1"][..]), ("Wait", &["n0"])] {
         let mut world = zones("aa");

@@ -35,7 +35,10 @@ fn a_group_takes_the_tightest_domain_that_fits() {
 fn a_required_domain_is_waited_for_and_a_preferred_one_is_not() {
     let mut world = racks("aabbc");
     world.gang("strict", 3, "topology: {required: rack}").settle();
-    world.assert_says("group/strict", "3 bundles in one domain of rack, and at most 2 fit in any");
+    world.assert_says(
+        "group/strict",
+        "3 bundles in one domain of rack, and at most 2 could ever fit in any",
+    );
     world.gang("loose", 3, "topology: {preferred: [rack]}").settle();
     assert_eq!(world.domains("loose", "rack"), "aac");
 }
@@ -59,7 +62,7 @@ fn the_wider_level_comes_first() {
 fn the_spreads_are_over_the_domains_of_spread_by() {
     let mut world = racks("aaaabbc");
     world.gang("strict", 4, "strategy: StrictSpread, topology: {spreadBy: rack}").settle();
-    world.assert_says("group/strict", "under StrictSpread by rack");
+    world.assert_says("group/strict", "needs 4 domains of rack, and the cluster has 3");
     world.gang("even", 5, "strategy: Spread, topology: {spreadBy: rack}").settle();
     assert_eq!(world.domains("even", "rack"), "aabbc");
 }
@@ -82,6 +85,13 @@ fn a_guarantee_is_reclaimed_within_one_domain() {
     world.pods("borrower", 6, "cpu: 1", "").settle();
     world.gang("g", 2, "queue: owner, topology: {required: rack}").settle();
     assert_eq!((world.domains("g", "rack").as_str(), world.preempted().len()), ("cc", 2));
+}
+
+#[test]
+fn a_group_without_gpus_takes_a_looser_rack_to_keep_off_gpu_nodes() {
+    let mut world = racks("aab");
+    world.patch("node/n2", "status: {allocatable: {nvidia.com/gpu: 8}}");
+    assert_eq!(world.gang("g", 1, "topology: {required: rack}").settle().domains("g", "rack"), "a");
 }
 
 proptest! {

@@ -168,3 +168,41 @@ fn a_gang_shares_one_new_claim_on_one_node() {
     world.claim("c", "cloud").user("m0", 1, "c", GANG).user("m1", 1, "c", GANG);
     assert_eq!(world.run_volume_controllers().nodes_running("m"), ["n0", "n0"]);
 }
+
+#[test]
+fn the_member_with_the_least_choice_gets_its_volume_whatever_its_name() {
+    for (fussy, easy) in [("a", "b"), ("b", "a")] {
+        let mut world = cluster(1);
+        world
+            .local_volume("fast", "n0", "1Gi")
+            .label("volume/fast", "speed: fast")
+            .local_volume("slow", "n0", "2Gi");
+        world
+            .claim(fussy, "local")
+            .patch(&format!("claim/{fussy}"), "spec: {selector: {matchLabels: {speed: fast}}}");
+        world.claim(easy, "local").user("a", 1, "a", GANG).user("b", 1, "b", GANG);
+        assert_eq!(world.run_volume_controllers().running(""), ["a", "b"]);
+    }
+}
+
+#[test]
+fn a_gang_is_placed_again_if_its_new_volume_cannot_reach_every_member() {
+    let mut world = cluster(2);
+    world.group("g", "strategy: Spread, bundles: [{name: w, count: 2, resources: {cpu: 1}}]");
+    world.claim("c", "cloud").patch("claim/c", "spec: {accessModes: [ReadWriteMany]}");
+    world.user("m0", 1, "c", GANG).user("m1", 1, "c", GANG);
+    assert_eq!(world.run_volume_controllers().nodes_running("m"), ["n0", "n0"]);
+}
+
+#[test]
+fn two_preemptors_do_not_count_on_one_volume() {
+    let mut world = cluster(1);
+    world
+        .pods("low", 2, "cpu: 2", "spec: {terminationGracePeriodSeconds: 30}")
+        .settle()
+        .local_volume("v", "n0", "1Gi");
+    for name in ["a", "b"] {
+        world.claim(name, "local").user(name, 2, name, "").patch(name, "spec: {priority: 9}");
+    }
+    assert_eq!(world.wait(40).preempted().len(), 1);
+}

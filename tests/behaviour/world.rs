@@ -28,6 +28,7 @@ fn locate(name: &str) -> (Kind, Key) {
         "group" => (Kind::PlacementGroup, "default"),
         "job" => (Kind::DagJob, "default"),
         "budget" => (Kind::PodDisruptionBudget, "default"),
+        "event" => (Kind::Event, "default"),
         "claim" => (Kind::CLAIM, "default"),
         "volume" => (Kind::VOLUME, ""),
         "storageclass" => (Kind::STORAGE_CLASS, ""),

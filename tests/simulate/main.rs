@@ -6,3 +6,4 @@ mod listings;
 mod logs;
 mod output;
 mod work;
+mod workflows;

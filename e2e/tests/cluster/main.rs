@@ -5,6 +5,7 @@ mod crashes;
 mod dag_jobs;
 mod differential;
 mod examples;
+mod graphs;
 mod groups;
 mod history;
 mod lifecycle;

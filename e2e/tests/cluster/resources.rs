@@ -75,6 +75,8 @@ async fn server_refuses_edits_to_immutable_fields() -> Result<()> {
         ("placementgroup/g", "/spec/bundles/0/nodeSelector", json!({"a": "b"})),
         ("placementgroup/g", "/spec/bundles/0/tolerations", json!([{"key": "a"}])),
         ("placementgroup/g", "/spec/bundles/0/resources/cpu", json!(2)),
+        ("dagjob/j", "/spec/deadline", json!("1h")),
+        ("dagjob/j", "/spec/failFast", json!(true)),
         ("dagjob/j", "/spec/stages/0/tasks", json!(2)),
         ("dagjob/j", "/spec/stages/0/template/spec/containers/0/image", json!("other")),
     ] {
@@ -84,6 +86,8 @@ async fn server_refuses_edits_to_immutable_fields() -> Result<()> {
     edit("placementgroup/g", "/spec/overflow", json!("Wait")).await?;
     edit("placementgroup/g", "/spec/bundles/0/count", json!(3)).await?;
     edit("placementgroup/g", "/spec/bundles/0/minCount", json!(2)).await?;
+    edit("dagjob/j", "/spec/suspend", json!(true)).await?;
+    edit("dagjob/j", "/spec/maxParallelism", json!(2)).await?;
     edit("dagjob/j", "/metadata/labels", json!({"team": "a"})).await?;
     Ok(())
 }

@@ -6,12 +6,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stepwise::Walk;
 use crate::api::Strategy;
+use crate::engine::Resources;
 use crate::engine::nodes::NodeId;
 use crate::engine::peers::{Badge, Mark, Profile, Spread};
 
 /// What is left of a lot.
 struct Rest<'a> {
     members: &'a [Profile],
+    size: &'a Resources,
     wanted: u32,
     /// The bins that may yet take some, and at most how many.
     openings: Vec<(usize, u32)>,
@@ -27,14 +29,17 @@ impl Walk<'_> {
     pub fn could_finish(&self) -> bool {
         let lots = self.left.iter().positions(|&left| left > 0).collect_vec();
         let members_of = |lot: &usize| &self.survey.demand.lots[*lot].members;
-        let wearers =
-            lots.iter().flat_map(members_of).flat_map(|member| &member.wears).counts_by(|b| b.mark);
-        let rests = lots
-            .iter()
-            .map(|&lot| self.rest_of(lot, |mark| wearers.get(&mark).copied().unwrap_or(0)));
-        let rests = rests.collect_vec();
         let members = || lots.iter().flat_map(members_of);
+        // One that needs the company that it gives opens no new domain to the others, unless it is the first.
+        let on_offer = members().flat_map(|member| {
+            let follows = self.survey.trial.judge(member, &self.guests).needs_company;
+            member.wears.iter().filter(move |badge| !(follows && member.needs.contains(badge)))
+        });
+        let on_offer = on_offer.map(|badge| badge.mark).collect();
+        let rests = lots.iter().map(|&lot| self.rest_of(lot, &on_offer)).collect_vec();
+
         rests.iter().all(|rest| rest.openings.iter().map(|o| o.1).sum::<u32>() >= rest.wanted)
+            && self.has_room_for_all(&rests)
             && self.has_domains_for_strategy(&rests)
             && members()
                 .flat_map(|m| m.self_exclusions())
@@ -47,17 +52,11 @@ impl Walk<'_> {
             && self.has_volumes(&rests)
     }
 
-    /// `wearers` counts the members that wear a mark, once for each lot.
-    fn rest_of(&self, lot: usize, wearers: impl Fn(Mark) -> usize) -> Rest<'_> {
+    fn rest_of(&self, lot: usize, on_offer: &FxHashSet<Mark>) -> Rest<'_> {
         let (survey, wanted) = (self.survey, self.left[lot]);
         let (item, members) = (&survey.problem.items[lot], &survey.demand.lots[lot].members);
         let judges = members.iter().map(|member| {
-            // More of its own kind can even out a spread, but open no new domain to its affinity.
-            let is_own = |mark| member.wears(mark) && member.needs.iter().any(|b| b.mark == mark);
-            survey
-                .trial
-                .judge(member, &self.guests)
-                .expecting(|mark| wearers(mark) > usize::from(is_own(mark)))
+            survey.trial.judge(member, &self.guests).expecting(|mark| on_offer.contains(&mark))
         });
         let judges = judges.collect_vec();
         let most = if members.iter().any(|member| member.is_one_to_a_node()) { 1 } else { wanted };
@@ -76,7 +75,24 @@ impl Walk<'_> {
                 item.size.copies_in(&self.bins[bin].room).min(if is_bound { most } else { wanted }),
             )
         });
-        Rest { members, wanted, openings: openings.collect() }
+        Rest { members, size: &item.size, wanted, openings: openings.collect() }
+    }
+
+    /// Both in amounts, and in number were they all as small as any of them.
+    fn has_room_for_all(&self, rests: &[Rest]) -> bool {
+        let bins: FxHashSet<usize> =
+            rests.iter().flat_map(|rest| &rest.openings).map(|opening| opening.0).collect();
+        let rooms = bins.iter().map(|&bin| &self.bins[bin].room);
+        let total: Resources = rests
+            .iter()
+            .flat_map(|rest| rest.size.times(rest.wanted).iter().collect_vec())
+            .collect();
+        let least = |name| rests.iter().map(|rest| rest.size.get(name)).min().unwrap_or(0);
+        let smallest: Resources = total.iter().map(|(name, _)| (name, least(name))).collect();
+        total
+            .fits_in(&rooms.clone().flat_map(Resources::iter).filter(|entry| entry.1 > 0).collect())
+            && rooms.map(|room| smallest.copies_in(room)).fold(0, u32::saturating_add)
+                >= rests.iter().map(|rest| rest.wanted).sum()
     }
 
     fn has_domains_for_strategy(&self, rests: &[Rest]) -> bool {

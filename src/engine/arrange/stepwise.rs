@@ -49,7 +49,12 @@ impl Survey<'_> {
         let order = (0..items.len()).sorted_by_cached_key(|&lot| {
             let needs_others =
                 demand.lots[lot].members.iter().any(|member| !member.needs.is_empty());
-            (needs_others, items[lot].allowed.count_ones(..), Reverse(items[lot].size.bulk()))
+            (
+                needs_others,
+                self.static_choices(lot),
+                items[lot].allowed.count_ones(..),
+                Reverse(items[lot].size.bulk()),
+            )
         });
         let mut walk = Walk {
             survey: self,
@@ -68,15 +73,32 @@ impl Survey<'_> {
         if !(walk.could_finish() && walk.extend(0, steps)?) {
             return Err(Failure::Impossible);
         }
-        let picks =
-            walk.picks.into_iter().sorted_by_key(|&(lot, bin)| (bin, lot)).dedup_with_count();
+        // Volumes are handed out in the order of the placement.
+        let keeps_order = demand.members().any(|member| !member.open_claims.is_empty());
+        let picks = walk
+            .picks
+            .into_iter()
+            .sorted_by_key(|&(lot, bin)| (!keeps_order).then_some((bin, lot)))
+            .dedup_with_count();
         let spot = |(count, (lot, bin))| Spot { lot, node: self.nodes[bin], count: count as u32 };
         Ok(picks.map(spot).collect())
+    }
+
+    /// How many static volumes a lot's fussiest claim can choose from.
+    fn static_choices(&self, lot: usize) -> usize {
+        let nodes = || {
+            self.problem.items[lot].allowed.ones().map(|bin| &self.trial.nodes()[self.nodes[bin]])
+        };
+        let claims = self.demand.lots[lot].members.iter().flat_map(|member| &member.open_claims);
+        let choices = claims.map(|claim| {
+            nodes().flat_map(|node| self.trial.storage.static_volumes(claim, node)).count()
+        });
+        choices.filter(|&count| count > 0).min().unwrap_or(usize::MAX)
     }
 }
 
 impl Walk<'_> {
-    /// Whether the rest can be placed. The first way down is free, as a greedy pass is.
+    /// Whether the rest can be placed. The first way down never runs out of steps, as a greedy pass does not.
     fn extend(&mut self, state: u64, steps: &mut Steps) -> Result<bool, Failure> {
         let lots = self.order.iter().copied().filter(|&lot| self.left[lot] > 0).collect_vec();
         if lots.is_empty() {
@@ -91,8 +113,9 @@ impl Walk<'_> {
             let mut untried = self.survey.problem.items[lot].allowed.clone();
             while let Some(bin) = self.best_bin(lot, &untried) {
                 untried.remove(bin);
-                if self.has_backtracked {
-                    steps.spend(self.bins.len())?;
+                match self.has_backtracked {
+                    true => steps.spend(self.bins.len())?,
+                    false => steps.spent += self.bins.len() as u64,
                 }
                 let (next, guests) =
                     (state.wrapping_add(Mark::of((lot, bin)).0), self.guests.len());

@@ -36,18 +36,26 @@ impl Survey<'_> {
         if levels.is_empty() {
             return self.arrange(steps);
         }
-        // First the nodes that have every label, in the partitions that come first.
+        // First the partitions that come first, and there the nodes with the fewest drawbacks.
+        let total = self.demand.total();
+        let drawbacks = self.nodes.iter().map(|&node| {
+            let is_unlabelled = self.path(node, &levels).iter().any(Result::is_err);
+            (
+                is_unlabelled,
+                self.goal == Goal::Best
+                    && !self.demand.spreads()
+                    && self.trial.nodes()[node].is_wasted_on(&total),
+            )
+        });
+        let drawbacks = drawbacks.collect_vec();
         let last_pool = self.problem.pools.len().saturating_sub(1);
         let first_pool = if self.problem.pools_are_ranked { 0 } else { last_pool };
-        let choices =
-            (first_pool..=last_pool).cartesian_product([true, false]).map(|(pool, is_picky)| {
-                let is_labelled =
-                    |bin: usize| self.path(self.nodes[bin], &levels).iter().all(Result::is_ok);
-                let is_chosen = |&bin: &usize| {
-                    self.problem.bins[bin].pool <= pool && (!is_picky || is_labelled(bin))
-                };
-                (0..self.nodes.len()).filter(is_chosen).collect_vec()
-            });
+        let tolerances = [(false, false), (false, true), (true, true)];
+        let choices = (first_pool..=last_pool).cartesian_product(tolerances).map(|(pool, most)| {
+            let is_chosen =
+                |&bin: &usize| self.problem.bins[bin].pool <= pool && drawbacks[bin] <= most;
+            (0..self.nodes.len()).filter(is_chosen).collect_vec()
+        });
         let mut outcome = Err(Failure::Impossible);
         for bins in choices.dedup() {
             let deadline = steps.spent + GATHERING_STEPS;

@@ -16,7 +16,7 @@ pub struct Judge<'a> {
     guests: &'a Guests,
     profile: &'a Profile,
     /// False for the first of a set with affinity to itself.
-    needs_company: bool,
+    pub needs_company: bool,
     /// For each spread constraint, the most pods that a domain may have already.
     ceilings: SmallVec<[i32; 2]>,
     /// For each soft one, the fewest that any has.

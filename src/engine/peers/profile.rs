@@ -1,4 +1,4 @@
-//! A pod's profile: its own rules, other pods' rules about it, and its volumes, all resolved.
+//! A pod's profile: its own rules, other pods' rules about it, its volumes and its inputs, all resolved.
 
 use std::hash::{Hash, Hasher};
 use std::mem::take;
@@ -9,8 +9,10 @@ use itertools::Itertools;
 
 use super::{Badge, Clash, Mark, PeerRules, Reach, Role, Terms};
 use crate::engine::ledger::Stir;
+use crate::engine::locality::Vicinity;
+use crate::engine::resources::Amount;
 use crate::engine::storage::Hitch;
-use crate::engine::{Attachment, Engine, HOSTNAME, Key, Labels, PodFacts, PodId, Site, Text};
+use crate::engine::{Attachment, Engine, HOSTNAME, Key, Labels, Name, PodFacts, PodId, Site, Text};
 
 /// Equal for pods that are alike to other pods and to storage.
 #[derive(Clone, Debug)]
@@ -32,6 +34,9 @@ pub struct Traits {
     pub open_claims: Vec<Key>,
     /// A claim with which it cannot be placed, the gravest case.
     pub hitch: Option<(Hitch, Text)>,
+    /// The bytes that it would read from each node.
+    pub inputs: Vec<(Name, Amount)>,
+    pub vicinity: Option<Vicinity>,
 }
 
 #[derive(Debug, PartialEq, Hash)]
@@ -134,9 +139,9 @@ impl Traits {
 
 impl Engine {
     /// Gives a pod's shape the profile that it has now.
-    pub(in crate::engine) fn profiled(&mut self, mut pod: PodFacts) -> PodFacts {
+    pub(in crate::engine) fn profiled(&mut self, id: PodId, mut pod: PodFacts) -> PodFacts {
         self.chores.reprofile |= self.terms.add(&pod.shape.peer_rules().terms);
-        pod.shape = pod.shape.with(self.profile_for(&pod));
+        pod.shape = pod.shape.with(self.profile_for(id, &pod));
         pod
     }
 
@@ -158,13 +163,13 @@ impl Engine {
     pub(in crate::engine) fn reprofile(&mut self, id: PodId) {
         let facts = self.pods.get(&id).map(|pod| &pod.facts);
         if let Some(facts) =
-            facts.filter(|pod| self.profile_for(pod).as_ref() != pod.shape.profile())
+            facts.filter(|pod| self.profile_for(id, pod).as_ref() != pod.shape.profile())
         {
             self.set_pod(id, Some(facts.clone()));
         }
     }
 
-    fn profile_for(&self, pod: &PodFacts) -> Option<Profile> {
+    fn profile_for(&self, id: PodId, pod: &PodFacts) -> Option<Profile> {
         let no_labels = Labels::new();
         let namespace = self.queues.namespace_labels(pod.key.namespace).unwrap_or(&no_labels);
         let PeerRules { terms, wears, shuns, attachments } = pod.shape.peer_rules();
@@ -198,6 +203,8 @@ impl Engine {
             }
         }
         self.storage.describe_claims(pod, &mut traits);
+        traits.inputs = pod.locality().map(|locality| locality.inputs.clone()).unwrap_or_default();
+        traits.vicinity = self.vicinity_of(id, pod);
         traits.wears.extend(traits.attachments.iter().map(Attachment::badge));
         (traits != Traits::default()).then(|| Profile(Rc::new((Mark::of(&traits), traits))))
     }

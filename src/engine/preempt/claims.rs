@@ -75,6 +75,7 @@ impl Engine {
         let id = ClaimId(self.claims.made);
         self.claims.works.insert(id, work);
         self.claims.guarantors.extend(guarantor.map(|queue| (id, queue)));
+        self.count_on_volumes(id, demand, placement);
         let claimant = self.claims.by_work.entry(work).or_default();
         claimant.claims.insert(id, holds.len());
         for (index, hold) in holds.into_iter().enumerate() {
@@ -84,6 +85,22 @@ impl Engine {
         if let Work::Group(group) = work {
             self.decisions.push(Decision::GroupChanged(group));
         }
+    }
+
+    fn count_on_volumes(&mut self, id: ClaimId, demand: &Demand, placement: &Placement) {
+        let mut supplies = Vec::new();
+        for spot in placement {
+            for member in demand.members_at(spot) {
+                let node = &self.ledger.nodes()[spot.node];
+                supplies.extend(
+                    self.storage.supplies(&member.open_claims, node, &supplies).unwrap_or_default(),
+                );
+            }
+        }
+        let volumes = supplies
+            .iter()
+            .filter_map(|(claim, supply)| Some((supply.volume()?.clone(), (id, claim.clone()))));
+        self.storage.counted_on.extend(volumes);
     }
 
     pub(in crate::engine) fn is_fully_claimed(&self, work: Work) -> bool {
@@ -171,6 +188,8 @@ impl Engine {
     fn release_claim(&mut self, claim: ClaimId) {
         let Some(work) = self.claims.works.remove(&claim) else { return };
         self.claims.guarantors.remove(&claim);
+        self.ledger.freed.stir.storage |=
+            self.storage.counted_on.extract_if(|_, (own, _)| *own == claim).count() > 0;
         let claimant = self.claims.by_work.entry(work).or_default();
         for index in 0..claimant.claims.remove(&claim).unwrap_or(0) {
             if let Some(hold) = self.ledger.release(Holder::Claim(claim, index)) {

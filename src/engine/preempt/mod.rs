@@ -18,7 +18,7 @@ use plan::Plan;
 use victims::{Unit, Victim};
 
 use super::demand::Demand;
-use super::waiting::{Entry, Work};
+use super::waiting::{Entry, Ticket, Work};
 use super::{Decision, Engine, Key, Name, PodId, Text, Time};
 
 /// How long a pod is left alone after the API server would not evict it.
@@ -29,6 +29,10 @@ enum Cause {
     /// This queue, the preemptor's or an ancestor of it, takes back what it is guaranteed.
     Guarantee(Name),
     Priority,
+    /// The victim depends on the preemptor's stage.
+    Descent,
+    /// The victim started early and lacks inputs, and the preemptor is a task that does not.
+    Readiness,
 }
 
 /// What a victim is told.
@@ -49,6 +53,8 @@ impl fmt::Display for Notice<'_> {
         write!(f, " in queue {}", self.queue)?;
         match self.cause {
             Cause::Priority => write!(f, " that has a higher priority."),
+            Cause::Descent => write!(f, ", of a stage that this task depends on."),
+            Cause::Readiness => write!(f, ", whose inputs are complete while this task's are not."),
             Cause::Guarantee(queue) => {
                 write!(f, ", to take back borrowed room that queue {queue} is guaranteed.")
             }
@@ -73,14 +79,24 @@ impl Engine {
 
     fn may_find_victims(&self, Entry { ticket, memo, .. }: &Entry) -> bool {
         let is_due = |(version, time)| version != self.ledger.version && time <= self.now;
-        ticket.may_preempt
-            && memo.found_no_victims.is_none_or(is_due)
-            && (self.tallies.runs_work_below(ticket.queue, ticket.rank.priority.0)
+        let by_queues = || {
+            self.tallies.runs_work_below(ticket.queue, ticket.rank.priority.0)
                 || self
                     .queues
                     .lineage(ticket.queue)
                     .iter()
-                    .any(|&q| self.is_guaranteed_by(q, ticket)))
+                    .any(|&q| self.is_guaranteed_by(q, ticket))
+        };
+        memo.found_no_victims.is_none_or(is_due)
+            && (self.outranks_tasks(ticket) || (ticket.may_preempt && by_queues()))
+    }
+
+    /// Whatever its preemption policy, or jobs could wait for each other for ever. A task first waits
+    /// out its locality.
+    fn outranks_tasks(&self, ticket: &Ticket) -> bool {
+        let will_widen =
+            ticket.shapes.iter().any(|shape| shape.vicinity().is_some_and(|near| near.will_widen));
+        ticket.stage.is_some_and(|stage| self.jobs.may_outrank_tasks(stage)) && !will_widen
     }
 
     /// For work that could not start. Returns whether room is now claimed for it, or for one more pod
@@ -137,7 +153,7 @@ impl Engine {
     fn carry_out(&mut self, work: Work, Plan { demand, placement, victims }: Plan) {
         let guarantor = victims.iter().find_map(|victim| match victim.cause {
             Cause::Guarantee(queue) => Some(queue),
-            Cause::Priority => victim.guarantor,
+            Cause::Priority | Cause::Descent | Cause::Readiness => victim.guarantor,
         });
         let preemptor = self.key_of(work, self.claims.count(work)).cloned();
         for Victim { unit, cause, namespace, pods, .. } in victims {

@@ -49,7 +49,7 @@ impl<'a> Toll<'a> {
                 self.engine.staying(queue, partition).beyond(&self.freed[&(queue, partition)])
             });
         }
-        let has_cause = goes_along || victim.cause == Cause::Priority || !is_protected;
+        let has_cause = goes_along || !matches!(victim.cause, Cause::Guarantee(_)) || !is_protected;
         has_cause && victim.pods.iter().all(|&pod| self.evict(pod))
     }
 

@@ -32,13 +32,15 @@ pub enum Unit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost {
     pub grade: Grade,
-    /// Its share of the cluster, times how long it has run.
+    /// Its share of the cluster, times how long it has run since it could last have saved its progress.
     pub work_lost: Amount,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Grade {
     has_started: bool,
+    is_no_descendant: bool,
+    has_its_inputs: bool,
     is_essential: bool,
     is_of_own_queue: bool,
     priority: i32,
@@ -82,17 +84,20 @@ impl Engine {
         ripens: &mut Option<Time>,
         spent: &mut u64,
     ) -> Vec<Victim> {
-        let charges = demand.charges();
+        let (charges, outranks_tasks) = (demand.charges(), self.outranks_tasks(ticket));
         let (mut causes, mut surplus) = (FxHashMap::default(), FxHashMap::default());
         let mut units: FxHashMap<Unit, (Name, Cause, Vec<Holder>)> = FxHashMap::default();
         for (holder, hold) in self.ledger.holds().filter(|(_, hold)| hold.ending != Ending::Leaving)
         {
             *spent += 1;
             let Some(queue) = hold.queue else { continue };
-            let cause =
-                causes.entry(queue).or_insert_with(|| self.cause_against(queue, ticket, &charges));
-            if let Some(cause) = *cause
+            let by_queues = *causes.entry(queue).or_insert_with(|| {
+                self.cause_against(queue, ticket, &charges).filter(|_| ticket.may_preempt)
+            });
+            if (by_queues.is_some() || outranks_tasks)
                 && let Some(unit) = self.unit_of(holder, &mut surplus)
+                && let Some(cause) =
+                    self.cause_by_graph(unit, ticket).filter(|_| outranks_tasks).or(by_queues)
             {
                 units.entry(unit).or_insert_with(|| (queue, cause, Vec::new())).2.push(holder);
             }
@@ -103,6 +108,7 @@ impl Engine {
             let mut victim = self.victim(unit, cause, queue, holders, &profile);
             let is_entitled = match cause {
                 Cause::Priority => profile.priority < ticket.rank.priority.0,
+                Cause::Descent | Cause::Readiness => true,
                 Cause::Guarantee(guarantor) => {
                     self.may_hold_what_is_guaranteed(&victim, guarantor, &charges)
                 }
@@ -167,6 +173,18 @@ impl Engine {
         is_within.then_some(Cause::Guarantee(guarantor))
     }
 
+    fn cause_by_graph(&self, unit: Unit, ticket: &Ticket) -> Option<Cause> {
+        let task = match unit {
+            Unit::Pod(pod) => self.pods[&pod].facts.task()?,
+            Unit::Gang(group) => (self.groups[&group].facts.stage?, 0),
+            Unit::Claim(_) | Unit::Surplus(..) => return None,
+        };
+        if self.jobs.is_ancestor(ticket.stage?, task.0) {
+            return Some(Cause::Descent);
+        }
+        (!ticket.is_early && self.jobs.lacks_inputs(task)).then_some(Cause::Readiness)
+    }
+
     /// `surplus` remembers each group's.
     fn unit_of(
         &self,
@@ -182,7 +200,7 @@ impl Engine {
                 At::Node { is_live: true, .. } => return Some(Unit::Pod(pod)),
                 _ => return None,
             },
-            Holder::Vacated(..) => return None,
+            Holder::Vacated(..) | Holder::Slot(_) => return None,
         };
         let surplus = surplus
             .entry(group)
@@ -255,15 +273,24 @@ impl Engine {
             };
             *charges.entry(partition).or_default() += &hold.room;
             if let Holder::Pod(pod) = holder {
-                // The extra second lets size decide among pods that have just started.
-                let seconds = self.now.since(self.start_of(pod)).as_secs() + 1;
+                let (age, work) =
+                    (self.now.since(self.start_of(pod)), self.pods[&pod].facts.work.as_ref());
+                let at_risk = work
+                    .and_then(|work| work.checkpoint_interval)
+                    .map_or(age, |interval| interval.min(age));
                 let share = hold.room.dominant_share_of(&nodes.partitions()[&partition].capacity);
-                work_lost += share * Amount::from(seconds);
+                work_lost += match cause {
+                    Cause::Descent => Amount::from(age.as_secs()),
+                    // The extra second lets size decide among pods that have just started.
+                    _ => share * Amount::from(at_risk.as_secs() + 1),
+                };
                 pods.push(pod);
             }
         }
         let grade = Grade {
             has_started: !matches!(unit, Unit::Claim(_)),
+            is_no_descendant: cause != Cause::Descent,
+            has_its_inputs: !matches!(cause, Cause::Descent | Cause::Readiness),
             is_essential: !matches!(unit, Unit::Surplus(..)),
             is_of_own_queue: cause == Cause::Priority,
             priority: profile.priority,

@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use supply::Supply;
 pub use waits::VolumeWait;
 
+use super::ledger::ClaimId;
 use super::peers::{Badge, Clash, Reach, Traits};
 use super::resources::Amount;
 use super::{Engine, Key, Name, PodFacts, PodId, Text, remove_from, replace};
@@ -38,6 +39,8 @@ pub struct Storage {
     /// What is chosen for a planned pod's claim, until the watch shows it.
     assumed: BTreeMap<Key, (Supply, PodId)>,
     assumed_volumes: FxHashMap<Text, Key>,
+    /// The static volumes that preemptors count on, and for which claims.
+    pub counted_on: FxHashMap<Text, (ClaimId, Key)>,
 }
 
 /// What is the matter with a claim. The gravest is least.

@@ -71,8 +71,8 @@ impl Storage {
         key: &Key,
         node: &'a Node,
     ) -> impl Iterator<Item = &'a Text> + use<'a> {
-        let both = self.claims.get(key).zip(node.facts.as_ref());
-        both.into_iter().flat_map(move |(ClaimFacts { terms, selector, .. }, facts)| {
+        let both = self.claims.get_key_value(key).zip(node.facts.as_ref());
+        both.into_iter().flat_map(move |((own, ClaimFacts { terms, selector, .. }), facts)| {
             let labels = facts.labels.iter().copied().map(Some).chain([None]);
             let shelves = labels.filter_map(|label| self.available.get(&Shelf(terms.class, label)));
             let names = itertools::kmerge(shelves).map(|(_, name)| name);
@@ -82,6 +82,7 @@ impl Storage {
                     && selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
                     && volume.site.includes(node.name, facts)
                     && !self.assumed_volumes.contains_key(name)
+                    && self.counted_on.get(name).is_none_or(|(_, claim)| claim == own)
             })
         })
     }

@@ -18,6 +18,8 @@ const ROOM_IS_KEPT_FOR: Duration = Duration::from_secs(120);
 pub struct VolumeWait {
     deadline: Time,
     group: Option<Key>,
+    /// False for a member that was found waiting at a restart.
+    had_plan: bool,
 }
 
 impl Engine {
@@ -127,8 +129,15 @@ impl Engine {
         });
         if waits {
             let (deadline, group) = (self.now + ROOM_IS_KEPT_FOR, self.group_of(id).cloned());
-            self.awaiting_volumes.entry(id).or_insert(VolumeWait { deadline, group });
-        } else if let Some(VolumeWait { group, .. }) = self.awaiting_volumes.remove(&id) {
+            let had_plan = self.planned_binding(id).is_some();
+            self.awaiting_volumes.entry(id).or_insert(VolumeWait { deadline, group, had_plan });
+        } else if let Some(VolumeWait { group, had_plan, .. }) = self.awaiting_volumes.remove(&id) {
+            // Its volume is not where it was planned to be, and the others must not start without it.
+            let is_unseated = had_plan && self.planned_binding(id).is_none();
+            if let Some(gang) = self.unstarted_group_of(id).filter(|_| is_unseated) {
+                self.decisions.push(Decision::GaveUp(gang, Surrender::VolumesElsewhere));
+                return self.give_up(gang, GroupPhase::Pending);
+            }
             let ready = group.filter(|group| self.member_awaiting_volumes(group).is_none());
             let members = ready.and_then(|group| self.roster.by_group.get(&group));
             let pods = members.into_iter().flatten().copied().chain([id]);

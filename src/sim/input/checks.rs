@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::schema;
 use crate::api::ResourceList;
-use crate::dag::Graph;
 use crate::engine::Shapes;
 use crate::sim::fields::{RUN_TIME, SUBMIT_TIME, annotation_of, items};
 use crate::translate::objects::{DagJob, Kind, Meta, Node, Object, Pod};
+use crate::translate::plan::Plan;
 use crate::translate::quantity::{checked, thousandths};
-use crate::translate::{group, queue, task};
+use crate::translate::{group, queue};
 
 pub const LONGEST_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 
@@ -140,19 +140,17 @@ fn node(node: &Value) -> Result<(), String> {
 
 fn dag_job(DagJob { metadata, spec, .. }: DagJob, object: &Value) -> Result<(), String> {
     let spec = spec.at("spec")?;
-    Graph::new(&spec.stages).map_err(|error| error.to_string())?;
     for (stage, written) in items(&object["spec"]["stages"]).enumerate() {
         template(&written["template"], &format!("spec.stages[{stage}].template"))?;
-        task::check(&metadata.key(), "", &spec, stage)?;
     }
-    Ok(())
+    Plan::new(&metadata, spec).map(drop)
 }
 
 fn resource_list(list: &Value, path: &str) -> Result<ResourceList, String> {
     parse(list).map_err(|_| format!("{path}: it must be amounts by name, such as {{cpu: 2}}"))
 }
 
-fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
     let json = value.to_string();
     let parsed = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&json));
     parsed.map_err(|error| format!("{}: {}", error.path(), cause(error.inner())))

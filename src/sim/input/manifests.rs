@@ -8,8 +8,9 @@ use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
 
 use super::source::{InputError, Origin, Source};
-use super::{batch_job, checks};
-use crate::sim::fields::{SUBMIT_TIME, fill, items, remove};
+use super::{batch_job, checks, wfformat};
+use crate::api::names::label;
+use crate::sim::fields::{SUBMIT_TIME, fill, items, label_of, remove};
 use crate::translate::objects::Kind;
 
 pub struct Manifest<'a> {
@@ -37,6 +38,8 @@ pub struct Contents<'a> {
     pub manifests: Vec<Manifest<'a>>,
     /// How many objects of each kind are of no use to a simulation.
     pub skipped: BTreeMap<String, usize>,
+    /// If it has a workflow, the CPUs on which that was recorded. 0 if it does not say.
+    pub processors: Option<u64>,
 }
 
 pub fn parse(source: &Source) -> Result<Contents<'_>, InputError> {
@@ -54,6 +57,11 @@ impl<'a> Contents<'a> {
                 Value::Object(_) if value["kind"].as_str().is_some_and(|k| k.ends_with("List")) => {
                     self.add_all(items_of_list(&value), &origin.within(".items"))?
                 }
+                Value::Object(_) if wfformat::is_workflow(&value) => {
+                    let workflow = wfformat::parse(&value).map_err(|why| origin.error(&why))?;
+                    self.processors = self.processors.max(Some(workflow.processors));
+                    self.add(workflow.job, &origin).map_err(|why| origin.error(&why))?;
+                }
                 Value::Object(_) => self.add(value, &origin).map_err(|why| origin.error(&why))?,
                 _ => return Err(origin.error("this is neither a manifest nor a job of a log")),
             }
@@ -67,6 +75,9 @@ impl<'a> Contents<'a> {
         let version = object["apiVersion"].as_str();
         let is = |name: &str, of: &str| kind == name && version.is_none_or(|given| given == of);
         let known = Kind::ALL.into_iter().find(|known| is(&known.name(), known.api_version()));
+        let is_of_a_job = label_of(&object, label::JOB).is_some();
+        let known =
+            known.filter(|&kind| kind != Kind::Event && (kind != Kind::ConfigMap || is_of_a_job));
         if known.is_none() && !is("Job", "batch/v1") {
             let version = version.unwrap_or("no apiVersion");
             if version.starts_with("berth.dev") {

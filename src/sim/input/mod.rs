@@ -8,6 +8,7 @@ mod scenario;
 mod schema;
 mod source;
 mod swf;
+mod wfformat;
 
 pub use checks::duration;
 pub use scenario::{Assumptions, Inputs, Scenario, Submission};

@@ -23,7 +23,7 @@ const ANY_START: Time = Time(1_000_000_000_000);
 /// What the input may leave unsaid.
 #[derive(Clone, Copy, Default)]
 pub struct Assumptions {
-    /// The size of a log's machine.
+    /// The size of a log's or a workflow's machine.
     pub processors: Option<u64>,
     pub run_time: Option<Duration>,
 }
@@ -80,6 +80,8 @@ pub struct Inputs<'a> {
     manifests: Vec<Manifest<'a>>,
     positions: FxHashMap<(Kind, Key), usize>,
     jobs: Option<Vec<swf::Job>>,
+    /// The CPUs on which its workflows were recorded.
+    workflow_processors: Option<u64>,
     notes: Vec<String>,
 }
 
@@ -107,10 +109,22 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn into_scenario(mut self) -> Result<Scenario, InputError> {
-        if self.assumptions.processors.is_some() && self.jobs.is_none() {
-            return Err(InputError("--processors is for a job log, and no file is one".into()));
+        let has_nodes =
+            |inputs: &Self| inputs.manifests.iter().any(|manifest| manifest.kind == Kind::Node);
+        if let Some(recorded) = self.workflow_processors.filter(|_| !has_nodes(&self)) {
+            let processors =
+                self.assumptions.processors.or(Some(recorded).filter(|&count| count > 0));
+            let processors = processors.ok_or(InputError(
+                "the workflow records no machines; give --processors or a file of Nodes".into(),
+            ))?;
+            self.put(Manifest::new(Kind::Node, swf::machine(processors)));
+        } else if self.assumptions.processors.is_some() && self.jobs.is_none() {
+            return Err(InputError(
+                "--processors is for a job log, or a workflow without Nodes, and there is neither"
+                    .into(),
+            ));
         }
-        if !self.manifests.iter().any(|manifest| manifest.kind == Kind::Node) {
+        if !has_nodes(&self) {
             let advice = "there are no nodes; add a file of Nodes, a job log or --from-cluster";
             return Err(InputError(advice.into()));
         }
@@ -161,6 +175,7 @@ impl<'a> Inputs<'a> {
 
     fn add_manifests(&mut self, source: &'a Source) -> Result<(), InputError> {
         let contents = manifests::parse(source)?;
+        self.workflow_processors = self.workflow_processors.max(contents.processors);
         for (kind, count) in contents.skipped {
             let objects = counted(count, "object");
             self.notes.push(format!("{}: skipped {objects} of kind {kind}", source.name));

@@ -1,0 +1,53 @@
+//! `berth kill` and `berth retry`.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+
+use crate::kubernetes::{self, drill::JobHandle};
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// The DagJob
+    job: String,
+    /// Its namespace [default: that of the current context]
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Kill {
+    #[command(flatten)]
+    job: Job,
+    /// The stage of the task to kill
+    #[arg(required_unless_present = "node", conflicts_with = "node")]
+    stage: Option<String>,
+    /// The task's index
+    #[arg(default_value_t = 0)]
+    index: u32,
+    /// Have the job treat this node as lost: its pods and outputs there are gone, and its bundles move
+    #[arg(long)]
+    node: Option<String>,
+}
+
+impl Job {
+    async fn find(self) -> Result<JobHandle> {
+        let client = kubernetes::connect().await.context("found no cluster; set KUBECONFIG")?;
+        JobHandle::find(client, self.namespace, &self.job).await
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn kill(Kill { job, stage, index, node }: Kill) -> Result<()> {
+    let job = job.find().await?;
+    let done = match node {
+        Some(node) => job.lose_node(&node).await?,
+        None => job.kill_task(&stage.unwrap_or_default(), index).await?,
+    };
+    Ok(writeln!(std::io::stdout(), "{done}")?)
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn retry(job: Job) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", job.find().await?.retry().await?)?)
+}

@@ -1,0 +1,67 @@
+//! Keeps a gang stage's group and Service in step with it.
+
+use itertools::Itertools;
+
+use super::Jobs;
+use crate::control::{Control, Write};
+use crate::dag::TaskId;
+use crate::engine::{GroupId, Key, PodId, Text};
+use crate::translate::gang_stage;
+use crate::translate::objects::Kind;
+
+impl Jobs {
+    pub fn is_gang_member(&self, pod: PodId) -> bool {
+        let run = self.job_of(pod).and_then(|job| self.run(job));
+        run.is_some_and(|run| {
+            run.alive.get(&pod).is_some_and(|pod| run.plan.graph.stages[pod.task.stage].is_gang)
+        })
+    }
+
+    pub(super) fn service(&self, uid: &Text, stage: usize) -> Option<Write> {
+        let plan = &self.run(uid)?.plan;
+        let object = gang_stage::service(plan, stage);
+        Some(Write::Create {
+            kind: Kind::Service,
+            namespace: plan.key.namespace,
+            object,
+            dry_run: false,
+        })
+    }
+}
+
+impl Control {
+    pub(super) fn gang_group(&mut self, uid: &Text, stage: usize) -> Option<Write> {
+        let run = self.jobs.run_mut(uid)?;
+        let (progress, namespace) = (&run.progress.stages[stage], run.plan.key.namespace);
+        let key = Key { namespace, name: gang_stage::name(&run.plan, stage).into() };
+        let known = self.known.get(&(Kind::PlacementGroup, key.clone()));
+        if let Some(group) = known.and_then(|known| self.groups.get(&GroupId(known.id))) {
+            if !progress.wants_reservation() || run.forfeited.contains(&stage) {
+                return (!group.is_ending).then(|| Write::Delete(group.status.target.clone()));
+            }
+            let is_behind = group.lost_nodes != run.lost_nodes;
+            return is_behind.then(|| {
+                Write::Patch(Kind::PlacementGroup, key, gang_stage::lost_nodes(&run.lost_nodes))
+            });
+        }
+        run.forfeited.remove(&stage);
+        let index = progress.unbound.minimum().filter(|_| progress.launching.is_clear())?;
+        if !progress.running.is_clear() && !run.progress.must_go(TaskId { stage, index }, u32::MAX)
+        {
+            // Its group was deleted while its members were being bound.
+            run.progress.stop(TaskId { stage, index });
+            self.jobs.wake(uid);
+            return None;
+        }
+        let members = run.alive.iter().filter(|(_, pod)| {
+            pod.task.stage == stage && !run.progress.must_go(pod.task, pod.number)
+        });
+        let shapes = members.filter_map(|(&id, _)| self.engine.shape_of(id)).collect_vec();
+        (shapes.len() == run.plan.graph.stages[stage].tasks).then(|| Write::Create {
+            kind: Kind::PlacementGroup,
+            namespace,
+            object: gang_stage::group(&run.plan, stage, &shapes, &run.lost_nodes),
+            dry_run: false,
+        })
+    }
+}

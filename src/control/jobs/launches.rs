@@ -1,0 +1,118 @@
+//! Creates the pods of tasks, after a dry run of every template.
+
+use std::time::Duration;
+
+use super::{JobErrand, Jobs};
+use crate::control::outbox::Next;
+use crate::control::{Control, Errand, Outcome, Write};
+use crate::dag::TaskId;
+use crate::engine::{PodId, Text, Time};
+use crate::translate::objects::Kind;
+use crate::translate::task;
+use crate::translate::task_pod::{self, Launch};
+
+/// A pod that was created and deleted between two lists never shows in the watch.
+const CREATE_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+impl Jobs {
+    pub(super) fn template_check(&self, uid: &Text, stage: usize) -> Option<Write> {
+        let plan = &self.run(uid)?.plan;
+        let object = plan.sample(stage).ok()?;
+        Some(Write::Create {
+            kind: Kind::Pod,
+            namespace: plan.key.namespace,
+            object,
+            dry_run: true,
+        })
+    }
+
+    pub(super) fn conclude_template_check(
+        &mut self,
+        uid: &Text,
+        stage: usize,
+        outcome: Outcome,
+    ) -> Next {
+        let Some(entry) = self.entries.get_mut(uid) else { return Next::Done };
+        match (outcome, &mut entry.run) {
+            (Outcome::Unknown(_), Ok(_)) => return Next::Retry,
+            (Outcome::Invalid(message), run @ Ok(_)) => {
+                *run = Err(format!("spec.stages[{stage}].template: {message}"))
+            }
+            // A refusal, such as a ResourceQuota's, may have passed when the stage's turn comes.
+            (_, Ok(run)) => drop(run.unchecked.remove(&stage)),
+            (_, Err(_)) => {}
+        }
+        self.wake(uid);
+        Next::Done
+    }
+
+    pub(super) fn launch(&mut self, uid: &Text, task: TaskId, number: u32) -> Option<Write> {
+        let run = self.run_mut(uid)?;
+        let attempt = run.progress.launch(task).filter(|attempt| attempt.number == number)?;
+        // After a restart, a status that says that the task has ended would disown the pod.
+        if run.recorded[task.stage].has_ended(task.index) {
+            run.awaiting_status.push(Errand::Job(uid.clone(), JobErrand::Launch(task, number)));
+            return None;
+        }
+        let run = self.run(uid)?;
+        let launch = Launch {
+            attempt,
+            is_early: run.progress.stages[task.stage].lacking[task.index],
+            retry: &run.retry,
+            lost_nodes: &run.lost_nodes,
+            records: self.records.get(uid),
+        };
+        let object = task_pod::manifest(&run.plan, task, &launch).ok()?;
+        Some(Write::Create {
+            kind: Kind::Pod,
+            namespace: run.plan.key.namespace,
+            object,
+            dry_run: false,
+        })
+    }
+
+    /// Its maxRuntime counts from now.
+    pub(super) fn release(&self, uid: &Text, id: PodId, now: Time) -> Option<Write> {
+        let (run, (target, pod)) =
+            (self.run(uid)?, self.pods.get(&id).filter(|(_, pod)| pod.is_early)?);
+        let stage = &run.plan.stages[run.alive.get(&id)?.task.stage];
+        let deadline =
+            stage.deadline_seconds(now.since(pod.started.unwrap_or(now)), pod.deadline_seconds);
+        Some(Write::Patch(
+            Kind::Pod,
+            target.key.clone(),
+            task::inputs_complete(&target.uid, deadline),
+        ))
+    }
+}
+
+impl Control {
+    pub(super) fn conclude_launch(
+        &mut self,
+        uid: &Text,
+        task: TaskId,
+        number: u32,
+        outcome: Outcome,
+        now: Time,
+    ) -> Next {
+        match outcome {
+            Outcome::Done(_) | Outcome::Conflict => {
+                self.outbox.push_at(
+                    now + CREATE_AGAIN_AFTER,
+                    Errand::Job(uid.clone(), JobErrand::Launch(task, number)),
+                );
+            }
+            Outcome::Invalid(message) => {
+                if let Some(run) =
+                    self.jobs.run_mut(uid).filter(|run| run.progress.launch(task).is_some())
+                {
+                    run.progress
+                        .give_up(task.stage, format!("the API server refused a pod: {message}"));
+                    self.jobs.wake(uid);
+                }
+            }
+            Outcome::Gone | Outcome::Refused(_) | Outcome::Unknown(_) => return Next::Retry,
+        }
+        Next::Done
+    }
+}

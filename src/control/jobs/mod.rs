@@ -1,0 +1,246 @@
+//! DagJob objects. A job takes in what its pods have done, and then asks for what follows.
+
+mod cleanup;
+mod gangs;
+mod launches;
+mod results;
+mod run;
+mod status;
+mod stuck;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::outbox::Next;
+use super::status::StatusSlot;
+use super::{Control, Errand, Outcome, Target, Write};
+use crate::api::{DagJobStatus, JobPhase};
+use crate::dag::{PodState, TaskId};
+use crate::engine::{JobId, Key, Name, PodId, Text, Time, remove_from};
+use crate::translate::objects::{DagJob, Kind};
+use crate::translate::plan::Plan;
+use crate::translate::records::Records;
+use crate::translate::task::TaskPod;
+use run::Run;
+
+/// What a job may have to write, besides its status and the deletion of its pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum JobErrand {
+    /// Nothing: a timer has run out.
+    Wake,
+    CheckTemplate(usize),
+    /// Create the pod of this attempt.
+    Launch(TaskId, u32),
+    /// Tell a pod that started early that its inputs are complete.
+    Release(PodId),
+    /// A stage's results, in one shard.
+    Store(usize, usize),
+    Group(usize),
+    Service(usize),
+    Expire,
+}
+
+/// Jobs by UID, with their pods and records, which may be seen first.
+#[derive(Default)]
+pub struct Jobs {
+    entries: FxHashMap<Text, JobEntry>,
+    pods: FxHashMap<PodId, (Target, TaskPod)>,
+    pods_by_job: FxHashMap<Text, BTreeSet<PodId>>,
+    records: FxHashMap<Text, Records>,
+    /// The job of each ConfigMap.
+    record_owners: FxHashMap<Key, Text>,
+    /// For each job that is due, what its pods have done that it has not taken in.
+    news: BTreeMap<Text, Vec<(PodId, TaskPod)>>,
+    /// Those that were lost or came back.
+    changed_nodes: FxHashSet<Name>,
+}
+
+struct JobEntry {
+    status: StatusSlot<DagJobStatus>,
+    /// Or the field and the cause of why it cannot run.
+    run: Result<Run, String>,
+    time_to_live: Option<Duration>,
+    is_deleted: bool,
+    /// The reason of the Complete condition that the last event told of.
+    announced: String,
+}
+
+impl JobEntry {
+    /// As its status has it, unless it is being retried.
+    fn has_ended(&self) -> bool {
+        let stored = &self.status.observed;
+        let is_retried = self.run.as_ref().is_ok_and(|run| *run.retry != stored.retry);
+        stored.phase == JobPhase::Succeeded || (stored.phase == JobPhase::Failed && !is_retried)
+    }
+}
+
+impl Jobs {
+    pub fn is_busy(&self) -> bool {
+        !(self.news.is_empty() && self.changed_nodes.is_empty())
+    }
+
+    pub fn note_node(&mut self, node: Name) {
+        self.changed_nodes.insert(node);
+    }
+
+    pub fn wake(&mut self, uid: &Text) {
+        self.news.entry(uid.clone()).or_default();
+    }
+
+    pub fn job_of(&self, pod: PodId) -> Option<&Text> {
+        self.pods.get(&pod).map(|(_, task)| &task.job_uid)
+    }
+
+    pub fn set_pod(&mut self, id: PodId, pod: Option<(Target, TaskPod)>) {
+        let before = self.pods.remove(&id).map(|(_, task)| task);
+        let news = match (before, &pod) {
+            (before, Some((_, task))) => (before.as_ref() != Some(task)).then(|| task.clone()),
+            (Some(task), None) => {
+                remove_from(&mut self.pods_by_job, &task.job_uid, &id);
+                Some(TaskPod { state: PodState::Interrupted, ..task })
+            }
+            (None, None) => None,
+        };
+        if let Some(task) = news {
+            self.news.entry(task.job_uid.clone()).or_default().push((id, task));
+        }
+        if let Some(pod) = pod {
+            self.pods_by_job.entry(pod.1.job_uid.clone()).or_default().insert(id);
+            self.pods.insert(id, pod);
+        }
+    }
+
+    /// Has the job look again at those of its pods that pass the test.
+    fn replay(&mut self, uid: &Text, test: impl Fn(&TaskPod) -> bool) {
+        let pods =
+            self.pods_by_job.get(uid).into_iter().flatten().map(|&id| (id, &self.pods[&id].1));
+        let news = pods.filter(|(_, pod)| test(pod)).map(|(id, pod)| (id, pod.clone()));
+        self.news.entry(uid.clone()).or_default().extend(news);
+    }
+
+    /// None for a job that cannot run, or is being deleted.
+    fn run(&self, uid: &Text) -> Option<&Run> {
+        self.entries.get(uid).filter(|entry| !entry.is_deleted)?.run.as_ref().ok()
+    }
+
+    fn run_mut(&mut self, uid: &Text) -> Option<&mut Run> {
+        self.entries.get_mut(uid).filter(|entry| !entry.is_deleted)?.run.as_mut().ok()
+    }
+}
+
+impl Control {
+    pub(super) fn apply_job(&mut self, DagJob { metadata, spec, status }: DagJob) {
+        let (uid, spec) = (metadata.uid.clone(), spec.at("spec"));
+        let status = StatusSlot::new(Kind::DagJob, &metadata, status.ok());
+        let mut entry = match self.jobs.entries.remove(&uid) {
+            Some(mut entry) => {
+                entry.status.update(status);
+                entry
+            }
+            None => {
+                let time_to_live = spec.as_ref().ok().and_then(Plan::time_to_live);
+                let plan = spec.clone().and_then(|spec| Plan::new(&metadata, spec));
+                let announced = status
+                    .observed
+                    .conditions
+                    .first()
+                    .map(|c| c.reason.clone())
+                    .unwrap_or_default();
+                self.jobs.replay(&uid, |_| true);
+                let run = plan.map(|plan| Run::new(plan, &status.observed));
+                JobEntry { run, status, time_to_live, is_deleted: false, announced }
+            }
+        };
+        entry.is_deleted = metadata.deletion_timestamp.is_some();
+        if let (Ok(run), Ok(spec)) = (&mut entry.run, spec) {
+            if run.follow(&metadata, &spec, &entry.status.observed) {
+                self.jobs.replay(&uid, |_| true);
+            }
+            take(&mut run.awaiting_status).into_iter().for_each(|errand| self.outbox.push(errand));
+        }
+        self.jobs.entries.insert(uid.clone(), entry);
+        self.jobs.wake(&uid);
+    }
+
+    pub(super) fn forget_job(&mut self, uid: &Text) {
+        self.jobs.entries.remove(uid);
+        self.jobs.records.remove(uid);
+        self.engine.set_job(JobId::of(uid), None);
+    }
+
+    pub(super) fn advance_jobs(&mut self, now: Time) {
+        let changed = take(&mut self.jobs.changed_nodes);
+        if !changed.is_empty() {
+            for uid in self.jobs.entries.keys().cloned().collect::<Vec<_>>() {
+                self.jobs.replay(&uid, |pod| {
+                    pod.state == PodState::Running
+                        && pod.node.is_some_and(|node| changed.contains(&node))
+                });
+                self.jobs.run_mut(&uid).into_iter().for_each(|run| run.nodes_changed = true);
+            }
+        }
+        for (uid, news) in take(&mut self.jobs.news) {
+            self.advance_job(&uid, news, now);
+            self.outbox.push(Errand::JobStatus(uid.clone()));
+            if let Some(time) = self.jobs.entries.get(&uid).and_then(JobEntry::expiry) {
+                self.outbox.push_at(time, Errand::Job(uid, JobErrand::Expire));
+            }
+        }
+    }
+
+    pub(super) fn prepare_for_job(
+        &mut self,
+        uid: &Text,
+        errand: JobErrand,
+        now: Time,
+    ) -> Option<Write> {
+        match errand {
+            JobErrand::Wake => {
+                self.jobs.wake(uid);
+                None
+            }
+            JobErrand::CheckTemplate(stage) => self.jobs.template_check(uid, stage),
+            JobErrand::Launch(task, number) => self.jobs.launch(uid, task, number),
+            JobErrand::Release(pod) => self.jobs.release(uid, pod, now),
+            JobErrand::Store(stage, shard) => self.jobs.store(uid, stage, shard),
+            JobErrand::Group(stage) => self.gang_group(uid, stage),
+            JobErrand::Service(stage) => self.jobs.service(uid, stage),
+            JobErrand::Expire => {
+                let entry = self.jobs.entries.get(uid).filter(|entry| !entry.is_deleted)?;
+                (entry.expiry()? <= now).then(|| Write::Delete(entry.status.target.clone()))
+            }
+        }
+    }
+
+    pub(super) fn conclude_for_job(
+        &mut self,
+        uid: &Text,
+        errand: JobErrand,
+        outcome: Outcome,
+        now: Time,
+    ) -> Next {
+        if let Some(run) = self.jobs.run_mut(uid)
+            && run.note_refusal(errand, &outcome, now)
+        {
+            self.jobs.wake(uid);
+        }
+        match errand {
+            JobErrand::CheckTemplate(stage) => {
+                self.jobs.conclude_template_check(uid, stage, outcome)
+            }
+            JobErrand::Launch(task, number) => {
+                self.conclude_launch(uid, task, number, outcome, now)
+            }
+            JobErrand::Store(stage, shard) => self.conclude_storing(uid, stage, shard, &outcome),
+            JobErrand::Service(_) if outcome == Outcome::Conflict => Next::Done,
+            // Until the watch shows that there is nothing left to do.
+            JobErrand::Group(_) => Next::Retry,
+            JobErrand::Wake | JobErrand::Release(_) | JobErrand::Service(_) | JobErrand::Expire => {
+                outcome.retry_unless_settled()
+            }
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! A job that can run: its progress, and one step of it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
+
+use itertools::Itertools;
+
+use super::JobErrand;
+use super::cleanup::EndedPods;
+use super::results::Unstored;
+use super::stuck::{Refusal, Stuck};
+use crate::api::names::annotation;
+use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
+use crate::control::{Control, Errand};
+use crate::dag::{PodState, Progress, StageProgress, TaskId};
+use crate::engine::{Engine, JobId, Name, PodId, Text, Time};
+use crate::translate::job;
+use crate::translate::objects::Meta;
+use crate::translate::plan::Plan;
+use crate::translate::records::Records;
+use crate::translate::task::TaskPod;
+
+pub struct Run {
+    pub plan: Plan,
+    pub progress: Progress,
+    /// As the stored status has them.
+    pub recorded: Vec<StageProgress>,
+    pub awaiting_status: Vec<Errand>,
+    /// The value of the annotation, as far as it has been acted on.
+    pub retry: Text,
+    pub lost_nodes: Vec<Name>,
+    pub nodes_changed: bool,
+    /// None while it is suspended.
+    pub started: Option<Time>,
+    pub is_overdue: bool,
+    /// Stages whose template awaits its dry run. No task starts before all have had it.
+    pub unchecked: BTreeSet<usize>,
+    pub alive: BTreeMap<PodId, LivePod>,
+    pub ended: EndedPods,
+    pub unstored: Unstored,
+    pub stuck: BTreeMap<PodId, Stuck>,
+    pub refusal: Option<Refusal>,
+    /// Gang stages whose Service this process has asked for.
+    pub served: BTreeSet<usize>,
+    /// Gang stages that could not make all their pods, and must give up their room.
+    pub forfeited: BTreeSet<usize>,
+    /// What is to be asked of the outbox.
+    pub errands: Vec<JobErrand>,
+}
+
+pub struct LivePod {
+    pub task: TaskId,
+    pub number: u32,
+    pub is_bound: bool,
+    is_early: bool,
+    is_on_lost_node: bool,
+    /// Its deletion has been asked for.
+    pub is_going: bool,
+}
+
+impl Run {
+    pub fn new(plan: Plan, stored: &DagJobStatus) -> Self {
+        let has_begun =
+            stored.stages.iter().any(|stage| stage.succeeded > 0 || !stage.attempts.is_empty());
+        let unchecked: BTreeSet<_> = (0..plan.stages.len())
+            .filter(|_| !has_begun && stored.phase != JobPhase::Failed)
+            .collect();
+        Self {
+            progress: job::progress(&plan, stored),
+            plan,
+            recorded: Vec::new(),
+            awaiting_status: Vec::new(),
+            retry: stored.retry.as_str().into(),
+            lost_nodes: Vec::new(),
+            nodes_changed: true,
+            started: stored.start_time.as_ref().map(|time| Time(time.0.as_millisecond())),
+            is_overdue: false,
+            errands: unchecked.iter().copied().map(JobErrand::CheckTemplate).collect(),
+            unchecked,
+            alive: BTreeMap::new(),
+            ended: EndedPods::default(),
+            unstored: Unstored::default(),
+            stuck: BTreeMap::new(),
+            refusal: None,
+            served: BTreeSet::new(),
+            forfeited: BTreeSet::new(),
+        }
+    }
+
+    /// Takes up a new version of the job. Returns whether it must look at all its pods again.
+    pub fn follow(&mut self, metadata: &Meta, spec: &DagJobSpec, stored: &DagJobStatus) -> bool {
+        (self.plan.spec.suspend, self.plan.spec.max_parallelism) =
+            (spec.suspend, spec.max_parallelism);
+        let recorded = self.plan.graph.stages.iter().enumerate().map(|(position, node)| {
+            let mut stage = StageProgress::new(node.tasks);
+            job::restore(&self.plan, position, stored, &mut stage);
+            stage
+        });
+        self.recorded = recorded.collect();
+        let asked = metadata.annotation(annotation::RETRY).filter(|&asked| asked != &*self.retry);
+        let is_retried = asked.map(|asked| self.retry = asked.into()).is_some()
+            && stored.phase == JobPhase::Failed;
+        if is_retried {
+            self.progress = job::progress(&self.plan, stored);
+            self.progress.retry();
+            (self.started, self.is_overdue) = (None, false);
+        }
+        let must_look =
+            replace(&mut self.lost_nodes, metadata.lost_nodes()) != self.lost_nodes || is_retried;
+        self.nodes_changed |= must_look;
+        must_look
+    }
+
+    pub fn is_lost(&self, node: Name, engine: &Engine) -> bool {
+        !engine.is_live(node) || self.lost_nodes.contains(&node)
+    }
+
+    fn observe(
+        &mut self,
+        id: PodId,
+        mut pod: TaskPod,
+        records: &mut Records,
+        engine: &Engine,
+        now: Time,
+    ) {
+        let Some(task) = self.progress.task(pod.stage, pod.index) else { return };
+        let number = pod.attempt.number;
+        if pod.state.is_alive() {
+            let is_going =
+                pod.terminating || self.alive.get(&id).is_some_and(|known| known.is_going);
+            self.alive.insert(
+                id,
+                LivePod {
+                    task,
+                    number,
+                    is_bound: pod.node.is_some(),
+                    is_early: pod.is_early,
+                    is_on_lost_node: pod.node.is_some_and(|node| !engine.is_live(node)),
+                    is_going,
+                },
+            );
+        } else {
+            self.alive.remove(&id);
+        }
+        // What failed before a retry does not count after it.
+        if pod.retry != self.retry {
+            pod.attempt.failures = 0;
+            pod.state =
+                if pod.state == PodState::Failed { PodState::Interrupted } else { pod.state };
+        }
+        let node = pod.node.filter(|_| pod.state == PodState::Running);
+        if node.is_some_and(|node| !engine.is_live(node)) {
+            pod.state = PodState::Interrupted;
+        }
+        self.note_trouble(id, &pod, now);
+        if !self.progress.observe(task, pod.attempt, pod.state, now) {
+            return;
+        }
+        let is_outdated = pod.state == PodState::Unbound && pod.lost_nodes != self.lost_nodes;
+        match pod.state {
+            _ if node.is_some_and(|node| self.is_lost(node, engine)) => {
+                self.progress.lose_node(task)
+            }
+            PodState::Succeeded => self.note_result(task, &pod, records, now),
+            PodState::Failed => self.note_failure(task, &pod.message),
+            _ if pod.terminating || is_outdated => self.progress.stop(task),
+            _ => {}
+        }
+    }
+
+    pub fn note_failure(&mut self, task: TaskId, cause: &str) {
+        self.progress.stages[task.stage].last_failure =
+            format!("task {} failed: {cause}", task.index);
+    }
+
+    fn review_outputs(&mut self, records: &mut Records, engine: &Engine) {
+        for (position, node) in
+            self.plan.graph.stages.iter().enumerate().filter(|(_, node)| node.has_local_output)
+        {
+            for (index, place) in
+                records.of(node.name).nodes().filter(|&(index, _)| index < node.tasks)
+            {
+                let is_lost = self.is_lost(place, engine);
+                self.progress.stages[position].lost.set(index, is_lost);
+            }
+        }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        Some(self.started? + self.plan.deadline?)
+    }
+
+    fn keep_time(&mut self, has_ended: bool, now: Time) {
+        self.started = (!self.plan.spec.suspend).then(|| self.started.unwrap_or(now));
+        let is_open = matches!(self.progress.phase(), JobPhase::Pending | JobPhase::Running);
+        self.is_overdue |= is_open && self.deadline().is_some_and(|deadline| deadline <= now);
+        if has_ended || self.is_overdue {
+            self.progress.cut_short();
+        }
+    }
+
+    fn step(&mut self, now: Time) {
+        if !self.unchecked.is_empty() {
+            return;
+        }
+        for task in self.progress.advance(self.plan.controls(), now) {
+            if self.plan.graph.stages[task.stage].is_gang && self.served.insert(task.stage) {
+                self.errands.push(JobErrand::Service(task.stage));
+            }
+            self.errands.extend(
+                self.progress.launch(task).map(|attempt| JobErrand::Launch(task, attempt.number)),
+            );
+        }
+        let gangs = self.plan.graph.stages.iter().positions(|stage| stage.is_gang);
+        self.errands.extend(gangs.map(JobErrand::Group));
+    }
+
+    /// Returns those that are to be deleted.
+    fn review_live_pods(&mut self) -> Vec<PodId> {
+        let mut going = Vec::new();
+        for (&id, pod) in self.alive.iter_mut().filter(|(_, pod)| !pod.is_going) {
+            pod.is_going = pod.is_on_lost_node || self.progress.must_go(pod.task, pod.number);
+            going.extend(pod.is_going.then_some(id));
+            if pod.is_early && !self.progress.stages[pod.task.stage].lacking[pod.task.index] {
+                pod.is_early = false;
+                self.errands.push(JobErrand::Release(id));
+            }
+        }
+        going
+    }
+}
+
+impl Control {
+    pub(super) fn advance_job(&mut self, uid: &Text, news: Vec<(PodId, TaskPod)>, now: Time) {
+        let jobs = &mut self.jobs;
+        let Some(entry) = jobs.entries.get_mut(uid).filter(|entry| !entry.is_deleted) else {
+            return;
+        };
+        let has_ended = entry.has_ended();
+        let Ok(run) = &mut entry.run else { return };
+        let records = jobs.records.entry(uid.clone()).or_default();
+        // The latest attempt first, so that a list in any order gives the same state.
+        for (id, pod) in news.into_iter().sorted_by_key(|(_, pod)| Reverse(pod.attempt.number)) {
+            run.note_end(id, &pod, jobs.pods.contains_key(&id));
+            run.observe(id, pod, records, &self.engine, now);
+        }
+        if take(&mut run.nodes_changed) {
+            run.review_outputs(records, &self.engine);
+        }
+        run.keep_time(has_ended, now);
+        run.give_up_on_stuck_pods(now);
+        run.step(now);
+
+        for pod in run.review_live_pods().into_iter().chain(run.discard_old_pods(has_ended)) {
+            self.outbox.push(Errand::Remove(pod));
+        }
+        for errand in take(&mut run.errands) {
+            self.outbox.push(Errand::Job(uid.clone(), errand));
+        }
+        let timers =
+            [run.deadline().filter(|_| !has_ended), run.progress.next_wake(), run.next_surrender()];
+        if let Some(time) = timers.into_iter().flatten().filter(|&time| time > now).min() {
+            self.outbox.push_at(time, Errand::Job(uid.clone(), JobErrand::Wake));
+        }
+        self.engine.set_job(JobId::of(uid), Some(run.progress.outlook(&run.plan.shapes)));
+    }
+}

@@ -1,0 +1,89 @@
+//! A job's status, and the events that tell of it.
+
+use super::Jobs;
+use super::run::Run;
+use crate::api::{DagJobStatus, JobPhase};
+use crate::control::events::Severity;
+use crate::control::notices::{Notices, Subject};
+use crate::control::outbox::Next;
+use crate::control::{Control, Outcome, Write};
+use crate::engine::{Text, Time};
+use crate::translate::conditions::promised;
+use crate::translate::job::{self, Circumstances};
+
+impl Jobs {
+    pub fn conclude_status(&mut self, uid: &Text, outcome: &Outcome) -> Next {
+        self.entries.get_mut(uid).map_or(Next::Done, |entry| entry.status.conclude(outcome))
+    }
+
+    fn hindrance(&self, run: &Run, notices: &Notices) -> Option<(&'static str, String)> {
+        let name = |stage: usize| &run.plan.spec.stages[stage].name;
+        let refused = run.refusal.as_ref().map(|refusal| ("PodRefused", refusal.sentence.clone()));
+        let stuck = run.stuck.values().next().map(|stuck| {
+            let (stage, index) = (name(stuck.task.stage), stuck.task.index);
+            (
+                "PodStuck",
+                format!(
+                    "Task {index} of {stage} cannot start: {}.",
+                    stuck.cause.trim_end_matches('.')
+                ),
+            )
+        });
+        let mut unbound = run.alive.iter().filter(|(_, pod)| !pod.is_bound && !pod.is_going);
+        refused.or(stuck).or_else(|| {
+            unbound.find_map(|(id, pod)| {
+                let stage = name(pod.task.stage);
+                if self.pods.get(id)?.1.is_gated {
+                    return Some((
+                        "SchedulingGated",
+                        format!("Tasks of {stage} wait for their scheduling gates to be removed."),
+                    ));
+                }
+                let notice = notices
+                    .get(Subject::Pod(*id))
+                    .filter(|notice| notice.code != "AncestorWaits")?;
+                Some((notice.code, format!("Tasks of {stage} wait. {}", notice.sentence)))
+            })
+        })
+    }
+}
+
+impl Control {
+    pub(in crate::control) fn job_status(&mut self, uid: &Text, now: Time) -> Option<Write> {
+        let entry =
+            self.jobs.entries.get(uid).filter(|entry| !entry.has_ended() && !entry.is_deleted)?;
+        let conditions = entry.status.conditions(&entry.status.observed.conditions, now);
+        let wanted = match &entry.run {
+            Err(problem) => job::invalid_status(problem, &conditions),
+            Ok(run) => {
+                let hindrance = self.jobs.hindrance(run, &self.notices);
+                let circumstances = Circumstances {
+                    is_suspended: run.plan.spec.suspend,
+                    is_overdue: run.is_overdue,
+                    hindrance,
+                };
+                let status = job::status(&run.progress, circumstances, &conditions);
+                DagJobStatus {
+                    start_time: run.started.map(promised),
+                    retry: run.retry.to_string(),
+                    ..status
+                }
+            }
+        };
+        let complete = wanted.conditions.first()?.clone();
+        let event = match wanted.phase {
+            JobPhase::Succeeded => Some((Severity::Normal, "Completed")),
+            JobPhase::Failed => Some((Severity::Warning, "Failed")),
+            JobPhase::Suspended => Some((Severity::Normal, "Suspended")),
+            _ => (complete.reason != "InProgress").then_some((Severity::Warning, "Waiting")),
+        };
+        let entry = self.jobs.entries.get_mut(uid)?;
+        let write = entry.status.write(wanted);
+        if let Some((severity, reason)) = event.filter(|_| entry.announced != complete.reason) {
+            entry.announced = complete.reason;
+            let target = entry.status.target.clone();
+            self.announce(target, severity, reason, complete.message, now);
+        }
+        write
+    }
+}

@@ -1,0 +1,172 @@
+//! Pods that cannot be made, or cannot start. The job shows the cause, and does not wait for ever.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::JobErrand;
+use super::run::Run;
+use crate::control::{Control, Outcome};
+use crate::dag::{Attempt, PodState, TaskId};
+use crate::engine::{PodId, Text, Time};
+use crate::translate::objects::{Event, Kind};
+use crate::translate::task::TaskPod;
+
+/// Then the attempt has failed.
+const TIME_TO_START: Duration = Duration::from_secs(300);
+/// Then a gang that has only some of its pods gives up its room, and begins again.
+const TIME_TO_GATHER: Duration = Duration::from_secs(60);
+/// A kubelet that still cannot mount a volume says so again within this.
+const MOUNT_REPORT_LASTS: Duration = Duration::from_secs(180);
+
+pub struct Stuck {
+    pub task: TaskId,
+    attempt: Attempt,
+    pub cause: Text,
+    since: Time,
+    /// If an event told of it. None if the pod's status does.
+    known_until: Option<Time>,
+}
+
+/// The last write that the API server did not take.
+pub struct Refusal {
+    errand: JobErrand,
+    pub sentence: String,
+    since: Time,
+}
+
+impl Run {
+    pub fn note_trouble(&mut self, id: PodId, pod: &TaskPod, now: Time) {
+        if pod.state != PodState::Running || pod.terminating {
+            self.stuck.remove(&id);
+        } else if !pod.message.is_empty() {
+            self.note_stuck(id, pod, pod.message.clone(), None, now);
+        } else if !pod.is_pending
+            || self.stuck.get(&id).is_some_and(|stuck| stuck.known_until.is_none())
+        {
+            self.stuck.remove(&id);
+        }
+    }
+
+    fn note_stuck(
+        &mut self,
+        id: PodId,
+        pod: &TaskPod,
+        cause: Text,
+        known_until: Option<Time>,
+        now: Time,
+    ) {
+        let since = self.stuck.get(&id).map_or(now, |stuck| stuck.since);
+        if let Some(task) = self.progress.task(pod.stage, pod.index) {
+            let failures = self.progress.stages[task.stage]
+                .attempts
+                .get(&task.index)
+                .map_or(0, |own| own.failures);
+            self.stuck.insert(
+                id,
+                Stuck {
+                    task,
+                    attempt: Attempt { failures, ..pod.attempt },
+                    cause,
+                    since,
+                    known_until,
+                },
+            );
+        }
+    }
+
+    /// Returns whether that changes what the job has to say.
+    pub fn note_refusal(&mut self, errand: JobErrand, outcome: &Outcome, now: Time) -> bool {
+        let (what, stage) = match errand {
+            JobErrand::Launch(TaskId { stage, .. }, _) => ("a pod", stage),
+            JobErrand::CheckTemplate(stage) if !matches!(outcome, Outcome::Refused(_)) => {
+                ("a pod", stage)
+            }
+            JobErrand::Store(stage, _) => ("the results", stage),
+            JobErrand::Group(stage) => ("the group", stage),
+            JobErrand::Service(stage) => ("the Service", stage),
+            _ => return self.refusal.take_if(|refusal| refusal.errand == errand).is_some(),
+        };
+        let (Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Unknown(why)) = outcome
+        else {
+            return self.refusal.take_if(|refusal| refusal.errand == errand).is_some();
+        };
+        if self.refusal.as_ref().is_some_and(|refusal| refusal.errand != errand) {
+            return false;
+        }
+        let sentence = format!(
+            "The API server did not take {what} of stage {}: {why}.",
+            self.plan.spec.stages[stage].name
+        );
+        let since = self.refusal.as_ref().map_or(now, |refusal| refusal.since);
+        self.refusal = Some(Refusal { errand, sentence, since });
+        true
+    }
+
+    pub fn give_up_on_stuck_pods(&mut self, now: Time) {
+        self.stuck.retain(|_, stuck| stuck.known_until.is_none_or(|time| time > now));
+        for (_, stuck) in
+            self.stuck.extract_if(.., |_, stuck| stuck.since + TIME_TO_START <= now).collect_vec()
+        {
+            if !self.progress.must_go(stuck.task, stuck.attempt.number) {
+                self.note_failure(stuck.task, &stuck.cause);
+                self.progress.abandon(stuck.task, stuck.attempt, now);
+            }
+        }
+        if let Some((task, _)) = self.refused_member().filter(|&(_, time)| time <= now) {
+            self.forfeited.insert(task.stage);
+            self.progress.stop(task);
+        }
+        self.refusal.take_if(|refusal| match refusal.errand {
+            JobErrand::Launch(task, number) => {
+                self.progress.launch(task).is_none_or(|own| own.number != number)
+            }
+            JobErrand::Group(stage) => self.progress.stages[stage].unbound.is_clear(),
+            _ => false,
+        });
+    }
+
+    pub fn next_surrender(&self) -> Option<Time> {
+        let ends = self
+            .stuck
+            .values()
+            .flat_map(|stuck| stuck.known_until.into_iter().chain([stuck.since + TIME_TO_START]));
+        ends.chain(self.refused_member().map(|(_, time)| time)).min()
+    }
+
+    /// With the time at which its gang gives up.
+    fn refused_member(&self) -> Option<(TaskId, Time)> {
+        let Refusal { errand: JobErrand::Launch(task, _), since, .. } = self.refusal.as_ref()?
+        else {
+            return None;
+        };
+        self.plan.graph.stages[task.stage].is_gang.then(|| (*task, *since + TIME_TO_GATHER))
+    }
+}
+
+impl Control {
+    pub(in crate::control) fn apply_mount_failure(&mut self, event: &Event, now: Time) {
+        let about = &event.involved_object;
+        let id = self
+            .known
+            .get(&(Kind::Pod, about.key()))
+            .filter(|known| known.uid == about.uid)
+            .map(|known| PodId(known.id));
+        let Some((id, (_, pod))) = id.and_then(|id| Some((id, self.jobs.pods.get(&id)?.clone())))
+        else {
+            return;
+        };
+        if let Some(run) =
+            self.jobs.run_mut(&pod.job_uid).filter(|_| pod.is_pending && pod.message.is_empty())
+        {
+            run.note_stuck(
+                id,
+                &pod,
+                event.message.as_str().into(),
+                Some(now + MOUNT_REPORT_LASTS),
+                now,
+            );
+            self.jobs.wake(&pod.job_uid);
+        }
+    }
+}

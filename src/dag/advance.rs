@@ -1,0 +1,201 @@
+//! Works out what follows from the tasks' states: who is skipped, runs again, stops or gets a pod.
+
+use std::cmp::Reverse;
+
+use fixedbitset::FixedBitSet;
+use itertools::Itertools;
+
+use super::{Need, Progress, StageProgress, TaskId};
+use crate::engine::Time;
+
+/// A job's pods that may wait for a node at once. A stage with ready tasks always gets one, and a gang
+/// all of its own.
+pub const MOST_UNBOUND_PODS: usize = 500;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Controls {
+    pub is_suspended: bool,
+    pub max_parallelism: Option<usize>,
+    pub fails_fast: bool,
+}
+
+/// Of a stage's tasks.
+pub(super) struct Inputs {
+    pub ready: FixedBitSet,
+    complete: FixedBitSet,
+    /// They will never be complete.
+    doomed: FixedBitSet,
+}
+
+impl Progress {
+    /// Returns the tasks that need a pod now.
+    pub fn advance(&mut self, controls: Controls, now: Time) -> Vec<TaskId> {
+        for (stage, node) in self.stages.iter_mut().zip(&self.graph.stages) {
+            stage.settle_gang(node.retries, now);
+            stage.resting.retain(|_, until| *until > now);
+        }
+        if controls.fails_fast && self.stages.iter().any(|stage| !stage.failed.is_clear()) {
+            self.cut_short();
+        }
+        self.review_inputs(controls);
+        if self.remake_lost_outputs() {
+            self.review_inputs(controls);
+        }
+        let launches = self.launch_by_path(controls);
+        for (stage, node) in self.stages.iter_mut().zip(&self.graph.stages) {
+            stage.settle_gang(node.retries, now);
+        }
+        launches
+    }
+
+    /// When the first back-off ends.
+    pub fn next_wake(&self) -> Option<Time> {
+        self.stages.iter().flat_map(|stage| stage.resting.values()).min().copied()
+    }
+
+    fn review_inputs(&mut self, controls: Controls) {
+        let mut waiting = FixedBitSet::with_capacity(self.stages.len());
+        for position in self.graph.order.clone() {
+            let Inputs { ready, complete, doomed } =
+                self.inputs_of(position, |parent| parent.succeeded.clone());
+            let stage = &mut self.stages[position];
+            stage.skip(&if stage.gang.is_some() { doomed } else { &doomed & &stage.unfinished() });
+            (stage.ready, stage.lacking) = (ready, complete);
+            stage.lacking.toggle_range(..);
+            if controls.is_suspended {
+                stage.ready.clear();
+                stage.stop(&stage.running.clone());
+            }
+            let without_node = &stage.launching | &stage.unbound;
+            stage.stop(&without_node.difference(&stage.ready).collect());
+            stage.held_by = self.graph.stages[position].ancestors.intersection(&waiting).next();
+            waiting.set(
+                position,
+                !(without_node.is_subset(&stage.stopping) && stage.startable().is_clear()),
+            );
+        }
+    }
+
+    /// `done` gives the tasks of a parent that count as having succeeded.
+    pub(super) fn inputs_of(
+        &self,
+        stage: usize,
+        done: impl Fn(&StageProgress) -> FixedBitSet,
+    ) -> Inputs {
+        let node = &self.graph.stages[stage];
+        let mut doomed = FixedBitSet::with_capacity(node.tasks);
+        let mut ready = doomed.clone();
+        ready.insert_range(..);
+        let mut complete = ready.clone();
+        for &(parent, need) in &node.needs {
+            let parent = &self.stages[parent];
+            let (done, never) = (done(parent), &parent.failed | &parent.skipped);
+            match need {
+                Need::OwnIndex if !node.is_gang => {
+                    ready.intersect_with(&done);
+                    complete.intersect_with(&done);
+                    doomed.union_with(&never);
+                }
+                _ if done.is_full() => {}
+                need => {
+                    complete.clear();
+                    if !matches!(need, Need::AtLeast(least) if least <= done.count_ones(..)) {
+                        ready.clear();
+                    }
+                    if !never.is_clear() {
+                        doomed.insert_range(..);
+                    }
+                }
+            }
+        }
+        Inputs { ready, complete, doomed }
+    }
+
+    /// From the last stage back, so that a task which runs again asks for its own lost inputs.
+    /// Returns whether any does.
+    fn remake_lost_outputs(&mut self) -> bool {
+        let mut is_any = false;
+        for &consumer in self.graph.order.iter().rev() {
+            let readers = self.stages[consumer].unfinished();
+            for &(parent, need) in
+                self.graph.stages[consumer].needs.iter().filter(|_| !readers.is_clear())
+            {
+                let parent = &mut self.stages[parent];
+                let mut needed = &parent.lost & &parent.succeeded;
+                if need == Need::OwnIndex {
+                    needed.intersect_with(&readers);
+                }
+                if parent.gang.is_some() && !needed.is_clear() {
+                    needed.insert_range(..);
+                }
+                parent.succeeded.difference_with(&needed);
+                is_any |= !needed.is_clear();
+            }
+        }
+        is_any
+    }
+
+    /// Tasks whose inputs are complete come before those that would start early.
+    fn launch_by_path(&mut self, controls: Controls) -> Vec<TaskId> {
+        let sum = |count: fn(&StageProgress) -> usize| self.stages.iter().map(count).sum();
+        let (mut waiting, mut active): (usize, usize) =
+            (sum(awaiting_nodes), sum(|stage| stage.with_pod().count_ones(..)));
+        let (paths, most) = (self.paths(), controls.max_parallelism.unwrap_or(usize::MAX));
+        let open = (0..self.stages.len()).filter(|&stage| self.stages[stage].held_by.is_none());
+        let open = open.sorted_by_key(|&stage| Reverse(paths[stage])).collect_vec();
+        let mut launches = Vec::new();
+        for (is_early, position) in [false, true].into_iter().cartesian_product(open) {
+            let stage = &mut self.stages[position];
+            let tasks = stage
+                .startable()
+                .ones()
+                .filter(|&index| stage.lacking[index] == is_early)
+                .collect_vec();
+            let wanted = match stage.gang {
+                Some(_) => tasks.len(),
+                None => tasks.len().min(
+                    MOST_UNBOUND_PODS
+                        .saturating_sub(waiting)
+                        .max(usize::from(awaiting_nodes(stage) == 0)),
+                ),
+            };
+            let allowed = match stage.gang {
+                Some(_) if active == 0 || active + wanted <= most => wanted,
+                Some(_) => 0,
+                None => wanted.min(most.saturating_sub(active)),
+            };
+            if stage.gang.is_some() && allowed > 0 {
+                stage.launch_gang();
+            }
+            stage.launching.extend(tasks[..allowed].iter().copied());
+            launches
+                .extend(tasks[..allowed].iter().map(|&index| TaskId { stage: position, index }));
+            (waiting, active) = (waiting + allowed, active + allowed);
+            if allowed < wanted {
+                if !is_early {
+                    self.make_way();
+                }
+                break;
+            }
+        }
+        launches
+    }
+
+    /// Under maxParallelism, tasks that wait for inputs must not keep those that make them from running.
+    fn make_way(&mut self) {
+        let early = self.graph.order.iter().rev().find_map(|&position| {
+            let stage = &self.stages[position];
+            let index = stage.lacking.intersection(&stage.with_pod()).next_back()?;
+            Some(TaskId { stage: position, index })
+        });
+        if let Some(task) =
+            early.filter(|_| self.stages.iter().all(|stage| stage.stopping.is_clear()))
+        {
+            self.stop(task);
+        }
+    }
+}
+
+fn awaiting_nodes(stage: &StageProgress) -> usize {
+    stage.launching.count_ones(..) + stage.unbound.count_ones(..)
+}

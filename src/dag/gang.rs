@@ -1,0 +1,96 @@
+//! A stage whose tasks start, fail and restart together. An attempt is judged only when its last
+//! member has gone: the others often crash before it is known that one has lost its node.
+
+use fixedbitset::FixedBitSet;
+
+use super::stage::{Attempt, PodState, StageProgress};
+use crate::engine::Time;
+
+#[derive(Clone, Debug, Default)]
+pub struct GangAttempt {
+    /// None before the first.
+    pub attempt: Option<Attempt>,
+    pub is_under_way: bool,
+    /// The members whose results are stored.
+    pub stored: FixedBitSet,
+    is_broken: bool,
+    /// The gang's failures, if this attempt counts as one.
+    pub blame: Option<u32>,
+    is_excused: bool,
+}
+
+impl GangAttempt {
+    pub fn begin(attempt: Attempt) -> Self {
+        Self { attempt: Some(attempt), is_under_way: true, ..Self::default() }
+    }
+
+    /// Once it is broken, members go because they are told to.
+    pub fn interrupt(&mut self) {
+        self.is_excused |= !self.is_broken;
+        self.is_broken = true;
+    }
+
+    pub fn lose_node(&mut self) {
+        (self.is_excused, self.is_broken) = (true, true);
+    }
+
+    pub fn fail(&mut self, failures: u32) {
+        (self.blame, self.is_broken) = (Some(failures), true);
+    }
+}
+
+impl StageProgress {
+    pub(super) fn observe_member(&mut self, index: usize, attempt: Attempt, state: PodState) {
+        let Some(gang) = &mut self.gang else { return };
+        if gang.attempt.is_none_or(|own| own.number < attempt.number) {
+            *gang = GangAttempt::begin(attempt);
+        }
+        match state {
+            _ if !gang.is_under_way => return,
+            PodState::Failed => gang.fail(attempt.failures.saturating_add(1)),
+            PodState::Interrupted => gang.interrupt(),
+            _ => {}
+        }
+        self.attempts.insert(index, gang.attempt.unwrap_or(attempt));
+        self.set_pod(index, state);
+    }
+
+    pub(super) fn launch_gang(&mut self) {
+        let last = self.gang.as_ref().and_then(|gang| gang.attempt);
+        self.gang = Some(GangAttempt::begin(last.map(Attempt::next).unwrap_or_default()));
+    }
+
+    /// Stops a broken attempt, and concludes one that is over.
+    pub(super) fn settle_gang(&mut self, retries: u32, now: Time) {
+        let (tasks, present) = (self.succeeded.len(), &self.with_pod() | &self.finishing);
+        let Some(gang) = self.gang.as_mut().filter(|gang| gang.is_under_way) else { return };
+        if gang.stored.count_ones(..) == tasks {
+            gang.is_under_way = false;
+            self.finishing.clear();
+            return self.succeeded.insert_range(..);
+        }
+        gang.is_broken |= !present.is_full();
+        if !gang.is_broken {
+            return;
+        }
+        self.launching.clear();
+        self.stopping = &self.unbound | &self.running;
+        let Some(attempt) = gang.attempt.as_mut().filter(|_| self.stopping.is_clear()) else {
+            return;
+        };
+        let blame = gang.blame.filter(|_| !gang.is_excused);
+        attempt.failures = attempt.failures.max(blame.unwrap_or(0));
+        gang.is_under_way = false;
+        self.finishing.clear();
+        self.attempts = (0..tasks).map(|index| (index, *attempt)).collect();
+        for (index, failures) in (0..tasks).filter_map(|index| Some((index, blame?))) {
+            self.blame(index, failures, retries, now);
+        }
+    }
+
+    /// Whether it has a use for a reservation: it keeps one between attempts.
+    pub fn wants_reservation(&self) -> bool {
+        let may_run = |gang: &GangAttempt| gang.is_under_way || self.ready.is_full();
+        self.gang.as_ref().is_some_and(may_run) && self.ended().is_clear()
+    }
+}

@@ -1,0 +1,202 @@
+//! The state of each task of one stage, as sets of indexes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fixedbitset::FixedBitSet;
+
+use super::gang::GangAttempt;
+use crate::api::StagePhase;
+use crate::engine::Time;
+
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Attempt {
+    pub number: u32,
+    /// Of the task so far.
+    pub failures: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodState {
+    Unbound,
+    Running,
+    Succeeded,
+    Failed,
+    /// Deleted, evicted, or on a lost node. That uses no retry.
+    Interrupted,
+}
+
+impl PodState {
+    pub fn is_alive(self) -> bool {
+        matches!(self, Self::Unbound | Self::Running)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StageProgress {
+    /// With their results stored.
+    pub succeeded: FixedBitSet,
+    pub failed: FixedBitSet,
+    pub skipped: FixedBitSet,
+    /// The latest attempt seen of each task that has begun and may run again.
+    pub attempts: BTreeMap<usize, Attempt>,
+    /// Their next pod has been asked for and not seen.
+    pub launching: FixedBitSet,
+    pub unbound: FixedBitSet,
+    pub running: FixedBitSet,
+    /// Their pod succeeded. They wait for their result to be stored, or for the rest of their gang.
+    pub(super) finishing: FixedBitSet,
+    /// Their pod must go.
+    pub(super) stopping: FixedBitSet,
+    /// Their output lies on a node that is lost.
+    pub lost: FixedBitSet,
+    /// Their inputs allow them to start.
+    pub(super) ready: FixedBitSet,
+    /// Their inputs are not complete.
+    pub lacking: FixedBitSet,
+    /// Until when each backs off.
+    pub(super) resting: BTreeMap<usize, Time>,
+    pub(super) gang: Option<GangAttempt>,
+    /// An ancestor that has ready tasks waiting.
+    pub(super) held_by: Option<usize>,
+    pub expected_runtime: Option<Duration>,
+    /// The sum of the measured run times, and their number.
+    pub measured: (Duration, u32),
+    pub last_failure: String,
+}
+
+impl StageProgress {
+    pub fn new(tasks: usize) -> Self {
+        let none = || FixedBitSet::with_capacity(tasks);
+        Self {
+            succeeded: none(),
+            failed: none(),
+            skipped: none(),
+            launching: none(),
+            unbound: none(),
+            running: none(),
+            finishing: none(),
+            stopping: none(),
+            lost: none(),
+            ready: none(),
+            lacking: none(),
+            ..Self::default()
+        }
+    }
+
+    pub fn phase(&self) -> StagePhase {
+        if !self.ended().is_full() {
+            let begun = [&self.running, &self.finishing, &self.succeeded, &self.failed];
+            let is_retrying = self.attempts.values().any(|attempt| *attempt != Attempt::default());
+            if is_retrying || !begun.iter().all(|set| set.is_clear()) {
+                StagePhase::Running
+            } else {
+                StagePhase::Pending
+            }
+        } else if !self.failed.is_clear() {
+            StagePhase::Failed
+        } else if !self.skipped.is_clear() {
+            StagePhase::Skipped
+        } else {
+            StagePhase::Succeeded
+        }
+    }
+
+    pub fn mean_runtime(&self) -> Option<Duration> {
+        self.measured.0.checked_div(self.measured.1)
+    }
+
+    pub fn has_ended(&self, index: usize) -> bool {
+        self.succeeded[index] || self.failed[index] || self.skipped[index]
+    }
+
+    pub(super) fn ended(&self) -> FixedBitSet {
+        &(&self.succeeded | &self.failed) | &self.skipped
+    }
+
+    /// Those that are yet to run to their end.
+    pub(super) fn unfinished(&self) -> FixedBitSet {
+        let mut tasks = &self.ended() | &self.finishing;
+        tasks.toggle_range(..);
+        tasks
+    }
+
+    pub(super) fn with_pod(&self) -> FixedBitSet {
+        &(&self.launching | &self.unbound) | &self.running
+    }
+
+    /// Those that want a pod now. A gang's all do, or none.
+    pub(super) fn startable(&self) -> FixedBitSet {
+        let mut tasks = &self.ready & &self.unfinished();
+        tasks.difference_with(&self.with_pod());
+        self.resting.keys().for_each(|&index| tasks.remove(index));
+        if self.gang.as_ref().is_some_and(|gang| gang.is_under_way || !tasks.is_full()) {
+            tasks.clear();
+        }
+        tasks
+    }
+
+    /// The attempt whose pod is yet to be created.
+    pub(super) fn launch(&self, index: usize) -> Option<Attempt> {
+        let next = || self.attempts.get(&index).map(|last| last.next()).unwrap_or_default();
+        self.launching[index]
+            .then(|| self.gang.as_ref().and_then(|gang| gang.attempt).unwrap_or_else(next))
+    }
+
+    pub(super) fn set_pod(&mut self, index: usize, state: PodState) {
+        self.launching.remove(index);
+        self.unbound.set(index, state == PodState::Unbound);
+        self.running.set(index, state == PodState::Running);
+        self.finishing.set(index, state == PodState::Succeeded);
+        if !state.is_alive() {
+            self.stopping.remove(index);
+        }
+    }
+
+    /// Has these give up their pods.
+    pub(super) fn stop(&mut self, tasks: &FixedBitSet) {
+        let is_hit = !tasks.is_disjoint(&self.with_pod());
+        if let Some(gang) = self.gang.as_mut().filter(|_| is_hit) {
+            gang.interrupt();
+        }
+        self.launching.difference_with(tasks);
+        self.stopping.union_with(&(tasks & &self.with_pod()));
+    }
+
+    /// Counts a failure, unless it has been counted.
+    pub(super) fn blame(&mut self, index: usize, failures: u32, retries: u32, now: Time) {
+        let known = &mut self.attempts.entry(index).or_default().failures;
+        *known = failures.max(*known);
+        let doublings = 2u32.saturating_pow(known.saturating_sub(1));
+        if *known > retries {
+            self.failed.insert(index);
+            self.forget_pod(index);
+        } else {
+            self.resting
+                .entry(index)
+                .or_insert(now + FIRST_BACK_OFF.saturating_mul(doublings).min(LONGEST_BACK_OFF));
+        }
+    }
+
+    pub(super) fn skip(&mut self, tasks: &FixedBitSet) {
+        for index in tasks.difference(&self.ended()) {
+            self.skipped.insert(index);
+            self.forget_pod(index);
+        }
+    }
+
+    /// For a task that has ended. A pod that it still has is superseded.
+    pub(super) fn forget_pod(&mut self, index: usize) {
+        self.set_pod(index, PodState::Interrupted);
+        self.resting.remove(&index);
+    }
+}
+
+impl Attempt {
+    pub(super) fn next(self) -> Self {
+        Self { number: self.number.saturating_add(1), ..self }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a gang stage has besides its pods: a group, and a Service by which they find each other.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::gang::bundle_holding;
+use super::objects::Kind;
+use super::plan::Plan;
+use crate::api::names::{annotation, label};
+use crate::api::{Gang, Overflow, PlacementGroupSpec};
+use crate::dag::TaskId;
+use crate::engine::{Name, Shape};
+
+/// PyTorch's default.
+const MASTER_PORT: u16 = 29500;
+
+/// Of both. A Service's name has at most 63 characters, no dots, and a letter first.
+pub fn name(plan: &Plan, stage: usize) -> String {
+    let (job, own) = (plan.key.name.replace('.', "-"), &plan.spec.stages[stage].name);
+    let prefix = if job.starts_with(char::is_alphabetic) { "" } else { "job-" };
+    format!("{prefix}{job:.24}-{:.5}-{own:.24}-{stage}", plan.uid)
+}
+
+pub fn host_name(plan: &Plan, task: TaskId) -> String {
+    format!("{:.56}-{}", plan.spec.stages[task.stage].name, task.index)
+}
+
+pub fn variables(plan: &Plan, task: TaskId) -> Vec<(&'static str, String)> {
+    let master = host_name(plan, TaskId { index: 0, ..task });
+    let values = [
+        (["RANK", "PET_NODE_RANK"], task.index.to_string()),
+        (["WORLD_SIZE", "PET_NNODES"], plan.spec.stages[task.stage].tasks.to_string()),
+        (
+            ["MASTER_ADDR", "PET_MASTER_ADDR"],
+            format!("{master}.{}.{}.svc", name(plan, task.stage), plan.key.namespace),
+        ),
+        (["MASTER_PORT", "PET_MASTER_PORT"], MASTER_PORT.to_string()),
+    ];
+    values.into_iter().flat_map(|(names, value)| names.map(|name| (name, value.clone()))).collect()
+}
+
+/// Its members must find each other before they are ready.
+pub fn service(plan: &Plan, stage: usize) -> Value {
+    let name = name(plan, stage);
+    let spec = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {label::GROUP: name}});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": plan.metadata(stage, &name), "spec": spec})
+}
+
+/// It is made from the pods, since only they show what admission has added to the template.
+pub fn group(plan: &Plan, stage: usize, members: &[&Shape], lost: &[Name]) -> Value {
+    let own = &plan.spec.stages[stage];
+    let Gang { strategy, topology } = own.gang.clone().unwrap_or_default();
+    let text = |pointer: &str| {
+        own.template.pointer(pointer)?.as_str().filter(|text| !text.is_empty()).map(String::from)
+    };
+    let spec = PlacementGroupSpec {
+        queue: plan.spec.queue.clone().or_else(|| text("/metadata/labels/berth.dev~1queue")),
+        priority_class_name: text("/spec/priorityClassName")
+            .or_else(|| plan.spec.priority_class_name.clone()),
+        strategy,
+        topology,
+        bundles: vec![bundle_holding("task".into(), members)],
+        overflow: Overflow::Wait,
+        ..PlacementGroupSpec::default()
+    };
+    let kind = Kind::PlacementGroup;
+    let metadata = plan.metadata(stage, &name(plan, stage));
+    let mut group = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec});
+    json_patch::merge(&mut group, &lost_nodes(lost));
+    group
+}
+
+/// A patch for the group.
+pub fn lost_nodes(lost: &[Name]) -> Value {
+    json!({"metadata": {"annotations": {annotation::LOST_NODES: (!lost.is_empty()).then(|| lost.iter().join(","))}}})
+}

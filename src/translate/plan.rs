@@ -1,0 +1,175 @@
+//! A DagJob's spec, checked and parsed.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::objects::{Kind, Meta, Pod};
+use super::pod::{group_size, problem};
+use super::quantity::thousandths;
+use super::task_pod::{self, CONTAINER_LISTS, Launch};
+use super::{duration, locality, positive};
+use crate::api::names::{annotation, label};
+use crate::api::{DagJobSpec, Stage};
+use crate::dag::{Controls, Graph, MOST_UNBOUND_PODS, TaskId};
+use crate::engine::resources::Amount;
+use crate::engine::{Key, Text};
+
+const MOST_SPEC_BYTES: usize = 768 << 10;
+
+pub struct Plan {
+    pub key: Key,
+    pub uid: Text,
+    pub spec: DagJobSpec,
+    pub graph: Graph,
+    pub deadline: Option<Duration>,
+    pub stages: Vec<StagePlan>,
+    /// For each stage, the first whose pods have the same size and node rules.
+    pub shapes: Vec<usize>,
+}
+
+pub struct StagePlan {
+    pub max_runtime: Option<Duration>,
+    pub expected_runtime: Option<Duration>,
+    pub output_bytes: Amount,
+}
+
+impl Plan {
+    /// An error names the field.
+    pub fn new(metadata: &Meta, spec: DagJobSpec) -> Result<Self, String> {
+        if json!(spec).to_string().len() > MOST_SPEC_BYTES {
+            return Err(format!(
+                "spec: the limit on a job's spec is {} KiB",
+                MOST_SPEC_BYTES >> 10
+            ));
+        }
+        duration(spec.ttl_after_finished.as_deref(), "spec.ttlAfterFinished")?;
+        let mut firsts = FxHashMap::default();
+        let stages = || spec.stages.iter().enumerate();
+        let plan = Self {
+            key: metadata.key(),
+            uid: metadata.uid.clone(),
+            graph: Graph::new(&spec.stages).map_err(|error| error.to_string())?,
+            deadline: positive(spec.deadline.as_deref(), "spec.deadline")?,
+            stages: stages()
+                .map(|(position, stage)| StagePlan::new(stage, &format!("spec.stages[{position}]")))
+                .try_collect()?,
+            shapes: stages()
+                .map(|(position, stage)| *firsts.entry(shape_of(stage)).or_insert(position))
+                .collect(),
+            spec,
+        };
+        (0..plan.stages.len()).try_for_each(|stage| plan.check_template(stage))?;
+        Ok(plan)
+    }
+
+    /// It holds even for a job that cannot run.
+    pub fn time_to_live(spec: &DagJobSpec) -> Option<Duration> {
+        humantime::parse_duration(spec.ttl_after_finished.as_deref()?).ok()
+    }
+
+    pub fn controls(&self) -> Controls {
+        let DagJobSpec { suspend, max_parallelism, fail_fast, .. } = self.spec;
+        let max_parallelism = max_parallelism.map(|most| most.max(1) as usize);
+        Controls { is_suspended: suspend, max_parallelism, fails_fast: fail_fast }
+    }
+
+    /// Unique to this job, even among those that have had its name.
+    pub fn name_in(&self, stage: usize) -> String {
+        format!("{}-{:.5}-{}", self.key.name, self.uid, self.spec.stages[stage].name)
+    }
+
+    /// Of an object that the job owns.
+    pub fn metadata(&self, stage: usize, name: &str) -> Value {
+        json!({
+            "name": name,
+            "namespace": self.key.namespace,
+            "labels": {label::JOB: self.key.name, label::STAGE: self.spec.stages[stage].name},
+            "ownerReferences": [{
+                "apiVersion": Kind::DagJob.api_version(), "kind": Kind::DagJob.name(),
+                "name": self.key.name, "uid": self.uid, "controller": true, "blockOwnerDeletion": true,
+            }],
+        })
+    }
+
+    /// The pod that stands for a stage's in a dry run.
+    pub fn sample(&self, stage: usize) -> Result<Value, String> {
+        task_pod::manifest(self, TaskId { stage, index: 0 }, &Launch::default())
+    }
+
+    /// Finds what would make a stage's pods wait for ever, or what the API server refuses without
+    /// naming the field.
+    fn check_template(&self, stage: usize) -> Result<(), String> {
+        let (manifest, path) = (self.sample(stage)?, format!("spec.stages[{stage}].template"));
+        if let Some(problem) = bad_quantity(&manifest["spec"]) {
+            return Err(format!("{path}.spec.{problem}"));
+        }
+        // What does not parse is left for the API server to name.
+        let Ok(pod) = serde_json::from_str::<Pod>(&manifest.to_string()) else { return Ok(()) };
+        let too_many =
+            group_size(&pod.metadata).ok().flatten().filter(|&size| size > MOST_UNBOUND_PODS);
+        let too_many = too_many.map(|size| {
+            format!(
+                "annotation {}: a job has at most {MOST_UNBOUND_PODS} unbound pods, not {size}",
+                annotation::GROUP_SIZE
+            )
+        });
+        problem(&pod).or(too_many).map_or(Ok(()), |problem| Err(format!("{path}: {problem}")))
+    }
+}
+
+impl StagePlan {
+    fn new(stage: &Stage, path: &str) -> Result<Self, String> {
+        locality::wait(stage.locality_wait.as_deref(), &format!("{path}.localityWait"))?;
+        let interval =
+            stage.checkpoint.as_ref().and_then(|checkpoint| checkpoint.interval.as_deref());
+        duration(interval, &format!("{path}.checkpoint.interval"))?;
+        let size = stage
+            .output
+            .as_ref()
+            .and_then(|output| output.size.as_ref())
+            .map_or("0", |size| &size.0);
+        Ok(Self {
+            max_runtime: positive(stage.max_runtime.as_deref(), &format!("{path}.maxRuntime"))?,
+            expected_runtime: duration(
+                stage.expected_runtime.as_deref(),
+                &format!("{path}.expectedRuntime"),
+            )?,
+            output_bytes: thousandths(size)
+                .map_err(|error| format!("{path}.output.size: {size:?} {error}"))?
+                / 1000,
+        })
+    }
+
+    /// The activeDeadlineSeconds of a pod whose inputs are complete after it has run for so long.
+    pub fn deadline_seconds(&self, elapsed: Duration, own: Option<i64>) -> Option<i64> {
+        let seconds =
+            self.max_runtime.map(|most| most.saturating_add(elapsed).as_millis().div_ceil(1000));
+        seconds.map(|seconds| seconds.min(i32::MAX as u128) as i64).into_iter().chain(own).min()
+    }
+}
+
+fn shape_of(stage: &Stage) -> String {
+    let spec = &stage.template["spec"];
+    let containers =
+        CONTAINER_LISTS.iter().flat_map(|list| spec[list].as_array().into_iter().flatten());
+    let rules = ["resources", "nodeSelector", "affinity", "tolerations"].map(|field| &spec[field]);
+    containers.map(|container| &container["resources"]).chain(rules).join(" ")
+}
+
+fn bad_quantity(pod_spec: &Value) -> Option<String> {
+    let containers = CONTAINER_LISTS.into_iter().flat_map(|list| {
+        let containers = pod_spec[list].as_array().into_iter().flatten().enumerate();
+        containers.map(move |(index, container)| (format!("{list}[{index}].resources"), container))
+    });
+    let holders = containers.chain([("resources".into(), pod_spec)]);
+    holders.cartesian_product(["requests", "limits"]).find_map(|((path, holder), list)| {
+        holder["resources"][list].as_object()?.iter().find_map(|(name, value)| {
+            let text = value.as_str()?;
+            let error = thousandths(text.trim()).err()?;
+            Some(format!("{path}.{list}.{name}: {text:?} {error}"))
+        })
+    })
+}

@@ -1,0 +1,159 @@
+//! The results of a job's tasks. They are stored in ConfigMaps, which consumers mount: under the key
+//! `<index>` is a task's result, and under `<index>.node` its node. A stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::plan::Plan;
+use crate::dag::{Need, TaskId};
+use crate::engine::Name;
+use crate::engine::resources::Amount;
+
+/// With the longest node names and all of a stage's results, one stays under 1 MiB.
+pub const TASKS_IN_A_SHARD: usize = 500;
+pub const MOST_RESULT_BYTES: usize = 512 << 10;
+
+/// By stage. It has all but the text of the results.
+#[derive(Default)]
+pub struct Records(FxHashMap<Name, StageRecords>);
+
+#[derive(Default)]
+pub struct StageRecords {
+    tasks: FxHashMap<usize, Record>,
+    /// Those whose ConfigMap exists.
+    pub shards: BTreeSet<usize>,
+    pub result_bytes: usize,
+    on_nodes: FxHashMap<Name, Outputs>,
+}
+
+#[derive(Clone, Copy)]
+struct Record {
+    node: Name,
+    length: usize,
+    /// The size of its output, if its result gives one.
+    bytes: Option<u64>,
+}
+
+/// Of several tasks: the sum of the sizes that are given, and how many give none.
+#[derive(Clone, Copy, Default)]
+struct Outputs(Amount, Amount);
+
+impl Record {
+    fn outputs(self) -> Outputs {
+        Outputs(self.bytes.unwrap_or(0).into(), self.bytes.is_none().into())
+    }
+}
+
+impl StageRecords {
+    pub fn set(&mut self, index: usize, node: Name, result: &str) {
+        #[derive(Deserialize)]
+        struct Sized {
+            bytes: u64,
+        }
+        let sized = serde_json::from_str::<Sized>(result)
+            .ok()
+            .filter(|_| result.trim_start().starts_with('{'));
+        let new = Record { node, length: result.len(), bytes: sized.map(|sized| sized.bytes) };
+        let old = self.tasks.insert(index, new);
+        self.result_bytes = self.result_bytes + new.length - old.map_or(0, |old| old.length);
+        for (record, sign) in old.map(|old| (old, -1)).into_iter().chain([(new, 1)]) {
+            let (sum, own) = (self.on_nodes.entry(record.node).or_default(), record.outputs());
+            *sum = Outputs(sum.0 + sign * own.0, sum.1 + sign * own.1);
+        }
+    }
+
+    /// Takes up a ConfigMap's data, for the tasks that it knows nothing of.
+    pub fn read(&mut self, data: &BTreeMap<String, String>) {
+        for (key, result) in data {
+            if let Ok(index) = key.parse::<usize>()
+                && !self.tasks.contains_key(&index)
+                && let Some(node) = data.get(&node_key(index))
+            {
+                self.shards.insert(index / TASKS_IN_A_SHARD);
+                self.set(index, Name::from(node), result);
+            }
+        }
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (usize, Name)> {
+        self.tasks.iter().map(|(&index, record)| (index, record.node))
+    }
+}
+
+impl Records {
+    pub fn of(&mut self, stage: Name) -> &mut StageRecords {
+        self.0.entry(stage).or_default()
+    }
+
+    /// The bytes that a task would read from each node. A node may come several times.
+    pub fn input_bytes(&self, plan: &Plan, task: TaskId) -> Vec<(Name, Amount)> {
+        let of_parents = parents(plan, task).filter_map(|(parent, only)| {
+            let (records, usual) =
+                (self.0.get(&plan.graph.stages[parent].name)?, plan.stages[parent].output_bytes);
+            let outputs = match only {
+                Some(index) => records
+                    .tasks
+                    .get(&index)
+                    .map(|own| (own.node, own.outputs()))
+                    .into_iter()
+                    .collect_vec(),
+                None => records.on_nodes.iter().map(|(&node, &outputs)| (node, outputs)).collect(),
+            };
+            Some(
+                outputs
+                    .into_iter()
+                    .map(move |(node, Outputs(given, others))| (node, given + others * usual)),
+            )
+        });
+        of_parents.flatten().collect()
+    }
+
+    /// For each parent stage, the sources of a projected volume. What is yet to come is optional.
+    pub fn input_sources(&self, plan: &Plan, task: TaskId) -> Vec<(usize, Vec<Value>)> {
+        let of_parents = parents(plan, task).map(|(parent, only)| {
+            let records = self.0.get(&plan.graph.stages[parent].name);
+            let sources = match only {
+                Some(index) => {
+                    let items = [index.to_string(), node_key(index)].map(|key| json!({"key": key, "path": key}));
+                    let optional = records.is_none_or(|records| !records.tasks.contains_key(&index));
+                    vec![json!({"name": name(plan, parent, index / TASKS_IN_A_SHARD), "items": items, "optional": optional})]
+                }
+                None => (0..plan.graph.stages[parent].tasks.div_ceil(TASKS_IN_A_SHARD)).map(|shard| {
+                    let optional = records.is_none_or(|records| !records.shards.contains(&shard));
+                    json!({"name": name(plan, parent, shard), "optional": optional})
+                }).collect(),
+            };
+            (parent, sources.into_iter().map(|source| json!({"configMap": source})).collect())
+        });
+        of_parents.collect()
+    }
+}
+
+/// Each once, with the one index that the task reads there, or None for all.
+fn parents(plan: &Plan, task: TaskId) -> impl Iterator<Item = (usize, Option<usize>)> {
+    let needs = plan.graph.stages[task.stage].needs.iter();
+    let reads =
+        needs.map(|&(parent, need)| (parent, (need == Need::OwnIndex).then_some(task.index)));
+    reads.sorted_unstable().dedup_by(|a, b| a.0 == b.0)
+}
+
+pub fn name(plan: &Plan, stage: usize, shard: usize) -> String {
+    format!("{}-{shard}", plan.name_in(stage))
+}
+
+/// Of tasks, each with its index, node and result.
+pub fn data<'a>(tasks: impl Iterator<Item = (usize, Name, &'a str)>) -> Map<String, Value> {
+    tasks
+        .flat_map(|(index, node, result)| {
+            [(index.to_string(), json!(result)), (node_key(index), json!(node))]
+        })
+        .collect()
+}
+
+fn node_key(index: usize) -> String {
+    format!("{index}.node")
+}

@@ -1,0 +1,241 @@
+//! Makes the pod of one attempt of a task.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use super::plan::Plan;
+use super::records::Records;
+use super::task::EARLY;
+use super::{gang_stage, locality};
+use crate::api::Placement;
+use crate::api::names::{SCHEDULER, annotation, label, variable};
+use crate::dag::{Attempt, TaskId};
+use crate::engine::Name;
+
+pub const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
+const USUAL_RESULT_PATH: &str = "/dev/termination-log";
+const INPUTS_PATH: &str = "/berth/inputs";
+const CHECKPOINT_PATH: &str = "/berth/checkpoint";
+
+/// What a pod depends on besides the spec.
+#[derive(Default)]
+pub struct Launch<'a> {
+    pub attempt: Attempt,
+    pub is_early: bool,
+    pub retry: &'a str,
+    pub lost_nodes: &'a [Name],
+    pub records: Option<&'a Records>,
+}
+
+/// An error names the field of a template that Berth cannot use. What is malformed in other ways is
+/// left for the API server to name.
+pub fn manifest(plan: &Plan, task: TaskId, launch: &Launch) -> Result<Value, String> {
+    let path = format!("spec.stages[{}].template", task.stage);
+    let mut template =
+        plan.spec.stages[task.stage].template.as_object().cloned().unwrap_or_default();
+    if let Some(unknown) = template.keys().find(|key| !["metadata", "spec"].contains(&key.as_str()))
+    {
+        return Err(format!("{path}.{unknown}: a template has only metadata and spec"));
+    }
+    let metadata = take_object(&mut template, "metadata", &path)?;
+    let metadata = complete_metadata(metadata, plan, task, launch, &format!("{path}.metadata"))?;
+    let spec = take_object(&mut template, "spec", &path)?;
+    let spec = complete_spec(spec, plan, task, launch, &format!("{path}.spec"))?;
+    Ok(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+}
+
+fn complete_metadata(
+    mut given: Map<String, Value>,
+    plan: &Plan,
+    task: TaskId,
+    launch: &Launch,
+    path: &str,
+) -> Result<Value, String> {
+    let stage = &plan.spec.stages[task.stage];
+    let mut labels = take_object(&mut given, "labels", path)?;
+    if stage.gang.is_some() && labels.contains_key(label::GROUP) {
+        return Err(format!("{path}.labels.{}: a gang stage has a group of its own", label::GROUP));
+    }
+    let own_labels = [
+        (label::TASK, Some(task.index.to_string())),
+        (label::QUEUE, plan.spec.queue.clone()),
+        (label::GROUP, stage.gang.as_ref().map(|_| gang_stage::name(plan, task.stage))),
+        (label::BUNDLE_INDEX, stage.gang.as_ref().map(|_| task.index.to_string())),
+    ];
+    let records =
+        launch.records.filter(|_| stage.placement == Placement::Local && stage.gang.is_none());
+    let own_annotations = [
+        (annotation::FAILURES, Some(launch.attempt.failures.to_string())),
+        (
+            annotation::PLACEMENT,
+            (stage.placement != Placement::Local).then(|| format!("{:?}", stage.placement)),
+        ),
+        (
+            annotation::INPUTS,
+            records.and_then(|records| locality::write(records.input_bytes(plan, task))),
+        ),
+        (annotation::LOCALITY_WAIT, stage.locality_wait.clone()),
+        (
+            annotation::CHECKPOINT_INTERVAL,
+            stage.checkpoint.as_ref().and_then(|own| own.interval.clone()),
+        ),
+        (annotation::RETRY, Some(launch.retry.to_owned()).filter(|value| !value.is_empty())),
+        (
+            annotation::LOST_NODES,
+            Some(launch.lost_nodes.iter().join(",")).filter(|value| !value.is_empty()),
+        ),
+        (EARLY, launch.is_early.then(|| "true".into())),
+    ];
+    let present = |(key, value): (&str, Option<String>)| Some((key.to_owned(), json!(value?)));
+    let mut annotations = take_object(&mut given, "annotations", path)?;
+    labels.extend(own_labels.into_iter().filter_map(present));
+    annotations.extend(own_annotations.into_iter().filter_map(present));
+    given.extend([("labels".into(), labels.into()), ("annotations".into(), annotations.into())]);
+    let name = format!("{}-{}-{}", plan.name_in(task.stage), task.index, launch.attempt.number);
+    let mut metadata = Value::Object(given);
+    json_patch::merge(&mut metadata, &plan.metadata(task.stage, &name));
+    Ok(metadata)
+}
+
+fn complete_spec(
+    mut spec: Map<String, Value>,
+    plan: &Plan,
+    task: TaskId,
+    launch: &Launch,
+    path: &str,
+) -> Result<Map<String, Value>, String> {
+    // Under OnFailure the kubelet would retry for ever, and the stage's retries would never count.
+    if spec.insert("restartPolicy".into(), json!("Never")) == Some(json!("Always")) {
+        return Err(format!("{path}.restartPolicy: with Always, a task would never end"));
+    }
+    if spec.get("nodeName").is_some_and(|name| name != "") {
+        return Err(format!("{path}.nodeName: it would bypass the queue; use a nodeSelector"));
+    }
+    spec.insert("schedulerName".into(), json!(SCHEDULER));
+    if let Some(class) = &plan.spec.priority_class_name {
+        spec.entry("priorityClassName").or_insert(json!(class));
+    }
+    let own_deadline = spec.get("activeDeadlineSeconds").and_then(Value::as_i64);
+    let deadline = plan.stages[task.stage].deadline_seconds(Duration::ZERO, own_deadline);
+    spec.extend(
+        deadline
+            .filter(|_| !launch.is_early)
+            .map(|seconds| ("activeDeadlineSeconds".into(), json!(seconds))),
+    );
+    if plan.spec.stages[task.stage].gang.is_some() {
+        spec.insert("hostname".into(), json!(gang_stage::host_name(plan, task)));
+        spec.insert("subdomain".into(), json!(gang_stage::name(plan, task.stage)));
+    }
+    let (volumes, mounts) = folders(plan, task, launch);
+    prepend(&mut spec, "volumes", volumes);
+    let lists = spec.iter_mut().filter(|(key, _)| CONTAINER_LISTS.contains(&key.as_str()));
+    for container in
+        lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
+    {
+        prepend(container, "volumeMounts", mounts.clone());
+        // First, so that the template's own variables can refer to them.
+        prepend(container, "env", variables(plan, task, launch.attempt, container));
+    }
+    Ok(spec)
+}
+
+/// The volumes, and their mounts.
+fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> (Vec<Value>, Vec<Value>) {
+    let (stage, none) = (&plan.spec.stages[task.stage], Records::default());
+    let mut folders: BTreeMap<String, (Value, Value)> = BTreeMap::new();
+    for (parent, sources) in launch.records.unwrap_or(&none).input_sources(plan, task) {
+        let mount = json!({"mountPath": format!("{INPUTS_PATH}/{}", plan.spec.stages[parent].name), "readOnly": true});
+        folders.insert(
+            format!("berth-inputs-{parent}"),
+            (json!({"projected": {"sources": sources}}), mount),
+        );
+    }
+    if folders.is_empty() {
+        folders.insert(
+            "berth-inputs".into(),
+            (json!({"emptyDir": {}}), json!({"mountPath": INPUTS_PATH, "readOnly": true})),
+        );
+    }
+    if let Some(checkpoint) = &stage.checkpoint {
+        let sub_path =
+            checkpoint.sub_path.clone().unwrap_or(format!("{}/{}", plan.uid, stage.name));
+        let volume = json!({"persistentVolumeClaim": {"claimName": checkpoint.claim_name}});
+        folders.insert(
+            "berth-checkpoint".into(),
+            (volume, json!({"mountPath": CHECKPOINT_PATH, "subPath": sub_path})),
+        );
+    }
+    let named = folders.into_iter().map(|(name, (mut volume, mut mount))| {
+        (volume["name"], mount["name"]) = (json!(name), json!(name));
+        (volume, mount)
+    });
+    named.unzip()
+}
+
+fn variables(
+    plan: &Plan,
+    task: TaskId,
+    attempt: Attempt,
+    container: &Map<String, Value>,
+) -> Vec<Value> {
+    let stage = &plan.spec.stages[task.stage];
+    let result_path = container
+        .get("terminationMessagePath")
+        .and_then(Value::as_str)
+        .filter(|path| !path.is_empty());
+    let mut variables = vec![
+        (variable::JOB, plan.key.name.to_string()),
+        (variable::STAGE, stage.name.clone()),
+        (variable::TASK_INDEX, task.index.to_string()),
+        (variable::TASK_COUNT, stage.tasks.to_string()),
+        (variable::ATTEMPT, attempt.number.to_string()),
+        (variable::RESULT, result_path.unwrap_or(USUAL_RESULT_PATH).into()),
+        (variable::INPUTS, INPUTS_PATH.into()),
+    ];
+    variables.extend(
+        stage.checkpoint.as_ref().map(|_| (variable::CHECKPOINT_DIR, CHECKPOINT_PATH.into())),
+    );
+    let own = container.get("env").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+    let is_own = |name: &str| own.iter().any(|variable| variable["name"] == name);
+    if stage.gang.is_some() {
+        let is_set =
+            |name| is_own(name) || plan.spec.env.iter().any(|variable| variable.name == name);
+        variables.extend(
+            gang_stage::variables(plan, task).into_iter().filter(|(name, _)| !is_set(name)),
+        );
+    }
+    let of_job = plan
+        .spec
+        .env
+        .iter()
+        .filter(|variable| !is_own(&variable.name))
+        .map(|variable| json!(variable));
+    variables
+        .into_iter()
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .chain(of_job)
+        .collect()
+}
+
+fn prepend(owner: &mut Map<String, Value>, list: &str, items: Vec<Value>) {
+    match owner.entry(list).or_insert(Value::Null) {
+        Value::Array(own) => drop(own.splice(..0, items)),
+        none @ Value::Null => *none = items.into(),
+        _ => {}
+    }
+}
+
+fn take_object(
+    parent: &mut Map<String, Value>,
+    key: &str,
+    path: &str,
+) -> Result<Map<String, Value>, String> {
+    match parent.remove(key) {
+        None | Some(Value::Null) => Ok(Map::new()),
+        Some(Value::Object(object)) => Ok(object),
+        Some(_) => Err(format!("{path}.{key}: it is not an object")),
+    }
+}
