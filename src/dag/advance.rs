@@ -62,6 +62,7 @@ impl Progress {
             stage.skip(&if stage.gang.is_some() { doomed } else { &doomed & &stage.unfinished() });
             (stage.ready, stage.lacking) = (ready, complete);
             stage.lacking.toggle_range(..);
+            stage.lacking.difference_with(&stage.running.difference(&stage.early).collect());
             if controls.is_suspended {
                 stage.ready.clear();
                 stage.stop(&stage.running.clone());
@@ -139,12 +140,18 @@ impl Progress {
     fn launch_by_path(&mut self, controls: Controls) -> Vec<TaskId> {
         let sum = |count: fn(&StageProgress) -> usize| self.stages.iter().map(count).sum();
         let (mut waiting, mut active): (usize, usize) =
-            (sum(awaiting_nodes), sum(|stage| stage.with_pod().count_ones(..)));
+            (sum(awaiting_nodes), sum(StageProgress::active));
         let (paths, most) = (self.paths(), controls.max_parallelism.unwrap_or(usize::MAX));
         let open = (0..self.stages.len()).filter(|&stage| self.stages[stage].held_by.is_none());
         let open = open.sorted_by_key(|&stage| Reverse(paths[stage])).collect_vec();
-        let mut launches = Vec::new();
+        let (mut launches, mut is_blocked) = (Vec::new(), false);
         for (is_early, position) in [false, true].into_iter().cartesian_product(open) {
+            // Nothing passes a stage that is blocked, except a gang that has its share already.
+            if is_blocked
+                && (self.stages[position].gang.is_none() || self.stages[position].active() == 0)
+            {
+                continue;
+            }
             let stage = &mut self.stages[position];
             let tasks = stage
                 .startable()
@@ -159,8 +166,9 @@ impl Progress {
                         .max(usize::from(awaiting_nodes(stage) == 0)),
                 ),
             };
+            let others = active - stage.active();
             let allowed = match stage.gang {
-                Some(_) if active == 0 || active + wanted <= most => wanted,
+                Some(_) if others == 0 || others + wanted <= most || stage.active() > 0 => wanted,
                 Some(_) => 0,
                 None => wanted.min(most.saturating_sub(active)),
             };
@@ -170,13 +178,11 @@ impl Progress {
             stage.launching.extend(tasks[..allowed].iter().copied());
             launches
                 .extend(tasks[..allowed].iter().map(|&index| TaskId { stage: position, index }));
-            (waiting, active) = (waiting + allowed, active + allowed);
-            if allowed < wanted {
-                if !is_early {
-                    self.make_way();
-                }
-                break;
+            (waiting, active) = (waiting + allowed, others + stage.active());
+            if allowed < wanted && !is_early {
+                self.make_way();
             }
+            is_blocked |= allowed < wanted;
         }
         launches
     }

@@ -55,7 +55,9 @@ pub struct StageProgress {
     pub lost: FixedBitSet,
     /// Their inputs allow them to start.
     pub(super) ready: FixedBitSet,
-    /// Their inputs are not complete.
+    /// Their pod has yet to be told that their inputs are complete.
+    pub early: FixedBitSet,
+    /// Their inputs are not complete, and they are not running with the ones that they had.
     pub lacking: FixedBitSet,
     /// Until when each backs off.
     pub(super) resting: BTreeMap<usize, Time>,
@@ -82,6 +84,7 @@ impl StageProgress {
             stopping: none(),
             lost: none(),
             ready: none(),
+            early: none(),
             lacking: none(),
             ..Self::default()
         }
@@ -124,8 +127,18 @@ impl StageProgress {
         tasks
     }
 
-    pub(super) fn with_pod(&self) -> FixedBitSet {
+    pub fn with_pod(&self) -> FixedBitSet {
         &(&self.launching | &self.unbound) | &self.running
+    }
+
+    /// Under maxParallelism. A gang counts for as long as it holds its room.
+    pub(super) fn active(&self) -> usize {
+        let has_begun = self.gang.as_ref().is_some_and(|gang| gang.attempt.is_some());
+        let keeps_share = has_begun
+            && self.wants_reservation()
+            && self.held_by.is_none()
+            && self.lacking.is_clear();
+        if keeps_share { self.succeeded.len() } else { self.with_pod().count_ones(..) }
     }
 
     /// Those that want a pod now. A gang's all do, or none.

@@ -2,6 +2,7 @@
 //! takes any node.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::fmt;
 use std::mem::take;
 use std::time::Duration;
@@ -62,8 +63,8 @@ impl LocalityClocks {
     pub fn track(&mut self, id: PodId, pod: Option<&PodFacts>) {
         if pod.and_then(PodFacts::locality).is_none() {
             self.started.remove(&id);
-        } else if !self.started.contains_key(&id) {
-            self.started.insert(id, None);
+        } else if let Entry::Vacant(clock) = self.started.entry(id) {
+            clock.insert(None);
             self.alarms.insert((Time::default(), id));
         }
     }

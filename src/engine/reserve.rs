@@ -11,6 +11,7 @@ use super::demand::{Demand, Lot, Placement, RequiredDomain};
 use super::group::{Group, Tenure};
 use super::matching::{Seat, Seats};
 use super::nodes::NodeId;
+use super::peers::Profile;
 use super::search::Failure;
 use super::standing::At;
 use super::turn::{Miss, Options};
@@ -121,8 +122,9 @@ impl Engine {
         let mut positions = FxHashMap::default();
         for seat in seats.into_iter().sorted_by_key(|seat| seat.id) {
             let rules = seat.shapes.iter().map(Shape::rules).collect_vec();
+            let profiles = seat.profiles.iter().map(Profile::fingerprint).collect_vec();
             let position = *positions
-                .entry((seat.id.kind, rules, &seat.extra, &seat.profiles))
+                .entry((seat.id.kind, rules, &seat.extra, profiles))
                 .or_insert(lots.len());
             if position == lots.len() {
                 let own = &group.facts.kinds[seat.id.kind].shape;

@@ -1,5 +1,6 @@
 //! Stages whose tasks start, fail and restart together.
 
+use berth::engine::Key;
 use berth::translate::objects::Kind;
 use serde_json::json;
 
@@ -148,4 +149,30 @@ fn a_gang_whose_pods_are_refused_gives_up_its_room_until_they_are_not() {
     assert_eq!(world.wait(70).cpu_used("default"), "0");
     world.cluster.store.refuses_pods = false;
     assert_eq!(world.wait(15).tasks().len(), 4);
+}
+
+#[test]
+fn a_gang_keeps_its_share_of_max_parallelism_between_attempts() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    world.job("j", "maxParallelism: 2, stages: [{name: w, tasks: 2, gang: {}}, {name: b}]");
+    assert_eq!(world.settle().crash("w-0-0").tasks(), ["w-0-1", "w-1-1"]);
+}
+
+#[test]
+fn another_stages_refusal_does_not_hide_a_gangs() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world
+        .job("j", "stages: [{name: w, tasks: 2, gang: {}}, {name: a}]")
+        .queue("default", "")
+        .settle();
+    world.cluster.store.refuses_pods = true;
+    assert_eq!(world.crash("a-0-0").crash("w-0-0").wait(70).cpu_used("default"), "0");
+}
+
+#[test]
+fn a_service_that_is_missing_after_a_restart_is_made() {
+    let mut world = training(4, "");
+    let key = Key { namespace: "default".into(), name: world.group_name().unwrap().into() };
+    world.cluster.store.remove(Kind::Service, &key);
+    assert!(world.restart().settle().cluster.store.get(Kind::Service, &key).is_some());
 }

@@ -138,3 +138,31 @@ fn a_gang_starts_within_a_tasks_run_time_of_its_earmark_in_a_stream_of_tasks() {
         .wait(100);
     assert_eq!(world.gang("g", 8, "").wait(145).running("g").len(), 8);
 }
+
+#[test]
+fn a_child_of_higher_priority_does_not_evict_its_parent() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    let child =
+        "{name: b, tasks: 2, needs: [{stage: a, edge: OneToOne}], template: {spec: {priority: 9}}}";
+    world.job("j", &format!("stages: [{{name: a, tasks: 2, {}}}, {child}]", sized(2))).settle();
+    assert_eq!(
+        (world.finish("a-0-0").wait(60).tasks(), world.preempted().len()),
+        (vec!["a-1-0".into()], 0)
+    );
+}
+
+#[test]
+fn a_consumer_that_started_with_all_its_inputs_does_not_give_way_when_one_is_lost() {
+    let mut world = World::with_nodes(2, "cpu: 1");
+    let on_n1 = "template: {spec: {nodeSelector: {kubernetes.io/hostname: n1}}}";
+    world.job(
+        "j",
+        &format!("stages: [{{name: a, {LOCAL}}}, {{name: b, needs: [{{stage: a}}], {on_n1}}}]"),
+    );
+    world
+        .settle()
+        .finish("a-0-0")
+        .job("k", &format!("stages: [{{name: a, {on_n1}}}]"))
+        .node("n2", "cpu: 1");
+    assert_eq!(world.delete("node/n0").settle().restart().settle().tasks(), ["a-0-1", "b-0-0"]);
+}

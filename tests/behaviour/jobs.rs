@@ -267,6 +267,8 @@ fn a_stage_fails_when_its_results_pass_the_limit() {
         world.finish_with(&format!("a-{index}-0"), &"x".repeat(4096));
     }
     world.settle().assert_says("job/j", "the limit of 512 KiB");
+    world.patch("job/j", "metadata: {annotations: {berth.dev/retry: '1'}}");
+    assert_eq!(world.settle().tasks().len(), 140);
 }
 
 #[test]

@@ -9,7 +9,7 @@ fn workflow() -> Value {
     let tasks = json!([{"id": "short_1"}, {"id": "SHORT 1"}, {"id": "head", "children": ["tail"]}, {"id": "tail", "parents": ["head"]}]);
     let runs = [("short_1", 1.0), ("SHORT 1", 1.0), ("head", 0.5), ("tail", 10.5)];
     let runs = runs.map(|(id, seconds)| json!({"id": id, "runtimeInSeconds": seconds}));
-    let execution = json!({"tasks": runs, "machines": [{"cpu": {"coreCount": 2}}]});
+    let execution = json!({"tasks": runs, "machines": [{"cpu": {"coreCount": 2.0}}]});
     json!({"name": "Demo", "schemaVersion": "1.5", "workflow": {"specification": {"tasks": tasks}, "execution": execution}})
 }
 

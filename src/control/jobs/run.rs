@@ -40,7 +40,8 @@ pub struct Run {
     pub ended: EndedPods,
     pub unstored: Unstored,
     pub stuck: BTreeMap<PodId, Stuck>,
-    pub refusal: Option<Refusal>,
+    /// For each stage, the first of each kind of write that the API server does not take.
+    pub refusals: Vec<Refusal>,
     /// Gang stages whose Service this process has asked for.
     pub served: BTreeSet<usize>,
     /// Gang stages that could not make all their pods, and must give up their room.
@@ -82,7 +83,7 @@ impl Run {
             ended: EndedPods::default(),
             unstored: Unstored::default(),
             stuck: BTreeMap::new(),
-            refusal: None,
+            refusals: Vec::new(),
             served: BTreeSet::new(),
             forfeited: BTreeSet::new(),
         }
@@ -98,10 +99,11 @@ impl Run {
             stage
         });
         self.recorded = recorded.collect();
+        // A request to a job that has not failed takes effect if it does.
         let asked = metadata.annotation(annotation::RETRY).filter(|&asked| asked != &*self.retry);
-        let is_retried = asked.map(|asked| self.retry = asked.into()).is_some()
-            && stored.phase == JobPhase::Failed;
-        if is_retried {
+        let is_retried = asked.is_some() && stored.phase == JobPhase::Failed;
+        if let Some(asked) = asked.filter(|_| is_retried) {
+            self.retry = asked.into();
             self.progress = job::progress(&self.plan, stored);
             self.progress.retry();
             (self.started, self.is_overdue) = (None, false);
@@ -143,11 +145,10 @@ impl Run {
         } else {
             self.alive.remove(&id);
         }
-        // What failed before a retry does not count after it.
+        // A pod that ended before a retry does not count after it.
         if pod.retry != self.retry {
             pod.attempt.failures = 0;
-            pod.state =
-                if pod.state == PodState::Failed { PodState::Interrupted } else { pod.state };
+            pod.state = if pod.state.is_alive() { pod.state } else { PodState::Interrupted };
         }
         let node = pod.node.filter(|_| pod.state == PodState::Running);
         if node.is_some_and(|node| !engine.is_live(node)) {
@@ -157,6 +158,7 @@ impl Run {
         if !self.progress.observe(task, pod.attempt, pod.state, now) {
             return;
         }
+        self.progress.stages[task.stage].early.set(task.index, pod.is_early);
         let is_outdated = pod.state == PodState::Unbound && pod.lost_nodes != self.lost_nodes;
         match pod.state {
             _ if node.is_some_and(|node| self.is_lost(node, engine)) => {
@@ -205,15 +207,17 @@ impl Run {
             return;
         }
         for task in self.progress.advance(self.plan.controls(), now) {
-            if self.plan.graph.stages[task.stage].is_gang && self.served.insert(task.stage) {
-                self.errands.push(JobErrand::Service(task.stage));
-            }
             self.errands.extend(
                 self.progress.launch(task).map(|attempt| JobErrand::Launch(task, attempt.number)),
             );
         }
         let gangs = self.plan.graph.stages.iter().positions(|stage| stage.is_gang);
-        self.errands.extend(gangs.map(JobErrand::Group));
+        for stage in gangs {
+            self.errands.push(JobErrand::Group(stage));
+            if !self.progress.stages[stage].with_pod().is_clear() && self.served.insert(stage) {
+                self.errands.push(JobErrand::Service(stage));
+            }
+        }
     }
 
     /// Returns those that are to be deleted.

@@ -18,7 +18,7 @@ impl Jobs {
 
     fn hindrance(&self, run: &Run, notices: &Notices) -> Option<(&'static str, String)> {
         let name = |stage: usize| &run.plan.spec.stages[stage].name;
-        let refused = run.refusal.as_ref().map(|refusal| ("PodRefused", refusal.sentence.clone()));
+        let refused = run.refusals.first().map(|refusal| ("PodRefused", refusal.sentence.clone()));
         let stuck = run.stuck.values().next().map(|stuck| {
             let (stage, index) = (name(stuck.task.stage), stuck.task.index);
             (

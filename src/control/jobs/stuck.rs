@@ -28,9 +28,11 @@ pub struct Stuck {
     known_until: Option<Time>,
 }
 
-/// The last write that the API server did not take.
+/// A write that the API server did not take.
 pub struct Refusal {
     errand: JobErrand,
+    /// What it is a write of, and for which stage.
+    subject: (&'static str, usize),
     pub sentence: String,
     since: Time,
 }
@@ -77,30 +79,28 @@ impl Run {
 
     /// Returns whether that changes what the job has to say.
     pub fn note_refusal(&mut self, errand: JobErrand, outcome: &Outcome, now: Time) -> bool {
-        let (what, stage) = match errand {
-            JobErrand::Launch(TaskId { stage, .. }, _) => ("a pod", stage),
+        let subject = match errand {
+            JobErrand::Launch(TaskId { stage, .. }, _) => Some(("a pod", stage)),
             JobErrand::CheckTemplate(stage) if !matches!(outcome, Outcome::Refused(_)) => {
-                ("a pod", stage)
+                Some(("a pod", stage))
             }
-            JobErrand::Store(stage, _) => ("the results", stage),
-            JobErrand::Group(stage) => ("the group", stage),
-            JobErrand::Service(stage) => ("the Service", stage),
-            _ => return self.refusal.take_if(|refusal| refusal.errand == errand).is_some(),
+            JobErrand::Store(stage, _) => Some(("the results", stage)),
+            JobErrand::Group(stage) => Some(("the group", stage)),
+            JobErrand::Service(stage) => Some(("the Service", stage)),
+            _ => None,
         };
-        let (Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Unknown(why)) = outcome
+        let (Some(subject), Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Unknown(why)) =
+            (subject, outcome)
         else {
-            return self.refusal.take_if(|refusal| refusal.errand == errand).is_some();
+            return self.refusals.extract_if(.., |refusal| refusal.errand == errand).count() > 0;
         };
-        if self.refusal.as_ref().is_some_and(|refusal| refusal.errand != errand) {
-            return false;
+        let is_new = self.refusals.iter().all(|refusal| refusal.subject != subject);
+        if is_new {
+            let (what, stage) = (subject.0, &self.plan.spec.stages[subject.1].name);
+            let sentence = format!("The API server did not take {what} of stage {stage}: {why}.");
+            self.refusals.push(Refusal { errand, subject, sentence, since: now });
         }
-        let sentence = format!(
-            "The API server did not take {what} of stage {}: {why}.",
-            self.plan.spec.stages[stage].name
-        );
-        let since = self.refusal.as_ref().map_or(now, |refusal| refusal.since);
-        self.refusal = Some(Refusal { errand, sentence, since });
-        true
+        is_new
     }
 
     pub fn give_up_on_stuck_pods(&mut self, now: Time) {
@@ -113,16 +113,16 @@ impl Run {
                 self.progress.abandon(stuck.task, stuck.attempt, now);
             }
         }
-        if let Some((task, _)) = self.refused_member().filter(|&(_, time)| time <= now) {
+        for (task, _) in self.refused_members().filter(|&(_, time)| time <= now).collect_vec() {
             self.forfeited.insert(task.stage);
             self.progress.stop(task);
         }
-        self.refusal.take_if(|refusal| match refusal.errand {
+        self.refusals.retain(|refusal| match refusal.errand {
             JobErrand::Launch(task, number) => {
-                self.progress.launch(task).is_none_or(|own| own.number != number)
+                self.progress.launch(task).is_some_and(|own| own.number == number)
             }
-            JobErrand::Group(stage) => self.progress.stages[stage].unbound.is_clear(),
-            _ => false,
+            JobErrand::Group(stage) => !self.progress.stages[stage].unbound.is_clear(),
+            _ => true,
         });
     }
 
@@ -131,16 +131,17 @@ impl Run {
             .stuck
             .values()
             .flat_map(|stuck| stuck.known_until.into_iter().chain([stuck.since + TIME_TO_START]));
-        ends.chain(self.refused_member().map(|(_, time)| time)).min()
+        ends.chain(self.refused_members().map(|(_, time)| time)).min()
     }
 
-    /// With the time at which its gang gives up.
-    fn refused_member(&self) -> Option<(TaskId, Time)> {
-        let Refusal { errand: JobErrand::Launch(task, _), since, .. } = self.refusal.as_ref()?
-        else {
-            return None;
-        };
-        self.plan.graph.stages[task.stage].is_gang.then(|| (*task, *since + TIME_TO_GATHER))
+    /// Each with the time at which its gang gives up.
+    fn refused_members(&self) -> impl Iterator<Item = (TaskId, Time)> {
+        self.refusals.iter().filter_map(|refusal| match refusal.errand {
+            JobErrand::Launch(task, _) if self.plan.graph.stages[task.stage].is_gang => {
+                Some((task, refusal.since + TIME_TO_GATHER))
+            }
+            _ => None,
+        })
     }
 }
 

@@ -96,8 +96,7 @@ impl Engine {
             });
             if (by_queues.is_some() || outranks_tasks)
                 && let Some(unit) = self.unit_of(holder, &mut surplus)
-                && let Some(cause) =
-                    self.cause_by_graph(unit, ticket).filter(|_| outranks_tasks).or(by_queues)
+                && let Some(cause) = self.cause_in_graph(unit, ticket, outranks_tasks, by_queues)
             {
                 units.entry(unit).or_insert_with(|| (queue, cause, Vec::new())).2.push(holder);
             }
@@ -173,16 +172,40 @@ impl Engine {
         is_within.then_some(Cause::Guarantee(guarantor))
     }
 
-    fn cause_by_graph(&self, unit: Unit, ticket: &Ticket) -> Option<Cause> {
+    /// Between tasks the graph comes before the queues. What must give way to a task never takes its
+    /// room, or the two would take it back and forth.
+    fn cause_in_graph(
+        &self,
+        unit: Unit,
+        ticket: &Ticket,
+        outranks_tasks: bool,
+        by_queues: Option<Cause>,
+    ) -> Option<Cause> {
         let task = match unit {
-            Unit::Pod(pod) => self.pods[&pod].facts.task()?,
-            Unit::Gang(group) => (self.groups[&group].facts.stage?, 0),
-            Unit::Claim(_) | Unit::Surplus(..) => return None,
+            Unit::Pod(pod) => self.pods[&pod].facts.task(),
+            Unit::Gang(group) => self.groups[&group].facts.stage.map(|stage| (stage, 0)),
+            Unit::Claim(claim) => {
+                let stage =
+                    self.claims.claimant(claim).and_then(|work| self.waiting.ticket(work)?.stage);
+                let is_ancestor = stage
+                    .zip(ticket.stage)
+                    .is_some_and(|(other, own)| self.jobs.is_ancestor(other, own));
+                return by_queues.filter(|_| !is_ancestor);
+            }
+            Unit::Surplus(..) => None,
         };
-        if self.jobs.is_ancestor(ticket.stage?, task.0) {
-            return Some(Cause::Descent);
+        match ticket.stage.zip(task) {
+            Some((own, (other, _))) if self.jobs.is_ancestor(other, own) => None,
+            Some((own, (other, _))) if outranks_tasks && self.jobs.is_ancestor(own, other) => {
+                Some(Cause::Descent)
+            }
+            Some((_, task))
+                if outranks_tasks && !ticket.is_early && self.jobs.lacks_inputs(task) =>
+            {
+                Some(Cause::Readiness)
+            }
+            _ => by_queues,
         }
-        (!ticket.is_early && self.jobs.lacks_inputs(task)).then_some(Cause::Readiness)
     }
 
     /// `surplus` remembers each group's.

@@ -100,10 +100,10 @@ pub fn parse(document: &Value) -> Result<Workflow, String> {
     });
     let spec = json!({"stages": stages.collect::<Result<Vec<_>, String>>()?});
     let cores =
-        execution.machines.iter().filter_map(|machine| machine["cpu"]["coreCount"].as_u64());
+        execution.machines.iter().filter_map(|machine| machine["cpu"]["coreCount"].as_f64());
     Ok(Workflow {
         job: json!({"kind": "DagJob", "metadata": {"generateName": format!("{}-", label_of(&name, "workflow"))}, "spec": spec}),
-        processors: cores.fold(0, u64::saturating_add),
+        processors: cores.sum::<f64>() as u64,
     })
 }
 
