@@ -13,12 +13,14 @@ use comfy_table::presets::ASCII_MARKDOWN;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const GPU: &str = "nvidia.com/gpu";
 const WHOLE_NODE: u32 = 8;
+/// How far the offers may run ahead of the scheduler.
+const BATCH: usize = 500;
 
 /// Offers shuffled pods to each scheduler, one by one, until they ask for all GPUs of the cluster
 #[derive(Parser)]
@@ -30,6 +32,9 @@ struct Options {
     /// How many shuffles
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..))]
     seeds: u64,
+    /// Who runs
+    #[arg(long, value_delimiter = ',', default_value = "berth,kube-default,kube-most-allocated")]
+    contenders: Vec<Contender>,
 }
 
 /// A node or a pod. A pod's share of a GPU counts as a whole one.
@@ -49,7 +54,7 @@ impl Row {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Contender {
     Berth,
     KubeDefault,
@@ -69,14 +74,19 @@ async fn main() -> Result<()> {
             "by seed",
             "8-GPU pods placed",
         ]);
-        for contender in [Contender::Berth, Contender::KubeDefault, Contender::KubeMostAllocated] {
+        for &contender in &options.contenders {
             let (mut shares, mut whole_placed, mut whole_offered) = (Vec::new(), 0, 0);
             for seed in 0..options.seeds {
-                eprintln!("Measuring {contender:?} with seed {seed}");
                 let offers = offers(pods.clone(), seed, capacity);
                 let placed = place(contender, &nodes, &offers).await?;
                 let whole = |pods: &[Row]| pods.iter().filter(|pod| pod.gpu == WHOLE_NODE).count();
                 shares.push(100.0 * f64::from(gpus(&placed)) / f64::from(capacity));
+                eprintln!(
+                    "{contender:?}, seed {seed}: {} of {capacity} GPUs, {} of {} 8-GPU pods",
+                    gpus(&placed),
+                    whole(&placed),
+                    whole(&offers)
+                );
                 whole_placed += whole(&placed);
                 whole_offered += whole(&offers);
             }
@@ -112,7 +122,7 @@ fn offers(mut pods: Vec<Row>, seed: u64, capacity: u32) -> Vec<Row> {
     until_full.collect()
 }
 
-/// No pod ends, so one that does not fit when it is offered never will, and takes nothing.
+/// No pod ends, so one that does not fit when it is offered never will, and may be deleted later.
 async fn place(contender: Contender, nodes: &[Row], offers: &[Row]) -> Result<Vec<Row>> {
     let cluster = Cluster::start().await?;
     cluster.create(nodes.iter().map(|node| manifest::node(&node.name, node.resources()))).await?;
@@ -132,23 +142,32 @@ async fn place(contender: Contender, nodes: &[Row], offers: &[Row]) -> Result<Ve
             .scheduler(name)
             .with(json!({"spec": {"restartPolicy": "Always"}}))
     };
-    let (pods, unbound) = (cluster.api::<Pod>(), ListParams::default().fields("spec.nodeName="));
-    let undecided = async || {
-        let waiting = pods.list(&unbound).await?.items;
-        let count = waiting.iter().filter(|pod| why_unscheduled(pod).is_none()).count();
-        if count > 0 {
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
-        ensure!(count == 0, "{count} pods have no verdict");
-        Ok(waiting)
-    };
-    // A scheduler that has only just started would take the first pods in order of name.
-    for batch in [&offers[..offers.len().min(1)], offers.get(1..).unwrap_or_default()] {
+    // The first batch also waits for a scheduler that has only just started, which would take the
+    // pods that it finds in order of name.
+    let mut refused = Vec::new();
+    let (first, rest) = offers.split_at(offers.len().min(1));
+    for batch in [first].into_iter().chain(rest.chunks(BATCH)) {
         for row in batch {
             cluster.create([pod(row)]).await?;
         }
-        eventually(undecided).await?;
+        for name in await_verdicts(&cluster).await? {
+            cluster.api::<Pod>().delete(&name, &DeleteParams::default()).await?;
+            refused.push(name);
+        }
     }
-    let refused = undecided().await?.iter().map(ResourceExt::name_any).collect_vec();
     Ok(offers.iter().filter(|row| !refused.contains(&row.name)).cloned().collect())
+}
+
+/// Returns the pods that were not placed.
+async fn await_verdicts(cluster: &Cluster) -> Result<Vec<String>> {
+    eventually(async || {
+        // Each list costs the API server a look at every pod.
+        tokio::time::sleep(Duration::from_millis(400)).await;
+        let unbound =
+            cluster.api::<Pod>().list(&ListParams::default().fields("spec.nodeName=")).await?.items;
+        let undecided = unbound.iter().filter(|pod| why_unscheduled(pod).is_none()).count();
+        ensure!(undecided == 0, "{undecided} pods have no verdict");
+        Ok(unbound.iter().map(ResourceExt::name_any).collect())
+    })
+    .await
 }
