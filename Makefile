@@ -1,11 +1,17 @@
-.PHONY: test demo bench bench-packing crds tools
+.PHONY: test test-containers demo bench bench-packing crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
+images := .tools-containers/images
 
-# Runs every test. The end-to-end tests start the berth binary, so it is built first.
+# Runs every test that needs no root. The end-to-end tests start the berth binary, so it is built first.
 test: tools
 	cargo build --locked --workspace --bins --tests
 	cargo test --locked --workspace
+
+# Runs the tests with real kubelets and containers, as root. Each has a cluster of its own.
+test-containers: container-tools tools $(images)/busybox.tar $(images)/xgboost-example.tar
+	cargo build --locked --workspace --bins --tests
+	cargo test --locked --workspace --test containers -- --test-threads=2 $(ARGS)
 
 # Shows Berth at work on a local cluster. With STAY=1 the cluster stays up until Ctrl-C.
 demo: tools
@@ -33,3 +39,11 @@ crds:
 # Installs etcd and Kubernetes into .tools, unless KUBEBUILDER_ASSETS names a folder that has them.
 tools:
 	@scripts/install-tools.sh
+
+# Installs containerd, runc, buildah and CoreDNS. It is what fails without root.
+container-tools:
+	@scripts/install-container-tools.sh
+
+$(images)/xgboost-example.tar: $(wildcard manifests/training/*)
+$(images)/%.tar: scripts/build-image.sh | container-tools
+	scripts/build-image.sh $*

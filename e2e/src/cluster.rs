@@ -64,6 +64,10 @@ impl Cluster {
         process::command(program, self.folder.path())
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     pub fn kubeconfig(&self) -> PathBuf {
         self.folder.path().join(credentials::KUBECONFIG)
     }

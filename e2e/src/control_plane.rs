@@ -43,6 +43,8 @@ pub async fn api_server(folder: &Path, etcd_url: &str) -> Result<(Process, Clien
             "--advertise-address=127.0.0.1",
             // The reconciler refuses a loopback address.
             "--endpoint-reconciler-type=none",
+            // Real nodes' names are in no DNS.
+            "--kubelet-preferred-address-types=InternalIP",
             "--authorization-mode=RBAC",
             "--service-cluster-ip-range=10.0.0.0/24",
             "--service-account-issuer=https://kubernetes.default.svc",
@@ -62,12 +64,24 @@ pub async fn api_server(folder: &Path, etcd_url: &str) -> Result<(Process, Clien
 
 /// Only workloads, volumes and garbage collection: the node controller would find simulated nodes dead.
 pub fn controller_manager(folder: &Path) -> Result<Process> {
+    let controllers = "--controllers=job,deployment,replicaset,statefulset,persistentvolume-binder,ephemeral-volume,garbagecollector";
+    controller_manager_with(&[controllers], folder)
+}
+
+/// All the usual controllers, and quick to notice a silent node.
+pub fn controller_manager_for_real_nodes(folder: &Path) -> Result<Process> {
     let flags = [
-        &format!("--kubeconfig={}", credentials::KUBECONFIG),
-        "--controllers=job,deployment,replicaset,statefulset,persistentvolume-binder,ephemeral-volume,garbagecollector",
-        "--leader-elect=false",
-        "--secure-port=0",
+        "--node-monitor-period=1s",
+        "--node-monitor-grace-period=15s",
+        // It would make the default folder, in /usr.
+        "--flex-volume-plugin-dir=volume-plugins",
     ];
+    controller_manager_with(&flags, folder)
+}
+
+fn controller_manager_with(flags: &[&str], folder: &Path) -> Result<Process> {
+    let kubeconfig = format!("--kubeconfig={}", credentials::KUBECONFIG);
+    let flags = [&[&kubeconfig, "--leader-elect=false", "--secure-port=0"], flags].concat();
     Process::spawn(&tool("kube-controller-manager")?, &flags, folder)
 }
 

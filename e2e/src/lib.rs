@@ -1,7 +1,8 @@
 //! Local clusters for tests, benchmarks and the demo: the real etcd and Kubernetes control plane on
-//! loopback, with simulated nodes, and the real `berth` binary.
+//! loopback, with simulated nodes, and the real `berth` binary. [`containers`] adds real nodes.
 
 mod cluster;
+pub mod containers;
 mod control_plane;
 mod credentials;
 pub mod inspect;

@@ -13,6 +13,8 @@ use tokio::task::spawn_blocking;
 use crate::eventually;
 
 const LINES_IN_A_TAIL: usize = 25;
+/// Where kubelets and containerd find `mount`, `iptables` and `runc`.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Dropping it sends SIGKILL.
 pub struct Process {
@@ -26,6 +28,7 @@ pub struct Process {
 pub fn command(program: &Path, folder: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir(folder).stdin(Stdio::null()).env_clear().env("HOME", folder);
+    command.env("PATH", SYSTEM_PATH);
     command.env("KUBECONFIG", folder.join(crate::credentials::KUBECONFIG));
     #[cfg(target_os = "linux")]
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
@@ -99,13 +102,17 @@ impl Process {
         }
         eventually(async || self.child.try_wait()?.context("it is still running")).await
     }
+
+    pub(crate) fn kill(&mut self) {
+        // These fail only if it is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // These fail only if it is gone already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }
 

@@ -18,6 +18,11 @@ pub fn tool(name: &str) -> Result<PathBuf> {
     paths.find(|path| path.is_file()).with_context(|| format!("no {name}; run `make tools`"))
 }
 
+/// Where `make test-containers` puts CoreDNS and images.
+pub fn container_tools() -> PathBuf {
+    repository().join(".tools-containers")
+}
+
 /// The `berth` that was built with the same profile as this program.
 pub fn berth() -> Result<PathBuf> {
     let mut path = absolute(env::current_exe()?)?;

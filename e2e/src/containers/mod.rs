@@ -1,0 +1,94 @@
+//! A cluster whose pods really run: kubelets, containerd, runc, kube-proxy and CoreDNS. It needs
+//! root, and starts only inside [`isolated`]. `make test-containers` installs its parts.
+
+mod isolation;
+mod network;
+mod node;
+mod runtime;
+
+use std::fs;
+use std::ops::Deref;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
+
+pub use self::isolation::isolated;
+use self::node::Node;
+use crate::inspect::node_of;
+use crate::manifest::Manifest;
+use crate::{Cluster, Process, control_plane, process};
+
+pub struct ContainerCluster {
+    // Fields are dropped in this order.
+    nodes: Vec<Node>,
+    _network: [Process; 2],
+    _controllers: Process,
+    cluster: Cluster,
+}
+
+impl ContainerCluster {
+    /// Waits until so many nodes, named from `n1`, are Ready. Each has `busybox` and these images.
+    pub async fn start(nodes: u8, images: &[&str]) -> Result<Self> {
+        ensure!(isolation::is_isolated(), "this would change the machine's own network");
+        let cluster = Cluster::start().await?;
+        let controllers = control_plane::controller_manager_for_real_nodes(cluster.folder())?;
+        let network = network::start(&cluster).await?;
+        let images = [&["busybox"], images].concat();
+        let nodes = try_join_all((1..=nodes).map(|n| Node::start(&cluster, n, &images))).await?;
+        cluster.kubectl_wait(["--for=condition=Ready", "nodes", "--all"]).await?;
+        Ok(Self { nodes, _network: network, _controllers: controllers, cluster })
+    }
+
+    /// Kills the node's kubelet and containers. The control plane finds out by its silence.
+    pub fn stop_node(&mut self, name: &str) -> Result<()> {
+        let position = self.position(name)?;
+        self.nodes.remove(position);
+        Ok(())
+    }
+
+    /// Has a running pod's first container hang until it is killed.
+    pub async fn freeze(&self, pod: &Pod) -> Result<()> {
+        let node = &self.nodes[self.position(node_of(pod).context("the pod has no node")?)?];
+        let containers = pod.status.iter().flat_map(|status| &status.container_statuses);
+        let id = containers.flatten().next().and_then(|status| status.container_id.as_ref());
+        let id = id.context("the pod has no container yet")?;
+        node.runtime.freeze(id.trim_start_matches("containerd://")).await
+    }
+
+    /// Adds a volume that all nodes share, for one claim of up to 1Gi. Returns its folder.
+    pub async fn add_shared_volume(&self) -> Result<PathBuf> {
+        let folder = self.folder().join("shared");
+        fs::create_dir(&folder)?;
+        let spec = json!({
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteMany"],
+            "hostPath": {"path": folder},
+        });
+        let volume = Manifest::of("v1", "PersistentVolume", "shared", json!({"spec": spec}));
+        self.create([volume]).await?;
+        Ok(folder)
+    }
+
+    /// The end of the output of every container that its kubelet has not yet removed.
+    pub fn container_logs(&self) -> String {
+        let pattern = self.folder().join("*/logs/*/*/*.log");
+        let logs = glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten();
+        logs.map(|log| format!("{}\n{}", log.display(), process::tail(&log))).collect()
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        let position = self.nodes.iter().position(|node| node.name == name);
+        position.with_context(|| format!("no node {name} is running"))
+    }
+}
+
+impl Deref for ContainerCluster {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
