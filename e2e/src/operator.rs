@@ -18,13 +18,22 @@ pub struct Berth {
 impl Berth {
     /// Launches it, and does not wait.
     pub fn launch(cluster: &Cluster) -> Result<Self> {
-        let process = cluster.spawn(&programs::berth()?, &["run", "--listen", "127.0.0.1:0"])?;
-        Ok(Self { process })
+        Self::launch_with(cluster, &[])
+    }
+
+    fn launch_with(cluster: &Cluster, flags: &[&str]) -> Result<Self> {
+        let arguments = [&["run", "--listen", "127.0.0.1:0"], flags].concat();
+        Ok(Self { process: cluster.spawn(&programs::berth()?, &arguments)? })
     }
 
     /// Launches it, and waits until it has caught up with the cluster.
     pub async fn start(cluster: &Cluster) -> Result<Self> {
-        let mut berth = Self::launch(cluster)?;
+        Self::start_with(cluster, &[]).await
+    }
+
+    /// Like [`start`](Self::start), with these flags of `berth run`.
+    pub async fn start_with(cluster: &Cluster, flags: &[&str]) -> Result<Self> {
+        let mut berth = Self::launch_with(cluster, flags)?;
         let address = berth.address().await?;
         let is_ready = async |_: &Process| {
             ensure!(get(address, "/readyz")?.is_success(), "Berth is not ready");

@@ -1,0 +1,80 @@
+//! Results, from one container's BERTH_RESULT to another's BERTH_INPUTS.
+
+use anyhow::Result;
+use berth_e2e::containers::isolated;
+use berth_e2e::manifest::dag_job;
+use itertools::Itertools;
+use serde_json::json;
+
+use crate::site::{Site, stage};
+
+#[test]
+fn map_reduce_gives_the_right_sum() -> Result<()> {
+    isolated(async {
+        let site = Site::with(2, &[]).await?;
+        let squares = "seq $((BERTH_TASK_INDEX + 1)) $BERTH_TASK_COUNT 1000 |
+            awk '{ sum += $1 * $1 } END { print sum }' >$BERTH_RESULT";
+        let mut map = stage("map", 4, json!([]), squares);
+        map["placement"] = json!("Spread");
+        let total = "cd $BERTH_INPUTS/map
+            awk '{ sum += $1 } END { print sum }' ? >$BERTH_RESULT
+            awk 1 *.node | sort -u >>$BERTH_RESULT";
+        let reduce = stage("reduce", 1, json!([{"stage": "map"}]), total);
+        site.create([dag_job("sum", json!({"stages": [map, reduce]}))]).await?;
+
+        site.succeeds("sum").await?;
+        let sum: u64 = (1..=1000).map(|number| number * number).sum();
+        assert_eq!(site.result("sum", "reduce", "0").await?, format!("{sum}\nn1\nn2\n"));
+        Ok(())
+    })
+}
+
+#[test]
+fn result_arrives_byte_for_byte() -> Result<()> {
+    isolated(async {
+        let site = Site::with(1, &[]).await?;
+        let text = " $(HOME) $$(BERTH_JOB) ${HOME} `id`\n\"double\" 'single' \\n\r\n\té 船\n\n";
+        // As hexadecimal, nothing on the way in or out can change it.
+        let hex = text.bytes().map(|byte| format!("{byte:02x}")).join("");
+        let say = stage("say", 1, json!([]), &format!("echo {hex} | xxd -r -p >$BERTH_RESULT"));
+        let dump = r"xxd -p $BERTH_INPUTS/say/0 | tr -d '\n' >$BERTH_RESULT";
+        let hear = stage("hear", 1, json!([{"stage": "say"}]), dump);
+        // Kubernetes expands only the variables that a pod declares.
+        let env = json!([{"name": "HOME", "value": "/expanded"}]);
+        site.create([dag_job("echo", json!({"env": env, "stages": [say, hear]}))]).await?;
+
+        site.succeeds("echo").await?;
+        assert_eq!(site.result("echo", "hear", "0").await?, hex);
+        Ok(())
+    })
+}
+
+#[test]
+fn early_consumer_receives_a_late_result() -> Result<()> {
+    isolated(async {
+        let site = Site::with(1, &[]).await?;
+        // The second producer cannot end until the consumer has seen that its result is missing.
+        let produce = "until [ $BERTH_TASK_INDEX = 0 -o -e /shared/go ]; do sleep 0.1; done
+            echo from $BERTH_TASK_INDEX >$BERTH_RESULT";
+        let consume = "cd $BERTH_INPUTS/produce
+            test -e 0
+            test ! -e 1
+            touch /shared/go
+            until [ -e 1 ]; do sleep 0.1; done
+            cat 0 1 >$BERTH_RESULT";
+        let early = json!([{"stage": "produce", "startAfterPercent": 50}]);
+        let mut stages =
+            [stage("produce", 2, json!([]), produce), stage("consume", 1, early, consume)];
+        let folder = site.add_shared_volume().await?;
+        for stage in &mut stages {
+            let pod = &mut stage["template"]["spec"];
+            pod["volumes"] = json!([{"name": "s", "hostPath": {"path": folder}}]);
+            pod["containers"][0]["volumeMounts"] = json!([{"name": "s", "mountPath": "/shared"}]);
+        }
+        site.create([dag_job("early", json!({"stages": stages}))]).await?;
+
+        site.succeeds("early").await?;
+        assert_eq!(site.result("early", "consume", "0").await?, "from 0\nfrom 1\n");
+        Ok(())
+    })
+}
