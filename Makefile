@@ -10,7 +10,7 @@ test: tools
 
 # Runs the tests with real kubelets and containers, as root. Each has a cluster of its own.
 test-containers: container-tools tools $(images)/busybox.tar $(images)/xgboost-example.tar
-	cargo build --locked --workspace --bins --tests
+	cargo build --locked --workspace --bins --test containers
 	cargo test --locked --workspace --test containers -- --test-threads=2 $(ARGS)
 
 # Shows Berth at work on a local cluster. With STAY=1 the cluster stays up until Ctrl-C.
