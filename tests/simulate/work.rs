@@ -123,7 +123,8 @@ fn a_task_that_keeps_running_into_its_deadline_counts_once_and_fails_its_job() {
     let template = format!("template: {{spec: {{activeDeadlineSeconds: 10, {}}}}}", containers(1));
     let stages = format!("stages: [{{name: a, retries: 2, {template}}}]");
     let report = simulate(&[node("n1", 1), resource("DagJob", "job", "", &stages)]).report();
-    assert_figures(&report, &[("durationSeconds", 30.0)]);
+    // Three attempts, and back-offs of 1 s and 2 s.
+    assert_figures(&report, &[("durationSeconds", 33.0)]);
     assert_figures(&report["total"], &[("submitted", 1.0), ("timedOut", 1.0)]);
     assert_eq!(report["unfinished"][0]["reason"], "TasksFailed");
 }
