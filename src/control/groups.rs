@@ -60,7 +60,10 @@ impl Control {
         (entry.job, entry.lost_nodes) =
             (metadata.stage().map(|(job, _)| job.clone()), metadata.lost_nodes());
         entry.job.iter().for_each(|job| self.jobs.wake(job));
-        entry.is_ending |= metadata.deletion_timestamp.is_some();
+        if metadata.deletion_timestamp.is_some() {
+            entry.is_ending = true;
+            self.engine.remove_group(id);
+        }
         if entry.is_ending {
             return self.end_group(id);
         }
@@ -71,6 +74,7 @@ impl Control {
     }
 
     pub(super) fn forget_group(&mut self, id: GroupId) {
+        self.engine.remove_group(id);
         self.end_group(id);
         if let Some(entry) = self.groups.remove(&id) {
             entry.job.iter().for_each(|job| self.jobs.wake(job));
@@ -79,7 +83,7 @@ impl Control {
     }
 
     pub(super) fn end_group(&mut self, id: GroupId) {
-        self.engine.remove_group(id);
+        self.engine.retire_group(id);
         self.notices.forget(Subject::Group(id));
         self.release_errands(id);
     }

@@ -65,6 +65,9 @@ impl Engine {
         }
         // What only the ledger knows the size of.
         let mut others: Vec<_> = self.claims.holders().chain(self.slots.holders()).collect();
+        for (&id, &vacated) in &self.retired {
+            others.extend((0..vacated).map(|serial| Holder::Vacated(id, serial)));
+        }
         for (&id, group) in &self.groups {
             for (&bundle_id, bundle) in &group.bundles {
                 let used = seated.remove(&(id, bundle_id)).unwrap_or_default();

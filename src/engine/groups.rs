@@ -62,6 +62,16 @@ impl Engine {
     pub fn remove_group(&mut self, id: GroupId) {
         self.status_recorded(id);
         self.dissolve(id, |_| true);
+        let retired = self.retired.remove(&id).unwrap_or(0);
+        self.release_vacated(id, retired);
+    }
+
+    /// Forgets a group that is about to be deleted. Its stored status still claims its room, which so
+    /// stays taken until [`Self::remove_group`].
+    pub fn retire_group(&mut self, id: GroupId) {
+        if let Some(group) = self.dissolve(id, |_| false) {
+            self.retired.insert(id, group.vacated);
+        }
     }
 
     /// Takes a group out of the engine. Its bundles are vacated, unless they are settled otherwise.
@@ -96,6 +106,10 @@ impl Engine {
     pub fn status_recorded(&mut self, id: GroupId) {
         let vacated =
             self.groups.get_mut(&id).map_or(0, |group| std::mem::take(&mut group.vacated));
+        self.release_vacated(id, vacated);
+    }
+
+    fn release_vacated(&mut self, id: GroupId, vacated: usize) {
         for holder in (0..vacated).map(|serial| Holder::Vacated(id, serial)) {
             self.chores
                 .nodes_to_check

@@ -137,6 +137,8 @@ pub struct Engine {
     lines: FxHashMap<LineId, Line>,
     groups: BTreeMap<GroupId, Group>,
     group_ids: FxHashMap<Key, GroupId>,
+    /// Groups whose deletion is under way, each with how many bundles it has vacated.
+    retired: FxHashMap<GroupId, usize>,
     expiries: BTreeSet<(Time, GroupId)>,
     jobs: Jobs,
     slots: Slots,

@@ -55,6 +55,11 @@ impl Cluster {
         }
     }
 
+    /// Control never hears of the changes that it has not yet been told.
+    pub fn lose_changes(&mut self) {
+        self.store.changes.clear();
+    }
+
     /// Does all that is due now, but sends at most this many writes. Returns whether it finished.
     pub fn step(&mut self, most_writes: usize) -> bool {
         self.step_watched(most_writes, |_, _| {})

@@ -77,3 +77,20 @@ fn a_waiting_group_follows_the_pods_that_replace_its_own() {
     world.applicant("c", 1, 2, "").applicant("d", 1, 2, "").delete("a").delete("b");
     assert_eq!(world.settle().running(""), ["c", "d"]);
 }
+
+#[test]
+fn an_ended_gangs_room_is_not_used_until_its_group_is_seen_to_be_gone() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    let alone =
+        "metadata: {labels: {berth.dev/group: g}, annotations: {berth.dev/group-size: '1'}}";
+    world.pod_with("member", "cpu: 1", alone).settle().pod("next", "cpu: 1").settle();
+    let group = world.get("group/g").clone();
+    world.succeed("member");
+    while !world.get("group/g").is_null() {
+        world.cluster.step(1);
+    }
+    // As if the deletion had yet to land.
+    world.cluster.lose_changes();
+    assert_eq!(world.wait(0).node_of("next"), None);
+    assert_eq!(world.create("group/g", group).settle().node_of("next"), Some("n0"));
+}
