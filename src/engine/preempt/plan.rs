@@ -153,7 +153,8 @@ impl<'a> Planner<'a> {
             .iter()
             .filter_map(|&holder| self.trial.ledger.hold(holder));
         let mut theirs = holds.flat_map(|hold| hold.profiles.iter());
-        theirs.any(|other| self.demand.members().any(|own| relation(own, other)))
+        self.demand.members().next().is_some()
+            && theirs.any(|other| self.demand.members().any(|own| relation(own, other)))
     }
 
     fn plan(mut self) -> Option<(Vec<usize>, Placement)> {
@@ -349,7 +350,7 @@ impl<'a> Planner<'a> {
     }
 
     fn spare_untouched(&mut self, chosen: &mut BTreeSet<usize>, placement: &Placement) {
-        let ledger = self.trial.ledger;
+        let (ledger, needs_only_room) = (self.trial.ledger, !self.demand.is_constrained());
         let needs = ledger.book_of(&self.demand.holds(placement, Ending::Unknown));
         for victim in self.dearest_first(chosen) {
             self.try_without(victim, chosen, |planner| {
@@ -358,7 +359,8 @@ impl<'a> Planner<'a> {
                 let holds = holders.filter_map(|&holder| ledger.hold(holder));
                 let is_covered =
                     |account: Account| planner.trial.lacks(account, needs.get(account)).is_empty();
-                let is_plain = holds.clone().all(|hold| hold.profiles.is_empty());
+                let is_plain =
+                    needs_only_room || holds.clone().all(|hold| hold.profiles.is_empty());
                 (holds.flat_map(|hold| ledger.accounts_of(hold)).all(is_covered)
                     && (is_plain || planner.trial.upholds(planner.demand, placement)))
                 .then_some(())
