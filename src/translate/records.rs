@@ -2,6 +2,7 @@
 //! `<index>` is a task's result, and under `<index>.node` its node. A stored format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -24,6 +25,8 @@ pub struct Records(FxHashMap<Name, StageRecords>);
 #[derive(Default)]
 pub struct StageRecords {
     tasks: FxHashMap<usize, Record>,
+    /// Fingerprints of the records that were read, and have not been set since.
+    found: FxHashMap<usize, u64>,
     /// Those whose ConfigMap exists.
     pub shards: BTreeSet<usize>,
     pub result_bytes: usize,
@@ -59,6 +62,7 @@ impl StageRecords {
             .filter(|_| result.trim_start().starts_with('{'));
         let new = Record { node, length: result.len(), bytes: sized.map(|sized| sized.bytes) };
         let old = self.tasks.insert(index, new);
+        self.found.remove(&index);
         self.result_bytes = self.result_bytes + new.length - old.map_or(0, |old| old.length);
         for (record, sign) in old.map(|old| (old, -1)).into_iter().chain([(new, 1)]) {
             let (sum, own) = (self.on_nodes.entry(record.node).or_default(), record.outputs());
@@ -75,8 +79,14 @@ impl StageRecords {
             {
                 self.shards.insert(index / TASKS_IN_A_SHARD);
                 self.set(index, Name::from(node), result);
+                self.found.insert(index, fingerprint(node, result));
             }
         }
+    }
+
+    /// Whether an earlier process stored just this.
+    pub fn was_found(&self, index: usize, node: Name, result: &str) -> bool {
+        self.found.get(&index) == Some(&fingerprint(&node, result))
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (usize, Name)> {
@@ -152,6 +162,10 @@ pub fn data<'a>(tasks: impl Iterator<Item = (usize, Name, &'a str)>) -> Map<Stri
             [(index.to_string(), json!(result)), (node_key(index), json!(node))]
         })
         .collect()
+}
+
+fn fingerprint(node: &str, result: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((node, result))
 }
 
 fn node_key(index: usize) -> String {

@@ -283,3 +283,17 @@ fn only_the_last_hundred_pods_of_a_stage_stay() {
             && world.phase(&world.task("a-0-0")) == "Succeeded"
     );
 }
+
+#[test]
+fn a_restart_before_the_status_shows_a_parent_done_does_not_cost_the_child_its_pod() {
+    let mut world = job("{name: a}, {name: b, needs: [{stage: a}]}");
+    world.succeed(&world.task("a-0-0"));
+    while world.get(&world.task("b-0-0")).is_null() {
+        world.cluster.step(1);
+    }
+    world.patch(
+        "job/j",
+        "status: {stages: [{name: a, attempts: [{attempt: 0, failures: 0, indexes: '0'}]}]}",
+    );
+    assert_eq!(world.restart().settle().tasks(), ["b-0-0"]);
+}

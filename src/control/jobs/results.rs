@@ -33,6 +33,12 @@ struct Ending {
 impl Run {
     pub fn note_result(&mut self, task: TaskId, pod: &TaskPod, records: &mut Records, now: Time) {
         let (node, records) = (pod.node.unwrap_or_default(), records.of(pod.stage));
+        let runtime = pod.started.map(|started| pod.finished.unwrap_or(now).since(started));
+        // Its consumers may have pods already, which a wait for another write would cost them.
+        if records.was_found(task.index, node, &pod.message) {
+            self.nodes_changed = true;
+            return self.progress.store(task, pod.attempt.number, runtime);
+        }
         records.set(task.index, node, &pod.message);
         if records.result_bytes > MOST_RESULT_BYTES {
             records.set(task.index, node, "");
@@ -42,7 +48,6 @@ impl Run {
             );
             return self.progress.give_up(task.stage, cause);
         }
-        let runtime = pod.started.map(|started| pod.finished.unwrap_or(now).since(started));
         let ending = Ending {
             number: pod.attempt.number,
             node,
