@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::kubernetes::{self, drill::JobHandle};
 
@@ -32,7 +32,7 @@ pub struct Kill {
 
 impl Job {
     async fn find(self) -> Result<JobHandle> {
-        let client = kubernetes::connect().await.context("found no cluster; set KUBECONFIG")?;
+        let client = kubernetes::connect().await?;
         JobHandle::find(client, self.namespace, &self.job).await
     }
 }

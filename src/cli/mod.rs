@@ -1,6 +1,8 @@
 //! The `berth` command.
 
 mod drill;
+mod flags;
+mod probes;
 mod run;
 mod simulate;
 

@@ -10,9 +10,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use crate::api::names::label;
+use super::flags::NodeLabels;
 use crate::control::Settings;
-use crate::engine::{Time, ZONE};
+use crate::engine::Time;
 use crate::kubernetes::{self, snapshot};
 use crate::sim::input::{self, Assumptions, Inputs, Scenario, Source};
 use crate::sim::output::{Report, chart, printable, short_duration, table};
@@ -36,12 +36,8 @@ pub struct Options {
     /// How long pods run that have no berth.dev/run-time [default: until their deadline, or for ever]
     #[arg(long, value_name = "DURATION", value_parser = input::duration)]
     default_run_time: Option<Duration>,
-    /// The node label whose value is the node's partition
-    #[arg(long, env = "BERTH_PARTITION_LABEL", value_name = "KEY", default_value = label::PARTITION)]
-    partition_label: String,
-    /// The node label whose value is the node's rack, for data locality
-    #[arg(long, env = "BERTH_RACK_LABEL", value_name = "KEY", default_value = ZONE)]
-    rack_label: String,
+    #[command(flatten)]
+    labels: NodeLabels,
     /// How to print the report
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
@@ -59,11 +55,7 @@ enum Format {
 pub fn simulate(options: Options) -> anyhow::Result<()> {
     let scenario = read_scenario(&options)?;
     scenario.notes.iter().for_each(|text| note(text));
-    let settings = Settings {
-        partition_label: options.partition_label,
-        rack_label: options.rack_label,
-        ..Settings::default()
-    };
+    let settings = options.labels.settings();
     let history = replay_with_progress(scenario, settings)?;
     history.queue_flaws().for_each(|text| note(&text));
 
@@ -119,7 +111,7 @@ fn name_of(path: &Path) -> String {
 
 #[tokio::main(flavor = "current_thread")]
 async fn read_cluster() -> anyhow::Result<Vec<(Kind, Value)>> {
-    let client = kubernetes::connect().await.context("found no cluster; set KUBECONFIG")?;
+    let client = kubernetes::connect().await?;
     snapshot::take(&client).await
 }
 

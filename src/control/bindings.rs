@@ -34,6 +34,9 @@ impl Control {
             (Outcome::Done(_), Some(node)) => {
                 let key = &entry.target.key;
                 let message = format!("Assigned {}/{} to {node}.", key.namespace, key.name);
+                if let Some((queue, created)) = self.engine.queue_and_birth(id) {
+                    self.settings.meters.count_binding(queue, now.since(created));
+                }
                 self.announce(entry.target.clone(), Severity::Normal, "Scheduled", message, now);
                 Next::Done
             }

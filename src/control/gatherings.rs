@@ -120,12 +120,7 @@ impl Control {
         let gathering = self.gatherings.by_group.get_mut(key)?;
         gathering.is_changed = false;
         match gathering.group(key)? {
-            Ok(group) => Some(Write::Create {
-                kind: Kind::PlacementGroup,
-                namespace: key.namespace,
-                object: json!(group),
-                dry_run: false,
-            }),
+            Ok(group) => Some(Write::create(Kind::PlacementGroup, key.namespace, json!(group))),
             Err(problem) => {
                 gathering.refusal = Some(problem);
                 self.notices.note_change(now);

@@ -17,7 +17,7 @@ pub struct GroupEntry {
     pub status: StatusSlot<PlacementGroupStatus>,
     /// Its spec, if Berth made it.
     pub made_from_pods: Option<Box<PlacementGroupSpec>>,
-    /// The UID of the DagJob that it is for.
+    /// The key of the DagJob that it is for.
     job: Option<Text>,
     pub lost_nodes: Vec<Name>,
     /// It is being deleted, and the engine has forgotten it.
@@ -58,7 +58,7 @@ impl Control {
         };
         entry.made_from_pods = made_from_pods;
         (entry.job, entry.lost_nodes) =
-            (metadata.stage().map(|(job, _)| job.clone()), metadata.lost_nodes());
+            (metadata.stage().map(|(job, _)| job), metadata.lost_nodes());
         entry.job.iter().for_each(|job| self.jobs.wake(job));
         if metadata.deletion_timestamp.is_some() {
             entry.is_ending = true;

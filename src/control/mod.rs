@@ -6,6 +6,7 @@ mod events;
 mod gatherings;
 mod groups;
 mod jobs;
+mod meters;
 mod nodes;
 mod notices;
 mod outbox;
@@ -17,10 +18,12 @@ mod volumes;
 mod write;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use meters::Meters;
 pub use outbox::Errand;
 pub use write::{Outcome, Target, Write};
 
@@ -30,7 +33,7 @@ use crate::engine::{
     Text, Time, ZONE,
 };
 use crate::translate::budget;
-use crate::translate::objects::{Kind, Object};
+use crate::translate::objects::{Kind, Object, job_key};
 use events::Events;
 use gatherings::Gatherings;
 use groups::GroupEntry;
@@ -42,13 +45,14 @@ use pods::PodEntry;
 use queues::QueueEntry;
 use volumes::Volumes;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
     pub partition_label: String,
     pub rack_label: String,
     pub node_lost_after: Duration,
     /// Whether to write what no decision depends on: reasons, events and Queues' statuses.
     pub reports: bool,
+    pub meters: Arc<Meters>,
 }
 
 impl Default for Settings {
@@ -58,6 +62,7 @@ impl Default for Settings {
             rack_label: ZONE.into(),
             node_lost_after: Duration::from_secs(60),
             reports: true,
+            meters: Arc::default(),
         }
     }
 }
@@ -89,8 +94,8 @@ pub struct Control {
     groups: FxHashMap<GroupId, GroupEntry>,
     gatherings: Gatherings,
     volumes: Volumes,
-    /// Those in flight. The pod may be gone before the answer comes.
-    removals: FxHashMap<PodId, (Target, Removal)>,
+    /// Those in flight, each with its queue. The pod may be gone before the answer comes.
+    removals: FxHashMap<PodId, (Target, Removal, Option<Name>)>,
     jobs: Jobs,
     notices: Notices,
     events: Events,
@@ -252,7 +257,7 @@ impl Control {
             Kind::Storage(kind) => self.forget_storage(kind, key),
             Kind::Queue => self.forget_queue(name()),
             Kind::PlacementGroup => self.forget_group(GroupId(id)),
-            Kind::DagJob => self.forget_job(&uid),
+            Kind::DagJob => self.forget_job(&job_key(&key.namespace, &uid)),
             Kind::ConfigMap => self.jobs.forget_records(&key),
             Kind::Event | Kind::Service => {}
             Kind::Pod => self.forget_pod(PodId(id)),

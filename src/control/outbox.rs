@@ -16,7 +16,7 @@ const STATUS_PAUSE: Duration = Duration::from_millis(250);
 /// Few, so that a new binding never finds the API server busy with them.
 const MOST_REPORTS_IN_FLIGHT: usize = 8;
 
-/// Jobs are named by their UIDs.
+/// Jobs are named by their namespaces and UIDs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Errand {
     GroupStatus(GroupId),

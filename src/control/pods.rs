@@ -3,9 +3,7 @@
 use super::events::Severity;
 use super::notices::Subject;
 use super::{Control, Errand, Target};
-
 use crate::engine::{Name, PodFacts, PodId, Time};
-
 use crate::translate::objects::{Condition, Kind, Pod};
 use crate::translate::{gang, pod, task};
 
@@ -17,7 +15,6 @@ pub struct PodEntry {
     pub sent_to: Option<Name>,
     /// Its PodScheduled condition, while it is unbound.
     pub shown: Option<Box<Condition>>,
-
     has_garbled_record: bool,
 }
 
@@ -37,12 +34,15 @@ impl Control {
         let is_bound = ours.node.is_some();
         let garbled_record = pod::record(object).err();
         let before = self.pods.remove(&id);
+        let planned = self.engine.planned_binding(id).map(|(node, record, _)| (node, record));
+        let landed = ours.node.zip(ours.work.as_ref().and_then(|work| work.record.as_ref()));
+        let is_late = before.as_ref().is_some_and(|before| !before.is_bound)
+            && landed.is_some_and(|landed| planned != Some(landed));
         let entry = PodEntry {
             target: Target::new(Kind::Pod, metadata),
             is_bound,
             sent_to: before.as_ref().and_then(|before| before.sent_to),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
-
             has_garbled_record: garbled_record.is_some(),
         };
         if let Some(problem) =
@@ -67,6 +67,9 @@ impl Control {
         }
         self.pods.insert(id, entry);
         self.engine.set_pod(id, facts);
+        if is_late {
+            self.engine.review_late_binding(id);
+        }
     }
 
     pub(super) fn forget_pod(&mut self, id: PodId) {

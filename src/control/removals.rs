@@ -16,13 +16,17 @@ impl Control {
         }
         let pod = self.pods.get(&id)?.target.clone();
         let write = if removal == Removal::Replaced { Write::Delete } else { Write::Evict };
-        self.removals.insert(id, (pod.clone(), removal));
+        let queue = self.engine.queue_and_birth(id).map(|(queue, _)| queue);
+        self.removals.insert(id, (pod.clone(), removal, queue));
         Some(write(pod))
     }
 
     pub(super) fn conclude_removal(&mut self, id: PodId, outcome: &Outcome, now: Time) -> Next {
         match (outcome, self.removals.remove(&id)) {
-            (Outcome::Done(_), Some((pod, removal))) => {
+            (Outcome::Done(_), Some((pod, removal, queue))) => {
+                if let (Removal::Preempted(_), Some(queue)) = (&removal, queue) {
+                    self.settings.meters.count_preemption(queue);
+                }
                 let (reason, message) = match &removal {
                     Removal::Preempted(notice) => ("Preempted", &**notice),
                     Removal::OutOfTime => {

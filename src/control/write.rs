@@ -55,6 +55,25 @@ pub enum Write {
     },
 }
 
+impl Write {
+    pub fn create(kind: Kind, namespace: Name, object: Value) -> Self {
+        Self::Create { kind, namespace, object, dry_run: false }
+    }
+
+    /// Its name in metrics.
+    pub fn operation(&self) -> &'static str {
+        match self {
+            Self::Bind { .. } => "bind",
+            Self::Status(..) | Self::PodCondition(..) => "status",
+            Self::Create { .. } => "create",
+            Self::Patch(..) => "patch",
+            Self::Delete(_) => "delete",
+            Self::Evict(_) => "evict",
+            Self::Event { .. } => "event",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// With the object's version after a status write.

@@ -17,6 +17,7 @@ mod facts;
 mod flaw;
 mod group;
 mod groups;
+mod late;
 mod ledger;
 mod lines;
 mod locality;

@@ -1,4 +1,4 @@
-//! What a Queue's status shows. A parent's figures include its descendants'.
+//! What a Queue's status and the metrics show. A parent's figures include its descendants'.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -8,8 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::book::Account;
 use super::earmarks::EarmarkReport;
+use super::ledger::Holder;
 use super::resources::{GROUPS, PODS};
-use super::{Engine, Flaw, Name, Resources};
+use super::{Engine, Flaw, GroupId, Name, PodId, QueueFacts, Resources, Time};
+use crate::api::names::DEFAULT_QUEUE;
 
 /// What a lone pod or a group counts as in its queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,6 +107,35 @@ impl Engine {
             (facts.quota(partition).is_some() || !used.is_empty()).then_some((partition, shown))
         });
         usage.collect()
+    }
+
+    /// None for a queue that does not exist.
+    pub fn queue_facts(&self, queue: Name) -> Option<&QueueFacts> {
+        self.queues.exists(queue).then(|| self.queues.get(queue))
+    }
+
+    pub fn queue_names(&self) -> BTreeSet<Name> {
+        self.queues.names().chain([DEFAULT_QUEUE.into()]).collect()
+    }
+
+    /// The queue that a pod is or would be charged to, and when the pod was made.
+    pub fn queue_and_birth(&self, id: PodId) -> Option<(Name, Time)> {
+        let pod = self.pods.get(&id)?;
+        let group = pod.standing.group.as_ref().and_then(|key| self.group_ids.get(key));
+        let of_group = group.and_then(|&group| self.queue_of_group(group));
+        Some((of_group.or(pod.standing.queue)?, pod.facts.work.as_ref()?.created))
+    }
+
+    pub fn queue_of_group(&self, id: GroupId) -> Option<Name> {
+        self.queue_of(self.groups.get(&id)?)
+    }
+
+    /// What each bundle holds and its members do not use, with its queue and partition.
+    pub fn idle_room(&self) -> impl Iterator<Item = (Name, Name, &Resources)> {
+        self.ledger.holds().filter_map(|(holder, hold)| {
+            let node = hold.node.filter(|_| matches!(holder, Holder::Bundle(..)))?;
+            Some((hold.queue?, self.ledger.nodes()[node].partition()?, &hold.room))
+        })
     }
 
     /// The queues whose report may have changed since this was last called.

@@ -1,5 +1,6 @@
 //! Sends one write, and says what came of it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
@@ -11,11 +12,12 @@ use tokio::time::timeout;
 use super::collection;
 use super::watch::Versioned;
 use crate::api::names::{SCHEDULER, annotation};
-use crate::control::{Outcome, Target, Write};
+use crate::control::{Meters, Outcome, Target, Write};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-pub async fn send(client: &Client, write: Write) -> Outcome {
+pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Outcome {
+    let operation = write.operation();
     let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
     let is_eviction = matches!(write, Write::Evict(_));
     let media_type = match write {
@@ -44,6 +46,7 @@ pub async fn send(client: &Client, write: Write) -> Outcome {
     match &outcome {
         Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Unknown(why) if !is_dry_run => {
             tracing::warn!("{method} {path}: {why:?}");
+            meters.count_api_error(operation);
         }
         _ => tracing::debug!("{method} {path}: {outcome:?}"),
     }

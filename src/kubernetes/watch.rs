@@ -1,8 +1,9 @@
-//! Lists and watches one kind, as events for control.
+//! Lists and watches each kind, as events for control.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, future, stream};
 use kube::api::ObjectMeta;
 use kube::core::DynamicResourceScope;
@@ -12,25 +13,35 @@ use kube::{Api, Client, Resource};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::checkup::Health;
+use super::list::PAGE_SIZE;
 use crate::control::Event;
 use crate::translate::objects::{Kind, Object};
 
-const PAGE_SIZE: u32 = 2000;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+const MOST_EVENTS_IN_A_BATCH: usize = 4096;
 
-pub fn events(client: Client, kind: Kind) -> impl Stream<Item = Event> + Send {
+pub type Watches = BoxStream<'static, Vec<Event>>;
+
+/// Every kind, from a fresh list on, in batches.
+pub fn all(client: &Client, health: &Health) -> Watches {
+    let each = Kind::ALL.map(|kind| events(client.clone(), kind, health.clone()).boxed());
+    stream::select_all(each).ready_chunks(MOST_EVENTS_IN_A_BATCH).boxed()
+}
+
+fn events(client: Client, kind: Kind, health: Health) -> impl Stream<Item = Event> + Send {
     let api = Api::<Unparsed>::all_with(client, &kind);
     let (label_selector, field_selector) = kind.selectors();
     let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
     let changes = watcher(api, config.page_size(PAGE_SIZE)).backoff(SteadyPause);
-    let mut last_complaint = None;
     let changes = changes.filter_map(move |change| {
-        let complaint = change.as_ref().err().map(|error| complaint(kind, error));
-        if complaint.is_some() && complaint != last_complaint {
-            tracing::warn!("{}", complaint.as_deref().unwrap_or_default());
-        }
-        if !matches!(change, Ok(watcher::Event::Init)) {
-            last_complaint = complaint;
+        match &change {
+            // Its version has expired, and a new list follows.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+            Err(error) => {
+                health.complain("watch", format!("cannot watch {}: {error}", kind.plural()))
+            }
+            Ok(_) => {}
         }
         future::ready(change.ok())
     });
@@ -50,21 +61,8 @@ pub fn events(client: Client, kind: Kind) -> impl Stream<Item = Event> + Send {
     })
 }
 
-fn complaint(kind: Kind, error: &watcher::Error) -> String {
-    let plural = kind.plural();
-    match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
-            format!("the cluster has no {plural}; install the CRDs with `kubectl apply -f crds`")
-        }
-        watcher::Error::InitialListFailed(kube::Error::Api(status)) => {
-            format!("cannot list {plural}: {}", status.message)
-        }
-        _ => format!("cannot watch {plural}, trying again: {error}"),
-    }
-}
-
 /// A scheduler should be back soon after the API server is.
-struct SteadyPause;
+pub struct SteadyPause;
 
 impl Iterator for SteadyPause {
     type Item = Duration;
@@ -127,7 +125,7 @@ impl Resource for Unparsed {
     }
 
     fn group(kind: &Kind) -> Cow<'_, str> {
-        kind.api_version().split_once('/').map_or("", |(group, _)| group).into()
+        kind.group().into()
     }
 
     fn version(kind: &Kind) -> Cow<'_, str> {

@@ -67,6 +67,11 @@ impl Kind {
         }
     }
 
+    /// Empty for the core group.
+    pub fn group(self) -> &'static str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
     pub fn name(self) -> String {
         let Self::Storage(kind) = self else { return format!("{self:?}") };
         let name = match kind {

@@ -154,14 +154,14 @@ impl Meta {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
-    /// The UID of the DagJob that owns the object, and its stage there.
-    pub fn stage(&self) -> Option<(&Text, Name)> {
+    /// The [`job_key`] of the DagJob that owns the object, and its stage there.
+    pub fn stage(&self) -> Option<(Text, Name)> {
         let job = self.controller().filter(|owner| owner.kind == "DagJob")?;
-        Some((&job.uid, self.label(label::STAGE)?.into()))
+        Some((job_key(&self.namespace, &job.uid), self.label(label::STAGE)?.into()))
     }
 
     pub fn stage_id(&self) -> Option<StageId> {
-        self.stage().map(|(job, name)| StageId { job: JobId::of(job), name })
+        self.stage().map(|(job, name)| StageId { job: JobId::of(&job), name })
     }
 
     pub fn lost_nodes(&self) -> Vec<Name> {
@@ -169,6 +169,11 @@ impl Meta {
             self.annotation(annotation::LOST_NODES).unwrap_or_default().split(',').map(str::trim);
         names.filter(|name| !name.is_empty()).map(Name::from).collect()
     }
+}
+
+/// Anyone can name any UID as an owner. With the namespace, that reaches no other tenant's job.
+pub fn job_key(namespace: &str, uid: &str) -> Text {
+    format!("{namespace}/{uid}").into()
 }
 
 pub fn parse_time(text: &str) -> Option<Time> {

@@ -23,7 +23,7 @@ const TROUBLES: [&str; 7] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaskPod {
-    pub job_uid: Text,
+    pub job: Text,
     pub stage: Name,
     pub index: usize,
     pub attempt: Attempt,
@@ -46,7 +46,7 @@ pub struct TaskPod {
 /// None unless a DagJob owns the pod.
 pub fn read(pod: &Pod) -> Option<TaskPod> {
     let Pod { metadata, spec, status } = pod;
-    let ((job_uid, stage), (index, number)) = metadata.stage().zip(numbers(metadata))?;
+    let ((job, stage), (index, number)) = metadata.stage().zip(numbers(metadata))?;
     let failures = metadata.annotation(annotation::FAILURES).and_then(|text| text.parse().ok());
     let node = node_of(pod);
     let state = match status.phase.as_str() {
@@ -67,7 +67,7 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         .iter()
         .filter_map(|own| own.state.terminated.as_ref()?.finished_at.as_deref());
     Some(TaskPod {
-        job_uid: job_uid.clone(),
+        job,
         stage,
         index,
         attempt: Attempt { number, failures: failures.unwrap_or(0) },

@@ -91,6 +91,8 @@ fn complete_metadata(
     ];
     let present = |(key, value): (&str, Option<String>)| Some((key.to_owned(), json!(value?)));
     let mut annotations = take_object(&mut given, "annotations", path)?;
+    // Admission trusts Berth with this one, so a template could forge it through Berth.
+    annotations.remove(annotation::BINDING);
     labels.extend(own_labels.into_iter().filter_map(present));
     annotations.extend(own_annotations.into_iter().filter_map(present));
     given.extend([("labels".into(), labels.into()), ("annotations".into(), annotations.into())]);

@@ -10,6 +10,7 @@ mod groups;
 mod job_controls;
 mod job_properties;
 mod jobs;
+mod late_writes;
 mod locality;
 mod lone_pods;
 mod members;

@@ -70,7 +70,7 @@ impl Jobs {
     /// could use that number again.
     pub fn deletion(&mut self, id: PodId) -> Option<Write> {
         let (target, pod) = self.pods.get(&id).filter(|(_, pod)| !pod.terminating)?;
-        let run = self.entries.get_mut(&pod.job_uid)?.run.as_mut().ok()?;
+        let run = self.entries.get_mut(&pod.job)?.run.as_mut().ok()?;
         if !run.ended.discarded.contains(&id) {
             let (task, number) =
                 (run.alive.get(&id).filter(|pod| pod.is_going)?.task, pod.attempt.number);

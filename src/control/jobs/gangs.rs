@@ -20,12 +20,7 @@ impl Jobs {
     pub(super) fn service(&self, uid: &Text, stage: usize) -> Option<Write> {
         let plan = &self.run(uid)?.plan;
         let object = gang_stage::service(plan, stage);
-        Some(Write::Create {
-            kind: Kind::Service,
-            namespace: plan.key.namespace,
-            object,
-            dry_run: false,
-        })
+        Some(Write::create(Kind::Service, plan.key.namespace, object))
     }
 }
 
@@ -57,11 +52,12 @@ impl Control {
             pod.task.stage == stage && !run.progress.must_go(pod.task, pod.number)
         });
         let shapes = members.filter_map(|(&id, _)| self.engine.shape_of(id)).collect_vec();
-        (shapes.len() == run.plan.graph.stages[stage].tasks).then(|| Write::Create {
-            kind: Kind::PlacementGroup,
-            namespace,
-            object: gang_stage::group(&run.plan, stage, &shapes, &run.lost_nodes),
-            dry_run: false,
+        (shapes.len() == run.plan.graph.stages[stage].tasks).then(|| {
+            Write::create(
+                Kind::PlacementGroup,
+                namespace,
+                gang_stage::group(&run.plan, stage, &shapes, &run.lost_nodes),
+            )
         })
     }
 }

@@ -63,12 +63,7 @@ impl Jobs {
             records: self.records.get(uid),
         };
         let object = task_pod::manifest(&run.plan, task, &launch).ok()?;
-        Some(Write::Create {
-            kind: Kind::Pod,
-            namespace: run.plan.key.namespace,
-            object,
-            dry_run: false,
-        })
+        Some(Write::create(Kind::Pod, run.plan.key.namespace, object))
     }
 
     /// Its maxRuntime counts from now.

@@ -20,7 +20,7 @@ use super::{Control, Errand, Outcome, Target, Write};
 use crate::api::{DagJobStatus, JobPhase};
 use crate::dag::{PodState, TaskId};
 use crate::engine::{JobId, Key, Name, PodId, Text, Time, remove_from};
-use crate::translate::objects::{DagJob, Kind};
+use crate::translate::objects::{DagJob, Kind, job_key};
 use crate::translate::plan::Plan;
 use crate::translate::records::Records;
 use crate::translate::task::TaskPod;
@@ -43,7 +43,7 @@ pub enum JobErrand {
     Expire,
 }
 
-/// Jobs by UID, with their pods and records, which may be seen first.
+/// Jobs by [`job_key`], with their pods and records, which may be seen first.
 #[derive(Default)]
 pub struct Jobs {
     entries: FxHashMap<Text, JobEntry>,
@@ -91,7 +91,7 @@ impl Jobs {
     }
 
     pub fn job_of(&self, pod: PodId) -> Option<&Text> {
-        self.pods.get(&pod).map(|(_, task)| &task.job_uid)
+        self.pods.get(&pod).map(|(_, task)| &task.job)
     }
 
     pub fn set_pod(&mut self, id: PodId, pod: Option<(Target, TaskPod)>) {
@@ -99,16 +99,16 @@ impl Jobs {
         let news = match (before, &pod) {
             (before, Some((_, task))) => (before.as_ref() != Some(task)).then(|| task.clone()),
             (Some(task), None) => {
-                remove_from(&mut self.pods_by_job, &task.job_uid, &id);
+                remove_from(&mut self.pods_by_job, &task.job, &id);
                 Some(TaskPod { state: PodState::Interrupted, ..task })
             }
             (None, None) => None,
         };
         if let Some(task) = news {
-            self.news.entry(task.job_uid.clone()).or_default().push((id, task));
+            self.news.entry(task.job.clone()).or_default().push((id, task));
         }
         if let Some(pod) = pod {
-            self.pods_by_job.entry(pod.1.job_uid.clone()).or_default().insert(id);
+            self.pods_by_job.entry(pod.1.job.clone()).or_default().insert(id);
             self.pods.insert(id, pod);
         }
     }
@@ -133,7 +133,7 @@ impl Jobs {
 
 impl Control {
     pub(super) fn apply_job(&mut self, DagJob { metadata, spec, status }: DagJob) {
-        let (uid, spec) = (metadata.uid.clone(), spec.at("spec"));
+        let (uid, spec) = (job_key(&metadata.namespace, &metadata.uid), spec.at("spec"));
         let status = StatusSlot::new(Kind::DagJob, &metadata, status.ok());
         let mut entry = match self.jobs.entries.remove(&uid) {
             Some(mut entry) => {

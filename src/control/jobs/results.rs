@@ -65,7 +65,7 @@ impl Jobs {
     pub fn apply_records(&mut self, ConfigMap { metadata, data }: &ConfigMap) {
         if let Some((uid, stage)) = metadata.stage() {
             self.record_owners.insert(metadata.key(), uid.clone());
-            self.records.entry(uid.clone()).or_default().of(stage).read(data);
+            self.records.entry(uid).or_default().of(stage).read(data);
         }
     }
 
@@ -94,7 +94,7 @@ impl Jobs {
             ));
         }
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": plan.metadata(stage, &name), "data": data});
-        Some(Write::Create { kind: Kind::ConfigMap, namespace, object, dry_run: false })
+        Some(Write::create(Kind::ConfigMap, namespace, object))
     }
 }
 

@@ -151,14 +151,14 @@ impl Control {
         let id = self
             .known
             .get(&(Kind::Pod, about.key()))
-            .filter(|known| known.uid == about.uid)
+            .filter(|known| known.uid == about.uid && about.namespace == event.metadata.namespace)
             .map(|known| PodId(known.id));
         let Some((id, (_, pod))) = id.and_then(|id| Some((id, self.jobs.pods.get(&id)?.clone())))
         else {
             return;
         };
         if let Some(run) =
-            self.jobs.run_mut(&pod.job_uid).filter(|_| pod.is_pending && pod.message.is_empty())
+            self.jobs.run_mut(&pod.job).filter(|_| pod.is_pending && pod.message.is_empty())
         {
             run.note_stuck(
                 id,
@@ -167,7 +167,7 @@ impl Control {
                 Some(now + MOUNT_REPORT_LASTS),
                 now,
             );
-            self.jobs.wake(&pod.job_uid);
+            self.jobs.wake(&pod.job);
         }
     }
 }

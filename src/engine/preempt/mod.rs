@@ -176,7 +176,7 @@ impl Engine {
     }
 
     /// A pod whose binding has not been sent just goes back in line.
-    fn doom(&mut self, id: PodId, notice: Text) {
+    pub(super) fn doom(&mut self, id: PodId, notice: Text) {
         if !self.withdraw_if_unsent(id) {
             self.set_fate(id, Fate::Doomed(notice));
             self.decisions.push(Decision::Remove(id));

@@ -1,0 +1,170 @@
+//! Prometheus metrics. Counters move as things happen, and gauges are read off the state on request.
+//! No label takes a value that a tenant can choose.
+
+use std::time::Duration;
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry,
+    TextEncoder,
+};
+
+use super::Control;
+use super::notices::Subject;
+use crate::api::GroupPhase;
+use crate::engine::resources::CPU;
+use crate::engine::{Name, Resources};
+
+/// Stands for every queue that is named but does not exist. No queue can have this name.
+const NO_SUCH_QUEUE: &str = "(none)";
+const WAIT_BUCKETS: [f64; 11] =
+    [1., 2., 5., 15., 60., 300., 900., 3600., 14_400., 43_200., 86_400.];
+const DECISION_BUCKETS: [f64; 9] = [0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.25, 1., 5.];
+const OPERATIONS: [&str; 9] =
+    ["bind", "status", "create", "patch", "delete", "evict", "event", "watch", "lease"];
+
+pub struct Meters {
+    registry: Registry,
+    pub leader: IntGauge,
+    pub decision_time: Histogram,
+    pod_wait: HistogramVec,
+    preemptions: IntCounterVec,
+    api_errors: IntCounterVec,
+    waiting: GaugeVec,
+    usage: GaugeVec,
+    guarantee: GaugeVec,
+    limit: GaugeVec,
+    overall_limit: GaugeVec,
+    idle: GaugeVec,
+}
+
+impl Default for Meters {
+    fn default() -> Self {
+        Self::register().expect("the metrics' names are valid and distinct")
+    }
+}
+
+impl Meters {
+    fn register() -> prometheus::Result<Self> {
+        fn add<M: Collector + Clone + 'static>(to: &Registry, meter: M) -> prometheus::Result<M> {
+            to.register(Box::new(meter.clone())).map(|()| meter)
+        }
+        let registry = Registry::new_custom(Some("berth".into()), None)?;
+        let gauge =
+            |name, help, labels| add(&registry, GaugeVec::new(Opts::new(name, help), labels)?);
+        let counter = |name, help, label| {
+            add(&registry, IntCounterVec::new(Opts::new(name, help), &[label])?)
+        };
+        let histogram =
+            |name, help, ends: &[f64]| HistogramOpts::new(name, help).buckets(ends.into());
+        let decision_time = histogram(
+            "decision_seconds",
+            "From a batch of events to its writes.",
+            &DECISION_BUCKETS,
+        );
+        let pod_wait =
+            histogram("pod_wait_seconds", "From a pod's creation to its binding.", &WAIT_BUCKETS);
+        let amounts = &["queue", "partition", "resource"][..];
+        let meters = Self {
+            leader: add(&registry, IntGauge::new("leader", "1 while this replica decides.")?)?,
+            decision_time: add(&registry, Histogram::with_opts(decision_time)?)?,
+            pod_wait: add(&registry, HistogramVec::new(pod_wait, &["queue"])?)?,
+            preemptions: counter("preemptions_total", "Pods evicted to make room.", "queue")?,
+            api_errors: counter("api_errors_total", "Requests that failed.", "operation")?,
+            waiting: gauge(
+                "waiting",
+                "Pods and groups that wait.",
+                &["queue", "kind", "reason"][..],
+            )?,
+            usage: gauge("queue_usage", "What a queue and its descendants hold.", amounts)?,
+            guarantee: gauge("queue_guarantee", "What a queue is guaranteed.", amounts)?,
+            limit: gauge("queue_limit", "The most that a queue may hold in a partition.", amounts)?,
+            overall_limit: gauge(
+                "queue_overall_limit",
+                "The most that a queue may hold in all partitions together.",
+                &["queue", "resource"],
+            )?,
+            idle: gauge("idle_reserved", "What bundles hold and no member uses.", amounts)?,
+            registry,
+        };
+        // A counter that first appears at 1 has no rate.
+        OPERATIONS.into_iter().for_each(|name| _ = meters.api_errors.with_label_values(&[name]));
+        Ok(meters)
+    }
+
+    pub fn count_api_error(&self, operation: &'static str) {
+        self.api_errors.with_label_values(&[operation]).inc();
+    }
+
+    pub(super) fn count_binding(&self, queue: Name, waited: Duration) {
+        self.pod_wait.with_label_values(&[queue.as_str()]).observe(waited.as_secs_f64());
+    }
+
+    pub(super) fn count_preemption(&self, queue: Name) {
+        self.preemptions.with_label_values(&[queue.as_str()]).inc();
+    }
+
+    /// Only the leader reports the cluster's state, so that a sum over replicas counts it once.
+    pub fn clear_gauges(&self) {
+        let Self { waiting, usage, guarantee, limit, overall_limit, idle, .. } = self;
+        [waiting, usage, guarantee, limit, overall_limit, idle]
+            .into_iter()
+            .for_each(GaugeVec::reset);
+    }
+
+    /// In Prometheus' text format.
+    pub fn text(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+impl Control {
+    pub fn read_gauges(&self) {
+        let (meters, engine) = (&self.settings.meters, &self.engine);
+        meters.clear_gauges();
+        for name in engine.queue_names() {
+            let Some(queue) = engine.queue_facts(name) else { continue };
+            meters.preemptions.with_label_values(&[name.as_str()]);
+            meters.pod_wait.with_label_values(&[name.as_str()]);
+            add_amounts(&meters.overall_limit, &[name], &queue.limit);
+            for quota in &queue.quotas {
+                add_amounts(&meters.guarantee, &[name, quota.partition], &quota.guaranteed);
+                add_amounts(&meters.limit, &[name, quota.partition], &quota.limit);
+            }
+            for (partition, used) in engine.queue_usage(name) {
+                add_amounts(&meters.usage, &[name, partition], &used);
+            }
+        }
+        for (queue, partition, room) in engine.idle_room() {
+            add_amounts(&meters.idle, &[queue, partition], &room.without_pod_slots().positive());
+        }
+        self.count_waiting();
+    }
+
+    fn count_waiting(&self) {
+        let engine = &self.engine;
+        let pods = engine.waiting_pods().into_iter().map(|id| {
+            (Subject::Pod(id), "Pod", engine.queue_and_birth(id).map(|(queue, _)| queue))
+        });
+        let lacks_bundles =
+            |id: &_| matches!(engine.phase(*id), Some(GroupPhase::Pending | GroupPhase::Repairing));
+        let groups = engine.waiting_groups().filter(lacks_bundles);
+        let groups =
+            groups.map(|id| (Subject::Group(id), "PlacementGroup", engine.queue_of_group(id)));
+        for (subject, kind, queue) in pods.chain(groups) {
+            let queue = queue.filter(|&queue| engine.queue_facts(queue).is_some());
+            let reason = self.notices.get(subject).map_or("Pending", |notice| notice.code);
+            let labels = [queue.map_or(NO_SUCH_QUEUE, |queue| queue.as_str()), kind, reason];
+            self.settings.meters.waiting.with_label_values(&labels).inc();
+        }
+    }
+}
+
+/// In cores, bytes and pieces, with the resource as the last label.
+fn add_amounts(gauge: &GaugeVec, labels: &[Name], amounts: &Resources) {
+    for (resource, amount) in amounts.iter() {
+        let labels: Vec<_> = labels.iter().chain([&resource]).map(Name::as_str).collect();
+        let per_unit = if resource == *CPU { 1000. } else { 1. };
+        gauge.with_label_values(&labels).add(amount as f64 / per_unit);
+    }
+}

@@ -1,0 +1,34 @@
+//! The wall clock at the start plus a monotonic one, so that time never jumps.
+
+use std::future::pending;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use crate::engine::Time;
+
+pub struct Clock {
+    started_at: Time,
+    started: Instant,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        Self {
+            started_at: Time(k8s_openapi::jiff::Timestamp::now().as_millisecond()),
+            started: Instant::now(),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.started_at + self.started.elapsed()
+    }
+
+    pub async fn reach(&self, time: Option<Time>) {
+        match time.map(|time| time.since(self.now())) {
+            Some(Duration::ZERO) => tokio::task::yield_now().await,
+            Some(duration) => sleep(duration).await,
+            None => pending().await,
+        }
+    }
+}

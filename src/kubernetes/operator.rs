@@ -1,0 +1,206 @@
+//! The one task that owns [`Control`]. It stands by until it leads. Then it takes events in batches,
+//! decides, and sends.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::{BoxFuture, try_join_all};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use kube::Client;
+use tokio::sync::{mpsc, oneshot, watch as latest};
+use tokio::time::{sleep, timeout};
+
+use super::checkup::Health;
+use super::clock::Clock;
+use super::lease::{Candidacy, Election, Role};
+use super::mirror::{Inventory, Mirror};
+use super::watch::{self, Watches};
+use super::{permissions, send};
+use crate::control::{Control, Event, Meters, Settings};
+use crate::translate::objects::Kind;
+
+const MOST_WRITES_IN_FLIGHT: usize = 64;
+/// Writes of a process that was killed a moment ago land within this, and the lists must show them.
+const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
+/// A standby whose watches lag by more than this lists everything again.
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(3);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+const MOST_CALLS_WAITING: usize = 256;
+
+/// Something for the leader to do with its control, between two batches.
+type Call = Box<dyn FnOnce(&mut Control) + Send>;
+
+pub struct Operator {
+    client: Client,
+    settings: Settings,
+    health: Health,
+    role: latest::Sender<Role>,
+    calls: mpsc::Receiver<Call>,
+    writes: FuturesUnordered<BoxFuture<'static, Event>>,
+}
+
+/// How other tasks reach the operator.
+#[derive(Clone)]
+pub struct Handle {
+    pub health: Health,
+    pub meters: Arc<Meters>,
+    calls: mpsc::Sender<Call>,
+}
+
+impl Handle {
+    /// None unless this replica leads.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Control) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        let call = Box::new(|control: &mut Control| drop(reply.send(question(control))));
+        if self.meters.leader.get() == 0 {
+            return None;
+        }
+        self.calls.send(call).await.ok()?;
+        answer.await.ok()
+    }
+}
+
+impl Operator {
+    pub fn new(client: Client, settings: Settings) -> (Self, Handle) {
+        let (meters, (sender, calls)) =
+            (settings.meters.clone(), mpsc::channel(MOST_CALLS_WAITING));
+        let (health, role) = (Health::new(meters.clone()), latest::Sender::new(Role::Undecided));
+        let handle = Handle { health: health.clone(), meters, calls: sender };
+        (Self { client, settings, health, role, calls, writes: FuturesUnordered::new() }, handle)
+    }
+
+    /// Runs until `stop`, lets the writes in flight finish, and hands over.
+    pub async fn run(mut self, candidacy: Option<Candidacy>, stop: impl Future<Output = ()>) {
+        let needed = permissions::needed(candidacy.as_ref().map(|own| own.namespace.as_str()));
+        tokio::spawn(self.health.clone().look_after(self.client.clone(), needed));
+        let (resign, resigned) = oneshot::channel::<()>();
+        let election = candidacy.map(|candidacy| {
+            let election = Election::new(self.client.clone(), &candidacy, self.role.clone());
+            tokio::spawn(election.run(self.health.clone(), resigned.map(drop)))
+        });
+        if election.is_none() {
+            self.role.send_replace(Role::Leader { term: 0, until: None });
+        }
+        tokio::select! {
+            () = self.serve() => {}
+            () = stop => tracing::info!("stopping"),
+        }
+        self.step_down();
+        if timeout(SHUTDOWN_GRACE, self.writes.count()).await.is_err() {
+            tracing::warn!(
+                "some writes had no answer; the next leader will see what became of them"
+            );
+        }
+        drop(resign);
+        if let Some(election) = election {
+            _ = election.await;
+        }
+    }
+
+    async fn serve(&mut self) {
+        loop {
+            let term = self.role_when(|role| *role != Role::Undecided).await.term();
+            let (term, warm) = match term {
+                Some(term) => (term, None),
+                None => self.stand_by().await,
+            };
+            let (mirror, watches) = match warm {
+                Some(warm) => warm,
+                None => {
+                    sleep(LATE_WRITE_GRACE).await;
+                    (Mirror::default(), watch::all(&self.client, &self.health))
+                }
+            };
+            self.lead(term, mirror, watches).await;
+            tracing::warn!("lost the Lease");
+            self.step_down();
+            self.writes.clear();
+        }
+    }
+
+    fn role_when<F: FnMut(&Role) -> bool>(&self, test: F) -> impl Future<Output = Role> + use<F> {
+        let mut roles = self.role.subscribe();
+        async move { roles.wait_for(test).await.map_or(Role::Undecided, |role| *role) }
+    }
+
+    /// Keeps its watches warm until it has the Lease. Returns them, if they have caught up since.
+    async fn stand_by(&self) -> (u64, Option<(Mirror, Watches)>) {
+        let (mut mirror, mut watches) = (Mirror::default(), watch::all(&self.client, &self.health));
+        let mut elected = Box::pin(self.role_when(|role| role.term().is_some()));
+        let term = loop {
+            tokio::select! {
+                role = &mut elected => break role.term().unwrap_or_default(),
+                Some(events) = watches.next() => events.into_iter().for_each(|e| mirror.apply(e)),
+            }
+            if mirror.is_whole() {
+                self.health.set_caught_up(true);
+            }
+        };
+        let caught_up = self.catch_up(&mut mirror, &mut watches).await;
+        let caught_up = caught_up.inspect_err(|error| tracing::warn!("listing anew: {error}"));
+        (term, caught_up.is_ok().then_some((mirror, watches)))
+    }
+
+    async fn catch_up(&self, mirror: &mut Mirror, watches: &mut Watches) -> anyhow::Result<()> {
+        sleep(LATE_WRITE_GRACE).await;
+        let inventories = Kind::ALL.map(|kind| Inventory::take(&self.client, kind));
+        let mut ahead = try_join_all(inventories).await?;
+        let follow = async {
+            loop {
+                ahead.retain(|inventory| !mirror.has_reached(inventory));
+                if ahead.is_empty() {
+                    return;
+                }
+                watches.next().await.into_iter().flatten().for_each(|event| mirror.apply(event));
+            }
+        };
+        timeout(LONGEST_CATCH_UP, follow).await.map_err(|_| anyhow::anyhow!("the watches lag"))
+    }
+
+    /// Returns when its term is over.
+    async fn lead(&mut self, term: u64, mirror: Mirror, mut watches: Watches) {
+        let (clock, meters) = (Clock::start(), self.settings.meters.clone());
+        let (mut control, mut roles) = (Control::new(self.settings.clone()), self.role.subscribe());
+        let mut events: Vec<_> = mirror.into_events().collect();
+        while roles.borrow_and_update().term() == Some(term) {
+            let (began, now) = (Instant::now(), clock.now());
+            events.into_iter().for_each(|event| control.handle(event, now));
+            control.decide(now);
+            while self.writes.len() < MOST_WRITES_IN_FLIGHT
+                && roles.borrow().may_write()
+                && let Some((errand, write)) = control.poll_write(now)
+            {
+                let outcome = send::send(self.client.clone(), meters.clone(), write);
+                self.writes.push(outcome.map(|outcome| Event::Wrote(errand, outcome)).boxed());
+            }
+            meters.decision_time.observe(began.elapsed().as_secs_f64());
+            if control.is_caught_up() && meters.leader.get() == 0 {
+                tracing::info!("caught up with the cluster; scheduling");
+                self.health.set_caught_up(true);
+                meters.leader.set(1);
+            }
+            events = tokio::select! {
+                Some(events) = watches.next() => events,
+                Some(event) = self.writes.next() => vec![event],
+                Some(call) = self.calls.recv() => {
+                    call(&mut control);
+                    Vec::new()
+                }
+                _ = roles.changed() => Vec::new(),
+                () = clock.reach(control.next_wake()) => Vec::new(),
+            };
+            events.extend(std::iter::from_fn(|| self.writes.next().now_or_never().flatten()));
+        }
+    }
+
+    fn step_down(&mut self) {
+        self.health.set_caught_up(false);
+        self.settings.meters.leader.set(0);
+        self.settings.meters.clear_gauges();
+        while self.calls.try_recv().is_ok() {}
+    }
+}

@@ -1,0 +1,88 @@
+//! Everything that `berth run` asks of the API server. The chart grants exactly this.
+
+use std::fmt;
+
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
+use kube::api::PostParams;
+use kube::{Api, Client};
+
+use super::lease;
+use crate::translate::objects::Kind;
+
+/// A kind, a subresource of it, and verbs.
+const WRITES: [(Kind, &str, &[&str]); 15] = [
+    (Kind::Pod, "", &["create", "patch", "delete"]),
+    (Kind::Pod, "binding", &["create"]),
+    (Kind::Pod, "eviction", &["create"]),
+    (Kind::Pod, "status", &["patch"]),
+    (Kind::ConfigMap, "", &["create", "patch"]),
+    (Kind::Service, "", &["create"]),
+    (Kind::Event, "", &["create"]),
+    (Kind::CLAIM, "", &["patch"]),
+    (Kind::VOLUME, "", &["patch"]),
+    (Kind::Queue, "status", &["update"]),
+    (Kind::PlacementGroup, "", &["create", "patch", "delete"]),
+    (Kind::PlacementGroup, "status", &["update"]),
+    (Kind::DagJob, "", &["delete"]),
+    (Kind::DagJob, "status", &["update"]),
+    // Some clusters ask this of whoever sets blockOwnerDeletion.
+    (Kind::DagJob, "finalizers", &["update"]),
+];
+
+#[derive(Clone)]
+pub struct Permission {
+    attributes: ResourceAttributes,
+    /// Without it Berth decides nothing at all.
+    pub is_vital: bool,
+}
+
+pub fn needed(lease_namespace: Option<&str>) -> Vec<Permission> {
+    let reads = Kind::ALL.into_iter().map(|kind| (kind, "", &["list", "watch"][..], true));
+    let writes = WRITES.into_iter().map(|(kind, part, verbs)| (kind, part, verbs, false));
+    let cluster_wide = reads.chain(writes).flat_map(|(kind, part, verbs, is_vital)| {
+        verbs.iter().map(move |verb| {
+            let subresource = Some(part.to_owned()).filter(|part| !part.is_empty());
+            let attributes = attributes(verb, kind.group(), kind.plural());
+            Permission { attributes: ResourceAttributes { subresource, ..attributes }, is_vital }
+        })
+    });
+    let for_lease = lease_namespace.into_iter().flat_map(|namespace| {
+        ["get", "list", "watch", "create", "update"].map(|verb| {
+            let attributes = ResourceAttributes {
+                namespace: Some(namespace.into()),
+                name: (verb != "create").then(|| lease::NAME.into()),
+                ..attributes(verb, "coordination.k8s.io", "leases".into())
+            };
+            Permission { attributes, is_vital: !["list", "watch"].contains(&verb) }
+        })
+    });
+    cluster_wide.chain(for_lease).collect()
+}
+
+fn attributes(verb: &str, group: &str, resource: String) -> ResourceAttributes {
+    let (verb, group, resource) = (Some(verb.into()), Some(group.into()), Some(resource));
+    ResourceAttributes { verb, group, resource, ..ResourceAttributes::default() }
+}
+
+impl Permission {
+    pub async fn is_granted(&self, client: &Client) -> kube::Result<bool> {
+        let resource_attributes = Some(self.attributes.clone());
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let review = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
+    }
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ResourceAttributes { verb, resource, subresource, namespace, .. } = &self.attributes;
+        let parts =
+            [("", verb), (" ", resource), ("/", subresource), (" in namespace ", namespace)];
+        parts
+            .iter()
+            .try_for_each(|(lead, part)| part.iter().try_for_each(|part| write!(f, "{lead}{part}")))
+    }
+}
