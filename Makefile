@@ -1,4 +1,4 @@
-.PHONY: test test-containers demo bench bench-packing crds tools container-tools
+.PHONY: test test-monitoring test-containers demo bench bench-packing generated crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
@@ -13,6 +13,11 @@ test-containers: container-tools tools $(images)/busybox.tar $(images)/xgboost-e
 	cargo build --locked --workspace --bins --test containers
 	cargo test --locked --workspace --test containers -- --test-threads=2 $(ARGS)
 
+# Checks the metrics, the alerts and the dashboard. It needs promtool.
+test-monitoring: tools
+	cargo build --locked --workspace --bins --test monitoring
+	cargo test --locked --workspace --test monitoring
+
 # Shows Berth at work on a local cluster. With STAY=1 the cluster stays up until Ctrl-C.
 demo: tools
 	cargo build --locked --workspace --bins
@@ -25,18 +30,20 @@ bench: tools
 	$(target)/release/bench $(ARGS)
 	$(target)/release/bench --with-rules --pods 5000 --contenders berth,berth-gangs,kube-scheduler
 	$(target)/release/dag
+	$(target)/release/failover
 
 # Measures GPU packing on Alibaba's trace: NODES and PODS name its two CSV files.
 bench-packing: tools
 	cargo build --locked --workspace --bins --release
 	$(target)/release/packing "$(NODES)" "$(PODS)"
 
-# Regenerates crds/ from src/api.
-crds:
+# Regenerates the CRDs from src/api, and manifests/install.yaml from the chart.
+generated crds: tools
 	cargo build --locked --workspace --bins
-	$(target)/debug/berth crds > crds/berth.yaml
+	$(target)/debug/berth crds | tee crds/berth.yaml > charts/berth/files/crds.yaml
+	scripts/render-install.sh > manifests/install.yaml
 
-# Installs etcd and Kubernetes into .tools, unless KUBEBUILDER_ASSETS names a folder that has them.
+# Installs etcd, Helm and Kubernetes into .tools, unless KUBEBUILDER_ASSETS names a folder that has them.
 tools:
 	@scripts/install-tools.sh
 

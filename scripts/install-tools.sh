@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs etcd and the Kubernetes programs that the tests, the demo and the benchmark run, into
+# Installs etcd, Helm and the Kubernetes programs that the tests, the demo and the benchmark run, into
 # .tools. It needs no root, and does nothing if they are all there or in $KUBEBUILDER_ASSETS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -9,7 +9,7 @@ tools=$PWD/.tools
 assets=${KUBEBUILDER_ASSETS:-$tools/bin}
 
 missing=()
-for program in etcd kube-apiserver kube-controller-manager kube-scheduler kubectl; do
+for program in etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm; do
   [[ -x $assets/$program || -x $tools/bin/$program ]] || missing+=("$program")
 done
 ((${#missing[@]} > 0)) || exit 0
@@ -25,7 +25,7 @@ EOF
   exit 1
 fi
 
-echo "Installing etcd and Kubernetes $kubernetes_version into .tools" >&2
+echo "Installing etcd, Helm and Kubernetes $kubernetes_version into .tools" >&2
 rm -rf "$tools"
 micromamba create --yes --quiet --prefix "$tools" --override-channels --channel conda-forge \
-  etcd "kubernetes-server=$kubernetes_version" "kubernetes-client=$kubernetes_version"
+  etcd "kubernetes-server=$kubernetes_version" "kubernetes-client=$kubernetes_version" kubernetes-helm=4.2

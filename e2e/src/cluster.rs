@@ -1,4 +1,4 @@
-//! A control plane of one's own, with Berth's CRDs installed.
+//! A control plane of one's own, with Berth's CRDs, roles and policies installed.
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -10,6 +10,8 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::api::DeleteParams;
 use kube::{Api, Client, Resource};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -21,6 +23,7 @@ use crate::{Process, control_plane, credentials, process};
 
 /// Where namespaced objects are made.
 pub const NAMESPACE: &str = "default";
+pub const BERTH_NAMESPACE: &str = "berth-system";
 const CREATES_IN_FLIGHT: usize = 32;
 
 /// Dropping it ends its processes and removes its folder.
@@ -33,16 +36,39 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts etcd and kube-apiserver, and applies `crds/` as a user would.
+    /// Applies `manifests/install.yaml` as a user would, but leaves it to [`Berth`](crate::Berth)
+    /// to run the binary, under the service account.
     pub async fn start() -> Result<Self> {
+        let cluster = Self::bare().await?;
+        cluster.kubectl(["apply", "-f", "manifests/install.yaml"]).await?;
+        let deployments = Api::<Deployment>::namespaced(cluster.client(), BERTH_NAMESPACE);
+        deployments.delete("berth", &DeleteParams::default()).await?;
+        cluster.write_kubeconfig_of(BERTH_NAMESPACE, "berth").await?;
+        cluster.kubectl_wait(["--for=condition=Established", "-f", "crds"]).await?;
+        Ok(cluster)
+    }
+
+    /// Starts etcd and kube-apiserver, with nothing of Berth's.
+    pub async fn bare() -> Result<Self> {
         let private = Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("berth-").permissions(private).tempdir()?;
         let (etcd, etcd_url) = control_plane::etcd(folder.path()).await?;
         let (api_server, client) = control_plane::api_server(folder.path(), &etcd_url).await?;
-        let cluster = Self { client, _api_server: api_server, _etcd: etcd, folder };
-        cluster.kubectl(["apply", "-f", "crds"]).await?;
-        cluster.kubectl_wait(["--for=condition=Established", "-f", "crds"]).await?;
-        Ok(cluster)
+        Ok(Self { client, _api_server: api_server, _etcd: etcd, folder })
+    }
+
+    /// Writes a kubeconfig for a service account, at [`kubeconfig_of`](Self::kubeconfig_of).
+    pub async fn write_kubeconfig_of(&self, namespace: &str, account: &str) -> Result<PathBuf> {
+        let token = self.kubectl(["create", "token", account, "-n", namespace, "--duration=48h"]);
+        let mut config: Value = serde_json::from_slice(&fs::read(self.kubeconfig())?)?;
+        config["users"][0]["user"]["token"] = token.await?.trim().into();
+        config["contexts"][0]["context"]["namespace"] = namespace.into();
+        fs::write(self.kubeconfig_of(account), config.to_string())?;
+        Ok(self.kubeconfig_of(account))
+    }
+
+    pub fn kubeconfig_of(&self, account: &str) -> PathBuf {
+        self.folder.path().join(format!("{account}.kubeconfig"))
     }
 
     /// Starts kube-controller-manager, for workloads, volumes and garbage collection.
@@ -92,7 +118,20 @@ impl Cluster {
         &self,
         arguments: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> Result<String> {
-        let mut command = self.command(&tool("kubectl")?);
+        self.run_tool("kubectl", arguments).await
+    }
+
+    /// The same for Helm.
+    pub async fn helm(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<String> {
+        self.run_tool("helm", arguments).await
+    }
+
+    async fn run_tool(
+        &self,
+        name: &str,
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Result<String> {
+        let mut command = self.command(&tool(name)?);
         command.current_dir(repository()).args(arguments);
         process::output(command).await
     }

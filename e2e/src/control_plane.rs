@@ -50,6 +50,8 @@ pub async fn api_server(folder: &Path, etcd_url: &str) -> Result<(Process, Clien
             "--service-account-issuer=https://kubernetes.default.svc",
             // Both wait for controllers that do not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            // As on OpenShift. It asks more of Berth's role.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ];
         let flags = [&flags[..], &credentials::API_SERVER_FLAGS].concat();
         let mut server = Process::spawn(&tool("kube-apiserver")?, &flags, folder)?;
@@ -62,9 +64,9 @@ pub async fn api_server(folder: &Path, etcd_url: &str) -> Result<(Process, Clien
     .await
 }
 
-/// Only workloads, volumes and garbage collection: the node controller would find simulated nodes dead.
+/// Only workloads, volumes, roles and garbage collection: the node controller would find simulated nodes dead.
 pub fn controller_manager(folder: &Path) -> Result<Process> {
-    let controllers = "--controllers=job,deployment,replicaset,statefulset,persistentvolume-binder,ephemeral-volume,garbagecollector";
+    let controllers = "--controllers=job,deployment,replicaset,statefulset,persistentvolume-binder,ephemeral-volume,garbagecollector,clusterrole-aggregation";
     controller_manager_with(&[controllers], folder)
 }
 

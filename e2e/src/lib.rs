@@ -13,7 +13,7 @@ mod process;
 mod programs;
 mod wait;
 
-pub use cluster::{Cluster, NAMESPACE};
+pub use cluster::{BERTH_NAMESPACE, Cluster, NAMESPACE};
 pub use kubelet::{Kubelet, RESULT, RUN_FOR};
 pub use operator::Berth;
 pub use process::Process;

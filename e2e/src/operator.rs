@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result, ensure};
@@ -21,9 +22,21 @@ impl Berth {
         Self::launch_with(cluster, &[])
     }
 
-    fn launch_with(cluster: &Cluster, flags: &[&str]) -> Result<Self> {
-        let arguments = [&["run", "--listen", "127.0.0.1:0"], flags].concat();
-        Ok(Self { process: cluster.spawn(&programs::berth()?, &arguments)? })
+    pub fn launch_with(cluster: &Cluster, flags: &[&str]) -> Result<Self> {
+        Self::launch_as(cluster, &cluster.kubeconfig_of("berth"), "berth=info", flags)
+    }
+
+    /// With this kubeconfig and this log filter.
+    pub fn launch_as(
+        cluster: &Cluster,
+        kubeconfig: &Path,
+        log: &str,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let mut command = cluster.command(&programs::berth()?);
+        command.env("KUBECONFIG", kubeconfig).env("BERTH_LOG", log);
+        command.args(["run", "--listen", "127.0.0.1:0"]).args(flags);
+        Ok(Self { process: Process::spawn_command(&mut command, cluster.folder())? })
     }
 
     /// Launches it, and waits until it has caught up with the cluster.
@@ -36,7 +49,7 @@ impl Berth {
         let mut berth = Self::launch_with(cluster, flags)?;
         let address = berth.address().await?;
         let is_ready = async |_: &Process| {
-            ensure!(get(address, "/readyz")?.is_success(), "Berth is not ready");
+            ensure!(get(address, "/readyz")?.0.is_success(), "Berth is not ready");
             Ok(())
         };
         berth.process.wait_for(is_ready).await?;
@@ -52,14 +65,11 @@ impl Berth {
 
     /// Launches it so that it logs every write.
     pub fn launch_verbose(cluster: &Cluster) -> Result<Self> {
-        let program = programs::berth()?;
-        let arguments =
-            ["BERTH_LOG=berth=debug", &program.to_string_lossy(), "run", "--listen", "127.0.0.1:0"];
-        Ok(Self { process: cluster.spawn("/usr/bin/env".as_ref(), &arguments)? })
+        Self::launch_as(cluster, &cluster.kubeconfig_of("berth"), "berth=debug", &[])
     }
 
-    /// Its answer to a health check.
-    pub async fn probe(&mut self, path: &str) -> Result<StatusCode> {
+    /// Its answer to a health check or a scrape.
+    pub async fn probe(&mut self, path: &str) -> Result<(StatusCode, String)> {
         get(self.address().await?, path)
     }
 
@@ -76,15 +86,18 @@ impl Berth {
     }
 
     async fn address(&mut self) -> Result<SocketAddr> {
-        Ok(self.process.wait_for_line("health checks on ").await?.parse()?)
+        let rest = self.process.wait_for_line("health checks on ").await?;
+        // In a JSON log, a quote follows.
+        Ok(rest.split('"').next().unwrap_or_default().parse()?)
     }
 }
 
-fn get(address: SocketAddr, path: &str) -> Result<StatusCode> {
+fn get(address: SocketAddr, path: &str) -> Result<(StatusCode, String)> {
     let mut connection = TcpStream::connect(address)?;
     connection.set_read_timeout(Some(DEADLINE))?;
     connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
     let mut reply = String::new();
     connection.read_to_string(&mut reply)?;
-    Ok(reply.split(' ').nth(1).context("the reply has no status")?.parse()?)
+    let (head, body) = reply.split_once("\r\n\r\n").context("the reply has no body")?;
+    Ok((head.split(' ').nth(1).context("the reply has no status")?.parse()?, body.into()))
 }

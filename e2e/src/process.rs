@@ -54,12 +54,16 @@ pub async fn output(mut command: Command) -> Result<String> {
 impl Process {
     /// Starts `program` in `folder`, with a log of its own there.
     pub(crate) fn spawn(program: &Path, arguments: &[&str], folder: &Path) -> Result<Self> {
-        let name = program.file_name().unwrap_or_default().display();
+        Self::spawn_command(command(program, folder).args(arguments), folder)
+    }
+
+    pub(crate) fn spawn_command(command: &mut Command, folder: &Path) -> Result<Self> {
+        let name = Path::new(command.get_program()).file_name().unwrap_or_default();
+        let name = name.display().to_string();
         let mut logs = (1..).map(|run| folder.join(format!("{name}.{run}.log")));
         let log = logs.find(|log| !log.exists()).context("no name left for a log")?;
         let file = File::create(&log)?;
-        let mut command = command(program, folder);
-        command.args(arguments).stdout(file.try_clone()?).stderr(file);
+        command.stdout(file.try_clone()?).stderr(file);
         let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
         Ok(Self { child, log })
     }
@@ -86,7 +90,7 @@ impl Process {
     }
 
     /// Waits for a line with `text` in its log, and returns the rest of that line.
-    pub(crate) async fn wait_for_line(&mut self, text: &str) -> Result<String> {
+    pub async fn wait_for_line(&mut self, text: &str) -> Result<String> {
         self.wait_for(async |process| {
             let log = process.log();
             let line = log.split_once(text).and_then(|(_, rest)| rest.split_once('\n'));
@@ -95,10 +99,14 @@ impl Process {
         .await
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
     /// Sends the signal, and waits for the end.
     pub(crate) async fn stop(&mut self, signal: Signal) -> Result<ExitStatus> {
         if self.child.try_wait()?.is_none() {
-            kill_process(Pid::from_child(&self.child), signal)?;
+            self.signal(signal)?;
         }
         eventually(async || self.child.try_wait()?.context("it is still running")).await
     }

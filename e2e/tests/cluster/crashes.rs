@@ -15,11 +15,11 @@ use crate::history::{Change, History, Moment, Object};
 use crate::scene::Scene;
 
 // The two limits together are more than the nodes have, so both kinds of bound are reached.
-const NODES: usize = 4;
-const NODE_CPUS: usize = 4;
-const QUEUE_CPUS: usize = 11;
+pub const NODES: usize = 4;
+pub const NODE_CPUS: usize = 4;
+pub const QUEUE_CPUS: usize = 11;
 const GANGS: usize = 12;
-const GANG_SIZE: usize = 4;
+pub const GANG_SIZE: usize = 4;
 const STAGES: [&str; 3] = ["extract", "transform", "load"];
 const TASKS_IN_A_STAGE: usize = 20;
 const PODS: usize = GANGS * GANG_SIZE + STAGES.len() * TASKS_IN_A_STAGE;
@@ -32,7 +32,7 @@ async fn repeated_kills_lose_no_reservation_pass_no_limit_and_repeat_no_task() -
 
     // Progress sets each kill off, not a timer, so kills land among writes on a machine of any speed.
     for steps in [1, 3, 8, 2, 13, 5].into_iter().cycle() {
-        let berth = Berth::start(&scene).await?;
+        let berth = Berth::start_with(&scene, &["--leader-elect=false"]).await?;
         let goal = progress(&history.latest) + steps;
         while progress(&history.latest) < goal && !is_finished(&history.latest) {
             history.advance().await?;
@@ -42,7 +42,7 @@ async fn repeated_kills_lose_no_reservation_pass_no_limit_and_repeat_no_task() -
             break;
         }
     }
-    let _berth = Berth::start(&scene).await?;
+    let _berth = Berth::start_with(&scene, &["--leader-elect=false"]).await?;
     scene.job_ends("etl", "Complete").await?;
     assert_eq!(scene.pods("").await?.len(), PODS);
     assert_eq!(bundle_nodes(&history.latest.groups["idle"]).count(), 3);
@@ -90,7 +90,7 @@ fn is_finished(moment: &Moment) -> bool {
     succeeded >= PODS && moment.groups.keys().eq(["idle"])
 }
 
-fn nothing_is_overbooked(moment: &Moment) -> Result<()> {
+pub fn nothing_is_overbooked(moment: &Moment) -> Result<()> {
     let bundles = moment.groups.values().flat_map(bundle_nodes).collect_vec();
     let tasks = moment.pods.values().filter(|pod| holds_room(pod) && group_of(pod).is_none());
     let tasks = tasks.filter_map(node_of).collect_vec();
@@ -102,7 +102,7 @@ fn nothing_is_overbooked(moment: &Moment) -> Result<()> {
     Ok(())
 }
 
-fn members_are_in_recorded_bundles(moment: &Moment) -> Result<()> {
+pub fn members_are_in_recorded_bundles(moment: &Moment) -> Result<()> {
     let running = moment.pods.values().filter(|pod| holds_room(pod));
     for ((group, node), members) in
         running.filter_map(|pod| group_of(pod).zip(node_of(pod))).counts()

@@ -20,7 +20,7 @@ async fn pod_is_bound_to_the_node_that_has_room() -> Result<()> {
 #[tokio::test]
 async fn waiting_pod_says_why_in_its_condition_and_in_one_event() -> Result<()> {
     let scene = Scene::with(nodes(1, cpu(4))).await?;
-    let berth = Berth::start(&scene).await?;
+    let berth = Berth::start_with(&scene, &["--leader-elect=false"]).await?;
     scene.create([pod("holder", cpu(3))]).await?;
     scene.runs("holder").await?;
     scene.create([pod("waiter", cpu(2))]).await?;

@@ -1,10 +1,12 @@
 //! End-to-end tests. Each has a control plane of its own, and runs the real `berth` binary.
 
 mod bad_input;
+mod chart;
 mod crashes;
 mod dag_jobs;
 mod differential;
 mod examples;
+mod failover;
 mod graphs;
 mod groups;
 mod history;
@@ -15,4 +17,5 @@ mod resources;
 mod scene;
 mod sharing;
 mod simulate;
+mod tenants;
 mod workloads;

@@ -43,7 +43,7 @@ async fn full_queue_does_not_block_its_sibling() -> Result<()> {
 #[tokio::test]
 async fn pods_that_ended_are_not_charged_after_a_restart() -> Result<()> {
     let scene = Scene::with([node("n1", cpu(8)), queue("q", json!({"limit": cpu(2)}))]).await?;
-    let berth = Berth::start(&scene).await?;
+    let berth = Berth::start_with(&scene, &["--leader-elect=false"]).await?;
     scene.create(pods("old", 2, cpu(1)).map(|pod| pod.in_queue("q"))).await?;
     scene.queue_uses("q", "2").await?;
 

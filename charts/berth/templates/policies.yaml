@@ -1,0 +1,59 @@
+{{- if .Values.admissionPolicies.enabled }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth-charges") | nindent 2 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+  variables:
+  - name: before
+    expression: "oldObject == null ? dyn({}) : dyn(oldObject.metadata)"
+  - name: changesBinding
+    expression: >-
+      object.metadata.?annotations[?'berth.dev/binding'].orValue('') !=
+      variables.before.?annotations[?'berth.dev/binding'].orValue('')
+  - name: changedLabels
+    expression: >-
+      object.spec.?nodeName.orValue('') == '' ? [] :
+      ['berth.dev/queue', 'berth.dev/group', 'berth.dev/bundle', 'berth.dev/bundle-index'].filter(key,
+        object.metadata.?labels[?key].orValue('') != variables.before.?labels[?key].orValue(''))
+  # Whoever may write Berth's own records is trusted with these too.
+  - name: isTrusted
+    expression: authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+  validations:
+  - expression: "!variables.changesBinding || variables.isTrusted"
+    reason: Forbidden
+    message: only Berth may write the annotation berth.dev/binding, which says what a pod is charged to
+  - expression: oldObject == null || size(variables.changedLabels) == 0 || variables.isTrusted
+    reason: Forbidden
+    messageExpression: "'the label ' + variables.changedLabels[0] + ' cannot be changed once a pod is on a node'"
+  - expression: oldObject != null || size(variables.changedLabels) == 0 || variables.isTrusted
+    reason: Forbidden
+    message: a pod that names a queue or a group cannot set nodeName, which bypasses them; use a nodeSelector
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth-dagjobs") | nindent 2 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    # A job's stages cannot be changed later.
+    - {apiGroups: [berth.dev], apiVersions: ["*"], resources: [dagjobs], operations: [CREATE]}
+  validations:
+  - expression: authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
+    reason: Forbidden
+    message: a DagJob runs pods, so its author must be allowed to create pods in this namespace
+{{- range list "berth-charges" "berth-dagjobs" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "berth.clusterMetadata" (list $ .) | nindent 2 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}
+{{- end }}

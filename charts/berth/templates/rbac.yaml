@@ -1,0 +1,53 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "berth.metadata" (list . "berth") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth") | nindent 2 }}
+rules:
+# What it decides from.
+- apiGroups: [""]
+  resources: [namespaces, nodes, pods, persistentvolumes, persistentvolumeclaims, configmaps, events]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csidrivers, csistoragecapacities, csinodes, volumeattachments]
+  verbs: [list, watch]
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [berth.dev], resources: [queues, placementgroups, dagjobs], verbs: [list, watch]}
+# Scheduling.
+- {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+- {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+- {apiGroups: [berth.dev], resources: [placementgroups], verbs: [create, patch, delete]}
+- {apiGroups: [berth.dev], resources: [queues/status, placementgroups/status, dagjobs/status], verbs: [update]}
+# DagJobs: their tasks, results, gangs' Services and ttlAfterFinished.
+- {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
+- {apiGroups: [""], resources: [services], verbs: [create]}
+- {apiGroups: [berth.dev], resources: [dagjobs], verbs: [delete]}
+- {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth}
+subjects: [{{ include "berth.subject" . }}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "berth.metadata" (list . "berth") | nindent 2 }}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, list, watch, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "berth.metadata" (list . "berth") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth}
+subjects: [{{ include "berth.subject" . }}]

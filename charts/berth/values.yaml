@@ -1,0 +1,71 @@
+image:
+  repository: berth
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads, and the others stand by.
+replicaCount: 2
+
+# Queues to create, each a name and its spec. Helm updates them, and never deletes one.
+#   research: {limit: {nvidia.com/gpu: 64}, namespaceSelector: {matchLabels: {team: research}}}
+queues: {}
+
+# The node labels that name a partition and a rack.
+partitionLabel: berth.dev/partition
+rackLabel: topology.kubernetes.io/zone
+# How long a node may be not Ready before its work is placed elsewhere.
+nodeLostAfter: 60s
+# How long a leader may be silent before another replica takes over.
+leaseDuration: 15s
+# text or json.
+logFormat: text
+# A filter. berth=debug shows every write.
+logLevel: berth=info
+# More flags for `berth run`.
+extraArgs: []
+
+crds:
+  enabled: true
+  # With false, uninstalling deletes the CRDs, and with them every Queue, group and job.
+  keep: true
+
+# Keep tenants from forging what Berth trusts. Turn them off only if you trust every user.
+admissionPolicies:
+  enabled: true
+
+# Keeps the Lease's renewals from queueing behind bulk requests.
+flowSchema:
+  enabled: true
+
+# A PriorityClass for Berth's own pods. By default the chart makes one.
+priorityClassName: ""
+
+# These two need the Prometheus operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap with the dashboard, for Grafana's sidecar.
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+containerSecurityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}

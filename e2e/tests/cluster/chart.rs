@@ -1,0 +1,70 @@
+//! The chart against an API server. No pod of it runs here; the tests with containers see to that.
+
+use anyhow::{Result, ensure};
+use berth_e2e::{BERTH_NAMESPACE, Berth, Cluster, eventually};
+use itertools::Itertools;
+use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
+use kube::Api;
+
+use crate::scene::assert_says;
+
+async fn helm(cluster: &Cluster, line: &str) -> Result<String> {
+    cluster.helm(line.split(' ').chain(["--namespace", BERTH_NAMESPACE])).await
+}
+
+#[tokio::test]
+async fn queues_from_values_come_with_the_first_install_follow_upgrades_and_stay() -> Result<()> {
+    let cluster = Cluster::bare().await?;
+    let weights =
+        async || cluster.kubectl(["get", "queues", "-o=jsonpath={.items[*].spec.weight}"]).await;
+    let install = "install berth charts/berth --create-namespace --set queues.a.weight=2";
+    assert_says(&helm(&cluster, install).await?, &["kubectl get placementgroups"]);
+    assert_eq!(weights().await?, "2");
+
+    helm(&cluster, "upgrade berth charts/berth --set queues.a.weight=3,queues.b.weight=4").await?;
+    assert_eq!(weights().await?, "3 4");
+    helm(&cluster, "uninstall berth").await?;
+    assert_eq!(weights().await?, "3 4");
+    helm(&cluster, install).await?;
+    assert_eq!(weights().await?, "2 4");
+    Ok(())
+}
+
+#[tokio::test]
+async fn chart_passes_lint_and_refuses_a_misspelt_value() -> Result<()> {
+    let cluster = Cluster::bare().await?;
+    let everything =
+        "serviceMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true";
+    helm(&cluster, &format!("lint --strict charts/berth --set {everything}")).await?;
+    let refusal = helm(&cluster, "template charts/berth --set replicaCont=3").await.unwrap_err();
+    assert_says(&refusal.to_string(), &["replicaCont", "not allowed"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn roles_grant_exactly_what_berth_says_it_needs() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let everywhere = Api::<ClusterRole>::all(cluster.client()).get("berth").await?.rules;
+    let at_home =
+        Api::<Role>::namespaced(cluster.client(), BERTH_NAMESPACE).get("berth").await?.rules;
+    let rules = everywhere.into_iter().chain(at_home).flatten();
+    let granted = rules.flat_map(|rule| {
+        rule.verbs.into_iter().cartesian_product(rule.resources.unwrap_or_default())
+    });
+    let granted = granted.map(|(verb, resource)| format!("{verb} {resource}"));
+
+    cluster.kubectl(["create", "serviceaccount", "nobody"]).await?;
+    let nobody = cluster.write_kubeconfig_of("default", "nobody").await?;
+    let mut berth = Berth::launch_as(&cluster, &nobody, "berth=info", &[])?;
+    let missing = berth.process.wait_for_line("It may not: ").await?;
+    let missing = missing.split(", ").map(|need| need.trim_end_matches(" in namespace default"));
+    assert_eq!(missing.sorted().collect_vec(), granted.sorted().collect_vec());
+
+    eventually(async || {
+        ensure!(berth.probe("/readyz").await?.1.contains("lacks permissions"));
+        Ok(())
+    })
+    .await?;
+    assert_eq!(berth.process.log().matches("ERROR").count(), 1);
+    Ok(())
+}

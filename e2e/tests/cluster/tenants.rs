@@ -1,0 +1,142 @@
+//! What the roles and the admission policies let people do.
+
+use anyhow::{Context, Result, ensure};
+use berth::api::names::{annotation, label};
+use berth_e2e::manifest::{Manifest, cpu, dag_job, group, nodes, pod, queue, stage};
+use berth_e2e::{Berth, Process, eventually};
+use serde_json::json;
+
+use crate::scene::{Scene, assert_says};
+
+const FORGED: &str = r#"{"queue": "theirs"}"#;
+
+struct Tenancy {
+    scene: Scene,
+    _berth: Berth,
+    _controllers: Process,
+}
+
+impl Tenancy {
+    /// The users `edit` and `view` have those roles in one namespace. `author` may only write jobs.
+    async fn start() -> Result<Self> {
+        let theirs =
+            queue("theirs", json!({"namespaceSelector": {"matchLabels": {"team": "theirs"}}}));
+        let scene = Scene::with(nodes(1, cpu(4)).chain([theirs])).await?;
+        let _controllers = scene.start_controller_manager()?;
+        for (user, role) in [("edit", "edit"), ("view", "view"), ("author", "berth-edit")] {
+            let [user_flag, role] = [format!("--user={user}"), format!("--clusterrole={role}")];
+            scene.kubectl(["create", "rolebinding", user, &user_flag, &role]).await?;
+        }
+        let tenancy = Self { _berth: Berth::start(&scene).await?, scene, _controllers };
+        // Roles are aggregated, and policies loaded, a moment after they are made.
+        eventually(async || {
+            tenancy.kubectl("edit", "auth can-i create dagjobs").await?;
+            tenancy.kubectl("view", "auth can-i list dagjobs").await?;
+            let probe = pod("probe", cpu(1)).annotation(annotation::BINDING, FORGED);
+            let refusal = tenancy.create("edit", &probe, "--dry-run=server").await.err();
+            ensure!(refusal.context("no policy yet")?.to_string().contains("berth-charges"));
+            Ok(())
+        })
+        .await?;
+        Ok(tenancy)
+    }
+
+    async fn kubectl(&self, user: &str, line: &str) -> Result<String> {
+        self.scene.kubectl(line.split(' ').chain(["--as", user])).await
+    }
+
+    async fn create(&self, user: &str, manifest: &Manifest, flag: &str) -> Result<String> {
+        let file = tempfile::NamedTempFile::new()?;
+        serde_json::to_writer(&file, &manifest.0)?;
+        self.kubectl(user, &format!("create {flag} -f {}", file.path().display())).await
+    }
+
+    async fn submit(&self, user: &str, manifest: Manifest) -> Result<String> {
+        self.create(user, &manifest, "--dry-run=none").await
+    }
+}
+
+#[track_caller]
+fn assert_refused(outcome: Result<String>, message: &str) {
+    assert_says(&outcome.expect_err("it was allowed").to_string(), &[message]);
+}
+
+#[tokio::test]
+async fn tenant_can_neither_use_another_queue_nor_forge_a_charge_nor_write_a_status() -> Result<()>
+{
+    let tenancy = Tenancy::start().await?;
+    let (scene, edit) = (&tenancy.scene, async |line| tenancy.kubectl("edit", line).await);
+
+    tenancy.submit("edit", pod("intruder", cpu(1)).in_queue("theirs")).await?;
+    let why = scene.waits("intruder", "NamespaceNotAllowed").await?;
+    assert_says(&why, &["queue theirs does not match namespace default"]);
+    let pinned = pod("pinned", cpu(1)).in_queue("theirs").with(json!({"spec": {"nodeName": "n1"}}));
+    assert_refused(tenancy.submit("edit", pinned).await, "cannot set nodeName");
+
+    let forged = pod("forged", cpu(1)).annotation(annotation::BINDING, FORGED);
+    assert_refused(tenancy.submit("edit", forged).await, "only Berth may write");
+    edit("label pod/intruder berth.dev/queue-").await?;
+    scene.runs("intruder").await?;
+    for (line, message) in [
+        ("annotate pod/intruder --overwrite berth.dev/binding={}", "only Berth may write"),
+        ("annotate pod/intruder berth.dev/binding-", "only Berth may write"),
+        ("label pod/intruder berth.dev/queue=theirs", "label berth.dev/queue cannot be changed"),
+        ("label pod/intruder berth.dev/group=other", "label berth.dev/group cannot be changed"),
+    ] {
+        assert_refused(edit(line).await, message);
+    }
+    edit("label pod/intruder colour=blue").await?;
+
+    tenancy.submit("edit", group("g", json!({"bundles": [{"name": "a"}]}))).await?;
+    tenancy
+        .submit("edit", dag_job("j", json!({"stages": [stage("a", 1, "0s", json!([]))]})))
+        .await?;
+    for line in [
+        "patch placementgroup/g --subresource=status --type=merge -p={}",
+        "patch dagjob/j --subresource=status --type=merge -p={}",
+        "patch pod/intruder --subresource=status --type=merge -p={}",
+        "patch queue/theirs --type=merge -p={}",
+    ] {
+        assert_refused(edit(line).await, "Forbidden");
+    }
+    scene.job_ends("j", "Complete").await?;
+    assert_eq!(scene.queue_uses("theirs", "0").await?.running, 0);
+
+    assert_says(&tenancy.kubectl("view", "get placementgroups,dagjobs").await?, &["/g", "/j"]);
+    assert_refused(tenancy.kubectl("view", "delete dagjob/j").await, "Forbidden");
+    Ok(())
+}
+
+#[tokio::test]
+async fn job_runs_no_pod_that_its_author_could_not_create() -> Result<()> {
+    let tenancy = Tenancy::start().await?;
+    let job = |name, template| {
+        let stage = Manifest(stage("a", 1, "0s", json!([]))).with(json!({"template": template}));
+        dag_job(name, json!({"stages": [stage.0]}))
+    };
+    assert_refused(tenancy.submit("author", job("j", json!({}))).await, "allowed to create pods");
+
+    // Berth is trusted with the annotation, and must not lend that to a template.
+    let spec = json!({"nodeSelector": {"no": "node"}});
+    let metadata =
+        json!({"namespace": "kube-system", "annotations": {annotation::BINDING: FORGED}});
+    tenancy.submit("edit", job("forger", json!({"metadata": metadata, "spec": spec}))).await?;
+    let task = tenancy.scene.settles(label::JOB, 0, 1).await?.remove(0);
+    assert_eq!(task.metadata.annotations.unwrap_or_default().get(annotation::BINDING), None);
+
+    tenancy
+        .scene
+        .kubectl(["label", "ns/default", "pod-security.kubernetes.io/enforce=baseline"])
+        .await?;
+    let on_host = json!({"spec": {"hostPID": true}});
+    eventually(async || {
+        let own = pod("own", cpu(1)).with(on_host.clone());
+        ensure!(tenancy.create("edit", &own, "--dry-run=server").await.is_err());
+        Ok(())
+    })
+    .await?;
+    tenancy.submit("edit", job("escape", on_host)).await?;
+    tenancy.scene.job_says("escape", |complete| complete.message.contains("PodSecurity")).await?;
+    assert_eq!(tenancy.scene.pods("berth.dev/job=escape").await?, []);
+    Ok(())
+}

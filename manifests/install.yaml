@@ -1,0 +1,1844 @@
+# Rendered from charts/berth by `make generated`. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth-system
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+# Source: berth/templates/availability.yaml
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: berth-system
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+value: 1000000000
+description: For Berth's own pods.
+---
+# Source: berth/templates/availability.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  namespace: "berth-system"
+  name: berth
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+      app.kubernetes.io/instance: "berth"
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: "berth-system"
+  name: berth
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: berth/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: queues.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Queue
+    plural: queues
+    singular: queue
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parent
+      name: Parent
+      type: string
+    - jsonPath: .spec.weight
+      name: Weight
+      type: integer
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .spec.state
+      name: State
+      type: string
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Queue says who may use how much of which nodes, and who goes
+          first.
+        properties:
+          spec:
+            default: {}
+            description: Who may use how much of which nodes, and who goes first.
+            properties:
+              limit:
+                additionalProperties:
+                  maxLength: 64
+                  minimum: 0
+                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: |-
+                  The most that the queue may use over all partitions together. A resource that is not named
+                  is unlimited.
+                maxProperties: 64
+                type: object
+              maxGroups:
+                description: The most groups that may be reserved at once. Lone pods
+                  do not count.
+                format: int32
+                minimum: 0
+                nullable: true
+                type: integer
+              minRuntime:
+                description: How long its work runs before it may be preempted, such
+                  as `10m`.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              namespaceSelector:
+                description: The namespaces whose work may use this queue. By default,
+                  all.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: A label selector requirement is a selector that
+                        contains values, a key, and an operator that relates the key
+                        and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: operator represents a key's relationship to
+                            a set of values. Valid operators are In, NotIn, Exists
+                            and DoesNotExist.
+                          type: string
+                        values:
+                          description: values is an array of string values. If the
+                            operator is In or NotIn, the values array must be non-empty.
+                            If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: matchLabels is a map of {key,value} pairs. A single
+                      {key,value} in the matchLabels map is equivalent to an element
+                      of matchExpressions, whose key field is "key", the operator
+                      is "In", and the values array contains only "value". The requirements
+                      are ANDed.
+                    type: object
+                type: object
+              parent:
+                description: |-
+                  The queue above this one. Its limits, namespaces, partitions and state bind this queue too.
+                  Only queues without children take work.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              priority:
+                default: 0
+                description: Among siblings, the work of the queue with the higher
+                  priority is placed first.
+                format: int32
+                type: integer
+              quotas:
+                description: |-
+                  The partitions that the queue uses, in the order in which they are tried. With none listed,
+                  it uses every partition.
+                items:
+                  description: What a queue may use of one partition.
+                  properties:
+                    guaranteed:
+                      additionalProperties:
+                        maxLength: 64
+                        minimum: 0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: |-
+                        What the queue takes back from borrowers when it needs it. Work is within the guarantee if
+                        it asks for a resource that is named here, and fits all that are.
+                      maxProperties: 64
+                      type: object
+                    limit:
+                      additionalProperties:
+                        maxLength: 64
+                        minimum: 0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: The most that the queue may use here. A resource
+                        that is not named is unlimited.
+                      maxProperties: 64
+                      type: object
+                    partition:
+                      default: default
+                      description: The value of the nodes' label `berth.dev/partition`.
+                        Nodes without it are in `default`.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-validations:
+                - message: a partition is listed twice
+                  rule: self.all(a, self.exists_one(b, a.partition == b.partition))
+              state:
+                default: Open
+                description: Stopped admits no new work. What runs or is reserved
+                  goes on.
+                enum:
+                - Open
+                - Stopped
+                type: string
+              weight:
+                default: 1
+                description: The queue's share of each partition, among siblings of
+                  equal priority.
+                format: int32
+                maximum: 1000000
+                minimum: 1
+                type: integer
+            type: object
+          status:
+            description: What the queue and its descendants use now.
+            nullable: true
+            properties:
+              children:
+                description: The queues under it. A deleted one is listed, and charged
+                  here, for as long as its work runs.
+                items:
+                  type: string
+                type: array
+              conditions:
+                default: []
+                description: Ready, and PartitionsHaveNodes.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              earmarks:
+                description: The earmarks that the queue's own waiting work has.
+                items:
+                  description: Room or quota that is kept for waiting work as it comes
+                    free.
+                  properties:
+                    kind:
+                      description: Pod or PlacementGroup.
+                      type: string
+                    limitOf:
+                      description: The queue whose limit it waits for.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The work's name.
+                      type: string
+                    namespace:
+                      description: The work's namespace.
+                      type: string
+                    partition:
+                      description: The partition whose room it waits for.
+                      nullable: true
+                      type: string
+                    promisedStart:
+                      description: When it will start at the latest, if the work that
+                        it waits for has known ends.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  - namespace
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              running:
+                default: 0
+                description: Lone pods and groups that hold room.
+                format: int32
+                type: integer
+              usage:
+                default: []
+                description: What its pods and reserved bundles hold in each partition.
+                items:
+                  description: A queue's usage in one partition.
+                  properties:
+                    partition:
+                      description: The partition's name.
+                      type: string
+                    resources:
+                      additionalProperties:
+                        maxLength: 64
+                        minimum: 0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Every resource that is in use or has a limit.
+                      type: object
+                  required:
+                  - partition
+                  - resources
+                  type: object
+                type: array
+              waiting:
+                default: 0
+                description: Lone pods and groups that wait.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Queue
+        type: object
+        x-kubernetes-validations:
+        - message: the name may have at most 63 characters, since pods carry it in
+            a label
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: berth/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: placementgroups.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: PlacementGroup
+    plural: placementgroups
+    singular: placementgroup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.queue
+      name: Queue
+      type: string
+    - jsonPath: .spec.strategy
+      name: Strategy
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Reserved")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A PlacementGroup reserves bundles of resources on nodes, all
+          or nothing.
+        properties:
+          spec:
+            description: The bundles to reserve, and how to arrange them.
+            properties:
+              bundles:
+                description: The kinds of bundle. Each bundle lies on one node, and
+                  those of a kind share a partition.
+                items:
+                  description: 'One kind of bundle: room on a node, which member pods
+                    share.'
+                  properties:
+                    count:
+                      default: 1
+                      description: How many bundles of this kind. It may be edited.
+                      format: int32
+                      maximum: 20000
+                      minimum: 1
+                      type: integer
+                    minCount:
+                      description: |-
+                        How many the group cannot do without. The rest are held only while members want them, and are
+                        preempted first. By default, count.
+                      format: int32
+                      maximum: 20000
+                      minimum: 1
+                      nullable: true
+                      type: integer
+                    name:
+                      description: What members put in their label `berth.dev/bundle`.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    nodeAffinity:
+                      description: Rules about the node's labels, as on a pod.
+                      nullable: true
+                      properties:
+                        preferredDuringSchedulingIgnoredDuringExecution:
+                          description: Nodes are preferred by the sum of the weights
+                            of the terms that they match.
+                          items:
+                            description: Nodes to use if they have room.
+                            properties:
+                              preference:
+                                description: The nodes.
+                                properties:
+                                  matchExpressions:
+                                    description: Requirements on the node's labels.
+                                    items:
+                                      description: A test of one label or field.
+                                      properties:
+                                        key:
+                                          description: The label or field.
+                                          type: string
+                                        operator:
+                                          description: How its value is compared.
+                                          enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                          type: string
+                                        values:
+                                          description: Some values for In and NotIn,
+                                            one integer for Gt and Lt, otherwise none.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                  matchFields:
+                                    description: Requirements on the node's name,
+                                      with the key `metadata.name`.
+                                    items:
+                                      description: A test of one label or field.
+                                      properties:
+                                        key:
+                                          description: The label or field.
+                                          type: string
+                                        operator:
+                                          description: How its value is compared.
+                                          enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                          type: string
+                                        values:
+                                          description: Some values for In and NotIn,
+                                            one integer for Gt and Lt, otherwise none.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                type: object
+                              weight:
+                                description: How much it counts.
+                                format: int32
+                                maximum: 100
+                                minimum: 1
+                                type: integer
+                            required:
+                            - preference
+                            - weight
+                            type: object
+                          type: array
+                        requiredDuringSchedulingIgnoredDuringExecution:
+                          description: Only nodes that match are used.
+                          nullable: true
+                          properties:
+                            nodeSelectorTerms:
+                              description: A node must match any one term.
+                              items:
+                                description: Requirements that must all hold. An empty
+                                  term matches no node.
+                                properties:
+                                  matchExpressions:
+                                    description: Requirements on the node's labels.
+                                    items:
+                                      description: A test of one label or field.
+                                      properties:
+                                        key:
+                                          description: The label or field.
+                                          type: string
+                                        operator:
+                                          description: How its value is compared.
+                                          enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                          type: string
+                                        values:
+                                          description: Some values for In and NotIn,
+                                            one integer for Gt and Lt, otherwise none.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                  matchFields:
+                                    description: Requirements on the node's name,
+                                      with the key `metadata.name`.
+                                    items:
+                                      description: A test of one label or field.
+                                      properties:
+                                        key:
+                                          description: The label or field.
+                                          type: string
+                                        operator:
+                                          description: How its value is compared.
+                                          enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                          type: string
+                                        values:
+                                          description: Some values for In and NotIn,
+                                            one integer for Gt and Lt, otherwise none.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                type: object
+                              minItems: 1
+                              type: array
+                          required:
+                          - nodeSelectorTerms
+                          type: object
+                      type: object
+                    nodeSelector:
+                      additionalProperties:
+                        type: string
+                      description: Labels that the node must have.
+                      type: object
+                    resources:
+                      additionalProperties:
+                        maxLength: 64
+                        minimum: 0
+                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: The size of each. A member takes a resource that
+                        is not named here from the node.
+                      maxProperties: 64
+                      type: object
+                    tolerations:
+                      description: Taints that the node may have, as on a pod. Members
+                        need tolerations of their own.
+                      items:
+                        description: Permission to use nodes with a matching taint,
+                          as on a pod.
+                        properties:
+                          effect:
+                            description: The taint's effect. Empty matches every effect.
+                            enum:
+                            - ""
+                            - NoSchedule
+                            - PreferNoSchedule
+                            - NoExecute
+                            type: string
+                          key:
+                            description: The taint's key. Empty, with the operator
+                              Exists, matches every taint.
+                            type: string
+                          operator:
+                            description: Equal (the default) compares the taint's
+                              value; Exists takes any value.
+                            enum:
+                            - Equal
+                            - Exists
+                            - null
+                            nullable: true
+                            type: string
+                          tolerationSeconds:
+                            description: Accepted so that a pod's tolerations can
+                              be copied. As for a pod, placement ignores it.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          value:
+                            description: The taint's value.
+                            type: string
+                        type: object
+                      type: array
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: resources cannot be changed
+                    rule: 'has(dyn(self).resources) ? has(dyn(oldSelf).resources)
+                      && [dyn(self).resources] == [dyn(oldSelf).resources] : !has(dyn(oldSelf).resources)'
+                  - message: nodeSelector cannot be changed
+                    rule: 'has(dyn(self).nodeSelector) ? has(dyn(oldSelf).nodeSelector)
+                      && [dyn(self).nodeSelector] == [dyn(oldSelf).nodeSelector] :
+                      !has(dyn(oldSelf).nodeSelector)'
+                  - message: nodeAffinity cannot be changed
+                    rule: 'has(dyn(self).nodeAffinity) ? has(dyn(oldSelf).nodeAffinity)
+                      && [dyn(self).nodeAffinity] == [dyn(oldSelf).nodeAffinity] :
+                      !has(dyn(oldSelf).nodeAffinity)'
+                  - message: tolerations cannot be changed
+                    rule: 'has(dyn(self).tolerations) ? has(dyn(oldSelf).tolerations)
+                      && [dyn(self).tolerations] == [dyn(oldSelf).tolerations] : !has(dyn(oldSelf).tolerations)'
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: two bundles have the same name
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+                - message: the limit on bundles in a group is 20000
+                  rule: self.map(b, b.count).sum() <= 20000
+                - message: minCount is more than count
+                  rule: self.all(b, !has(b.minCount) || b.minCount <= b.count)
+              captureChildren:
+                default: false
+                description: Whether pods that a member owns are members too.
+                type: boolean
+              idleTimeout:
+                description: |-
+                  After this long without a member, such as `10m`, the group is Idle and holds nothing until one
+                  comes. By default, never.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              maxRuntime:
+                description: |-
+                  How long each reservation lasts, such as `2h`. Then the members are evicted and the group is
+                  Finished. It lets the group use room that is earmarked for later.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              overflow:
+                default: Queue
+                description: |-
+                  What a member does that finds the group full. Queue: it is placed as a lone pod in the
+                  group's queue, near the group. Wait: it waits for room in a bundle.
+                enum:
+                - Queue
+                - Wait
+                type: string
+              priorityClassName:
+                description: The PriorityClass that orders the group within its queue.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              queue:
+                description: |-
+                  The queue that is charged. By default, the namespace's label `berth.dev/queue`, else
+                  `default`.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              strategy:
+                default: Pack
+                description: |-
+                  Pack: as few nodes as it can. Spread: as many as it can, evenly. StrictPack: one node.
+                  StrictSpread: one bundle a node. With topology.spreadBy, the two spreads are over its domains.
+                enum:
+                - Pack
+                - Spread
+                - StrictPack
+                - StrictSpread
+                type: string
+              topology:
+                description: How close together the bundles lie.
+                nullable: true
+                properties:
+                  preferred:
+                    description: They lie in as few domains as possible of each of
+                      these, the widest level first.
+                    items:
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    maxItems: 8
+                    type: array
+                  required:
+                    description: All bundles lie in one domain of this label.
+                    maxLength: 317
+                    nullable: true
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                    type: string
+                  spreadBy:
+                    description: The domains of Spread and StrictSpread. By default,
+                      each node is one.
+                    maxLength: 317
+                    nullable: true
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                    type: string
+                type: object
+            required:
+            - bundles
+            type: object
+            x-kubernetes-validations:
+            - message: queue cannot be changed
+              rule: 'has(dyn(self).queue) ? has(dyn(oldSelf).queue) && [dyn(self).queue]
+                == [dyn(oldSelf).queue] : !has(dyn(oldSelf).queue)'
+            - message: topology cannot be changed
+              rule: 'has(dyn(self).topology) ? has(dyn(oldSelf).topology) && [dyn(self).topology]
+                == [dyn(oldSelf).topology] : !has(dyn(oldSelf).topology)'
+            - message: strategy cannot be changed
+              rule: self.strategy == oldSelf.strategy
+            - message: bundles cannot be changed, except for count and minCount
+              rule: self.bundles.map(b, b.name) == oldSelf.bundles.map(b, b.name)
+          status:
+            description: What the group holds. This is the record from which Berth
+              restarts.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Reserved. Its message says why the group or its members
+                  wait.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              growing:
+                description: Whether it is Repairing because a count was raised, and
+                  has lost no bundle.
+                type: boolean
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              phase:
+                default: Pending
+                description: |-
+                  Pending: it waits, and holds nothing. Reserved: it holds minCount of every kind. Repairing: it
+                  lacks some. Idle: past its idleTimeout. Finished: past its maxRuntime.
+                enum:
+                - Pending
+                - Reserved
+                - Repairing
+                - Idle
+                - Finished
+                type: string
+              placeInLine:
+                description: Its place in its queue's line, from 1, if it is among
+                  the first ten.
+                format: int32
+                nullable: true
+                type: integer
+              placements:
+                description: Where the bundles lie.
+                items:
+                  description: The bundles of one kind on one node.
+                  properties:
+                    bundle:
+                      description: The kind's name.
+                      type: string
+                    indexes:
+                      description: Which bundles of the kind, as ranges such as `0-3,7`.
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                  required:
+                  - bundle
+                  - indexes
+                  - node
+                  type: object
+                type: array
+              preemption:
+                description: Why it lost its last reservation, if that was preempted.
+                nullable: true
+                type: string
+              promisedStart:
+                description: When it will be reserved at the latest, if that is known.
+                format: date-time
+                nullable: true
+                type: string
+              queue:
+                description: The queue that is charged.
+                nullable: true
+                type: string
+              reservedAt:
+                description: When the present reservation began.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: PlacementGroup
+        type: object
+        x-kubernetes-validations:
+        - message: the name may have at most 63 characters, since pods carry it in
+            a label
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: berth/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: dagjobs.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: DagJob
+    plural: dagjobs
+    singular: dagjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Complete")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A DagJob runs stages of pods in dependency order.
+        properties:
+          spec:
+            description: The stages to run. Only suspend and maxParallelism can be
+              changed.
+            properties:
+              deadline:
+                description: How long the job may take, such as `6h`, from its start
+                  or its last resumption or retry.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              env:
+                description: Variables for every container of every task. A container's
+                  own of the same name wins.
+                items:
+                  description: EnvVar represents an environment variable present in
+                    a Container.
+                  properties:
+                    name:
+                      description: Name of the environment variable. May consist of
+                        any printable ASCII characters except '='.
+                      type: string
+                    value:
+                      description: 'Variable references $(VAR_NAME) are expanded using
+                        the previously defined environment variables in the container
+                        and any service environment variables. If a variable cannot
+                        be resolved, the reference in the input string will be unchanged.
+                        Double $$ are reduced to a single $, which allows for escaping
+                        the $(VAR_NAME) syntax: i.e. "$$(VAR_NAME)" will produce the
+                        string literal "$(VAR_NAME)". Escaped references will never
+                        be expanded, regardless of whether the variable exists or
+                        not. Defaults to "".'
+                      type: string
+                    valueFrom:
+                      description: Source for the environment variable's value. Cannot
+                        be used if value is not empty.
+                      properties:
+                        configMapKeyRef:
+                          description: Selects a key of a ConfigMap.
+                          properties:
+                            key:
+                              description: The key to select.
+                              type: string
+                            name:
+                              description: 'Name of the referent. This field is effectively
+                                required, but due to backwards compatibility is allowed
+                                to be empty. Instances of this type with an empty
+                                value here are almost certainly wrong. More info:
+                                https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                              type: string
+                            optional:
+                              description: Specify whether the ConfigMap or its key
+                                must be defined
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                        fieldRef:
+                          description: 'Selects a field of the pod: supports metadata.name,
+                            metadata.namespace, `metadata.labels[''<KEY>'']`, `metadata.annotations[''<KEY>'']`,
+                            spec.nodeName, spec.serviceAccountName, status.hostIP,
+                            status.podIP, status.podIPs.'
+                          properties:
+                            apiVersion:
+                              description: Version of the schema the FieldPath is
+                                written in terms of, defaults to "v1".
+                              type: string
+                            fieldPath:
+                              description: Path of the field to select in the specified
+                                API version.
+                              type: string
+                          required:
+                          - fieldPath
+                          type: object
+                        fileKeyRef:
+                          description: FileKeyRef selects a key of the env file. Requires
+                            the EnvFiles feature gate to be enabled.
+                          properties:
+                            key:
+                              description: The key within the env file. An invalid
+                                key will prevent the pod from starting. The keys defined
+                                within a source may consist of any printable ASCII
+                                characters except '='. During Alpha stage of the EnvFiles
+                                feature gate, the key size is limited to 128 characters.
+                              type: string
+                            optional:
+                              description: |-
+                                Specify whether the file or its key must be defined. If the file or key does not exist, then the env var is not published. If optional is set to true and the specified key does not exist, the environment variable will not be set in the Pod's containers.
+                                If optional is set to false and the specified key does not exist, an error will be returned during Pod creation.
+                              type: boolean
+                            path:
+                              description: The path within the volume from which to
+                                select the file. Must be relative and may not contain
+                                the '..' path or start with '..'.
+                              type: string
+                            volumeName:
+                              description: The name of the volume mount containing
+                                the env file.
+                              type: string
+                          required:
+                          - key
+                          - path
+                          - volumeName
+                          type: object
+                        resourceFieldRef:
+                          description: 'Selects a resource of the container: only
+                            resources limits and requests (limits.cpu, limits.memory,
+                            limits.ephemeral-storage, requests.cpu, requests.memory
+                            and requests.ephemeral-storage) are currently supported.'
+                          properties:
+                            containerName:
+                              description: 'Container name: required for volumes,
+                                optional for env vars'
+                              type: string
+                            divisor:
+                              description: Specifies the output format of the exposed
+                                resources, defaults to "1"
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            resource:
+                              description: 'Required: resource to select'
+                              type: string
+                          required:
+                          - resource
+                          type: object
+                        secretKeyRef:
+                          description: Selects a key of a secret in the pod's namespace
+                          properties:
+                            key:
+                              description: The key of the secret to select from.  Must
+                                be a valid secret key.
+                              type: string
+                            name:
+                              description: 'Name of the referent. This field is effectively
+                                required, but due to backwards compatibility is allowed
+                                to be empty. Instances of this type with an empty
+                                value here are almost certainly wrong. More info:
+                                https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                              type: string
+                            optional:
+                              description: Specify whether the Secret or its key must
+                                be defined
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 1000
+                type: array
+              failFast:
+                default: false
+                description: Whether the first task that fails for good ends the whole
+                  job.
+                type: boolean
+              maxParallelism:
+                description: The most tasks that may have a pod at once. A larger
+                  gang runs by itself.
+                format: int32
+                minimum: 1
+                nullable: true
+                type: integer
+              priorityClassName:
+                description: The PriorityClass of tasks whose template names none.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              queue:
+                description: The queue of its tasks. By default, the namespace's label
+                  `berth.dev/queue`, else `default`.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              stages:
+                description: The stages, in any order.
+                items:
+                  description: Equal tasks, each run as a pod.
+                  properties:
+                    checkpoint:
+                      description: Where the tasks keep their progress.
+                      nullable: true
+                      properties:
+                        claimName:
+                          description: The PersistentVolumeClaim that has it.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        interval:
+                          description: How often the tasks write one, such as `5m`.
+                            Preemption counts no more than this as lost.
+                          maxLength: 64
+                          nullable: true
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                          type: string
+                        subPath:
+                          description: |-
+                            Its path on the claim. By default, the job's UID and the stage's name. Set it to resume from
+                            an earlier job.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - claimName
+                      type: object
+                    expectedRuntime:
+                      description: How long a task usually runs, such as `5m`. It
+                        orders the stages until tasks have been measured.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                      type: string
+                    gang:
+                      description: With this, the tasks start, fail and restart together.
+                      nullable: true
+                      properties:
+                        strategy:
+                          default: Pack
+                          description: Pack, Spread, StrictPack or StrictSpread.
+                          enum:
+                          - Pack
+                          - Spread
+                          - StrictPack
+                          - StrictSpread
+                          type: string
+                        topology:
+                          description: How close together the tasks run.
+                          nullable: true
+                          properties:
+                            preferred:
+                              description: They lie in as few domains as possible
+                                of each of these, the widest level first.
+                              items:
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                type: string
+                              maxItems: 8
+                              type: array
+                            required:
+                              description: All bundles lie in one domain of this label.
+                              maxLength: 317
+                              nullable: true
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                              type: string
+                            spreadBy:
+                              description: The domains of Spread and StrictSpread.
+                                By default, each node is one.
+                              maxLength: 317
+                              nullable: true
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                              type: string
+                          type: object
+                      type: object
+                    localityWait:
+                      description: |-
+                        How long a task waits for the node with its input, and then again for that node's rack. By
+                        default `3s`. `Forever` waits for the node.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$|^Forever$
+                      type: string
+                    maxRuntime:
+                      description: How long one attempt may run once its inputs are
+                        complete, such as `20m`.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                      type: string
+                    name:
+                      description: Unique within the job.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    needs:
+                      description: The stages that must succeed first.
+                      items:
+                        description: A dependency on another stage.
+                        properties:
+                          edge:
+                            default: All
+                            description: 'All: each task waits for every task there.
+                              OneToOne: for the task with its own index.'
+                            enum:
+                            - All
+                            - OneToOne
+                            type: string
+                          stage:
+                            description: The other stage's name.
+                            maxLength: 63
+                            type: string
+                          startAfterPercent:
+                            description: 'With All: a task may start once this share
+                              of the other stage has succeeded. By default, 100.'
+                            format: int32
+                            maximum: 100
+                            minimum: 0
+                            nullable: true
+                            type: integer
+                        required:
+                        - stage
+                        type: object
+                      maxItems: 1000
+                      type: array
+                    output:
+                      description: What each task leaves on its node. Consumers are
+                        placed by it.
+                      nullable: true
+                      properties:
+                        nodeLocal:
+                          default: false
+                          description: Whether it is lost with its node. It is then
+                            made again, if a consumer still needs it.
+                          type: boolean
+                        size:
+                          description: How much, such as `10Gi`. A result that is
+                            a JSON object with an integer `bytes` overrides it.
+                          maxLength: 64
+                          minimum: 0
+                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    placement:
+                      default: Local
+                      description: 'Local: where most of a task''s input is. Pack:
+                        on the fullest nodes. Spread: on as many as it can.'
+                      enum:
+                      - Local
+                      - Pack
+                      - Spread
+                      type: string
+                    retries:
+                      default: 3
+                      description: How often a failed task runs again. A task that
+                        is evicted or loses its node uses no retry.
+                      format: int32
+                      maximum: 1000
+                      minimum: 0
+                      type: integer
+                    tasks:
+                      default: 1
+                      description: How many tasks.
+                      format: int32
+                      maximum: 20000
+                      minimum: 1
+                      type: integer
+                    template:
+                      description: A pod template. Berth sets its schedulerName, and
+                        its restartPolicy to Never.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  - template
+                  type: object
+                maxItems: 1000
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: the limit on tasks in a job is 200000
+                  rule: self.map(s, s.tasks).sum() <= 200000
+              suspend:
+                default: false
+                description: While it is true, the job's pods are stopped and no new
+                  ones are made.
+                type: boolean
+              ttlAfterFinished:
+                description: How long after its end the job is deleted, such as `24h`.
+                  By default, never.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+            required:
+            - stages
+            type: object
+            x-kubernetes-validations:
+            - message: queue cannot be changed
+              rule: 'has(dyn(self).queue) ? has(dyn(oldSelf).queue) && [dyn(self).queue]
+                == [dyn(oldSelf).queue] : !has(dyn(oldSelf).queue)'
+            - message: priorityClassName cannot be changed
+              rule: 'has(dyn(self).priorityClassName) ? has(dyn(oldSelf).priorityClassName)
+                && [dyn(self).priorityClassName] == [dyn(oldSelf).priorityClassName]
+                : !has(dyn(oldSelf).priorityClassName)'
+            - message: deadline cannot be changed
+              rule: 'has(dyn(self).deadline) ? has(dyn(oldSelf).deadline) && [dyn(self).deadline]
+                == [dyn(oldSelf).deadline] : !has(dyn(oldSelf).deadline)'
+            - message: failFast cannot be changed
+              rule: 'has(dyn(self).failFast) ? has(dyn(oldSelf).failFast) && [dyn(self).failFast]
+                == [dyn(oldSelf).failFast] : !has(dyn(oldSelf).failFast)'
+            - message: ttlAfterFinished cannot be changed
+              rule: 'has(dyn(self).ttlAfterFinished) ? has(dyn(oldSelf).ttlAfterFinished)
+                && [dyn(self).ttlAfterFinished] == [dyn(oldSelf).ttlAfterFinished]
+                : !has(dyn(oldSelf).ttlAfterFinished)'
+            - message: env cannot be changed
+              rule: 'has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env]
+                == [dyn(oldSelf).env] : !has(dyn(oldSelf).env)'
+            - message: stages cannot be changed
+              rule: 'has(dyn(self).stages) ? has(dyn(oldSelf).stages) && [dyn(self).stages]
+                == [dyn(oldSelf).stages] : !has(dyn(oldSelf).stages)'
+          status:
+            description: The job's progress. This is the record from which Berth restarts.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Complete and Failed. Until the end, Complete's message
+                  says what the job waits for.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              phase:
+                default: Pending
+                description: Pending until a task is placed. Succeeded or Failed once
+                  nothing is left to run.
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                - Suspended
+                type: string
+              retry:
+                description: The last value of the annotation `berth.dev/retry` that
+                  Berth has acted on.
+                type: string
+              stages:
+                default: []
+                description: Each stage, in the order of the spec.
+                items:
+                  description: One stage's progress.
+                  properties:
+                    attempts:
+                      description: The latest attempts of the tasks that have begun
+                        and may run again.
+                      items:
+                        description: Tasks that are at the same attempt.
+                        properties:
+                          attempt:
+                            description: The attempt's number, from 0.
+                            format: int32
+                            type: integer
+                          failures:
+                            description: How many of their attempts have failed.
+                            format: int32
+                            type: integer
+                          indexes:
+                            description: The tasks, as ranges.
+                            type: string
+                        required:
+                        - attempt
+                        - failures
+                        - indexes
+                        type: object
+                      type: array
+                    failed:
+                      default: 0
+                      description: Tasks that failed with no retry left.
+                      format: int32
+                      type: integer
+                    failedIndexes:
+                      description: The tasks that failed, as ranges.
+                      type: string
+                    lastFailure:
+                      description: Why an attempt last failed.
+                      type: string
+                    meanRuntime:
+                      description: How long the tasks that succeeded ran, on average.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The stage's name.
+                      type: string
+                    phase:
+                      default: Pending
+                      description: 'Once it has ended: Failed if a task failed, else
+                        Skipped if one was skipped, else Succeeded.'
+                      enum:
+                      - Pending
+                      - Running
+                      - Succeeded
+                      - Failed
+                      - Skipped
+                      type: string
+                    running:
+                      default: 0
+                      description: Tasks whose pod is on a node.
+                      format: int32
+                      type: integer
+                    skipped:
+                      default: 0
+                      description: Tasks that will not run, because one that they
+                        need did not succeed or the job was cut short.
+                      format: int32
+                      type: integer
+                    succeeded:
+                      default: 0
+                      description: Tasks that succeeded.
+                      format: int32
+                      type: integer
+                    succeededIndexes:
+                      description: The tasks that succeeded, as ranges such as `0-3,7`.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              startTime:
+                description: From when the deadline counts.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: DagJob
+        type: object
+        x-kubernetes-validations:
+        - message: the name may have at most 63 characters, since pods carry it in
+            a label
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+# What it decides from.
+- apiGroups: [""]
+  resources: [namespaces, nodes, pods, persistentvolumes, persistentvolumeclaims, configmaps, events]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csidrivers, csistoragecapacities, csinodes, volumeattachments]
+  verbs: [list, watch]
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [berth.dev], resources: [queues, placementgroups, dagjobs], verbs: [list, watch]}
+# Scheduling.
+- {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+- {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+- {apiGroups: [berth.dev], resources: [placementgroups], verbs: [create, patch, delete]}
+- {apiGroups: [berth.dev], resources: [queues/status, placementgroups/status, dagjobs/status], verbs: [update]}
+# DagJobs: their tasks, results, gangs' Services and ttlAfterFinished.
+- {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
+- {apiGroups: [""], resources: [services], verbs: [create]}
+- {apiGroups: [berth.dev], resources: [dagjobs], verbs: [delete]}
+- {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
+---
+# Source: berth/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-view
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+- {apiGroups: [berth.dev], resources: [queues, placementgroups, dagjobs], verbs: [get, list, watch]}
+---
+# Source: berth/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-edit
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+- apiGroups: [berth.dev]
+  resources: [placementgroups, dagjobs]
+  verbs: [create, update, patch, delete, deletecollection]
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth}
+subjects: [{kind: ServiceAccount, name: berth, namespace: "berth-system"}]
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: "berth-system"
+  name: berth
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, list, watch, update]}
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: "berth-system"
+  name: berth
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth}
+subjects: [{kind: ServiceAccount, name: berth, namespace: "berth-system"}]
+---
+# Source: berth/templates/monitoring.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  namespace: "berth-system"
+  name: berth
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+  ports:
+  - {name: http, port: 8080, targetPort: http}
+---
+# Source: berth/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  namespace: "berth-system"
+  name: berth
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+      app.kubernetes.io/instance: "berth"
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: berth
+        app.kubernetes.io/name: berth
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      # Berth's own pods must start while Berth is down.
+      schedulerName: default-scheduler
+      serviceAccountName: berth
+      priorityClassName: "berth-system"
+      # A Service called berth would add BERTH_* variables, which `berth run` reads as flags.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: berth
+            app.kubernetes.io/instance: "berth"
+      containers:
+      - name: berth
+        image: "berth:0.1.0"
+        imagePullPolicy: IfNotPresent
+        args:
+        - run
+        # Variables, so that a flag in extraArgs overrides them.
+        env:
+        - {name: BERTH_PARTITION_LABEL, value: "berth.dev/partition"}
+        - {name: BERTH_RACK_LABEL, value: "topology.kubernetes.io/zone"}
+        - {name: BERTH_NODE_LOST_AFTER, value: "60s"}
+        - {name: BERTH_LEASE_DURATION, value: "15s"}
+        - {name: BERTH_LOG_FORMAT, value: "text"}
+        - {name: BERTH_LOG, value: "berth=info"}
+        ports:
+        - {name: http, containerPort: 8080}
+        livenessProbe:
+          httpGet: {path: /healthz, port: http}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {path: /readyz, port: http}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 100m
+            memory: 256Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+---
+# Source: berth/templates/availability.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-lease
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: berth, namespace: "berth-system"}
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      verbs: [get, create, update]
+      namespaces: ["berth-system"]
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-charges
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+  variables:
+  - name: before
+    expression: "oldObject == null ? dyn({}) : dyn(oldObject.metadata)"
+  - name: changesBinding
+    expression: >-
+      object.metadata.?annotations[?'berth.dev/binding'].orValue('') !=
+      variables.before.?annotations[?'berth.dev/binding'].orValue('')
+  - name: changedLabels
+    expression: >-
+      object.spec.?nodeName.orValue('') == '' ? [] :
+      ['berth.dev/queue', 'berth.dev/group', 'berth.dev/bundle', 'berth.dev/bundle-index'].filter(key,
+        object.metadata.?labels[?key].orValue('') != variables.before.?labels[?key].orValue(''))
+  # Whoever may write Berth's own records is trusted with these too.
+  - name: isTrusted
+    expression: authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+  validations:
+  - expression: "!variables.changesBinding || variables.isTrusted"
+    reason: Forbidden
+    message: only Berth may write the annotation berth.dev/binding, which says what a pod is charged to
+  - expression: oldObject == null || size(variables.changedLabels) == 0 || variables.isTrusted
+    reason: Forbidden
+    messageExpression: "'the label ' + variables.changedLabels[0] + ' cannot be changed once a pod is on a node'"
+  - expression: oldObject != null || size(variables.changedLabels) == 0 || variables.isTrusted
+    reason: Forbidden
+    message: a pod that names a queue or a group cannot set nodeName, which bypasses them; use a nodeSelector
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-dagjobs
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConstraints:
+    resourceRules:
+    # A job's stages cannot be changed later.
+    - {apiGroups: [berth.dev], apiVersions: ["*"], resources: [dagjobs], operations: [CREATE]}
+  validations:
+  - expression: authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
+    reason: Forbidden
+    message: a DagJob runs pods, so its author must be allowed to create pods in this namespace
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-charges
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: berth-charges
+  validationActions: [Deny]
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-dagjobs
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: berth-dagjobs
+  validationActions: [Deny]
