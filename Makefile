@@ -37,6 +37,11 @@ bench-packing: tools
 	cargo build --locked --workspace --bins --release
 	$(target)/release/packing "$(NODES)" "$(PODS)"
 
+# Builds the image with docker, podman or buildah. ENGINE chooses one, and IMAGE names the image.
+.PHONY: image
+image:
+	@scripts/package-image.sh $(ARGS)
+
 # Regenerates the CRDs from src/api, and manifests/install.yaml from the chart.
 generated crds: tools
 	cargo build --locked --workspace --bins
@@ -51,6 +56,8 @@ tools:
 container-tools:
 	@scripts/install-container-tools.sh
 
+test-containers: $(images)/berth.tar
+$(images)/berth.tar: Containerfile .dockerignore scripts/package-image.sh Cargo.toml Cargo.lock $(shell find src)
 $(images)/xgboost-example.tar: $(wildcard manifests/training/*)
 $(images)/%.tar: scripts/build-image.sh | container-tools
 	scripts/build-image.sh $*

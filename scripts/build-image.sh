@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds `busybox` or `xgboost-example` as an archive in .tools-containers/images, without a registry.
+# Builds `berth`, `busybox` or `xgboost-example` as an archive in .tools-containers/images, for the
+# tests, without a registry.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,11 +9,16 @@ tools=$PWD/.tools-containers
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 rootfs=$scratch/rootfs
+archive=$scratch/image.tar
 
 # vfs mounts nothing, and so works on any file system.
-buildah() {
-  command buildah --root "$scratch/storage" --runroot "$scratch/state" --storage-driver vfs "$@"
-}
+export CONTAINERS_STORAGE_CONF=$scratch/storage.conf
+cat >"$CONTAINERS_STORAGE_CONF" <<EOF
+[storage]
+driver = "vfs"
+graphroot = "$scratch/storage"
+runroot = "$scratch/state"
+EOF
 
 # Takes the image's name, then the flags of `buildah config`.
 commit_rootfs() {
@@ -45,14 +51,41 @@ add_python() {
   rm -rf "$rootfs"/usr/local/lib/{libicu*,libpython*,libtcl*,libtk*,tcl*,tk*,*.a}
 }
 
-add_busybox
+# An empty system, for the machine's /usr to be mounted in.
+add_links_to_usr() {
+  mkdir -p "$rootfs"/{etc,usr}
+  mkdir -m 1777 "$rootfs/tmp"
+  ln -s usr/{bin,lib,lib64} "$rootfs"
+}
+
+save() {
+  buildah push --quiet "$name" "docker-archive:$archive:$name:latest"
+}
+
 case $name in
+berth)
+  # What `make image` does, on a stand-in that borrows the machine's compilers and crates.
+  add_links_to_usr
+  commit_rootfs rust:1.95 --env PATH=/rust/bin:/usr/bin \
+    --env CARGO_HOME=/cargo --env CARGO_NET_OFFLINE=true --env CARGO_TARGET_DIR=/target
+  cargo fetch --locked --quiet
+  target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}/image")
+  mkdir -p "$target"
+  ENGINE=buildah IMAGE='' ARCHIVE=$archive scripts/package-image.sh --pull-never --isolation chroot \
+    --build-arg "PROFILE=${PROFILE:-dev}" \
+    --volume /usr:/usr:ro --volume /etc/alternatives:/etc/alternatives:ro \
+    --volume "$(rustc --print sysroot):/rust:ro" --volume "${CARGO_HOME:-$HOME/.cargo}:/cargo" \
+    --volume "$target:/target"
+  ;;
 busybox)
+  add_busybox
   # With this command it also serves as a pod's sandbox.
   commit_rootfs busybox --env PATH=/bin --cmd 'sleep 2147483647'
+  save
   ;;
 xgboost-example)
   # The example's own Containerfile is built, on a stand-in for the image that it names.
+  add_busybox
   add_python
   commit_rootfs python:3.12-slim --env PATH=/usr/local/bin:/bin --env LD_LIBRARY_PATH=/usr/local/lib \
     --env PIP_NO_INDEX=1 --env PIP_FIND_LINKS=/wheels --env PIP_ROOT_USER_ACTION=ignore
@@ -60,6 +93,7 @@ xgboost-example)
     --requirement manifests/training/requirements.txt
   buildah build --quiet --pull-never --isolation chroot --volume "$scratch/wheels:/wheels:ro" \
     --tag "$name" manifests/training
+  save
   ;;
 *)
   echo "There is no image called $name." >&2
@@ -67,6 +101,5 @@ xgboost-example)
   ;;
 esac
 
-buildah push --quiet "$name" "docker-archive:$scratch/image.tar:$name:latest"
 mkdir -p "$tools/images"
-mv "$scratch/image.tar" "$tools/images/$name.tar"
+mv "$archive" "$tools/images/$name.tar"
