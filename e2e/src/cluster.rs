@@ -16,6 +16,7 @@ use kube::{Api, Client, Resource};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::control_plane::Reach;
 use crate::manifest::Manifest;
 use crate::programs::{repository, tool};
 use crate::wait::DEADLINE;
@@ -36,25 +37,34 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Applies `manifests/install.yaml` as a user would, but leaves it to [`Berth`](crate::Berth)
-    /// to run the binary, under the service account.
+    /// Leaves it to [`Berth`](crate::Berth) to run the binary, under the service account.
     pub async fn start() -> Result<Self> {
         let cluster = Self::bare().await?;
-        cluster.kubectl(["apply", "-f", "manifests/install.yaml"]).await?;
-        let deployments = Api::<Deployment>::namespaced(cluster.client(), BERTH_NAMESPACE);
-        deployments.delete("berth", &DeleteParams::default()).await?;
-        cluster.write_kubeconfig_of(BERTH_NAMESPACE, "berth").await?;
-        cluster.kubectl_wait(["--for=condition=Established", "-f", "crds"]).await?;
+        cluster.install_all_but_the_pods().await?;
         Ok(cluster)
     }
 
     /// Starts etcd and kube-apiserver, with nothing of Berth's.
     pub async fn bare() -> Result<Self> {
+        Self::bare_with(Reach::Loopback).await
+    }
+
+    pub(crate) async fn bare_with(reach: Reach) -> Result<Self> {
         let private = Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("berth-").permissions(private).tempdir()?;
         let (etcd, etcd_url) = control_plane::etcd(folder.path()).await?;
-        let (api_server, client) = control_plane::api_server(folder.path(), &etcd_url).await?;
+        let (api_server, client) =
+            control_plane::api_server(folder.path(), &etcd_url, reach).await?;
         Ok(Self { client, _api_server: api_server, _etcd: etcd, folder })
+    }
+
+    /// Applies `manifests/install.yaml` as a user would, and deletes its Deployment.
+    pub(crate) async fn install_all_but_the_pods(&self) -> Result<()> {
+        self.kubectl(["apply", "-f", "manifests/install.yaml"]).await?;
+        let deployments = Api::<Deployment>::namespaced(self.client(), BERTH_NAMESPACE);
+        deployments.delete("berth", &DeleteParams::default()).await?;
+        self.write_kubeconfig_of(BERTH_NAMESPACE, "berth").await?;
+        self.kubectl_wait(["--for=condition=Established", "-f", "crds"]).await.map(drop)
     }
 
     /// Writes a kubeconfig for a service account, at [`kubeconfig_of`](Self::kubeconfig_of).
@@ -86,7 +96,8 @@ impl Cluster {
         Process::spawn(program, arguments, self.folder.path())
     }
 
-    pub(crate) fn command(&self, program: &Path) -> Command {
+    /// A command with this cluster as its KUBECONFIG.
+    pub fn command(&self, program: &Path) -> Command {
         process::command(program, self.folder.path())
     }
 

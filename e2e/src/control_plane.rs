@@ -13,6 +13,40 @@ use crate::programs::tool;
 use crate::{Process, credentials};
 
 const MOST_PORT_RACES: usize = 5;
+const SERVICE_RANGE: &str = "10.0.0.0/24";
+/// That of the Service `kubernetes`: the first of the range.
+pub const SERVICE_ADDRESS: &str = "10.0.0.1";
+
+/// Who must reach the API server.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// Only this machine's programs.
+    Loopback,
+    /// Real pods too, at this address and through the Service `kubernetes`.
+    Pods(&'static str),
+}
+
+impl Reach {
+    fn address(self) -> &'static str {
+        match self {
+            Self::Loopback => "127.0.0.1",
+            Self::Pods(address) => address,
+        }
+    }
+
+    fn flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Loopback => &[
+                // The reconciler refuses a loopback address.
+                "--endpoint-reconciler-type=none",
+                // Both wait for controllers that do not run here.
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            ],
+            // Real nodes' names are in no DNS.
+            Self::Pods(_) => &["--kubelet-preferred-address-types=InternalIP"],
+        }
+    }
+}
 
 /// Returns it with its URL.
 pub async fn etcd(folder: &Path) -> Result<(Process, String)> {
@@ -33,27 +67,22 @@ pub async fn etcd(folder: &Path) -> Result<(Process, String)> {
 }
 
 /// Returns it with its administrator's client.
-pub async fn api_server(folder: &Path, etcd_url: &str) -> Result<(Process, Client)> {
+pub async fn api_server(folder: &Path, etcd_url: &str, reach: Reach) -> Result<(Process, Client)> {
+    let address = reach.address();
     on_a_free_port(async |port| {
-        let client = credentials::write(folder, port).await?;
+        let client = credentials::write(folder, address, port).await?;
         let flags = [
             &format!("--etcd-servers={etcd_url}"),
             &format!("--secure-port={port}"),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            // The reconciler refuses a loopback address.
-            "--endpoint-reconciler-type=none",
-            // Real nodes' names are in no DNS.
-            "--kubelet-preferred-address-types=InternalIP",
+            &format!("--bind-address={address}"),
+            &format!("--advertise-address={address}"),
             "--authorization-mode=RBAC",
-            "--service-cluster-ip-range=10.0.0.0/24",
+            &format!("--service-cluster-ip-range={SERVICE_RANGE}"),
             "--service-account-issuer=https://kubernetes.default.svc",
-            // Both wait for controllers that do not run here.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             // As on OpenShift. It asks more of Berth's role.
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ];
-        let flags = [&flags[..], &credentials::API_SERVER_FLAGS].concat();
+        let flags = [&flags[..], reach.flags(), &credentials::API_SERVER_FLAGS].concat();
         let mut server = Process::spawn(&tool("kube-apiserver")?, &flags, folder)?;
         for path in ["/readyz", "/api/v1/namespaces/default"] {
             let get = || Request::get(path).body(Vec::new());
@@ -73,6 +102,7 @@ pub fn controller_manager(folder: &Path) -> Result<Process> {
 /// All the usual controllers, and quick to notice a silent node.
 pub fn controller_manager_for_real_nodes(folder: &Path) -> Result<Process> {
     let flags = [
+        credentials::ROOT_CA_FLAG,
         "--node-monitor-period=1s",
         "--node-monitor-grace-period=15s",
         // It would make the default folder, in /usr.

@@ -10,6 +10,8 @@ use rcgen::KeyPair;
 use serde_json::json;
 use uuid::Uuid;
 
+use crate::control_plane::SERVICE_ADDRESS;
+
 pub const KUBECONFIG: &str = "kubeconfig";
 
 /// The flags that give the API server the files of [`write`].
@@ -21,16 +23,20 @@ pub const API_SERVER_FLAGS: [&str; 5] = [
     "--token-auth-file=tokens.csv",
 ];
 
-/// Makes new credentials for an API server on this port, and returns its administrator's client.
+/// Has kube-controller-manager tell pods which certificate to trust.
+pub const ROOT_CA_FLAG: &str = "--root-ca-file=server.crt";
+
+/// Makes new credentials for an API server at this address, and returns its administrator's client.
 /// They are never shared, so a client cannot mistake another server on the port for its own.
-pub async fn write(folder: &Path, port: u16) -> Result<Client> {
-    let server = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+pub async fn write(folder: &Path, address: &str, port: u16) -> Result<Client> {
+    let names = [address, SERVICE_ADDRESS, "kubernetes.default.svc"];
+    let server = rcgen::generate_simple_self_signed(names.map(String::from))?;
     let (accounts, token) = (KeyPair::generate()?, Uuid::new_v4().to_string());
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": "local", "cluster": {
-            "server": format!("https://127.0.0.1:{port}"),
+            "server": format!("https://{address}:{port}"),
             "certificate-authority": folder.join("server.crt"),
         }}],
         "users": [{"name": "admin", "user": {"token": token}}],

@@ -17,6 +17,7 @@ use serde_json::json;
 
 pub use self::isolation::isolated;
 use self::node::Node;
+use crate::control_plane::Reach;
 use crate::inspect::node_of;
 use crate::manifest::Manifest;
 use crate::{Cluster, Process, control_plane, process};
@@ -32,13 +33,24 @@ pub struct ContainerCluster {
 impl ContainerCluster {
     /// Waits until so many nodes, named from `n1`, are Ready. Each has `busybox` and these images.
     pub async fn start(nodes: u8, images: &[&str]) -> Result<Self> {
-        ensure!(isolation::is_isolated(), "this would change the machine's own network");
-        let cluster = Cluster::start().await?;
+        let cluster = control_plane_on_the_bridge().await?;
+        cluster.install_all_but_the_pods().await?;
+        Self::around(cluster, nodes, images).await
+    }
+
+    /// The same, with nothing of Berth's installed.
+    pub async fn bare(nodes: u8, images: &[&str]) -> Result<Self> {
+        Self::around(control_plane_on_the_bridge().await?, nodes, images).await
+    }
+
+    async fn around(cluster: Cluster, nodes: u8, images: &[&str]) -> Result<Self> {
         let controllers = control_plane::controller_manager_for_real_nodes(cluster.folder())?;
-        let network = network::start(&cluster).await?;
+        let network = network::start_services(&cluster).await?;
         let images = [&["busybox"], images].concat();
         let nodes = try_join_all((1..=nodes).map(|n| Node::start(&cluster, n, &images))).await?;
         cluster.kubectl_wait(["--for=condition=Ready", "nodes", "--all"]).await?;
+        // Pods are refused until their service account is there.
+        cluster.kubectl_wait(["--for=create", "serviceaccount/default"]).await?;
         Ok(Self { nodes, _network: network, _controllers: controllers, cluster })
     }
 
@@ -83,6 +95,12 @@ impl ContainerCluster {
         let position = self.nodes.iter().position(|node| node.name == name);
         position.with_context(|| format!("no node {name} is running"))
     }
+}
+
+async fn control_plane_on_the_bridge() -> Result<Cluster> {
+    ensure!(isolation::is_isolated(), "this would change the machine's own network");
+    network::make_bridge().await?;
+    Cluster::bare_with(Reach::Pods(network::GATEWAY)).await
 }
 
 impl Deref for ContainerCluster {

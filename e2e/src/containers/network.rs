@@ -7,26 +7,30 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::credentials::KUBECONFIG;
-use crate::programs::{container_tools, tool};
+use crate::programs::{container_tools, repository, tool};
 use crate::{Cluster, Process, process};
 
 const BRIDGE: &str = "pods";
-/// The bridge's address, and so that of every node and of DNS.
+/// The bridge's address, and so that of every node, of the API server and of DNS.
 pub const GATEWAY: &str = "10.244.0.1";
 pub const DOMAIN: &str = "cluster.local";
 
-/// Makes the bridge, and returns kube-proxy and CoreDNS.
-pub async fn start(cluster: &Cluster) -> Result<[Process; 2]> {
+pub async fn make_bridge() -> Result<()> {
     for line in [
         // Left to itself, a bridge changes its MAC address as pods come and go.
         format!("link add {BRIDGE} address 02:00:00:00:00:01 type bridge"),
         format!("address add {GATEWAY}/16 dev {BRIDGE}"),
         format!("link set {BRIDGE} up"),
     ] {
-        let mut ip = cluster.command(Path::new("ip"));
+        let mut ip = process::command(Path::new("ip"), repository());
         ip.args(line.split(' '));
         process::output(ip).await?;
     }
+    Ok(())
+}
+
+/// Returns kube-proxy and CoreDNS.
+pub async fn start_services(cluster: &Cluster) -> Result<[Process; 2]> {
     Ok([kube_proxy(cluster)?, coredns(cluster).await?])
 }
 
