@@ -1,6 +1,7 @@
 //! End-to-end tests in which pods really run. They need root: see `make test-containers`.
 
 mod causes;
+mod chart;
 mod plain_pods;
 mod results;
 mod site;

@@ -12,7 +12,7 @@ use kube::api::ListParams;
 use serde_json::{Value, json};
 
 pub struct Site {
-    _berth: Berth,
+    _berth: Option<Berth>,
     cluster: ContainerCluster,
 }
 
@@ -20,7 +20,12 @@ impl Site {
     pub async fn with(nodes: u8, images: &[&str]) -> Result<Self> {
         let cluster = ContainerCluster::start(nodes, images).await?;
         let berth = Berth::start_with(&cluster, &["--node-lost-after=2s"]).await?;
-        Ok(Self { _berth: berth, cluster })
+        Ok(Self { _berth: Some(berth), cluster })
+    }
+
+    /// With nothing of Berth's installed or running.
+    pub async fn bare(nodes: u8, images: &[&str]) -> Result<Self> {
+        Ok(Self { _berth: None, cluster: ContainerCluster::bare(nodes, images).await? })
     }
 
     /// Waits for the job's end, which must be a success.
