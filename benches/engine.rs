@@ -138,6 +138,7 @@ fn reclaim_for_a_large_gang() -> Duration {
         topology: Default::default(),
         stage: None,
         kinds: vec![BundleKind {
+            is_spare: false,
             name: "worker".into(),
             count,
             min_count: count,
@@ -146,6 +147,7 @@ fn reclaim_for_a_large_gang() -> Duration {
         }],
         overflow: Default::default(),
         capture_children: false,
+        lets_misfits_overflow: false,
         max_runtime: None,
         idle_timeout: None,
         problem: None,

@@ -1569,6 +1569,10 @@ rules:
 - {apiGroups: [""], resources: [services], verbs: [create]}
 - {apiGroups: [berth.dev], resources: [dagjobs], verbs: [delete]}
 - {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
+# PodGroups. Volcano's own CRD has no status subresource.
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
 ---
 # Source: berth/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1682,14 +1686,15 @@ spec:
         app.kubernetes.io/name: berth
         app.kubernetes.io/version: 0.1.0
     spec:
-      # Berth's own pods must start while Berth is down.
-      schedulerName: default-scheduler
       serviceAccountName: berth
+      # It must start while Berth is down.
+      schedulerName: default-scheduler
       priorityClassName: "berth-system"
       # A Service called berth would add BERTH_* variables, which `berth run` reads as flags.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
+        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -1794,9 +1799,38 @@ spec:
   - expression: oldObject == null || size(variables.changedLabels) == 0 || variables.isTrusted
     reason: Forbidden
     messageExpression: "'the label ' + variables.changedLabels[0] + ' cannot be changed once a pod is on a node'"
-  - expression: oldObject != null || size(variables.changedLabels) == 0 || variables.isTrusted
+  - expression: >-
+      oldObject != null || object.spec.?nodeName.orValue('') == '' ||
+      (size(variables.changedLabels) == 0 && !(object.spec.schedulerName in ["berth"])) ||
+      variables.isTrusted
     reason: Forbidden
-    message: a pod that names a queue or a group cannot set nodeName, which bypasses them; use a nodeSelector
+    message: a pod that is for Berth to place cannot set nodeName, which bypasses its queue; use a nodeSelector
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-priorities
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [berth.dev], apiVersions: ["*"], resources: [placementgroups], operations: [CREATE, UPDATE]}
+    - {apiGroups: [scheduling.volcano.sh], apiVersions: ["*"], resources: [podgroups], operations: [CREATE, UPDATE]}
+  variables:
+  - name: class
+    expression: object.?spec.?priorityClassName.orValue('')
+  validations:
+  # A ResourceQuota limits only the classes of pods, and a group needs no pod in order to preempt.
+  - expression: >-
+      !(variables.class in ["system-node-critical","system-cluster-critical","berth-system"]) ||
+      (oldObject != null && oldObject.?spec.?priorityClassName.orValue('') == variables.class) ||
+      authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+    reason: Forbidden
+    messageExpression: "'the PriorityClass ' + variables.class + ' is reserved, and a group cannot have it'"
 ---
 # Source: berth/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -1828,6 +1862,19 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: berth-charges
+  validationActions: [Deny]
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-priorities
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: berth-priorities
   validationActions: [Deny]
 ---
 # Source: berth/templates/policies.yaml

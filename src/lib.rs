@@ -11,6 +11,7 @@ pub mod control;
 mod dag;
 #[doc(hidden)]
 pub mod engine;
+mod extender;
 mod kubernetes;
 #[doc(hidden)]
 pub mod sim;

@@ -26,6 +26,38 @@ logLevel: berth=info
 # More flags for `berth run`.
 extraArgs: []
 
+# Scheduler names to answer to besides berth, such as volcano or scheduler-plugins-scheduler.
+schedulerNames: []
+# Minimal PodGroup CRDs, for a cluster that lacks the originals.
+podGroupCRDs:
+  schedulerPlugins: false
+  volcano: false
+
+# Serves a kube-scheduler of your own, over mutual TLS.
+extender:
+  enabled: false
+  # The profiles of that kube-scheduler.
+  schedulerNames: [default-scheduler]
+  # With ca.crt, tls.crt and tls.key, for the name berth-extender, as a server and as a client. By
+  # default the chart makes one, for ten years.
+  existingSecret: ""
+
+# A second kube-scheduler that calls the extender, for a cluster whose own cannot be configured.
+kubeScheduler:
+  enabled: false
+  schedulerName: berth-kube-scheduler
+  # Kubernetes' kube-scheduler image, of your cluster's version.
+  image: ""
+  replicaCount: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+# Placeholder pods hold idle reserved room, and show waiting groups to autoscalers.
+guard:
+  enabled: false
+  # By default Berth's own. If that needs a pull secret, name a pause image.
+  image: ""
+
 crds:
   enabled: true
   # With false, uninstalling deletes the CRDs, and with them every Queue, group and job.
@@ -34,6 +66,8 @@ crds:
 # Keep tenants from forging what Berth trusts. Turn them off only if you trust every user.
 admissionPolicies:
   enabled: true
+  # PriorityClasses that a tenant's group may not name.
+  reservedPriorityClasses: [system-node-critical, system-cluster-critical, berth-system]
 
 # Keeps the Lease's renewals from queueing behind bulk requests.
 flowSchema:
@@ -64,6 +98,7 @@ tolerations: []
 affinity: {}
 podSecurityContext:
   runAsNonRoot: true
+  runAsUser: 65532
   seccompProfile: {type: RuntimeDefault}
 containerSecurityContext:
   allowPrivilegeEscalation: false

@@ -5,6 +5,7 @@ mod cluster;
 pub mod containers;
 mod control_plane;
 mod credentials;
+mod extension;
 pub mod inspect;
 mod kubelet;
 pub mod manifest;
@@ -14,6 +15,7 @@ mod programs;
 mod wait;
 
 pub use cluster::{BERTH_NAMESPACE, Cluster, NAMESPACE};
+pub use extension::extended_kube_scheduler;
 pub use kubelet::{Kubelet, RESULT, RUN_FOR};
 pub use operator::Berth;
 pub use process::Process;

@@ -73,6 +73,11 @@ impl Berth {
         get(self.address().await?, path)
     }
 
+    /// Where it serves the extender.
+    pub async fn extender(&mut self) -> Result<SocketAddr> {
+        Ok(self.process.wait_for_line("extender on ").await?.parse()?)
+    }
+
     /// Sends SIGKILL. It is an error if Berth had ended by itself.
     pub async fn kill(mut self) -> Result<()> {
         let status = self.process.stop(Signal::KILL).await?;

@@ -27,6 +27,8 @@ pub mod label {
     pub const STAGE: &str = "berth.dev/stage";
     /// On a task's pod: its index in the stage.
     pub const TASK: &str = "berth.dev/task";
+    /// On a pod that the guard has made to hold or show a group's room: the group's UID.
+    pub const PLACEHOLDER: &str = "berth.dev/placeholder";
 }
 
 /// Keys of annotations, on pods unless they say otherwise.

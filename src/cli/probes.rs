@@ -25,7 +25,9 @@ async fn readiness(State(operator): State<Handle>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(operator): State<Handle>) -> impl IntoResponse {
-    operator.ask(|control| control.read_gauges()).await;
+    if operator.ask(|control| control.read_gauges()).await.is_none() {
+        operator.meters.clear_gauges();
+    }
     let text = operator.meters.text().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

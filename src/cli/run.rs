@@ -10,9 +10,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use super::flags::NodeLabels;
-use super::probes;
+use super::{extender, guard, probes};
 use crate::control::Settings;
 use crate::kubernetes::{self, Candidacy, Operator};
+use crate::translate::remit::Remit;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,9 +29,9 @@ pub struct Options {
     #[arg(long, env = "BERTH_LEADER_ELECT", value_name = "BOOL", default_value = "true")]
     #[arg(action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     leader_elect: bool,
-    /// The namespace of the Lease [default: the pod's, or that of the current context]
-    #[arg(long, env = "BERTH_LEASE_NAMESPACE", value_name = "NAME")]
-    lease_namespace: Option<String>,
+    /// The namespace of its Lease and placeholders [default: the pod's, or that of the current context]
+    #[arg(long, env = "BERTH_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
     /// How long a leader may be silent before another replica takes over
     #[arg(long, env = "BERTH_LEASE_DURATION", value_name = "DURATION", default_value = "15s")]
     #[arg(value_parser = lease_duration)]
@@ -38,6 +39,13 @@ pub struct Options {
     /// How to write logs
     #[arg(long, env = "BERTH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    /// A schedulerName to answer to besides berth, such as volcano; repeatable
+    #[arg(long, env = "BERTH_SCHEDULER_NAME", value_name = "NAME", value_delimiter = ',')]
+    scheduler_name: Vec<String>,
+    #[command(flatten)]
+    extender: extender::Flags,
+    #[command(flatten)]
+    guard: guard::Flags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -56,14 +64,27 @@ fn lease_duration(text: &str) -> anyhow::Result<Duration> {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     start_logging(options.log_format);
     let stop = stop_signal()?;
-    let client = kubernetes::connect().await?;
-    let candidacy = options.leader_elect.then(|| Candidacy {
-        namespace: options.lease_namespace.unwrap_or_else(|| client.default_namespace().into()),
+    let config = kubernetes::configuration().await?;
+    let namespace = options.namespace.unwrap_or_else(|| config.default_namespace.clone());
+    let remit = Remit {
+        scheduler_names: options.scheduler_name,
+        extended_names: options.extender.extended_names(),
+        namespace: namespace.clone(),
+    };
+    let settings = Settings {
+        node_lost_after: options.node_lost_after.into(),
+        remit,
+        guard: options.guard.template(),
+        ..options.labels.settings()
+    };
+    let (operator, handle) = Operator::new(config.clone().try_into()?, settings);
+    let extender = options.extender.start(handle.clone())?;
+    let candidacy = Candidacy {
+        client: config.try_into()?,
+        namespace,
         duration: options.lease_duration,
-    });
-    let settings =
-        Settings { node_lost_after: options.node_lost_after.into(), ..options.labels.settings() };
-    let (operator, handle) = Operator::new(client, settings);
+        extender,
+    };
 
     let listener = TcpListener::bind(options.listen).await;
     let listener = listener
@@ -71,7 +92,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tracing::info!("health checks on {}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, probes::routes(handle)).into_future());
 
-    operator.run(candidacy, stop).await;
+    operator.run(options.leader_elect.then_some(candidacy), stop).await;
     Ok(())
 }
 
@@ -85,7 +106,7 @@ fn start_logging(format: LogFormat) {
     }
 }
 
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

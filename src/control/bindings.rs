@@ -2,33 +2,55 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Map, json};
 
 use super::events::Severity;
+use super::extension::Relay;
 use super::notices::Subject;
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Write};
+use crate::api::names::annotation;
 use crate::engine::{PodId, Reason, Time};
+use crate::translate::placeholder::KEEP_NODE;
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 impl Control {
-    pub(super) fn binding(&mut self, id: PodId) -> Option<Write> {
+    pub(super) fn binding(&mut self, id: PodId, now: Time) -> Option<Write> {
+        if self.strangers.has(id) {
+            return self.strangers.binding(id);
+        }
         // The engine asks again when the wait is over.
         let plan =
             self.engine.planned_binding(id).filter(|_| self.engine.volume_wait(id).is_none());
         let (node, record, group) = plan?;
-        let record = json!(record).to_string();
-        if group.is_some_and(|group| self.await_record(group, Errand::Bind(id))) {
+        let (is_seated, record) = (record.bundle.is_some(), json!(record).to_string());
+        if group.is_some_and(|group| self.await_record(group, Errand::Bind(id)))
+            || self.await_handover(node, Errand::Bind(id), now)
+        {
             return None;
         }
         let entry = self.pods.get_mut(&id)?;
+        // The taint of a hand-over would keep kube-scheduler from relaying it.
+        if entry.relay.as_ref().is_some_and(|relay| !relay.is_cleared)
+            && !self.guard.is_handing_over(node)
+        {
+            self.outbox.push(Errand::Wake(id));
+            return None;
+        }
+        let mut annotations = Map::from_iter([(annotation::BINDING.into(), record.into())]);
+        if is_seated && !entry.minds_autoscalers {
+            annotations.extend(KEEP_NODE.map(|(key, value)| (key.into(), value.into())));
+        }
         entry.sent_to = Some(node);
         self.engine.binding_sent(id);
-        Some(Write::Bind { pod: entry.target.clone(), node, record })
+        Some(Write::Bind { pod: entry.target.clone(), node, annotations })
     }
 
     pub(super) fn conclude_binding(&mut self, id: PodId, outcome: Outcome, now: Time) -> Next {
+        if self.strangers.has(id) {
+            return self.conclude_stranger(id, &outcome);
+        }
         let Some(entry) = self.pods.get(&id) else { return Next::Done };
         match (outcome, entry.sent_to) {
             (Outcome::Done(_), Some(node)) => {
@@ -37,11 +59,20 @@ impl Control {
                 if let Some((queue, created)) = self.engine.queue_and_birth(id) {
                     self.settings.meters.count_binding(queue, now.since(created));
                 }
-                self.announce(entry.target.clone(), Severity::Normal, "Scheduled", message, now);
+                // kube-scheduler has an event of its own.
+                if entry.relay.as_ref().is_none_or(|relay| !relay.is_cleared) {
+                    self.announce(
+                        entry.target.clone(),
+                        Severity::Normal,
+                        "Scheduled",
+                        message,
+                        now,
+                    );
+                }
                 Next::Done
             }
             (Outcome::Invalid(message) | Outcome::Refused(message), _) => {
-                self.set_back(id, message, now);
+                self.set_back(id, format!("the API server refused its binding: {message}"), now);
                 Next::Done
             }
             // It keeps its room until the watch shows it bound or gone.
@@ -50,6 +81,11 @@ impl Control {
     }
 
     pub(super) fn set_back(&mut self, id: PodId, refusal: String, now: Time) {
+        self.pods
+            .get_mut(&id)
+            .and_then(|pod| pod.relay.as_deref_mut())
+            .into_iter()
+            .for_each(Relay::start_over);
         self.engine.set_back(id, Some(Reason::BindingRefused(refusal)));
         self.notices.review_now(Subject::Pod(id), now);
         self.outbox.push_at(now + PAUSE_AFTER_REFUSAL, Errand::Resume(id));

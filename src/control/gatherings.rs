@@ -1,4 +1,4 @@
-//! Groups made from annotated pods: made once enough pods exist, and deleted when they have ended.
+//! Groups made from annotated pods, or those of a PodGroup: made once enough pods exist, and deleted when they have ended.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::outbox::Next;
+use super::pod_groups::PodGroups;
 use super::{Control, Errand, Outcome, Write};
 use crate::api::{GroupPhase, PlacementGroup};
 use crate::engine::{GroupId, Key, PodId, Reason, Text, Time};
@@ -28,45 +29,50 @@ struct Gathering {
     succeeded: BTreeMap<PodId, Text>,
     /// Since its group was last compared with the pods.
     is_changed: bool,
-    /// Why the group cannot be made.
-    refusal: Option<String>,
+    /// Why the group has not been made.
+    obstacle: Option<Reason>,
 }
+
+/// The group that a gathering's pods make, or why they make none.
+type Proposal = Result<PlacementGroup, Box<Reason>>;
 
 impl Gathering {
     /// The largest size that any of the pods names. A controller does not replace the pods that have
     /// succeeded, so those of an unfinished round are not waited for.
-    fn size(&self) -> usize {
-        let Some(pod) = self.waiting.values().max_by_key(|pod| pod.group_size) else { return 0 };
+    fn annotated_size(&self) -> Option<usize> {
+        let pod = self.waiting.values().max_by_key(|pod| pod.group_size)?;
         let owners = self.succeeded.values();
         let done = owners.filter(|&owner| Some(owner) == pod.controller.as_ref()).count();
-        pod.group_size - done % pod.group_size
+        pod.group_size.map(|size| size - done % size)
     }
 
-    /// None until all of its pods exist.
-    fn group(&self, key: &Key) -> Option<Result<PlacementGroup, String>> {
-        let size = self.size();
-        (1..=self.waiting.len())
-            .contains(&size)
-            .then(|| gang::group(key, &self.waiting.values().take(size).collect_vec()))
-    }
-
-    fn is_short(&self) -> bool {
-        self.waiting.len() < self.size()
+    /// None if no pod waits.
+    fn proposal(&self, key: &Key, pod_groups: &PodGroups) -> Option<Proposal> {
+        let (present, waiting) = (self.waiting.len(), self.waiting.values());
+        let (size, group) = match self.annotated_size() {
+            _ if present == 0 => return None,
+            Some(size) => (
+                size,
+                (size <= present).then(|| gang::group(key, &waiting.take(size).collect_vec())),
+            ),
+            None => match pod_groups.order(key) {
+                Ok(order) => (order.members, order.group(key, waiting)),
+                Err(reason) => return Some(Err(reason)),
+            },
+        };
+        let short = || Err(Reason::Gathering { group: key.name.clone(), present, size }.into());
+        Some(
+            group
+                .map_or_else(short, |group| group.map_err(|problem| refused(key, &problem).into())),
+        )
     }
 }
 
-impl Gatherings {
-    /// Why the group does not exist, if pods ask for it.
-    pub fn reason(&self, key: &Key) -> Option<Reason> {
-        let (gathering, group) = (self.by_group.get(key)?, key.name.clone());
-        if gathering.is_short() {
-            let (present, size) = (gathering.waiting.len(), gathering.size());
-            return Some(Reason::Gathering { group, present, size });
-        }
-        let refusal = gathering.refusal.as_ref()?;
-        Some(Reason::Invalid(format!("group {group}, made from its pods: {refusal}")))
-    }
+fn refused(key: &Key, problem: &str) -> Reason {
+    Reason::Invalid(format!("group {}, made from its pods: {problem}", key.name))
+}
 
+impl Gatherings {
     pub fn is_asked_for(&self, key: &Key) -> bool {
         self.by_group.get(key).is_some_and(|gathering| !gathering.waiting.is_empty())
     }
@@ -76,7 +82,7 @@ impl Gatherings {
         let key = self.groups.remove(&pod)?;
         let gathering = self.by_group.get_mut(&key)?;
         gathering.is_changed |= gathering.waiting.remove(&pod).is_some();
-        gathering.succeeded.remove(&pod);
+        gathering.is_changed |= gathering.succeeded.remove(&pod).is_some();
         if gathering.waiting.is_empty() && gathering.succeeded.is_empty() {
             self.by_group.remove(&key);
         }
@@ -109,20 +115,39 @@ impl Control {
         self.outbox.push(Errand::Gather(key));
     }
 
+    /// For when what the pods are measured against has changed.
+    pub(super) fn regather(&mut self, key: &Key) {
+        self.gatherings.by_group.entry(key.clone()).and_modify(|own| own.is_changed = true);
+        self.outbox.push(Errand::Gather(key.clone()));
+    }
+
+    /// Why the group does not exist, if pods ask for it.
+    pub(super) fn why_ungathered(&self, key: &Key) -> Option<Reason> {
+        self.gatherings.by_group.get(key)?.obstacle.clone()
+    }
+
     pub(super) fn gather(&mut self, key: &Key, now: Time) -> Option<Write> {
-        match self.known.get(&(Kind::PlacementGroup, key.clone())) {
-            Some(known) => self.end_if_outlived(key, GroupId(known.id)),
-            None => self.make_group(key, now),
+        let Some(known) = self.known.get(&(Kind::PlacementGroup, key.clone())) else {
+            return self.make_group(key, now);
+        };
+        let id = GroupId(known.id);
+        if self.engine.holds_spare_room(key) {
+            self.engine
+                .keep_spare_room_for(id, &self.pod_groups.unclaimed(key).unwrap_or_default());
         }
+        self.end_if_outlived(key, id)
     }
 
     fn make_group(&mut self, key: &Key, now: Time) -> Option<Write> {
         let gathering = self.gatherings.by_group.get_mut(key)?;
         gathering.is_changed = false;
-        match gathering.group(key)? {
-            Ok(group) => Some(Write::create(Kind::PlacementGroup, key.namespace, json!(group))),
-            Err(problem) => {
-                gathering.refusal = Some(problem);
+        match gathering.proposal(key, &self.pod_groups)? {
+            Ok(group) => {
+                gathering.obstacle.take_if(|reason| !matches!(reason, Reason::Invalid(_)));
+                Some(Write::create(Kind::PlacementGroup, key.namespace, json!(group)))
+            }
+            Err(reason) => {
+                gathering.obstacle = Some(*reason);
                 self.notices.note_change(now);
                 None
             }
@@ -137,9 +162,9 @@ impl Control {
             && !self.engine.has_running_members(key);
         let gathering = self.gatherings.by_group.get_mut(key).filter(|_| is_unstarted);
         let is_outdated = gathering.is_some_and(|gathering| {
-            let differs = |new: Result<PlacementGroup, _>| !new.is_ok_and(|new| new.spec == *spec);
-            gathering.is_short()
-                || (take(&mut gathering.is_changed) && gathering.group(key).is_some_and(differs))
+            let differs = |new: Proposal| !new.is_ok_and(|new| new.spec == *spec);
+            take(&mut gathering.is_changed)
+                && gathering.proposal(key, &self.pod_groups).is_some_and(differs)
         });
         if !entry.is_ending && !is_outdated && self.engine.has_members(key) {
             return None;
@@ -153,8 +178,10 @@ impl Control {
     /// It is tried again until the watch shows that there is nothing left to do.
     pub(super) fn conclude_gathering(&mut self, key: &Key, outcome: Outcome, now: Time) -> Next {
         if let Some(gathering) = self.gatherings.by_group.get_mut(key) {
-            gathering.refusal = match outcome {
-                Outcome::Invalid(message) | Outcome::Refused(message) => Some(message),
+            gathering.obstacle = match outcome {
+                Outcome::Invalid(message) | Outcome::Refused(message) => {
+                    Some(refused(key, &message))
+                }
                 _ => None,
             };
             self.notices.note_change(now);

@@ -22,6 +22,8 @@ pub struct GroupEntry {
     pub lost_nodes: Vec<Name>,
     /// It is being deleted, and the engine has forgotten it.
     pub is_ending: bool,
+    /// What befell its present reservation last, as a sentence.
+    last_loss: String,
     /// In the engine, when last looked at.
     phase: GroupPhase,
     /// None while the stored status shows what the engine holds. Else the errands that wait for that.
@@ -52,6 +54,7 @@ impl Control {
                 job: None,
                 lost_nodes: Vec::new(),
                 is_ending: false,
+                last_loss: String::new(),
                 phase: recorded.phase,
                 awaiting_record: None,
             }),
@@ -84,8 +87,15 @@ impl Control {
 
     pub(super) fn end_group(&mut self, id: GroupId) {
         self.engine.retire_group(id);
+        self.guard_group_by_id(id);
         self.notices.forget(Subject::Group(id));
         self.release_errands(id);
+    }
+
+    fn guard_group_by_id(&mut self, id: GroupId) {
+        if let Some(key) = self.groups.get(&id).map(|entry| entry.status.target.key.clone()) {
+            self.guard_group(&key);
+        }
     }
 
     pub(super) fn group_changed(&mut self, id: GroupId, now: Time) {
@@ -98,6 +108,11 @@ impl Control {
         if std::mem::replace(&mut entry.phase, phase) == phase {
             return;
         }
+        if !matches!(phase, GroupPhase::Reserved | GroupPhase::Repairing) {
+            entry.last_loss.clear();
+        }
+        entry.job.iter().for_each(|job| self.jobs.wake(job));
+        self.outbox.push(Errand::Gather(entry.status.target.key.clone()));
         self.notices.forget(Subject::Group(id));
         let target = entry.status.target.clone();
         let Some(held) = self.engine.reservation(id) else { return };
@@ -151,16 +166,16 @@ impl Control {
         loss: Loss,
         now: Time,
     ) {
-        if let Some(entry) = self.groups.get(&id) {
+        if let Some(entry) = self.groups.get_mut(&id) {
             let message = format!("Lost {} on {node}: {loss}.", counted(count, "bundle"));
-            self.announce(
-                entry.status.target.clone(),
-                Severity::Warning,
-                "BundleLost",
-                message,
-                now,
-            );
+            entry.last_loss.clone_from(&message);
+            let target = entry.status.target.clone();
+            self.announce(target, Severity::Warning, "BundleLost", message, now);
         }
+    }
+
+    pub(super) fn is_recorded(&self, id: GroupId) -> bool {
+        self.groups.get(&id).is_none_or(|entry| entry.awaiting_record.is_none())
     }
 
     /// Holds an errand back if the group's status is behind. Returns whether it did.
@@ -170,13 +185,19 @@ impl Control {
     }
 
     pub(super) fn group_status(&mut self, id: GroupId, now: Time) -> Option<Write> {
+        self.guard_group_by_id(id);
         let held = self.engine.reservation(id)?;
-        let slot = &mut self.groups.get_mut(&id)?.status;
+        let GroupEntry { status: slot, last_loss, .. } = self.groups.get_mut(&id)?;
         let notice = self.notices.get(Subject::Group(id));
         let wait = notice.map(|notice| (notice.code, &*notice.sentence));
         let place = notice.and_then(|notice| notice.place);
-        let wanted =
-            group::status(&held, wait, place, &slot.conditions(&slot.observed.conditions, now));
+        let wanted = group::status(
+            &held,
+            wait,
+            place,
+            last_loss,
+            &slot.conditions(&slot.observed.conditions, now),
+        );
         let is_recorded = slot.is_certain(|stored| {
             (stored.phase, &stored.placements) == (wanted.phase, &wanted.placements)
                 && (stored.growing, &stored.preemption) == (wanted.growing, &wanted.preemption)

@@ -25,7 +25,7 @@ const OPERATIONS: [&str; 9] =
 
 pub struct Meters {
     registry: Registry,
-    pub leader: IntGauge,
+    leader: IntGauge,
     pub decision_time: Histogram,
     pod_wait: HistogramVec,
     preemptions: IntCounterVec,
@@ -106,6 +106,7 @@ impl Meters {
 
     /// Only the leader reports the cluster's state, so that a sum over replicas counts it once.
     pub fn clear_gauges(&self) {
+        self.leader.set(0);
         let Self { waiting, usage, guarantee, limit, overall_limit, idle, .. } = self;
         [waiting, usage, guarantee, limit, overall_limit, idle]
             .into_iter()
@@ -122,6 +123,7 @@ impl Control {
     pub fn read_gauges(&self) {
         let (meters, engine) = (&self.settings.meters, &self.engine);
         meters.clear_gauges();
+        meters.leader.set(1);
         for name in engine.queue_names() {
             let Some(queue) = engine.queue_facts(name) else { continue };
             meters.preemptions.with_label_values(&[name.as_str()]);
@@ -132,7 +134,16 @@ impl Control {
                 add_amounts(&meters.limit, &[name, quota.partition], &quota.limit);
             }
             for (partition, used) in engine.queue_usage(name) {
-                add_amounts(&meters.usage, &[name, partition], &used);
+                // A pod that is bound past Berth may ask for any resource.
+                let named = [
+                    &queue.limit,
+                    queue.limit_in(Some(partition)),
+                    queue.guaranteed_in(partition),
+                    engine.capacity_of(partition),
+                ];
+                let known = used
+                    .filter(|resource, _| named.iter().any(|own| own.named(resource).is_some()));
+                add_amounts(&meters.usage, &[name, partition], &known);
             }
         }
         for (queue, partition, room) in engine.idle_room() {

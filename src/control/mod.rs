@@ -3,13 +3,17 @@
 
 mod bindings;
 mod events;
+mod extension;
 mod gatherings;
 mod groups;
+mod guard;
+mod handover;
 mod jobs;
 mod meters;
 mod nodes;
 mod notices;
 mod outbox;
+mod pod_groups;
 mod pods;
 mod queues;
 mod removals;
@@ -23,6 +27,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use extension::{Clearance, Verdicts};
 pub use meters::Meters;
 pub use outbox::Errand;
 pub use write::{Outcome, Target, Write};
@@ -34,13 +39,18 @@ use crate::engine::{
 };
 use crate::translate::budget;
 use crate::translate::objects::{Kind, Object, job_key};
+use crate::translate::placeholder::Template;
+use crate::translate::remit::Remit;
 use events::Events;
+use extension::Strangers;
 use gatherings::Gatherings;
 use groups::GroupEntry;
+use guard::Guard;
 use jobs::Jobs;
 use nodes::Nodes;
 use notices::Notices;
 use outbox::{Next, Outbox};
+use pod_groups::PodGroups;
 use pods::PodEntry;
 use queues::QueueEntry;
 use volumes::Volumes;
@@ -50,6 +60,9 @@ pub struct Settings {
     pub partition_label: String,
     pub rack_label: String,
     pub node_lost_after: Duration,
+    pub remit: Remit,
+    /// None with the guard off.
+    pub guard: Option<Template>,
     /// Whether to write what no decision depends on: reasons, events and Queues' statuses.
     pub reports: bool,
     pub meters: Arc<Meters>,
@@ -61,6 +74,8 @@ impl Default for Settings {
             partition_label: label::PARTITION.into(),
             rack_label: ZONE.into(),
             node_lost_after: Duration::from_secs(60),
+            remit: Remit::default(),
+            guard: None,
             reports: true,
             meters: Arc::default(),
         }
@@ -93,6 +108,9 @@ pub struct Control {
     pods: FxHashMap<PodId, PodEntry>,
     groups: FxHashMap<GroupId, GroupEntry>,
     gatherings: Gatherings,
+    pod_groups: PodGroups,
+    strangers: Strangers,
+    guard: Guard,
     volumes: Volumes,
     /// Those in flight, each with its queue. The pod may be gone before the answer comes.
     removals: FxHashMap<PodId, (Target, Removal, Option<Name>)>,
@@ -115,6 +133,11 @@ impl Control {
     /// Whether it has a consistent read of every kind. Until then it decides nothing.
     pub fn is_caught_up(&self) -> bool {
         self.listed.len() == Kind::ALL.len()
+    }
+
+    /// Whether a node has the guard's taint, or is about to.
+    pub fn is_handing_over(&self) -> bool {
+        self.guard.has_handovers()
     }
 
     pub fn engine(&self) -> &Engine {
@@ -147,6 +170,7 @@ impl Control {
             }
         }
         self.notices.note_change(now);
+        self.strangers.note_change(now);
     }
 
     /// Acts on the events so far and on the time. Call it before [`Self::poll_write`].
@@ -171,6 +195,8 @@ impl Control {
             }
             self.notices.note_change(now);
         }
+        self.review_guard(now);
+        self.review_strangers(now);
         if !self.settings.reports {
             return;
         }
@@ -199,6 +225,8 @@ impl Control {
             self.engine.next_wake(),
             self.outbox.next_wake(),
             self.nodes.next_wake(),
+            self.guard.next_wake(),
+            self.strangers.next_wake(),
             self.notices.next_wake().filter(|_| self.settings.reports),
         ];
         timers.into_iter().chain([at_once]).flatten().min().filter(|_| self.is_caught_up())
@@ -222,6 +250,7 @@ impl Control {
                     Name::from(&namespace.metadata.name),
                     Some(namespace.metadata.labels),
                 );
+                self.jobs.wake_all();
             }
             Object::PriorityClass(class) => {
                 let facts = PriorityFacts {
@@ -242,6 +271,7 @@ impl Control {
             Object::Event(event) => self.apply_mount_failure(&event, now),
             Object::Service(_) => {}
             Object::DagJob(job) => self.apply_job(*job),
+            Object::PodGroup(kind, object) => self.apply_pod_group(kind, *object),
             Object::Pod(pod) => self.apply_pod(PodId(id), &pod, now),
         }
     }
@@ -260,7 +290,13 @@ impl Control {
             Kind::DagJob => self.forget_job(&job_key(&key.namespace, &uid)),
             Kind::ConfigMap => self.jobs.forget_records(&key),
             Kind::Event | Kind::Service => {}
-            Kind::Pod => self.forget_pod(PodId(id)),
+            Kind::PodGroup(kind) => self.forget_pod_group(kind, &key),
+            Kind::Pod => {
+                if key.namespace == self.settings.remit.namespace {
+                    self.guard.forget_placeholder(&key.name);
+                }
+                self.forget_pod(PodId(id));
+            }
         }
     }
 
@@ -272,7 +308,12 @@ impl Control {
             Errand::JobStatus(job) => self.job_status(job, now),
             Errand::Gather(key) => self.gather(key, now),
             Errand::Supply(claim) => self.supply(claim),
-            Errand::Bind(pod) => self.binding(*pod),
+            Errand::Bind(pod) => self.binding(*pod, now),
+            Errand::Wake(pod) if self.strangers.has(*pod) => self.wake_stranger(*pod, now),
+            Errand::Wake(pod) => self.wake_relayed(*pod, now),
+            Errand::Taint(node) => self.taint(*node),
+            Errand::Placeholder(site, name) => self.placeholder(site, name, now),
+            Errand::PodGroupStatus(group) => self.pod_group_status(group),
             Errand::Resume(pod) => {
                 self.engine.set_back(*pod, None);
                 None
@@ -300,7 +341,13 @@ impl Control {
             Errand::Resume(_) => Next::Done,
             Errand::Remove(pod) => self.conclude_removal(*pod, &outcome, now),
             Errand::Job(job, errand) => self.conclude_for_job(job, *errand, outcome, now),
-            Errand::PodCondition(_) => outcome.retry_unless_settled(),
+            // The watch brings the node's next version, and with it the next look.
+            Errand::Taint(_) if outcome == Outcome::Conflict => Next::Done,
+            Errand::Placeholder(site, name) => self.conclude_placeholder(site, name, &outcome),
+            Errand::PodGroupStatus(group) => self.conclude_pod_group_status(group, &outcome),
+            Errand::Wake(_) | Errand::Taint(_) | Errand::PodCondition(_) => {
+                outcome.retry_unless_settled()
+            }
             Errand::Event(id) => self.events.conclude(*id, &outcome),
         }
     }

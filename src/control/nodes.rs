@@ -33,6 +33,7 @@ impl Control {
     pub(super) fn apply_node(&mut self, object: &Node, now: Time) {
         let name = Name::from(&object.metadata.name);
         let facts = node::facts(object, &self.settings.partition_label);
+        self.guard_node(object);
         let before = self.nodes.ailing.remove(&name);
         // Going from False to Unknown is a transition, but no recovery.
         let earlier = before.as_ref().and_then(|before| before.unready_since);
@@ -59,6 +60,7 @@ impl Control {
 
     pub(super) fn forget_node(&mut self, name: Name) {
         self.nodes.ailing.remove(&name);
+        self.guard.forget_node(name);
         self.set_node(name, None);
     }
 

@@ -33,7 +33,7 @@ pub struct Notice {
     pub code: &'static str,
     pub sentence: Text,
     pub place: Option<Place>,
-    wants_nodes: bool,
+    pub wants_nodes: bool,
     since: Time,
 }
 
@@ -160,7 +160,7 @@ impl Control {
 
     fn in_light_of_gathering(&self, pod: PodId, reason: Reason) -> Option<Reason> {
         match (reason, self.engine.group_of(pod).filter(|key| self.gatherings.is_asked_for(key))) {
-            (Reason::NoSuchGroup(_), Some(key)) => self.gatherings.reason(key),
+            (Reason::NoSuchGroup(_), Some(key)) => self.why_ungathered(key),
             // Its job makes the group once all the pods exist.
             (Reason::NoSuchGroup(_), None) if self.jobs.is_gang_member(pod) => None,
             (reason, _) => Some(reason),

@@ -7,7 +7,9 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jobs::JobErrand;
-use crate::engine::{GroupId, Key, Name, PodId, Text, Time};
+use super::pod_groups::PodGroupId;
+use crate::engine::{GroupId, Key, Name, PodId, Text, Time, doubled};
+use crate::translate::placeholder::Site;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
@@ -30,6 +32,13 @@ pub enum Errand {
     /// Let a pod whose binding was refused try again.
     Resume(PodId),
     Remove(PodId),
+    /// Have kube-scheduler try this pod again.
+    Wake(PodId),
+    /// Add or remove the taint of a hand-over.
+    Taint(Name),
+    /// Make or delete the placeholder of this name.
+    Placeholder(Site, Text),
+    PodGroupStatus(PodGroupId),
     Job(Text, JobErrand),
     PodCondition(PodId),
     Event(u64),
@@ -52,6 +61,10 @@ impl Errand {
                 Lane::Records
             }
             Self::Supply(_) | Self::Bind(_) | Self::Resume(_) | Self::Remove(_) => Lane::Bindings,
+            Self::Wake(_) | Self::Placeholder(Site::Node(_), _) => Lane::Bindings,
+            Self::Taint(_) => Lane::Records,
+            Self::Placeholder(Site::Line(_), _) => Lane::Conditions,
+            Self::PodGroupStatus(_) => Lane::Launches,
             Self::Job(_, JobErrand::CheckTemplate(_) | JobErrand::Launch(..)) => Lane::Launches,
             Self::Job(..) => Lane::Records,
             Self::PodCondition(_) => Lane::Conditions,
@@ -134,7 +147,7 @@ impl Outbox {
             Next::Retry => {
                 self.held.insert(errand.clone(), true);
                 self.failures.insert(errand.clone(), failures.saturating_add(1));
-                FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_BACK_OFF)
+                doubled(FIRST_BACK_OFF, failures, LONGEST_BACK_OFF)
             }
         };
         self.timers.insert((now + pause, Timer::Release(errand)));

@@ -1,10 +1,13 @@
 //! Pod objects: hands each to the engine, to its job and to its gathering.
 
 use super::events::Severity;
+use super::extension::Relay;
 use super::notices::Subject;
 use super::{Control, Errand, Target};
 use crate::engine::{Name, PodFacts, PodId, Time};
 use crate::translate::objects::{Condition, Kind, Pod};
+use crate::translate::placeholder::KEEP_NODE;
+use crate::translate::remit::Keeper;
 use crate::translate::{gang, pod, task};
 
 /// A pod that has not ended, and that Berth places or placed.
@@ -15,16 +18,35 @@ pub struct PodEntry {
     pub sent_to: Option<Name>,
     /// Its PodScheduled condition, while it is unbound.
     pub shown: Option<Box<Condition>>,
+    /// If kube-scheduler is to bind it.
+    pub relay: Option<Box<Relay>>,
+    /// Its author has told autoscalers what to do with it.
+    pub minds_autoscalers: bool,
     has_garbled_record: bool,
 }
 
 impl Control {
     pub(super) fn apply_pod(&mut self, id: PodId, object: &Pod, now: Time) {
+        let keeper = self.settings.remit.keeper(object);
+        if keeper == Keeper::Guard {
+            self.forget_pod(id);
+            return self.guard.apply_placeholder(object, now);
+        }
         self.jobs.set_pod(
             id,
             task::read(object).map(|task| (Target::new(Kind::Pod, &object.metadata), task)),
         );
-        let facts = pod::facts(object, &mut self.shapes);
+        let mut facts = pod::facts(object, keeper.has_queue(), &mut self.shapes);
+        let is_unplaced = facts.is_none()
+            && !object.status.has_ended()
+            && object.metadata.deletion_timestamp.is_none();
+        let is_stranger = keeper == Keeper::Other && self.settings.remit.has_extender();
+        self.set_stranger(id, (is_stranger && is_unplaced).then_some(object));
+        let is_expected = self.set_part(id, Some((object, keeper.has_queue())));
+        facts
+            .iter_mut()
+            .filter_map(|facts| facts.work.as_mut())
+            .for_each(|work| work.is_expected = is_expected);
         self.set_role(id, gang::role(object, facts.as_ref()));
         self.review_group_of(id);
         let Some(ours) = facts.as_ref().filter(|facts| facts.work.is_some()) else {
@@ -38,7 +60,16 @@ impl Control {
         let landed = ours.node.zip(ours.work.as_ref().and_then(|work| work.record.as_ref()));
         let is_late = before.as_ref().is_some_and(|before| !before.is_bound)
             && landed.is_some_and(|landed| planned != Some(landed));
+        let relay = (keeper == Keeper::Extender).then(|| {
+            let mut relay =
+                before.as_ref().and_then(|before| before.relay.clone()).unwrap_or_default();
+            relay.nominated = pod::nominated(object);
+            self.outbox.push(Errand::Wake(id));
+            relay
+        });
         let entry = PodEntry {
+            relay,
+            minds_autoscalers: KEEP_NODE.iter().any(|(key, _)| metadata.annotation(key).is_some()),
             target: Target::new(Kind::Pod, metadata),
             is_bound,
             sent_to: before.as_ref().and_then(|before| before.sent_to),
@@ -67,6 +98,9 @@ impl Control {
         }
         self.pods.insert(id, entry);
         self.engine.set_pod(id, facts);
+        if let Some(group) = self.engine.group_of(id).cloned() {
+            self.guard_group(&group);
+        }
         if is_late {
             self.engine.review_late_binding(id);
         }
@@ -74,6 +108,8 @@ impl Control {
 
     pub(super) fn forget_pod(&mut self, id: PodId) {
         self.jobs.set_pod(id, None);
+        self.set_stranger(id, None);
+        self.set_part(id, None);
         self.set_role(id, None);
         self.review_group_of(id);
         self.release_pod(id, None);
@@ -82,6 +118,7 @@ impl Control {
     /// For before a pod changes, since it may be the last member of a group made from pods.
     fn review_group_of(&mut self, id: PodId) {
         if let Some(key) = self.engine.group_of(id).cloned() {
+            self.guard_group(&key);
             self.outbox.push(Errand::Gather(key));
         }
     }

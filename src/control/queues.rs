@@ -25,11 +25,16 @@ impl Control {
                 self.queues.insert(name, QueueEntry { status });
             }
         }
-        self.engine.set_queue(name, Some(queue::facts(spec)));
+        let facts = queue::facts(spec);
+        if self.engine.queue_facts(name) != Some(&facts) {
+            self.jobs.wake_all();
+        }
+        self.engine.set_queue(name, Some(facts));
     }
 
     pub(super) fn forget_queue(&mut self, name: Name) {
         self.queues.remove(&name);
+        self.jobs.wake_all();
         self.engine.set_queue(name, None);
     }
 

@@ -50,7 +50,11 @@ impl Control {
         if let Outcome::Invalid(message) | Outcome::Refused(message) = outcome
             && let Some(pod) = self.engine.first_consumer(claim)
         {
-            self.set_back(pod, format!("for volume claim {}, {message}", claim.name), now);
+            let refusal = format!(
+                "the API server refused its binding: for volume claim {}, {message}",
+                claim.name
+            );
+            self.set_back(pod, refusal, now);
         }
         Next::Retry
     }

@@ -1,6 +1,6 @@
 //! What Berth asks of the API server, and what comes of it.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::outbox::Next;
 use crate::engine::{Key, Name, Text};
@@ -29,11 +29,10 @@ impl Target {
 /// A write to a target has its UID as a precondition.
 #[derive(Clone, Debug)]
 pub enum Write {
-    /// `record` becomes the annotation `berth.dev/binding`.
     Bind {
         pod: Target,
         node: Name,
-        record: String,
+        annotations: Map<String, Value>,
     },
     /// Replaces the status, if the object is still at the target's version.
     Status(Target, Value),
@@ -47,7 +46,11 @@ pub enum Write {
     },
     /// A merge patch. A UID or a version in it is a precondition.
     Patch(Kind, Key, Value),
+    /// The same, to the status subresource.
+    PatchStatus(Kind, Key, Value),
     Delete(Target),
+    /// Deletes a pod without waiting for its kubelet.
+    Purge(Key),
     Evict(Target),
     Event {
         namespace: Name,
@@ -64,10 +67,10 @@ impl Write {
     pub fn operation(&self) -> &'static str {
         match self {
             Self::Bind { .. } => "bind",
-            Self::Status(..) | Self::PodCondition(..) => "status",
+            Self::Status(..) | Self::PodCondition(..) | Self::PatchStatus(..) => "status",
             Self::Create { .. } => "create",
             Self::Patch(..) => "patch",
-            Self::Delete(_) => "delete",
+            Self::Delete(_) | Self::Purge(_) => "delete",
             Self::Evict(_) => "evict",
             Self::Event { .. } => "event",
         }

@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 
 use super::gang::GangAttempt;
 use crate::api::StagePhase;
-use crate::engine::Time;
+use crate::engine::{Time, doubled};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
@@ -183,14 +183,12 @@ impl StageProgress {
     pub(super) fn blame(&mut self, index: usize, failures: u32, retries: u32, now: Time) {
         let known = &mut self.attempts.entry(index).or_default().failures;
         *known = failures.max(*known);
-        let doublings = 2u32.saturating_pow(known.saturating_sub(1));
+        let pause = doubled(FIRST_BACK_OFF, known.saturating_sub(1), LONGEST_BACK_OFF);
         if *known > retries {
             self.failed.insert(index);
             self.forget_pod(index);
         } else {
-            self.resting
-                .entry(index)
-                .or_insert(now + FIRST_BACK_OFF.saturating_mul(doublings).min(LONGEST_BACK_OFF));
+            self.resting.entry(index).or_insert(now + pause);
         }
     }
 

@@ -65,6 +65,8 @@ impl Engine {
         }
         // What only the ledger knows the size of.
         let mut others: Vec<_> = self.claims.holders().chain(self.slots.holders()).collect();
+        let holders = self.ledger.holds().map(|(holder, _)| holder);
+        others.extend(holders.filter(|holder| matches!(holder, Holder::Stranger(_))));
         for (&id, &vacated) in &self.retired {
             others.extend((0..vacated).map(|serial| Holder::Vacated(id, serial)));
         }

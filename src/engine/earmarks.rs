@@ -53,6 +53,15 @@ impl Earmark {
         matches!(self.slots.first(), Some(Slot::Partition(_)))
     }
 
+    fn fence(&self, ending: Ending, binds_quota: bool) -> Option<Fence<'_>> {
+        let Promise { needs, outlook, .. } = self.promise.as_ref()?;
+        (ending > Ending::At(outlook.until)).then_some(Fence {
+            needs,
+            until: outlook.until,
+            binds_quota,
+        })
+    }
+
     /// Where two need the same quota, the lower has it first, so they never wait for each other.
     fn seniority(&self) -> (bool, u64) {
         (!self.has_nodes(), self.serial)
@@ -220,14 +229,14 @@ impl Engine {
     /// Those of these earmarks that work with this ending would not be gone in time for.
     pub(super) fn fences(&self, work: Work, holders: &[Work], ending: Ending) -> Vec<Fence<'_>> {
         let own = self.earmarks.by_work.get(&work).map(Earmark::seniority);
-        let fences = holders.iter().filter_map(|holder| {
-            let earmark = self.earmarks.by_work.get(holder)?;
-            let Promise { needs, outlook, .. } = earmark.promise.as_ref()?;
-            let binds_quota = own.is_none_or(|own| earmark.seniority() < own);
-            let fence = Fence { needs, until: outlook.until, binds_quota };
-            (ending > Ending::At(outlook.until)).then_some(fence)
-        });
-        fences.collect()
+        let earmarks = holders.iter().filter_map(|holder| self.earmarks.by_work.get(holder));
+        let binds_quota = |earmark: &Earmark| own.is_none_or(|own| earmark.seniority() < own);
+        earmarks.filter_map(|earmark| earmark.fence(ending, binds_quota(earmark))).collect()
+    }
+
+    /// The same for a pod that has no place in the order.
+    pub(super) fn fences_of_all(&self, ending: Ending) -> Vec<Fence<'_>> {
+        self.earmarks.by_work.values().filter_map(|earmark| earmark.fence(ending, false)).collect()
     }
 
     /// Known only for an earmark on nodes that shares no quota with an earlier one, and whose work

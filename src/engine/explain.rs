@@ -324,6 +324,9 @@ impl Engine {
                 .then_some(Reason::BundleNodeClosed(node.name, mismatch))
         });
         let way_out = match unseated {
+            Unseated::Full if group.facts.lets_misfits_overflow => {
+                return self.why_unplaced(line, queue, group.facts.key.namespace);
+            }
             Unseated::Full if closed.is_some() => return closed,
             Unseated::KeptOff => return Some(Reason::KeptOffBundles(name)),
             Unseated::ShortOutside(seat) => {

@@ -143,6 +143,8 @@ pub struct PodWork {
     /// Why it cannot be placed, whatever the room.
     pub obstacle: Option<Box<Reason>>,
     pub record: Option<BindingRecord>,
+    /// Its group gives up spare bundles for it, so it is first in line for that room.
+    pub is_expected: bool,
 }
 
 /// Which of the nodes that fit a lone pod takes.
@@ -211,6 +213,8 @@ pub struct GroupFacts {
     pub kinds: Vec<BundleKind>,
     pub overflow: Overflow,
     pub capture_children: bool,
+    /// A member that no bundle could ever take overflows, since its PodGroup may have any pods.
+    pub lets_misfits_overflow: bool,
     pub max_runtime: Option<Duration>,
     pub idle_timeout: Option<Duration>,
     /// What is wrong with its spec.
@@ -235,6 +239,8 @@ pub struct BundleKind {
     /// The resources that it names: a limit on its members together.
     pub resources: Resources,
     pub shape: Shape,
+    /// It takes no members.
+    pub is_spare: bool,
 }
 
 /// What a group holds, as its status records it.

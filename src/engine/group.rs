@@ -74,7 +74,7 @@ impl Bundle {
 impl BundleKind {
     /// Whether an empty bundle holds a member of this size. What it omits is the node's matter.
     pub fn could_hold(&self, size: &Resources) -> bool {
-        size.within(&self.resources)
+        !self.is_spare && size.within(&self.resources)
     }
 }
 
@@ -204,9 +204,14 @@ impl Group {
         });
         let Some((first, largest)) = kinds.clone().max_by_key(|(_, kind)| kind.resources.bulk())
         else {
+            if self.facts.lets_misfits_overflow {
+                return Ok(Wish { kind: Some(self.facts.kinds.len()), index });
+            }
             return Err(Reason::NoSuchBundle { group: group(), name, index }.into());
         };
-        if !kinds.clone().any(|(_, kind)| kind.could_hold(shape.size())) {
+        if !self.facts.lets_misfits_overflow
+            && !kinds.clone().any(|(_, kind)| kind.could_hold(shape.size()))
+        {
             let (size, largest) = (shape.size().clone(), largest.resources.clone());
             return Err(Reason::LargerThanBundles { group: group(), size, largest }.into());
         }

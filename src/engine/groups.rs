@@ -21,6 +21,7 @@ impl Engine {
     /// A group that is new to the engine takes up what its status records. Later, the engine's own
     /// state is the truth.
     pub fn set_group(&mut self, id: GroupId, facts: GroupFacts, recorded: Reservation) {
+        let facts = self.without_spent_spare(id, facts, &recorded);
         if self.groups.get(&id).is_some_and(|group| group.facts == facts) {
             return;
         }

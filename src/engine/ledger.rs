@@ -29,6 +29,8 @@ pub enum Holder {
     Slot(u64),
     /// Room for a preemptor. It overbooks until the victims have left.
     Claim(ClaimId, usize),
+    /// Where kube-scheduler is about to bind a pod of its own. It may overbook like a claim.
+    Stranger(PodId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -88,6 +90,8 @@ pub struct Ledger {
     pub freed: Freed,
     /// Queues whose own usage changed since this was last taken.
     pub charged: BTreeSet<Name>,
+    /// The same for the nodes whose bundles changed.
+    pub bundles_changed: FxHashSet<Name>,
 }
 
 impl Books {
@@ -98,7 +102,8 @@ impl Books {
             Ending::Unknown => Some(&mut self.open_ended),
             Ending::Never => Some(&mut self.lasting),
         };
-        let claimed = matches!(holder, Holder::Claim(..)).then_some(&mut self.claimed);
+        let claimed =
+            matches!(holder, Holder::Claim(..) | Holder::Stranger(_)).then_some(&mut self.claimed);
         [Some(&mut self.all), by_ending, claimed].into_iter().flatten()
     }
 }
@@ -280,6 +285,7 @@ impl Ledger {
         if hold.ending < Ending::Unknown {
             self.timed.insert((hold.ending, holder));
         }
+        self.note_bundle(holder, &hold);
         self.holds.insert(holder, hold);
         self.version += 1;
     }
@@ -297,7 +303,14 @@ impl Ledger {
             super::remove_from(&mut self.on_node, &node, &holder);
         }
         self.timed.remove(&(hold.ending, holder));
+        self.note_bundle(holder, &hold);
         self.version += 1;
         Some(hold)
+    }
+
+    fn note_bundle(&mut self, holder: Holder, hold: &Hold) {
+        if let (Holder::Bundle(..), Some(node)) = (holder, hold.node) {
+            self.bundles_changed.insert(self.nodes[node].name);
+        }
     }
 }

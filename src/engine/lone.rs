@@ -3,11 +3,12 @@
 use super::book::Book;
 use super::choice::{Choice, Chooser};
 use super::demand::{Demand, Placement, Spot};
+use super::ledger::Holder;
 use super::lines::LineId;
 use super::nodes::NodeId;
 use super::peers::Guests;
 use super::search::{Failure, Steps};
-use super::trial::Trial;
+use super::trial::{Horizon, Trial};
 use super::turn::Options;
 use super::waiting::{Scope, Work};
 use super::{BindingRecord, Engine, Name, PodFacts, PodId, Preference};
@@ -90,6 +91,20 @@ impl Engine {
             node,
             count: 1,
         })
+    }
+
+    pub(super) fn other_node_for(&self, id: PodId, candidates: &[String]) -> Option<Name> {
+        let pod = self.pods.get(&id).filter(|pod| pod.is_planned_and_unsent())?;
+        let is_free = pod.facts.claims.is_empty() && pod.record()?.bundle.is_none();
+        let (nodes, hold) =
+            (self.ledger.nodes(), self.ledger.hold(Holder::Pod(id)).filter(|_| is_free)?);
+        let (mut trial, nobody) = (self.trial(Horizon::Now), Guests::default());
+        trial.fences = self.fences_of_all(hold.ending);
+        trial.lift(Holder::Pod(id));
+        let (chooser, partition) =
+            (self.chooser(&pod.facts, &trial, &nobody), nodes[hold.node?].partition()?);
+        let known = candidates.iter().filter_map(|name| nodes.find(Name::from_existing(name)?));
+        Some(nodes[known.filter_map(|node| chooser.rate(node, partition)).min()?.node].name)
     }
 
     fn chooser<'a>(

@@ -228,7 +228,8 @@ impl Matching<'_> {
     /// Whether the bundle has room for it and lies where it may run.
     pub fn has_room(&self, shape: &Shape, seat: usize) -> bool {
         let seat = &self.seats[seat];
-        shape.size().within(&self.kind(seat).resources.left_after(&seat.used))
+        !self.kind(seat).is_spare
+            && shape.size().within(&self.kind(seat).resources.left_after(&seat.used))
             && seat.node.is_none_or(|node| shape.allows(node, self.nodes))
     }
 

@@ -9,6 +9,7 @@ mod book;
 mod census;
 mod choice;
 mod clearing;
+mod confinement;
 mod demand;
 mod earmarks;
 mod expiry;
@@ -17,6 +18,7 @@ mod facts;
 mod flaw;
 mod group;
 mod groups;
+mod idle;
 mod late;
 mod ledger;
 mod lines;
@@ -43,8 +45,10 @@ mod rules;
 mod search;
 mod seating;
 mod shape;
+mod spare;
 mod standing;
 mod storage;
+mod strangers;
 mod tasks;
 mod time;
 mod tree;
@@ -61,10 +65,12 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 pub use census::Objection;
+pub use confinement::Confinement;
 pub use earmarks::{EarmarkReport, Slot};
 pub use explain::Explainer;
 pub use facts::*;
 pub use flaw::Flaw;
+pub use idle::{IdleBundle, Shortfall};
 pub use locality::{Locality, MOST_INPUT_NODES};
 pub use peers::{Badge, Clash, CountedNodes, PeerRules, PodSelector, Reach, Role, Term};
 pub use places::Place;
@@ -76,8 +82,9 @@ pub use resources::Resources;
 pub use rules::{CORDON, HOSTNAME, Mismatch, NodeRules, ZONE};
 pub use shape::{Shape, Shapes};
 pub use storage::{Supply, facts::*};
+pub use strangers::{Closure, Gate, Stranger};
 pub use tasks::{JobFacts, JobId, StageFacts, StageId};
-pub use time::{Ending, Lifetime, Time};
+pub use time::{Ending, Lifetime, Time, doubled};
 
 use earmarks::Earmarks;
 use group::Group;
@@ -279,6 +286,7 @@ impl Engine {
         if self.queues.set(name, facts) {
             self.follow_tree();
             (self.chores.queues_changed, self.locality.is_stale) = (true, true);
+            self.chores.reroute = true;
             for pod in self.unsent_pods_under(name) {
                 self.withdraw_if_unsent(pod);
             }

@@ -7,7 +7,7 @@ use super::preempt::Fate;
 use super::report::Tally;
 use super::shape::ShapeId;
 use super::standing::{At, Standing};
-use super::waiting::{Age, Rank};
+use super::waiting::{Age, Rank, Urgency};
 use super::{
     BindingRecord, Decision, Engine, GroupId, Key, Name, PodFacts, PodId, Reason, Shape, Text,
     remove_from,
@@ -58,7 +58,10 @@ impl Pod {
     fn rank(&self, id: PodId) -> Rank {
         let (priority, created) =
             self.facts.work.as_ref().map(|work| (work.priority, work.created)).unwrap_or_default();
-        let own = Rank::new(priority, created, id.0);
+        let mut own = Rank::new(priority, created, id.0);
+        if self.facts.work.as_ref().is_some_and(|work| work.is_expected) {
+            own.urgency = Urgency::Repair;
+        }
         Rank { age: self.traded_age.unwrap_or(own.age), ..own }
     }
 
@@ -155,6 +158,22 @@ impl Engine {
     pub(super) fn set_fate(&mut self, id: PodId, fate: Fate) {
         self.pods.entry(id).and_modify(|pod| pod.fate = Some(Box::new(fate)));
         self.refresh(id);
+    }
+
+    /// As the watch shows it.
+    pub fn node_of(&self, pod: PodId) -> Option<Name> {
+        self.pods.get(&pod)?.facts.node
+    }
+
+    /// Moves the plan of a pod that has no seat and no volumes to the best of these nodes, if one in
+    /// the same partition has room that nobody is promised.
+    pub fn move_plan(&mut self, id: PodId, candidates: &[String]) {
+        self.renew_promises();
+        let Some(node) = self.other_node_for(id, candidates) else { return };
+        if let Some(plan) = self.pods.get_mut(&id).and_then(|pod| pod.plan.as_mut()) {
+            plan.node = node;
+            self.refresh(id);
+        }
     }
 
     pub fn shape_of(&self, pod: PodId) -> Option<&Shape> {

@@ -155,6 +155,13 @@ impl Queues {
         Some(named.unwrap_or_else(|| by_namespace.unwrap_or(DEFAULT_QUEUE).into()))
     }
 
+    pub fn serves(&self, queue: Name, namespace: Name) -> bool {
+        let labels = self.namespace_labels(namespace);
+        let selects =
+            |queue: &Name| labels.is_some_and(|own| self.get(*queue).namespaces.matches(own));
+        self.lineage(queue).iter().all(selects)
+    }
+
     /// Why the queue takes no new work from this namespace.
     pub fn refusal(&self, queue: Name, namespace: Name) -> Option<Reason> {
         if !self.exists(queue) {

@@ -108,6 +108,7 @@ pub enum Reason {
     MembersLeaving(usize),
 
     NoSuchGroup(Text),
+    NoSuchPodGroup(Text),
     Gathering {
         group: Text,
         present: usize,
@@ -193,7 +194,7 @@ impl Reason {
             | Self::NoDomain { .. } => "NoRoom",
             Self::SearchLimit { .. } => "SearchLimit",
             Self::PlacementsTooLarge => "PlacementsTooLarge",
-            Self::NoSuchGroup(_) => "GroupNotFound",
+            Self::NoSuchGroup(_) | Self::NoSuchPodGroup(_) => "GroupNotFound",
             Self::Gathering { .. } => "WaitingForMembers",
             Self::GroupWaits(_, reason)
             | Self::GroupGrows(_, reason)
@@ -249,7 +250,7 @@ impl fmt::Display for Reason {
             Self::Claim(claim, hitch) => write!(f, "its volume claim {claim} {hitch}"),
             Self::MemberWaits(pod, reason) => write!(f, "member {pod} cannot be placed: {reason}"),
             Self::BindingRefused(message) => {
-                write!(f, "the API server refused its binding: {message}")
+                write!(f, "{message}")
             }
             Self::NamespaceUnseen => write!(f, "its namespace was not found"),
             Self::NoSuchPriorityClass(name) => write!(f, "priority class {name} does not exist"),
@@ -374,6 +375,15 @@ impl fmt::Display for Reason {
 
             Self::NoSuchGroup(group) => {
                 write!(f, "PlacementGroup {group} does not exist in this namespace")
+            }
+            Self::NoSuchPodGroup(group) => {
+                write!(f, "PodGroup {group} does not exist in this namespace")
+            }
+            Self::Gathering { group, present, size } if present >= size => {
+                write!(
+                    f,
+                    "group {group} has {present} pods, but too few of one of the tasks in its minTaskMember"
+                )
             }
             Self::Gathering { group, present, size } => {
                 write!(f, "group {group} has {present} of its {size} pods so far")

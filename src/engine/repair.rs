@@ -19,6 +19,8 @@ pub enum Loss {
     NodeLost,
     KeptOff(Mismatch),
     Overbooked,
+    /// By a pod that Berth did not place.
+    Taken,
 }
 
 impl fmt::Display for Loss {
@@ -31,6 +33,7 @@ impl fmt::Display for Loss {
             }
             Self::KeptOff(Mismatch::Taint(key)) => write!(f, "the node has the taint {key}"),
             Self::Overbooked => write!(f, "the node no longer has the room"),
+            Self::Taken => write!(f, "another scheduler's pod has taken the room"),
         }
     }
 }
@@ -86,7 +89,15 @@ impl Engine {
         }
         let is_overbooked = shape.size().iter().any(|(name, _)| free.get(name) < 0);
         let kept_off = shape.rules().lasting_mismatch(node.name, facts).map(Loss::KeptOff);
-        kept_off.or(is_overbooked.then_some(Loss::Overbooked))
+        let is_foreign =
+            |holder| matches!(holder, Holder::Pod(pod) if self.pods[&pod].facts.work.is_none());
+        kept_off.or(is_overbooked.then(|| {
+            if self.ledger.holders_on(node_id).any(is_foreign) {
+                Loss::Taken
+            } else {
+                Loss::Overbooked
+            }
+        }))
     }
 
     /// After a group has lost bundles, no more of its members are bound until it is whole again.

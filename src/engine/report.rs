@@ -6,7 +6,7 @@ use std::mem::take;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::book::Account;
+use super::book::{Account, NOTHING};
 use super::earmarks::EarmarkReport;
 use super::ledger::Holder;
 use super::resources::{GROUPS, PODS};
@@ -112,6 +112,10 @@ impl Engine {
     /// None for a queue that does not exist.
     pub fn queue_facts(&self, queue: Name) -> Option<&QueueFacts> {
         self.queues.exists(queue).then(|| self.queues.get(queue))
+    }
+
+    pub fn capacity_of(&self, partition: Name) -> &Resources {
+        self.ledger.nodes().partitions().get(&partition).map_or(&NOTHING, |own| &own.capacity)
     }
 
     pub fn queue_names(&self) -> BTreeSet<Name> {

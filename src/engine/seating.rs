@@ -132,7 +132,7 @@ impl Engine {
                 matches!(mismatch, None | Some(Mismatch::Cordon))
             })
             .peekable();
-        if usable.peek().is_none() {
+        if usable.peek().is_none() && !group.facts.lets_misfits_overflow {
             Unseated::KeptOff
         } else if usable.any(|bundle| bundle.terminating > 0) {
             Unseated::MemberLeaving

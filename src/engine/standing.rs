@@ -57,7 +57,12 @@ impl Engine {
     fn standing_on(&self, node: Name, pod: &Pod, record: Option<&BindingRecord>) -> Standing {
         let facts = &pod.facts;
         let namespace = facts.key.namespace;
-        let unrecorded = || self.queues.resolve(facts.work.as_ref()?.queue, namespace);
+        // It was bound past Berth, so nobody has checked that it may use the queue that it names.
+        let unrecorded = || {
+            let named =
+                facts.work.as_ref()?.queue.filter(|&queue| self.queues.serves(queue, namespace));
+            self.queues.resolve(named, namespace)
+        };
         let group = record.and_then(|record| record.group.as_ref());
         let seat = record.and_then(|record| self.recorded_bundle(namespace, record));
         let seat = seat.filter(|(group, bundle)| {

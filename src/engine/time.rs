@@ -71,3 +71,8 @@ impl Lifetime {
         }
     }
 }
+
+/// A pause that doubles with each failure.
+pub fn doubled(first: Duration, failures: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(failures)).min(longest)
+}

@@ -183,12 +183,16 @@ impl<'a> Trial<'a> {
             && self.own_claims.is_none()
             && self.lifted.is_empty()
             && self.taken.is_empty()
-            && self.fences.iter().all(|fence| fence.needs.get(Account::Node(node)).is_empty());
+            && !self.is_fenced(node);
         if is_as_it_is {
             Cow::Borrowed(&self.nodes()[node].free)
         } else {
             Cow::Owned(self.spare(Account::Node(node)))
         }
+    }
+
+    pub fn is_fenced(&self, node: NodeId) -> bool {
+        self.fences.iter().any(|fence| !fence.needs.get(Account::Node(node)).is_empty())
     }
 
     pub fn fits(&self, shape: &Shape, node: NodeId) -> bool {

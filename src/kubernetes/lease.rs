@@ -2,15 +2,16 @@
 //! it saw the Lease change, so the replicas' clocks need not agree.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::PostParams;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -18,18 +19,24 @@ use super::checkup::Health;
 use super::watch::SteadyPause;
 
 pub const NAME: &str = "berth";
+const EXTENDER: &str = "berth.dev/extender";
 const RENEWALS_IN_A_DURATION: u32 = 5;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 
 pub struct Candidacy {
+    /// Of its own, so that a renewal never draws one of many connections that have died.
+    pub client: Client,
     pub namespace: String,
     pub duration: Duration,
+    /// Where standbys pass the extender's calls while it leads.
+    pub extender: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Undecided,
-    Standby,
+    /// With the leader's extender.
+    Standby(Option<SocketAddr>),
     /// Within a term nobody else has led. Without an election there is no end to it.
     Leader {
         term: u64,
@@ -52,6 +59,7 @@ pub struct Election {
     leases: Api<Lease>,
     identity: String,
     duration: Duration,
+    extender: Option<SocketAddr>,
     role: watch::Sender<Role>,
     terms: u64,
     /// Another's Lease as last seen, and when it runs out unless it changes.
@@ -59,12 +67,13 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(client: Client, candidacy: &Candidacy, role: watch::Sender<Role>) -> Self {
+    pub fn new(candidacy: Candidacy, role: watch::Sender<Role>) -> Self {
         let host = gethostname::gethostname();
         Self {
-            leases: Api::namespaced(client, &candidacy.namespace),
+            leases: Api::namespaced(candidacy.client, &candidacy.namespace),
             identity: format!("{}_{:08x}", host.display(), fastrand::u32(..)),
             duration: candidacy.duration,
+            extender: candidacy.extender,
             role,
             terms: 0,
             rival: None,
@@ -79,6 +88,7 @@ impl Election {
                 Ok(Ok(next)) => next,
                 // Another replica was quicker.
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => Instant::now(),
+                Ok(Err(kube::Error::Api(status))) => retry_after(&health, status.message),
                 Ok(Err(error)) => retry_after(&health, error),
                 Err(_) => retry_after(&health, "no answer"),
             };
@@ -98,7 +108,8 @@ impl Election {
 
     fn changes(&self) -> impl Stream<Item = ()> + use<> {
         let only_ours = watcher::Config::default().fields(&format!("metadata.name={NAME}"));
-        let changes = watcher(self.leases.clone(), only_ours).backoff(SteadyPause);
+        let changes =
+            watcher(self.leases.clone(), only_ours).backoff(SteadyPause(PAUSE_AFTER_ERROR * 2));
         changes.touched_objects().filter_map(async |change| change.ok().map(drop))
     }
 
@@ -108,20 +119,25 @@ impl Election {
         let spec = stored.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
         let is_own = spec.as_ref().is_some_and(|spec| self.holds(spec));
         if let Some(expiry) = self.rival_expiry(spec.as_ref()).filter(|&end| Instant::now() < end) {
-            self.role.send_replace(Role::Standby);
+            let extender = stored.and_then(|lease| lease.annotations().get(EXTENDER)?.parse().ok());
+            self.role.send_replace(Role::Standby(extender));
             return Ok(expiry.min(Instant::now() + self.duration / RENEWALS_IN_A_DURATION));
         }
         if !is_own && self.role.borrow().term().is_some() {
             // Should the answer to the next write be lost, the old term must not seem to go on.
-            self.role.send_replace(Role::Standby);
+            self.role.send_replace(Role::Standby(None));
         }
-        let (sent, spec) = (Instant::now(), Some(self.claim(spec.unwrap_or_default())));
-        match stored {
-            Some(lease) => self.replace(Lease { spec, ..lease }).await?,
-            None => {
-                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
-                self.leases.create(&PostParams::default(), &Lease { metadata, spec }).await?;
-            }
+        let (sent, exists) = (Instant::now(), stored.is_some());
+        let mut lease = Lease {
+            spec: Some(self.claim(spec.unwrap_or_default())),
+            ..stored.unwrap_or_default()
+        };
+        lease.metadata.name = Some(NAME.into());
+        lease.annotations_mut().remove(EXTENDER);
+        lease.annotations_mut().extend(self.extender.map(|own| (EXTENDER.into(), own.to_string())));
+        match exists {
+            true => self.replace(lease).await?,
+            false => drop(self.leases.create(&PostParams::default(), &lease).await?),
         }
         if self.role.borrow().term().is_none() {
             tracing::info!("took the Lease as {}", self.identity);

@@ -46,7 +46,7 @@ pub async fn list<T: Clone + DeserializeOwned>(
         let reply = timeout(PAGE_DEADLINE, client.request::<ObjectList<T>>(request)).await;
         let page = match reply.map_err(|_| anyhow!("no answer in {PAGE_DEADLINE:?}"))? {
             Ok(page) => page,
-            Err(kube::Error::Api(status)) if status.code == 404 && kind.api_version() != "v1" => {
+            Err(kube::Error::Api(status)) if is_absent(kind, status.code) => {
                 return Ok(listing);
             }
             Err(kube::Error::Api(status)) => return Err(anyhow!(status.message)),
@@ -59,4 +59,9 @@ pub async fn list<T: Clone + DeserializeOwned>(
             return Ok(listing);
         }
     }
+}
+
+/// Berth can be tried on a cluster before its CRDs are installed.
+fn is_absent(kind: Kind, code: u16) -> bool {
+    (code == 404 && !kind.group().is_empty()) || (code == 403 && kind.is_optional())
 }

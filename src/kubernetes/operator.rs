@@ -1,7 +1,6 @@
 //! The one task that owns [`Control`]. It stands by until it leads. Then it takes events in batches,
 //! decides, and sends.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, try_join_all};
@@ -13,11 +12,12 @@ use tokio::time::{sleep, timeout};
 
 use super::checkup::Health;
 use super::clock::Clock;
+use super::handle::{Call, Followers, Handle};
 use super::lease::{Candidacy, Election, Role};
 use super::mirror::{Inventory, Mirror};
 use super::watch::{self, Watches};
 use super::{permissions, send};
-use crate::control::{Control, Event, Meters, Settings};
+use crate::control::{Control, Event, Settings};
 use crate::translate::objects::Kind;
 
 const MOST_WRITES_IN_FLIGHT: usize = 64;
@@ -28,63 +28,59 @@ const LONGEST_CATCH_UP: Duration = Duration::from_secs(3);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 const MOST_CALLS_WAITING: usize = 256;
 
-/// Something for the leader to do with its control, between two batches.
-type Call = Box<dyn FnOnce(&mut Control) + Send>;
-
 pub struct Operator {
     client: Client,
     settings: Settings,
     health: Health,
     role: latest::Sender<Role>,
+    /// It leads, and has caught up.
+    is_deciding: latest::Sender<bool>,
+    is_handing_over: latest::Sender<bool>,
     calls: mpsc::Receiver<Call>,
     writes: FuturesUnordered<BoxFuture<'static, Event>>,
 }
 
-/// How other tasks reach the operator.
-#[derive(Clone)]
-pub struct Handle {
-    pub health: Health,
-    pub meters: Arc<Meters>,
-    calls: mpsc::Sender<Call>,
-}
-
-impl Handle {
-    /// None unless this replica leads.
-    pub async fn ask<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(&mut Control) -> T + Send + 'static,
-    ) -> Option<T> {
-        let (reply, answer) = oneshot::channel();
-        let call = Box::new(|control: &mut Control| drop(reply.send(question(control))));
-        if self.meters.leader.get() == 0 {
-            return None;
-        }
-        self.calls.send(call).await.ok()?;
-        answer.await.ok()
-    }
-}
-
 impl Operator {
     pub fn new(client: Client, settings: Settings) -> (Self, Handle) {
-        let (meters, (sender, calls)) =
-            (settings.meters.clone(), mpsc::channel(MOST_CALLS_WAITING));
-        let (health, role) = (Health::new(meters.clone()), latest::Sender::new(Role::Undecided));
-        let handle = Handle { health: health.clone(), meters, calls: sender };
-        (Self { client, settings, health, role, calls, writes: FuturesUnordered::new() }, handle)
+        let (sender, calls) = mpsc::channel(MOST_CALLS_WAITING);
+        let operator = Self {
+            client,
+            health: Health::new(settings.meters.clone()),
+            settings,
+            role: latest::Sender::new(Role::Undecided),
+            is_deciding: latest::Sender::new(false),
+            is_handing_over: latest::Sender::new(false),
+            calls,
+            writes: FuturesUnordered::new(),
+        };
+        let handle = Handle {
+            health: operator.health.clone(),
+            meters: operator.settings.meters.clone(),
+            calls: sender,
+            role: operator.role.subscribe(),
+            is_deciding: operator.is_deciding.subscribe(),
+        };
+        (operator, handle)
     }
 
     /// Runs until `stop`, lets the writes in flight finish, and hands over.
     pub async fn run(mut self, candidacy: Option<Candidacy>, stop: impl Future<Output = ()>) {
-        let needed = permissions::needed(candidacy.as_ref().map(|own| own.namespace.as_str()));
+        let needed = permissions::needed(&self.settings, candidacy.is_some());
         tokio::spawn(self.health.clone().look_after(self.client.clone(), needed));
         let (resign, resigned) = oneshot::channel::<()>();
         let election = candidacy.map(|candidacy| {
-            let election = Election::new(self.client.clone(), &candidacy, self.role.clone());
+            let election = Election::new(candidacy, self.role.clone());
             tokio::spawn(election.run(self.health.clone(), resigned.map(drop)))
         });
         if election.is_none() {
             self.role.send_replace(Role::Leader { term: 0, until: None });
         }
+        let mut is_handing_over = self.is_handing_over.subscribe();
+        let stop = async {
+            stop.await;
+            // It may be the last Berth to run, and a taint must not stay.
+            _ = timeout(SHUTDOWN_GRACE, is_handing_over.wait_for(|is_it| !is_it)).await;
+        };
         tokio::select! {
             () = self.serve() => {}
             () = stop => tracing::info!("stopping"),
@@ -165,10 +161,17 @@ impl Operator {
     async fn lead(&mut self, term: u64, mirror: Mirror, mut watches: Watches) {
         let (clock, meters) = (Clock::start(), self.settings.meters.clone());
         let (mut control, mut roles) = (Control::new(self.settings.clone()), self.role.subscribe());
+        let mut followers = Followers::new();
         let mut events: Vec<_> = mirror.into_events().collect();
         while roles.borrow_and_update().term() == Some(term) {
             let (began, now) = (Instant::now(), clock.now());
-            events.into_iter().for_each(|event| control.handle(event, now));
+            for event in events {
+                if let Event::Wrote(errand, outcome) = &event {
+                    let waiting = followers.extract_if(.., |(own, _)| own == errand);
+                    waiting.for_each(|(_, report)| drop(report.send(outcome.clone())));
+                }
+                control.handle(event, now);
+            }
             control.decide(now);
             while self.writes.len() < MOST_WRITES_IN_FLIGHT
                 && roles.borrow().may_write()
@@ -177,17 +180,18 @@ impl Operator {
                 let outcome = send::send(self.client.clone(), meters.clone(), write);
                 self.writes.push(outcome.map(|outcome| Event::Wrote(errand, outcome)).boxed());
             }
+            self.is_handing_over.send_replace(control.is_handing_over());
             meters.decision_time.observe(began.elapsed().as_secs_f64());
-            if control.is_caught_up() && meters.leader.get() == 0 {
+            if control.is_caught_up() && !*self.is_deciding.borrow() {
                 tracing::info!("caught up with the cluster; scheduling");
                 self.health.set_caught_up(true);
-                meters.leader.set(1);
+                self.is_deciding.send_replace(true);
             }
             events = tokio::select! {
                 Some(events) = watches.next() => events,
                 Some(event) = self.writes.next() => vec![event],
                 Some(call) = self.calls.recv() => {
-                    call(&mut control);
+                    call(&mut control, &mut followers);
                     Vec::new()
                 }
                 _ = roles.changed() => Vec::new(),
@@ -199,8 +203,8 @@ impl Operator {
 
     fn step_down(&mut self) {
         self.health.set_caught_up(false);
-        self.settings.meters.leader.set(0);
-        self.settings.meters.clear_gauges();
+        self.is_handing_over.send_replace(false);
+        self.is_deciding.send_replace(false);
         while self.calls.try_recv().is_ok() {}
     }
 }

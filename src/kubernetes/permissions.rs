@@ -9,10 +9,11 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 
 use super::lease;
-use crate::translate::objects::Kind;
+use crate::control::Settings;
+use crate::translate::kind::{Kind, PodGroupKind};
 
 /// A kind, a subresource of it, and verbs.
-const WRITES: [(Kind, &str, &[&str]); 15] = [
+const WRITES: [(Kind, &str, &[&str]); 18] = [
     (Kind::Pod, "", &["create", "patch", "delete"]),
     (Kind::Pod, "binding", &["create"]),
     (Kind::Pod, "eviction", &["create"]),
@@ -29,7 +30,12 @@ const WRITES: [(Kind, &str, &[&str]); 15] = [
     (Kind::DagJob, "status", &["update"]),
     // Some clusters ask this of whoever sets blockOwnerDeletion.
     (Kind::DagJob, "finalizers", &["update"]),
+    (Kind::PodGroup(PodGroupKind::Plugins), "status", &["patch"]),
+    (Kind::PodGroup(PodGroupKind::Volcano), "status", &["patch"]),
+    // Volcano's own CRD has no status subresource.
+    (Kind::PodGroup(PodGroupKind::Volcano), "", &["patch"]),
 ];
+const FOR_THE_GUARD: (Kind, &str, &[&str]) = (Kind::Node, "", &["patch"]);
 
 #[derive(Clone)]
 pub struct Permission {
@@ -38,9 +44,11 @@ pub struct Permission {
     pub is_vital: bool,
 }
 
-pub fn needed(lease_namespace: Option<&str>) -> Vec<Permission> {
-    let reads = Kind::ALL.into_iter().map(|kind| (kind, "", &["list", "watch"][..], true));
-    let writes = WRITES.into_iter().map(|(kind, part, verbs)| (kind, part, verbs, false));
+pub fn needed(settings: &Settings, has_lease: bool) -> Vec<Permission> {
+    let reads =
+        Kind::ALL.into_iter().map(|kind| (kind, "", &["list", "watch"][..], !kind.is_optional()));
+    let writes = WRITES.into_iter().chain(settings.guard.as_ref().map(|_| FOR_THE_GUARD));
+    let writes = writes.map(|(kind, part, verbs)| (kind, part, verbs, false));
     let cluster_wide = reads.chain(writes).flat_map(|(kind, part, verbs, is_vital)| {
         verbs.iter().map(move |verb| {
             let subresource = Some(part.to_owned()).filter(|part| !part.is_empty());
@@ -48,16 +56,17 @@ pub fn needed(lease_namespace: Option<&str>) -> Vec<Permission> {
             Permission { attributes: ResourceAttributes { subresource, ..attributes }, is_vital }
         })
     });
-    let for_lease = lease_namespace.into_iter().flat_map(|namespace| {
-        ["get", "list", "watch", "create", "update"].map(|verb| {
-            let attributes = ResourceAttributes {
-                namespace: Some(namespace.into()),
-                name: (verb != "create").then(|| lease::NAME.into()),
-                ..attributes(verb, "coordination.k8s.io", "leases".into())
-            };
-            Permission { attributes, is_vital: !["list", "watch"].contains(&verb) }
-        })
-    });
+    let for_lease =
+        has_lease.then_some(&settings.remit.namespace).into_iter().flat_map(|namespace| {
+            ["get", "list", "watch", "create", "update"].map(|verb| {
+                let attributes = ResourceAttributes {
+                    namespace: Some(namespace.into()),
+                    name: (verb != "create").then(|| lease::NAME.into()),
+                    ..attributes(verb, "coordination.k8s.io", "leases".into())
+                };
+                Permission { attributes, is_vital: !["list", "watch"].contains(&verb) }
+            })
+        });
     cluster_wide.chain(for_lease).collect()
 }
 

@@ -11,8 +11,10 @@ use tokio::time::timeout;
 
 use super::collection;
 use super::watch::Versioned;
-use crate::api::names::{SCHEDULER, annotation};
+use crate::api::names::SCHEDULER;
 use crate::control::{Meters, Outcome, Target, Write};
+use crate::engine::Key;
+use crate::translate::objects::Kind;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -22,7 +24,7 @@ pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Outcome 
     let is_eviction = matches!(write, Write::Evict(_));
     let media_type = match write {
         Write::PodCondition(..) => "application/strategic-merge-patch+json",
-        Write::Patch(..) => "application/merge-patch+json",
+        Write::Patch(..) | Write::PatchStatus(..) => "application/merge-patch+json",
         _ => "application/json",
     };
     let (method, path, body) = describe(write);
@@ -65,14 +67,14 @@ fn outcome_of(error: kube::Error) -> Outcome {
 }
 
 fn describe(write: Write) -> (Method, String, Value) {
-    let path = |target: &Target, tail: &str| {
-        format!("{}/{}{tail}", collection(target.kind, &target.key.namespace), target.key.name)
-    };
+    let path_of = |kind, key: &Key| format!("{}/{}", collection(kind, &key.namespace), key.name);
+    let path = |target: &Target, tail: &str| path_of(target.kind, &target.key) + tail;
     let exactly = |target: &Target| json!({"name": target.key.name, "uid": target.uid, "resourceVersion": target.version});
     let same_uid = |target: &Target| json!({"preconditions": {"uid": target.uid}});
     match write {
-        Write::Bind { pod, node, record } => {
-            let metadata = json!({"name": pod.key.name, "uid": pod.uid, "annotations": {annotation::BINDING: record}});
+        Write::Bind { pod, node, annotations } => {
+            let metadata =
+                json!({"name": pod.key.name, "uid": pod.uid, "annotations": annotations});
             let target = json!({"kind": "Node", "name": node});
             let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
             (Method::POST, path(&pod, "/binding"), binding)
@@ -94,8 +96,12 @@ fn describe(write: Write) -> (Method, String, Value) {
                 object,
             )
         }
-        Write::Patch(kind, key, patch) => {
-            (Method::PATCH, format!("{}/{}", collection(kind, &key.namespace), key.name), patch)
+        Write::Patch(kind, key, patch) => (Method::PATCH, path_of(kind, &key), patch),
+        Write::PatchStatus(kind, key, patch) => {
+            (Method::PATCH, path_of(kind, &key) + "/status", patch)
+        }
+        Write::Purge(pod) => {
+            (Method::DELETE, path_of(Kind::Pod, &pod), json!({"gracePeriodSeconds": 0}))
         }
         Write::Delete(target) => (Method::DELETE, path(&target, ""), same_uid(&target)),
         Write::Evict(pod) => {

@@ -5,6 +5,7 @@ use kube::Client;
 use serde_json::Value;
 
 use super::list::{Detail, list};
+use crate::api::names::label;
 use crate::translate::objects::Kind;
 
 pub async fn take(client: &Client) -> anyhow::Result<Vec<(Kind, Value)>> {
@@ -13,6 +14,9 @@ pub async fn take(client: &Client) -> anyhow::Result<Vec<(Kind, Value)>> {
         let listing = list(client, kind, Detail::Whole).await;
         let listing = listing.with_context(|| format!("cannot list {}", kind.plural()))?;
         let listed = listing.objects.into_iter().filter(Value::is_object);
+        // Their bundles hold that room.
+        let listed =
+            listed.filter(|object| object["metadata"]["labels"][label::PLACEHOLDER].is_null());
         objects.extend(listed.map(|object| (kind, without_managed_fields(object))));
     }
     Ok(objects)

@@ -1,6 +1,7 @@
 //! Lists and watches each kind, as events for control.
 
 use std::borrow::Cow;
+use std::mem::replace;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
@@ -19,6 +20,9 @@ use crate::control::Event;
 use crate::translate::objects::{Kind, Object};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+const LOOK_FOR_CRD_EVERY: Duration = Duration::from_secs(3);
+/// A connection that dies without a word is noticed only when its watch should have ended.
+const WATCH_SECONDS: u32 = 20;
 const MOST_EVENTS_IN_A_BATCH: usize = 4096;
 
 pub type Watches = BoxStream<'static, Vec<Event>>;
@@ -33,17 +37,28 @@ fn events(client: Client, kind: Kind, health: Health) -> impl Stream<Item = Even
     let api = Api::<Unparsed>::all_with(client, &kind);
     let (label_selector, field_selector) = kind.selectors();
     let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
-    let changes = watcher(api, config.page_size(PAGE_SIZE)).backoff(SteadyPause);
+    let pause = if kind.is_optional() { LOOK_FOR_CRD_EVERY } else { PAUSE_AFTER_ERROR };
+    let changes = watcher(api, config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS))
+        .backoff(SteadyPause(pause));
+    let mut was_absent = false;
     let changes = changes.filter_map(move |change| {
-        match &change {
-            // Its version has expired, and a new list follows.
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-            Err(error) => {
-                health.complain("watch", format!("cannot watch {}: {error}", kind.plural()))
+        future::ready(match change {
+            // It counts as listed and empty, and the watcher goes on trying.
+            Err(error) if kind.is_optional() && is_absence(&error) => {
+                (!replace(&mut was_absent, true)).then_some(watcher::Event::InitDone)
             }
-            Ok(_) => {}
-        }
-        future::ready(change.ok())
+            Ok(watcher::Event::Init) if was_absent => None,
+            // Its version has expired, and a new list follows.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
+            Err(error) => {
+                health.complain("watch", format!("cannot watch {}: {error}", kind.plural()));
+                None
+            }
+            Ok(change) => {
+                was_absent = false;
+                Some(change)
+            }
+        })
     });
     changes.flat_map(move |change| {
         stream::iter(match change {
@@ -61,14 +76,19 @@ fn events(client: Client, kind: Kind, health: Health) -> impl Stream<Item = Even
     })
 }
 
+fn is_absence(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if [403, 404].contains(&status.code))
+}
+
 /// A scheduler should be back soon after the API server is.
-pub struct SteadyPause;
+pub struct SteadyPause(pub Duration);
 
 impl Iterator for SteadyPause {
     type Item = Duration;
 
     fn next(&mut self) -> Option<Duration> {
-        Some(PAUSE_AFTER_ERROR)
+        Some(self.0)
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Cluster {
     /// How many writes control has sent.
     pub writes: usize,
     /// Control takes them at its next restart.
-    pub(super) settings: Settings,
+    pub settings: Settings,
     control: Control,
     pub(super) kubelets: Kubelets,
 }
@@ -39,6 +39,11 @@ impl Cluster {
 
     pub fn control(&self) -> &Control {
         &self.control
+    }
+
+    /// For what the extender asks of it.
+    pub fn control_mut(&mut self) -> &mut Control {
+        &mut self.control
     }
 
     /// Replaces control with one that knows only what the store holds.

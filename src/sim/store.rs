@@ -8,7 +8,6 @@ use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
 use super::fields::{fill, has_ended, key_of};
-use crate::api::names::annotation;
 use crate::control::{Outcome, Target, Write};
 use crate::engine::{Key, Time};
 use crate::translate::conditions::timestamp;
@@ -103,7 +102,7 @@ impl Store {
 
     pub fn write(&mut self, write: Write, now: Time) -> Outcome {
         let done = match write {
-            Write::Bind { pod, node, record } => self
+            Write::Bind { pod, node, annotations } => self
                 .find(&pod)
                 .and_then(|object| {
                     object["spec"]["nodeName"].is_null().then_some(()).ok_or(Outcome::Conflict)
@@ -111,7 +110,10 @@ impl Store {
                 .map(|()| {
                     self.edit(Kind::Pod, &pod.key, |object| {
                         object["spec"]["nodeName"] = json!(node);
-                        object["metadata"]["annotations"][annotation::BINDING] = json!(record);
+                        json_patch::merge(
+                            object,
+                            &json!({"metadata": {"annotations": annotations}}),
+                        );
                         set_condition(object, json!({"type": "PodScheduled", "status": "True"}));
                     });
                 }),
@@ -121,7 +123,7 @@ impl Store {
             Write::PodCondition(pod, condition) => {
                 return self.edit_version(&pod, |object| set_condition(object, condition));
             }
-            Write::Patch(kind, key, patch) => self
+            Write::Patch(kind, key, patch) | Write::PatchStatus(kind, key, patch) => self
                 .get(kind, &key)
                 .ok_or(Outcome::Gone)
                 .and_then(|object| {
@@ -140,7 +142,13 @@ impl Store {
             Write::Create { kind: Kind::Pod, dry_run: false, .. } if self.refuses_pods => {
                 Err(Outcome::Refused("exceeded quota".into()))
             }
-            Write::Create { kind, object, dry_run, .. } => {
+            Write::Purge(pod) => self
+                .get(Kind::Pod, &pod)
+                .map(drop)
+                .ok_or(Outcome::Gone)
+                .map(|()| self.remove(Kind::Pod, &pod)),
+            Write::Create { kind, namespace, mut object, dry_run } => {
+                object["metadata"]["namespace"] = json!(namespace);
                 (dry_run || self.create(kind, object, now)).then_some(()).ok_or(Outcome::Conflict)
             }
             Write::Delete(target) => {

@@ -4,11 +4,11 @@ use itertools::Itertools;
 
 use super::conditions::count;
 use super::objects::Pod;
-use super::pod;
 use super::quantity::resource_list;
+use super::{pod, pod_group};
 use crate::api::names::label;
 use crate::api::{Bundle, NodeAffinity, PlacementGroup, PlacementGroupSpec};
-use crate::engine::{Key, Name, NodeRules, PodFacts, Resources, Shape, Text};
+use crate::engine::{Key, Name, NodeRules, PodFacts, Resources, Shape, Text, Time};
 
 /// How a pod counts towards its group's size.
 pub enum Role {
@@ -18,11 +18,13 @@ pub enum Role {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Applicant {
-    pub group_size: usize,
+    /// None if its PodGroup says.
+    pub group_size: Option<usize>,
     pub controller: Option<Text>,
-    name: Text,
-    shape: Shape,
-    bundle: Option<Text>,
+    pub name: Text,
+    pub created: Time,
+    pub shape: Shape,
+    pub bundle: Option<Text>,
     index: Option<u32>,
     queue: Option<Name>,
     priority_class: Option<String>,
@@ -31,10 +33,15 @@ pub struct Applicant {
 /// With the group that the pod asks for.
 pub fn role(pod: &Pod, facts: Option<&PodFacts>) -> Option<(Key, Role)> {
     let Pod { metadata, spec, status } = pod;
-    let group_size = pod::group_size(metadata).ok()??;
-    let key = Key { name: metadata.label(label::GROUP)?.into(), ..metadata.key() };
+    let (key, group_size) = match pod_group::joined_by(metadata) {
+        Some((key, _)) => (key, None),
+        None => {
+            let size = pod::group_size(metadata).ok()??;
+            (Key { name: metadata.label(label::GROUP)?.into(), ..metadata.key() }, Some(size))
+        }
+    };
     let controller = metadata.controller().map(|owner| owner.uid.clone());
-    if status.phase == "Succeeded" && !pod::is_disrupted(pod) {
+    if group_size.is_some() && status.phase == "Succeeded" && !pod::is_disrupted(pod) {
         return Some((key, Role::Succeeded { controller: controller? }));
     }
     let facts = facts.filter(|facts| facts.node.is_none())?;
@@ -44,6 +51,7 @@ pub fn role(pod: &Pod, facts: Option<&PodFacts>) -> Option<(Key, Role)> {
         group_size,
         controller,
         name: facts.key.name.clone(),
+        created: work.created,
         shape: facts.shape.clone(),
         bundle: membership.bundle.clone(),
         index: membership.index,

@@ -47,19 +47,31 @@ pub fn service(plan: &Plan, stage: usize) -> Value {
 }
 
 /// It is made from the pods, since only they show what admission has added to the template.
-pub fn group(plan: &Plan, stage: usize, members: &[&Shape], lost: &[Name]) -> Value {
+pub fn group(
+    plan: &Plan,
+    stage: usize,
+    members: &[&Shape],
+    lost: &[Name],
+    are_confined: bool,
+) -> Value {
     let own = &plan.spec.stages[stage];
     let Gang { strategy, topology } = own.gang.clone().unwrap_or_default();
     let text = |pointer: &str| {
         own.template.pointer(pointer)?.as_str().filter(|text| !text.is_empty()).map(String::from)
     };
+    let mut bundle = bundle_holding("task".into(), members);
+    // The group outlasts its pods, and must follow its queue to other partitions.
+    if are_confined {
+        let affinity = &own.template["spec"]["affinity"]["nodeAffinity"];
+        bundle.node_affinity = serde_json::from_value(affinity.clone()).ok();
+    }
     let spec = PlacementGroupSpec {
-        queue: plan.spec.queue.clone().or_else(|| text("/metadata/labels/berth.dev~1queue")),
+        queue: plan.queue_of(stage).map(String::from),
         priority_class_name: text("/spec/priorityClassName")
             .or_else(|| plan.spec.priority_class_name.clone()),
         strategy,
         topology,
-        bundles: vec![bundle_holding("task".into(), members)],
+        bundles: vec![bundle],
         overflow: Overflow::Wait,
         ..PlacementGroupSpec::default()
     };

@@ -5,8 +5,8 @@ use itertools::Itertools;
 use super::conditions::{Conditions, count, promised, timestamp};
 use super::objects::{Meta, Parsed};
 use super::quantity::checked;
-use super::{duration, positive, ranges};
-use crate::api::names::condition;
+use super::{duration, pod_group, positive, ranges};
+use crate::api::names::{condition, label};
 use crate::api::{
     self, Bundle, BundlePlacement, GroupPhase, NodeAffinity, PlacementGroupSpec,
     PlacementGroupStatus,
@@ -42,6 +42,7 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         stage: metadata.stage_id(),
         overflow: spec.overflow,
         capture_children: spec.capture_children,
+        lets_misfits_overflow: is_for_pod_group(metadata),
         problem: problem.cloned(),
         max_runtime: max_runtime.unwrap_or_default(),
         idle_timeout: idle_timeout.unwrap_or_default(),
@@ -89,7 +90,12 @@ fn kind(
             .ok_or_else(|| format!("{path}.minCount: it must be from 1 to count"))?,
         shape: shapes.get(&resources, rules, PeerRules::default()),
         resources,
+        is_spare: is_for_pod_group(metadata) && bundle.name == pod_group::SPARE,
     })
+}
+
+fn is_for_pod_group(metadata: &Meta) -> bool {
+    metadata.label(label::MADE_FROM_PODS) == Some(pod_group::ORIGIN)
 }
 
 pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reservation {
@@ -118,6 +124,7 @@ pub fn status(
     held: &Reservation,
     wait: Option<(&str, &str)>,
     place: Option<Place>,
+    last_loss: &str,
     conditions: &Conditions,
 ) -> PlacementGroupStatus {
     let mut placements = Vec::new();
@@ -150,6 +157,8 @@ pub fn status(
         (GroupPhase::Pending, None) => ("Pending", "It holds nothing.".into()),
         (GroupPhase::Pending, Some((code, why))) => (code, why.into()),
     };
+    let has_lost = !last_loss.is_empty() && held.since.is_some();
+    let message = if has_lost { format!("{message} {last_loss}") } else { message };
     let is_reserved = held.phase == GroupPhase::Reserved;
     PlacementGroupStatus {
         observed_generation: conditions.generation,

@@ -12,6 +12,8 @@ pub enum Kind {
     Queue,
     PlacementGroup,
     DagJob,
+    /// Its CRD need not be installed.
+    PodGroup(PodGroupKind),
     Pod,
     ConfigMap,
     Event,
@@ -30,13 +32,30 @@ pub enum StorageKind {
     Claim,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PodGroupKind {
+    Plugins,
+    Volcano,
+}
+
+impl PodGroupKind {
+    pub const ALL: [Self; 2] = [Self::Plugins, Self::Volcano];
+
+    pub fn usual_scheduler(self) -> &'static str {
+        match self {
+            Self::Plugins => "scheduler-plugins-scheduler",
+            Self::Volcano => "volcano",
+        }
+    }
+}
+
 impl Kind {
     pub const CLAIM: Self = Self::Storage(StorageKind::Claim);
     pub const VOLUME: Self = Self::Storage(StorageKind::Volume);
     pub const STORAGE_CLASS: Self = Self::Storage(StorageKind::Class);
 
     /// Those that are watched.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Namespace,
         Self::PriorityClass,
         Self::PodDisruptionBudget,
@@ -51,6 +70,8 @@ impl Kind {
         Self::Queue,
         Self::PlacementGroup,
         Self::DagJob,
+        Self::PodGroup(PodGroupKind::Plugins),
+        Self::PodGroup(PodGroupKind::Volcano),
         Self::ConfigMap,
         Self::Pod,
         Self::Event,
@@ -64,6 +85,8 @@ impl Kind {
             Self::PodDisruptionBudget => "policy/v1",
             Self::Storage(_) => "storage.k8s.io/v1",
             Self::Queue | Self::PlacementGroup | Self::DagJob => "berth.dev/v1alpha1",
+            Self::PodGroup(PodGroupKind::Plugins) => "scheduling.x-k8s.io/v1alpha1",
+            Self::PodGroup(PodGroupKind::Volcano) => "scheduling.volcano.sh/v1beta1",
         }
     }
 
@@ -73,7 +96,11 @@ impl Kind {
     }
 
     pub fn name(self) -> String {
-        let Self::Storage(kind) = self else { return format!("{self:?}") };
+        let kind = match self {
+            Self::Storage(kind) => kind,
+            Self::PodGroup(_) => return "PodGroup".into(),
+            _ => return format!("{self:?}"),
+        };
         let name = match kind {
             StorageKind::Class => "StorageClass",
             StorageKind::Driver => "CSIDriver",
@@ -105,6 +132,11 @@ impl Kind {
         }
     }
 
+    /// Whether Berth works without it.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::PodGroup(_))
+    }
+
     pub fn is_namespaced(self) -> bool {
         matches!(
             self,
@@ -114,6 +146,7 @@ impl Kind {
                 | Self::PodDisruptionBudget
                 | Self::PlacementGroup
                 | Self::DagJob
+                | Self::PodGroup(_)
                 | Self::Pod
                 | Self::CLAIM
                 | Self::Storage(StorageKind::Capacity)

@@ -2,6 +2,7 @@
 
 pub mod budget;
 pub mod conditions;
+pub mod confinement;
 mod disks;
 pub mod gang;
 pub mod gang_stage;
@@ -12,13 +13,16 @@ pub mod locality;
 pub mod node;
 pub mod objects;
 mod peers;
+pub mod placeholder;
 pub mod plan;
 pub mod pod;
+pub mod pod_group;
 mod pod_size;
 pub mod quantity;
 pub mod queue;
 mod ranges;
 pub mod records;
+pub mod remit;
 pub mod storage;
 pub mod task;
 pub mod task_pod;

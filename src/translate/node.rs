@@ -1,11 +1,13 @@
 //! A node's facts.
 
-use super::objects::{Node, parse_time};
+use super::objects::{self, Node, parse_time};
 use super::quantity::{in_thousandths, round_up};
 use crate::api::names::DEFAULT_PARTITION;
 use crate::engine::{CORDON, NodeFacts, Taint, Time};
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
+/// The guard's taint. It is meant for other schedulers, so the engine is not told of it.
+pub const HANDOVER: &str = "berth.dev/handover";
 
 /// The taints that Kubernetes sets for a node's conditions are marked as passing.
 pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
@@ -13,6 +15,7 @@ pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
         .spec
         .taints
         .iter()
+        .filter(|taint| taint.key != HANDOVER)
         .map(|taint| (taint.key.as_str(), taint.value.as_str(), taint.effect.as_str()));
     // The node controller adds these too, but only after a while.
     let implied = [(CORDON, node.spec.unschedulable), (NOT_READY, unready_since(node).is_some())];
@@ -40,4 +43,19 @@ pub fn unready_since(node: &Node) -> Option<Time> {
     let unready =
         node.status.conditions.iter().find(|c| c.kind == "Ready" && c.status != "True")?;
     Some(unready.last_transition_time.as_deref().and_then(parse_time).unwrap_or(Time(i64::MAX)))
+}
+
+pub fn is_handing_over(taints: &[objects::Taint]) -> bool {
+    taints.iter().any(|taint| taint.key == HANDOVER)
+}
+
+pub fn taints_with_handover(taints: &[objects::Taint], is_on: bool) -> Vec<objects::Taint> {
+    let own =
+        objects::Taint { key: HANDOVER.into(), effect: "NoSchedule".into(), ..Default::default() };
+    taints
+        .iter()
+        .filter(|taint| taint.key != HANDOVER)
+        .cloned()
+        .chain(is_on.then_some(own))
+        .collect()
 }

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::disks::Volume;
 pub use super::kind::Kind;
+use super::kind::PodGroupKind;
+use super::pod_group::PodGroup;
 use super::storage;
 use crate::api::names::{annotation, label};
 use crate::api::{self, NodeAffinity, ResourceList, Toleration};
@@ -24,6 +26,7 @@ pub enum Object {
     Queue(Box<Queue>),
     PlacementGroup(Box<PlacementGroup>),
     DagJob(Box<DagJob>),
+    PodGroup(PodGroupKind, Box<PodGroup>),
     Pod(Box<Pod>),
     ConfigMap(Box<ConfigMap>),
     Event(Box<Event>),
@@ -42,6 +45,7 @@ impl Object {
             Kind::Queue => Self::Queue(from_str(json)?),
             Kind::PlacementGroup => Self::PlacementGroup(from_str(json)?),
             Kind::DagJob => Self::DagJob(from_str(json)?),
+            Kind::PodGroup(kind) => Self::PodGroup(kind, from_str(json)?),
             Kind::Pod => Self::Pod(from_str(json)?),
             Kind::ConfigMap => Self::ConfigMap(from_str(json)?),
             Kind::Event => Self::Event(from_str(json)?),
@@ -59,6 +63,7 @@ impl Object {
             Self::Queue(object) => (Kind::Queue, &object.metadata),
             Self::PlacementGroup(object) => (Kind::PlacementGroup, &object.metadata),
             Self::DagJob(object) => (Kind::DagJob, &object.metadata),
+            Self::PodGroup(kind, object) => (Kind::PodGroup(*kind), &object.metadata),
             Self::Pod(object) => (Kind::Pod, &object.metadata),
             Self::ConfigMap(object) => (Kind::ConfigMap, &object.metadata),
             Self::Event(object) => (Kind::Event, &object.metadata),
@@ -237,12 +242,14 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -359,6 +366,7 @@ pub struct SpreadConstraint {
 pub struct PodStatus {
     pub phase: String,
     pub start_time: Option<String>,
+    pub nominated_node_name: String,
     pub reason: String,
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,

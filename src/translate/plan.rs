@@ -76,6 +76,16 @@ impl Plan {
         Controls { is_suspended: suspend, max_parallelism, fails_fast: fail_fast }
     }
 
+    /// If the job or the stage's template names one.
+    pub fn queue_of(&self, stage: usize) -> Option<&str> {
+        self.spec.queue.as_deref().or_else(|| self.template_label(stage, label::QUEUE))
+    }
+
+    pub fn template_label(&self, stage: usize, key: &str) -> Option<&str> {
+        let labels = &self.spec.stages[stage].template["metadata"]["labels"];
+        labels[key].as_str().filter(|value| !value.is_empty())
+    }
+
     /// Unique to this job, even among those that have had its name.
     pub fn name_in(&self, stage: usize) -> String {
         format!("{}-{:.5}-{}", self.key.name, self.uid, self.spec.stages[stage].name)

@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use super::objects::{Meta, Pod, PodSpec, parse_time};
-use super::{disks, duration, locality, peers, pod_size, task};
+use super::{disks, duration, locality, peers, pod_group, pod_size, task};
 use crate::api::NodeAffinity;
-use crate::api::names::{SCHEDULER, annotation, label};
+use crate::api::names::{annotation, label};
 use crate::engine::{
-    BindingRecord, Lifetime, Membership, Name, NodeRules, PodFacts, PodWork, Preference, Reason,
-    Shapes, Time,
+    BindingRecord, Lifetime, Membership, Name, NodeRules, PeerRules, PodFacts, PodWork, Preference,
+    Reason, Resources, Shapes, Stranger, Time,
 };
 
 const MOST_BUNDLES: usize = 20_000;
+
 /// None for a pod that takes no room and is not for Berth to place now.
-pub fn facts(pod: &Pod, shapes: &mut Shapes) -> Option<PodFacts> {
+pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> {
     let Pod { metadata, spec, status } = pod;
     let node = node_of(pod);
-    let (is_ours, terminating) =
-        (spec.scheduler_name == SCHEDULER, metadata.deletion_timestamp.is_some());
+    let terminating = metadata.deletion_timestamp.is_some();
     let is_to_place = is_ours && spec.scheduling_gates.is_empty() && !terminating;
     if status.has_ended() || (node.is_none() && !is_to_place) {
         return None;
@@ -36,6 +36,21 @@ pub fn facts(pod: &Pod, shapes: &mut Shapes) -> Option<PodFacts> {
         claims: disks::claims(pod),
         work: is_ours.then(|| work(pod)),
     })
+}
+
+pub fn size(pod: &Pod) -> Resources {
+    pod_size::request(pod)
+}
+
+pub fn stranger(pod: &Pod, shapes: &mut Shapes) -> Stranger {
+    let shape = shapes.get(&size(pod), node_rules(pod), PeerRules::default());
+    Stranger { shape, lifetime: lifetime(&pod.spec) }
+}
+
+pub fn nominated(pod: &Pod) -> Option<Name> {
+    Some(&pod.status.nominated_node_name)
+        .filter(|name| !name.is_empty())
+        .map(|name| Name::from(name))
 }
 
 fn lifetime(spec: &PodSpec) -> Lifetime {
@@ -95,7 +110,6 @@ pub fn problem(pod: &Pod) -> Option<String> {
 
 fn work(pod: &Pod) -> PodWork {
     let Pod { metadata, spec, .. } = pod;
-
     let parents = metadata.owner_references.iter().filter(|owner| owner.kind == "Pod");
     let preference = preference(pod).unwrap_or_default();
     let is_drawn_to_inputs =
@@ -123,6 +137,7 @@ fn work(pod: &Pod) -> PodWork {
             .or((!spec.resource_claims.is_empty()).then_some(Reason::ResourceClaims))
             .map(Box::new),
         record: record(pod).unwrap_or_default(),
+        is_expected: false,
     }
 }
 
@@ -168,6 +183,9 @@ fn membership(metadata: &Meta) -> Result<Option<Membership>, String> {
 }
 
 fn membership_at(metadata: &Meta, index: Option<u32>) -> Option<Membership> {
+    if let Some((key, _)) = pod_group::joined_by(metadata) {
+        return Some(Membership { group: key.name, bundle: pod_group::task_of(metadata), index: None });
+    }
     let bundle = metadata.label(label::BUNDLE).map(Into::into);
     Some(Membership { group: metadata.label(label::GROUP)?.into(), bundle, index })
 }

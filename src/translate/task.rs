@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
+use super::confinement;
 use super::objects::{Meta, Pod, StateDetail, parse_time};
 use super::pod::{is_disrupted, node_of, started};
 use crate::api::names::annotation;
 use crate::dag::{Attempt, PodState};
-use crate::engine::{Name, Text, Time};
+use crate::engine::{Confinement, Name, Text, Time};
 
 /// On a pod that was made before its inputs were complete, until they are.
 pub const EARLY: &str = "berth.dev/early";
@@ -30,6 +31,7 @@ pub struct TaskPod {
     /// The job's annotations, when the pod was made.
     pub retry: Text,
     pub lost_nodes: Vec<Name>,
+    pub confinement: Confinement,
     pub node: Option<Name>,
     pub state: PodState,
     pub terminating: bool,
@@ -73,6 +75,9 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         attempt: Attempt { number, failures: failures.unwrap_or(0) },
         retry: metadata.annotation(annotation::RETRY).unwrap_or_default().into(),
         lost_nodes: metadata.lost_nodes(),
+        confinement: (metadata.annotation(confinement::ANNOTATION))
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default(),
         node,
         state,
         terminating: metadata.deletion_timestamp.is_some(),

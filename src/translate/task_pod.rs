@@ -6,14 +6,15 @@ use std::time::Duration;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
+use super::placeholder::KEEP_NODE;
 use super::plan::Plan;
 use super::records::Records;
 use super::task::EARLY;
-use super::{gang_stage, locality};
+use super::{confinement, gang_stage, locality};
 use crate::api::Placement;
 use crate::api::names::{SCHEDULER, annotation, label, variable};
 use crate::dag::{Attempt, TaskId};
-use crate::engine::Name;
+use crate::engine::{Confinement, Name};
 
 pub const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 const USUAL_RESULT_PATH: &str = "/dev/termination-log";
@@ -28,6 +29,8 @@ pub struct Launch<'a> {
     pub retry: &'a str,
     pub lost_nodes: &'a [Name],
     pub records: Option<&'a Records>,
+    pub confinement: Confinement,
+    pub partition_label: &'a str,
 }
 
 /// An error names the field of a template that Berth cannot use. What is malformed in other ways is
@@ -43,7 +46,8 @@ pub fn manifest(plan: &Plan, task: TaskId, launch: &Launch) -> Result<Value, Str
     let metadata = take_object(&mut template, "metadata", &path)?;
     let metadata = complete_metadata(metadata, plan, task, launch, &format!("{path}.metadata"))?;
     let spec = take_object(&mut template, "spec", &path)?;
-    let spec = complete_spec(spec, plan, task, launch, &format!("{path}.spec"))?;
+    let mut spec = complete_spec(spec, plan, task, launch, &format!("{path}.spec"))?.into();
+    confinement::impose(&launch.confinement, launch.partition_label, &mut spec);
     Ok(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
 }
 
@@ -88,11 +92,19 @@ fn complete_metadata(
             Some(launch.lost_nodes.iter().join(",")).filter(|value| !value.is_empty()),
         ),
         (EARLY, launch.is_early.then(|| "true".into())),
+        (
+            confinement::ANNOTATION,
+            (!launch.confinement.is_none()).then(|| json!(launch.confinement).to_string()),
+        ),
     ];
     let present = |(key, value): (&str, Option<String>)| Some((key.to_owned(), json!(value?)));
     let mut annotations = take_object(&mut given, "annotations", path)?;
     // Admission trusts Berth with this one, so a template could forge it through Berth.
     annotations.remove(annotation::BINDING);
+    annotations.remove(confinement::ANNOTATION);
+    for (key, value) in KEEP_NODE.into_iter().filter(|_| stage.gang.is_some()) {
+        annotations.entry(key).or_insert(value.into());
+    }
     labels.extend(own_labels.into_iter().filter_map(present));
     annotations.extend(own_annotations.into_iter().filter_map(present));
     given.extend([("labels".into(), labels.into()), ("annotations".into(), annotations.into())]);

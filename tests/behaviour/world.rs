@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth::control::Settings;
 use berth::engine::{HOSTNAME, Key, Time};
 use berth::sim::Cluster;
-use berth::translate::kind::{Kind, StorageKind};
+use berth::translate::kind::{Kind, PodGroupKind, StorageKind};
 use serde_json::{Value, json};
 
 pub struct World {
@@ -26,6 +26,7 @@ fn locate(name: &str) -> (Kind, Key) {
     let (kind, namespace) = match kind {
         "pod" => (Kind::Pod, "default"),
         "group" => (Kind::PlacementGroup, "default"),
+        "volcano" => (Kind::PodGroup(PodGroupKind::Volcano), "default"),
         "job" => (Kind::DagJob, "default"),
         "budget" => (Kind::PodDisruptionBudget, "default"),
         "event" => (Kind::Event, "default"),

@@ -32,3 +32,36 @@ name: berth
 labels:
   {{- merge (dict) (last .) (include "berth.labels" (first .) | fromYaml) | toYaml | nindent 2 }}
 {{- end }}
+
+{{- define "berth.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+
+{{- define "berth.priorityClass" -}}
+{{ .Values.priorityClassName | default "berth-system" | quote }}
+{{- end }}
+
+{{- define "berth.hasExtender" -}}
+{{ if or .Values.extender.enabled .Values.kubeScheduler.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "berth.extenderSecret" -}}
+{{ .Values.extender.existingSecret | default "berth-extender" | quote }}
+{{- end }}
+
+{{/* Of Berth's pods, and those of the second kube-scheduler. */}}
+{{- define "berth.podSettings" -}}
+# It must start while Berth is down.
+schedulerName: default-scheduler
+priorityClassName: {{ include "berth.priorityClass" . }}
+# A Service called berth would add BERTH_* variables, which `berth run` reads as flags.
+enableServiceLinks: false
+securityContext:
+  {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+{{- with get $.Values $field }}
+{{ $field }}:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}

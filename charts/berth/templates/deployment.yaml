@@ -18,20 +18,8 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      # Berth's own pods must start while Berth is down.
-      schedulerName: default-scheduler
       serviceAccountName: berth
-      priorityClassName: {{ .Values.priorityClassName | default "berth-system" | quote }}
-      # A Service called berth would add BERTH_* variables, which `berth run` reads as flags.
-      enableServiceLinks: false
-      securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $.Values $field }}
-      {{ $field }}:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
+      {{- include "berth.podSettings" . | nindent 6 }}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
         maxSkew: 1
@@ -42,7 +30,7 @@ spec:
             {{- include "berth.selector" . | nindent 12 }}
       containers:
       - name: berth
-        image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+        image: {{ include "berth.image" . }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         args:
         - run
@@ -57,8 +45,29 @@ spec:
         - {name: BERTH_LEASE_DURATION, value: {{ quote .Values.leaseDuration }}}
         - {name: BERTH_LOG_FORMAT, value: {{ quote .Values.logFormat }}}
         - {name: BERTH_LOG, value: {{ quote .Values.logLevel }}}
+        {{- with .Values.schedulerNames }}
+        - {name: BERTH_SCHEDULER_NAME, value: {{ join "," . | quote }}}
+        {{- end }}
+        {{- if .Values.guard.enabled }}
+        - {name: BERTH_GUARD, value: "true"}
+        - {name: BERTH_GUARD_IMAGE, value: {{ with .Values.guard.image }}{{ quote . }}{{ else }}{{ include "berth.image" . }}{{ end }}}
+        - {name: BERTH_GUARD_PRIORITY_CLASS, value: {{ include "berth.priorityClass" . }}}
+        {{- end }}
+        {{- if include "berth.hasExtender" . }}
+        {{- $names := ternary .Values.extender.schedulerNames list .Values.extender.enabled }}
+        {{- $names = concat $names (ternary (list .Values.kubeScheduler.schedulerName) list .Values.kubeScheduler.enabled) }}
+        - {name: BERTH_EXTENDER_LISTEN, value: "0.0.0.0:8443"}
+        - {name: BERTH_EXTENDER_TLS, value: /tls}
+        - {name: BERTH_EXTENDER_ADVERTISE, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        - {name: BERTH_EXTENDER_FOR, value: {{ join "," $names | quote }}}
+        volumeMounts:
+        - {name: tls, mountPath: /tls}
+        {{- end }}
         ports:
         - {name: http, containerPort: 8080}
+        {{- if include "berth.hasExtender" . }}
+        - {name: extender, containerPort: 8443}
+        {{- end }}
         livenessProbe:
           httpGet: {path: /healthz, port: http}
           timeoutSeconds: 5
@@ -71,3 +80,7 @@ spec:
           {{- toYaml .Values.resources | nindent 10 }}
         securityContext:
           {{- toYaml .Values.containerSecurityContext | nindent 10 }}
+      {{- if include "berth.hasExtender" . }}
+      volumes:
+      - {name: tls, secret: {secretName: {{ include "berth.extenderSecret" . }}}}
+      {{- end }}

@@ -29,9 +29,33 @@ spec:
   - expression: oldObject == null || size(variables.changedLabels) == 0 || variables.isTrusted
     reason: Forbidden
     messageExpression: "'the label ' + variables.changedLabels[0] + ' cannot be changed once a pod is on a node'"
-  - expression: oldObject != null || size(variables.changedLabels) == 0 || variables.isTrusted
+  - expression: >-
+      oldObject != null || object.spec.?nodeName.orValue('') == '' ||
+      (size(variables.changedLabels) == 0 && !(object.spec.schedulerName in {{ prepend .Values.schedulerNames "berth" | toJson }})) ||
+      variables.isTrusted
     reason: Forbidden
-    message: a pod that names a queue or a group cannot set nodeName, which bypasses them; use a nodeSelector
+    message: a pod that is for Berth to place cannot set nodeName, which bypasses its queue; use a nodeSelector
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth-priorities") | nindent 2 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [berth.dev], apiVersions: ["*"], resources: [placementgroups], operations: [CREATE, UPDATE]}
+    - {apiGroups: [scheduling.volcano.sh], apiVersions: ["*"], resources: [podgroups], operations: [CREATE, UPDATE]}
+  variables:
+  - name: class
+    expression: object.?spec.?priorityClassName.orValue('')
+  validations:
+  # A ResourceQuota limits only the classes of pods, and a group needs no pod in order to preempt.
+  - expression: >-
+      !(variables.class in {{ toJson .Values.admissionPolicies.reservedPriorityClasses }}) ||
+      (oldObject != null && oldObject.?spec.?priorityClassName.orValue('') == variables.class) ||
+      authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+    reason: Forbidden
+    messageExpression: "'the PriorityClass ' + variables.class + ' is reserved, and a group cannot have it'"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -46,7 +70,7 @@ spec:
   - expression: authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
     reason: Forbidden
     message: a DagJob runs pods, so its author must be allowed to create pods in this namespace
-{{- range list "berth-charges" "berth-dagjobs" }}
+{{- range list "berth-charges" "berth-priorities" "berth-dagjobs" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

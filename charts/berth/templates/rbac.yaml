@@ -29,6 +29,14 @@ rules:
 - {apiGroups: [""], resources: [services], verbs: [create]}
 - {apiGroups: [berth.dev], resources: [dagjobs], verbs: [delete]}
 - {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
+# PodGroups. Volcano's own CRD has no status subresource.
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+{{- if .Values.guard.enabled }}
+# The taint of a hand-over.
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -73,6 +73,12 @@ async fn tenant_can_neither_use_another_queue_nor_forge_a_charge_nor_write_a_sta
     let pinned = pod("pinned", cpu(1)).in_queue("theirs").with(json!({"spec": {"nodeName": "n1"}}));
     assert_refused(tenancy.submit("edit", pinned).await, "cannot set nodeName");
 
+    let unlabelled = pod("pinned", cpu(1)).with(json!({"spec": {"nodeName": "n1"}}));
+    assert_refused(tenancy.submit("edit", unlabelled).await, "cannot set nodeName");
+    let pushy =
+        group("pushy", json!({"priorityClassName": "berth-system", "bundles": [{"name": "a"}]}));
+    assert_refused(tenancy.submit("edit", pushy).await, "berth-system is reserved");
+
     let forged = pod("forged", cpu(1)).annotation(annotation::BINDING, FORGED);
     assert_refused(tenancy.submit("edit", forged).await, "only Berth may write");
     edit("label pod/intruder berth.dev/queue-").await?;

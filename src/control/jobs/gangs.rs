@@ -51,12 +51,13 @@ impl Control {
         let members = run.alive.iter().filter(|(_, pod)| {
             pod.task.stage == stage && !run.progress.must_go(pod.task, pod.number)
         });
+        let are_confined = members.clone().any(|(_, pod)| !pod.confinement.is_none());
         let shapes = members.filter_map(|(&id, _)| self.engine.shape_of(id)).collect_vec();
         (shapes.len() == run.plan.graph.stages[stage].tasks).then(|| {
             Write::create(
                 Kind::PlacementGroup,
                 namespace,
-                gang_stage::group(&run.plan, stage, &shapes, &run.lost_nodes),
+                gang_stage::group(&run.plan, stage, &shapes, &run.lost_nodes, are_confined),
             )
         })
     }

@@ -46,26 +46,6 @@ impl Jobs {
         Next::Done
     }
 
-    pub(super) fn launch(&mut self, uid: &Text, task: TaskId, number: u32) -> Option<Write> {
-        let run = self.run_mut(uid)?;
-        let attempt = run.progress.launch(task).filter(|attempt| attempt.number == number)?;
-        // After a restart, a status that says that the task has ended would disown the pod.
-        if run.recorded[task.stage].has_ended(task.index) {
-            run.awaiting_status.push(Errand::Job(uid.clone(), JobErrand::Launch(task, number)));
-            return None;
-        }
-        let run = self.run(uid)?;
-        let launch = Launch {
-            attempt,
-            is_early: run.progress.stages[task.stage].lacking[task.index],
-            retry: &run.retry,
-            lost_nodes: &run.lost_nodes,
-            records: self.records.get(uid),
-        };
-        let object = task_pod::manifest(&run.plan, task, &launch).ok()?;
-        Some(Write::create(Kind::Pod, run.plan.key.namespace, object))
-    }
-
     /// Its maxRuntime counts from now.
     pub(super) fn release(&self, uid: &Text, id: PodId, now: Time) -> Option<Write> {
         let (run, (target, pod)) =
@@ -82,6 +62,28 @@ impl Jobs {
 }
 
 impl Control {
+    pub(super) fn launch(&mut self, uid: &Text, task: TaskId, number: u32) -> Option<Write> {
+        let run = self.jobs.run_mut(uid)?;
+        let attempt = run.progress.launch(task).filter(|attempt| attempt.number == number)?;
+        // After a restart, a status that says that the task has ended would disown the pod.
+        if run.recorded[task.stage].has_ended(task.index) {
+            run.awaiting_status.push(Errand::Job(uid.clone(), JobErrand::Launch(task, number)));
+            return None;
+        }
+        let run = self.jobs.run(uid)?;
+        let launch = Launch {
+            attempt,
+            is_early: run.progress.stages[task.stage].lacking[task.index],
+            retry: &run.retry,
+            lost_nodes: &run.lost_nodes,
+            records: self.jobs.records.get(uid),
+            confinement: run.confinement(task.stage, &self.engine),
+            partition_label: &self.settings.partition_label,
+        };
+        let object = task_pod::manifest(&run.plan, task, &launch).ok()?;
+        Some(Write::create(Kind::Pod, run.plan.key.namespace, object))
+    }
+
     pub(super) fn conclude_launch(
         &mut self,
         uid: &Text,

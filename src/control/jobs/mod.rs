@@ -90,6 +90,13 @@ impl Jobs {
         self.news.entry(uid.clone()).or_default();
     }
 
+    /// For when the partitions that their pods may use have changed.
+    pub fn wake_all(&mut self) {
+        for uid in self.entries.keys() {
+            self.news.entry(uid.clone()).or_default();
+        }
+    }
+
     pub fn job_of(&self, pod: PodId) -> Option<&Text> {
         self.pods.get(&pod).map(|(_, task)| &task.job)
     }
@@ -203,7 +210,7 @@ impl Control {
                 None
             }
             JobErrand::CheckTemplate(stage) => self.jobs.template_check(uid, stage),
-            JobErrand::Launch(task, number) => self.jobs.launch(uid, task, number),
+            JobErrand::Launch(task, number) => self.launch(uid, task, number),
             JobErrand::Release(pod) => self.jobs.release(uid, pod, now),
             JobErrand::Store(stage, shard) => self.jobs.store(uid, stage, shard),
             JobErrand::Group(stage) => self.gang_group(uid, stage),

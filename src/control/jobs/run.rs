@@ -10,16 +10,16 @@ use super::JobErrand;
 use super::cleanup::EndedPods;
 use super::results::Unstored;
 use super::stuck::{Refusal, Stuck};
-use crate::api::names::annotation;
+use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
 use crate::control::{Control, Errand};
 use crate::dag::{PodState, Progress, StageProgress, TaskId};
-use crate::engine::{Engine, JobId, Name, PodId, Text, Time};
-use crate::translate::job;
+use crate::engine::{Confinement, Engine, JobId, Key, Name, PodId, Text, Time};
 use crate::translate::objects::Meta;
 use crate::translate::plan::Plan;
 use crate::translate::records::Records;
 use crate::translate::task::TaskPod;
+use crate::translate::{gang_stage, job};
 
 pub struct Run {
     pub plan: Plan,
@@ -54,6 +54,7 @@ pub struct LivePod {
     pub task: TaskId,
     pub number: u32,
     pub is_bound: bool,
+    pub confinement: Confinement,
     is_early: bool,
     is_on_lost_node: bool,
     /// Its deletion has been asked for.
@@ -101,21 +102,49 @@ impl Run {
         self.recorded = recorded.collect();
         // A request to a job that has not failed takes effect if it does.
         let asked = metadata.annotation(annotation::RETRY).filter(|&asked| asked != &*self.retry);
-        let is_retried = asked.is_some() && stored.phase == JobPhase::Failed;
-        if let Some(asked) = asked.filter(|_| is_retried) {
+        let asked = asked.filter(|_| stored.phase == JobPhase::Failed);
+        if let Some(asked) = asked {
             self.retry = asked.into();
             self.progress = job::progress(&self.plan, stored);
             self.progress.retry();
             (self.started, self.is_overdue) = (None, false);
         }
-        let must_look =
-            replace(&mut self.lost_nodes, metadata.lost_nodes()) != self.lost_nodes || is_retried;
+        let must_look = replace(&mut self.lost_nodes, metadata.lost_nodes()) != self.lost_nodes
+            || asked.is_some();
         self.nodes_changed |= must_look;
         must_look
     }
 
     pub fn is_lost(&self, node: Name, engine: &Engine) -> bool {
         !engine.is_live(node) || self.lost_nodes.contains(&node)
+    }
+
+    /// A member of a group that the job does not own goes where that group's queue lets it.
+    pub fn confinement(&self, stage: usize, engine: &Engine) -> Confinement {
+        let (plan, namespace) = (&self.plan, self.plan.key.namespace);
+        if plan.template_label(stage, label::GROUP).is_some() {
+            return Confinement::default();
+        }
+        let group = plan.graph.stages[stage]
+            .is_gang
+            .then(|| Key { namespace, name: gang_stage::name(plan, stage).into() });
+        engine.confinement(plan.queue_of(stage).map(Name::from), namespace, group.as_ref())
+    }
+
+    /// A pod's affinity cannot be changed, so one that waits under too narrow a one is made again.
+    fn replace_overconfined_pods(&mut self, engine: &Engine) {
+        let mut by_stage = BTreeMap::new();
+        let waiting = self.alive.values().filter(|pod| !pod.is_bound && !pod.confinement.is_none());
+        let outdated = waiting.filter(|pod| {
+            let stage = pod.task.stage;
+            !self.progress.must_go(pod.task, pod.number)
+                && !pod.confinement.covers(
+                    by_stage.entry(stage).or_insert_with(|| self.confinement(stage, engine)),
+                )
+        });
+        for task in outdated.map(|pod| pod.task).collect_vec() {
+            self.progress.stop(task);
+        }
     }
 
     fn observe(
@@ -137,6 +166,7 @@ impl Run {
                     task,
                     number,
                     is_bound: pod.node.is_some(),
+                    confinement: pod.confinement.clone(),
                     is_early: pod.is_early,
                     is_on_lost_node: pod.node.is_some_and(|node| !engine.is_live(node)),
                     is_going,
@@ -252,6 +282,7 @@ impl Control {
         if take(&mut run.nodes_changed) {
             run.review_outputs(records, &self.engine);
         }
+        run.replace_overconfined_pods(&self.engine);
         run.keep_time(has_ended, now);
         run.give_up_on_stuck_pods(now);
         run.step(now);

@@ -223,7 +223,7 @@ impl Engine {
                 At::Node { is_live: true, .. } => return Some(Unit::Pod(pod)),
                 _ => return None,
             },
-            Holder::Vacated(..) | Holder::Slot(_) => return None,
+            Holder::Vacated(..) | Holder::Slot(_) | Holder::Stranger(_) => return None,
         };
         let surplus = surplus
             .entry(group)

@@ -24,12 +24,30 @@ const STORAGE_API: &str = "storage.k8s.io/v1";
 pub struct Generator {
     pub rng: Rng,
     pub nodes: Vec<String>,
+    /// Of the cluster's Kubernetes.
+    minor_version: u32,
+}
+
+/// The rules that older clusters lack, each with the minor version that has it by default.
+#[derive(Clone, Copy)]
+pub enum NewRule {
+    Resize = 33,
+    PodLevelRequests = 34,
 }
 
 impl Generator {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, minor_version: u32) -> Self {
         let mut rng = Rng::with_seed(seed);
-        Self { nodes: (0..rng.usize(8..30)).map(|index| format!("n{index}")).collect(), rng }
+        Self {
+            nodes: (0..rng.usize(8..30)).map(|index| format!("n{index}")).collect(),
+            rng,
+            minor_version,
+        }
+    }
+
+    /// The chance of a rule: none, if the cluster lacks it.
+    pub fn percent_if_known(&self, rule: NewRule, percent: u8) -> u8 {
+        if self.minor_version >= rule as u32 { percent } else { 0 }
     }
 
     pub fn chance(&mut self, percent: u8) -> bool {

@@ -37,7 +37,9 @@ async fn berth_finds_the_same_feasible_nodes_as_kube_scheduler() -> Result<()> {
     let mut deciders: BTreeMap<String, usize> = BTreeMap::new();
     for seed in 0..clusters {
         let cluster = Cluster::start().await?;
-        Generator::new(seed).fill(&cluster, PROBES).await?;
+        Generator::new(seed, cluster.client().apiserver_version().await?.minor.parse()?)
+            .fill(&cluster, PROBES)
+            .await?;
         let mut berth = read_as_berth(&cluster).await?;
         let (probes, mut theirs) = ask_kube_scheduler(&cluster).await?;
         for pod in probes {
@@ -97,7 +99,7 @@ fn rule_of(objection: &Objection) -> String {
 /// The probes belong to kube-scheduler. Berth reads the same objects, as if they were its own.
 async fn read_as_berth(cluster: &Cluster) -> Result<Control> {
     let mut control = Control::default();
-    for kind in Kind::ALL {
+    for kind in Kind::ALL.into_iter().filter(|kind| !kind.is_optional()) {
         let root = if kind.api_version() == "v1" { "api" } else { "apis" };
         let request = Request::get(format!("/{root}/{}/{}", kind.api_version(), kind.plural()));
         let mut list: Value = cluster.client().request(request.body(Vec::new())?).await?;

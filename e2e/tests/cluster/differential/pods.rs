@@ -4,7 +4,7 @@ use berth_e2e::manifest::{self, HOSTNAME, Manifest, REQUIRED, ZONE, claim_spec};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::cluster::{BOUND_CLAIMS, Generator, NAMESPACES, OPEN_CLAIMS, ZONES};
+use super::cluster::{BOUND_CLAIMS, Generator, NAMESPACES, NewRule, OPEN_CLAIMS, ZONES};
 
 const APPS: [&str; 4] = ["web", "db", "cache", "batch"];
 const TOPOLOGY_KEYS: [&str; 3] = [HOSTNAME, "rack", ZONE];
@@ -16,8 +16,8 @@ impl Generator {
         let resized = json!([{"name": "main", "image": "busybox", "imageID": "", "ready": true, "restartCount": 0, "resources": resources}]);
         let status = json!({
             "phase": if self.chance(8) { "Succeeded" } else { "Running" },
-            "containerStatuses": self.maybe(20, |_| resized),
-            "conditions": self.maybe(30, |_| json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}])),
+            "containerStatuses": self.maybe(self.percent_if_known(NewRule::Resize, 20), |_| resized),
+            "conditions": self.maybe(self.percent_if_known(NewRule::Resize, 30), |_| json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}])),
         });
         self.pod(name, true).with(json!({"spec": {"nodeName": self.any_node()}, "status": status}))
     }
@@ -36,7 +36,7 @@ impl Generator {
         pod.0["spec"]["containers"][0]["ports"] = self.maybe(25, Self::ports);
         let spread_keys = TOPOLOGY_KEYS.into_iter().filter(|_| self.chance(15)).collect_vec();
         let spec = json!({
-            "resources": self.maybe(if has_huge_pages { 0 } else { 10 }, |_| json!({"requests": {"cpu": "3"}})),
+            "resources": self.maybe(if has_huge_pages { 0 } else { self.percent_if_known(NewRule::PodLevelRequests, 10) }, |_| json!({"requests": {"cpu": "3"}})),
             "initContainers": self.maybe(15, Self::init_containers),
             "nodeSelector": self.maybe(10, |_| json!({"disk": "ssd"})),
             "tolerations": self.maybe(30, Self::tolerations),

@@ -1,0 +1,270 @@
+//! Keeps placeholders in step with the room that groups hold or want, and hands a placeholder's room
+//! over behind a taint. With the guard off it only removes what an earlier process left.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::handover::{Handover, Situation};
+use super::notices::Subject;
+use super::outbox::Next;
+use super::{Control, Errand, Outcome, Target, Write};
+use crate::engine::{Key, Name, Text, Time};
+use crate::translate::conditions::timestamp;
+use crate::translate::node::{is_handing_over, taints_with_handover};
+use crate::translate::objects::{Kind, Node, Pod, Taint};
+use crate::translate::placeholder::{self, Site};
+
+/// Before one that its kubelet rejected is made again.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Guard {
+    posts: FxHashMap<Site, Post>,
+    /// Of each placeholder that the watch shows.
+    sites: FxHashMap<Text, Site>,
+    nodes: FxHashMap<Name, (Target, Vec<Taint>)>,
+    tainted: BTreeSet<Name>,
+    handovers: BTreeMap<Name, Handover>,
+    to_review: BTreeSet<Site>,
+}
+
+/// The placeholders of one site, by name.
+#[derive(Default)]
+struct Post {
+    wanted: BTreeMap<Text, Value>,
+    present: BTreeMap<Text, Presence>,
+    /// Bindings that wait for those that are not wanted to go.
+    held_back: Vec<Errand>,
+}
+
+enum Presence {
+    /// It may exist, though the watch has not shown it.
+    Asked,
+    /// With its version, if it is pending and does not yet say that it is unschedulable.
+    Seen(Option<Target>),
+    Failed(Time),
+}
+
+impl Post {
+    /// Those that take room and should not.
+    fn stale(&self) -> impl Iterator<Item = &Text> {
+        let takes_room = self.present.iter().filter(|(_, it)| !matches!(it, Presence::Failed(_)));
+        takes_room.map(|(name, _)| name).filter(|&name| !self.wanted.contains_key(name))
+    }
+
+    fn has_stale(&self) -> bool {
+        self.stale().next().is_some()
+    }
+
+    fn lacks_any(&self) -> bool {
+        self.wanted
+            .keys()
+            .any(|name| matches!(self.present.get(name), None | Some(Presence::Asked)))
+    }
+}
+
+impl Guard {
+    pub fn next_wake(&self) -> Option<Time> {
+        let at_once = (!self.to_review.is_empty()).then_some(Time::default());
+        self.handovers.values().filter_map(Handover::next_wake).chain(at_once).min()
+    }
+
+    pub fn is_handing_over(&self, node: Name) -> bool {
+        self.handovers.contains_key(&node)
+    }
+
+    pub fn has_handovers(&self) -> bool {
+        !self.handovers.is_empty() || !self.tainted.is_empty()
+    }
+
+    pub fn apply_placeholder(&mut self, pod: &Pod, now: Time) {
+        let (site, name) = (placeholder::site(pod), pod.metadata.name.clone());
+        self.forget_placeholder(&name);
+        let is_silent =
+            matches!(site, Site::Line(_)) && pod.status.condition("PodScheduled").is_none();
+        let presence = match pod.status.has_ended() {
+            true => Presence::Failed(now),
+            false => Presence::Seen(is_silent.then(|| Target::new(Kind::Pod, &pod.metadata))),
+        };
+        self.posts.entry(site.clone()).or_default().present.insert(name.clone(), presence);
+        self.sites.insert(name, site.clone());
+        self.to_review.insert(site);
+    }
+
+    pub fn forget_placeholder(&mut self, name: &Text) {
+        if let Some(site) = self.sites.remove(name) {
+            self.posts.get_mut(&site).and_then(|post| post.present.remove(name));
+            self.to_review.insert(site);
+        }
+    }
+
+    pub fn forget_node(&mut self, name: Name) {
+        self.nodes.remove(&name);
+        self.tainted.remove(&name);
+    }
+}
+
+impl Control {
+    pub(super) fn guard_node(&mut self, node: &Node) {
+        let (name, taints) = (Name::from(&node.metadata.name), &node.spec.taints);
+        let (guard, is_tainted) = (&mut self.guard, is_handing_over(taints));
+        if is_tainted || guard.tainted.contains(&name) || guard.is_handing_over(name) {
+            guard.to_review.insert(Site::Node(name));
+            self.outbox.push(Errand::Taint(name));
+        }
+        guard.forget_node(name);
+        guard.tainted.extend(is_tainted.then_some(name));
+        if is_tainted || self.settings.guard.is_some() {
+            guard.nodes.insert(name, (Target::new(Kind::Node, &node.metadata), taints.clone()));
+        }
+    }
+
+    pub(super) fn guard_group(&mut self, group: &Key) {
+        if self.settings.guard.is_some() {
+            self.guard.to_review.insert(Site::Line(group.clone()));
+        }
+    }
+
+    /// Holds a binding back while a placeholder has its room. Returns whether it did.
+    pub(super) fn await_handover(&mut self, node: Name, errand: Errand, now: Time) -> bool {
+        let site = Site::Node(node);
+        if self.guard.posts.contains_key(&site) {
+            self.review_site(&site, now);
+        }
+        let post = self.guard.posts.get_mut(&site).filter(|post| post.has_stale());
+        post.map(|post| post.held_back.push(errand)).is_some()
+    }
+
+    pub(super) fn review_guard(&mut self, now: Time) {
+        let mut sites = take(&mut self.guard.to_review);
+        sites.extend(self.guard.handovers.keys().copied().map(Site::Node));
+        if self.settings.guard.is_some() {
+            sites.extend(self.engine.take_nodes_with_changed_bundles().into_iter().map(Site::Node));
+        }
+        sites.iter().for_each(|site| self.review_site(site, now));
+    }
+
+    fn review_site(&mut self, site: &Site, now: Time) {
+        let mut post = self.guard.posts.remove(site).unwrap_or_default();
+        post.wanted = self.wanted_at(site, take(&mut post.wanted));
+        if let &Site::Node(node) = site {
+            self.review_handover(node, &post, now);
+        }
+        if !post.has_stale() {
+            post.held_back.drain(..).for_each(|errand| self.outbox.push(errand));
+        }
+        for name in post.wanted.keys().chain(post.present.keys()) {
+            let is_settled = matches!(post.present.get(name), Some(Presence::Seen(None)))
+                && post.wanted.contains_key(name);
+            if !is_settled {
+                self.outbox.push(Errand::Placeholder(site.clone(), name.clone()));
+            }
+        }
+        if !(post.wanted.is_empty() && post.present.is_empty()) {
+            self.guard.posts.insert(site.clone(), post);
+        }
+    }
+
+    fn wanted_at(&self, site: &Site, mut before: BTreeMap<Text, Value>) -> BTreeMap<Text, Value> {
+        let Some(template) = &self.settings.guard else { return BTreeMap::new() };
+        match site {
+            &Site::Node(node) => (self.engine.idle_bundles_on(node).iter())
+                .map(|bundle| {
+                    let name = placeholder::name_on(node, bundle);
+                    let pod =
+                        before.remove(&name).unwrap_or_else(|| template.on_node(node, bundle));
+                    (name, pod)
+                })
+                .collect(),
+            Site::Line(group) => (self.engine.shortfall(group).iter())
+                .filter(|lack| {
+                    self.notices.get(Subject::Group(lack.id)).is_some_and(|n| n.wants_nodes)
+                })
+                .flat_map(|lack| template.pending(lack, &self.settings.partition_label))
+                .collect(),
+        }
+    }
+
+    fn review_handover(&mut self, node: Name, post: &Post, now: Time) {
+        let is_active = self.guard.is_handing_over(node);
+        if !is_active && !post.has_stale() {
+            return;
+        }
+        let situation = Situation {
+            has_stale: post.has_stale(),
+            has_heir: post.lacks_any() || self.engine.expects_binding_on(node),
+            is_tainted: self.guard.tainted.contains(&node),
+        };
+        let before = self.guard.handovers.remove(&node);
+        let may_taint = self.settings.guard.is_some() && self.guard.nodes.contains_key(&node);
+        let after = Handover::advance(before, situation, now).filter(|_| may_taint);
+        self.guard.handovers.extend(after.map(|handover| (node, handover)));
+        if after.is_some_and(Handover::wants_taint) != situation.is_tainted {
+            self.outbox.push(Errand::Taint(node));
+        }
+    }
+
+    /// Only if the node is as it was seen, since a patch replaces all its taints.
+    pub(super) fn taint(&self, node: Name) -> Option<Write> {
+        let (target, taints) = self.guard.nodes.get(&node)?;
+        let is_wanted = self.guard.handovers.get(&node).is_some_and(|own| own.wants_taint());
+        (is_wanted != is_handing_over(taints)).then(|| {
+            let spec = json!({"taints": taints_with_handover(taints, is_wanted)});
+            let patch = json!({"metadata": {"resourceVersion": target.version}, "spec": spec});
+            Write::Patch(Kind::Node, target.key.clone(), patch)
+        })
+    }
+
+    pub(super) fn placeholder(&mut self, site: &Site, name: &Text, now: Time) -> Option<Write> {
+        let handover =
+            if let Site::Node(node) = site { self.guard.handovers.get(node) } else { None };
+        let may_remove = handover.is_none_or(|handover| handover.is_covered());
+        let post = self.guard.posts.get_mut(site)?;
+        let namespace = Name::from(&self.settings.remit.namespace);
+        let purge = || Write::Purge(Key { namespace, name: name.clone() });
+        match (post.wanted.get(name), post.present.get(name)) {
+            (Some(_), Some(&Presence::Failed(time))) if now < time + PAUSE_AFTER_FAILURE => {
+                let again = Errand::Placeholder(site.clone(), name.clone());
+                self.outbox.push_at(time + PAUSE_AFTER_FAILURE, again);
+                None
+            }
+            (_, Some(Presence::Failed(_))) => Some(purge()),
+            (None, presence) => presence.filter(|_| may_remove).map(|_| purge()),
+            (Some(_), Some(Presence::Seen(silent))) => {
+                let condition = json!({
+                    "type": "PodScheduled", "status": "False", "reason": "Unschedulable",
+                    "message": "It stands for a bundle that fits on no node.", "lastTransitionTime": timestamp(now),
+                });
+                Some(Write::PodCondition(silent.clone()?, condition))
+            }
+            (Some(_), None | Some(Presence::Asked)) if post.has_stale() => None,
+            (Some(pod), None | Some(Presence::Asked)) => {
+                let write = Write::create(Kind::Pod, namespace, pod.clone());
+                post.present.insert(name.clone(), Presence::Asked);
+                Some(write)
+            }
+        }
+    }
+
+    /// It is tried again until the watch shows that there is nothing left to do.
+    pub(super) fn conclude_placeholder(
+        &mut self,
+        site: &Site,
+        name: &Text,
+        outcome: &Outcome,
+    ) -> Next {
+        let is_absent =
+            matches!(outcome, Outcome::Gone | Outcome::Invalid(_) | Outcome::Refused(_));
+        if let Some(post) = self.guard.posts.get_mut(site).filter(|_| is_absent)
+            && matches!(post.present.get(name), Some(Presence::Asked))
+        {
+            post.present.remove(name);
+            self.guard.to_review.insert(site.clone());
+        }
+        Next::Retry
+    }
+}

@@ -1,0 +1,205 @@
+//! Other schedulers' PodGroups. Their pods are gathered like annotated ones; this keeps what each
+//! asks for, and its status.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde_json::json;
+
+use super::outbox::Next;
+use super::{Control, Errand, Outcome, Target, Write};
+use crate::engine::{Key, PodId, Reason, Resources};
+use crate::translate::kind::PodGroupKind;
+use crate::translate::objects::{Kind, Pod};
+use crate::translate::pod::{node_of, size};
+use crate::translate::pod_group::{self, Order, PodGroup, Status};
+
+/// The key of Berth's own group, and the format.
+pub type PodGroupId = (Key, PodGroupKind);
+
+#[derive(Default)]
+pub struct PodGroups {
+    entries: FxHashMap<PodGroupId, Entry>,
+    of_pods: FxHashMap<PodId, PodGroupId>,
+}
+
+/// Its pods may be seen before the object, and after.
+#[derive(Default)]
+struct Entry {
+    object: Option<Object>,
+    pods: BTreeMap<PodId, Part>,
+    /// The sum of the sizes of its pods that have not ended.
+    alive: Resources,
+}
+
+struct Object {
+    target: Target,
+    order: Result<Order, String>,
+    observed: Status,
+    /// Volcano's own CRD has none.
+    has_status_subresource: bool,
+}
+
+struct Part {
+    state: State,
+    size: Resources,
+    is_ours: bool,
+    /// It came while the group held room for it.
+    is_expected: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Unbound,
+    Bound,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl Part {
+    fn size_if_alive(&self) -> Resources {
+        self.size.filter(|_, _| !matches!(self.state, State::Succeeded | State::Failed))
+    }
+}
+
+impl Entry {
+    fn order(&self) -> Option<&Order> {
+        self.object.as_ref()?.order.as_ref().ok()
+    }
+
+    fn count(&self, state: State) -> usize {
+        self.pods.values().filter(|pod| pod.state == state).count()
+    }
+}
+
+impl PodGroups {
+    fn with_pods(&self, key: &Key) -> Option<&Entry> {
+        let mut entries =
+            PodGroupKind::ALL.iter().filter_map(|&kind| self.entries.get(&(key.clone(), kind)));
+        entries.find(|entry| entry.pods.values().any(|pod| pod.is_ours))
+    }
+
+    /// What its waiting pods must make up. Those that have started may be another scheduler's work.
+    pub fn order(&self, key: &Key) -> Result<Order, Box<Reason>> {
+        let entry = self.with_pods(key);
+        let found = entry.and_then(|entry| Some((entry, entry.object.as_ref()?)));
+        let (entry, object) = found.ok_or_else(|| Reason::NoSuchPodGroup(key.name.clone()))?;
+        let order = object.order.as_ref();
+        let order = order
+            .map_err(|problem| Reason::Invalid(format!("PodGroup {}: {problem}", key.name)))?;
+        let started =
+            entry.pods.values().filter(|pod| !matches!(pod.state, State::Unbound | State::Failed));
+        Ok(order
+            .without(started.clone().count(), &started.flat_map(|pod| pod.size.iter()).collect()))
+    }
+
+    /// The part of its minResources for which there are no pods.
+    pub fn unclaimed(&self, key: &Key) -> Option<Resources> {
+        let entry = self.with_pods(key)?;
+        Some(entry.order()?.resources.beyond(&entry.alive))
+    }
+
+    fn drop_if_empty(&mut self, id: &PodGroupId) {
+        if self.entries.get(id).is_some_and(|entry| entry.object.is_none() && entry.pods.is_empty())
+        {
+            self.entries.remove(id);
+        }
+    }
+}
+
+impl Control {
+    pub(super) fn apply_pod_group(&mut self, kind: PodGroupKind, object: PodGroup) {
+        let PodGroup { metadata, spec, status } = object;
+        let id = (pod_group::group_key(&metadata.key()), kind);
+        let slot = &mut self.pod_groups.entries.entry(id.clone()).or_default().object;
+        let (before, order) = (slot.take(), pod_group::order(&metadata, spec));
+        let is_changed = before.as_ref().is_none_or(|before| before.order != order);
+        *slot = Some(Object {
+            target: Target::new(Kind::PodGroup(kind), &metadata),
+            order,
+            observed: status.ok().unwrap_or_default(),
+            has_status_subresource: before.is_none_or(|before| before.has_status_subresource),
+        });
+        if is_changed {
+            self.regather(&id.0);
+        }
+        self.outbox.push(Errand::PodGroupStatus(id));
+    }
+
+    pub(super) fn forget_pod_group(&mut self, kind: PodGroupKind, key: &Key) {
+        let id = (pod_group::group_key(key), kind);
+        self.pod_groups.entries.entry(id.clone()).and_modify(|entry| entry.object = None);
+        self.pod_groups.drop_if_empty(&id);
+        self.regather(&id.0);
+    }
+
+    /// Takes a pod with whether it is Berth's, or None for one that is gone. Returns whether its
+    /// group has been holding room for it.
+    pub(super) fn set_part(&mut self, id: PodId, pod: Option<(&Pod, bool)>) -> bool {
+        let groups = &mut self.pod_groups;
+        let mut was_expected = None;
+        if let Some(group) = groups.of_pods.remove(&id) {
+            if let Some(entry) = groups.entries.get_mut(&group)
+                && let Some(part) = entry.pods.remove(&id)
+            {
+                entry.alive -= &part.size_if_alive();
+                was_expected = Some(part.is_expected);
+            }
+            groups.drop_if_empty(&group);
+            self.outbox.push(Errand::PodGroupStatus(group));
+        }
+        let Some((pod, is_ours)) = pod else { return false };
+        let Some(group) = pod_group::joined_by(&pod.metadata) else { return false };
+        let state = match pod.status.phase.as_str() {
+            "Succeeded" => State::Succeeded,
+            "Failed" => State::Failed,
+            "Running" => State::Running,
+            _ if node_of(pod).is_some() => State::Bound,
+            _ => State::Unbound,
+        };
+        let entry = groups.entries.entry(group.clone()).or_default();
+        let mut part = Part { state, size: size(pod), is_ours, is_expected: false };
+        entry.alive += &part.size_if_alive();
+        let is_ordered = entry.order().is_some_and(|order| entry.alive.within(&order.resources));
+        let is_expected =
+            was_expected.unwrap_or(is_ordered && self.engine.holds_spare_room(&group.0));
+        part.is_expected = is_expected;
+        entry.pods.insert(id, part);
+        groups.of_pods.insert(id, group.clone());
+        self.outbox.push(Errand::PodGroupStatus(group));
+        is_expected
+    }
+
+    /// A PodGroup names no scheduler. Its pods do, and until it has some it is for its own format's.
+    pub(super) fn pod_group_status(&self, id: &PodGroupId) -> Option<Write> {
+        let entry = self.pod_groups.entries.get(id)?;
+        let is_ours = match entry.pods.is_empty() {
+            true => self.settings.remit.answers_to(id.1.usual_scheduler()),
+            false => entry.pods.values().any(|pod| pod.is_ours),
+        };
+        let object = entry.object.as_ref().filter(|_| is_ours)?;
+        let [running, succeeded, failed] =
+            [State::Running, State::Succeeded, State::Failed].map(|state| entry.count(state));
+        let members = entry.order().map_or(1, |order| order.members);
+        let counts = Status { running, succeeded, failed, ..Status::default() };
+        let wanted = counts.with_phase(id.1, members, entry.pods.len() - succeeded - failed);
+        let has_ended = ["Completed", "Finished", "Failed"].contains(&&*object.observed.phase);
+        let is_due = wanted != object.observed && !(has_ended && entry.pods.is_empty());
+        let Target { kind, key, uid, .. } = &object.target;
+        let write = if object.has_status_subresource { Write::PatchStatus } else { Write::Patch };
+        is_due
+            .then(|| write(*kind, key.clone(), json!({"metadata": {"uid": uid}, "status": wanted})))
+    }
+
+    pub(super) fn conclude_pod_group_status(&mut self, id: &PodGroupId, outcome: &Outcome) -> Next {
+        let object = self.pod_groups.entries.get_mut(id).and_then(|entry| entry.object.as_mut());
+        match (outcome, object) {
+            (Outcome::Gone, Some(object)) => {
+                object.has_status_subresource ^= true;
+                Next::Retry
+            }
+            _ => outcome.retry_unless_settled().paced(),
+        }
+    }
+}

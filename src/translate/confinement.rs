@@ -1,0 +1,53 @@
+//! A confinement as node affinity.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::api::names::DEFAULT_PARTITION;
+use crate::engine::Confinement;
+
+/// On a task's pod: what Berth added to its node affinity, as JSON.
+pub const ANNOTATION: &str = "berth.dev/confinement";
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+/// Narrows each term of a pod's required node affinity.
+pub fn impose(confinement: &Confinement, partition_label: &str, spec: &mut Value) {
+    if confinement.is_none() {
+        return;
+    }
+    let own = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].as_array().cloned();
+    let terms = own.unwrap_or(vec![json!({})]).into_iter();
+    let terms =
+        terms.cartesian_product(ways(confinement, partition_label)).map(|(mut term, way)| {
+            let own = term["matchExpressions"].as_array().into_iter().flatten().cloned();
+            let tests = own.chain(way).collect_vec();
+            json_patch::merge(&mut term, &json!({"matchExpressions": tests}));
+            term
+        });
+    let affinity = json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms.collect_vec()}}});
+    json_patch::merge(spec, &json!({"affinity": affinity}));
+}
+
+/// A node must pass all the tests of one of these.
+fn ways(
+    Confinement { partitions, domain }: &Confinement,
+    partition_label: &str,
+) -> Vec<Vec<Value>> {
+    let one_of =
+        |key: &str, values: Vec<&str>| json!({"key": key, "operator": "In", "values": values});
+    let mut names = partitions.iter().map(|name| name.as_str()).collect_vec();
+    let by_partition = if names.is_empty() {
+        vec![None]
+    } else if names.contains(&DEFAULT_PARTITION) {
+        names.push("");
+        let unlabelled = json!({"key": partition_label, "operator": "DoesNotExist"});
+        vec![Some(one_of(partition_label, names)), Some(unlabelled)]
+    } else {
+        vec![Some(one_of(partition_label, names))]
+    };
+    let by_domain = domain.map(|(key, value)| one_of(&key, vec![value.as_str()]));
+    by_partition
+        .into_iter()
+        .map(|test| test.into_iter().chain(by_domain.clone()).collect())
+        .collect()
+}

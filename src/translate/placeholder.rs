@@ -1,0 +1,136 @@
+//! Placeholders: pods that only take room. One on a node keeps other schedulers off an idle bundle,
+//! and one that is pending shows an autoscaler a bundle that fits nowhere.
+
+use std::hash::{BuildHasher, Hash};
+
+use rustc_hash::FxBuildHasher;
+use serde_json::{Value, json};
+
+use super::confinement::{self, REQUIRED};
+use super::objects::Pod;
+use super::pod::node_of;
+use super::quantity::resource_list;
+use crate::api::Strategy;
+use crate::api::names::label;
+use crate::engine::{GroupFacts, HOSTNAME, IdleBundle, Key, Name, Resources, Shortfall, Text};
+
+/// Nobody answers to it, so a pending placeholder stays pending.
+const NO_SCHEDULER: &str = "berth-placeholder";
+const GROUP: &str = "berth.dev/placeholder-for";
+/// Of one group. An autoscaler adds nodes in rounds anyway.
+const MOST_PENDING: usize = 1000;
+/// Cluster Autoscaler and Karpenter leave the node of a pod that has these.
+pub const KEEP_NODE: [(&str, &str); 2] = [
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+];
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    /// It is run with the argument `hold`.
+    pub image: String,
+    pub priority_class: Option<String>,
+}
+
+/// What a set of placeholders stands for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Site {
+    Node(Name),
+    /// A group that waits.
+    Line(Key),
+}
+
+pub fn site(pod: &Pod) -> Site {
+    let group = pod.metadata.annotation(GROUP).and_then(|text| text.split_once('/'));
+    let (namespace, name) = group.unwrap_or_default();
+    let in_line = || Site::Line(Key { namespace: namespace.into(), name: name.into() });
+    node_of(pod).map_or_else(in_line, Site::Node)
+}
+
+/// Placeholders that differ have different names, so a name is all that need be compared.
+fn name(group: &GroupFacts, identity: impl Hash) -> Text {
+    let digest = FxBuildHasher.hash_one((&group.uid, identity));
+    format!("{}-{digest:016x}", group.key.name).into()
+}
+
+pub fn name_on(node: Name, bundle: &IdleBundle) -> Text {
+    name(bundle.group, (node.as_str(), bundle.kind, bundle.index, text_of(&bundle.room)))
+}
+
+fn text_of(room: &Resources) -> String {
+    json!(resource_list(room)).to_string()
+}
+
+impl Template {
+    pub fn on_node(&self, node: Name, bundle: &IdleBundle) -> Value {
+        let spec = json!({"nodeName": node, "tolerations": [{"operator": "Exists"}]});
+        self.pod(bundle.group, &name_on(node, bundle), &bundle.room, spec)
+    }
+
+    /// Each with its name.
+    pub fn pending(&self, shortfall: &Shortfall, partition_label: &str) -> Vec<(Text, Value)> {
+        let Shortfall { group, lacking, confinement, .. } = shortfall;
+        let kinds = group.kinds.iter().zip(lacking).filter(|(_, count)| **count > 0);
+        let mut lots: Vec<_> = kinds
+            .map(|(kind, &count)| (kind.resources.clone(), kind.shape.rules(), count))
+            .collect();
+        if let (Strategy::StrictPack, Some(&(_, rules, _))) = (group.strategy, lots.first()) {
+            let mut total = Resources::default();
+            lots.iter().for_each(|(size, _, count)| total += &size.times(*count));
+            lots = vec![(total, rules, 1)];
+        }
+        let pods = lots.iter().enumerate().flat_map(|(lot, (size, rules, count))| {
+            let mut spec = arrangement(group);
+            let affinity = json!({"nodeAffinity": rules.affinity.as_ref().map(|own| json!({REQUIRED: own}))});
+            let own = json!({"nodeSelector": rules.selector, "tolerations": rules.tolerations, "affinity": affinity});
+            json_patch::merge(&mut spec, &own);
+            confinement::impose(confinement, partition_label, &mut spec);
+            let identity = (lot, text_of(size), spec.to_string());
+            (0..*count).map(move |index| {
+                let name = name(group, (&identity, index));
+                (name.clone(), self.pod(group, &name, size, spec.clone()))
+            })
+        });
+        pods.take(MOST_PENDING).collect()
+    }
+
+    /// It meets the restricted Pod Security level.
+    fn pod(&self, group: &GroupFacts, name: &str, room: &Resources, mut spec: Value) -> Value {
+        let resources = resource_list(&room.without_pod_slots());
+        let container = json!({
+            "name": "hold", "image": self.image, "args": ["hold"],
+            "resources": {"requests": resources, "limits": limits(room)},
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        });
+        let common = json!({
+            "schedulerName": NO_SCHEDULER, "priorityClassName": self.priority_class,
+            "containers": [container], "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": false, "enableServiceLinks": false,
+            "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        });
+        json_patch::merge(&mut spec, &common);
+        let mut annotations = json!({GROUP: format!("{}/{}", group.key.namespace, group.key.name)});
+        KEEP_NODE.into_iter().for_each(|(key, value)| annotations[key] = value.into());
+        let labels = json!({label::PLACEHOLDER: group.uid});
+        let metadata = json!({"name": name, "labels": labels, "annotations": annotations});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    }
+}
+
+/// Kubernetes wants a limit for all that cannot be overcommitted.
+fn limits(room: &Resources) -> Value {
+    json!(resource_list(
+        &room.filter(|name, _| name.contains('/') || name.starts_with("hugepages-"))
+    ))
+}
+
+/// The group's strict rules, as rules between its placeholders.
+fn arrangement(group: &GroupFacts) -> Value {
+    let fellows = json!({"matchLabels": {label::PLACEHOLDER: group.uid}});
+    let rule = |key: Name| json!({REQUIRED: [{"labelSelector": fellows, "topologyKey": key}]});
+    let apart = (group.strategy == Strategy::StrictSpread)
+        .then(|| rule(group.topology.spread_by.unwrap_or(HOSTNAME.into())));
+    let rules = [("podAffinity", group.topology.required.map(rule)), ("podAntiAffinity", apart)];
+    let rules = rules.into_iter().filter_map(|(kind, rule)| Some((kind, rule?)));
+    json!({"affinity": Value::from_iter(rules)})
+}
