@@ -1,4 +1,4 @@
-.PHONY: test test-monitoring test-containers demo bench bench-packing generated crds tools container-tools
+.PHONY: image test test-monitoring test-containers demo bench bench-packing generated crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
@@ -9,7 +9,7 @@ test: tools
 	cargo test --locked --workspace
 
 # Runs the tests with real kubelets and containers, as root. Each has a cluster of its own.
-test-containers: container-tools tools $(images)/busybox.tar $(images)/xgboost-example.tar
+test-containers: container-tools tools $(patsubst %,$(images)/%.tar,berth busybox kube-scheduler xgboost-example)
 	cargo build --locked --workspace --bins --test containers
 	cargo test --locked --workspace --test containers -- --test-threads=2 $(ARGS)
 
@@ -31,6 +31,7 @@ bench: tools
 	$(target)/release/bench --with-rules --pods 5000 --contenders berth,berth-gangs,kube-scheduler
 	$(target)/release/dag
 	$(target)/release/failover
+	$(target)/release/extender
 
 # Measures GPU packing on Alibaba's trace: NODES and PODS name its two CSV files.
 bench-packing: tools
@@ -38,7 +39,6 @@ bench-packing: tools
 	$(target)/release/packing "$(NODES)" "$(PODS)"
 
 # Builds the image with docker, podman or buildah. ENGINE chooses one, and IMAGE names the image.
-.PHONY: image
 image:
 	@scripts/package-image.sh $(ARGS)
 
@@ -56,7 +56,6 @@ tools:
 container-tools:
 	@scripts/install-container-tools.sh
 
-test-containers: $(images)/berth.tar
 $(images)/berth.tar: Containerfile .dockerignore scripts/package-image.sh Cargo.toml Cargo.lock $(shell find src)
 $(images)/xgboost-example.tar: $(wildcard manifests/training/*)
 $(images)/%.tar: scripts/build-image.sh | container-tools

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds `berth`, `busybox` or `xgboost-example` as an archive in .tools-containers/images, for the
-# tests, without a registry.
+# Builds `berth`, `busybox`, `kube-scheduler` or `xgboost-example` as an archive in
+# .tools-containers/images, for the tests, without a registry.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -81,6 +81,13 @@ busybox)
   add_busybox
   # With this command it also serves as a pod's sandbox.
   commit_rootfs busybox --env PATH=/bin --cmd 'sleep 2147483647'
+  save
+  ;;
+kube-scheduler)
+  mkdir -p "$rootfs/bin"
+  cp "$(PATH=${KUBEBUILDER_ASSETS:-.tools/bin}:.tools/bin command -v kube-scheduler)" "$rootfs/bin"
+  add_libraries_of "$rootfs/bin/kube-scheduler"
+  commit_rootfs kube-scheduler --env PATH=/bin
   save
   ;;
 xgboost-example)

@@ -1,6 +1,7 @@
 //! Local clusters for tests, benchmarks and the demo: the real etcd and Kubernetes control plane on
 //! loopback, with simulated nodes, and the real `berth` binary. [`containers`] adds real nodes.
 
+mod bound_pods;
 mod cluster;
 pub mod containers;
 mod control_plane;
@@ -14,6 +15,7 @@ mod process;
 mod programs;
 mod wait;
 
+pub use bound_pods::BoundPods;
 pub use cluster::{BERTH_NAMESPACE, Cluster, NAMESPACE};
 pub use extension::extended_kube_scheduler;
 pub use kubelet::{Kubelet, RESULT, RUN_FOR};

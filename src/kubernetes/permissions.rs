@@ -87,9 +87,16 @@ impl Permission {
 
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ResourceAttributes { verb, resource, subresource, namespace, .. } = &self.attributes;
-        let parts =
-            [("", verb), (" ", resource), ("/", subresource), (" in namespace ", namespace)];
+        let ResourceAttributes { verb, resource, group, subresource, namespace, .. } =
+            &self.attributes;
+        let group = &group.clone().filter(|group| !group.is_empty());
+        let parts = [
+            ("", verb),
+            (" ", resource),
+            ("/", subresource),
+            (".", group),
+            (" in namespace ", namespace),
+        ];
         parts
             .iter()
             .try_for_each(|(lead, part)| part.iter().try_for_each(|part| write!(f, "{lead}{part}")))

@@ -184,7 +184,11 @@ fn membership(metadata: &Meta) -> Result<Option<Membership>, String> {
 
 fn membership_at(metadata: &Meta, index: Option<u32>) -> Option<Membership> {
     if let Some((key, _)) = pod_group::joined_by(metadata) {
-        return Some(Membership { group: key.name, bundle: pod_group::task_of(metadata), index: None });
+        return Some(Membership {
+            group: key.name,
+            bundle: pod_group::task_of(metadata),
+            index: None,
+        });
     }
     let bundle = metadata.label(label::BUNDLE).map(Into::into);
     Some(Membership { group: metadata.label(label::GROUP)?.into(), bundle, index })

@@ -71,8 +71,11 @@ pub fn joined_by(pod: &Meta) -> Option<(Key, PodGroupKind)> {
 /// Each task has a kind of bundle to itself, if its name can be a bundle's.
 pub fn task_of(pod: &Meta) -> Option<Text> {
     let is_plain = |c: char| c.is_ascii_alphanumeric();
-    let name = pod.annotation(TASK).filter(|&name| name != SPARE && name.len() <= MOST_NAME_BYTES)?;
-    let is_valid = name.starts_with(is_plain) && name.ends_with(is_plain) && name.chars().all(|c| is_plain(c) || "-_.".contains(c));
+    let name =
+        pod.annotation(TASK).filter(|&name| name != SPARE && name.len() <= MOST_NAME_BYTES)?;
+    let is_valid = name.starts_with(is_plain)
+        && name.ends_with(is_plain)
+        && name.chars().all(|c| is_plain(c) || "-_.".contains(c));
     is_valid.then(|| name.into())
 }
 

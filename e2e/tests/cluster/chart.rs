@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use berth_e2e::{BERTH_NAMESPACE, Berth, Cluster, eventually};
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
 use kube::Api;
 
@@ -49,9 +49,15 @@ async fn roles_grant_exactly_what_berth_says_it_needs() -> Result<()> {
         Api::<Role>::namespaced(cluster.client(), BERTH_NAMESPACE).get("berth").await?.rules;
     let rules = everywhere.into_iter().chain(at_home).flatten();
     let granted = rules.flat_map(|rule| {
-        rule.verbs.into_iter().cartesian_product(rule.resources.unwrap_or_default())
+        iproduct!(
+            rule.verbs,
+            rule.resources.unwrap_or_default(),
+            rule.api_groups.unwrap_or_default()
+        )
     });
-    let granted = granted.map(|(verb, resource)| format!("{verb} {resource}"));
+    let granted = granted.map(|(verb, kind, group)| {
+        format!("{verb} {kind}.{group}").trim_end_matches('.').to_owned()
+    });
 
     cluster.kubectl(["create", "serviceaccount", "nobody"]).await?;
     let nobody = cluster.write_kubeconfig_of("default", "nobody").await?;

@@ -2,6 +2,7 @@
 
 mod causes;
 mod chart;
+mod guard;
 mod plain_pods;
 mod results;
 mod site;

@@ -23,6 +23,11 @@ impl Site {
         Ok(Self { _berth: Some(berth), cluster })
     }
 
+    /// Installed, for the test to start Berth itself.
+    pub async fn without_berth(nodes: u8, images: &[&str]) -> Result<Self> {
+        Ok(Self { _berth: None, cluster: ContainerCluster::start(nodes, images).await? })
+    }
+
     /// With nothing of Berth's installed or running.
     pub async fn bare(nodes: u8, images: &[&str]) -> Result<Self> {
         Ok(Self { _berth: None, cluster: ContainerCluster::bare(nodes, images).await? })
