@@ -86,7 +86,8 @@ busybox)
 kube-scheduler)
   mkdir -p "$rootfs/bin"
   cp "$(PATH=${KUBEBUILDER_ASSETS:-.tools/bin}:.tools/bin command -v kube-scheduler)" "$rootfs/bin"
-  add_libraries_of "$rootfs/bin/kube-scheduler"
+  # It needs the dynamic loader, though ldd does not say so.
+  add_libraries_of "$rootfs/bin/kube-scheduler" /bin/sh
   commit_rootfs kube-scheduler --env PATH=/bin
   save
   ;;
