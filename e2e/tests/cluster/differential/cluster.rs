@@ -28,11 +28,24 @@ pub struct Generator {
     minor_version: u32,
 }
 
-/// The rules that older clusters lack, each with the minor version that has it by default.
+/// The rules that older clusters lack.
 #[derive(Clone, Copy)]
 pub enum NewRule {
-    Resize = 33,
-    PodLevelRequests = 34,
+    LingeringAttachments,
+    Resize,
+    PodLevelRequests,
+    SidecarPorts,
+}
+
+impl NewRule {
+    /// The first minor version that has it by default.
+    fn since(self) -> u32 {
+        match self {
+            Self::LingeringAttachments => 32,
+            Self::Resize => 33,
+            Self::PodLevelRequests | Self::SidecarPorts => 34,
+        }
+    }
 }
 
 impl Generator {
@@ -45,9 +58,9 @@ impl Generator {
         }
     }
 
-    /// The chance of a rule: none, if the cluster lacks it.
-    pub fn percent_if_known(&self, rule: NewRule, percent: u8) -> u8 {
-        if self.minor_version >= rule as u32 { percent } else { 0 }
+    /// How often to use a rule: never, if the cluster lacks it.
+    pub fn if_known(&self, rule: NewRule, often: u8) -> u8 {
+        if self.minor_version >= rule.since() { often } else { 0 }
     }
 
     pub fn chance(&mut self, percent: u8) -> bool {
@@ -160,7 +173,7 @@ impl Generator {
                 "status": {"phase": if self.chance(90) { "Available" } else { "Released" }},
             })));
         }
-        for index in 0..4 {
+        for index in 0..self.if_known(NewRule::LingeringAttachments, 4) {
             let (name, node) = (format!("lingering-{index}"), self.any_node());
             let spec = json!({"attacher": DRIVER, "nodeName": node, "source": {"persistentVolumeName": name}});
             objects.extend([

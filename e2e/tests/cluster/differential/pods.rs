@@ -16,8 +16,8 @@ impl Generator {
         let resized = json!([{"name": "main", "image": "busybox", "imageID": "", "ready": true, "restartCount": 0, "resources": resources}]);
         let status = json!({
             "phase": if self.chance(8) { "Succeeded" } else { "Running" },
-            "containerStatuses": self.maybe(self.percent_if_known(NewRule::Resize, 20), |_| resized),
-            "conditions": self.maybe(self.percent_if_known(NewRule::Resize, 30), |_| json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}])),
+            "containerStatuses": self.maybe(self.if_known(NewRule::Resize, 20), |_| resized),
+            "conditions": self.maybe(self.if_known(NewRule::Resize, 30), |_| json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}])),
         });
         self.pod(name, true).with(json!({"spec": {"nodeName": self.any_node()}, "status": status}))
     }
@@ -36,7 +36,7 @@ impl Generator {
         pod.0["spec"]["containers"][0]["ports"] = self.maybe(25, Self::ports);
         let spread_keys = TOPOLOGY_KEYS.into_iter().filter(|_| self.chance(15)).collect_vec();
         let spec = json!({
-            "resources": self.maybe(if has_huge_pages { 0 } else { self.percent_if_known(NewRule::PodLevelRequests, 10) }, |_| json!({"requests": {"cpu": "3"}})),
+            "resources": self.maybe(if has_huge_pages { 0 } else { self.if_known(NewRule::PodLevelRequests, 10) }, |_| json!({"requests": {"cpu": "3"}})),
             "initContainers": self.maybe(15, Self::init_containers),
             "nodeSelector": self.maybe(10, |_| json!({"disk": "ssd"})),
             "tolerations": self.maybe(30, Self::tolerations),
@@ -69,7 +69,7 @@ impl Generator {
         json!([{
             "name": "init", "image": "busybox", "resources": {"requests": {"cpu": self.pick(&["100m", "1"])}},
             "restartPolicy": if self.chance(50) { Some("Always") } else { None },
-            "ports": self.maybe(50, Self::ports),
+            "ports": self.maybe(self.if_known(NewRule::SidecarPorts, 50), Self::ports),
         }])
     }
 
