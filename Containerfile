@@ -7,7 +7,7 @@ WORKDIR /source
 COPY . .
 # Naming the target keeps these flags away from procedural macros, which cannot be static.
 RUN RUSTFLAGS="-C target-feature=+crt-static -C strip=symbols" \
-    cargo install --locked --path . --profile "$PROFILE" --target host-tuple --root /installed
+    cargo install --locked --path . --bin berth --profile "$PROFILE" --target host-tuple --root /installed
 
 FROM scratch
 ARG VERSION

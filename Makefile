@@ -1,4 +1,4 @@
-.PHONY: image test test-monitoring test-containers demo bench bench-packing generated crds tools container-tools
+.PHONY: image test test-monitoring test-page test-containers demo bench bench-packing generated crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
@@ -18,6 +18,11 @@ test-monitoring: tools
 	cargo build --locked --workspace --bins --test monitoring
 	cargo test --locked --workspace --test monitoring
 
+# Runs the web page in a browser. It needs chromium and chromedriver.
+test-page: tools
+	cargo build --locked --workspace --bins --test page
+	cargo test --locked --workspace --test page
+
 # Shows Berth at work on a local cluster. With STAY=1 the cluster stays up until Ctrl-C.
 demo: tools
 	cargo build --locked --workspace --bins
@@ -32,6 +37,7 @@ bench: tools
 	$(target)/release/dag
 	$(target)/release/failover
 	$(target)/release/extender
+	$(target)/release/inspect
 
 # Measures GPU packing on Alibaba's trace: NODES and PODS name its two CSV files.
 bench-packing: tools

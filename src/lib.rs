@@ -12,8 +12,11 @@ mod dag;
 #[doc(hidden)]
 pub mod engine;
 mod extender;
+#[doc(hidden)]
+pub mod inspect;
 mod kubernetes;
 #[doc(hidden)]
 pub mod sim;
 #[doc(hidden)]
 pub mod translate;
+mod ui;

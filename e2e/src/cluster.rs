@@ -31,7 +31,7 @@ const CREATES_IN_FLIGHT: usize = 32;
 pub struct Cluster {
     client: Client,
     // Fields are dropped in this order.
-    _api_server: Process,
+    api_server: Process,
     _etcd: Process,
     folder: TempDir,
 }
@@ -55,7 +55,7 @@ impl Cluster {
         let (etcd, etcd_url) = control_plane::etcd(folder.path()).await?;
         let (api_server, client) =
             control_plane::api_server(folder.path(), &etcd_url, reach).await?;
-        Ok(Self { client, _api_server: api_server, _etcd: etcd, folder })
+        Ok(Self { client, api_server, _etcd: etcd, folder })
     }
 
     /// Applies `manifests/install.yaml` as a user would, and deletes its Deployment.
@@ -75,6 +75,22 @@ impl Cluster {
         config["contexts"][0]["context"]["namespace"] = namespace.into();
         fs::write(self.kubeconfig_of(account), config.to_string())?;
         Ok(self.kubeconfig_of(account))
+    }
+
+    /// A kubeconfig for someone who may read only in [`NAMESPACE`].
+    pub async fn confined_reader(&self) -> Result<PathBuf> {
+        for line in [
+            "create serviceaccount reader",
+            "create rolebinding core --serviceaccount=default:reader --clusterrole=system:aggregate-to-view",
+            "create rolebinding berth --serviceaccount=default:reader --clusterrole=berth-view",
+        ] {
+            self.kubectl(line.split(' ')).await?;
+        }
+        self.write_kubeconfig_of(NAMESPACE, "reader").await
+    }
+
+    pub fn api_server(&self) -> &Process {
+        &self.api_server
     }
 
     pub fn kubeconfig_of(&self, account: &str) -> PathBuf {

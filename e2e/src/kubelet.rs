@@ -4,7 +4,7 @@
 //! its annotation [`RUN_FOR`], or in its command if that is `sleep N`. Any other runs until it is
 //! ended with [`Kubelet::end`].
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use futures::StreamExt;
@@ -85,10 +85,11 @@ async fn take_next_step(pods: &Api<Pod>, pod: &Pod) -> kube::Result<()> {
 
 async fn set_phase(pods: &Api<Pod>, pod: &Pod, phase: &str) -> kube::Result<()> {
     let ready = if phase == "Running" { "True" } else { "False" };
-    let statuses = pod.annotations().get(RESULT).filter(|_| phase == "Succeeded").map(|result| {
- let state = json!({"terminated": {"exitCode": 0, "message": result}});
- json!([{"name": "main", "image": "busybox", "imageID": "", "ready": false, "restartCount": 0, "state": state}])
- });
+    let statuses = (phase == "Succeeded").then(|| {
+        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let end = json!({"exitCode": 0, "message": pod.annotations().get(RESULT), "finishedAt": now});
+        json!([{"name": "main", "image": "busybox", "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": end}}])
+    });
     let patch = Patch::Strategic(json!({
         "metadata": {"resourceVersion": pod.resource_version()},
         "status": {"phase": phase, "conditions": [{"type": "Ready", "status": ready}], "containerStatuses": statuses},

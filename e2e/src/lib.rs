@@ -2,6 +2,7 @@
 //! loopback, with simulated nodes, and the real `berth` binary. [`containers`] adds real nodes.
 
 mod bound_pods;
+mod browser;
 mod cluster;
 pub mod containers;
 mod control_plane;
@@ -16,10 +17,11 @@ mod programs;
 mod wait;
 
 pub use bound_pods::BoundPods;
+pub use browser::{Browser, Page};
 pub use cluster::{BERTH_NAMESPACE, Cluster, NAMESPACE};
 pub use extension::extended_kube_scheduler;
 pub use kubelet::{Kubelet, RESULT, RUN_FOR};
 pub use operator::Berth;
 pub use process::Process;
-pub use programs::{repository, tool};
+pub use programs::{berth as berth_binary, repository, tool};
 pub use wait::{DEADLINE, eventually, until_interrupted};

@@ -4,15 +4,13 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use crate::kubernetes::{self, drill::JobHandle};
+use super::connection::Connection;
+use crate::kubernetes::drill::JobHandle;
 
 #[derive(clap::Args)]
 pub struct Job {
     /// The DagJob
     job: String,
-    /// Its namespace [default: that of the current context]
-    #[arg(short, long)]
-    namespace: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -31,15 +29,15 @@ pub struct Kill {
 }
 
 impl Job {
-    async fn find(self) -> Result<JobHandle> {
-        let client = kubernetes::connect().await?;
-        JobHandle::find(client, self.namespace, &self.job).await
+    async fn find(self, connection: &Connection) -> Result<JobHandle> {
+        let reader = connection.reader().await?;
+        JobHandle::find(reader.client, reader.namespace, &self.job).await
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn kill(Kill { job, stage, index, node }: Kill) -> Result<()> {
-    let job = job.find().await?;
+pub async fn kill(connection: &Connection, Kill { job, stage, index, node }: Kill) -> Result<()> {
+    let job = job.find(connection).await?;
     let done = match node {
         Some(node) => job.lose_node(&node).await?,
         None => job.kill_task(&stage.unwrap_or_default(), index).await?,
@@ -48,6 +46,6 @@ pub async fn kill(Kill { job, stage, index, node }: Kill) -> Result<()> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn retry(job: Job) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", job.find().await?.retry().await?)?)
+pub async fn retry(connection: &Connection, job: Job) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", job.find(connection).await?.retry().await?)?)
 }

@@ -1,8 +1,16 @@
-//! Flags that several commands share.
+//! Flags that several commands share, and the files that they name.
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::Context;
 
 use crate::api::names::label;
-use crate::control::Settings;
+use crate::control::{Outlook, Settings};
 use crate::engine::ZONE;
+use crate::sim::input::Source;
+use crate::sim::output::printable;
 
 #[derive(clap::Args)]
 pub struct NodeLabels {
@@ -15,11 +23,33 @@ pub struct NodeLabels {
 }
 
 impl NodeLabels {
+    /// The leader's own flags win, where it has published them.
+    pub fn unless(&self, published: Option<Outlook>) -> Settings {
+        published.map_or_else(|| self.settings(), Settings::from)
+    }
+
     pub fn settings(&self) -> Settings {
         Settings {
             partition_label: self.partition_label.clone(),
             rack_label: self.rack_label.clone(),
             ..Settings::default()
         }
+    }
+}
+
+pub fn read(path: &Path) -> anyhow::Result<Source> {
+    let mut bytes = Vec::new();
+    let outcome = match path.to_str() {
+        Some("-") => io::stdin().read_to_end(&mut bytes),
+        _ => fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+    };
+    outcome.with_context(|| format!("cannot read {}", name_of(path)))?;
+    Ok(Source { name: name_of(path), text: encoding_rs::UTF_8.decode(&bytes).0.into_owned() })
+}
+
+pub fn name_of(path: &Path) -> String {
+    match path.to_str() {
+        Some("-") => "standard input".into(),
+        _ => printable(&path.to_string_lossy()),
     }
 }

@@ -2,8 +2,9 @@
 
 use std::io::Write;
 
+use super::connection::Connection;
 use super::run::stop_signal;
-use crate::kubernetes::{self, unguard};
+use crate::kubernetes::unguard;
 use crate::translate::group::counted;
 use crate::translate::placeholder::Template;
 
@@ -34,13 +35,6 @@ impl Flags {
     }
 }
 
-#[derive(clap::Args)]
-pub struct Unguard {
-    /// The namespace that Berth ran in [default: that of the current context]
-    #[arg(short, long)]
-    namespace: Option<String>,
-}
-
 #[tokio::main(flavor = "current_thread")]
 pub async fn hold() -> anyhow::Result<()> {
     stop_signal()?.await;
@@ -48,10 +42,9 @@ pub async fn hold() -> anyhow::Result<()> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn unguard(Unguard { namespace }: Unguard) -> anyhow::Result<()> {
-    let client = kubernetes::connect().await?;
-    let namespace = namespace.unwrap_or_else(|| client.default_namespace().into());
-    let (placeholders, taints) = unguard::sweep(client, &namespace).await?;
+pub async fn unguard(connection: &Connection) -> anyhow::Result<()> {
+    let reader = connection.reader().await?;
+    let (placeholders, taints) = unguard::sweep(reader.client, &reader.namespace).await?;
     let (placeholders, taints) = (counted(placeholders, "placeholder"), counted(taints, "taint"));
     Ok(writeln!(std::io::stdout(), "Removed {placeholders} and {taints}.")?)
 }

@@ -1,57 +1,106 @@
-//! The `berth` command.
+//! The `berth` command, which is also `kubectl berth`.
 
+mod connection;
+mod dag;
 mod drill;
 mod extender;
 mod flags;
 mod guard;
+mod listings;
+mod logs;
+mod output;
 mod probes;
 mod run;
 mod simulate;
+mod ui;
+mod why;
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::sim::output::printable;
+use connection::Connection;
 
 /// A Kubernetes scheduler for batch and ML work: gangs, queues and DAG jobs.
 #[derive(Parser)]
 #[command(name = "berth", version)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the operator and scheduler, on the cluster that kubectl would use or the one it runs in.
-    Run(Box<run::Options>),
-    /// Replay manifests, a job log, a workflow or today's cluster under a virtual clock, and report the waits.
-    Simulate(simulate::Options),
+    /// Say why a pod, a group or a job waits, and what would start it now.
+    Why(why::Options),
+    /// Show the queue tree, with usage against guarantees and limits.
+    #[command(alias = "queue")]
+    Queues(output::Output),
+    /// Show placement groups, with their idle reserved room.
+    #[command(aliases = ["group", "pg", "placementgroups"])]
+    Groups(listings::Groups),
+    /// Show a DagJob's stages, progress and critical path.
+    Dag(dag::Options),
+    /// Print what a DagJob's tasks have written, each line with its task.
+    Logs(logs::Options),
+    /// Serve a live, read-only page about the cluster, on this machine.
+    Ui(ui::Options),
     /// A fault drill: kill one task of a DagJob, or have the job treat a node as lost. It uses no retry.
     Kill(drill::Kill),
     /// Run a failed DagJob's failed and skipped tasks again, and keep what succeeded.
     Retry(drill::Job),
+    /// Replay manifests, a job log, a workflow or today's cluster under a virtual clock, and report the waits.
+    Simulate(simulate::Options),
+    /// Run the operator and scheduler, on the cluster that kubectl would use or the one it runs in.
+    Run(Box<run::Options>),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
     Crds,
-    /// Remove the guard's placeholders and taints, after Berth has been stopped for good.
-    Unguard(guard::Unguard),
+    /// Remove the guard's placeholders and taints from Berth's namespace, after Berth has been stopped for good.
+    Unguard,
+    /// Print completions for a shell, as in `source <(berth completion bash)`.
+    #[command(alias = "completions")]
+    Completion { shell: clap_complete::Shell },
     /// Wait for SIGTERM. It is what a placeholder runs.
     #[command(hide = true)]
     Hold,
 }
 
+pub fn main() -> ExitCode {
+    let Err(error) = Cli::parse().execute() else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    // With standard error closed, the exit code is all that can be said.
+    let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
+    ExitCode::FAILURE
+}
+
 impl Cli {
-    pub fn execute(self) -> anyhow::Result<()> {
+    fn execute(self) -> anyhow::Result<()> {
+        let connection = &self.connection;
         match self.command {
-            Command::Run(options) => run::run(*options),
-            Command::Simulate(options) => simulate::simulate(options),
-            Command::Kill(options) => drill::kill(options),
-            Command::Retry(job) => drill::retry(job),
-            Command::Unguard(options) => guard::unguard(options),
-            Command::Hold => guard::hold(),
-            Command::Crds => {
-                let yaml = serde_saphyr::to_string_multiple(&crate::api::crds())?;
-                Ok(std::io::stdout().write_all(yaml.as_bytes())?)
+            Command::Why(options) => why::why(connection, options),
+            Command::Queues(output) => listings::queues(connection, output),
+            Command::Groups(options) => listings::groups(connection, options),
+            Command::Dag(options) => dag::dag(connection, options),
+            Command::Logs(options) => logs::logs(connection, options),
+            Command::Ui(options) => ui::ui(connection, options),
+            Command::Kill(options) => drill::kill(connection, options),
+            Command::Retry(job) => drill::retry(connection, job),
+            Command::Simulate(options) => simulate::simulate(connection, options),
+            Command::Run(options) => run::run(connection, *options),
+            Command::Crds => output::print(&serde_saphyr::to_string_multiple(&crate::api::crds())?),
+            Command::Unguard => guard::unguard(connection),
+            Command::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "berth", &mut script);
+                Ok(io::stdout().write_all(&script)?)
             }
+            Command::Hold => guard::hold(),
         }
     }
 }

@@ -9,10 +9,11 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use super::connection::Connection;
 use super::flags::NodeLabels;
 use super::{extender, guard, probes};
 use crate::control::Settings;
-use crate::kubernetes::{self, Candidacy, Operator};
+use crate::kubernetes::{Candidacy, Operator};
 use crate::translate::remit::Remit;
 
 #[derive(clap::Args)]
@@ -29,9 +30,6 @@ pub struct Options {
     #[arg(long, env = "BERTH_LEADER_ELECT", value_name = "BOOL", default_value = "true")]
     #[arg(action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     leader_elect: bool,
-    /// The namespace of its Lease and placeholders [default: the pod's, or that of the current context]
-    #[arg(long, env = "BERTH_NAMESPACE", value_name = "NAME")]
-    namespace: Option<String>,
     /// How long a leader may be silent before another replica takes over
     #[arg(long, env = "BERTH_LEASE_DURATION", value_name = "DURATION", default_value = "15s")]
     #[arg(value_parser = lease_duration)]
@@ -61,11 +59,12 @@ fn lease_duration(text: &str) -> anyhow::Result<Duration> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(options: Options) -> anyhow::Result<()> {
+pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()> {
     start_logging(options.log_format);
     let stop = stop_signal()?;
-    let config = kubernetes::configuration().await?;
-    let namespace = options.namespace.unwrap_or_else(|| config.default_namespace.clone());
+    let config = connection.config().await?;
+    tracing::info!("using the API server at {}", config.cluster_url);
+    let namespace = config.default_namespace.clone();
     let remit = Remit {
         scheduler_names: options.scheduler_name,
         extended_names: options.extender.extended_names(),
@@ -77,13 +76,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         guard: options.guard.template(),
         ..options.labels.settings()
     };
-    let (operator, handle) = Operator::new(config.clone().try_into()?, settings);
+    let (operator, handle) = Operator::new(config.clone().try_into()?, settings.clone());
     let extender = options.extender.start(handle.clone())?;
     let candidacy = Candidacy {
         client: config.try_into()?,
         namespace,
         duration: options.lease_duration,
         extender,
+        outlook: settings.into(),
     };
 
     let listener = TcpListener::bind(options.listen).await;

@@ -1,8 +1,8 @@
 //! `berth simulate`.
 
 use std::fs;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,12 +10,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::flags::NodeLabels;
+use super::connection::Connection;
+use super::flags::{NodeLabels, name_of, read};
+use super::output::note;
 use crate::control::Settings;
 use crate::engine::Time;
-use crate::kubernetes::{self, snapshot};
-use crate::sim::input::{self, Assumptions, Inputs, Scenario, Source};
-use crate::sim::output::{Report, chart, printable, short_duration, table};
+use crate::kubernetes::snapshot;
+use crate::sim::input::{self, Assumptions, Inputs, Scenario};
+use crate::sim::output::{Report, chart, short_duration, table};
 use crate::sim::{History, replay};
 use crate::translate::objects::Kind;
 
@@ -52,8 +54,8 @@ enum Format {
     Json,
 }
 
-pub fn simulate(options: Options) -> anyhow::Result<()> {
-    let scenario = read_scenario(&options)?;
+pub fn simulate(connection: &Connection, options: Options) -> anyhow::Result<()> {
+    let scenario = read_scenario(connection, &options)?;
     scenario.notes.iter().for_each(|text| note(text));
     let settings = options.labels.settings();
     let history = replay_with_progress(scenario, settings)?;
@@ -73,18 +75,13 @@ pub fn simulate(options: Options) -> anyhow::Result<()> {
     Ok(printed?)
 }
 
-fn note(text: &str) {
-    // A note that nobody reads is no reason to stop.
-    let _ = writeln!(io::stderr(), "note: {}", printable(text));
-}
-
-fn read_scenario(options: &Options) -> anyhow::Result<Scenario> {
+fn read_scenario(connection: &Connection, options: &Options) -> anyhow::Result<Scenario> {
     let sources = options.files.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
     let assumptions =
         Assumptions { processors: options.processors, run_time: options.default_run_time };
     let mut inputs = Inputs::new(assumptions);
     if options.from_cluster {
-        inputs.add_cluster(read_cluster()?, Time(Timestamp::now().as_second() * 1000));
+        inputs.add_cluster(read_cluster(connection)?, Time(Timestamp::now().as_second() * 1000));
     }
     for source in &sources {
         inputs.add_file(source)?;
@@ -92,27 +89,9 @@ fn read_scenario(options: &Options) -> anyhow::Result<Scenario> {
     Ok(inputs.into_scenario()?)
 }
 
-fn read(path: &Path) -> anyhow::Result<Source> {
-    let mut bytes = Vec::new();
-    let outcome = match path.to_str() {
-        Some("-") => io::stdin().read_to_end(&mut bytes),
-        _ => fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
-    };
-    outcome.with_context(|| format!("cannot read {}", name_of(path)))?;
-    Ok(Source { name: name_of(path), text: encoding_rs::UTF_8.decode(&bytes).0.into_owned() })
-}
-
-fn name_of(path: &Path) -> String {
-    match path.to_str() {
-        Some("-") => "standard input".into(),
-        _ => printable(&path.to_string_lossy()),
-    }
-}
-
 #[tokio::main(flavor = "current_thread")]
-async fn read_cluster() -> anyhow::Result<Vec<(Kind, Value)>> {
-    let client = kubernetes::connect().await?;
-    snapshot::take(&client).await
+async fn read_cluster(connection: &Connection) -> anyhow::Result<Vec<(Kind, Value)>> {
+    snapshot::take(&connection.reader().await?.client).await
 }
 
 /// The bar hides itself unless standard error is a terminal.

@@ -6,11 +6,10 @@ use serde_json::{Map, json};
 
 use super::events::Severity;
 use super::extension::Relay;
-use super::notices::Subject;
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Write};
 use crate::api::names::annotation;
-use crate::engine::{PodId, Reason, Time};
+use crate::engine::{PodId, Reason, Subject, Time};
 use crate::translate::placeholder::KEEP_NODE;
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);

@@ -4,12 +4,11 @@ use std::collections::hash_map::Entry;
 use std::mem::take;
 
 use super::events::Severity;
-use super::notices::Subject;
 use super::status::StatusSlot;
 use super::{Control, Errand, Write};
 use crate::api::names::label;
 use crate::api::{GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
-use crate::engine::{GroupId, Loss, Name, Surrender, Text, Time};
+use crate::engine::{GroupId, Loss, Name, Subject, Surrender, Text, Time};
 use crate::translate::group::{self, counted};
 use crate::translate::objects::{Kind, PlacementGroup};
 
@@ -18,7 +17,7 @@ pub struct GroupEntry {
     /// Its spec, if Berth made it.
     pub made_from_pods: Option<Box<PlacementGroupSpec>>,
     /// The key of the DagJob that it is for.
-    job: Option<Text>,
+    pub job: Option<Text>,
     pub lost_nodes: Vec<Name>,
     /// It is being deleted, and the engine has forgotten it.
     pub is_ending: bool,

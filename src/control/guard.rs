@@ -9,10 +9,9 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::handover::{Handover, Situation};
-use super::notices::Subject;
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{Key, Name, Text, Time};
+use crate::engine::{Key, Name, Subject, Text, Time};
 use crate::translate::conditions::timestamp;
 use crate::translate::node::{is_handing_over, taints_with_handover};
 use crate::translate::objects::{Kind, Node, Pod, Taint};

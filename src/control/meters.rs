@@ -10,10 +10,8 @@ use prometheus::{
 };
 
 use super::Control;
-use super::notices::Subject;
-use crate::api::GroupPhase;
-use crate::engine::resources::CPU;
-use crate::engine::{Name, Resources};
+use crate::engine::resources::as_number;
+use crate::engine::{Name, Resources, Subject};
 
 /// Stands for every queue that is named but does not exist. No queue can have this name.
 const NO_SUCH_QUEUE: &str = "(none)";
@@ -157,9 +155,7 @@ impl Control {
         let pods = engine.waiting_pods().into_iter().map(|id| {
             (Subject::Pod(id), "Pod", engine.queue_and_birth(id).map(|(queue, _)| queue))
         });
-        let lacks_bundles =
-            |id: &_| matches!(engine.phase(*id), Some(GroupPhase::Pending | GroupPhase::Repairing));
-        let groups = engine.waiting_groups().filter(lacks_bundles);
+        let groups = engine.waiting_groups().filter(|&id| engine.lacks_bundles(id));
         let groups =
             groups.map(|id| (Subject::Group(id), "PlacementGroup", engine.queue_of_group(id)));
         for (subject, kind, queue) in pods.chain(groups) {
@@ -175,7 +171,6 @@ impl Control {
 fn add_amounts(gauge: &GaugeVec, labels: &[Name], amounts: &Resources) {
     for (resource, amount) in amounts.iter() {
         let labels: Vec<_> = labels.iter().chain([&resource]).map(Name::as_str).collect();
-        let per_unit = if resource == *CPU { 1000. } else { 1. };
-        gauge.with_label_values(&labels).add(amount as f64 / per_unit);
+        gauge.with_label_values(&labels).add(as_number(resource, amount));
     }
 }

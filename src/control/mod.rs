@@ -2,6 +2,8 @@
 //! [`Control::poll_write`]. The caller brings the time.
 
 mod bindings;
+mod earmarks;
+mod enquiry;
 mod events;
 mod extension;
 mod gatherings;
@@ -17,30 +19,27 @@ mod pod_groups;
 mod pods;
 mod queues;
 mod removals;
+mod settings;
 mod status;
 mod volumes;
 mod write;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use extension::{Clearance, Verdicts};
 pub use meters::Meters;
 pub use outbox::Errand;
+pub use settings::{Outlook, Settings};
 pub use write::{Outcome, Target, Write};
 
-use crate::api::names::label;
 use crate::engine::{
     Decision, Engine, GroupId, Key, Name, Objection, PodId, PriorityFacts, Reason, Removal, Shapes,
-    Text, Time, ZONE,
+    Text, Time,
 };
 use crate::translate::budget;
 use crate::translate::objects::{Kind, Object, job_key};
-use crate::translate::placeholder::Template;
-use crate::translate::remit::Remit;
 use events::Events;
 use extension::Strangers;
 use gatherings::Gatherings;
@@ -54,33 +53,6 @@ use pod_groups::PodGroups;
 use pods::PodEntry;
 use queues::QueueEntry;
 use volumes::Volumes;
-
-#[derive(Clone)]
-pub struct Settings {
-    pub partition_label: String,
-    pub rack_label: String,
-    pub node_lost_after: Duration,
-    pub remit: Remit,
-    /// None with the guard off.
-    pub guard: Option<Template>,
-    /// Whether to write what no decision depends on: reasons, events and Queues' statuses.
-    pub reports: bool,
-    pub meters: Arc<Meters>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            partition_label: label::PARTITION.into(),
-            rack_label: ZONE.into(),
-            node_lost_after: Duration::from_secs(60),
-            remit: Remit::default(),
-            guard: None,
-            reports: true,
-            meters: Arc::default(),
-        }
-    }
-}
 
 #[derive(Debug)]
 pub enum Event {
@@ -160,7 +132,9 @@ impl Control {
                 for key in itertools::sorted(self.unlisted.remove(&kind).unwrap_or_default()) {
                     self.forget(kind, key);
                 }
-                self.listed.insert(kind);
+                if self.listed.insert(kind) && self.is_caught_up() {
+                    self.recall_earmarks();
+                }
             }
             Event::Applied(object) => self.apply(object, now),
             Event::Deleted(kind, key) => self.forget(kind, key),

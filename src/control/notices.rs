@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::events::Severity;
 use super::{Control, Errand, Write};
-use crate::engine::{Explainer, GroupId, Place, PodId, Reason, Text, Time};
+use crate::engine::{Explainer, Place, PodId, Reason, Subject, Text, Time};
 use crate::translate::conditions::{shorten, timestamp};
 
 /// Most pods are bound sooner, and need no reason.
@@ -21,12 +21,6 @@ const NEW_NUMBERS_PER_SWEEP: usize = 20;
 const SLICE_SUBJECTS: usize = 1000;
 const SLICE_COST: usize = 100_000;
 const SLICE_PAUSE: Duration = Duration::from_millis(25);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Subject {
-    Group(GroupId),
-    Pod(PodId),
-}
 
 #[derive(Clone, Debug)]
 pub struct Notice {
@@ -138,12 +132,7 @@ impl Control {
         let mut found = Vec::new();
         let mut last: Option<(Reason, Notice)> = None;
         while let Some(subject) = self.notices.next_subject(now) {
-            let reason = match subject {
-                Subject::Group(group) => explainer.group(group),
-                Subject::Pod(pod) => {
-                    explainer.pod(pod).and_then(|reason| self.in_light_of_gathering(pod, reason))
-                }
-            };
+            let reason = self.reason(subject, &mut explainer);
             // Equal pods come together, and share one sentence.
             let notice = reason.map(|reason| {
                 last.take_if(|(last, _)| *last != reason);
@@ -156,6 +145,13 @@ impl Control {
             }
         }
         found
+    }
+
+    pub fn reason(&self, subject: Subject, explainer: &mut Explainer) -> Option<Reason> {
+        match subject {
+            Subject::Group(group) => explainer.group(group),
+            Subject::Pod(pod) => self.in_light_of_gathering(pod, explainer.pod(pod)?),
+        }
     }
 
     fn in_light_of_gathering(&self, pod: PodId, reason: Reason) -> Option<Reason> {

@@ -2,9 +2,8 @@
 
 use super::events::Severity;
 use super::extension::Relay;
-use super::notices::Subject;
 use super::{Control, Errand, Target};
-use crate::engine::{Name, PodFacts, PodId, Time};
+use crate::engine::{Name, PodFacts, PodId, Subject, Time};
 use crate::translate::objects::{Condition, Kind, Pod};
 use crate::translate::placeholder::KEEP_NODE;
 use crate::translate::remit::Keeper;

@@ -32,6 +32,18 @@ impl Progress {
         paths
     }
 
+    /// The stages along the longest path of all.
+    pub fn critical_path(&self) -> Vec<usize> {
+        let (paths, stages) = (self.paths(), &self.graph.stages);
+        let longest = |among: &dyn Fn(usize) -> bool| {
+            (0..stages.len()).rev().filter(|&s| among(s)).max_by_key(|&s| paths[s])
+        };
+        let child_of = |&parent: &usize| {
+            longest(&|stage| stages[stage].needs.iter().any(|need| need.0 == parent))
+        };
+        std::iter::successors(longest(&|_| true), child_of).collect()
+    }
+
     /// Stages with the same number in `shapes` have pods of the same shape.
     pub fn outlook(&self, shapes: &[usize]) -> JobFacts {
         let paths = self.paths();

@@ -43,7 +43,7 @@ impl Engine {
         let nodes = self.ledger.nodes();
         let mut book = Book::default();
         let mut count = |node: Option<Name>, queue: Option<Name>, room: &Resources| {
-            let node = node.and_then(|name| nodes.find(name));
+            let node = node.and_then(|name| nodes.find(&name));
             book.add(node.map(Account::Node), room);
             let partition = node.map(|node| nodes[node].partition());
             let charged = queue.filter(|_| partition != Some(None));
@@ -59,7 +59,7 @@ impl Engine {
         for pod in self.pods.values() {
             if let At::Node { node, seat, .. } = pod.standing.at {
                 count(Some(node), pod.standing.queue, pod.facts.shape.size());
-                profiles.extend(pod.facts.shape.profile().zip(nodes.find(node)));
+                profiles.extend(pod.facts.shape.profile().zip(nodes.find(&node)));
                 seat.inspect(|&seat| *seated.entry(seat).or_default() += pod.facts.shape.size());
             }
         }

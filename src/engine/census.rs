@@ -9,7 +9,7 @@ use super::allowance::Allowance;
 use super::demand::RequiredDomain;
 use super::nodes::{Node, NodeId, Nodes};
 use super::peers::Judge;
-use super::resources::{Amount, Measure};
+use super::resources::{Amount, Measure, noun};
 use super::rules::Mismatch;
 use super::{Clash, Name, NodeFacts, Resources, Shape};
 
@@ -153,6 +153,12 @@ impl fmt::Display for Census {
                 let (has, is) = (verb(count, "has", "have"), verb(count, "is", "are"));
                 let at_most = verb(count, "only", "at most");
                 match *objection {
+                    Objection::Busy(name) if most <= 0 => {
+                        format!("{count} {has} no {} free", noun(name, 0))
+                    }
+                    Objection::TooSmall(name) if most <= 0 => {
+                        format!("{count} {has} no {}", noun(name, 0))
+                    }
                     Objection::Busy(name) => {
                         format!("{count} {has} {at_most} {} free", Measure(name, most))
                     }

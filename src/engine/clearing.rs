@@ -53,6 +53,7 @@ impl Trial<'_> {
     }
 }
 
+#[derive(Clone)]
 struct Prefix {
     drawn: Vec<Vec<Holder>>,
     /// How many of them are lifted.

@@ -20,6 +20,7 @@ pub enum Slot {
     Quota(Name),
 }
 
+#[derive(Clone)]
 pub struct Earmark {
     /// As the work made it.
     asked: Demand,
@@ -33,7 +34,7 @@ pub struct Earmark {
     pub promise: Option<Promise>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Earmarks {
     pub by_work: BTreeMap<Work, Earmark>,
     holders: BTreeMap<Slot, Work>,
@@ -118,14 +119,14 @@ impl Engine {
         }
     }
 
-    fn may_take(&self, work: Work, slot: Slot) -> bool {
+    pub(super) fn may_take(&self, work: Work, slot: Slot) -> bool {
         let Some(holder) = self.earmarks.holders.get(&slot) else { return true };
         // Fenced work wakes whenever an earmark changes hands, so it could start a circle.
         let both = self.waiting.get(work).zip(self.waiting.ticket(*holder));
         both.is_some_and(|(own, other)| !own.memo.is_fenced && self.outranks(&own.ticket, other))
     }
 
-    fn grant(&mut self, work: Work, asked: &Demand, demand: Demand, slots: Vec<Slot>) {
+    pub(super) fn grant(&mut self, work: Work, asked: &Demand, demand: Demand, slots: Vec<Slot>) {
         for slot in &slots {
             if let Some(&displaced) = self.earmarks.holders.get(slot) {
                 self.remove_earmark(displaced);

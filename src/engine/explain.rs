@@ -79,7 +79,7 @@ impl<'a> Explainer<'a> {
 
     /// For a wait that ends when its turn comes.
     fn with_place(&mut self, reason: Reason, work: Work, id: u64) -> Reason {
-        if !["NoRoom", "QueueLimit", "Earmarked"].contains(&reason.code()) {
+        if !reason.ends_with_its_turn() {
             return reason;
         }
         match self.places.get_or_insert_with(|| self.engine.places()).get(&(work, id)) {

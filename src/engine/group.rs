@@ -13,6 +13,7 @@ use super::{
 };
 use crate::api::GroupPhase;
 
+#[derive(Clone)]
 pub struct Group {
     pub facts: GroupFacts,
     /// None while it holds nothing.
@@ -48,6 +49,7 @@ pub struct Tenure {
     pub since: Time,
 }
 
+#[derive(Clone)]
 pub struct Bundle {
     pub node: NodeId,
     pub members: BTreeSet<PodId>,

@@ -137,6 +137,10 @@ impl Engine {
         self.groups.get(&id).map(Group::phase)
     }
 
+    pub fn lacks_bundles(&self, id: GroupId) -> bool {
+        matches!(self.phase(id), Some(GroupPhase::Pending | GroupPhase::Repairing))
+    }
+
     /// The groups that wait, or have members that do.
     pub fn waiting_groups(&self) -> impl Iterator<Item = GroupId> + '_ {
         let waiting = self.groups.iter().filter(|(_, g)| !g.is_whole() || !g.lines.is_empty());

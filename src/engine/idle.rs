@@ -68,6 +68,6 @@ impl Engine {
     }
 
     fn holders_on(&self, node: Name) -> impl Iterator<Item = Holder> {
-        self.ledger.nodes().find(node).into_iter().flat_map(|node| self.ledger.holders_on(node))
+        self.ledger.nodes().find(&node).into_iter().flat_map(|node| self.ledger.holders_on(node))
     }
 }

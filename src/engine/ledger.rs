@@ -48,7 +48,7 @@ pub struct Hold {
 }
 
 /// The sums of all holds, and of those of some kinds.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Books {
     pub all: Book,
     pub leaving: Book,
@@ -58,7 +58,7 @@ pub struct Books {
 }
 
 /// Where room and quota came free since this was last taken.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Freed {
     pub nodes: BTreeSet<NodeId>,
     pub queues: BTreeSet<Name>,
@@ -68,7 +68,7 @@ pub struct Freed {
 }
 
 /// What has changed that rules about other pods and volumes depend on.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Stir {
     pub gone: FxHashSet<Mark>,
     pub come: FxHashSet<Mark>,
@@ -76,7 +76,7 @@ pub struct Stir {
     pub storage: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger {
     nodes: Nodes,
     tree: Rc<Tree>,

@@ -45,6 +45,7 @@ impl LineId {
     }
 }
 
+#[derive(Clone)]
 pub struct Line {
     pub shape: Shape,
     pub ranks: BTreeSet<Rank>,

@@ -34,7 +34,7 @@ pub struct Vicinity {
 }
 
 /// Of the unbound pods that have inputs.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LocalityClocks {
     pub rack_label: Name,
     /// None until the next pass, which knows the time.
@@ -106,7 +106,7 @@ impl Engine {
             .iter()
             .take_while(|input| input.1 == most && most * MOST_INPUT_NODES as Amount >= total);
         let best =
-            best.filter_map(|&(name, _)| Some((name, nodes[nodes.find(name)?].facts.as_ref()?)));
+            best.filter_map(|&(name, _)| Some((name, nodes[nodes.find(&name)?].facts.as_ref()?)));
         let queue = self.queues.resolve(pod.work.as_ref()?.queue, pod.key.namespace)?;
         let (partitions, _) = self.queues.partitions(queue, nodes);
         let could_take = |(name, node): &(Name, &NodeFacts)| {

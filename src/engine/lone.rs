@@ -93,7 +93,7 @@ impl Engine {
         })
     }
 
-    pub(super) fn other_node_for(&self, id: PodId, candidates: &[String]) -> Option<Name> {
+    pub(super) fn other_node_for(&self, id: PodId, candidates: &[&str]) -> Option<Name> {
         let pod = self.pods.get(&id).filter(|pod| pod.is_planned_and_unsent())?;
         let is_free = pod.facts.claims.is_empty() && pod.record()?.bundle.is_none();
         let (nodes, hold) =
@@ -103,7 +103,7 @@ impl Engine {
         trial.lift(Holder::Pod(id));
         let (chooser, partition) =
             (self.chooser(&pod.facts, &trial, &nobody), nodes[hold.node?].partition()?);
-        let known = candidates.iter().filter_map(|name| nodes.find(Name::from_existing(name)?));
+        let known = candidates.iter().filter_map(|name| nodes.find(name));
         Some(nodes[known.filter_map(|node| chooser.rate(node, partition)).min()?.node].name)
     }
 

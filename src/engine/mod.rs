@@ -2,6 +2,7 @@
 //! [`Engine::decide`] acts on them, and [`Decision`]s come out.
 
 mod accelerators;
+mod advice;
 mod allowance;
 mod arrange;
 mod audit;
@@ -40,6 +41,7 @@ mod repair;
 mod report;
 mod reserve;
 pub mod resources;
+mod resume;
 mod roster;
 mod rules;
 mod search;
@@ -49,6 +51,7 @@ mod spare;
 mod standing;
 mod storage;
 mod strangers;
+mod survey;
 mod tasks;
 mod time;
 mod tree;
@@ -64,6 +67,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+pub use advice::{Advisor, Change, Holding, Occupant, Remedy, Subject};
 pub use census::Objection;
 pub use confinement::Confinement;
 pub use earmarks::{EarmarkReport, Slot};
@@ -73,7 +77,7 @@ pub use flaw::Flaw;
 pub use idle::{IdleBundle, Shortfall};
 pub use locality::{Locality, MOST_INPUT_NODES};
 pub use peers::{Badge, Clash, CountedNodes, PeerRules, PodSelector, Reach, Role, Term};
-pub use places::Place;
+pub use places::{Place, ToldPlace};
 pub use reason::{Reason, sentence};
 pub use removal::{Removal, Surrender};
 pub use repair::Loss;
@@ -83,6 +87,7 @@ pub use rules::{CORDON, HOSTNAME, Mismatch, NodeRules, ZONE};
 pub use shape::{Shape, Shapes};
 pub use storage::{Supply, facts::*};
 pub use strangers::{Closure, Gate, Stranger};
+pub use survey::{NodeSurvey, Siting};
 pub use tasks::{JobFacts, JobId, StageFacts, StageId};
 pub use time::{Ending, Lifetime, Time, doubled};
 
@@ -128,7 +133,7 @@ pub enum Decision {
     },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Engine {
     /// As of the last pass.
     now: Time,
@@ -162,7 +167,7 @@ pub struct Engine {
 }
 
 /// What the facts and decisions so far call for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Chores {
     /// Something changed that bears on where all waiting work belongs.
     reroute: bool,
@@ -179,6 +184,8 @@ struct Chores {
     short_of_quota: BTreeSet<GroupId>,
     /// Groups to seat again when other pods or volumes change.
     with_clashes: BTreeSet<GroupId>,
+    /// Work that had an earmark under the last leader.
+    earmarks_to_resume: BTreeMap<Subject, Vec<Slot>>,
     /// An earmark has come free.
     election: bool,
     fences_moved: bool,
@@ -203,6 +210,7 @@ impl Engine {
         self.review_volumes();
         self.reroute_waiting_work();
         self.drop_lost_bundles();
+        self.resume_earmarks();
         self.ring_alarms();
         self.review_vicinities();
         self.pass_on_slots();
@@ -278,7 +286,7 @@ impl Engine {
 
     pub fn is_live(&self, node: Name) -> bool {
         let nodes = self.ledger.nodes();
-        nodes.find(node).is_some_and(|id| nodes[id].facts.is_some())
+        nodes.find(&node).is_some_and(|id| nodes[id].facts.is_some())
     }
 
     pub fn set_queue(&mut self, name: Name, facts: Option<QueueFacts>) {

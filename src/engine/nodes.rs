@@ -13,7 +13,7 @@ use super::{Name, NodeFacts, Resources, accelerators};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub usize);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub name: Name,
     /// None while it is lost, deleted, or known only from what is bound to it.
@@ -36,7 +36,7 @@ impl Node {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Partition {
     pub nodes: BTreeSet<NodeId>,
     pub capacity: Resources,
@@ -44,10 +44,11 @@ pub struct Partition {
     open: BTreeSet<(Bulk, NodeId)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Nodes {
     slots: Slab<Node>,
-    by_name: FxHashMap<Name, NodeId>,
+    /// By text, since the extender is asked about thousands of names that are not interned.
+    by_name: FxHashMap<&'static str, NodeId>,
     partitions: BTreeMap<Name, Partition>,
     version: u64,
     /// Each node under the version at which it last changed.
@@ -55,13 +56,13 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn find(&self, name: Name) -> Option<NodeId> {
-        self.by_name.get(&name).copied()
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.by_name.get(name).copied()
     }
 
     /// The node of this name, which need not have been seen yet.
     pub fn id(&mut self, name: Name) -> NodeId {
-        *self.by_name.entry(name).or_insert_with(|| {
+        *self.by_name.entry(name.as_str()).or_insert_with(|| {
             let (free, accelerators) = Default::default();
             NodeId(self.slots.insert(Node { name, facts: None, free, accelerators, changed_at: 0 }))
         })
@@ -77,7 +78,7 @@ impl Nodes {
 
     pub fn forget(&mut self, id: NodeId) {
         let node = self.slots.remove(id.0);
-        self.by_name.remove(&node.name);
+        self.by_name.remove(node.name.as_str());
         self.changes.remove(&node.changed_at);
     }
 

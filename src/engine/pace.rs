@@ -9,7 +9,7 @@ const STEPS_PER_MILLISECOND: u64 = 500;
 /// How much of an unused ration is kept.
 const SAVED_UP: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pace {
     /// When the ration will have covered all that was spent.
     paid_until: Time,

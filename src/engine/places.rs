@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::waiting::{Rank, Turn, Work};
-use super::{Engine, Name, Time};
+use super::{Engine, Name, PodId, Subject, Time};
 
 /// Those further back would be told anew whenever anything starts.
 const PLACES_TOLD: usize = 10;
@@ -34,20 +34,71 @@ impl fmt::Display for Place {
     }
 }
 
+/// What a published reason says of a [`Place`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ToldPlace {
+    pub number: usize,
+    pub has_earmark: bool,
+}
+
+impl ToldPlace {
+    /// Pods have no other record of it than the sentence.
+    pub fn read(sentence: &str) -> Option<Self> {
+        let (before, after) = sentence.rsplit_once(" in line in queue ")?;
+        let number = match before.rsplit_once(' ')?.1 {
+            "first" => 1,
+            digits => digits.parse().ok()?,
+        };
+        Some(Self { number, has_earmark: after.contains(", and ") })
+    }
+}
+
 impl Engine {
-    /// By the id of the pod or group. Work that could never start is in nobody's way, and has none.
+    /// However far back it is.
+    pub fn place_of(&self, subject: Subject) -> Option<Place> {
+        let (work, id) = self.work_of(subject)?;
+        let queue = self.waiting.ticket(work)?.queue;
+        self.places_up_to(usize::MAX, |own| own == queue).remove(&(work, id))
+    }
+
     pub(super) fn places(&self) -> FxHashMap<(Work, u64), Place> {
-        let hopeful = self.waiting.entries().filter(|(_, entry)| !entry.memo.is_hopeless);
+        self.places_up_to(PLACES_TOLD, |_| true)
+    }
+
+    /// For every subject that has one.
+    pub fn all_places(&self) -> FxHashMap<Subject, Place> {
+        let places = self.places_up_to(usize::MAX, |_| true).into_iter();
+        let subject = |work, id| {
+            if let Work::Group(group) = work {
+                Subject::Group(group)
+            } else {
+                Subject::Pod(PodId(id))
+            }
+        };
+        places.map(|((work, id), place)| (subject(work, id), place)).collect()
+    }
+
+    /// By the id of the pod or group. Work that could never start is in nobody's way, and has none.
+    fn places_up_to(
+        &self,
+        most: usize,
+        is_asked: impl Fn(Name) -> bool,
+    ) -> FxHashMap<(Work, u64), Place> {
+        let hopeful = self
+            .waiting
+            .entries()
+            .filter(|(_, entry)| !entry.memo.is_hopeless && is_asked(entry.ticket.queue));
         let ranks = hopeful.flat_map(|(work, entry)| {
             let behind = match work {
                 Work::Line(line) => self.lines.get(&line).map(|line| line.ranks.iter().skip(1)),
                 Work::Group(_) => None,
             };
             let ranks = [&entry.ticket.rank].into_iter().chain(behind.into_iter().flatten());
-            ranks.take(PLACES_TOLD).map(move |&rank| (entry.ticket.queue, (rank, work)))
+            ranks.take(most).map(move |&rank| (entry.ticket.queue, (rank, work)))
         });
         let places = ranks.into_group_map().into_iter().flat_map(|(queue, ranks)| {
-            let first = ranks.into_iter().k_smallest(PLACES_TOLD).zip(1..);
+            let count = ranks.len().min(most);
+            let first = ranks.into_iter().k_smallest(count).zip(1..);
             first.map(move |((Rank { turn, id, .. }, work), number)| {
                 let has_earmark = turn == Turn::Earmarked;
                 let promised_start = self.promised_start(work).filter(|_| has_earmark);
@@ -55,5 +106,21 @@ impl Engine {
             })
         });
         places.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn place_is_read_back_from_its_sentence() {
+        let cases = [(1, true, Some(Time(5000))), (1, true, None), (7, false, None)];
+        for (number, has_earmark, promised_start) in cases {
+            let place = Place { queue: "first".into(), number, has_earmark, promised_start };
+            let sentence = format!("No node has room, and none will; {place}.");
+            assert_eq!(ToldPlace::read(&sentence), Some(ToldPlace { number, has_earmark }));
+        }
+        assert_eq!(ToldPlace::read("No node has room."), None);
     }
 }

@@ -13,6 +13,7 @@ use super::{
     remove_from,
 };
 
+#[derive(Clone)]
 pub struct Pod {
     pub facts: PodFacts,
     pub standing: Standing,
@@ -25,6 +26,7 @@ pub struct Pod {
     pub traded_age: Option<Age>,
 }
 
+#[derive(Clone)]
 pub struct Plan {
     pub node: Name,
     pub record: BindingRecord,
@@ -167,7 +169,7 @@ impl Engine {
 
     /// Moves the plan of a pod that has no seat and no volumes to the best of these nodes, if one in
     /// the same partition has room that nobody is promised.
-    pub fn move_plan(&mut self, id: PodId, candidates: &[String]) {
+    pub fn move_plan(&mut self, id: PodId, candidates: &[&str]) {
         self.renew_promises();
         let Some(node) = self.other_node_for(id, candidates) else { return };
         if let Some(plan) = self.pods.get_mut(&id).and_then(|pod| pod.plan.as_mut()) {
@@ -283,7 +285,7 @@ impl Engine {
         let (nodes, shape) = (self.ledger.nodes(), &pod.facts.shape);
         let line = self.line_of(pod, self.group_sought(&pod.facts).as_ref());
         line.is_ok_and(|line| line.in_essence() == plan.from.in_essence())
-            && nodes.find(plan.node).is_some_and(|node| shape.allows(node, nodes))
+            && nodes.find(&plan.node).is_some_and(|node| shape.allows(node, nodes))
             && self.has_volumes_chosen(&pod.facts)
     }
 
@@ -339,7 +341,7 @@ impl Engine {
                     self.change_bundle(group, bundle, |bundle| bundle.unseat(id, &pod.facts));
                 }
                 self.chores.strays.remove(&id);
-                self.chores.nodes_to_check.extend(self.ledger.nodes().find(node));
+                self.chores.nodes_to_check.extend(self.ledger.nodes().find(&node));
             }
         }
         self.note_member_change(&pod.standing);

@@ -18,7 +18,7 @@ use crate::api::names::{DEFAULT_QUEUE, label};
 /// What a piece of work takes in each partition.
 pub type Charges = BTreeMap<Name, Resources>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Queues {
     facts: FxHashMap<Name, QueueFacts>,
     /// A deleted queue keeps its parent, to which its running work is still charged.

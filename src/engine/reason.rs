@@ -220,6 +220,29 @@ impl Reason {
         }
     }
 
+    /// Whether it has a place in line.
+    pub fn ends_with_its_turn(&self) -> bool {
+        ["NoRoom", "QueueLimit", "Earmarked"].contains(&self.cause().code())
+    }
+
+    /// The reason behind those that only pass another on.
+    pub fn cause(&self) -> &Self {
+        match self {
+            Self::InLine(inner, _) | Self::GroupWaits(_, inner) | Self::GroupGrows(_, inner) => {
+                inner.cause()
+            }
+            Self::GroupFull(full) => match &full.way_out {
+                WayOut::OverflowBlocked(inner) => inner.cause(),
+                _ => self,
+            },
+            _ => self,
+        }
+    }
+
+    pub fn without_place(&self) -> &Self {
+        if let Self::InLine(inner, _) = self { inner } else { self }
+    }
+
     pub fn place(&self) -> Option<Place> {
         if let Self::InLine(_, place) = self { Some(*place) } else { None }
     }

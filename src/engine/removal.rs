@@ -104,6 +104,6 @@ impl Engine {
         let pod = self.pods.get(&id).filter(|pod| !pod.facts.terminating)?;
         let At::Node { node, is_live: true, seat: None, .. } = pod.standing.at else { return None };
         let (group, bundle) = self.recorded_bundle(pod.facts.key.namespace, pod.record()?)?;
-        Some((group, bundle, self.ledger.nodes().find(node)?))
+        Some((group, bundle, self.ledger.nodes().find(&node)?))
     }
 }

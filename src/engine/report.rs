@@ -10,7 +10,8 @@ use super::book::{Account, NOTHING};
 use super::earmarks::EarmarkReport;
 use super::ledger::Holder;
 use super::resources::{GROUPS, PODS};
-use super::{Engine, Flaw, GroupId, Name, PodId, QueueFacts, Resources, Time};
+use super::{BundleRef, Engine, Flaw, GroupId, Name, PodId, QueueFacts, Resources, Time};
+use crate::api::Strategy;
 use crate::api::names::DEFAULT_QUEUE;
 
 /// What a lone pod or a group counts as in its queue.
@@ -20,7 +21,7 @@ pub enum Tally {
     Waiting,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tallies {
     counts: FxHashMap<Name, BTreeMap<Tally, usize>>,
     /// Queues whose report may have changed since this was last taken.
@@ -128,6 +129,14 @@ impl Engine {
         let group = pod.standing.group.as_ref().and_then(|key| self.group_ids.get(key));
         let of_group = group.and_then(|&group| self.queue_of_group(group));
         Some((of_group.or(pod.standing.queue)?, pod.facts.work.as_ref()?.created))
+    }
+
+    pub fn bundle_of(&self, id: PodId) -> Option<&BundleRef> {
+        self.pods.get(&id)?.record()?.bundle.as_ref()
+    }
+
+    pub fn strategy_of(&self, id: GroupId) -> Option<Strategy> {
+        self.groups.get(&id).map(|group| group.facts.strategy)
     }
 
     pub fn queue_of_group(&self, id: GroupId) -> Option<Name> {

@@ -215,6 +215,11 @@ pub fn quantity_text(name: Name, amount: Amount) -> String {
     format!("{}{suffix}", amount / unit)
 }
 
+/// In cores, bytes or pieces.
+pub fn as_number(name: Name, amount: Amount) -> f64 {
+    amount as f64 / if name == *CPU { 1000. } else { 1. }
+}
+
 /// One amount in a sentence, such as `2 CPU`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Measure(pub Name, pub Amount);
@@ -222,14 +227,18 @@ pub struct Measure(pub Name, pub Amount);
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(name, amount) = *self;
-        let noun = match name.as_str() {
-            "cpu" => "CPU",
-            "pods" if amount == 1 => "pod slot",
-            "pods" => "pod slots",
-            "groups" if amount == 1 => "group",
-            other => other,
-        };
-        write!(f, "{} {noun}", quantity_text(name, amount))
+        write!(f, "{} {}", quantity_text(name, amount), noun(name, amount))
+    }
+}
+
+/// What a sentence calls so much of a resource.
+pub fn noun(name: Name, amount: Amount) -> &'static str {
+    match name.as_str() {
+        "cpu" => "CPU",
+        "pods" if amount == 1 => "pod slot",
+        "pods" => "pod slots",
+        "groups" if amount == 1 => "group",
+        other => other,
     }
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::pods::Pod;
 use super::{JobId, Key, Name, PodId, Text, remove_from};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Roster {
     /// Those without a recorded binding, whose standing depends on their namespace.
     pub unrecorded: BTreeSet<PodId>,

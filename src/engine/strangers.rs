@@ -32,7 +32,7 @@ impl Engine {
     pub fn hold_for_stranger(&mut self, id: PodId, place: Option<(Name, &Stranger)>) {
         let hold = place.and_then(|(node, stranger)| {
             Some(Hold {
-                node: Some(self.ledger.nodes().find(node)?),
+                node: Some(self.ledger.nodes().find(&node)?),
                 room: stranger.shape.size().clone(),
                 queue: None,
                 ending: stranger.lifetime.ending(self.now),
@@ -60,7 +60,7 @@ impl Engine {
 impl Gate<'_> {
     /// Berth holds nothing on a node that it does not know.
     pub fn closure(&self, node: &str) -> Option<Closure> {
-        self.closure_in(&self.trial, self.find(node)?)
+        self.closure_in(&self.trial, self.trial.nodes().find(node)?)
     }
 
     /// Whether some node that its own rules allow is open to it.
@@ -75,7 +75,7 @@ impl Gate<'_> {
     /// Whether the node has no idle reserved room and no earmark, so that a stranger there is in
     /// nobody's way.
     pub fn is_unwanted(&self, node: &str) -> bool {
-        self.find(node).is_none_or(|node| {
+        self.trial.nodes().find(node).is_none_or(|node| {
             let ledger = self.trial.ledger;
             let is_idle = |holder| {
                 !matches!(holder, Holder::Pod(_) | Holder::Stranger(_))
@@ -87,7 +87,7 @@ impl Gate<'_> {
 
     /// Whether evicting the pods with these UIDs would open the node, and split no gang.
     pub fn allows_evicting(&self, node: &str, victims: &[String]) -> bool {
-        let Some(node) = self.find(node) else { return false };
+        let Some(node) = self.trial.nodes().find(node) else { return false };
         let mut trial = self.trial.clone();
         for holder in self.trial.ledger.holders_on(node) {
             let Holder::Pod(id) = holder else { continue };
@@ -100,10 +100,6 @@ impl Gate<'_> {
             }
         }
         self.closure_in(&trial, node).is_none()
-    }
-
-    fn find(&self, node: &str) -> Option<NodeId> {
-        self.trial.nodes().find(Name::from_existing(node)?)
     }
 
     /// A resource that the node does not have is the matter of another extender.

@@ -11,7 +11,7 @@ pub const MOST_DEPTH: usize = 16;
 /// A queue, then its ancestors from the nearest.
 pub type Lineage = SmallVec<[Name; 4]>;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tree(FxHashMap<Name, Lineage>);
 
 impl Tree {

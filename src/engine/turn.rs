@@ -81,7 +81,7 @@ impl Engine {
     }
 
     /// None if it cannot start, whatever the room.
-    fn options_of(&self, work: Work) -> Option<Options> {
+    pub(super) fn options_of(&self, work: Work) -> Option<Options> {
         match work {
             Work::Line(line) => self.options_of_line(line),
             Work::Group(group) => self.options_of_group(group),

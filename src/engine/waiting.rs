@@ -60,6 +60,7 @@ pub enum Scope {
 }
 
 /// A piece of work's place in the order, and what it needs.
+#[derive(Clone)]
 pub struct Ticket {
     pub queue: Name,
     pub namespace: Name,
@@ -76,6 +77,7 @@ pub struct Ticket {
     pub is_early: bool,
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub ticket: Ticket,
     /// None while it sleeps.
@@ -84,7 +86,7 @@ pub struct Entry {
 }
 
 /// What its turns have found out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Memo {
     pub wants_quota: bool,
     /// Of its pods that depend on other pods or on volumes.
@@ -97,7 +99,7 @@ pub struct Memo {
     pub found_no_victims: Option<(u64, Time)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Waiting {
     entries: FxHashMap<Work, Entry>,
     awake: FxHashMap<Name, BTreeSet<(Rank, Work)>>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
@@ -11,14 +12,16 @@ use super::wire::{
     BindRequest, ErrorReply, FilterReply, HostScore, NodeList, NodesRequest, PreemptReply,
     PreemptRequest,
 };
-use crate::control::{Clearance, Outcome};
-use crate::engine::Key;
+use crate::control::{Clearance, Outcome, Verdicts};
+use crate::engine::{Key, Text};
 use crate::kubernetes::Handle;
 
 /// kube-scheduler's watch can be ahead of Berth's. A filter holds up all its pods, and a bind only one.
 const FILTER_PATIENCE: Duration = Duration::from_millis(50);
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(2);
+/// To decode more nodes than this slows kube-scheduler, so those that it has no use for are left out.
+const LONG_LIST: usize = 500;
 
 #[derive(Clone, Copy)]
 pub enum Verb {
@@ -65,46 +68,56 @@ fn reply(content: &impl Serialize) -> Reply {
     serde_json::to_vec(content).map_err(|error| Failure::Malformed(error.to_string()))
 }
 
-async fn filter(operator: &Handle, mut request: NodesRequest) -> Reply {
-    let names = request.take_names().map_err(Failure::Malformed)?;
-    let (question, deadline) = (Arc::new((request.pod, names)), Instant::now() + FILTER_PATIENCE);
-    let refusals = loop {
-        let own = question.clone();
-        let verdicts = operator.ask(move |control| control.filter(&own.0, &own.1)).await;
-        match verdicts.ok_or(Failure::NotLeading)? {
-            verdicts if verdicts.are_early && Instant::now() < deadline => sleep(PAUSE).await,
-            verdicts => break verdicts.refusals,
-        }
-    };
-    let verdicts = || question.1.iter().map(String::as_str).zip(&refusals);
-    let failed = verdicts().filter_map(|(node, refusal)| Some((node, refusal.as_deref()?)));
-    let mut answer =
-        FilterReply { failed_and_unresolvable_nodes: failed.collect(), ..Default::default() };
-    match request.nodes {
-        Some(NodeList { items }) => {
-            let passed =
-                items.into_iter().flatten().zip(&refusals).filter(|(_, why)| why.is_none());
-            answer.nodes = Some(NodeList { items: Some(passed.map(|(node, _)| node).collect()) });
-        }
-        None => {
-            let passed = verdicts().filter(|(_, why)| why.is_none());
-            answer.node_names = Some(passed.map(|(node, _)| node).collect());
+async fn filter(operator: &Handle, request: NodesRequest) -> Reply {
+    let (request, deadline) = (Arc::new(request), Instant::now() + FILTER_PATIENCE);
+    loop {
+        let own = request.clone();
+        let answer = operator.ask(move |control| {
+            let names = own.names().map_err(Failure::Malformed)?;
+            let Verdicts { refusals, are_early } = control.filter(&own.pod, &names);
+            let is_final = !are_early || Instant::now() >= deadline;
+            is_final.then(|| reply(&filtered(&own, &names, &refusals))).transpose()
+        });
+        match answer.await.ok_or(Failure::NotLeading)?? {
+            Some(reply) => return Ok(reply),
+            None => sleep(PAUSE).await,
         }
     }
-    reply(&answer)
 }
 
-async fn prioritize(operator: &Handle, mut request: NodesRequest) -> Reply {
-    let names = request.take_names().map_err(Failure::Malformed)?;
-    let scored = operator.ask(move |control| (control.prioritize(&request.pod, &names), names));
-    let (scores, names) = scored.await.ok_or(Failure::NotLeading)?;
-    reply(
-        &names
-            .iter()
-            .zip(scores)
-            .map(|(host, score)| HostScore { host, score })
-            .collect::<Vec<_>>(),
-    )
+fn filtered<'a>(
+    request: &'a NodesRequest,
+    names: &[&'a str],
+    refusals: &'a [Option<Text>],
+) -> FilterReply<'a> {
+    let passed = refusals.iter().positions(Option::is_none);
+    let failed =
+        names.iter().zip(refusals).filter_map(|(&node, why)| Some((node, why.as_deref()?)));
+    // kube-scheduler reads the refusals only if no node has passed.
+    let most_failed = if refusals.contains(&None) { LONG_LIST } else { usize::MAX };
+    let mut answer = FilterReply {
+        failed_and_unresolvable_nodes: failed.take(most_failed).collect(),
+        ..FilterReply::default()
+    };
+    match request.whole_nodes() {
+        Some(nodes) => {
+            answer.nodes = Some(NodeList { items: Some(passed.map(|at| &*nodes[at]).collect()) })
+        }
+        None => answer.node_names = Some(passed.map(|at| names[at]).collect()),
+    }
+    answer
+}
+
+async fn prioritize(operator: &Handle, request: NodesRequest) -> Reply {
+    let answer = operator.ask(move |control| {
+        let names = request.names().map_err(Failure::Malformed)?;
+        let scores = control.prioritize(&request.pod, &names);
+        // A node that is left out scores 0, so the order stays the same.
+        let lowest = scores.iter().copied().min().filter(|_| scores.len() > LONG_LIST);
+        let scored = names.into_iter().zip(scores).filter(|&(_, score)| Some(score) != lowest);
+        reply(&scored.map(|(host, score)| HostScore { host, score }).collect_vec())
+    });
+    answer.await.ok_or(Failure::NotLeading)?
 }
 
 async fn preempt(operator: &Handle, mut request: PreemptRequest) -> Reply {

@@ -12,46 +12,56 @@ use crate::translate::objects::Pod;
 #[serde(rename_all = "PascalCase")]
 pub struct NodesRequest {
     pub pod: Pod,
-    pub nodes: Option<NodeList>,
-    pub node_names: Option<Vec<String>>,
+    nodes: Option<NodeList<Box<RawValue>>>,
+    /// Left as text, so that thousands of names can be borrowed from it.
+    node_names: Option<Box<RawValue>>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
-pub struct NodeList {
-    pub items: Option<Vec<Box<RawValue>>>,
+#[derive(Deserialize, Serialize)]
+pub struct NodeList<N> {
+    pub items: Option<Vec<N>>,
 }
 
 #[derive(Deserialize)]
-struct Object {
-    metadata: Identity,
+struct Object<M> {
+    metadata: M,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Identity {
-    name: String,
+#[derive(Deserialize)]
+struct Named<'a> {
+    name: &'a str,
+}
+
+#[derive(Deserialize)]
+struct Identified {
     uid: String,
 }
 
 impl NodesRequest {
-    /// Takes the names out, in the order of the nodes.
-    pub fn take_names(&mut self) -> Result<Vec<String>, String> {
-        if let Some(names) = self.node_names.take() {
-            self.nodes = None;
-            return Ok(names);
+    /// In the order of the nodes.
+    pub fn names(&self) -> Result<Vec<&str>, String> {
+        if let Some(names) = &self.node_names {
+            return serde_json::from_str(names.get())
+                .map_err(|error| format!("NodeNames: {error}"));
         }
-        let nodes = self.nodes.as_ref().ok_or("it has neither Nodes nor NodeNames")?;
-        let name =
-            |node: &RawValue| serde_json::from_str(node.get()).map(|own: Object| own.metadata.name);
-        let names = nodes.items.iter().flatten().map(|node| name(node));
+        let nodes = self.whole_nodes().ok_or("it has neither Nodes nor NodeNames")?;
+        let names = nodes.iter().map(|node| {
+            serde_json::from_str(node.get()).map(|own: Object<Named>| own.metadata.name)
+        });
         names.collect::<Result<_, _>>().map_err(|error| format!("Nodes.items: {error}"))
+    }
+
+    /// None if it has only their names.
+    pub fn whole_nodes(&self) -> Option<&[Box<RawValue>]> {
+        let list = self.nodes.as_ref().filter(|_| self.node_names.is_none())?;
+        Some(list.items.as_deref().unwrap_or_default())
     }
 }
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct FilterReply<'a> {
-    pub nodes: Option<NodeList>,
+    pub nodes: Option<NodeList<&'a RawValue>>,
     pub node_names: Option<Vec<&'a str>>,
     pub failed_nodes: BTreeMap<&'a str, &'a str>,
     /// To evict pods there would not help.
@@ -70,7 +80,7 @@ pub struct HostScore<'a> {
 #[serde(rename_all = "PascalCase")]
 pub struct PreemptRequest {
     pub pod: Pod,
-    node_name_to_victims: Option<BTreeMap<String, Victims<Object>>>,
+    node_name_to_victims: Option<BTreeMap<String, Victims<Object<Identified>>>>,
     node_name_to_meta_victims: Option<BTreeMap<String, Victims<Uid>>>,
 }
 

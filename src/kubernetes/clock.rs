@@ -7,6 +7,10 @@ use tokio::time::sleep;
 
 use crate::engine::Time;
 
+pub fn wall_time() -> Time {
+    Time(k8s_openapi::jiff::Timestamp::now().as_millisecond())
+}
+
 pub struct Clock {
     started_at: Time,
     started: Instant,
@@ -14,10 +18,7 @@ pub struct Clock {
 
 impl Clock {
     pub fn start() -> Self {
-        Self {
-            started_at: Time(k8s_openapi::jiff::Timestamp::now().as_millisecond()),
-            started: Instant::now(),
-        }
+        Self { started_at: wall_time(), started: Instant::now() }
     }
 
     pub fn now(&self) -> Time {

@@ -7,6 +7,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
+use super::{is_a_name, plainly};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJob, JobPhase};
 
@@ -20,8 +21,7 @@ pub struct JobHandle {
 }
 
 impl JobHandle {
-    pub async fn find(client: Client, namespace: Option<String>, name: &str) -> Result<Self> {
-        let namespace = namespace.unwrap_or_else(|| client.default_namespace().into());
+    pub async fn find(client: Client, namespace: String, name: &str) -> Result<Self> {
         let name = name
             .split_once('/')
             .filter(|(kind, _)| kind.starts_with("dagjob"))
@@ -134,18 +134,5 @@ impl JobHandle {
             .await
             .map(drop)
             .map_err(plainly)
-    }
-}
-
-/// Other text would be read as part of a URL.
-fn is_a_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-}
-
-fn plainly(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) => anyhow::anyhow!(status.message),
-        other => anyhow::Error::new(other).context("cannot reach the cluster"),
     }
 }

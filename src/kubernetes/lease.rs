@@ -12,13 +12,17 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::checkup::Health;
 use super::watch::SteadyPause;
+use crate::control::Outlook;
 
 pub const NAME: &str = "berth";
+/// Has the flags that decide how the leader sees the cluster, as JSON.
+pub const OUTLOOK: &str = "berth.dev/outlook";
 const EXTENDER: &str = "berth.dev/extender";
 const RENEWALS_IN_A_DURATION: u32 = 5;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
@@ -30,6 +34,7 @@ pub struct Candidacy {
     pub duration: Duration,
     /// Where standbys pass the extender's calls while it leads.
     pub extender: Option<SocketAddr>,
+    pub outlook: Outlook,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +65,7 @@ pub struct Election {
     identity: String,
     duration: Duration,
     extender: Option<SocketAddr>,
+    outlook: String,
     role: watch::Sender<Role>,
     terms: u64,
     /// Another's Lease as last seen, and when it runs out unless it changes.
@@ -74,6 +80,7 @@ impl Election {
             identity: format!("{}_{:08x}", host.display(), fastrand::u32(..)),
             duration: candidacy.duration,
             extender: candidacy.extender,
+            outlook: json!(candidacy.outlook).to_string(),
             role,
             terms: 0,
             rival: None,
@@ -133,6 +140,7 @@ impl Election {
             ..stored.unwrap_or_default()
         };
         lease.metadata.name = Some(NAME.into());
+        lease.annotations_mut().insert(OUTLOOK.into(), self.outlook.clone());
         lease.annotations_mut().remove(EXTENDER);
         lease.annotations_mut().extend(self.extender.map(|own| (EXTENDER.into(), own.to_string())));
         match exists {

@@ -1,59 +1,80 @@
-//! One consistent read of a kind, a page at a time.
+//! One read of a kind, a page at a time.
 
 use std::time::Duration;
 
 use anyhow::anyhow;
 use kube::Client;
-use kube::api::{ListParams, ObjectList};
+use kube::api::{ListMeta, ListParams};
 use kube::core::Request;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::collection;
+use super::{collection, plainly};
 use crate::translate::objects::Kind;
 
 pub const PAGE_SIZE: u32 = 2000;
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy)]
-pub enum Detail {
-    Whole,
-    Metadata,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    Consistent,
+    /// Only the objects' metadata.
+    ConsistentMetadata,
+    /// From the API server's cache, which is quicker and may be a moment behind.
+    Cached,
 }
 
 pub struct Listing<T> {
     pub objects: Vec<T>,
-    /// Of the whole store, when it was read.
-    pub version: String,
+    /// Of the whole store, when it was read. None if the kind is not served.
+    pub version: Option<String>,
 }
 
-/// A kind whose CRD is not installed has no objects.
-pub async fn list<T: Clone + DeserializeOwned>(
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Option<Vec<T>>,
+}
+
+/// In one namespace, or with none in all. A kind whose CRD is not installed has no objects.
+pub async fn list<T: DeserializeOwned>(
     client: &Client,
     kind: Kind,
-    detail: Detail,
+    namespace: &str,
+    reading: Reading,
 ) -> anyhow::Result<Listing<T>> {
-    let mut listing = Listing { objects: Vec::new(), version: "0".into() };
+    let mut listing = Listing { objects: Vec::new(), version: None };
     let (label_selector, field_selector) = kind.selectors();
-    let mut parameters =
-        ListParams { label_selector, field_selector, ..ListParams::default() }.limit(PAGE_SIZE);
-    let all = Request::new(collection(kind, ""));
+    let parameters = ListParams { label_selector, field_selector, ..ListParams::default() };
+    let mut parameters = if reading == Reading::Cached {
+        parameters.match_any()
+    } else {
+        parameters.limit(PAGE_SIZE)
+    };
+    let all = Request::new(collection(kind, namespace));
     loop {
-        let request = match detail {
-            Detail::Whole => all.list(&parameters)?,
-            Detail::Metadata => all.list_metadata(&parameters)?,
+        let request = match reading {
+            Reading::ConsistentMetadata => all.list_metadata(&parameters)?,
+            _ => all.list(&parameters)?,
         };
-        let reply = timeout(PAGE_DEADLINE, client.request::<ObjectList<T>>(request)).await;
-        let page = match reply.map_err(|_| anyhow!("no answer in {PAGE_DEADLINE:?}"))? {
+        let reply = timeout(PAGE_DEADLINE, client.request::<Page<T>>(request)).await;
+        let page = match reply
+            .map_err(|_| anyhow!("the cluster gave no answer in {PAGE_DEADLINE:?}"))?
+        {
             Ok(page) => page,
-            Err(kube::Error::Api(status)) if is_absent(kind, status.code) => {
-                return Ok(listing);
+            Err(kube::Error::Api(status)) if is_absent(kind, status.code) => return Ok(listing),
+            // The cache of a new CRD is still being filled.
+            Err(kube::Error::Api(status)) if status.code == 429 && parameters.limit.is_none() => {
+                parameters =
+                    ListParams { resource_version: None, version_match: None, ..parameters }
+                        .limit(PAGE_SIZE);
+                continue;
             }
-            Err(kube::Error::Api(status)) => return Err(anyhow!(status.message)),
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(plainly(error)),
         };
-        listing.objects.extend(page.items);
-        listing.version = page.metadata.resource_version.unwrap_or_default();
+        listing.objects.extend(page.items.into_iter().flatten());
+        listing.version = page.metadata.resource_version;
         parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if parameters.continue_token.is_none() {
             return Ok(listing);

@@ -8,7 +8,7 @@ use kube::Client;
 use rustc_hash::FxHashSet;
 use serde::Deserialize;
 
-use super::list::{Detail, list};
+use super::list::{Reading, list};
 use crate::control::Event;
 use crate::engine::Key;
 use crate::translate::objects::{Kind, Meta, Object};
@@ -34,15 +34,15 @@ pub struct Inventory {
 
 impl Inventory {
     pub async fn take(client: &Client, kind: Kind) -> Result<Self> {
-        #[derive(Clone, Deserialize)]
+        #[derive(Deserialize)]
         struct Entry {
             metadata: Meta,
         }
-        let listing = list::<Entry>(client, kind, Detail::Metadata).await?;
+        let listing = list::<Entry>(client, kind, "", Reading::ConsistentMetadata).await?;
         let all = || listing.objects.iter().map(|entry| &entry.metadata);
         Ok(Self {
             kind,
-            taken_at: listing.version.parse()?,
+            taken_at: listing.version.as_deref().map_or(Ok(0), str::parse)?,
             keys: all().map(Meta::key).collect(),
             newest: all().map(version).max().unwrap_or(0),
         })
@@ -69,8 +69,12 @@ impl Mirror {
         }
     }
 
-    pub fn is_whole(&self) -> bool {
-        Kind::ALL.iter().all(|kind| self.0.get(kind).is_some_and(|shelf| shelf.is_whole))
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.0.values().flat_map(|shelf| shelf.objects.values())
+    }
+
+    pub fn has_all(&self, kinds: &[Kind]) -> bool {
+        kinds.iter().all(|kind| self.0.get(kind).is_some_and(|shelf| shelf.is_whole))
     }
 
     /// Whether it has seen every change from before the inventory was taken. The watch of a quiet

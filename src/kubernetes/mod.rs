@@ -6,41 +6,53 @@ pub mod drill;
 mod handle;
 mod lease;
 mod list;
+pub mod live;
+pub mod logs;
 mod mirror;
 mod operator;
 mod permissions;
+pub mod reader;
 mod send;
 pub mod snapshot;
 pub mod unguard;
 mod watch;
 
-use anyhow::Context;
-use kube::Client;
-
+pub use clock::wall_time;
 pub use handle::Handle;
 pub use lease::Candidacy;
 pub use operator::Operator;
 
 use crate::translate::objects::Kind;
 
-/// A client for the cluster that kubectl would use, or else the one that it runs in.
-pub async fn connect() -> anyhow::Result<Client> {
-    Ok(configuration().await?.try_into()?)
-}
-
-pub async fn configuration() -> anyhow::Result<kube::Config> {
-    let config = kube::Config::infer().await;
-    let mut config = config.context("found no cluster; set KUBECONFIG")?;
-    // Control decides what to send again, from the state at that time.
-    config.default_retry = false;
-    tracing::info!("using the API server at {}", config.cluster_url);
-    Ok(config)
-}
-
 /// The path of a kind's objects, in one namespace or in all.
 fn collection(kind: Kind, namespace: &str) -> String {
     let root = if kind.api_version() == "v1" { "api" } else { "apis" };
-    let scope =
-        if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    let is_scoped = kind.is_namespaced() && !namespace.is_empty();
+    let scope = if is_scoped { format!("/namespaces/{namespace}") } else { String::new() };
     format!("/{root}/{}{scope}/{}", kind.api_version(), kind.plural())
 }
+
+/// Other text would be read as part of a URL or a selector.
+pub fn is_a_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
+/// The API server's own words, or what to do about its silence.
+fn plainly(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) if status.code == 401 => {
+            anyhow::anyhow!("the cluster does not accept your credentials; log in again")
+        }
+        kube::Error::Api(status) if status.code == 403 => Forbidden(status.message).into(),
+        kube::Error::Api(status) => anyhow::anyhow!(status.message),
+        other => {
+            let cause = anyhow::Error::new(other).root_cause().to_string();
+            anyhow::anyhow!("cannot reach the cluster ({cause}); check --context and --kubeconfig")
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Forbidden(String);

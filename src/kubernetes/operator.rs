@@ -108,7 +108,7 @@ impl Operator {
                 Some(warm) => warm,
                 None => {
                     sleep(LATE_WRITE_GRACE).await;
-                    (Mirror::default(), watch::all(&self.client, &self.health))
+                    (Mirror::default(), self.watch_all())
                 }
             };
             self.lead(term, mirror, watches).await;
@@ -118,6 +118,13 @@ impl Operator {
         }
     }
 
+    fn watch_all(&self) -> Watches {
+        let health = self.health.clone();
+        watch::of(&self.client, &Kind::ALL, "", move |complaint| {
+            health.complain("watch", complaint)
+        })
+    }
+
     fn role_when<F: FnMut(&Role) -> bool>(&self, test: F) -> impl Future<Output = Role> + use<F> {
         let mut roles = self.role.subscribe();
         async move { roles.wait_for(test).await.map_or(Role::Undecided, |role| *role) }
@@ -125,14 +132,14 @@ impl Operator {
 
     /// Keeps its watches warm until it has the Lease. Returns them, if they have caught up since.
     async fn stand_by(&self) -> (u64, Option<(Mirror, Watches)>) {
-        let (mut mirror, mut watches) = (Mirror::default(), watch::all(&self.client, &self.health));
+        let (mut mirror, mut watches) = (Mirror::default(), self.watch_all());
         let mut elected = Box::pin(self.role_when(|role| role.term().is_some()));
         let term = loop {
             tokio::select! {
                 role = &mut elected => break role.term().unwrap_or_default(),
                 Some(events) = watches.next() => events.into_iter().for_each(|e| mirror.apply(e)),
             }
-            if mirror.is_whole() {
+            if mirror.has_all(&Kind::ALL) {
                 self.health.set_caught_up(true);
             }
         };

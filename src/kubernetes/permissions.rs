@@ -44,6 +44,10 @@ pub struct Permission {
     pub is_vital: bool,
 }
 
+pub fn to_read_everything() -> Vec<Permission> {
+    needed(&Settings::default(), false).into_iter().filter(|need| need.is_vital).collect()
+}
+
 pub fn needed(settings: &Settings, has_lease: bool) -> Vec<Permission> {
     let reads =
         Kind::ALL.into_iter().map(|kind| (kind, "", &["list", "watch"][..], !kind.is_optional()));

@@ -4,14 +4,14 @@ use anyhow::Context;
 use kube::Client;
 use serde_json::Value;
 
-use super::list::{Detail, list};
+use super::list::{Reading, list};
 use crate::api::names::label;
 use crate::translate::objects::Kind;
 
 pub async fn take(client: &Client) -> anyhow::Result<Vec<(Kind, Value)>> {
     let mut objects = Vec::new();
     for kind in Kind::ALL {
-        let listing = list(client, kind, Detail::Whole).await;
+        let listing = list::<Value>(client, kind, "", Reading::Consistent).await;
         let listing = listing.with_context(|| format!("cannot list {}", kind.plural()))?;
         let listed = listing.objects.into_iter().filter(Value::is_object);
         // Their bundles hold that room.

@@ -7,14 +7,13 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, future, stream};
 use kube::api::ObjectMeta;
-use kube::core::DynamicResourceScope;
+use kube::core::{DynamicResourceScope, Status};
 use kube::runtime::utils::Backoff;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::checkup::Health;
 use super::list::PAGE_SIZE;
 use crate::control::Event;
 use crate::translate::objects::{Kind, Object};
@@ -27,14 +26,28 @@ const MOST_EVENTS_IN_A_BATCH: usize = 4096;
 
 pub type Watches = BoxStream<'static, Vec<Event>>;
 
-/// Every kind, from a fresh list on, in batches.
-pub fn all(client: &Client, health: &Health) -> Watches {
-    let each = Kind::ALL.map(|kind| events(client.clone(), kind, health.clone()).boxed());
+/// These kinds, in one namespace or with none in all, from a fresh list on, in batches.
+pub fn of(
+    client: &Client,
+    kinds: &[Kind],
+    namespace: &str,
+    complain: impl Fn(String) + Clone + Send + 'static,
+) -> Watches {
+    let each = kinds.iter().map(|kind| {
+        let api = match namespace {
+            "" => Api::all_with(client.clone(), kind),
+            namespace => Api::namespaced_with(client.clone(), namespace, kind),
+        };
+        events(api, *kind, complain.clone()).boxed()
+    });
     stream::select_all(each).ready_chunks(MOST_EVENTS_IN_A_BATCH).boxed()
 }
 
-fn events(client: Client, kind: Kind, health: Health) -> impl Stream<Item = Event> + Send {
-    let api = Api::<Unparsed>::all_with(client, &kind);
+fn events(
+    api: Api<Unparsed>,
+    kind: Kind,
+    complain: impl Fn(String) + Send,
+) -> impl Stream<Item = Event> + Send {
     let (label_selector, field_selector) = kind.selectors();
     let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
     let pause = if kind.is_optional() { LOOK_FOR_CRD_EVERY } else { PAUSE_AFTER_ERROR };
@@ -48,10 +61,16 @@ fn events(client: Client, kind: Kind, health: Health) -> impl Stream<Item = Even
                 (!replace(&mut was_absent, true)).then_some(watcher::Event::InitDone)
             }
             Ok(watcher::Event::Init) if was_absent => None,
-            // Its version has expired, and a new list follows.
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
+            // Its version has expired and a new list follows, or the server's cache is being filled.
+            Err(error)
+                if status_of(&error).is_some_and(|status| [410, 429].contains(&status.code)) =>
+            {
+                None
+            }
             Err(error) => {
-                health.complain("watch", format!("cannot watch {}: {error}", kind.plural()));
+                let cause = status_of(&error)
+                    .map_or_else(|| error.to_string(), |status| status.message.clone());
+                complain(format!("cannot watch {}: {cause}", kind.plural()));
                 None
             }
             Ok(change) => {
@@ -76,9 +95,24 @@ fn events(client: Client, kind: Kind, health: Health) -> impl Stream<Item = Even
     })
 }
 
+fn status_of(error: &watcher::Error) -> Option<&Status> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchError(status) => Some(status),
+        _ => None,
+    }
+}
+
 fn is_absence(error: &watcher::Error) -> bool {
-    use watcher::Error::{InitialListFailed, WatchStartFailed};
-    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if [403, 404].contains(&status.code))
+    status_of(error).is_some_and(|status| [403, 404].contains(&status.code))
+}
+
+/// An error that trying again will not mend.
+pub fn refusal(error: watcher::Error) -> Option<kube::Error> {
+    let status = status_of(&error).filter(|status| [401, 403, 404].contains(&status.code))?;
+    Some(kube::Error::Api(Box::new(status.clone())))
 }
 
 /// A scheduler should be back soon after the API server is.
@@ -98,13 +132,13 @@ impl Backoff for SteadyPause {
 
 /// An object of any kind, with the one field that the watcher reads.
 #[derive(Clone, Debug)]
-struct Unparsed {
+pub struct Unparsed {
     metadata: Box<ObjectMeta>,
     json: Box<RawValue>,
 }
 
 impl Unparsed {
-    fn parse(&self, kind: Kind) -> Option<Object> {
+    pub fn parse(&self, kind: Kind) -> Option<Object> {
         let object = Object::parse(kind, self.json.get());
         object.inspect_err(|error| tracing::error!("cannot read a {}: {error}", kind.name())).ok()
     }

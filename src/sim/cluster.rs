@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 
-use serde_json::Value;
-
 use super::fields::{key_of, node_of};
 use super::kubelets::Kubelets;
-use super::store::{Change, Store};
+use super::store::{Change, Store, parse};
 use crate::control::{Control, Event, Settings};
 use crate::engine::{Text, Time};
-use crate::translate::objects::{Kind, Object};
+use crate::translate::objects::Kind;
 
 pub struct Cluster {
     pub store: Store,
@@ -116,12 +114,7 @@ impl Cluster {
             let mut changed_nodes = BTreeSet::new();
             for change in take(&mut self.store.changes) {
                 let Change { kind, ref object, is_removal } = change;
-                // Control has seen the last state of a removed object, as a change of its own.
-                if is_removal {
-                    self.control.handle(Event::Deleted(kind, key_of(object)), self.now);
-                } else if let Some(parsed) = parse(kind, object) {
-                    self.control.handle(Event::Applied(parsed), self.now);
-                }
+                change.event().into_iter().for_each(|event| self.control.handle(event, self.now));
                 match kind {
                     _ if is_removal => {}
                     Kind::Pod => self.kubelets.tend(object, &mut self.store, self.now),
@@ -143,8 +136,4 @@ impl Cluster {
             self.kubelets.tend(&pod, &mut self.store, self.now);
         }
     }
-}
-
-fn parse(kind: Kind, object: &Value) -> Option<Object> {
-    Object::parse(kind, &serde_json::to_string(object).ok()?).ok()
 }

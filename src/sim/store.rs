@@ -8,10 +8,10 @@ use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
 use super::fields::{fill, has_ended, key_of};
-use crate::control::{Outcome, Target, Write};
+use crate::control::{Event, Outcome, Target, Write};
 use crate::engine::{Key, Time};
 use crate::translate::conditions::timestamp;
-use crate::translate::objects::Kind;
+use crate::translate::objects::{Kind, Object};
 
 #[derive(Default)]
 pub struct Store {
@@ -30,9 +30,28 @@ pub(super) struct Change {
     pub is_removal: bool,
 }
 
+impl Change {
+    /// A watch has shown the last state of a removed object, as a change of its own.
+    pub fn event(&self) -> Option<Event> {
+        match self.is_removal {
+            true => Some(Event::Deleted(self.kind, key_of(&self.object))),
+            false => parse(self.kind, &self.object).map(Event::Applied),
+        }
+    }
+}
+
+pub(super) fn parse(kind: Kind, object: &Value) -> Option<Object> {
+    Object::parse(kind, &serde_json::to_string(object).ok()?).ok()
+}
+
 impl Store {
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Value> {
         self.objects.get(&(kind, key.clone())).map(Rc::as_ref)
+    }
+
+    /// The changes since this was last called, as a watch would bring them.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.changes).iter().filter_map(Change::event).collect()
     }
 
     /// An object of a kind that has no namespace.

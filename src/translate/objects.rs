@@ -99,6 +99,10 @@ impl<T> Parsed<T> {
         self.0.map_err(|problem| format!("{path}{problem}"))
     }
 
+    pub fn get(&self) -> Option<&T> {
+        self.0.as_ref().ok()
+    }
+
     pub fn ok(self) -> Option<T> {
         self.0.ok()
     }

@@ -10,7 +10,7 @@ use super::quantity::{checked_limit, resource_list};
 use crate::api::names::condition;
 use crate::api::{Earmark, PartitionUsage, QueueSpec, QueueState, QueueStatus};
 use crate::engine::resources::GROUPS;
-use crate::engine::{EarmarkReport, Name, QueueFacts, QueueReport, Quota, Slot, sentence};
+use crate::engine::{EarmarkReport, Key, Name, QueueFacts, QueueReport, Quota, Slot, sentence};
 
 pub fn facts(spec: Parsed<QueueSpec>) -> QueueFacts {
     let spec = spec.at("spec");
@@ -87,4 +87,13 @@ fn earmark(EarmarkReport { slot, key, is_group, start }: &EarmarkReport) -> Earm
         limit_of,
         promised_start: start.map(promised),
     }
+}
+
+pub fn read_earmark(earmark: &Earmark) -> Option<(Kind, Key, Slot)> {
+    let kind =
+        [Kind::Pod, Kind::PlacementGroup].into_iter().find(|own| own.name() == earmark.kind)?;
+    let key =
+        Key { namespace: earmark.namespace.as_str().into(), name: earmark.name.as_str().into() };
+    let room = earmark.partition.as_ref().map(|name| Slot::Partition(name.into()));
+    Some((kind, key, room.or(earmark.limit_of.as_ref().map(|name| Slot::Quota(name.into())))?))
 }

@@ -1,11 +1,14 @@
 //! Whose a pod is.
 
+use serde::{Deserialize, Serialize};
+
 use super::objects::Pod;
 use super::pod::node_of;
 use crate::api::names::{SCHEDULER, annotation, label};
 
 /// The pods that this Berth answers for.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Remit {
     /// Besides its own.
     pub scheduler_names: Vec<String>,

@@ -146,3 +146,12 @@ fn an_idle_group_holds_nothing_until_a_member_comes() {
     assert_eq!(world.succeed("p").settle().phase("group/g"), "Idle");
     assert_eq!(world.member("m", "cpu: 1", "g").settle().running(""), ["m"]);
 }
+
+#[test]
+fn an_earmark_outlasts_a_restart() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.queue("busy", "").queue("fresh", "").pod_in("holder", "cpu: 2", "busy").settle();
+    world.pod_in("large", "cpu: 4", "busy").settle().pod_in("small", "cpu: 1", "fresh").settle();
+    assert_eq!(world.restart().settle().running(""), ["holder"]);
+    assert_eq!(world.succeed("holder").settle().running(""), ["large"]);
+}

@@ -25,4 +25,5 @@ mod repair;
 mod topology;
 mod tree;
 mod volumes;
+mod why;
 mod world;

@@ -21,7 +21,7 @@ fn merge(into: &mut Value, patch: Value) {
     json_patch::merge(into, &patch);
 }
 
-fn locate(name: &str) -> (Kind, Key) {
+pub fn locate(name: &str) -> (Kind, Key) {
     let (kind, name) = name.split_once('/').unwrap_or(("pod", name));
     let (kind, namespace) = match kind {
         "pod" => (Kind::Pod, "default"),

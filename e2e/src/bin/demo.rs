@@ -5,7 +5,7 @@ use berth::api::names::condition;
 use berth::api::{DagJob, Queue};
 use berth_e2e::inspect::{node_of, phase, why_unscheduled};
 use berth_e2e::manifest::{cpu, gang, nodes, pod, pods, queue};
-use berth_e2e::{Berth, Cluster, Kubelet, eventually, tool, until_interrupted};
+use berth_e2e::{Berth, Cluster, Kubelet, Page, berth_binary, eventually, tool, until_interrupted};
 use clap::Parser;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
@@ -37,16 +37,22 @@ async fn run(options: Options) -> Result<()> {
     demo.gangs().await?;
     demo.queue_limit().await?;
     demo.dag().await?;
+    demo.why().await?;
 
     if !options.stay {
-        println!("\nDone. `make demo STAY=1` keeps the cluster up for your own kubectl.");
+        println!(
+            "\nDone. `make demo STAY=1` keeps the cluster up, for the web page and your own kubectl."
+        );
         return Ok(());
     }
-    println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
+    let page = Page::serve(&cluster, &[]).await?;
+    println!("\nThe cluster stays up until Ctrl-C. Its page is at {}", page.url);
+    println!("In another terminal:\n");
     println!("    export KUBECONFIG={}", cluster.kubeconfig().display());
     println!("    alias kubectl={}", tool("kubectl")?.display());
+    println!("    alias berth={}", berth_binary()?.display());
     println!("    kubectl apply -f manifests/examples");
-    println!("    kubectl get berth");
+    println!("    berth queues");
     println!("\nThe nodes run no containers. A pod ends only if its command is [sleep, SECONDS].");
     std::future::pending().await
 }
@@ -90,7 +96,7 @@ impl Demo<'_> {
         self.settle(3, 1).await?;
         self.await_counts("vision", 2, 1).await?;
         self.await_counts("speech", 1, 0).await?;
-        self.show("get queues").await?;
+        self.show_berth("queues").await?;
         self.show_pods().await?;
         self.remove_pods().await
     }
@@ -116,15 +122,35 @@ impl Demo<'_> {
             Ok(())
         })
         .await?;
-        self.show("get dagjobs").await
+        self.show_berth("dag nightly").await
+    }
+
+    async fn why(&self) -> Result<()> {
+        println!("\n== 4. Nobody wonders why work waits ==");
+        println!("\nQueue vision runs a pod of 2 CPU, and gets a gang of 4 pods of 1 CPU.");
+        self.remove_pods().await?;
+        self.cluster.create([pod("notebook-0", cpu(2)).in_queue("vision")]).await?;
+        self.settle(1, 0).await?;
+        self.cluster
+            .create(gang("train", 4, cpu(1)).into_iter().map(|pod| pod.in_queue("vision")))
+            .await?;
+        self.settle(1, 4).await?;
+        self.cluster.kubectl_wait(["--for=create", "placementgroup/train"]).await?;
+        self.show_berth("why group/train").await
+    }
+
+    async fn show_berth(&self, arguments: &str) -> Result<()> {
+        let output = Berth::command(self.cluster, &arguments.split(' ').collect_vec()).await?;
+        print_command(&format!("berth {arguments}"), &output);
+        Ok(())
     }
 
     /// Prints a kubectl command and its output.
     async fn show(&self, arguments: &str) -> Result<()> {
-        println!("\n    $ kubectl {arguments}");
-        for line in self.cluster.kubectl(arguments.split(' ')).await?.lines() {
-            println!("    {line}");
-        }
+        print_command(
+            &format!("kubectl {arguments}"),
+            &self.cluster.kubectl(arguments.split(' ')).await?,
+        );
         Ok(())
     }
 
@@ -169,4 +195,9 @@ impl Demo<'_> {
     async fn remove_pods(&self) -> Result<()> {
         self.cluster.kubectl(["delete", "pods", "--all"]).await.map(drop)
     }
+}
+
+fn print_command(command: &str, output: &str) {
+    println!("\n    $ {command}");
+    output.lines().for_each(|line| println!("{}", format!("    {line}").trim_end()));
 }

@@ -28,7 +28,7 @@ impl Scene {
         Ok((name.clone(), self.runs(&name).await?))
     }
 
-    async fn end_tasks(&self, tasks: &[&str], phase: &str) -> Result<()> {
+    pub async fn end_tasks(&self, tasks: &[&str], phase: &str) -> Result<()> {
         for task in tasks {
             self.kubelet.end(&self.task(task).await?.0, phase).await?;
         }

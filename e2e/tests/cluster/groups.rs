@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::scene::{Scene, assert_says, is_true};
 
 /// Of 12 CPU, a group holds 9, filled by a driver and four workers. Four helpers then join it.
-async fn helpers_join_a_full_group(overflow: &str) -> Result<(Scene, Berth)> {
+pub async fn helpers_join_a_full_group(overflow: &str) -> Result<(Scene, Berth)> {
     let scene = Scene::with(nodes(3, cpu(4))).await?;
     let berth = Berth::start(&scene).await?;
     let bundles = json!([

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod chart;
+mod commands;
 mod crashes;
 mod dag_jobs;
 mod differential;
@@ -21,4 +22,5 @@ mod scene;
 mod sharing;
 mod simulate;
 mod tenants;
+mod why;
 mod workloads;

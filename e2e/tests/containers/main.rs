@@ -3,6 +3,7 @@
 mod causes;
 mod chart;
 mod guard;
+mod logs;
 mod plain_pods;
 mod results;
 mod site;

@@ -61,7 +61,7 @@ fn message(closure: Closure) -> &'static str {
 }
 
 impl Control {
-    pub fn filter(&mut self, pod: &Pod, nodes: &[String]) -> Verdicts {
+    pub fn filter(&mut self, pod: &Pod, nodes: &[&str]) -> Verdicts {
         if self.settings.remit.keeper(pod).has_queue() {
             return self.filter_relayed(self.id_of(pod.metadata.key(), &pod.metadata.uid), nodes);
         }
@@ -76,7 +76,7 @@ impl Control {
     }
 
     /// A stranger is steered away from the nodes where it could come to be in the way.
-    pub fn prioritize(&mut self, pod: &Pod, nodes: &[String]) -> Vec<i64> {
+    pub fn prioritize(&mut self, pod: &Pod, nodes: &[&str]) -> Vec<i64> {
         let score = |is_good| if is_good { HIGHEST_SCORE } else { 0 };
         if self.settings.remit.keeper(pod).has_queue() {
             let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);

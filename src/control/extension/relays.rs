@@ -6,9 +6,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Alarm, Verdicts, WOKEN};
-use crate::control::notices::Subject;
 use crate::control::{Control, Errand, Write};
-use crate::engine::{Name, PodId, Text, Time};
+use crate::engine::{Name, PodId, Subject, Text, Time};
 use crate::translate::objects::Kind;
 
 /// After so many wakes, about a minute, the pod gives its room back for a while.
@@ -35,7 +34,7 @@ impl Control {
         (is_recorded && self.engine.volume_wait(id).is_none()).then_some(node)
     }
 
-    pub(super) fn filter_relayed(&mut self, id: Option<PodId>, nodes: &[String]) -> Verdicts {
+    pub(super) fn filter_relayed(&mut self, id: Option<PodId>, nodes: &[&str]) -> Verdicts {
         let mut turn = id.and_then(|id| self.turn_of(id));
         if let Some((id, node)) = id.zip(turn)
             && self.pods.get(&id).and_then(|pod| pod.relay.as_ref()?.nominated) == turn
@@ -52,7 +51,7 @@ impl Control {
             (None, Some(notice)) if nodes.len() <= MOST_NODES_TOLD_WHY => notice.sentence.clone(),
             (None, _) => "node(s) were closed to it until its turn comes in Berth".into(),
         };
-        let is_own = |node: &String| turn.is_some_and(|own| own == *node);
+        let is_own = |node: &&str| turn.is_some_and(|own| own == *node);
         Verdicts {
             refusals: nodes.iter().map(|node| (!is_own(node)).then(|| why.clone())).collect(),
             are_early: turn.is_none() && id.is_none_or(|id| self.awaits_only_its_record(id)),

@@ -4,10 +4,10 @@ use super::Jobs;
 use super::run::Run;
 use crate::api::{DagJobStatus, JobPhase};
 use crate::control::events::Severity;
-use crate::control::notices::{Notices, Subject};
+use crate::control::notices::Notices;
 use crate::control::outbox::Next;
 use crate::control::{Control, Outcome, Write};
-use crate::engine::{Text, Time};
+use crate::engine::{Subject, Text, Time};
 use crate::translate::conditions::promised;
 use crate::translate::job::{self, Circumstances};
 

@@ -39,7 +39,7 @@ pub struct Badge {
 }
 
 /// The nodes that a spread constraint looks at.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CountedNodes {
     keys: Vec<Name>,
     rules: NodeRules,

@@ -18,7 +18,7 @@ use crate::engine::{Attachment, Engine, HOSTNAME, Key, Labels, Name, PodFacts, P
 #[derive(Clone, Debug)]
 pub struct Profile(Rc<(Mark, Traits)>);
 
-#[derive(Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Traits {
     pub wears: Vec<Badge>,
     pub shuns: Vec<(Badge, Clash)>,
@@ -39,7 +39,7 @@ pub struct Traits {
     pub vicinity: Option<Vicinity>,
 }
 
-#[derive(Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Spread {
     pub badge: Badge,
     pub max_skew: i32,

@@ -50,7 +50,7 @@ pub struct PodSelector {
 }
 
 /// The terms of all pods.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Terms {
     known: FxHashSet<Mark>,
     /// By a label that a pod must have to be selected.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::engine::{BudgetFacts, Engine, Key, Name, PodFacts, Text};
 
 /// By namespace and name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Budgets(FxHashMap<Name, BTreeMap<Text, BudgetFacts>>);
 
 impl Budgets {

@@ -14,7 +14,7 @@ use crate::engine::trial::Horizon;
 use crate::engine::waiting::Work;
 use crate::engine::{Decision, Engine, Name};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Claims {
     by_work: FxHashMap<Work, Claimant>,
     works: FxHashMap<ClaimId, Work>,
@@ -23,7 +23,7 @@ pub struct Claims {
     made: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Claimant {
     /// How many holds each claim has.
     claims: BTreeMap<ClaimId, usize>,

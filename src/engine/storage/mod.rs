@@ -19,7 +19,7 @@ use super::{Engine, Key, Name, PodFacts, PodId, Text, remove_from, replace};
 use facts::*;
 use supply::Shelf;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Storage {
     claims: FxHashMap<Key, ClaimFacts>,
     volumes: FxHashMap<Text, VolumeFacts>,

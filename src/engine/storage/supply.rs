@@ -21,7 +21,7 @@ impl Supply {
 }
 
 /// A class, and a label that a node must have to reach a volume. It spares a look at all volumes.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Shelf(Name, Option<(Name, Name)>);
 
 impl Shelf {

@@ -15,6 +15,7 @@ use crate::engine::{
 /// After this the room goes to others, and the work waits for its claims without any.
 const ROOM_IS_KEPT_FOR: Duration = Duration::from_secs(120);
 
+#[derive(Clone)]
 pub struct VolumeWait {
     deadline: Time,
     group: Option<Key>,
@@ -28,7 +29,7 @@ impl Engine {
         let Some(profile) = self.pods[&id].facts.shape.profile() else { return true };
         let nodes = self.ledger.nodes();
         let supplies = nodes
-            .find(node)
+            .find(&node)
             .and_then(|n| self.storage.supplies(&profile.open_claims, &nodes[n], &[]));
         let Some(supplies) = supplies else { return false };
         for (claim, supply) in supplies {

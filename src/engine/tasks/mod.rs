@@ -51,7 +51,7 @@ pub struct StageFacts {
     pub upcoming: Option<Duration>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Jobs {
     facts: FxHashMap<JobId, JobFacts>,
     pub lines: FxHashMap<JobId, BTreeSet<LineId>>,

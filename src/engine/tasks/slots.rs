@@ -18,7 +18,7 @@ use crate::engine::{Ending, Engine, Name, Resources, Time};
 
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Slots {
     /// Since the last pass.
     left: Vec<Slot>,
@@ -77,7 +77,7 @@ impl Engine {
     pub(in crate::engine) fn pass_on_slots(&mut self) {
         for slot in take(&mut self.slots.left) {
             let nodes = self.ledger.nodes();
-            let node = nodes.find(slot.node).filter(|&node| slot.size.fits_in(&nodes[node].free));
+            let node = nodes.find(&slot.node).filter(|&node| slot.size.fits_in(&nodes[node].free));
             if let Some(node) = node.filter(|&node| !self.is_spoken_for(&slot, node)) {
                 let hold = Hold {
                     node: Some(node),
@@ -168,7 +168,7 @@ impl Engine {
         let spot = self
             .ledger
             .nodes()
-            .find(node)
+            .find(&node)
             .and_then(|node| self.spot_if_unrivalled(line, &demand, &trial, node));
         let Some(spot) = spot.filter(|_| !self.claims.has_any(Work::Line(line))) else {
             return false;

@@ -40,10 +40,12 @@ pub struct Contents<'a> {
     pub skipped: BTreeMap<String, usize>,
     /// If it has a workflow, the CPUs on which that was recorded. 0 if it does not say.
     pub processors: Option<u64>,
+    namespace: String,
 }
 
-pub fn parse(source: &Source) -> Result<Contents<'_>, InputError> {
-    let mut contents = Contents::default();
+/// `namespace` is for the objects that name none.
+pub fn parse<'a>(source: &'a Source, namespace: &str) -> Result<Contents<'a>, InputError> {
+    let mut contents = Contents { namespace: namespace.into(), ..Contents::default() };
     contents.add_all(source.documents()?, &Origin { source, path: String::new() })?;
     Ok(contents)
 }
@@ -87,7 +89,7 @@ impl<'a> Contents<'a> {
             return Ok(());
         }
         checks::metadata(&object)?;
-        identify(&mut object, known, origin)?;
+        identify(&mut object, known, &self.namespace, origin)?;
         let after = checks::annotated_duration(&object, SUBMIT_TIME)?.unwrap_or_default();
         let manifests = match known {
             Some(kind) => {
@@ -109,7 +111,12 @@ impl<'a> Contents<'a> {
 }
 
 /// Completes its name and its namespace.
-fn identify(object: &mut Value, kind: Option<Kind>, origin: &Origin) -> Result<(), String> {
+fn identify(
+    object: &mut Value,
+    kind: Option<Kind>,
+    namespace: &str,
+    origin: &Origin,
+) -> Result<(), String> {
     let metadata = &mut object["metadata"];
     if metadata["name"].as_str().is_none_or(str::is_empty) {
         let prefix = metadata["generateName"].as_str();
@@ -122,7 +129,7 @@ fn identify(object: &mut Value, kind: Option<Kind>, origin: &Origin) -> Result<(
     if kind.is_some_and(|kind| !kind.is_namespaced()) {
         remove(metadata, "", "namespace");
     } else if metadata["namespace"].as_str().is_none_or(str::is_empty) {
-        metadata["namespace"] = json!("default");
+        metadata["namespace"] = json!(namespace);
     }
     Ok(())
 }

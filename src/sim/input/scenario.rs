@@ -174,7 +174,7 @@ impl<'a> Inputs<'a> {
     }
 
     fn add_manifests(&mut self, source: &'a Source) -> Result<(), InputError> {
-        let contents = manifests::parse(source)?;
+        let contents = manifests::parse(source, "default")?;
         self.workflow_processors = self.workflow_processors.max(contents.processors);
         for (kind, count) in contents.skipped {
             let objects = counted(count, "object");

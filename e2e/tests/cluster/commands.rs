@@ -1,0 +1,154 @@
+//! `berth queues`, `groups` and `dag`, and kubectl's habits.
+
+use std::process::Stdio;
+
+use anyhow::Result;
+use berth_e2e::manifest::{Manifest, cpu, dag_job, group, nodes, pod, queue, stage};
+use berth_e2e::{Berth, berth_binary, tool};
+use itertools::Itertools;
+use serde_json::json;
+
+use crate::scene::{Scene, assert_says};
+
+fn rows(table: &str) -> Vec<String> {
+    table.lines().map(|line| line.split_whitespace().join(" ")).collect()
+}
+
+#[tokio::test]
+async fn queues_and_groups_show_usage_and_idle_room() -> Result<()> {
+    let org = queue("org", json!({"limit": cpu(16)}));
+    let team = queue(
+        "a-team",
+        json!({"parent": "org", "quotas": [{"guaranteed": cpu(2), "limit": cpu(8)}]}),
+    );
+    let bundles = json!([{"name": "w", "count": 3, "resources": cpu(2)}]);
+    let work = [
+        group("g", json!({"queue": "a-team", "bundles": bundles})),
+        pod("m", json!({"cpu": "500m"})).in_group("g"),
+    ];
+    let scene = Scene::with(nodes(2, cpu(4)).chain([org, team]).chain(work)).await?;
+    let _berth = Berth::start(&scene).await?;
+    scene.runs("m").await?;
+    scene.queue_uses("org", "6").await?;
+    scene.queue_uses("a-team", "6").await?;
+
+    assert_eq!(
+        rows(&scene.berth("queues").await?)[1..],
+        ["org Open 1 0 (all) cpu 6 - 16", "a-team Open 1 0 default cpu 6 2 8"]
+    );
+    assert_eq!(
+        scene.berth_json("queues").await?[1]["usage"][0]["limit"],
+        json!({"text": "8", "value": 8.0})
+    );
+    assert_eq!(rows(&scene.berth("groups").await?)[1], "g a-team Reserved 3/3 1 cpu=6 cpu=5500m");
+    assert_eq!(
+        scene.berth_json("groups -A -n kube-system").await?[0]["idle"],
+        json!({"cpu": "5500m"})
+    );
+    assert_eq!(scene.berth_json("-n kube-system --context local groups").await?, json!([]));
+    assert_says(&scene.berth("groups -o yaml").await?, &["phase: Reserved"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn dag_shows_the_critical_path_and_watch_ends_with_the_outcome() -> Result<()> {
+    let expected =
+        |own, time: &str| Manifest(own).with(json!({"expectedRuntime": time, "retries": 0})).0;
+    let stages = [
+        expected(stage("end", 1, "0s", json!([{"stage": "quick"}, {"stage": "slow"}])), "1m"),
+        expected(stage("quick", 1, "1h", json!([])), "1m"),
+        expected(stage("slow", 1, "1h", json!([])), "2h"),
+    ];
+    let jobs = [
+        dag_job("j", json!({"stages": stages, "failFast": true})),
+        dag_job("fine", json!({"stages": [stage("a", 1, "1s", json!([]))]})),
+    ];
+    let scene = Scene::with(nodes(1, cpu(4)).chain(jobs)).await?;
+    let _berth = Berth::start(&scene).await?;
+    assert_says(&scene.berth("dag fine --watch").await?, &["Succeeded"]);
+    scene.job_says("j", |complete| complete.message.contains("2 running")).await?;
+
+    let table = rows(&scene.berth("dag j").await?);
+    assert_eq!(
+        table[3..],
+        [
+            "quick Running 0/1 1 0 0 -",
+            "slow Running 0/1 1 0 0 -",
+            "end Pending 0/1 0 0 0 - quick, slow",
+            "",
+            "Critical path: slow > end"
+        ]
+    );
+    assert_eq!(scene.berth_json("dag dagjob/j").await?["criticalPath"], json!(["slow", "end"]));
+    assert_says(
+        &scene.berth("dag j -o mermaid").await?,
+        &["flowchart LR", "s0 --> s2", "s1 ==> s2"],
+    );
+    assert_says(&scene.berth("dag j -o dot").await?, &["digraph", "s1 -> s2 [penwidth=3]"]);
+
+    let (watched, failed) =
+        tokio::join!(scene.berth("dag j --watch"), scene.end_tasks(&["quick-0-0"], "Failed"));
+    assert_says(&watched.unwrap_err().to_string(), &["job j has failed"]);
+    failed
+}
+
+#[tokio::test]
+async fn commands_keep_kubectls_habits_and_a_terminal_safe() -> Result<()> {
+    let sly = pod("sly", cpu(1))
+        .annotation("berth.dev/placement", "\u{1b}[2J\u{9b}31m")
+        .scheduler("berth");
+    let other = pod("other", cpu(1)).scheduler("\u{1b}]0;title\u{7}\u{9b}2J");
+    let scene = Scene::with(nodes(1, cpu(1)).chain([sly, other])).await?;
+    let _berth = Berth::start(&scene).await?;
+    scene.waits("sly", "InvalidSpec").await?;
+    for line in ["why sly", "why other", "why other -o json", "why other -o yaml"] {
+        let output = scene.berth(line).await?;
+        assert!(
+            output.contains("2J") && !output.contains(|c: char| c.is_control() && c != '\n'),
+            "{output:?}"
+        );
+    }
+    for (line, advice) in [
+        ("why pod/nobody", "choose another with -n"),
+        ("why pod/../x", "there is no"),
+        ("why service/web", "give pod, group, dagjob or job"),
+        ("dag nobody", "there is no DagJob"),
+        ("queues --context nowhere", "get-contexts"),
+        ("queues --kubeconfig nowhere", "--kubeconfig"),
+    ] {
+        assert_says(&scene.berth(line).await.unwrap_err().to_string(), &[advice]);
+    }
+    assert_says(&scene.berth("completion bash").await?, &["complete -F _berth"]);
+
+    let coloured = |variable| {
+        anyhow::Ok(
+            scene
+                .command(&berth_binary()?)
+                .args(["why", "sly"])
+                .env("CLICOLOR_FORCE", "1")
+                .env(variable, "1")
+                .output()?
+                .stdout
+                .contains(&0x1b),
+        )
+    };
+    assert_eq!((coloured("UNRELATED")?, coloured("NO_COLOR")?), (true, false));
+
+    let mut plugin = scene.command(&tool("kubectl")?);
+    let plugin = plugin
+        .env("PATH", berth_binary()?.with_file_name(""))
+        .args(["berth", "why", "sly"])
+        .output()?;
+    assert_says(&String::from_utf8(plugin.stdout)?, &["Pod default/sly is waiting"]);
+
+    let (reader, writer) = std::io::pipe()?;
+    drop(reader);
+    let cut_off = scene
+        .command(&berth_binary()?)
+        .args(["why", "sly"])
+        .stdout(writer)
+        .stderr(Stdio::piped())
+        .output()?;
+    assert_eq!((cut_off.status.code(), &*cut_off.stderr), (Some(0), &b""[..]));
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! A small cluster with something of everything, and what each view must show of it.
+
+use anyhow::Result;
+use berth::api::names::label::PARTITION;
+use berth_e2e::Cluster;
+use berth_e2e::manifest::{Manifest, ZONE, cpu, dag_job, group, node, pod, pods, queue, stage};
+use serde_json::{Value, json};
+
+/// Each with a name, its address, parts of its text, and something that it draws.
+pub const VIEWS: [(&str, &str, &[&str], &str); 5] = [
+    ("queues", "/queues", &["research", "vision", "29 of 40, 16 guaranteed"], ".bar .tick"),
+    ("waiting", "/waiting", &["Queue speech", "pretrain", "NoRoom", "by ", "QueueLimit"], "time"),
+    ("nodes", "/nodes", &["Partition gpu", "Rack east", "37 used, 8 reserved"], ".tile .earmarked"),
+    ("jobs", "/jobs", &["nightly", "Running"], ".bar"),
+    (
+        "job",
+        "/jobs/default/nightly",
+        &["extract → train → publish", "report/0", "Succeeded 3/3"],
+        ".arrow.critical",
+    ),
+];
+
+fn gpus(count: u32) -> Value {
+    json!({"nvidia.com/gpu": count.to_string()})
+}
+
+pub async fn fill(cluster: &Cluster) -> Result<()> {
+    let racked = |own: Manifest, index: usize| own.label(ZONE, ["east", "west"][index % 2]);
+    let large = json!({"cpu": "32", "memory": "256Gi", "nvidia.com/gpu": "8"});
+    let with_gpus = (1..=8).map(|index| {
+        racked(node(&format!("gpu-{index}"), large.clone()), index).label(PARTITION, "gpu")
+    });
+    let plain = (1..=4).map(|index| {
+        racked(node(&format!("cpu-{index}"), json!({"cpu": "8", "memory": "32Gi"})), index)
+    });
+    let team = |name, guaranteed, limit| {
+        queue(
+            name,
+            json!({"parent": "research", "quotas": [{"partition": "gpu", "guaranteed": gpus(guaranteed), "limit": gpus(limit)}]}),
+        )
+    };
+    let etl = queue("etl", json!({"quotas": [{"limit": cpu(8)}]}));
+    cluster
+        .create(with_gpus.chain(plain).chain([
+            queue("research", json!({})),
+            team("vision", 16, 40),
+            team("speech", 16, 64),
+            etl,
+        ]))
+        .await?;
+
+    let timed = |pod: Manifest| pod.with(json!({"spec": {"activeDeadlineSeconds": 7200}}));
+    let idle = group(
+        "tuning",
+        json!({"queue": "speech", "maxRuntime": "6h", "bundles": [{"name": "trial", "count": 4, "resources": gpus(2)}]}),
+    );
+    let running = pods("detector", 7, gpus(4)).map(|pod| pod.in_queue("vision")).chain([pod(
+        "decoder",
+        gpus(8),
+    )
+    .in_queue("speech")]);
+    cluster.create(running.map(timed).chain([idle])).await?;
+    cluster.kubectl_wait(["--for=condition=Ready", "pods", "--all"]).await?;
+    cluster.kubectl_wait(["--for=condition=Reserved", "placementgroup/tuning"]).await?;
+
+    let after = |parents: &[&str]| {
+        json!(parents.iter().map(|name| json!({"stage": name})).collect::<Vec<_>>())
+    };
+    let long = |own| Manifest(own).with(json!({"expectedRuntime": "1h"})).0;
+    let stages = [
+        stage("extract", 3, "2s", json!([])),
+        stage("validate", 3, "1s", json!([{"stage": "extract", "edge": "OneToOne"}])),
+        stage("report", 1, "1s", after(&["validate"])),
+        long(stage("train", 4, "1h", after(&["extract"]))),
+        stage("publish", 1, "1s", after(&["train", "report"])),
+    ];
+    let pretrain = group(
+        "pretrain",
+        json!({"queue": "speech", "bundles": [{"name": "worker", "count": 5, "resources": gpus(8)}]}),
+    );
+    cluster
+        .create([pretrain, dag_job("nightly", json!({"queue": "etl", "stages": stages}))])
+        .await?;
+    cluster
+        .kubectl_wait(["--for=jsonpath={.status.stages[2].phase}=Succeeded", "dagjob/nightly"])
+        .await?;
+    cluster
+        .create([
+            pod("backfill", cpu(6)).in_queue("etl"),
+            pod("notebook", gpus(1)).in_queue("vision"),
+        ])
+        .await
+}

@@ -1,0 +1,55 @@
+//! Which cluster and which namespace, chosen as kubectl does.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use crate::kubernetes::is_a_name;
+use crate::kubernetes::reader::Reader;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The cluster")]
+pub struct Connection {
+    /// The namespace [default: that of the current context, or of the pod]
+    #[arg(short, long, global = true, env = "BERTH_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+    /// The context of the kubeconfig [default: the current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Connection {
+    /// With the chosen namespace as its default.
+    pub async fn config(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let config = match &self.kubeconfig {
+            Some(path) => {
+                let file = Kubeconfig::read_from(path).context("cannot use --kubeconfig")?;
+                Config::from_custom_kubeconfig(file, &options).await.map_err(anyhow::Error::new)
+            }
+            None if self.context.is_some() => {
+                Config::from_kubeconfig(&options).await.map_err(Into::into)
+            }
+            None => Config::infer().await.map_err(Into::into),
+        };
+        let mut config = config
+            .context("found no cluster; check KUBECONFIG, and `kubectl config get-contexts`")?;
+        // Control decides what to send again, and a person would rather hear of the error.
+        config.default_retry = false;
+        if let Some(namespace) = self.namespace.as_ref().filter(|name| !name.is_empty()) {
+            ensure!(is_a_name(namespace), "{namespace:?} is not the name of a namespace");
+            config.default_namespace.clone_from(namespace);
+        }
+        Ok(config)
+    }
+
+    pub async fn reader(&self) -> Result<Reader> {
+        let config = self.config().await?;
+        Ok(Reader { namespace: config.default_namespace.clone(), client: config.try_into()? })
+    }
+}

@@ -1,0 +1,228 @@
+//! `berth why`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
+
+use super::connection::Connection;
+use super::flags::{NodeLabels, read};
+use super::output::{BOLD, GOOD, Output, WAITING};
+use crate::engine::sentence;
+use crate::inspect::{Answer, Published, Replica, State, Target, TargetKind, happenings};
+use crate::kubernetes::reader::{NAMESPACED, Reader};
+use crate::kubernetes::wall_time;
+use crate::sim::input;
+use crate::sim::output::printable;
+use crate::translate::objects::Object;
+
+const ANY: [TargetKind; 4] =
+    [TargetKind::DagJob, TargetKind::Job, TargetKind::PlacementGroup, TargetKind::Pod];
+/// Each takes trial plans of its own.
+const MOST_ANSWERS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// pod/NAME, group/NAME, dagjob/NAME or job/NAME, as two words, or a name alone
+    #[arg(value_name = "WORK", num_args = 1..=2, required_unless_present = "filename")]
+    work: Vec<String>,
+    /// Answer for the work in these manifests, as if they were applied now; - is standard input
+    #[arg(short, long, value_name = "FILE", conflicts_with = "work")]
+    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    labels: NodeLabels,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn why(connection: &Connection, options: Options) -> Result<()> {
+    let reader = connection.reader().await?;
+    if options.filename.is_empty() {
+        let answer = about_submitted(&reader, &options).await?;
+        return options.output.print(&answer, |answer| text(answer, false));
+    }
+    let answers = about_files(&reader, &options).await?;
+    options
+        .output
+        .print(&answers, |answers| answers.iter().map(|answer| text(answer, true)).join("\n"))
+}
+
+async fn about_submitted(reader: &Reader, options: &Options) -> Result<Answer> {
+    let work = options.work.join("/");
+    let (kinds, name) = match work.split_once('/') {
+        Some((kind, name)) => (kinds_called(kind)?, name),
+        None => (&ANY[..], &*work),
+    };
+    let (found, warnings) = tokio::join!(find(reader, kinds, name), reader.warnings());
+    let Some((target, object)) = found? else {
+        let target = Target { kind: kinds[kinds.len() - 1], key: reader.key(name), uid: "".into() };
+        let history = happenings(&target, &warnings);
+        ensure!(
+            !history.is_empty(),
+            "there is no {work:?} in namespace {}; choose another with -n",
+            reader.namespace
+        );
+        return Ok(Answer { history, ..Published(&[]).answer(&target) });
+    };
+    let (everything, outlook) = tokio::join!(reader.everything(), reader.leaders_outlook());
+    let mut answer = match everything? {
+        Some(objects) => {
+            Replica::new(with(object, objects), options.labels.unless(outlook), wall_time())
+                .why(&target)
+        }
+        None => {
+            let objects = with(object, reader.objects(&NAMESPACED[..1], &reader.namespace).await?);
+            let mut answer = Published(&objects).answer(&target);
+            let note = "This is the reason that Berth has published. To name holders and changes takes read access to the whole cluster.";
+            answer.notes.extend((answer.state == State::Waiting).then(|| note.into()));
+            answer
+        }
+    };
+    if answer.state == State::Starting {
+        answer
+            .notes
+            .push("If it does not start within seconds, check that Berth is running.".into());
+    }
+    let history = happenings(&target, &warnings);
+    answer.history = if history.is_empty() { answer.history } else { history };
+    Ok(answer)
+}
+
+/// The lists may be a moment behind an object that has just been made.
+fn with(object: Option<Object>, mut listed: Vec<Object>) -> Vec<Object> {
+    let is_new =
+        |new: &Object| listed.iter().all(|other| other.identity().1.uid != new.identity().1.uid);
+    listed.extend(object.filter(is_new));
+    listed
+}
+
+fn kinds_called(word: &str) -> Result<&'static [TargetKind]> {
+    let word = word.to_lowercase();
+    let (word, group) = word.split_once('.').unwrap_or((&word, ""));
+    Ok(match word.trim_end_matches('s') {
+        "po" | "pod" => &[TargetKind::Pod],
+        "pg" | "group" | "placementgroup" | "podgroup" => &[TargetKind::PlacementGroup],
+        "dj" | "dag" | "dagjob" => &[TargetKind::DagJob],
+        "job" if group.ends_with("batch") => &[TargetKind::Job],
+        "job" => &ANY[..2],
+        _ => bail!("{word:?} is no kind of work; give pod, group, dagjob or job"),
+    })
+}
+
+/// Of several kinds, one that may not be read is passed over.
+async fn find(
+    reader: &Reader,
+    kinds: &[TargetKind],
+    name: &str,
+) -> Result<Option<(Target, Option<Object>)>> {
+    let mut failure = None;
+    for &kind in kinds {
+        match reader.find(kind, name).await {
+            Ok(None) => {}
+            Ok(found) => return Ok(found),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    failure.map_or(Ok(None), Err)
+}
+
+async fn about_files(reader: &Reader, options: &Options) -> Result<Vec<Answer>> {
+    let mut manifests = Vec::new();
+    for path in &options.filename {
+        manifests.extend(input::objects(&read(path)?, &reader.namespace)?);
+    }
+    let (everything, outlook) = tokio::join!(reader.everything(), reader.leaders_outlook());
+    let Some(objects) = everything? else {
+        bail!(
+            "-f takes read access to the whole cluster; submit the work, and ask about it by name"
+        );
+    };
+    let mut replica = Replica::new(objects, options.labels.unless(outlook), wall_time());
+    let targets = replica.submit(manifests);
+    ensure!(!targets.is_empty(), "there is no Pod, PlacementGroup, DagJob or Job to ask about");
+    let targets = replica.one_for_each_gang(targets);
+    if targets.len() > MOST_ANSWERS {
+        super::output::note(&format!(
+            "answering for the first {MOST_ANSWERS} of {}",
+            targets.len()
+        ));
+    }
+    Ok(targets.iter().take(MOST_ANSWERS).map(|target| replica.why(target)).collect())
+}
+
+fn text(answer: &Answer, is_trial: bool) -> String {
+    let (style, verb) = match (answer.state, is_trial) {
+        (State::Waiting, false) => (WAITING, "is waiting"),
+        (State::Waiting, true) => (WAITING, "would wait"),
+        (State::Starting | State::Running, true) => (GOOD, "would start now"),
+        (State::Starting, false) => (GOOD, "is about to start"),
+        (State::Running, false) => (GOOD, "has its room"),
+        (State::Ended, true) => (WAITING, "would not run"),
+        (State::Ended, false) => (BOLD, "has ended"),
+        (State::Gone, _) => (BOLD, "is gone"),
+    };
+    let about = &answer.about;
+    let headline = sentence(match &answer.through {
+        Some(pod) if pod.kind == TargetKind::Pod => {
+            format!("{about} has a pod that {verb}: {}", pod.name)
+        }
+        Some(group) => format!("{about} {verb} with its group, {}", group.name),
+        None => format!("{about} {verb}"),
+    });
+    let mut text = format!("{style}{}{style:#}\n", printable(&headline));
+    let sections = [
+        ("", [answer.message.clone()].into_iter().chain(turn(answer)).collect_vec()),
+        ("In its way:", holders(answer)),
+        (
+            "Any one of these would start it now:",
+            answer.suggestions.iter().map(|own| own.text.clone()).collect(),
+        ),
+        ("Earlier:", answer.history.clone()),
+        ("", answer.notes.clone()),
+    ];
+    for (heading, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+        let bullet = if heading.is_empty() { "" } else { "  - " };
+        text +=
+            &if heading.is_empty() { "\n".into() } else { format!("\n{BOLD}{heading}{BOLD:#}\n") };
+        lines.iter().for_each(|line| text += &format!("{bullet}{}\n", printable(line)));
+    }
+    text
+}
+
+/// A published message has this in it already.
+fn turn(answer: &Answer) -> Option<String> {
+    let (number, queue) = answer
+        .place_in_line
+        .zip(answer.queue.as_ref())
+        .filter(|_| !answer.message.contains(" in line "))?;
+    let place = if number == 1 { "first".into() } else { format!("number {number}") };
+    let promise = match &answer.promised_start {
+        Some(time) => format!(" It is promised a start by {time}."),
+        None if answer.has_earmark => {
+            " What comes free is kept for it, but no start can be promised.".into()
+        }
+        None => String::new(),
+    };
+    Some(format!("It is {place} in line in queue {queue}.{promise}"))
+}
+
+fn holders(answer: &Answer) -> Vec<String> {
+    let named = answer.holders.iter().map(|holder| {
+        let whose = holder
+            .queue
+            .as_ref()
+            .map_or("another scheduler's".into(), |queue| format!("queue {queue}"));
+        let holds = holder
+            .holds
+            .as_ref()
+            .map_or("is ahead of it, and what comes free is kept for that".into(), |own| {
+                format!("holds {own}")
+            });
+        let until = holder.ends_by.as_ref().map(|time| format!(", until {time} at the latest"));
+        format!("{} ({whose}) {holds}{}", holder.name, until.unwrap_or_default())
+    });
+    named
+        .chain((answer.more_holders > 0).then(|| format!("and {} more", answer.more_holders)))
+        .collect()
+}

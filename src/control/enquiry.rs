@@ -1,0 +1,41 @@
+//! For a control that is only asked, and whose writes go nowhere.
+
+use super::Control;
+use crate::engine::{Advisor, GroupId, Key, PodId, Remedy, Subject, Time};
+use crate::translate::objects::Kind;
+
+impl Control {
+    pub fn settle_engine(&mut self, now: Time) {
+        self.groups.keys().for_each(|&group| self.engine.status_recorded(group));
+        self.engine.settle(now);
+    }
+
+    /// For a pod or a group.
+    pub fn subject(&self, kind: Kind, key: &Key) -> Option<Subject> {
+        let id = self.known.get(&(kind, key.clone()))?.id;
+        Some(if kind == Kind::Pod { Subject::Pod(PodId(id)) } else { Subject::Group(GroupId(id)) })
+    }
+
+    pub fn key_of(&self, subject: Subject) -> Option<&Key> {
+        match subject {
+            Subject::Pod(id) => self.pods.get(&id).map(|pod| &pod.target.key),
+            Subject::Group(id) => self.groups.get(&id).map(|group| &group.status.target.key),
+        }
+    }
+
+    /// Whether the user wrote the group that this is or is in, and so can edit it.
+    pub fn has_editable_group(&self, subject: Subject) -> bool {
+        let group = match subject {
+            Subject::Group(_) => Some(subject),
+            Subject::Pod(pod) => {
+                self.engine.group_of(pod).and_then(|key| self.subject(Kind::PlacementGroup, key))
+            }
+        };
+        matches!(group, Some(Subject::Group(id)) if self.groups.get(&id).is_some_and(|own| own.made_from_pods.is_none() && own.job.is_none()))
+    }
+
+    pub fn remedies(&mut self, subject: Subject) -> Vec<Remedy> {
+        let is_editable = self.has_editable_group(subject);
+        Advisor::new(&self.engine, &mut self.shapes, subject, is_editable).remedies()
+    }
+}

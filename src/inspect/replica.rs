@@ -1,0 +1,105 @@
+//! A control that has read what the leader has, and so comes to the same decisions. What it writes goes
+//! to a virtual API server, which holds only what it has made itself and what is tried out.
+
+use serde_json::{Value, json};
+
+use super::answer::{Target, TargetKind};
+use crate::control::{Control, Event, Settings};
+use crate::engine::{Key, Text, Time};
+use crate::sim::Store;
+use crate::translate::conditions::told_place;
+use crate::translate::objects::{Kind, Object};
+
+pub struct Replica {
+    pub(super) control: Control,
+    /// The cluster's, and then the latest version of all that was tried out or made.
+    pub(super) objects: Vec<Object>,
+    store: Store,
+    pub(super) now: Time,
+}
+
+impl Replica {
+    pub fn new(mut objects: Vec<Object>, settings: Settings, now: Time) -> Self {
+        // Of work made in one second, what the leader saw first goes first.
+        objects.sort_by_cached_key(|own| told_place(own).map_or(usize::MAX, |place| place.number));
+        let control = Control::new(Settings { reports: false, guard: None, ..settings });
+        let mut replica = Self { control, objects, store: Store::default(), now };
+        for object in &replica.objects {
+            replica.control.handle(Event::Applied(object.clone()), now);
+            // The store gives new pods their priority.
+            if let Object::PriorityClass(class) = object {
+                let policy = class.preemption_policy.is_never().then_some("Never");
+                let mut copy = json!({"metadata": {"name": class.metadata.name}, "value": class.value, "globalDefault": class.global_default});
+                json_patch::merge(&mut copy, &json!({"preemptionPolicy": policy}));
+                replica.store.create(Kind::PriorityClass, copy, now);
+            }
+        }
+        replica.store.take_events();
+        Kind::ALL.into_iter().for_each(|kind| replica.control.handle(Event::ListEnded(kind), now));
+        replica.settle();
+        replica
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.control
+    }
+
+    /// As `kubectl apply` would. Returns the work among them, with a Job in place of its pods.
+    pub fn submit(&mut self, manifests: Vec<(Kind, Value)>) -> Vec<Target> {
+        let mut targets = Vec::new();
+        for (kind, manifest) in manifests {
+            self.store.create(kind, manifest, self.now);
+        }
+        for event in self.store.take_events() {
+            if let Event::Applied(object) = &event {
+                targets.extend(target_of(object).filter(|target| !targets.contains(target)));
+            }
+            self.deliver(event);
+        }
+        self.settle();
+        targets
+    }
+
+    fn deliver(&mut self, event: Event) {
+        // A binding would hide that the pod has yet to be submitted.
+        if let Event::Applied(object) = &event
+            && let (kind, metadata) = object.identity()
+            && (kind != Kind::Pod || self.control.subject(kind, &metadata.key()).is_none())
+        {
+            self.objects.push(object.clone());
+        }
+        self.control.handle(event, self.now);
+    }
+
+    fn settle(&mut self) {
+        loop {
+            self.control.decide(self.now);
+            while let Some((errand, write)) = self.control.poll_write(self.now) {
+                let outcome = self.store.write(write, self.now);
+                self.control.handle(Event::Wrote(errand, outcome), self.now);
+            }
+            let events = self.store.take_events();
+            if events.is_empty() && self.control.next_wake().is_none_or(|time| time > self.now) {
+                return self.control.settle_engine(self.now);
+            }
+            events.into_iter().for_each(|event| self.deliver(event));
+        }
+    }
+}
+
+fn target_of(object: &Object) -> Option<Target> {
+    let (kind, metadata) = object.identity();
+    let (key, uid) = (metadata.key(), metadata.uid.clone());
+    let kind = match (kind, metadata.controller()) {
+        // A Job that is tried out has its name as its UID.
+        (Kind::Pod, Some(owner)) if owner.kind == "Job" => {
+            let key = Key { name: Text::clone(&owner.uid), ..key };
+            return Some(Target { kind: TargetKind::Job, key, uid: owner.uid.clone() });
+        }
+        (Kind::Pod, _) => TargetKind::Pod,
+        (Kind::PlacementGroup, _) => TargetKind::PlacementGroup,
+        (Kind::DagJob, _) => TargetKind::DagJob,
+        _ => return None,
+    };
+    Some(Target { kind, key, uid })
+}

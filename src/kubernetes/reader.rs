@@ -1,0 +1,140 @@
+//! Reads a cluster for a person, with that person's credentials.
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use futures::{Stream, StreamExt, TryStreamExt};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::{GetParams, ListParams};
+use kube::core::Request;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use serde_json::value::RawValue;
+
+use super::list::{Reading, list};
+use super::watch::Unparsed;
+use super::{Forbidden, collection, is_a_name, lease, plainly};
+use crate::control::Outlook;
+use crate::engine::Key;
+use crate::inspect::{Target, TargetKind};
+use crate::translate::objects::{Kind, Object};
+
+/// What a reader of one namespace is shown.
+pub const NAMESPACED: [Kind; 3] = [Kind::Pod, Kind::PlacementGroup, Kind::DagJob];
+pub const NO_CRDS: &str =
+    "Berth is not installed in this cluster; see `helm install` in its README";
+
+#[derive(Clone)]
+pub struct Reader {
+    pub client: Client,
+    pub namespace: String,
+}
+
+impl Reader {
+    /// In one namespace, or with none in all.
+    pub async fn objects(&self, kinds: &[Kind], namespace: &str) -> Result<Vec<Object>> {
+        let lists = kinds.iter().map(async |&kind| {
+            let listing =
+                list::<Box<RawValue>>(&self.client, kind, namespace, Reading::Cached).await?;
+            ensure!(listing.version.is_some() || kind.group() != Kind::Queue.group(), NO_CRDS);
+            Ok(listing
+                .objects
+                .iter()
+                .filter_map(|json| Object::parse(kind, json.get()).ok())
+                .collect::<Vec<_>>())
+        });
+        Ok(try_join_all(lists).await?.into_iter().flatten().collect())
+    }
+
+    /// All that the leader decides from. None for someone who may not read it all.
+    pub async fn everything(&self) -> Result<Option<Vec<Object>>> {
+        match self.objects(&Kind::ALL, "").await {
+            Err(error) if error.is::<Forbidden>() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>> {
+        if !is_a_name(name) {
+            return Ok(None);
+        }
+        let request =
+            Request::new(collection(kind, &self.namespace)).get(name, &GetParams::default())?;
+        match self.client.request_text(request).await {
+            Ok(json) => Ok(Some(Object::parse(kind, &json)?)),
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            Err(error) => Err(plainly(error)),
+        }
+    }
+
+    /// With its object, unless that is a Kubernetes Job.
+    pub async fn find(
+        &self,
+        kind: TargetKind,
+        name: &str,
+    ) -> Result<Option<(Target, Option<Object>)>> {
+        let target = |uid: &str| Target { kind, key: self.key(name), uid: uid.into() };
+        if let Some(watched) = kind.watched() {
+            let object = self.get(watched, name).await?;
+            return Ok(object.map(|object| (target(&object.identity().1.uid), Some(object))));
+        }
+        let jobs = Api::<Job>::namespaced(self.client.clone(), &self.namespace);
+        let job = if is_a_name(name) {
+            jobs.get_metadata_opt(name).await.map_err(plainly)?
+        } else {
+            None
+        };
+        Ok(job.map(|job| (target(&job.uid().unwrap_or_default()), None)))
+    }
+
+    pub fn key(&self, name: &str) -> Key {
+        Key { namespace: self.namespace.as_str().into(), name: name.into() }
+    }
+
+    /// Berth's warnings in the namespace. They only add to an answer, so an error counts as none.
+    pub async fn warnings(&self) -> Vec<Event> {
+        let events = Api::<Event>::namespaced(self.client.clone(), &self.namespace);
+        let own =
+            ListParams::default().fields("source=berth,type=Warning,reason!=FailedScheduling");
+        events.list(&own).await.map(|list| list.items).unwrap_or_default()
+    }
+
+    /// The flags that the leader has published with its Lease, if that can be found.
+    pub async fn leaders_outlook(&self) -> Option<Outlook> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", lease::NAME));
+        let leases = Api::<Lease>::all(self.client.clone()).list(&named).await.ok()?;
+        let latest = leases
+            .into_iter()
+            .max_by_key(|lease| lease.spec.as_ref().and_then(|spec| spec.renew_time.clone()))?;
+        serde_json::from_str(latest.annotations().get(lease::OUTLOOK)?).ok()
+    }
+
+    /// Every version of one object, and None if it is deleted.
+    pub fn follow(
+        &self,
+        kind: Kind,
+        name: &str,
+    ) -> impl Stream<Item = Result<Option<Object>>> + use<> {
+        let api = Api::<Unparsed>::namespaced_with(self.client.clone(), &self.namespace, &kind);
+        let changes =
+            watcher(api, watcher::Config::default().fields(&format!("metadata.name={name}")));
+        let mut is_listed = false;
+        let versions = changes.default_backoff().filter_map(move |change| {
+            std::future::ready(match change {
+                Ok(watcher::Event::Init) => {
+                    is_listed = false;
+                    None
+                }
+                Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
+                    is_listed = true;
+                    Some(Ok(object.parse(kind)))
+                }
+                Ok(watcher::Event::InitDone) => (!is_listed).then_some(Ok(None)),
+                Ok(watcher::Event::Delete(_)) => Some(Ok(None)),
+                Err(error) => super::watch::refusal(error).map(Err),
+            })
+        });
+        versions.map_err(plainly)
+    }
+}

@@ -1,0 +1,317 @@
+//! What `berth why` suggests is applied to the running cluster, and must work there.
+
+use berth::control::Settings;
+use berth::inspect::{Answer, Edit, Replica, State, Target, TargetKind};
+use berth::translate::objects::{Kind, Object};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use crate::world::{World, locate, yaml};
+
+fn why(world: &World, name: &str) -> Answer {
+    let store = &world.cluster.store;
+    let objects = Kind::ALL.into_iter().flat_map(|kind| {
+        store.list(kind).map(move |own| Object::parse(kind, &own.to_string()).unwrap())
+    });
+    let (kind, key) = locate(name);
+    let kind = match kind {
+        Kind::Pod => TargetKind::Pod,
+        Kind::DagJob => TargetKind::DagJob,
+        _ => TargetKind::PlacementGroup,
+    };
+    let uid = world.get(name)["metadata"]["uid"].as_str().unwrap().into();
+    Replica::new(objects.collect(), Settings::default(), world.cluster.now).why(&Target {
+        kind,
+        key,
+        uid,
+    })
+}
+
+fn suggestions(world: &World, name: &str) -> Vec<String> {
+    why(world, name).suggestions.into_iter().map(|suggestion| suggestion.text).collect()
+}
+
+#[derive(Clone, Debug)]
+struct Work {
+    /// None for a lone pod.
+    bundles: Option<u32>,
+    cpu: u32,
+    queue: usize,
+    is_urgent: bool,
+    minutes: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+struct Scene {
+    nodes: Vec<u32>,
+    /// Of the parent, and of its two children.
+    limits: [Option<u32>; 3],
+    work: Vec<Work>,
+}
+
+fn scene() -> impl Strategy<Value = Scene> {
+    let work = (
+        prop::option::weighted(0.4, 1..6u32),
+        1..7u32,
+        0..2usize,
+        prop::bool::weighted(0.15),
+        prop::option::of(5..60u32),
+    );
+    let work = work.prop_map(|(bundles, cpu, queue, is_urgent, minutes)| Work {
+        bundles,
+        cpu,
+        queue,
+        is_urgent,
+        minutes,
+    });
+    let limits = prop::array::uniform3(prop::option::of(1..14u32));
+    (prop::collection::vec(2..9u32, 1..5), limits, prop::collection::vec(work, 1..9))
+        .prop_map(|(nodes, limits, work)| Scene { nodes, limits, work })
+}
+
+impl Scene {
+    fn build(&self) -> World {
+        let mut world = World::new();
+        world.class("high", 10);
+        for (index, cpu) in self.nodes.iter().enumerate() {
+            world.node(&format!("n{index}"), &format!("cpu: {cpu}"));
+        }
+        let [parent, first, second] =
+            self.limits.map(|limit| limit.map(|cpu| format!("cpu: {cpu}")).unwrap_or_default());
+        world.queue("all", &format!("limit: {{{parent}}}"));
+        world.queue("q0", &format!("parent: all, limit: {{{first}}}"));
+        world.queue(
+            "q1",
+            &format!("parent: all, quotas: [{{partition: default, limit: {{{second}}}}}]"),
+        );
+        for (index, work) in self.work.iter().enumerate() {
+            work.submit(&mut world, &self.name(index));
+            world.settle();
+        }
+        world
+    }
+
+    fn name(&self, index: usize) -> String {
+        format!("{}/w{index}", if self.work[index].bundles.is_some() { "group" } else { "pod" })
+    }
+
+    fn waiting_in(&self, world: &World) -> Vec<usize> {
+        let waits =
+            |name: &str| !world.get(name).is_null() && ["", "Pending"].contains(&world.phase(name));
+        (0..self.work.len()).filter(|&index| waits(&self.name(index))).collect()
+    }
+
+    /// Whether the work runs once these edits are made.
+    fn starts_with(&self, index: usize, edits: &[Edit]) -> bool {
+        let (mut world, name, mut work) =
+            (self.build(), self.name(index), self.work[index].clone());
+        let mut is_resubmitted = false;
+        for Edit { field, queue, partition, to, .. } in edits {
+            match (*field, queue) {
+                ("limit", Some(queue)) => {
+                    let limit = format!("limit: {{cpu: '{to}'}}");
+                    let spec = partition.as_ref().map_or(limit.clone(), |own| {
+                        format!("quotas: [{{partition: {own}, {limit}}}]")
+                    });
+                    world.patch(&format!("queue/{queue}"), &format!("spec: {{{spec}}}"));
+                    continue;
+                }
+                ("count", _) => work.bundles = to.parse().ok(),
+                ("request", _) => is_resubmitted = true,
+                ("maxRuntime", _) => work.minutes = to.trim_end_matches('m').parse().ok(),
+                ("priorityClassName", _) => work.is_urgent = true,
+                other => panic!("nothing here calls for {other:?}"),
+            }
+            is_resubmitted |= work.bundles.is_none();
+        }
+        let mut manifest = work.manifest();
+        if let Some(edit) = edits.iter().find(|edit| edit.field == "request") {
+            let paths =
+                ["/spec/containers/0/resources/requests/cpu", "/spec/bundles/0/resources/cpu"];
+            paths
+                .into_iter()
+                .for_each(|path| _ = manifest.pointer_mut(path).map(|cpu| *cpu = json!(edit.to)));
+        }
+        if is_resubmitted {
+            world.delete(&name).create(&name, manifest);
+        } else if work.bundles.is_some() {
+            world.patch(&name, &format!("spec: {}", manifest["spec"]));
+        }
+        ["Running", "Reserved"].contains(&world.settle().phase(&name))
+    }
+}
+
+impl Work {
+    fn manifest(&self) -> Value {
+        let (queue, resources) = (format!("q{}", self.queue), json!({"cpu": self.cpu}));
+        let mut manifest = match self.bundles {
+            Some(count) => {
+                json!({"spec": {"queue": queue, "bundles": [{"name": "w", "count": count, "resources": resources}]}})
+            }
+            None => json!({
+                "metadata": {"labels": {"berth.dev/queue": queue}},
+                "spec": {"schedulerName": "berth", "restartPolicy": "Never", "containers": [{"resources": {"requests": resources}}]},
+            }),
+        };
+        let runtime = match self.bundles {
+            Some(_) => json!({"maxRuntime": self.minutes.map(|minutes| format!("{minutes}m"))}),
+            None => json!({"activeDeadlineSeconds": self.minutes.map(|minutes| 60 * minutes)}),
+        };
+        json_patch::merge(&mut manifest["spec"], &runtime);
+        json_patch::merge(
+            &mut manifest["spec"],
+            &json!({"priorityClassName": self.is_urgent.then_some("high")}),
+        );
+        manifest
+    }
+
+    fn submit(&self, world: &mut World, name: &str) {
+        world.create(name, self.manifest());
+    }
+}
+
+/// The same edits, with this one a unit nearer to how things are.
+fn one_unit_less(edits: &[Edit], position: usize) -> Option<Vec<Edit>> {
+    let mut edits = edits.to_vec();
+    let edit = &mut edits[position];
+    let step = match edit.field {
+        "limit" => -1,
+        "count" | "request" => 1,
+        _ => return None,
+    };
+    edit.to = (edit.to.parse::<i32>().ok()? + step).to_string();
+    Some(edits)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: std::env::var("PROPTEST_CASES").map_or(40, |text| text.parse().unwrap()),
+        rng_seed: RngSeed::Fixed(8),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_suggestion_starts_the_work_and_one_unit_less_does_not(scene in scene()) {
+        let world = scene.build();
+        for index in scene.waiting_in(&world) {
+            let answer = why(&world, &scene.name(index));
+            prop_assert_eq!(answer.state, State::Waiting, "w{}: {:?}", index, answer);
+            for suggestion in &answer.suggestions {
+                prop_assert!(scene.starts_with(index, &suggestion.edits), "w{index}: {suggestion:?}");
+                for less in (0..suggestion.edits.len()).filter_map(|position| one_unit_less(&suggestion.edits, position)) {
+                    prop_assert!(!scene.starts_with(index, &less), "w{index}: {less:?} will do, not only {suggestion:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn work_that_only_a_limit_blocks_is_told_a_limit(mut scene in scene()) {
+        scene.nodes = vec![500];
+        let world = scene.build();
+        for index in scene.waiting_in(&world) {
+            let answer = why(&world, &scene.name(index));
+            prop_assert!(answer.suggestions.iter().any(|own| own.edits[0].field == "limit"), "w{index}: {answer:?}");
+        }
+    }
+
+    #[test]
+    fn work_that_only_its_size_blocks_is_told_a_size(mut scene in scene()) {
+        (scene.limits, scene.work) = ([None; 3], scene.work[..1].to_vec());
+        let answer = why(&scene.build(), &scene.name(0));
+        let has_size = answer.suggestions.iter().any(|own| ["count", "request"].contains(&own.edits[0].field));
+        prop_assert_eq!(has_size, answer.state == State::Waiting, "{:?}", answer);
+    }
+}
+
+#[test]
+fn gang_at_a_limit_is_told_the_limit_and_the_size_that_would_do() {
+    let mut world = World::with_nodes(10, "nvidia.com/gpu: 8");
+    let gang = |count| {
+        format!(
+            "queue: research, bundles: [{{name: worker, count: {count}, resources: {{nvidia.com/gpu: 1}}}}]"
+        )
+    };
+    world.queue("research", "limit: {nvidia.com/gpu: 64}").group("old", &gang(60)).settle();
+    world.group("new", &gang(8)).settle();
+    let expected = [
+        "Raise the limit of queue research from 64 to 68 nvidia.com/gpu.",
+        r#"Lower the count of its "worker" bundles from 8 to 4."#,
+    ];
+    assert_eq!(suggestions(&world, "group/new"), expected);
+    assert_eq!(why(&world, "group/new").holders[0].holds.as_deref(), Some("60 nvidia.com/gpu"));
+}
+
+#[test]
+fn place_in_line_is_known_beyond_the_tenth_and_the_limit_covers_those_ahead() {
+    let mut world = World::with_nodes(1, "cpu: 64");
+    world.queue("q", "limit: {cpu: 1}");
+    for index in 0..15 {
+        world.pod_in(&format!("p{index:02}"), "cpu: 1", "q");
+    }
+    let answer = why(world.settle(), "p14");
+    assert_eq!((answer.place_in_line, &*answer.suggestions[0].edits[0].to), (Some(14), "15"));
+}
+
+#[test]
+fn stopped_queue_and_fractions_and_a_job_get_their_own_advice() {
+    let mut world = World::with_nodes(1, "cpu: 1500m");
+    world.queue("q", "state: Stopped").pod_in("held", "cpu: 1", "q").settle();
+    assert_eq!(suggestions(&world, "held"), ["Set the state of queue q to Open."]);
+    world.pod("first", "cpu: 1").settle().pod("second", "cpu: 1").settle();
+    assert_eq!(suggestions(&world, "second"), ["Submit it with 500m CPU in place of 1."]);
+
+    let mut world = World::with_nodes(3, "cpu: 1");
+    world.job("j", "stages: [{name: a, tasks: 4, gang: {}}]").settle();
+    assert_eq!(suggestions(&world, "job/j"), ["Submit it as a gang of 3 in place of 4."]);
+}
+
+#[test]
+fn running_pod_is_told_why_it_is_there() {
+    let mut world = World::with_nodes(3, "cpu: 2");
+    world.create("near", {
+        let mut pod =
+            Work { bundles: None, cpu: 1, queue: 0, is_urgent: false, minutes: None }.manifest();
+        pod["metadata"] = yaml("annotations: {berth.dev/inputs: n2=10Gi}");
+        pod
+    });
+    world.gang("g", 1, "").settle();
+    assert!(why(&world, "near").message.contains("node n2, in partition default. Its rules, size and queue allow 3 of 3 nodes; that node has 10Gi of its input"));
+    assert!(why(&world, "g-0").message.contains("where group g has reserved its bundle w 0"));
+}
+
+#[test]
+fn advice_knows_that_an_earmark_is_on_room_although_a_limit_now_blocks_its_holder() {
+    let work = |bundles, cpu, is_urgent: bool| Work {
+        bundles,
+        cpu,
+        queue: 0,
+        is_urgent,
+        minutes: is_urgent.then_some(5),
+    };
+    let work = vec![
+        work(Some(2), 3, false),
+        work(None, 4, false),
+        work(None, 4, true),
+        work(None, 1, false),
+    ];
+    let scene = Scene { nodes: vec![7], limits: [None, Some(10), None], work };
+    let smaller = Edit { field: "request", to: "2".into(), ..Edit::default() };
+    assert!(!scene.starts_with(1, &[smaller]));
+    assert_eq!(suggestions(&scene.build(), "w1"), [""; 0]);
+}
+
+#[test]
+fn each_of_two_limits_is_the_least_beside_the_other() {
+    let pod = |cpu, queue, minutes| Work { bundles: None, cpu, queue, is_urgent: false, minutes };
+    let work = vec![pod(5, 1, None), pod(5, 0, Some(5)), pod(1, 1, None), pod(4, 1, None)];
+    let scene = Scene { nodes: vec![4, 3, 3, 6], limits: [Some(3), None, Some(3)], work };
+    let edits = why(&scene.build(), "w3").suggestions.remove(0).edits;
+    assert!(scene.starts_with(3, &edits));
+    assert!(
+        (0..2).all(|at| !scene.starts_with(3, &one_unit_less(&edits, at).unwrap())),
+        "{edits:?}"
+    );
+}
