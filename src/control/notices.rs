@@ -202,8 +202,13 @@ impl Control {
     }
 
     fn publish(&mut self, subject: Subject, notice: Notice) {
-        self.notices.published.insert(subject, notice);
+        let code = notice.code;
+        let is_new_kind =
+            self.notices.published.insert(subject, notice).is_none_or(|old| old.code != code);
         match subject {
+            // Each write has kube-scheduler try it again, and put its own condition back.
+            Subject::Pod(pod)
+                if !is_new_kind && self.pods.get(&pod).is_some_and(|own| own.relay.is_some()) => {}
             Subject::Group(group) => self.outbox.push(Errand::GroupStatus(group)),
             Subject::Pod(pod) => {
                 self.outbox.push(Errand::PodCondition(pod));

@@ -1,14 +1,15 @@
 //! Other schedulers' PodGroups. Their pods are gathered like annotated ones; this keeps what each
 //! asks for, and its status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{Key, PodId, Reason, Resources};
+use crate::engine::{Key, PodId, Reason, Resources, Text};
 use crate::translate::kind::PodGroupKind;
 use crate::translate::objects::{Kind, Pod};
 use crate::translate::pod::{node_of, size};
@@ -43,6 +44,7 @@ struct Object {
 struct Part {
     state: State,
     size: Resources,
+    controller: Option<Text>,
     is_ours: bool,
     /// It came while the group held room for it.
     is_expected: bool,
@@ -68,6 +70,20 @@ impl Entry {
         self.object.as_ref()?.order.as_ref().ok()
     }
 
+    /// A pod that has succeeded may be of an earlier run, if nothing ties it to the present one.
+    fn started(&self) -> impl Iterator<Item = &Part> {
+        let is_under_way = self.count(State::Bound) + self.count(State::Running) > 0;
+        let waiting = self.pods.values().filter(|pod| pod.state == State::Unbound);
+        let controllers: BTreeSet<_> = waiting.filter_map(|pod| pod.controller.as_ref()).collect();
+        self.pods.values().filter(move |pod| match pod.state {
+            State::Bound | State::Running => true,
+            State::Succeeded => {
+                is_under_way || pod.controller.as_ref().is_some_and(|own| controllers.contains(own))
+            }
+            State::Unbound | State::Failed => false,
+        })
+    }
+
     fn count(&self, state: State) -> usize {
         self.pods.values().filter(|pod| pod.state == state).count()
     }
@@ -88,10 +104,8 @@ impl PodGroups {
         let order = object.order.as_ref();
         let order = order
             .map_err(|problem| Reason::Invalid(format!("PodGroup {}: {problem}", key.name)))?;
-        let started =
-            entry.pods.values().filter(|pod| !matches!(pod.state, State::Unbound | State::Failed));
-        Ok(order
-            .without(started.clone().count(), &started.flat_map(|pod| pod.size.iter()).collect()))
+        let started = entry.started().collect_vec();
+        Ok(order.without(started.len(), &started.iter().flat_map(|pod| pod.size.iter()).collect()))
     }
 
     /// The part of its minResources for which there are no pods.
@@ -159,7 +173,8 @@ impl Control {
             _ => State::Unbound,
         };
         let entry = groups.entries.entry(group.clone()).or_default();
-        let mut part = Part { state, size: size(pod), is_ours, is_expected: false };
+        let controller = pod.metadata.controller().map(|owner| owner.uid.clone());
+        let mut part = Part { state, size: size(pod), controller, is_ours, is_expected: false };
         entry.alive += &part.size_if_alive();
         let is_ordered = entry.order().is_some_and(|order| entry.alive.within(&order.resources));
         let is_expected =

@@ -92,7 +92,7 @@ impl Control {
         }
         if is_bound {
             self.notices.forget(Subject::Pod(id));
-        } else if self.notices.get(Subject::Pod(id)).is_some() {
+        } else if entry.relay.is_none() && self.notices.get(Subject::Pod(id)).is_some() {
             self.outbox.push(Errand::PodCondition(id));
         }
         self.pods.insert(id, entry);

@@ -48,10 +48,13 @@ impl Engine {
         bundles.collect()
     }
 
-    /// Whether a pod is about to be bound there.
+    /// Whether a pod is about to be bound there, or may be once a group's status has let go of room.
     pub fn expects_binding_on(&self, node: Name) -> bool {
-        self.holders_on(node).any(|holder| {
-            matches!(holder, Holder::Pod(id) if self.pods[&id].facts.node.is_none() && self.volume_wait(id).is_none())
+        self.holders_on(node).any(|holder| match holder {
+            Holder::Pod(id) => {
+                self.pods[&id].facts.node.is_none() && self.volume_wait(id).is_none()
+            }
+            other => matches!(other, Holder::Vacated(..)),
         })
     }
 

@@ -49,7 +49,8 @@ impl ToldPlace {
             "first" => 1,
             digits => digits.parse().ok()?,
         };
-        Some(Self { number, has_earmark: after.contains(", and ") })
+        let has_earmark = after.contains("is promised a start") || after.contains("has an earmark");
+        Some(Self { number, has_earmark })
     }
 }
 

@@ -95,6 +95,18 @@ fn room_is_never_both_free_and_untainted_nor_ever_overbooked_during_a_handover()
 }
 
 #[test]
+fn spare_bundle_is_handed_over_behind_the_taint_too() {
+    let mut world = guarded(1, "cpu: 4");
+    world.pod_group("g", "minMember: 1, minResources: {cpu: 4}").joiner("driver", "cpu: 2", "g");
+    world.settle().joiner("executor", "cpu: 2", "g");
+    crawl(&mut world, |world| {
+        assert!(cpus_taken(world) == 4 || (cpus_taken(world) < 4 && is_tainted(world)));
+        true
+    });
+    assert_eq!((world.running("executor").len(), is_tainted(&world)), (1, false));
+}
+
+#[test]
 fn crash_after_any_write_of_a_handover_leaves_nothing_behind() {
     for (writes, keeps_guard) in (0..8).flat_map(|writes| [(writes, true), (writes, false)]) {
         let mut world = guarded(1, "cpu: 4");

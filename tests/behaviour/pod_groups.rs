@@ -5,11 +5,11 @@ use serde_json::json;
 use crate::world::{World, yaml};
 
 impl World {
-    fn pod_group(&mut self, name: &str, spec: &str) -> &mut Self {
+    pub fn pod_group(&mut self, name: &str, spec: &str) -> &mut Self {
         self.create(&format!("volcano/{name}"), json!({"spec": yaml(spec)}))
     }
 
-    fn joiner(&mut self, name: &str, requests: &str, group: &str) -> &mut Self {
+    pub fn joiner(&mut self, name: &str, requests: &str, group: &str) -> &mut Self {
         let task = name.trim_end_matches(char::is_numeric);
         let annotations =
             format!("scheduling.k8s.io/group-name: {group}, volcano.sh/task-spec: {task}");
@@ -107,4 +107,19 @@ fn queue_comes_from_the_pod_group_and_a_long_name_or_a_bad_quantity_harms_nothin
     world.pod_group("bad", "minResources: {cpu: lots}").joiner("b0", "cpu: 1", "bad").settle();
     assert_eq!(world.cpu_used("q"), "1");
     world.assert_says("b0", "spec.minResources");
+}
+
+#[test]
+fn pods_that_have_succeeded_count_only_for_their_own_controllers_gang() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    let join = |world: &mut World, pod: &str, job: &str| {
+        let owner =
+            format!("metadata: {{ownerReferences: [{{kind: Job, uid: {job}, controller: true}}]}}");
+        world.joiner(pod, "cpu: 1", "g").patch(pod, &owner).settle().running("")
+    };
+    join(world.pod_group("g", "minMember: 2"), "w0", "first");
+    assert_eq!(join(&mut world, "w1", "first"), ["w0", "w1"]);
+    assert_eq!(join(world.succeed("w0").succeed("w1").settle(), "w2", "first"), ["w2"]);
+    assert_eq!(join(world.succeed("w2").settle(), "w3", "rerun"), [""; 0]);
+    assert_eq!(join(&mut world, "w4", "rerun"), ["w3", "w4"]);
 }

@@ -1,5 +1,7 @@
 //! The real kube-scheduler, calling Berth's extender on more than 100 nodes.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use berth::api::names::label::PARTITION;
 use berth_e2e::inspect::{holds_room, why_unscheduled};
@@ -10,7 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::scene::{Scene, assert_says, is_true};
+use crate::scene::{Scene, is_true};
 
 pub const LISTEN: &[&str] = &["--extender-listen=127.0.0.1:0"];
 
@@ -81,7 +83,17 @@ async fn full_queue_does_not_block_its_sibling_and_a_raised_limit_wakes_its_pods
     scene.runs("first").await?;
     scene.create(pods("large", 3, asks("4")).map(|pod| by_default(pod).in_queue("high"))).await?;
     let waiting = scene.settles("berth.dev/queue=high", 2, 2).await?[0].name_any();
-    assert_says(&scene.waits(&waiting, "QueueLimit").await?, &["uses 5 CPU", "needs 4 CPU"]);
+    is_turned_away(&scene, &waiting, "uses 5 CPU, and this needs 4 CPU").await?;
+    // Berth and kube-scheduler do not rewrite its condition in turn.
+    eventually(async || {
+        let version =
+            async || anyhow::Ok(scene.api::<Pod>().get(&waiting).await?.resource_version());
+        let before = version().await?;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        ensure!(before == version().await?, "its condition keeps changing");
+        Ok(())
+    })
+    .await?;
     scene.create(pods("small", 3, asks("2")).map(|pod| by_default(pod).in_queue("low"))).await?;
     scene.settles("berth.dev/queue=low", 3, 0).await?;
     scene.queue_uses("high", "5").await?;
@@ -200,7 +212,7 @@ async fn standby_passes_calls_on_and_wakes_the_pods_that_the_old_leader_turned_a
             by_default(pod("stranger", cpu(2))),
         ])
         .await?;
-    scene.waits("second", "QueueLimit").await?;
+    is_turned_away(&scene, "second", "has a limit").await?;
     is_turned_away(&scene, "stranger", "Berth has reserved").await?;
 
     leader.terminate().await?;
