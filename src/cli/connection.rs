@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::kubernetes::is_a_name;
+use super::output::note;
 use crate::kubernetes::reader::Reader;
+use crate::translate::objects::is_a_name;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The cluster")]
@@ -37,7 +38,9 @@ impl Connection {
             }
             None => Config::infer().await.map_err(Into::into),
         };
+        // Its text has its causes in it already.
         let mut config = config
+            .map_err(|error| anyhow!("{error}"))
             .context("found no cluster; check KUBECONFIG, and `kubectl config get-contexts`")?;
         // Control decides what to send again, and a person would rather hear of the error.
         config.default_retry = false;
@@ -50,6 +53,6 @@ impl Connection {
 
     pub async fn reader(&self) -> Result<Reader> {
         let config = self.config().await?;
-        Ok(Reader { namespace: config.default_namespace.clone(), client: config.try_into()? })
+        Ok(Reader { namespace: config.default_namespace.clone(), client: config.try_into()?, note })
     }
 }

@@ -6,8 +6,9 @@ use itertools::Itertools;
 
 use super::connection::Connection;
 use super::output::{BOLD, Format, print, table};
+use super::why::kinds_called;
 use crate::api::{Edge, JobPhase, StagePhase};
-use crate::inspect::{JobView, StageView};
+use crate::inspect::{JobView, StageView, TargetKind};
 use crate::kubernetes::reader::Reader;
 use crate::sim::output::printable;
 use crate::translate::objects::{DagJob, Kind, Object};
@@ -36,7 +37,9 @@ enum Drawing {
 pub async fn find_job(reader: &Reader, name: &str) -> Result<Box<DagJob>> {
     let name = name
         .split_once('/')
-        .filter(|(kind, _)| kind.contains("job"))
+        .filter(|(kind, _)| {
+            kinds_called(kind).is_ok_and(|kinds| kinds.contains(&TargetKind::DagJob))
+        })
         .map_or(name, |(_, name)| name);
     match reader.get(Kind::DagJob, name).await? {
         Some(Object::DagJob(job)) => Ok(job),

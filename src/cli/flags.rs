@@ -1,10 +1,12 @@
 //! Flags that several commands share, and the files that they name.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use itertools::Itertools;
 
 use crate::api::names::label;
 use crate::control::{Outlook, Settings};
@@ -52,4 +54,16 @@ pub fn name_of(path: &Path) -> String {
         Some("-") => "standard input".into(),
         _ => printable(&path.to_string_lossy()),
     }
+}
+
+/// The path itself or, as in kubectl, the manifests in a folder.
+pub fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = fs::read_dir(path).with_context(|| format!("cannot read {}", name_of(path)))?;
+    let is_manifest = |file: &PathBuf| {
+        file.extension().is_some_and(|end| ["yaml", "yml", "json"].map(OsStr::new).contains(&end))
+    };
+    Ok(entries.flatten().map(|entry| entry.path()).filter(is_manifest).sorted().collect())
 }

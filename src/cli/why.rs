@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::connection::Connection;
-use super::flags::{NodeLabels, read};
-use super::output::{BOLD, GOOD, Output, WAITING};
+use super::flags::{NodeLabels, files_at, read};
+use super::output::{BOLD, GOOD, Output, WAITING, note};
 use crate::engine::sentence;
 use crate::inspect::{Answer, Published, Replica, State, Target, TargetKind, happenings};
 use crate::kubernetes::reader::{NAMESPACED, Reader};
@@ -26,7 +26,7 @@ pub struct Options {
     /// pod/NAME, group/NAME, dagjob/NAME or job/NAME, as two words, or a name alone
     #[arg(value_name = "WORK", num_args = 1..=2, required_unless_present = "filename")]
     work: Vec<String>,
-    /// Answer for the work in these manifests, as if they were applied now; - is standard input
+    /// Answer for the work in these manifests or this folder, as if they were applied now; - is standard input
     #[arg(short, long, value_name = "FILE", conflicts_with = "work")]
     filename: Vec<PathBuf>,
     #[command(flatten)]
@@ -59,7 +59,7 @@ async fn about_submitted(reader: &Reader, options: &Options) -> Result<Answer> {
         let target = Target { kind: kinds[kinds.len() - 1], key: reader.key(name), uid: "".into() };
         let history = happenings(&target, &warnings);
         ensure!(
-            !history.is_empty(),
+            !history.is_empty() && !target.kind.is_job(),
             "there is no {work:?} in namespace {}; choose another with -n",
             reader.namespace
         );
@@ -97,7 +97,7 @@ fn with(object: Option<Object>, mut listed: Vec<Object>) -> Vec<Object> {
     listed
 }
 
-fn kinds_called(word: &str) -> Result<&'static [TargetKind]> {
+pub fn kinds_called(word: &str) -> Result<&'static [TargetKind]> {
     let word = word.to_lowercase();
     let (word, group) = word.split_once('.').unwrap_or((&word, ""));
     Ok(match word.trim_end_matches('s') {
@@ -130,7 +130,11 @@ async fn find(
 async fn about_files(reader: &Reader, options: &Options) -> Result<Vec<Answer>> {
     let mut manifests = Vec::new();
     for path in &options.filename {
-        manifests.extend(input::objects(&read(path)?, &reader.namespace)?);
+        for file in files_at(path)? {
+            let (objects, skipped) = input::objects(&read(&file)?, &reader.namespace)?;
+            skipped.iter().for_each(|kind| note(&format!("passing over {kind}")));
+            manifests.extend(objects);
+        }
     }
     let (everything, outlook) = tokio::join!(reader.everything(), reader.leaders_outlook());
     let Some(objects) = everything? else {
@@ -139,20 +143,26 @@ async fn about_files(reader: &Reader, options: &Options) -> Result<Vec<Answer>> 
         );
     };
     let mut replica = Replica::new(objects, options.labels.unless(outlook), wall_time());
-    let targets = replica.submit(manifests);
+    let targets = replica.submit(manifests).map_err(anyhow::Error::msg)?;
     ensure!(!targets.is_empty(), "there is no Pod, PlacementGroup, DagJob or Job to ask about");
     let targets = replica.one_for_each_gang(targets);
     if targets.len() > MOST_ANSWERS {
-        super::output::note(&format!(
-            "answering for the first {MOST_ANSWERS} of {}",
-            targets.len()
-        ));
+        note(&format!("answering for the first {MOST_ANSWERS} of {}", targets.len()));
     }
-    Ok(targets.iter().take(MOST_ANSWERS).map(|target| replica.why(target)).collect())
+    let answers = targets.iter().take(MOST_ANSWERS).map(|target| {
+        let mut answer = replica.why(target);
+        if target.kind == TargetKind::DagJob {
+            answer.notes.push("Only the stages that are ready at its start were tried.".into());
+        }
+        answer
+    });
+    Ok(answers.collect())
 }
 
 fn text(answer: &Answer, is_trial: bool) -> String {
+    let preempts = is_trial && answer.reason.as_deref() == Some("Preempting");
     let (style, verb) = match (answer.state, is_trial) {
+        _ if preempts => (WAITING, "would preempt other work, and then start"),
         (State::Waiting, false) => (WAITING, "is waiting"),
         (State::Waiting, true) => (WAITING, "would wait"),
         (State::Starting | State::Running, true) => (GOOD, "would start now"),
@@ -167,13 +177,20 @@ fn text(answer: &Answer, is_trial: bool) -> String {
         Some(pod) if pod.kind == TargetKind::Pod => {
             format!("{about} has a pod that {verb}: {}", pod.name)
         }
-        Some(group) => format!("{about} {verb} with its group, {}", group.name),
+        Some(group) => format!("{about} {verb}, with its group {}", group.name),
         None => format!("{about} {verb}"),
     });
     let mut text = format!("{style}{}{style:#}\n", printable(&headline));
     let sections = [
-        ("", [answer.message.clone()].into_iter().chain(turn(answer)).collect_vec()),
-        ("In its way:", holders(answer)),
+        (
+            "",
+            (!preempts)
+                .then(|| answer.message.clone())
+                .into_iter()
+                .chain(turn(answer))
+                .collect_vec(),
+        ),
+        (if preempts { "It would preempt:" } else { "In its way:" }, holders(answer)),
         (
             "Any one of these would start it now:",
             answer.suggestions.iter().map(|own| own.text.clone()).collect(),

@@ -2,7 +2,7 @@
 
 use super::Control;
 use crate::engine::{Advisor, GroupId, Key, PodId, Remedy, Subject, Time};
-use crate::translate::objects::Kind;
+use crate::translate::objects::{Kind, Pod};
 
 impl Control {
     pub fn settle_engine(&mut self, now: Time) {
@@ -14,6 +14,10 @@ impl Control {
     pub fn subject(&self, kind: Kind, key: &Key) -> Option<Subject> {
         let id = self.known.get(&(kind, key.clone()))?.id;
         Some(if kind == Kind::Pod { Subject::Pod(PodId(id)) } else { Subject::Group(GroupId(id)) })
+    }
+
+    pub fn would_place(&self, pod: &Pod) -> bool {
+        self.settings.remit.keeper(pod).has_queue()
     }
 
     pub fn key_of(&self, subject: Subject) -> Option<&Key> {

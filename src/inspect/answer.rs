@@ -101,6 +101,10 @@ pub struct Edit {
 }
 
 impl TargetKind {
+    pub fn is_job(self) -> bool {
+        matches!(self, Self::DagJob | Self::Job)
+    }
+
     /// None for one that Berth does not watch.
     pub fn watched(self) -> Option<Kind> {
         match self {
@@ -113,6 +117,17 @@ impl TargetKind {
 }
 
 impl Target {
+    /// Events name a pod or a group that may be gone, so only its name says whose it was.
+    pub fn may_have_made(&self, name: &str) -> bool {
+        let Some(rest) = name.strip_prefix(&format!("{}-", self.key.name)) else { return false };
+        match (self.kind, rest.split('-').collect::<Vec<_>>().as_slice()) {
+            (TargetKind::DagJob, [own, _, ..]) => self.uid.get(..5) == Some(own),
+            (TargetKind::Job, [random]) => random.len() == 5,
+            (TargetKind::Job, [index, random]) => index.parse::<u32>().is_ok() && random.len() == 5,
+            _ => false,
+        }
+    }
+
     pub fn owns(&self, pod: &Meta) -> bool {
         pod.namespace == *self.key.namespace
             && pod.controller().is_some_and(|owner| owner.uid == self.uid)

@@ -7,6 +7,7 @@ mod published;
 mod queues;
 mod remedies;
 mod replica;
+mod tryout;
 mod why;
 
 pub use answer::{Answer, Edit, Name as ObjectName, State, Target, TargetKind};

@@ -107,6 +107,11 @@ fn of_pod(target: &Target, pod: &Pod) -> Answer {
         ),
         (Some(node), _) => Answer::new(target, State::Running, format!("It is on node {node}.")),
         _ if !is_waiting(pod) => Answer::new(target, State::Ended, "It is being deleted."),
+        _ if !pod.spec.scheduling_gates.is_empty() => Answer::new(
+            target,
+            State::Waiting,
+            "No scheduler may place it until its schedulingGates are removed.",
+        ),
         (None, Some(why)) => Answer {
             reason: Some(why.reason.clone()),
             ..Answer::new(target, State::Waiting, &why.message)
@@ -162,8 +167,6 @@ fn of_job(target: &Target, job: &DagJob) -> Answer {
 
 /// The latest preemptions and losses of the target or, for a job, of its pods.
 pub fn happenings(target: &Target, events: &[Event]) -> Vec<String> {
-    let is_job = matches!(target.kind, TargetKind::DagJob | TargetKind::Job);
-    let prefix = format!("{}-", target.key.name);
     let notable = events
         .iter()
         .filter(|event| NOTABLE.contains(&event.reason.as_deref().unwrap_or_default()));
@@ -173,8 +176,10 @@ pub fn happenings(target: &Target, events: &[Event]) -> Vec<String> {
         let is_itself =
             *name == *target.key.name && about.kind == Some(format!("{:?}", target.kind));
         let time = event.metadata.creation_timestamp.as_ref()?.0;
-        match is_job {
-            true => name.starts_with(&prefix).then(|| (time, format!("{time}: {name}: {message}"))),
+        match target.kind.is_job() {
+            true => {
+                target.may_have_made(name).then(|| (time, format!("{time}: {name}: {message}")))
+            }
             false => is_itself.then(|| (time, format!("{time}: {message}"))),
         }
     });

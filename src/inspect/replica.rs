@@ -1,11 +1,10 @@
 //! A control that has read what the leader has, and so comes to the same decisions. What it writes goes
 //! to a virtual API server, which holds only what it has made itself and what is tried out.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::answer::{Target, TargetKind};
 use crate::control::{Control, Event, Settings};
-use crate::engine::{Key, Text, Time};
+use crate::engine::Time;
 use crate::sim::Store;
 use crate::translate::conditions::told_place;
 use crate::translate::objects::{Kind, Object};
@@ -14,7 +13,7 @@ pub struct Replica {
     pub(super) control: Control,
     /// The cluster's, and then the latest version of all that was tried out or made.
     pub(super) objects: Vec<Object>,
-    store: Store,
+    pub(super) store: Store,
     pub(super) now: Time,
 }
 
@@ -44,23 +43,7 @@ impl Replica {
         &self.control
     }
 
-    /// As `kubectl apply` would. Returns the work among them, with a Job in place of its pods.
-    pub fn submit(&mut self, manifests: Vec<(Kind, Value)>) -> Vec<Target> {
-        let mut targets = Vec::new();
-        for (kind, manifest) in manifests {
-            self.store.create(kind, manifest, self.now);
-        }
-        for event in self.store.take_events() {
-            if let Event::Applied(object) = &event {
-                targets.extend(target_of(object).filter(|target| !targets.contains(target)));
-            }
-            self.deliver(event);
-        }
-        self.settle();
-        targets
-    }
-
-    fn deliver(&mut self, event: Event) {
+    pub(super) fn deliver(&mut self, event: Event) {
         // A binding would hide that the pod has yet to be submitted.
         if let Event::Applied(object) = &event
             && let (kind, metadata) = object.identity()
@@ -71,7 +54,7 @@ impl Replica {
         self.control.handle(event, self.now);
     }
 
-    fn settle(&mut self) {
+    pub(super) fn settle(&mut self) {
         loop {
             self.control.decide(self.now);
             while let Some((errand, write)) = self.control.poll_write(self.now) {
@@ -85,21 +68,4 @@ impl Replica {
             events.into_iter().for_each(|event| self.deliver(event));
         }
     }
-}
-
-fn target_of(object: &Object) -> Option<Target> {
-    let (kind, metadata) = object.identity();
-    let (key, uid) = (metadata.key(), metadata.uid.clone());
-    let kind = match (kind, metadata.controller()) {
-        // A Job that is tried out has its name as its UID.
-        (Kind::Pod, Some(owner)) if owner.kind == "Job" => {
-            let key = Key { name: Text::clone(&owner.uid), ..key };
-            return Some(Target { kind: TargetKind::Job, key, uid: owner.uid.clone() });
-        }
-        (Kind::Pod, _) => TargetKind::Pod,
-        (Kind::PlacementGroup, _) => TargetKind::PlacementGroup,
-        (Kind::DagJob, _) => TargetKind::DagJob,
-        _ => return None,
-    };
-    Some(Target { kind, key, uid })
 }

@@ -14,6 +14,7 @@ use crate::translate::group::{counted, holding};
 use crate::translate::objects::Kind;
 
 const MOST_HOLDERS_NAMED: usize = 5;
+const ONE_POD: &str = "These were tried for that pod alone, with the job's other pods as they are.";
 const NO_REMEDY: &str = "No one change to its size, its priority or its queue would start it now.";
 
 impl Replica {
@@ -84,6 +85,10 @@ impl Replica {
         let holdings = engine.holdings_against(subject, reason);
         let is_editable = self.control.has_editable_group(subject);
         let is_stuck = remedies.is_empty() && reason.ends_with_its_turn();
+        let is_one_of_many = answer.about.kind.is_job()
+            && matches!(subject, Subject::Pod(_))
+            && !remedies.is_empty();
+        let notes = [(is_stuck, NO_REMEDY), (is_one_of_many, ONE_POD)];
         *answer = Answer {
             state: State::Waiting,
             through: self.name_of(subject).filter(|name| *name != answer.about),
@@ -101,7 +106,7 @@ impl Replica {
                 .iter()
                 .map(|remedy| suggestion(remedy, subject, is_editable))
                 .collect(),
-            notes: is_stuck.then(|| NO_REMEDY.into()).into_iter().collect(),
+            notes: notes.into_iter().filter(|note| note.0).map(|note| note.1.into()).collect(),
             ..answer.clone()
         };
     }

@@ -1,20 +1,15 @@
 //! One read of a kind, a page at a time.
 
-use std::time::Duration;
-
-use anyhow::anyhow;
 use kube::Client;
 use kube::api::{ListMeta, ListParams};
 use kube::core::Request;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
 
-use super::{collection, plainly};
+use super::{collection, in_time, plainly};
 use crate::translate::objects::Kind;
 
 pub const PAGE_SIZE: u32 = 2000;
-const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reading {
@@ -58,10 +53,7 @@ pub async fn list<T: DeserializeOwned>(
             Reading::ConsistentMetadata => all.list_metadata(&parameters)?,
             _ => all.list(&parameters)?,
         };
-        let reply = timeout(PAGE_DEADLINE, client.request::<Page<T>>(request)).await;
-        let page = match reply
-            .map_err(|_| anyhow!("the cluster gave no answer in {PAGE_DEADLINE:?}"))?
-        {
+        let page = match in_time(client.request::<Page<T>>(request)).await? {
             Ok(page) => page,
             Err(kube::Error::Api(status)) if is_absent(kind, status.code) => return Ok(listing),
             // The cache of a new CRD is still being filled.

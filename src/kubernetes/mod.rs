@@ -22,7 +22,9 @@ pub use handle::Handle;
 pub use lease::Candidacy;
 pub use operator::Operator;
 
-use crate::translate::objects::Kind;
+use std::time::Duration;
+
+use crate::translate::objects::{Kind, is_a_name};
 
 /// The path of a kind's objects, in one namespace or in all.
 fn collection(kind: Kind, namespace: &str) -> String {
@@ -32,10 +34,11 @@ fn collection(kind: Kind, namespace: &str) -> String {
     format!("/{root}/{}{scope}/{}", kind.api_version(), kind.plural())
 }
 
-/// Other text would be read as part of a URL or a selector.
-pub fn is_a_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+/// The request's own result, unless the cluster keeps silent.
+async fn in_time<T>(request: impl Future<Output = T>) -> anyhow::Result<T> {
+    const DEADLINE: Duration = Duration::from_secs(30);
+    let reply = tokio::time::timeout(DEADLINE, request).await;
+    reply.map_err(|_| anyhow::anyhow!("the cluster gave no answer in {DEADLINE:?}"))
 }
 
 /// The API server's own words, or what to do about its silence.

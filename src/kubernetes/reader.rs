@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, TryStreamExt};
+use itertools::Itertools;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Event;
@@ -14,7 +15,7 @@ use serde_json::value::RawValue;
 
 use super::list::{Reading, list};
 use super::watch::Unparsed;
-use super::{Forbidden, collection, is_a_name, lease, plainly};
+use super::{Forbidden, collection, in_time, is_a_name, lease, plainly};
 use crate::control::Outlook;
 use crate::engine::Key;
 use crate::inspect::{Target, TargetKind};
@@ -22,6 +23,8 @@ use crate::translate::objects::{Kind, Object};
 
 /// What a reader of one namespace is shown.
 pub const NAMESPACED: [Kind; 3] = [Kind::Pod, Kind::PlacementGroup, Kind::DagJob];
+/// Where the documentation installs Berth.
+const USUAL_NAMESPACE: &str = "berth-system";
 pub const NO_CRDS: &str =
     "Berth is not installed in this cluster; see `helm install` in its README";
 
@@ -29,6 +32,8 @@ pub const NO_CRDS: &str =
 pub struct Reader {
     pub client: Client,
     pub namespace: String,
+    /// Tells the person of a trouble that does not end the command.
+    pub note: fn(&str),
 }
 
 impl Reader {
@@ -61,9 +66,13 @@ impl Reader {
         }
         let request =
             Request::new(collection(kind, &self.namespace)).get(name, &GetParams::default())?;
-        match self.client.request_text(request).await {
+        match in_time(self.client.request_text(request)).await? {
             Ok(json) => Ok(Some(Object::parse(kind, &json)?)),
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                // Only a kind that is served names the object that it lacks.
+                ensure!(status.details.is_some_and(|own| own.name == name), NO_CRDS);
+                Ok(None)
+            }
             Err(error) => Err(plainly(error)),
         }
     }
@@ -81,7 +90,7 @@ impl Reader {
         }
         let jobs = Api::<Job>::namespaced(self.client.clone(), &self.namespace);
         let job = if is_a_name(name) {
-            jobs.get_metadata_opt(name).await.map_err(plainly)?
+            in_time(jobs.get_metadata_opt(name)).await?.map_err(plainly)?
         } else {
             None
         };
@@ -97,17 +106,26 @@ impl Reader {
         let events = Api::<Event>::namespaced(self.client.clone(), &self.namespace);
         let own =
             ListParams::default().fields("source=berth,type=Warning,reason!=FailedScheduling");
-        events.list(&own).await.map(|list| list.items).unwrap_or_default()
+        in_time(events.list(&own)).await.into_iter().flatten().flatten().collect()
     }
 
     /// The flags that the leader has published with its Lease, if that can be found.
     pub async fn leaders_outlook(&self) -> Option<Outlook> {
         let named = ListParams::default().fields(&format!("metadata.name={}", lease::NAME));
-        let leases = Api::<Lease>::all(self.client.clone()).list(&named).await.ok()?;
-        let latest = leases
-            .into_iter()
-            .max_by_key(|lease| lease.spec.as_ref().and_then(|spec| spec.renew_time.clone()))?;
-        serde_json::from_str(latest.annotations().get(lease::OUTLOOK)?).ok()
+        let leases =
+            in_time(Api::<Lease>::all(self.client.clone()).list(&named)).await.ok()?.ok()?;
+        // Any tenant can make a Lease of that name.
+        let usual =
+            leases.iter().find(|lease| lease.namespace().as_deref() == Some(USUAL_NAMESPACE));
+        let candidates = usual.map_or(&leases.items[..], std::slice::from_ref);
+        let outlooks =
+            candidates.iter().filter_map(|lease| lease.annotations().get(lease::OUTLOOK));
+        let outlook = outlooks.unique().at_most_one().map_err(drop).inspect_err(|()| {
+            (self.note)(
+                "the Leases named berth disagree, so --partition-label and --rack-label apply",
+            );
+        });
+        serde_json::from_str(outlook.ok()??).ok()
     }
 
     /// Every version of one object, and None if it is deleted.
@@ -119,8 +137,12 @@ impl Reader {
         let api = Api::<Unparsed>::namespaced_with(self.client.clone(), &self.namespace, &kind);
         let changes =
             watcher(api, watcher::Config::default().fields(&format!("metadata.name={name}")));
-        let mut is_listed = false;
+        let (note, mut is_listed, mut is_lost) = (self.note, false, false);
         let versions = changes.default_backoff().filter_map(move |change| {
+            let was_lost = std::mem::replace(&mut is_lost, change.is_err());
+            if is_lost && !was_lost {
+                note("lost the cluster, and trying again");
+            }
             std::future::ready(match change {
                 Ok(watcher::Event::Init) => {
                     is_listed = false;

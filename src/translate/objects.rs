@@ -426,3 +426,9 @@ pub struct Event {
     pub involved_object: Meta,
     pub message: String,
 }
+
+/// Other text would be read as part of a URL or a selector.
+pub fn is_a_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.starts_with(is_plain) && text.chars().all(|c| is_plain(c) || "-.".contains(c))
+}

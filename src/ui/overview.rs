@@ -1,13 +1,13 @@
 //! All that the page shows, except one job's details. `page/types.d.ts` has the same shapes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::api::JobPhase;
-use crate::api::names::DEFAULT_QUEUE;
+use crate::api::names::{DEFAULT_QUEUE, label};
 use crate::control::Settings;
 use crate::engine::resources::as_number;
 use crate::engine::{Engine, Explainer, Name, NodeSurvey, Subject, Text, Time};
@@ -158,7 +158,18 @@ fn node_view(node: &NodeSurvey, rack_label: Name) -> NodeView {
 
 /// Only what Berth has published there.
 pub fn of_namespace(objects: &[Object], namespace: &str) -> Overview {
-    let answers = objects.iter().filter_map(Published::of).map(|(_, answer)| answer);
+    let groups = objects.iter().filter_map(Published::of).filter(|(target, answer)| {
+        target.kind == TargetKind::PlacementGroup && answer.state == State::Waiting
+    });
+    let groups: BTreeSet<_> = groups.map(|(target, _)| target.key.name).collect();
+    let waits_with_its_group = |own: &Object| {
+        own.identity().1.label(label::GROUP).is_some_and(|name| groups.contains(name))
+    };
+    let answers = objects
+        .iter()
+        .filter(|own| !waits_with_its_group(own))
+        .filter_map(Published::of)
+        .map(|(_, answer)| answer);
     let waiting =
         answers.filter(|own| own.state == State::Waiting && own.about.kind != TargetKind::DagJob);
     let waiting = waiting.map(|answer| Waiter {
@@ -169,7 +180,7 @@ pub fn of_namespace(objects: &[Object], namespace: &str) -> Overview {
         has_earmark: answer.has_earmark,
         promised_start: answer.promised_start,
     });
-    let mut first = waiting.collect_vec();
+    let mut first = waiting.sorted_by_key(|own| own.place.unwrap_or(usize::MAX)).collect_vec();
     let length = first.len();
     first.truncate(MOST_WAITING_SHOWN);
     let lines = (length > 0).then_some(Line { queue: None, length, first }).into_iter().collect();

@@ -2,6 +2,7 @@
 
 use berth::control::Settings;
 use berth::inspect::{Answer, Edit, Replica, State, Target, TargetKind};
+use berth::sim::input::{self, Source};
 use berth::translate::objects::{Kind, Object};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -9,11 +10,15 @@ use serde_json::{Value, json};
 
 use crate::world::{World, locate, yaml};
 
-fn why(world: &World, name: &str) -> Answer {
+fn replica(world: &World) -> Replica {
     let store = &world.cluster.store;
     let objects = Kind::ALL.into_iter().flat_map(|kind| {
         store.list(kind).map(move |own| Object::parse(kind, &own.to_string()).unwrap())
     });
+    Replica::new(objects.collect(), Settings::default(), world.cluster.now)
+}
+
+fn why(world: &World, name: &str) -> Answer {
     let (kind, key) = locate(name);
     let kind = match kind {
         Kind::Pod => TargetKind::Pod,
@@ -21,11 +26,7 @@ fn why(world: &World, name: &str) -> Answer {
         _ => TargetKind::PlacementGroup,
     };
     let uid = world.get(name)["metadata"]["uid"].as_str().unwrap().into();
-    Replica::new(objects.collect(), Settings::default(), world.cluster.now).why(&Target {
-        kind,
-        key,
-        uid,
-    })
+    replica(world).why(&Target { kind, key, uid })
 }
 
 fn suggestions(world: &World, name: &str) -> Vec<String> {
@@ -314,4 +315,59 @@ fn each_of_two_limits_is_the_least_beside_the_other() {
         (0..2).all(|at| !scene.starts_with(3, &one_unit_less(&edits, at).unwrap())),
         "{edits:?}"
     );
+}
+
+fn try_out(world: &World, manifests: &str) -> Result<Vec<Answer>, String> {
+    let source = Source { name: "file".into(), text: manifests.into() };
+    let mut replica = replica(world);
+    let targets = replica.submit(input::objects(&source, "default").unwrap().0)?;
+    Ok(targets.iter().map(|target| replica.why(target)).collect())
+}
+
+fn pod_manifest(name: &str, spec: &str) -> String {
+    let containers = "containers: [{name: main, resources: {requests: {cpu: 1}}}]";
+    format!("---\n{{kind: Pod, metadata: {{name: {name}}}, spec: {{{containers}, {spec}}}}}\n")
+}
+
+#[test]
+fn file_that_would_not_be_placed_as_it_is_gets_the_cause() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.pod("old", "cpu: 1").settle();
+    for (manifests, cause) in [
+        (pod_manifest("old", "schedulerName: berth"), "exists already"),
+        (pod_manifest("Bad_Name", "schedulerName: berth"), "lower-case"),
+        (pod_manifest("p", "schedulerName: berth").repeat(2), "twice"),
+        (pod_manifest("p", ""), "give it schedulerName: berth"),
+        (pod_manifest("p", "schedulerName: berth, nodeName: n0"), "nodeName"),
+        (pod_manifest("p", "schedulerName: berth, priorityClassName: none"), "does not exist"),
+    ] {
+        let problem = try_out(&world, &manifests).unwrap_err();
+        assert!(problem.contains(cause), "{problem}");
+    }
+    let gated =
+        try_out(&world, &pod_manifest("p", "schedulerName: berth, schedulingGates: [{name: g}]"));
+    assert!(gated.unwrap()[0].message.contains("schedulingGates"));
+}
+
+#[test]
+fn file_that_would_preempt_names_its_victims() {
+    let mut world = World::with_nodes(2, "cpu: 1");
+    world
+        .class("high", 10)
+        .pod_with("safe", "cpu: 1", "spec: {priority: 20}")
+        .gang("victim", 1, "")
+        .settle();
+    let answers =
+        try_out(&world, &pod_manifest("p", "schedulerName: berth, priorityClassName: high"))
+            .unwrap();
+    let victims: Vec<_> = answers[0].holders.iter().map(|own| &*own.name.name).collect();
+    assert_eq!((answers[0].reason.as_deref(), victims), (Some("Preempting"), vec!["victim"]));
+}
+
+#[test]
+fn job_is_not_given_the_history_of_a_longer_name() {
+    let target = |kind| Target { kind, key: locate("etl").1, uid: "abcde-f".into() };
+    let (dag, batch) = (target(TargetKind::DagJob), target(TargetKind::Job));
+    assert!(dag.may_have_made("etl-abcde-load-0-0") && batch.may_have_made("etl-3-x7k2p"));
+    assert!(!dag.may_have_made("etl-other-2") && !batch.may_have_made("etl-other-2"));
 }

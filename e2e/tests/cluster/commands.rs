@@ -93,6 +93,21 @@ async fn dag_shows_the_critical_path_and_watch_ends_with_the_outcome() -> Result
 }
 
 #[tokio::test]
+async fn without_crds_each_command_says_that_berth_is_not_installed() -> Result<()> {
+    let scene = Scene::with([]).await?;
+    scene.kubectl(["delete", "customresourcedefinitions", "--all"]).await?;
+    for line in ["why group/x", "dag dj/x", "logs x", "queues"] {
+        berth_e2e::eventually(async || {
+            let error = scene.berth(line).await.unwrap_err().to_string();
+            anyhow::ensure!(error.contains("not installed"), error);
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn commands_keep_kubectls_habits_and_a_terminal_safe() -> Result<()> {
     let sly = pod("sly", cpu(1))
         .annotation("berth.dev/placement", "\u{1b}[2J\u{9b}31m")

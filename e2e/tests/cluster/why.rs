@@ -49,6 +49,9 @@ async fn pod_at_a_partitions_limit_is_told_the_limit_under_the_leaders_own_flags
         queue("high", json!({"priority": 40, "quotas": [{"partition": "shared", "limit": size}]}));
     let scene = Scene::with(shared.chain([node("outside", size.clone()), high])).await?;
     let _berth = Berth::start_with(&scene, &["--partition-label=pool"]).await?;
+    let forged = json!({"spec": {"renewTime": "2099-01-01T00:00:00.000000Z"}, "metadata": {"namespace": "kube-public"}});
+    let forged = Manifest::of("coordination.k8s.io/v1", "Lease", "berth", forged);
+    scene.create([forged.annotation("berth.dev/outlook", "{}")]).await?;
     for (name, cpus) in [("first", "1"), ("large-0", "4"), ("large-1", "4"), ("large-2", "4")] {
         scene.create([pod(name, json!({"cpu": cpus, "memory": "512Mi"})).in_queue("high")]).await?;
     }
@@ -84,7 +87,7 @@ async fn work_that_could_never_fit_is_told_the_size_that_would() -> Result<()> {
     scene.settles("", 1, 11).await?;
     scene.waits("ten-0", "Unschedulable").await?;
     let parts = [
-        "is waiting with its group, ten",
+        "is waiting, with its group ten",
         "needs 10",
         "9 could ever fit",
         "a gang of 9 in place of 10",

@@ -33,6 +33,8 @@ impl Engine {
     pub fn holdings_against(&self, subject: Subject, reason: &Reason) -> Vec<Holding> {
         let holds = self.ledger.holds();
         match reason.cause() {
+            Reason::OverLimit { limit, asked, .. } if asked > limit => Vec::new(),
+            Reason::Preempting => self.victims_of(subject).unwrap_or_default(),
             &Reason::OverLimit { queue, partition, resource, .. } => {
                 let account = Account::Queue(queue, partition);
                 self.sum_up(
@@ -46,6 +48,19 @@ impl Engine {
             }
             _ => Vec::new(),
         }
+    }
+
+    /// What is leaving the nodes that are held for it, or its queue.
+    fn victims_of(&self, subject: Subject) -> Option<Vec<Holding>> {
+        let (work, _) = self.work_of(subject)?;
+        let (ticket, nodes) =
+            (self.waiting.ticket(work)?, self.claims.book_of(work)?.nodes().collect_vec());
+        let leaving = self.ledger.holds().filter(|(_, hold)| {
+            hold.ending == Ending::Leaving
+                && (hold.queue == Some(ticket.queue)
+                    || hold.node.is_some_and(|node| nodes.contains(&node)))
+        });
+        Some(self.sum_up(leaving, ticket.size.without_pod_slots().iter().next()?.0))
     }
 
     fn earmarks_against(&self, subject: Subject) -> Vec<Holding> {

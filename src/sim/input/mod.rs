@@ -18,12 +18,15 @@ use serde_json::Value;
 
 use crate::translate::objects::Kind;
 
-/// A file's objects as the API server would store them, with the pods that a Job begins with.
-pub fn objects(source: &Source, namespace: &str) -> Result<Vec<(Kind, Value)>, InputError> {
-    let manifests = manifests::parse(source, namespace)?.manifests.into_iter();
-    let objects = manifests.map(|mut manifest| {
+pub type Objects = Vec<(Kind, Value)>;
+
+/// A file's objects as the API server would store them, with the pods that a Job begins with; and the
+/// kinds that were passed over.
+pub fn objects(source: &Source, namespace: &str) -> Result<(Objects, Vec<String>), InputError> {
+    let contents = manifests::parse(source, namespace)?;
+    let objects = contents.manifests.into_iter().map(|mut manifest| {
         defaults::apply(manifest.kind, &mut manifest.object, None);
         (manifest.kind, manifest.object)
     });
-    Ok(objects.collect())
+    Ok((objects.collect(), contents.skipped.into_keys().collect()))
 }
