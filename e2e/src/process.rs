@@ -83,7 +83,7 @@ impl Process {
         mut check: impl AsyncFnMut(&Self) -> Result<T>,
     ) -> Result<T> {
         let outcome = eventually(async || match self.child.try_wait()? {
-            Some(status) => Ok(Err(anyhow!("it ended with {status}"))),
+            Some(status) => Ok(check(self).await.map_err(|_| anyhow!("it ended with {status}"))),
             None => check(self).await.map(Ok),
         });
         outcome.await.flatten().with_context(|| tail(&self.log))

@@ -28,7 +28,7 @@ struct Options {
     /// Each has 32 CPU, and one in ten is reserved by an idle group
     #[arg(long, default_value_t = 5000)]
     nodes: usize,
-    #[arg(long, default_value_t = 2000)]
+    #[arg(long, default_value_t = 1000)]
     pods: usize,
 }
 

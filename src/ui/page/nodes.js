@@ -5,6 +5,7 @@ import { address, counted, grouped, html, legend, percent, quiet, table } from "
 const PARTS = ["used", "reserved", "earmarked", "free"];
 /** With more nodes than this, tiles have no names. */
 const MOST_NAMED = 120;
+const NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 
 /** @type {(overview: Overview, parameters: URLSearchParams) => Node[]} */
 export function nodes({ nodes, onlyNamespace }, parameters) {
@@ -64,9 +65,7 @@ function shares(node, resource) {
 /** @type {(amount: number, resource: string) => string} */
 function spelt(amount, resource) {
   const isBytes = /^(memory|ephemeral-storage|hugepages-)/.test(resource) && amount > 0;
-  return (
-    (isBytes ? amount / 2 ** 30 : amount).toLocaleString("en", { maximumFractionDigits: 2 }) + (isBytes ? "Gi" : "")
-  );
+  return isBytes ? `${NUMBERS.format(amount / 2 ** 30)}Gi` : NUMBERS.format(amount);
 }
 
 /** @type {(nodes: ClusterNode[], resource: string) => string} */
