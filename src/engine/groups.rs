@@ -103,21 +103,6 @@ impl Engine {
         Some(group)
     }
 
-    /// The group's stored status now shows its present reservation.
-    pub fn status_recorded(&mut self, id: GroupId) {
-        let vacated =
-            self.groups.get_mut(&id).map_or(0, |group| std::mem::take(&mut group.vacated));
-        self.release_vacated(id, vacated);
-    }
-
-    fn release_vacated(&mut self, id: GroupId, vacated: usize) {
-        for holder in (0..vacated).map(|serial| Holder::Vacated(id, serial)) {
-            self.chores
-                .nodes_to_check
-                .extend(self.ledger.release(holder).and_then(|hold| hold.node));
-        }
-    }
-
     pub fn reservation(&self, id: GroupId) -> Option<Reservation> {
         let group = self.groups.get(&id)?;
         let nodes = self.ledger.nodes();
@@ -283,14 +268,9 @@ impl Engine {
     /// Its members' standings are the caller's to refresh.
     pub(super) fn drop_bundle(&mut self, group_id: GroupId, id: BundleId) {
         let Some(group) = self.groups.get_mut(&group_id) else { return };
-        group.placed[id.kind] -= u32::from(group.bundles.remove(&id).is_some());
-        if let Some(idle) = self.ledger.release(Holder::Bundle(group_id, id)) {
-            self.ledger.take(
-                Holder::Vacated(group_id, group.vacated),
-                Hold { ending: Ending::Leaving, ..idle },
-            );
-            group.vacated += 1;
-        }
+        let Some(bundle) = group.bundles.remove(&id) else { return };
+        group.placed[id.kind] -= 1;
+        self.vacate(group_id, id, bundle.members);
     }
 
     /// Gives up bundles that the group can do without.

@@ -57,6 +57,7 @@ mod time;
 mod tree;
 mod trial;
 mod turn;
+mod vacated;
 mod verdicts;
 mod waiting;
 
@@ -152,6 +153,8 @@ pub struct Engine {
     group_ids: FxHashMap<Key, GroupId>,
     /// Groups whose deletion is under way, each with how many bundles it has vacated.
     retired: FxHashMap<GroupId, usize>,
+    /// The members of vacated bundles, each with its bundle's hold.
+    vacating: FxHashMap<PodId, Holder>,
     expiries: BTreeSet<(Time, GroupId)>,
     jobs: Jobs,
     slots: Slots,

@@ -291,6 +291,7 @@ impl Engine {
 
     fn attach(&mut self, id: PodId, pod: &Pod) {
         self.tallies.shift(None, pod.tally());
+        self.take_room_from_vacated(id, pod);
         self.note_claims(id, &pod.facts);
         if let Some(key) = &pod.standing.group {
             self.roster.by_group.entry(key.clone()).or_default().insert(id);
@@ -334,6 +335,7 @@ impl Engine {
             At::Line(line) => self.leave_line(line, pod.rank(id)),
             At::Node { node, seat, .. } => {
                 self.ledger.release(Holder::Pod(id));
+                self.leave_room_to_vacated(id, pod);
                 if let Some(owner) = pod.owner() {
                     self.roster.remove_sibling(owner, node);
                 }

@@ -209,3 +209,17 @@ fn an_elastic_group_reclaims_all_that_it_may_grow_by_at_once() {
     world.pods("m", 16, "cpu: 1", "metadata: {labels: {berth.dev/group: g}}");
     assert_eq!(world.wait(61).running("m").len(), 16);
 }
+
+#[test]
+fn room_of_a_member_that_ends_is_not_used_before_its_gangs_preemption_is_recorded() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.gang("victim", 1, "").settle().pod_with("urgent", "cpu: 1", "spec: {priority: 1}");
+    world.cluster.step(0);
+    // Berth has yet to see this, so its next write to the group conflicts.
+    world.patch("group/victim", "metadata: {annotations: {touched: once}}");
+    let unseen = std::mem::take(&mut world.cluster.store.changes);
+    world.succeed("victim-0").settle();
+    assert_eq!((world.phase("group/victim"), world.node_of("urgent")), ("Reserved", None));
+    world.cluster.store.changes.extend(unseen);
+    assert_eq!(world.settle().running(""), ["urgent"]);
+}
