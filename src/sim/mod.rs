@@ -2,7 +2,7 @@
 //! I/O: [`input`] makes a scenario, [`replay()`] runs it, and [`output`] reports what happened.
 
 mod cluster;
-mod fields;
+pub mod fields;
 pub mod input;
 mod journal;
 mod kubelets;
@@ -15,5 +15,6 @@ mod store;
 pub mod volumes;
 
 pub use cluster::Cluster;
+pub use kubelets::Kubelets;
 pub use replay::{History, replay};
-pub use store::Store;
+pub use store::{Change, Store};

@@ -17,13 +17,14 @@ use crate::translate::objects::{Kind, Object};
 pub struct Store {
     objects: BTreeMap<(Kind, Key), Rc<Value>>,
     version: u64,
-    pub(super) changes: Vec<Change>,
+    pub changes: Vec<Change>,
     pub events: Vec<Value>,
     /// As a ResourceQuota that is used up would.
     pub refuses_pods: bool,
 }
 
-pub(super) struct Change {
+#[derive(Clone)]
+pub struct Change {
     pub kind: Kind,
     /// As the change left it.
     pub object: Rc<Value>,

@@ -20,7 +20,7 @@ pub mod pod_group;
 mod pod_size;
 pub mod quantity;
 pub mod queue;
-mod ranges;
+pub mod ranges;
 pub mod records;
 pub mod remit;
 pub mod storage;

@@ -3,6 +3,7 @@
 mod earmarks;
 mod elastic;
 mod fairness;
+mod faults;
 mod gang_stages;
 mod gangs_of_pods;
 mod graphs;

@@ -1,0 +1,133 @@
+//! One leader's control, with its watches and what they have shown it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use berth::control::{Control, Event, Settings};
+use berth::engine::{Key, Text, Time};
+use berth::sim::fields::{key_of, uid_of};
+use berth::sim::{Change, Store};
+use berth::translate::objects::Kind;
+use fastrand::Rng;
+use serde_json::Value;
+
+use super::promises::{Seat, recorded_seats};
+use super::weather::{Weather, happens};
+
+const PAUSE_AFTER_BREAK: Duration = Duration::from_secs(1);
+
+pub struct Leader {
+    pub control: Control,
+    pub view: View,
+    watches: BTreeMap<Kind, Watch>,
+}
+
+/// All that a leader can know.
+#[derive(Default)]
+pub struct View {
+    objects: BTreeMap<(Kind, Key), Rc<Value>>,
+    /// Every seat that it has ever seen in a whole reservation.
+    pub recorded: BTreeSet<Seat>,
+    /// The node of each pod that it has sent a binding for, by the pod's UID.
+    pub sent: BTreeMap<Text, String>,
+}
+
+enum Watch {
+    ListsAt(Time),
+    /// What is on its way, in order.
+    Open(VecDeque<(Time, Delivery)>),
+}
+
+enum Delivery {
+    List(Vec<Change>),
+    Change(Change),
+}
+
+impl View {
+    pub fn list(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(move |(name, _)| name.0 == kind).map(|(_, object)| &**object)
+    }
+
+    pub fn named(&self, kind: Kind, name: &str) -> Option<&Value> {
+        self.list(kind).find(|object| object["metadata"]["name"] == name)
+    }
+
+    pub fn with_uid(&self, kind: Kind, uid: &str) -> Option<&Value> {
+        self.list(kind).find(|object| uid_of(object) == uid)
+    }
+}
+
+impl Leader {
+    pub fn new(lists_at: impl FnMut(Kind) -> Time) -> Self {
+        let watches =
+            Kind::ALL.into_iter().zip(Kind::ALL.map(lists_at).map(Watch::ListsAt)).collect();
+        Self { control: Control::new(Settings::default()), view: View::default(), watches }
+    }
+
+    pub fn next_wake(&self) -> Option<Time> {
+        let watches = self.watches.values().filter_map(|watch| match watch {
+            Watch::ListsAt(time) => Some(*time),
+            Watch::Open(queue) => queue.front().map(|first| first.0),
+        });
+        watches.chain(self.control.next_wake()).min()
+    }
+
+    pub fn watch(&mut self, change: &Change, weather: &Weather, rng: &mut Rng, now: Time) {
+        let Some(watch) = self.watches.get_mut(&change.kind) else { return };
+        let due = now + weather.delay(rng);
+        match watch {
+            Watch::ListsAt(_) => {}
+            Watch::Open(_) if happens(rng, weather.watch_breaks) => {
+                *watch = Watch::ListsAt(due + PAUSE_AFTER_BREAK);
+            }
+            Watch::Open(queue) => queue.push_back((due, Delivery::Change(change.clone()))),
+        }
+    }
+
+    pub fn take_in(&mut self, store: &Store, weather: &Weather, rng: &mut Rng, now: Time) {
+        let mut arrived = Vec::new();
+        for (&kind, watch) in &mut self.watches {
+            match watch {
+                Watch::ListsAt(time) if *time <= now => {
+                    let copy = |object: &Value| Change {
+                        kind,
+                        object: object.clone().into(),
+                        is_removal: false,
+                    };
+                    let list = Delivery::List(store.list(kind).map(copy).collect());
+                    *watch = Watch::Open([(now + weather.delay(rng), list)].into());
+                }
+                Watch::ListsAt(_) => {}
+                Watch::Open(queue) => {
+                    while let Some((_, delivery)) = queue.pop_front_if(|first| first.0 <= now) {
+                        arrived.push((kind, delivery));
+                    }
+                }
+            }
+        }
+        for (kind, delivery) in arrived {
+            match delivery {
+                Delivery::Change(change) => self.see(change, now),
+                Delivery::List(changes) => {
+                    self.view.objects.retain(|name, _| name.0 != kind);
+                    self.control.handle(Event::ListStarted(kind), now);
+                    changes.into_iter().for_each(|change| self.see(change, now));
+                    self.control.handle(Event::ListEnded(kind), now);
+                }
+            }
+        }
+    }
+
+    fn see(&mut self, change: Change, now: Time) {
+        change.event().into_iter().for_each(|event| self.control.handle(event, now));
+        let name = (change.kind, key_of(&change.object));
+        if change.kind == Kind::PlacementGroup {
+            self.view.recorded.extend(recorded_seats(&change.object));
+        }
+        match change.is_removal {
+            true => self.view.objects.remove(&name),
+            false => self.view.objects.insert(name, change.object),
+        };
+    }
+}

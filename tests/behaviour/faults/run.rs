@@ -1,0 +1,256 @@
+//! One seed's history: a storm, a calm in which Berth must mend everything, and a drain.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::time::Duration;
+
+use berth::control::{Errand, Event, Outcome, Write};
+use berth::engine::Time;
+use berth::sim::fields::{items, key_of, node_of, uid_of};
+use berth::sim::{Change, Kubelets, Store};
+use berth::translate::objects::Kind;
+use fastrand::Rng;
+use itertools::Itertools;
+
+use super::leader::Leader;
+use super::promises;
+use super::users::Users;
+use super::weather::{Weather, happens};
+
+const MOST_ACTIONS: usize = 60;
+/// As in production: a killed process's writes land within this, and the next lists after it.
+const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
+/// Longer than any back-off, any late write and the time that it takes to lose a node.
+const CALM: Duration = Duration::from_secs(150);
+const MOST_STEPS_IN_A_WAIT: usize = 20_000;
+
+pub struct Run {
+    rng: Rng,
+    weather: Weather,
+    now: Time,
+    store: Store,
+    kubelets: Kubelets,
+    leader: Leader,
+    /// By when they arrive, and then in the order of sending.
+    messages: BTreeMap<(Time, usize), Message>,
+    sent: usize,
+    /// Nothing has happened that may rightly overbook.
+    is_orderly: bool,
+    is_replay: bool,
+}
+
+enum Message {
+    /// With the errand, if the present leader waits for the reply.
+    Request(Option<Errand>, Write),
+    Reply(Errand, Outcome),
+}
+
+impl Run {
+    pub fn new(seed: u64, is_replay: bool) -> Self {
+        let (mut rng, now) = (Rng::with_seed(seed), Time(1_800_000_000_000));
+        let weather = Weather::draw(&mut rng);
+        let Weather { nodes_fail, limits_change, others_schedule, .. } = weather;
+        Self {
+            is_orderly: !(nodes_fail
+                || limits_change
+                || others_schedule
+                || weather.has_late_writes()),
+            rng,
+            weather,
+            now,
+            store: Store::default(),
+            kubelets: Kubelets::default(),
+            leader: Leader::new(|_| now),
+            messages: BTreeMap::new(),
+            sent: 0,
+            is_replay,
+        }
+    }
+
+    pub fn play(mut self) {
+        let storm = self.weather;
+        self.note(|| format!("{storm:?}"));
+        self.users().found_cluster();
+        for serial in 0..self.rng.usize(5..=MOST_ACTIONS) {
+            self.users().act(serial, &storm);
+            let most = self.rng.choice([0, 50, 50, 2000, 2000, 80_000]).unwrap_or_default();
+            let pause = Duration::from_millis(self.rng.u64(..=most));
+            self.wait(pause);
+        }
+        self.note(|| "calm".into());
+        self.weather = Weather::default();
+        self.users().mend_nodes();
+        self.wait(CALM);
+        promises::when_calm(&self.store, &storm);
+        for round in 0.. {
+            assert!(round < 200, "work keeps running again");
+            if !self.users().finish_work() {
+                break;
+            }
+            self.wait(CALM);
+        }
+        promises::when_drained(&self.store);
+        let sent = self.sent;
+        self.wait(CALM);
+        assert_eq!(self.sent, sent, "Berth writes while nothing changes");
+    }
+
+    fn users(&mut self) -> Users<'_> {
+        Users { store: &mut self.store, rng: &mut self.rng, now: self.now }
+    }
+
+    fn note(&self, text: impl FnOnce() -> String) {
+        if self.is_replay {
+            println!("{:>8} ms  {}", self.now.0 % 100_000_000, text());
+        }
+    }
+
+    fn wait(&mut self, time: Duration) {
+        let end = self.now + time;
+        for _ in 0..MOST_STEPS_IN_A_WAIT {
+            self.step();
+            let message = self.messages.keys().next().map(|first| first.0);
+            let wakes = [self.leader.next_wake(), self.kubelets.next_wake(), message];
+            match wakes.into_iter().flatten().min().filter(|&next| next <= end) {
+                Some(next) => self.now = self.now.max(next),
+                None => {
+                    self.now = end;
+                    return self.leader.control.engine().audit().unwrap();
+                }
+            }
+        }
+        panic!("it never comes to rest");
+    }
+
+    fn step(&mut self) {
+        self.kubelets.run_due(&mut self.store, self.now);
+        while let Some(first) =
+            self.messages.first_entry().filter(|first| first.key().0 <= self.now)
+        {
+            match first.remove() {
+                Message::Reply(errand, outcome) => {
+                    self.leader.control.handle(Event::Wrote(errand, outcome), self.now)
+                }
+                Message::Request(errand, write) => self.land(errand, write),
+            }
+        }
+        self.spread_changes();
+        self.leader.take_in(&self.store, &self.weather, &mut self.rng, self.now);
+        self.leader.control.decide(self.now);
+        while let Some((errand, write)) = self.leader.control.poll_write(self.now) {
+            self.note(|| format!("sends {errand:?}"));
+            promises::when_sent(&write, &mut self.leader.view);
+            self.send(errand, write);
+            if happens(&mut self.rng, self.weather.crash) {
+                self.replace_leader(LATE_WRITE_GRACE);
+            } else if happens(&mut self.rng, self.weather.deposed) {
+                self.replace_leader(Duration::from_secs(30));
+            }
+        }
+    }
+
+    fn post(&mut self, after: Duration, message: Message) {
+        self.sent += 1;
+        let due = self.now + after + self.weather.delay(&mut self.rng);
+        self.messages.insert((due, self.sent), message);
+    }
+
+    fn send(&mut self, errand: Errand, write: Write) {
+        let (Weather { throttled, reply_lost, repeated, overdue, .. }, at_once) =
+            (self.weather, Duration::ZERO);
+        let unknown = |why: &str| Message::Reply(errand.clone(), Outcome::Unknown(why.into()));
+        if happens(&mut self.rng, throttled) {
+            self.post(at_once, unknown("too many requests"));
+        } else if happens(&mut self.rng, reply_lost) {
+            self.post(at_once, Message::Request(None, write));
+            self.post(at_once, unknown("connection reset"));
+        } else if happens(&mut self.rng, overdue) {
+            let lateness = Duration::from_millis(self.rng.u64(..20_000));
+            self.post(lateness, Message::Request(None, write));
+            self.post(at_once, unknown("timed out"));
+        } else {
+            if happens(&mut self.rng, repeated) {
+                self.post(at_once, Message::Request(None, write.clone()));
+            }
+            self.post(at_once, Message::Request(Some(errand), write));
+        }
+    }
+
+    fn land(&mut self, errand: Option<Errand>, write: Write) {
+        let outcome = self.store.write(write, self.now);
+        self.note(|| format!("lands {errand:?}: {outcome:?}"));
+        errand
+            .into_iter()
+            .for_each(|errand| self.post(Duration::ZERO, Message::Reply(errand, outcome.clone())));
+        if self.is_orderly && !self.store.changes.is_empty() {
+            promises::nothing_is_overbooked(&self.store);
+        }
+    }
+
+    /// Its writes that are on their way are lost, or land within this time.
+    fn replace_leader(&mut self, within: Duration) {
+        self.note(|| format!("the leader is gone, and its writes land within {within:?}"));
+        for ((_, serial), message) in take(&mut self.messages) {
+            if let Message::Request(_, write) = message
+                && happens(&mut self.rng, 800)
+            {
+                let due = self.now + within.mul_f64(self.rng.f64());
+                self.messages.insert((due, serial), Message::Request(None, write));
+            }
+        }
+        self.leader =
+            Leader::new(|_| self.now + LATE_WRITE_GRACE + self.weather.delay(&mut self.rng));
+    }
+
+    fn spread_changes(&mut self) {
+        while !self.store.changes.is_empty() {
+            for change in take(&mut self.store.changes) {
+                self.note(|| describe(&change));
+                self.leader.watch(&change, &self.weather, &mut self.rng, self.now);
+                self.tend_pods(&change);
+                self.collect_garbage(&change);
+            }
+        }
+    }
+
+    fn tend_pods(&mut self, Change { kind, object, is_removal }: &Change) {
+        let pods = match kind {
+            _ if *is_removal => return,
+            Kind::Pod => {
+                self.store.get(Kind::Pod, &key_of(object)).into_iter().cloned().collect_vec()
+            }
+            Kind::Node => {
+                let is_there =
+                    |pod: &&serde_json::Value| node_of(pod) == object["metadata"]["name"].as_str();
+                self.store.list(Kind::Pod).filter(is_there).cloned().collect()
+            }
+            _ => return,
+        };
+        pods.iter().for_each(|pod| self.kubelets.tend(pod, &mut self.store, self.now));
+    }
+
+    /// Only DagJobs own anything here.
+    fn collect_garbage(&mut self, change: &Change) {
+        let is_orphan = |store: &Store, object: &serde_json::Value| {
+            items(&object["metadata"]["ownerReferences"]).any(|owner| {
+                owner["kind"] == "DagJob"
+                    && store.list(Kind::DagJob).all(|job| owner["uid"] != uid_of(job))
+            })
+        };
+        if (change.kind == Kind::DagJob && change.is_removal)
+            || is_orphan(&self.store, &change.object)
+        {
+            for kind in [Kind::Pod, Kind::PlacementGroup, Kind::ConfigMap, Kind::Service] {
+                let orphans = self.store.list(kind).filter(|object| is_orphan(&self.store, object));
+                for key in orphans.map(key_of).collect_vec() {
+                    self.store.delete(kind, &key, self.now);
+                }
+            }
+        }
+    }
+}
+
+fn describe(Change { kind, object, is_removal }: &Change) -> String {
+    let name = format!("{} {}", kind.name(), key_of(object).name);
+    if *is_removal { format!("{name} is removed") } else { format!("{name} is {object}") }
+}
