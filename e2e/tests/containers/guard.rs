@@ -172,7 +172,7 @@ fn chart_runs_the_guard_and_a_second_kube_scheduler_and_leaves_nothing_behind() 
             "app.kubernetes.io/name=berth",
         ])
         .await?;
-        site.kubectl(["taint", "node/n1", "berth.dev/handover:NoSchedule"]).await?;
+        site.kubectl(["taint", "node", "n1", "berth.dev/handover:NoSchedule"]).await?;
         helm("uninstall berth").await?;
         comes_to_rest(&site, 0).await
     })
