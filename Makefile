@@ -48,10 +48,11 @@ bench-packing: tools
 image:
 	@scripts/package-image.sh $(ARGS)
 
-# Regenerates the CRDs from src/api, and manifests/install.yaml from the chart.
+# Regenerates the CRDs and docs/api.md from src/api, and manifests/install.yaml from the chart.
 generated crds: tools
 	cargo build --locked --workspace --bins
 	$(target)/debug/berth crds | tee crds/berth.yaml > charts/berth/files/crds.yaml
+	$(target)/debug/reference > docs/api.md
 	scripts/render-install.sh > manifests/install.yaml
 
 # Installs etcd, Helm and Kubernetes into .tools, unless KUBEBUILDER_ASSETS names a folder that has them.
