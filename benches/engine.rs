@@ -7,11 +7,10 @@ use berth::engine::{
     BundleKind, Decision, Engine, GroupFacts, GroupId, Key, Name, NodeFacts, NodeRules, PodFacts,
     PodId, PodWork, QueueFacts, Quota, Resources, Shapes, Time,
 };
+use procfs::process::Process;
 
 const NODES: u64 = 5_000;
 const PODS_PER_NODE: u64 = 8;
-const WAITING: u64 = 50_000;
-const SHAPES: u64 = 500;
 const ENDINGS: usize = 2_000;
 const GANG: u64 = 500;
 const RECLAIMS: usize = 9;
@@ -41,6 +40,15 @@ impl Bench {
     }
 
     fn add_pod(&mut self, request: &Resources, node: Option<Name>) -> PodId {
+        self.add_pod_in(None, request, node)
+    }
+
+    fn add_pod_in(
+        &mut self,
+        queue: Option<Name>,
+        request: &Resources,
+        node: Option<Name>,
+    ) -> PodId {
         self.pods += 1;
         let name = format!("pod-{}", self.pods);
         let facts = PodFacts {
@@ -53,7 +61,7 @@ impl Bench {
             started: node.map(|_| self.now),
             labels: Default::default(),
             claims: Vec::new(),
-            work: Some(PodWork::default()),
+            work: Some(PodWork { queue, ..PodWork::default() }),
         };
         self.engine.set_pod(PodId(self.pods), Some(facts));
         PodId(self.pods)
@@ -69,7 +77,7 @@ impl Bench {
 }
 
 /// Any waiting pod fits the room of the one that ends, so every shape wakes.
-fn next_decision_on_a_full_cluster() {
+fn next_decision_on_a_full_cluster(waiting: u64, shapes: u64, queues: u64) {
     let mut bench = Bench::default();
     bench.engine.set_namespace("default".into(), Some(Default::default()));
     let size = |cpu, memory| Resources::from_iter([(*CPU, cpu), (*MEMORY, memory)]);
@@ -82,8 +90,12 @@ fn next_decision_on_a_full_cluster() {
             (0..PODS_PER_NODE).map(|_| bench.add_pod(&size(1000, 1 << 30), Some(node_name(node)))),
         );
     }
-    for pod in 0..WAITING {
-        bench.add_pod(&size(1000, i128::from(pod % SHAPES + 1) << 20), None);
+    let queue = |index: u64| Name::from(&format!("queue-{}", index % queues));
+    (0..queues).for_each(|index| bench.engine.set_queue(queue(index), Some(QueueFacts::default())));
+    for pod in 0..waiting {
+        // Each queue has as many different shapes as it can.
+        let memory = i128::from(pod % shapes + 1) << 20;
+        bench.add_pod_in(Some(queue(pod * queues / waiting)), &size(1000, memory), None);
     }
     assert_eq!(bench.decide(), []);
 
@@ -98,7 +110,7 @@ fn next_decision_on_a_full_cluster() {
         .collect();
     times.sort();
     println!(
-        "{WAITING} pods of {SHAPES} shapes wait on {NODES} full nodes. From a pod's end to the next decision:"
+        "{waiting} pods of {shapes} shapes in {queues} queues wait on {NODES} full nodes. From a pod's end to the next decision:"
     );
     println!(
         "  median {:.0?}, 99th percentile {:.0?}, of {ENDINGS}",
@@ -161,8 +173,30 @@ fn reclaim_for_a_large_gang() -> Duration {
     time
 }
 
+fn fill_a_huge_cluster() {
+    const HUGE: u64 = 100_000;
+    let (mut bench, start) = (Bench::default(), Instant::now());
+    bench.engine.set_namespace("default".into(), Some(Default::default()));
+    for node in 0..HUGE {
+        bench.add_node(
+            node,
+            Resources::from_iter([(*CPU, 32_000), (*MEMORY, 128 << 30), (*PODS, 110)]),
+        );
+    }
+    for shape in (0..10 * i128::from(HUGE)).map(|pod| pod % 1000) {
+        let size = [(*CPU, 100 * (1 + shape % 40)), (*MEMORY, (1 + shape / 40) << 29)];
+        bench.add_pod(&Resources::from_iter(size), None);
+    }
+    assert_eq!(bench.decide().len() as u64, bench.pods);
+    println!("{} pods of 1000 shapes are taken in and placed on {HUGE} nodes:", bench.pods);
+    let (time, status) = (start.elapsed(), Process::myself().and_then(|own| own.status()).unwrap());
+    println!("  {time:.1?}, with a peak of {} MiB", status.vmhwm.unwrap() >> 10);
+}
+
 fn main() {
-    next_decision_on_a_full_cluster();
+    next_decision_on_a_full_cluster(50_000, 500, 1);
+    next_decision_on_a_full_cluster(100_000, 1000, 1000);
+    fill_a_huge_cluster();
     let mut times: Vec<_> = (0..RECLAIMS).map(|_| reclaim_for_a_large_gang()).collect();
     times.sort();
     println!(

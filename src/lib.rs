@@ -11,12 +11,14 @@ pub mod control;
 mod dag;
 #[doc(hidden)]
 pub mod engine;
-mod extender;
+#[doc(hidden)]
+pub mod extender;
 #[doc(hidden)]
 pub mod inspect;
 mod kubernetes;
 #[doc(hidden)]
 pub mod sim;
+mod text;
 #[doc(hidden)]
 pub mod translate;
 mod ui;

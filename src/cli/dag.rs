@@ -6,11 +6,11 @@ use itertools::Itertools;
 
 use super::connection::Connection;
 use super::output::{BOLD, Format, print, table};
-use super::why::kinds_called;
+use super::why::job_name;
 use crate::api::{Edge, JobPhase, StagePhase};
-use crate::inspect::{JobView, StageView, TargetKind};
+use crate::inspect::{JobView, StageView};
 use crate::kubernetes::reader::Reader;
-use crate::sim::output::printable;
+use crate::text::printable;
 use crate::translate::objects::{DagJob, Kind, Object};
 
 #[derive(clap::Args)]
@@ -35,12 +35,7 @@ enum Drawing {
 }
 
 pub async fn find_job(reader: &Reader, name: &str) -> Result<Box<DagJob>> {
-    let name = name
-        .split_once('/')
-        .filter(|(kind, _)| {
-            kinds_called(kind).is_ok_and(|kinds| kinds.contains(&TargetKind::DagJob))
-        })
-        .map_or(name, |(_, name)| name);
+    let name = job_name(name);
     match reader.get(Kind::DagJob, name).await? {
         Some(Object::DagJob(job)) => Ok(job),
         _ => bail!(

@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::connection::Connection;
+use super::why::job_name;
 use crate::kubernetes::drill::JobHandle;
 
 #[derive(clap::Args)]
@@ -31,7 +32,7 @@ pub struct Kill {
 impl Job {
     async fn find(self, connection: &Connection) -> Result<JobHandle> {
         let reader = connection.reader().await?;
-        JobHandle::find(reader.client, reader.namespace, &self.job).await
+        JobHandle::find(reader.client, reader.namespace, job_name(&self.job)).await
     }
 }
 

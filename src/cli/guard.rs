@@ -5,7 +5,7 @@ use std::io::Write;
 use super::connection::Connection;
 use super::run::stop_signal;
 use crate::kubernetes::unguard;
-use crate::translate::group::counted;
+use crate::text::counted;
 use crate::translate::placeholder::Template;
 
 const OWN_IMAGE: &str = concat!("berth:", env!("CARGO_PKG_VERSION"));

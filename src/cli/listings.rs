@@ -63,8 +63,7 @@ fn queue_table(tree: &[QueueView]) -> String {
     let problems = tree.iter().flat_map(|queue| {
         queue.problems.iter().map(|problem| format!("{}: {problem}", queue.name))
     });
-    let problems =
-        problems.map(|line| format!("\n{}", crate::sim::output::printable(&line))).join("");
+    let problems = problems.map(|line| format!("\n{}", crate::text::printable(&line))).join("");
     table(&headings, rows) + &problems + if problems.is_empty() { "" } else { "\n" }
 }
 

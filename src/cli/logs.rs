@@ -9,7 +9,7 @@ use super::dag::find_job;
 use super::output::{BOLD, json_for_terminals, note, print};
 use crate::inspect::JobView;
 use crate::kubernetes::logs::{Line, Logs, Source};
-use crate::sim::output::printable;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Options {

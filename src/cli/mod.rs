@@ -1,9 +1,11 @@
 //! The `berth` command, which is also `kubectl berth`.
 
+mod answer;
 mod connection;
 mod dag;
 mod drill;
 mod extender;
+mod files;
 mod flags;
 mod guard;
 mod listings;
@@ -20,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::sim::output::printable;
+use crate::text::printable;
 use connection::Connection;
 
 /// A Kubernetes scheduler for batch and ML work: gangs, queues and DAG jobs.

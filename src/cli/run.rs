@@ -16,6 +16,9 @@ use crate::control::Settings;
 use crate::kubernetes::{Candidacy, Operator};
 use crate::translate::remit::Remit;
 
+/// A list has no deadline of its own. The API server gives up on one after a minute.
+const LONGEST_SILENCE: Duration = Duration::from_secs(70);
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Where to serve /healthz, /readyz and /metrics
@@ -62,7 +65,8 @@ fn lease_duration(text: &str) -> anyhow::Result<Duration> {
 pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()> {
     start_logging(options.log_format);
     let stop = stop_signal()?;
-    let config = connection.config().await?;
+    let mut config = connection.config().await?;
+    (config.read_timeout, config.reset_reader_on_write) = (Some(LONGEST_SILENCE), true);
     tracing::info!("using the API server at {}", config.cluster_url);
     let namespace = config.default_namespace.clone();
     let remit = Remit {

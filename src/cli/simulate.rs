@@ -11,7 +11,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::connection::Connection;
-use super::flags::{NodeLabels, name_of, read};
+use super::files::{name_of, read};
+use super::flags::NodeLabels;
 use super::output::note;
 use crate::control::Settings;
 use crate::engine::Time;

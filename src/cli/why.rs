@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
+use super::answer::text;
 use super::connection::Connection;
-use super::flags::{NodeLabels, files_at, read};
-use super::output::{BOLD, GOOD, Output, WAITING, note};
-use crate::engine::sentence;
+use super::files::{files_at, read};
+use super::flags::NodeLabels;
+use super::output::{Output, note};
 use crate::inspect::{Answer, Published, Replica, State, Target, TargetKind, happenings};
 use crate::kubernetes::reader::{NAMESPACED, Reader};
 use crate::kubernetes::wall_time;
 use crate::sim::input;
-use crate::sim::output::printable;
 use crate::translate::objects::Object;
 
 const ANY: [TargetKind; 4] =
@@ -97,7 +97,7 @@ fn with(object: Option<Object>, mut listed: Vec<Object>) -> Vec<Object> {
     listed
 }
 
-pub fn kinds_called(word: &str) -> Result<&'static [TargetKind]> {
+fn kinds_called(word: &str) -> Result<&'static [TargetKind]> {
     let word = word.to_lowercase();
     let (word, group) = word.split_once('.').unwrap_or((&word, ""));
     Ok(match word.trim_end_matches('s') {
@@ -108,6 +108,12 @@ pub fn kinds_called(word: &str) -> Result<&'static [TargetKind]> {
         "job" => &ANY[..2],
         _ => bail!("{word:?} is no kind of work; give pod, group, dagjob or job"),
     })
+}
+
+/// The name of a DagJob, which may come with its kind.
+pub fn job_name(work: &str) -> &str {
+    let is_job = |kind| kinds_called(kind).is_ok_and(|kinds| kinds.contains(&TargetKind::DagJob));
+    work.split_once('/').filter(|(kind, _)| is_job(kind)).map_or(work, |(_, name)| name)
 }
 
 /// Of several kinds, one that may not be read is passed over.
@@ -157,89 +163,4 @@ async fn about_files(reader: &Reader, options: &Options) -> Result<Vec<Answer>> 
         answer
     });
     Ok(answers.collect())
-}
-
-fn text(answer: &Answer, is_trial: bool) -> String {
-    let preempts = is_trial && answer.reason.as_deref() == Some("Preempting");
-    let (style, verb) = match (answer.state, is_trial) {
-        _ if preempts => (WAITING, "would preempt other work, and then start"),
-        (State::Waiting, false) => (WAITING, "is waiting"),
-        (State::Waiting, true) => (WAITING, "would wait"),
-        (State::Starting | State::Running, true) => (GOOD, "would start now"),
-        (State::Starting, false) => (GOOD, "is about to start"),
-        (State::Running, false) => (GOOD, "has its room"),
-        (State::Ended, true) => (WAITING, "would not run"),
-        (State::Ended, false) => (BOLD, "has ended"),
-        (State::Gone, _) => (BOLD, "is gone"),
-    };
-    let about = &answer.about;
-    let headline = sentence(match &answer.through {
-        Some(pod) if pod.kind == TargetKind::Pod => {
-            format!("{about} has a pod that {verb}: {}", pod.name)
-        }
-        Some(group) => format!("{about} {verb}, with its group {}", group.name),
-        None => format!("{about} {verb}"),
-    });
-    let mut text = format!("{style}{}{style:#}\n", printable(&headline));
-    let sections = [
-        (
-            "",
-            (!preempts)
-                .then(|| answer.message.clone())
-                .into_iter()
-                .chain(turn(answer))
-                .collect_vec(),
-        ),
-        (if preempts { "It would preempt:" } else { "In its way:" }, holders(answer)),
-        (
-            "Any one of these would start it now:",
-            answer.suggestions.iter().map(|own| own.text.clone()).collect(),
-        ),
-        ("Earlier:", answer.history.clone()),
-        ("", answer.notes.clone()),
-    ];
-    for (heading, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
-        let bullet = if heading.is_empty() { "" } else { "  - " };
-        text +=
-            &if heading.is_empty() { "\n".into() } else { format!("\n{BOLD}{heading}{BOLD:#}\n") };
-        lines.iter().for_each(|line| text += &format!("{bullet}{}\n", printable(line)));
-    }
-    text
-}
-
-/// A published message has this in it already.
-fn turn(answer: &Answer) -> Option<String> {
-    let (number, queue) = answer
-        .place_in_line
-        .zip(answer.queue.as_ref())
-        .filter(|_| !answer.message.contains(" in line "))?;
-    let place = if number == 1 { "first".into() } else { format!("number {number}") };
-    let promise = match &answer.promised_start {
-        Some(time) => format!(" It is promised a start by {time}."),
-        None if answer.has_earmark => {
-            " What comes free is kept for it, but no start can be promised.".into()
-        }
-        None => String::new(),
-    };
-    Some(format!("It is {place} in line in queue {queue}.{promise}"))
-}
-
-fn holders(answer: &Answer) -> Vec<String> {
-    let named = answer.holders.iter().map(|holder| {
-        let whose = holder
-            .queue
-            .as_ref()
-            .map_or("another scheduler's".into(), |queue| format!("queue {queue}"));
-        let holds = holder
-            .holds
-            .as_ref()
-            .map_or("is ahead of it, and what comes free is kept for that".into(), |own| {
-                format!("holds {own}")
-            });
-        let until = holder.ends_by.as_ref().map(|time| format!(", until {time} at the latest"));
-        format!("{} ({whose}) {holds}{}", holder.name, until.unwrap_or_default())
-    });
-    named
-        .chain((answer.more_holders > 0).then(|| format!("and {} more", answer.more_holders)))
-        .collect()
 }

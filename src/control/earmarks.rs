@@ -9,7 +9,7 @@ use crate::translate::queue;
 impl Control {
     /// A Queue's status says what each is on. The queue `default` may have none, so reasons count too.
     pub(super) fn recall_earmarks(&mut self) {
-        let listed = self.queues.values().flat_map(|queue| &queue.status.observed.earmarks);
+        let listed = self.queues.values().flat_map(|queue| &queue.observed.earmarks);
         let listed = listed.filter_map(|earmark| {
             let (kind, key, slot) = queue::read_earmark(earmark)?;
             Some((self.subject(kind, &key)?, Some(slot)))

@@ -9,7 +9,8 @@ use super::{Control, Errand, Write};
 use crate::api::names::label;
 use crate::api::{GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
 use crate::engine::{GroupId, Loss, Name, Subject, Surrender, Text, Time};
-use crate::translate::group::{self, counted};
+use crate::text::counted;
+use crate::translate::group;
 use crate::translate::objects::{Kind, PlacementGroup};
 
 pub struct GroupEntry {

@@ -19,6 +19,7 @@ mod pod_groups;
 mod pods;
 mod queues;
 mod removals;
+mod rota;
 mod settings;
 mod status;
 mod volumes;
@@ -34,6 +35,7 @@ pub use outbox::Errand;
 pub use settings::{Outlook, Settings};
 pub use write::{Outcome, Target, Write};
 
+use crate::api::QueueStatus;
 use crate::engine::{
     Decision, Engine, GroupId, Key, Name, Objection, PodId, PriorityFacts, Reason, Removal, Shapes,
     Text, Time,
@@ -51,7 +53,7 @@ use notices::Notices;
 use outbox::{Next, Outbox};
 use pod_groups::PodGroups;
 use pods::PodEntry;
-use queues::QueueEntry;
+use status::StatusSlot;
 use volumes::Volumes;
 
 #[derive(Debug)]
@@ -76,7 +78,7 @@ pub struct Control {
     unlisted: BTreeMap<Kind, FxHashSet<Key>>,
     listed: FxHashSet<Kind>,
     nodes: Nodes,
-    queues: FxHashMap<Name, QueueEntry>,
+    queues: FxHashMap<Name, StatusSlot<QueueStatus>>,
     pods: FxHashMap<PodId, PodEntry>,
     groups: FxHashMap<GroupId, GroupEntry>,
     gatherings: Gatherings,
@@ -104,7 +106,7 @@ impl Control {
 
     /// Whether it has a consistent read of every kind. Until then it decides nothing.
     pub fn is_caught_up(&self) -> bool {
-        self.listed.len() == Kind::ALL.len()
+        self.listed.len() == Kind::WATCHED.len()
     }
 
     /// Whether a node has the guard's taint, or is about to.
@@ -183,6 +185,9 @@ impl Control {
     /// The next write to send. Its outcome must come back as [`Event::Wrote`].
     pub fn poll_write(&mut self, now: Time) -> Option<(Errand, Write)> {
         while self.is_caught_up() {
+            for errand in self.outbox.take_unsorted() {
+                self.outbox.sort_in(self.namespace_of(&errand).unwrap_or_default(), errand);
+            }
             let errand = self.outbox.pop()?;
             match self.prepare(&errand, now) {
                 Some(write) => return Some((self.outbox.start(errand), write)),
@@ -220,11 +225,11 @@ impl Control {
         let id = self.known.entry(name).or_insert(Known { uid, id: self.arrivals }).id;
         match object {
             Object::Namespace(namespace) => {
-                self.engine.set_namespace(
-                    Name::from(&namespace.metadata.name),
-                    Some(namespace.metadata.labels),
-                );
-                self.jobs.wake_all();
+                let (name, labels) =
+                    (Name::from(&namespace.metadata.name), namespace.metadata.labels);
+                if self.engine.set_namespace(name, Some(labels)) {
+                    self.jobs.wake_all();
+                }
             }
             Object::PriorityClass(class) => {
                 let facts = PriorityFacts {
@@ -242,8 +247,8 @@ impl Control {
             Object::Queue(queue) => self.apply_queue(*queue),
             Object::PlacementGroup(group) => self.apply_group(GroupId(id), *group),
             Object::ConfigMap(records) => self.jobs.apply_records(&records),
-            Object::Event(event) => self.apply_mount_failure(&event, now),
-            Object::Service(_) => {}
+            Object::Event(event) if event.tells_of_a_stuck_pod() => self.apply_warning(&event, now),
+            Object::Event(_) | Object::Service(_) => {}
             Object::DagJob(job) => self.apply_job(*job),
             Object::PodGroup(kind, object) => self.apply_pod_group(kind, *object),
             Object::Pod(pod) => self.apply_pod(PodId(id), &pod, now),
@@ -254,7 +259,7 @@ impl Control {
         let name = || Name::from(&key.name);
         let Some(Known { uid, id }) = self.known.remove(&(kind, key.clone())) else { return };
         match kind {
-            Kind::Namespace => self.engine.set_namespace(name(), None),
+            Kind::Namespace => _ = self.engine.set_namespace(name(), None),
             Kind::PriorityClass => self.engine.set_priority_class(name(), None),
             Kind::PodDisruptionBudget => self.engine.set_budget(key, None),
             Kind::Node => self.forget_node(name()),
@@ -271,6 +276,20 @@ impl Control {
                 }
                 self.forget_pod(PodId(id));
             }
+        }
+    }
+
+    /// Whose turn an errand takes. None for those that take turns as one.
+    fn namespace_of(&self, errand: &Errand) -> Option<Name> {
+        use Errand::*;
+        match errand {
+            Bind(pod) | Resume(pod) | Remove(pod) | Wake(pod) | PodCondition(pod) => {
+                Some(self.pods.get(pod)?.target.key.namespace)
+            }
+            GroupStatus(group) => Some(self.groups.get(group)?.status.target.key.namespace),
+            Gather(key) | Supply(key) => Some(key.namespace),
+            JobStatus(job) | Job(job, _) => Some(job.split_once('/')?.0.into()),
+            QueueStatus(_) | Taint(_) | Placeholder(..) | PodGroupStatus(_) | Event(_) => None,
         }
     }
 
@@ -307,7 +326,7 @@ impl Control {
             Errand::QueueStatus(queue) => self
                 .queues
                 .get_mut(queue)
-                .map_or(Next::Done, |q| q.status.conclude(&outcome).paced()),
+                .map_or(Next::Done, |status| status.conclude(&outcome).paced()),
             Errand::JobStatus(job) => self.jobs.conclude_status(job, &outcome).paced(),
             Errand::Gather(key) => self.conclude_gathering(key, outcome, now),
             Errand::Bind(pod) => self.conclude_binding(*pod, outcome, now),

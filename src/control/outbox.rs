@@ -1,13 +1,15 @@
 //! The errands that wait for their turn. An errand only names a subject: its write is made from the
 //! state at the moment it is sent, so changes in between coalesce.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+use std::mem::take;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jobs::JobErrand;
 use super::pod_groups::PodGroupId;
+use super::rota::Rota;
 use crate::engine::{GroupId, Key, Name, PodId, Text, Time, doubled};
 use crate::translate::placeholder::Site;
 
@@ -44,8 +46,9 @@ pub enum Errand {
     Event(u64),
 }
 
-/// An earlier lane goes first.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// Within a namespace, an earlier lane goes first. Conditions and events are reports, and wait for
+/// the other lanes of every namespace.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Lane {
     Records,
     Bindings,
@@ -55,6 +58,10 @@ enum Lane {
 }
 
 impl Errand {
+    fn is_report(&self) -> bool {
+        self.lane() >= Lane::Conditions
+    }
+
     fn lane(&self) -> Lane {
         match self {
             Self::GroupStatus(_) | Self::QueueStatus(_) | Self::JobStatus(_) | Self::Gather(_) => {
@@ -97,7 +104,11 @@ enum Timer {
 
 #[derive(Default)]
 pub struct Outbox {
-    lanes: [VecDeque<Errand>; 5],
+    /// Not yet in a rota.
+    unsorted: Vec<Errand>,
+    sorted: u64,
+    urgent: Rota<(Lane, u64), Errand>,
+    reports: Rota<(Lane, u64), Errand>,
     queued: FxHashSet<Errand>,
     /// Errands in flight or in a pause, and whether each is wanted again.
     held: FxHashMap<Errand, bool>,
@@ -111,7 +122,7 @@ impl Outbox {
         if let Some(is_wanted_again) = self.held.get_mut(&errand) {
             *is_wanted_again = true;
         } else if self.queued.insert(errand.clone()) {
-            self.lanes[errand.lane() as usize].push_back(errand);
+            self.unsorted.push(errand);
         }
     }
 
@@ -119,17 +130,27 @@ impl Outbox {
         self.timers.insert((time, Timer::Push(errand)));
     }
 
+    /// Each must come back through [`Self::sort_in`].
+    pub fn take_unsorted(&mut self) -> Vec<Errand> {
+        take(&mut self.unsorted)
+    }
+
+    pub fn sort_in(&mut self, namespace: Name, errand: Errand) {
+        self.sorted += 1;
+        let rota = if errand.is_report() { &mut self.reports } else { &mut self.urgent };
+        rota.push(namespace, (errand.lane(), self.sorted), errand);
+    }
+
     /// Follow it with [`Self::start`] or [`Self::drop_errand`].
     pub fn pop(&mut self) -> Option<Errand> {
-        let is_reporting_full = self.reports_in_flight >= MOST_REPORTS_IN_FLIGHT;
-        let open = if is_reporting_full { Lane::Conditions as usize } else { self.lanes.len() };
-        let errand = self.lanes[..open].iter_mut().find_map(VecDeque::pop_front)?;
+        let may_report = self.reports_in_flight < MOST_REPORTS_IN_FLIGHT;
+        let errand = self.urgent.pop().or_else(|| may_report.then(|| self.reports.pop())?)?;
         self.queued.remove(&errand);
         Some(errand)
     }
 
     pub fn start(&mut self, errand: Errand) -> Errand {
-        self.reports_in_flight += usize::from(errand.lane() >= Lane::Conditions);
+        self.reports_in_flight += usize::from(errand.is_report());
         self.held.insert(errand.clone(), false);
         errand
     }
@@ -139,7 +160,7 @@ impl Outbox {
     }
 
     pub fn finish(&mut self, errand: Errand, next: Next, now: Time) {
-        self.reports_in_flight -= usize::from(errand.lane() >= Lane::Conditions);
+        self.reports_in_flight -= usize::from(errand.is_report());
         let failures = self.failures.remove(&errand).unwrap_or(0);
         let pause = match next {
             Next::Done => return self.release(errand),

@@ -12,8 +12,9 @@ use super::{Control, Errand, Outcome, Target, Write};
 use crate::engine::{Key, PodId, Reason, Resources, Text};
 use crate::translate::kind::PodGroupKind;
 use crate::translate::objects::{Kind, Pod};
-use crate::translate::pod::{node_of, size};
+use crate::translate::pod::node_of;
 use crate::translate::pod_group::{self, Order, PodGroup, Status};
+use crate::translate::pod_size;
 
 /// The key of Berth's own group, and the format.
 pub type PodGroupId = (Key, PodGroupKind);
@@ -174,7 +175,8 @@ impl Control {
         };
         let entry = groups.entries.entry(group.clone()).or_default();
         let controller = pod.metadata.controller().map(|owner| owner.uid.clone());
-        let mut part = Part { state, size: size(pod), controller, is_ours, is_expected: false };
+        let mut part =
+            Part { state, size: pod_size::request(pod), controller, is_ours, is_expected: false };
         entry.alive += &part.size_if_alive();
         let is_ordered = entry.order().is_some_and(|order| entry.alive.within(&order.resources));
         let is_expected =

@@ -2,27 +2,22 @@
 
 use super::status::StatusSlot;
 use super::{Control, Write};
-use crate::api::QueueStatus;
 use crate::engine::{Name, Time};
 use crate::translate::objects::{Kind, Queue};
 use crate::translate::queue;
-
-pub struct QueueEntry {
-    pub status: StatusSlot<QueueStatus>,
-}
 
 impl Control {
     pub(super) fn apply_queue(&mut self, Queue { metadata, spec, status }: Queue) {
         let name = Name::from(&metadata.name);
         let status = StatusSlot::new(Kind::Queue, &metadata, status.ok());
         match self.queues.get_mut(&name) {
-            Some(entry) => entry.status.update(status),
+            Some(slot) => slot.update(status),
             None => {
                 self.engine.adopt_children(
                     name,
                     status.observed.children.iter().map(|child| child.as_str().into()),
                 );
-                self.queues.insert(name, QueueEntry { status });
+                self.queues.insert(name, status);
             }
         }
         let facts = queue::facts(spec);
@@ -39,7 +34,7 @@ impl Control {
     }
 
     pub(super) fn queue_status(&mut self, name: Name, now: Time) -> Option<Write> {
-        let slot = &mut self.queues.get_mut(&name)?.status;
+        let slot = self.queues.get_mut(&name)?;
         let conditions = slot.conditions(&slot.observed.conditions, now);
         slot.write(queue::status(&self.engine.queue_report(name), &conditions))
     }

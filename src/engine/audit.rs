@@ -60,7 +60,9 @@ impl Engine {
             if let At::Node { node, seat, .. } = pod.standing.at {
                 count(Some(node), pod.standing.queue, pod.facts.shape.size());
                 profiles.extend(pod.facts.shape.profile().zip(nodes.find(&node)));
-                seat.inspect(|&seat| *seated.entry(seat).or_default() += pod.facts.shape.size());
+                if let Some(seat) = seat {
+                    *seated.entry(seat).or_default() += pod.facts.shape.size();
+                }
             }
         }
         // What only the ledger knows the size of.

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::demand::Demand;
+use super::digest::Digest;
 use super::lines::LineId;
 use super::promise::Promise;
 use super::trial::{Fence, Horizon};
@@ -49,6 +50,18 @@ pub struct EarmarkReport {
     pub start: Option<Time>,
 }
 
+impl Slot {
+    pub(super) fn queue(self) -> Option<Name> {
+        if let Self::Quota(queue) = self { Some(queue) } else { None }
+    }
+}
+
+impl Earmarks {
+    pub fn is_open(&self, slot: Slot) -> bool {
+        !self.holders.contains_key(&slot)
+    }
+}
+
 impl Earmark {
     pub fn has_nodes(&self) -> bool {
         matches!(self.slots.first(), Some(Slot::Partition(_)))
@@ -72,7 +85,7 @@ impl Earmark {
 impl Engine {
     /// A quick test of whether [`Self::seek_earmark`] could get it one that nobody has.
     pub(super) fn sees_open_earmark(&self, Entry { ticket, memo, .. }: &Entry) -> bool {
-        let is_open = |slot| !self.earmarks.holders.contains_key(&slot);
+        let is_open = |slot| self.earmarks.is_open(slot);
         let mut partitions = self.ledger.nodes().partitions().keys();
         !memo.is_hopeless
             && ((partitions.any(|&name| is_open(Slot::Partition(name)))
@@ -155,17 +168,18 @@ impl Engine {
     }
 
     pub(super) fn give_up_earmark(&mut self, work: Work) {
-        self.chores.election |= self.remove_earmark(work);
+        let slots = self.remove_earmark(work);
+        self.chores.vacant_slots.extend(slots);
     }
 
-    /// Returns whether it had one.
-    fn remove_earmark(&mut self, work: Work) -> bool {
-        let Some(earmark) = self.earmarks.by_work.remove(&work) else { return false };
+    /// Returns the slots that it had.
+    fn remove_earmark(&mut self, work: Work) -> BTreeSet<Slot> {
+        let Some(earmark) = self.earmarks.by_work.remove(&work) else { return BTreeSet::new() };
         self.earmarks.holders.retain(|_, holder| *holder != work);
         self.waiting.rerank(work, |rank| rank.turn = Turn::ByAge);
         self.tallies.changed.insert(earmark.demand.queue);
         self.chores.fences_moved |= earmark.promise.is_some();
-        true
+        earmark.slots
     }
 
     /// After a change to the queues, an earmark stays with its work unless that may no longer use it.
@@ -235,7 +249,19 @@ impl Engine {
         earmarks.filter_map(|earmark| earmark.fence(ending, binds_quota(earmark))).collect()
     }
 
-    /// The same for a pod that has no place in the order.
+    /// The fences on nodes that no work of this queue outranks, for work whose end is not known.
+    pub(super) fn fences_against(&self, queue: Name, digest: &Digest) -> Vec<Fence<'_>> {
+        let on_nodes = self.earmarks.holders.iter().take_while(|(slot, _)| slot.queue().is_none());
+        let fences = on_nodes.map(|(_, holder)| holder).unique().filter_map(|holder| {
+            let (ticket, tree) = (self.waiting.ticket(*holder)?, self.queues.tree());
+            let own = self.best_precedence(*tree.branch(queue, ticket.queue).last()?, digest);
+            let theirs = self.precedence(*tree.branch(ticket.queue, queue).last()?, ticket);
+            self.earmarks.by_work[holder].fence(Ending::Unknown, false).filter(|_| theirs <= own)
+        });
+        fences.collect()
+    }
+
+    /// For a pod that has no place in the order.
     pub(super) fn fences_of_all(&self, ending: Ending) -> Vec<Fence<'_>> {
         self.earmarks.by_work.values().filter_map(|earmark| earmark.fence(ending, false)).collect()
     }

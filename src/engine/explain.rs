@@ -10,6 +10,7 @@ use super::lines::LineId;
 use super::matching::{Seats, Wish};
 use super::nodes::{Node, NodeId};
 use super::peers::Guests;
+use super::places::Places;
 use super::reason::{Fullness, WayOut};
 use super::reserve::Setback;
 use super::resources::Measure;
@@ -17,7 +18,7 @@ use super::seating::{Unseated, overflows};
 use super::standing::At;
 use super::trial::Horizon;
 use super::waiting::Work;
-use super::{Engine, GroupId, Name, NodeFacts, Place, PodId, Reason, Resources, Shape};
+use super::{Engine, GroupId, Name, NodeFacts, PodId, Reason, Resources, Shape};
 use crate::api::Strategy;
 
 const MOST_HOLDERS_NAMED: usize = 3;
@@ -26,12 +27,12 @@ const MOST_HOLDERS_NAMED: usize = 3;
 pub struct Explainer<'a> {
     engine: &'a Engine,
     known: FxHashMap<Work, Option<Reason>>,
-    places: Option<FxHashMap<(Work, u64), Place>>,
+    places: FxHashMap<Name, Places>,
 }
 
 impl<'a> Explainer<'a> {
     pub fn new(engine: &'a Engine) -> Self {
-        Self { engine, known: FxHashMap::default(), places: None }
+        Self { engine, known: FxHashMap::default(), places: FxHashMap::default() }
     }
 
     /// Roughly how many nodes it has looked at.
@@ -79,10 +80,10 @@ impl<'a> Explainer<'a> {
 
     /// For a wait that ends when its turn comes.
     fn with_place(&mut self, reason: Reason, work: Work, id: u64) -> Reason {
-        if !reason.ends_with_its_turn() {
-            return reason;
-        }
-        match self.places.get_or_insert_with(|| self.engine.places()).get(&(work, id)) {
+        let ticket = self.engine.waiting.ticket(work).filter(|_| reason.ends_with_its_turn());
+        let Some(queue) = ticket.map(|ticket| ticket.queue) else { return reason };
+        let places = self.places.entry(queue).or_insert_with(|| self.engine.places_told(queue));
+        match places.get(&(work, id)) {
             Some(&place) => Reason::InLine(Box::new(reason), place),
             None => reason,
         }
@@ -132,7 +133,7 @@ impl Engine {
     }
 
     fn why_fenced(&self, work: Work) -> Option<Reason> {
-        self.waiting.get(work).filter(|entry| entry.memo.is_fenced)?;
+        self.waiting.get(work).filter(|entry| entry.memo.is_fenced || self.news.has_withheld())?;
         let holders = self.earmarks_near(work).filter(|&holder| !self.may_pass(work, holder));
         Some(Reason::Earmarked(holders.map(|holder| self.promised_start(holder)).min().flatten()))
     }

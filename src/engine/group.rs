@@ -120,6 +120,10 @@ impl Group {
         self.is_whole() || self.is_growing
     }
 
+    pub fn is_under_repair(&self) -> bool {
+        self.tenure.is_some() && !self.is_open()
+    }
+
     pub fn phase(&self) -> GroupPhase {
         match self.tenure {
             None => self.without_tenure,

@@ -217,7 +217,7 @@ impl Engine {
         let group = &self.groups[&id];
         let class = self.priority_of(group).unwrap_or_default();
         let mut rank = Rank::new(class.value, created, id.0);
-        if group.tenure.is_some() && !group.is_open() {
+        if group.is_under_repair() {
             rank.urgency = Urgency::Repair;
         }
         let is_early = group.facts.stage.is_some_and(|stage| self.jobs.lacks_inputs((stage, 0)));

@@ -15,7 +15,7 @@ impl Engine {
     pub fn review_late_binding(&mut self, id: PodId) {
         for account in self.overdrawn_by(id) {
             let rivals = match account {
-                Account::Queue(queue, _) => self.unsent_pods_under(queue),
+                Account::Queue(queue, _) => self.unsent_pods_under(&[queue].into_iter().collect()),
                 Account::Node(node) => (self.ledger.holders_on(node))
                     .filter_map(
                         |holder| if let Holder::Pod(pod) = holder { Some(pod) } else { None },

@@ -128,7 +128,9 @@ impl Engine {
             return self.trim_claims(work, length);
         }
         self.lines.remove(&id);
-        id.stage().inspect(|stage| remove_from(&mut self.jobs.lines, &stage.job, &id));
+        if let Some(stage) = id.stage() {
+            remove_from(&mut self.jobs.lines, &stage.job, &id);
+        }
         self.dismiss(work);
         if let LineId::Members { group, .. } = id
             && let Some(group) = self.groups.get_mut(&group)

@@ -12,6 +12,7 @@ mod choice;
 mod clearing;
 mod confinement;
 mod demand;
+mod digest;
 mod earmarks;
 mod expiry;
 mod explain;
@@ -26,12 +27,14 @@ mod lines;
 mod locality;
 mod lone;
 mod matching;
+mod news;
 mod nodes;
 mod order;
 mod pace;
 mod peers;
 mod places;
 mod pods;
+mod position;
 mod preempt;
 mod promise;
 mod queues;
@@ -47,6 +50,7 @@ mod rules;
 mod search;
 mod seating;
 mod shape;
+mod shelf;
 mod spare;
 mod standing;
 mod storage;
@@ -60,13 +64,14 @@ mod turn;
 mod vacated;
 mod verdicts;
 mod waiting;
+mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::mem::take;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use advice::{Advisor, Change, Holding, Occupant, Remedy, Subject};
 pub use census::Objection;
@@ -79,7 +84,7 @@ pub use idle::{IdleBundle, Shortfall};
 pub use locality::{Locality, MOST_INPUT_NODES};
 pub use peers::{Badge, Clash, CountedNodes, PeerRules, PodSelector, Reach, Role, Term};
 pub use places::{Place, ToldPlace};
-pub use reason::{Reason, sentence};
+pub use reason::Reason;
 pub use removal::{Removal, Surrender};
 pub use repair::Loss;
 pub use report::QueueReport;
@@ -91,13 +96,16 @@ pub use strangers::{Closure, Gate, Stranger};
 pub use survey::{NodeSurvey, Siting};
 pub use tasks::{JobFacts, JobId, StageFacts, StageId};
 pub use time::{Ending, Lifetime, Time, doubled};
+pub use wording::sentence;
 
 use earmarks::Earmarks;
 use group::Group;
 use ledger::{Holder, Ledger};
 use lines::{Line, LineId};
 use locality::LocalityClocks;
+use news::News;
 use nodes::NodeId;
+use order::Branch;
 use pace::Pace;
 use peers::Terms;
 use pods::Pod;
@@ -107,7 +115,7 @@ use report::Tallies;
 use roster::Roster;
 use storage::{Storage, VolumeWait};
 use tasks::{Jobs, Slots};
-use waiting::Waiting;
+use waiting::{Trait, Urgency, Waiting, Work};
 
 /// Interned text, for names of which a cluster has few.
 pub type Name = ustr::Ustr;
@@ -160,11 +168,17 @@ pub struct Engine {
     slots: Slots,
     locality: LocalityClocks,
     waiting: Waiting,
+    order: Branch,
+    news: News,
     earmarks: Earmarks,
     claims: Claims,
     chores: Chores,
     /// The steps of this pass.
     spent: u64,
+    /// For the searches of this turn.
+    steps_left: u64,
+    /// Until when each namespace gets only short searches, after a long one that failed.
+    resting: FxHashMap<Name, Time>,
     pace: Pace,
     decisions: Vec<Decision>,
 }
@@ -174,7 +188,6 @@ pub struct Engine {
 struct Chores {
     /// Something changed that bears on where all waiting work belongs.
     reroute: bool,
-    queues_changed: bool,
     /// Terms may select other pods than before.
     reprofile: bool,
     pods_with_claims: BTreeSet<PodId>,
@@ -189,8 +202,10 @@ struct Chores {
     with_clashes: BTreeSet<GroupId>,
     /// Work that had an earmark under the last leader.
     earmarks_to_resume: BTreeMap<Subject, Vec<Slot>>,
-    /// An earmark has come free.
-    election: bool,
+    /// Earmarks that have been given up.
+    vacant_slots: BTreeSet<Slot>,
+    /// The queues whose facts have changed.
+    queues_changed: FxHashSet<Name>,
     fences_moved: bool,
     /// The ledger's version when sleepers were last looked over.
     looked_over: u64,
@@ -225,11 +240,10 @@ impl Engine {
             if let Some(group) = self.chores.groups_to_tend.pop_first() {
                 self.keep_time(group);
                 self.seat_members(group);
-            } else if !self.waiting.has_repair_awake() && take(&mut self.chores.a_repair_failed) {
-                self.break_standoff();
-            } else if let Some(work) = self.next_work() {
-                self.take_turn(work);
-            } else if self.chores.pods_with_claims.is_empty() && !self.look_over_sleepers() {
+            } else if !self.take_next_turn()
+                && self.chores.pods_with_claims.is_empty()
+                && !self.look_over_sleepers()
+            {
                 break;
             }
             self.review_volumes();
@@ -238,13 +252,13 @@ impl Engine {
 
     pub fn is_busy(&self) -> bool {
         let Chores { nodes_to_check, strays, groups_to_tend, .. } = &self.chores;
-        let Chores { reroute, queues_changed, a_repair_failed, election, fences_moved, .. } =
-            self.chores;
-        [reroute, queues_changed, a_repair_failed, election, fences_moved].contains(&true)
+        let Chores { reroute, reprofile, a_repair_failed, fences_moved, .. } = self.chores;
+        [reroute, reprofile, a_repair_failed, fences_moved].contains(&true)
+            || !(self.chores.queues_changed.is_empty() && self.chores.vacant_slots.is_empty())
             || !(nodes_to_check.is_empty() && strays.is_empty() && groups_to_tend.is_empty())
             || self.chores.looked_over != self.ledger.version
             || self.waiting.has_awake()
-            || self.chores.reprofile
+            || !self.news.is_empty()
             || !self.chores.pods_with_claims.is_empty()
             || !self.ledger.freed.is_empty()
     }
@@ -275,6 +289,7 @@ impl Engine {
         let partitions = self.ledger.nodes().partitions().keys().copied().collect::<Vec<_>>();
         self.revoke_claims(Some(node));
         self.ledger.set_node(node, facts);
+        self.order.forget();
         self.locality.is_stale = true;
         if !self.ledger.nodes().partitions().keys().eq(&partitions) {
             self.report_all_queues();
@@ -296,19 +311,18 @@ impl Engine {
         self.tallies.changed.insert(name);
         if self.queues.set(name, facts) {
             self.follow_tree();
-            (self.chores.queues_changed, self.locality.is_stale) = (true, true);
-            self.chores.reroute = true;
-            for pod in self.unsent_pods_under(name) {
-                self.withdraw_if_unsent(pod);
-            }
+            self.chores.queues_changed.insert(name);
+            (self.chores.reroute, self.locality.is_stale) = (true, true);
         }
     }
 
     /// Takes up the children that a queue's status records. The work of those that have been deleted
     /// is still charged to it.
     pub fn adopt_children(&mut self, parent: Name, children: impl Iterator<Item = Name>) {
-        self.queues.adopt(parent, children);
-        self.follow_tree();
+        if self.queues.adopt(parent, children) {
+            self.follow_tree();
+            self.chores.queues_changed.insert(parent);
+        }
     }
 
     fn follow_tree(&mut self) {
@@ -318,12 +332,15 @@ impl Engine {
         }
     }
 
-    pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
-        if self.queues.set_namespace(name, labels) {
+    /// Returns whether anything changed.
+    pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) -> bool {
+        let is_changed = self.queues.set_namespace(name, labels);
+        if is_changed {
             (self.chores.reroute, self.locality.is_stale) = (true, true);
             self.chores.reprofile |= self.terms.any_selects_namespaces;
-            self.waiting.wake_if(|entry| entry.ticket.namespace == name);
+            self.waiting.wake_namespace(name);
         }
+        is_changed
     }
 
     pub fn set_priority_class(&mut self, name: Name, facts: Option<PriorityFacts>) {
@@ -335,6 +352,10 @@ impl Engine {
     }
 
     fn reroute_waiting_work(&mut self) {
+        let changed = take(&mut self.chores.queues_changed);
+        for pod in self.unsent_pods_under(&changed) {
+            self.withdraw_if_unsent(pod);
+        }
         if take(&mut self.chores.reroute) {
             for pod in self.roster.unrecorded.clone() {
                 self.refresh(pod);
@@ -343,7 +364,8 @@ impl Engine {
                 self.review_group(group);
             }
         }
-        if take(&mut self.chores.queues_changed) {
+        if !changed.is_empty() {
+            self.order = Branch::default();
             self.review_earmarks();
             self.report_all_queues();
             self.waiting.wake_all();
@@ -361,20 +383,19 @@ impl Engine {
         }
     }
 
-    fn wake_sleepers(&mut self) {
-        let freed = take(&mut self.ledger.freed);
-        if !freed.is_empty() {
-            let has_quota = |queue| self.queues.limiting(queue).any(|q| freed.queues.contains(&q));
-            self.waiting.wake_for(&freed, self.ledger.nodes(), has_quota);
-            self.reseat_for(&freed);
-            self.call_preemptors();
+    /// A standoff is broken once every repair has had its turn. Returns false if nothing was due.
+    fn take_next_turn(&mut self) -> bool {
+        let next = self.next_work();
+        let is_repair = |work: Work| {
+            self.waiting.ticket(work).is_some_and(|own| own.rank.urgency == Urgency::Repair)
+        };
+        if !next.is_some_and(is_repair) && take(&mut self.chores.a_repair_failed) {
+            self.break_standoff();
+            return true;
         }
-        if take(&mut self.chores.fences_moved) {
-            self.waiting.wake_if(|entry| entry.memo.is_fenced);
-        }
-        if (freed.lasting && self.waiting.renew_hope()) | take(&mut self.chores.election) {
-            self.waiting.call_election();
-        }
+        let Some(work) = next else { return false };
+        self.take_turn(work);
+        true
     }
 
     /// For what a change can do other than free room. Returns false if nothing has changed.
@@ -383,7 +404,7 @@ impl Engine {
             return false;
         }
         self.chores.looked_over = self.ledger.version;
-        if self.waiting.entries().any(|(_, entry)| entry.memo.is_fenced) {
+        if self.waiting.count(Trait::Fenced) > 0 {
             self.renew_promises();
         }
         self.call_preemptors();

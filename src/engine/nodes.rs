@@ -8,6 +8,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::resources::{Bulk, PODS};
+use super::shelf::Shelf;
 use super::{Name, NodeFacts, Resources, accelerators};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,7 +33,7 @@ impl Node {
 
     /// Whether [`Nodes::roomier_than`] includes it.
     pub fn is_roomier_than(&self, bulk: Bulk) -> bool {
-        self.free.get(*PODS) > 0 && self.free.bulk() >= bulk
+        self.free.get(*PODS) > 0 && self.free.bulk().covers(bulk)
     }
 }
 
@@ -40,8 +41,8 @@ impl Node {
 pub struct Partition {
     pub nodes: BTreeSet<NodeId>,
     pub capacity: Resources,
-    /// The nodes with a free pod slot, fullest first.
-    open: BTreeSet<(Bulk, NodeId)>,
+    /// The nodes with a free pod slot.
+    open: Shelf,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -110,8 +111,7 @@ impl Nodes {
         partition: Name,
         bulk: Bulk,
     ) -> impl DoubleEndedIterator<Item = NodeId> {
-        let open = self.partitions.get(&partition).map(|p| p.open.range((bulk, NodeId(0))..));
-        open.into_iter().flatten().map(|entry| entry.1)
+        self.partitions.get(&partition).into_iter().flat_map(move |own| own.open.covering(bulk))
     }
 
     pub fn set_facts(&mut self, id: NodeId, facts: Option<NodeFacts>) {
@@ -122,7 +122,7 @@ impl Nodes {
         node.changed_at = self.version;
         if let Some(old) = node.facts.take() {
             let partition = self.partitions.entry(old.partition).or_default();
-            partition.open.remove(&(node.free.bulk(), id));
+            partition.open.remove((node.free.bulk(), id));
             partition.nodes.remove(&id);
             partition.capacity -= &old.allocatable;
             if partition.nodes.is_empty() {
@@ -146,7 +146,7 @@ impl Nodes {
         let before = node.free.bulk();
         change(&mut node.free);
         if let Some(partition) = node.partition().and_then(|name| self.partitions.get_mut(&name)) {
-            partition.open.remove(&(before, id));
+            partition.open.remove((before, id));
             if node.free.get(*PODS) > 0 {
                 partition.open.insert((node.free.bulk(), id));
             }

@@ -11,6 +11,9 @@ use super::{Engine, Name, PodId, Subject, Time};
 /// Those further back would be told anew whenever anything starts.
 const PLACES_TOLD: usize = 10;
 
+/// By the work, and the id of the pod or group.
+pub type Places = FxHashMap<(Work, u64), Place>;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Place {
     pub queue: Name,
@@ -59,16 +62,16 @@ impl Engine {
     pub fn place_of(&self, subject: Subject) -> Option<Place> {
         let (work, id) = self.work_of(subject)?;
         let queue = self.waiting.ticket(work)?.queue;
-        self.places_up_to(usize::MAX, |own| own == queue).remove(&(work, id))
+        self.places_up_to(usize::MAX, queue).remove(&(work, id))
     }
 
-    pub(super) fn places(&self) -> FxHashMap<(Work, u64), Place> {
-        self.places_up_to(PLACES_TOLD, |_| true)
+    pub(super) fn places_told(&self, queue: Name) -> Places {
+        self.places_up_to(PLACES_TOLD, queue)
     }
 
     /// For every subject that has one.
     pub fn all_places(&self) -> FxHashMap<Subject, Place> {
-        let places = self.places_up_to(usize::MAX, |_| true).into_iter();
+        let places = self.waiting.queues().flat_map(|queue| self.places_up_to(usize::MAX, queue));
         let subject = |work, id| {
             if let Work::Group(group) = work {
                 Subject::Group(group)
@@ -79,32 +82,24 @@ impl Engine {
         places.map(|((work, id), place)| (subject(work, id), place)).collect()
     }
 
-    /// By the id of the pod or group. Work that could never start is in nobody's way, and has none.
-    fn places_up_to(
-        &self,
-        most: usize,
-        is_asked: impl Fn(Name) -> bool,
-    ) -> FxHashMap<(Work, u64), Place> {
-        let hopeful = self
-            .waiting
-            .entries()
-            .filter(|(_, entry)| !entry.memo.is_hopeless && is_asked(entry.ticket.queue));
+    /// Work that could never start is in nobody's way, and has none.
+    fn places_up_to(&self, most: usize, queue: Name) -> Places {
+        let hopeful = self.waiting.entries_in(queue).filter(|(_, entry)| !entry.memo.is_hopeless);
         let ranks = hopeful.flat_map(|(work, entry)| {
             let behind = match work {
                 Work::Line(line) => self.lines.get(&line).map(|line| line.ranks.iter().skip(1)),
                 Work::Group(_) => None,
             };
             let ranks = [&entry.ticket.rank].into_iter().chain(behind.into_iter().flatten());
-            ranks.take(most).map(move |&rank| (entry.ticket.queue, (rank, work)))
+            ranks.take(most).map(move |&rank| (rank, work))
         });
-        let places = ranks.into_group_map().into_iter().flat_map(|(queue, ranks)| {
-            let count = ranks.len().min(most);
-            let first = ranks.into_iter().k_smallest(count).zip(1..);
-            first.map(move |((Rank { turn, id, .. }, work), number)| {
-                let has_earmark = turn == Turn::Earmarked;
-                let promised_start = self.promised_start(work).filter(|_| has_earmark);
-                ((work, id), Place { queue, number, has_earmark, promised_start })
-            })
+        let ranks = ranks.collect_vec();
+        let count = ranks.len().min(most);
+        let first = ranks.into_iter().k_smallest(count).zip(1..);
+        let places = first.map(|((Rank { turn, id, .. }, work), number)| {
+            let has_earmark = turn == Turn::Earmarked;
+            let promised_start = has_earmark.then(|| self.promised_start(work)).flatten();
+            ((work, id), Place { queue, number, has_earmark, promised_start })
         });
         places.collect()
     }

@@ -1,6 +1,8 @@
 //! The pods. `attach` enters one in the ledger, its line and its group, as its [`Standing`] says,
 //! and `detach` takes it out again.
 
+use rustc_hash::FxHashSet;
+
 use super::ledger::{Hold, Holder};
 use super::lines::LineId;
 use super::preempt::Fate;
@@ -245,10 +247,15 @@ impl Engine {
         plan.inspect(|_| self.refresh(id)).is_some()
     }
 
-    /// In a queue or its descendants.
-    pub(super) fn unsent_pods_under(&self, queue: Name) -> Vec<PodId> {
-        let is_unsent =
-            |plan: &Plan| !plan.is_sent && self.queues.lineage(plan.record.queue).contains(&queue);
+    /// In these queues or their descendants.
+    pub(super) fn unsent_pods_under(&self, queues: &FxHashSet<Name>) -> Vec<PodId> {
+        if queues.is_empty() {
+            return Vec::new();
+        }
+        let is_unsent = |plan: &Plan| {
+            !plan.is_sent
+                && self.queues.lineage(plan.record.queue).iter().any(|q| queues.contains(q))
+        };
         let unbound = self.roster.unrecorded.iter().copied();
         unbound.filter(|id| self.pods[id].plan.as_deref().is_some_and(is_unsent)).collect()
     }

@@ -84,14 +84,16 @@ impl Queues {
         replace(&mut self.facts, name, facts)
     }
 
-    /// Takes up the children that a queue's status records, in case they have been deleted.
-    pub fn adopt(&mut self, parent: Name, children: impl Iterator<Item = Name>) {
+    /// Takes up the children that a queue's status records, in case they have been deleted. Returns
+    /// whether any was new.
+    pub fn adopt(&mut self, parent: Name, children: impl Iterator<Item = Name>) -> bool {
         let unknown = children.filter(|child| !self.facts.contains_key(child));
         let before = self.parents.len();
         self.parents.extend(unknown.map(|child| (child, parent)));
         if self.parents.len() != before {
             self.tree = Rc::new(Tree::new(&self.parents));
         }
+        self.parents.len() != before
     }
 
     /// Returns whether anything changed.

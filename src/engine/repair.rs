@@ -85,7 +85,9 @@ impl Engine {
         let shape = &group.facts.kinds[id.kind].shape;
         let mut free = self.ledger.unoccupied(node_id);
         for holder in self.ledger.holders_on(node_id).filter(|h| matches!(h, Holder::Vacated(..))) {
-            self.ledger.hold(holder).inspect(|vacated| free += &vacated.room);
+            if let Some(vacated) = self.ledger.hold(holder) {
+                free += &vacated.room;
+            }
         }
         let is_overbooked = shape.size().iter().any(|(name, _)| free.get(name) < 0);
         let kept_off = shape.rules().lasting_mismatch(node.name, facts).map(Loss::KeptOff);
@@ -112,8 +114,7 @@ impl Engine {
 
     /// Where groups under repair each hold what another needs, later ones give way to the earliest.
     pub(super) fn break_standoff(&mut self) {
-        let repairing =
-            self.groups.iter().filter(|(_, group)| group.tenure.is_some() && !group.is_open());
+        let repairing = self.groups.iter().filter(|(_, group)| group.is_under_repair());
         let mut stuck =
             repairing.map(|(&id, _)| id).sorted_by_key(|&id| self.seniority(id)).collect_vec();
         if stuck.len() < 2 {

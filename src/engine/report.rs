@@ -153,8 +153,8 @@ impl Engine {
 
     /// The queues whose report may have changed since this was last called.
     pub fn take_changed_queues(&mut self) -> BTreeSet<Name> {
-        let changed =
-            take(&mut self.tallies.changed).into_iter().chain(take(&mut self.ledger.charged));
+        self.update_order();
+        let changed = take(&mut self.tallies.changed).into_iter();
         changed.flat_map(|queue| self.queues.lineage(queue)).collect()
     }
 

@@ -18,7 +18,7 @@ use super::turn::{Miss, Options};
 use super::waiting::Work;
 use super::{BundleId, Decision, Engine, GroupId, Name, Reason, Shape, Time};
 
-/// How long a group whose search ran out of steps leaves the engine to others.
+/// How long a group whose search ran out of steps leaves the engine to others, and its namespace too.
 const REST_AFTER_LONG_SEARCH: Duration = Duration::from_secs(5);
 const MOST_PLACEMENT_BYTES: usize = 1 << 20;
 
@@ -158,16 +158,28 @@ impl Engine {
         }
     }
 
+    pub(super) fn namespace_rests_until(&self, work: Work) -> Option<Time> {
+        let until = self.resting.get(&self.waiting.ticket(work)?.namespace)?;
+        (self.now < *until).then_some(*until)
+    }
+
     pub(super) fn note_setback(&mut self, id: GroupId, miss: Miss) {
         // It may have been woken in vain, and must not sleep through the room that woke it.
         if let Some(time) = self.rests_until(id) {
             return self.waiting.set_alarm(Work::Group(id), time);
         }
-        let rests_until = self.now + REST_AFTER_LONG_SEARCH;
+        let (work, earlier) = (Work::Group(id), self.namespace_rests_until(Work::Group(id)));
+        let rests_until = earlier.unwrap_or(self.now + REST_AFTER_LONG_SEARCH);
         let is_out_of_steps = miss == Miss::Search(Failure::OutOfSteps);
         self.set_setback(id, is_out_of_steps.then_some(Setback::OutOfSteps { rests_until }));
+        if is_out_of_steps && earlier.is_some() {
+            // It is still owed a long search.
+            self.waiting.set_alarm(work, rests_until);
+        } else if is_out_of_steps {
+            self.resting.insert(self.groups[&id].facts.key.namespace, rests_until);
+        }
         let group = &self.groups[&id];
-        self.chores.a_repair_failed |= group.tenure.is_some() && !group.is_open();
+        self.chores.a_repair_failed |= group.is_under_repair();
     }
 
     fn set_setback(&mut self, id: GroupId, setback: Option<Setback>) {

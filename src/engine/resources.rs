@@ -26,9 +26,25 @@ pub struct Resources(SmallVec<[(Name, Amount); 4]>);
 /// Orders resources from small to large, scarce devices weighing most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bulk {
-    devices: Amount,
-    cpu: Amount,
-    memory: Amount,
+    devices: u64,
+    cpu: u64,
+    memory: u64,
+}
+
+impl Bulk {
+    /// Whether it is no smaller in any respect.
+    pub fn covers(self, other: Self) -> bool {
+        self.devices >= other.devices && self.cpu >= other.cpu && self.memory >= other.memory
+    }
+
+    /// The lesser or the greater in each respect, as `pick` says.
+    pub fn combine(self, other: Self, pick: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            devices: pick(self.devices, other.devices),
+            cpu: pick(self.cpu, other.cpu),
+            memory: pick(self.memory, other.memory),
+        }
+    }
 }
 
 impl Resources {
@@ -98,6 +114,11 @@ impl Resources {
         }
     }
 
+    /// Takes the smaller of the two for each resource.
+    pub fn lower_to(&mut self, other: &Self) {
+        self.0.iter_mut().for_each(|(name, own)| *own = other.get(*name).min(*own));
+    }
+
     /// The first resource of which `room` has too little. Asking for none always fits.
     pub fn short_in(&self, room: &Self) -> Option<Name> {
         self.iter().find(|&(name, amount)| amount > 0 && amount > room.get(name)).map(|e| e.0)
@@ -150,10 +171,11 @@ impl Resources {
 
     pub fn bulk(&self) -> Bulk {
         let devices = self.iter().filter(|entry| entry.0.contains('/'));
+        let clamped = |amount: Amount| u64::try_from(amount.max(0)).unwrap_or(u64::MAX);
         Bulk {
-            devices: devices.map(|entry| entry.1.max(0)).sum(),
-            cpu: self.get(*CPU).max(0),
-            memory: self.get(*MEMORY).max(0),
+            devices: clamped(devices.map(|entry| entry.1.max(0)).sum()),
+            cpu: clamped(self.get(*CPU)),
+            memory: clamped(self.get(*MEMORY)),
         }
     }
 

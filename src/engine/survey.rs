@@ -38,7 +38,9 @@ impl Engine {
             for holder in self.ledger.holders_on(id) {
                 let sum: &mut Resources =
                     if matches!(holder, Holder::Pod(_)) { &mut used } else { &mut reserved };
-                self.ledger.hold(holder).inspect(|hold| *sum += &hold.room);
+                if let Some(hold) = self.ledger.hold(holder) {
+                    *sum += &hold.room;
+                }
             }
             fences.iter().for_each(|fence| promised += fence.needs.get(Account::Node(id)));
             let at_most = |amounts: &Resources, most: &Resources| {

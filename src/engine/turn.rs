@@ -4,9 +4,8 @@ use itertools::Itertools;
 
 use super::arrange::Goal;
 use super::demand::{Demand, Placement};
-
 use super::matching::Seat;
-use super::search::{DEFAULT_STEPS, Failure, Steps};
+use super::search::{DEFAULT_STEPS, Failure, SHORT_STEPS, Steps};
 use super::trial::{Horizon, Trial};
 use super::waiting::{Scope, Ticket, Turn, Work};
 use super::{Ending, Engine};
@@ -51,6 +50,8 @@ impl Engine {
             return self.waiting.sleep(work);
         };
         self.spent += options.seats.len() as u64;
+        self.steps_left =
+            if self.namespace_rests_until(work).is_some() { 0 } else { DEFAULT_STEPS };
         let members = options.demands.iter().take(1).flat_map(Demand::members);
         let constraints = members.filter(|member| member.is_constrained()).cloned().collect();
         self.waiting.remember(work, |memo| memo.constraints = constraints);
@@ -145,13 +146,14 @@ impl Engine {
         earmarks: &[Work],
     ) -> Result<Placement, Failure> {
         let trial = self.trial_of_start(work, earmarks);
-        let mut steps = Steps::new(DEFAULT_STEPS);
+        let mut steps = Steps::new(self.steps_left.max(SHORT_STEPS));
         let found = match work {
             Work::Line(line) => self.place_first_of(line, demand, &trial, &mut steps),
             Work::Group(group) if self.rests_until(group).is_some() => Err(Failure::OutOfSteps),
             Work::Group(_) => trial.place(demand, Goal::Best, &mut steps),
         };
         self.spent += steps.spent;
+        self.steps_left = self.steps_left.saturating_sub(steps.spent);
         found
     }
 
@@ -195,17 +197,19 @@ impl Engine {
     fn note_miss(&mut self, work: Work, miss: Miss) {
         let Some(ticket) = self.waiting.ticket(work) else { return };
         let is_fenced = miss == Miss::Fenced;
-        let wants_quota = self.queues.limiting(ticket.queue).next().is_some()
-            && match work {
-                Work::Line(_) if !is_fenced => {
-                    let allowance = self.trial(Horizon::Now).allowance(ticket.queue);
-                    allowance.partitions_for(&ticket.size).count() < allowance.partitions.len()
-                }
-                _ => true,
-            };
+        let (wants_quota, is_at_limit) = match work {
+            _ if self.queues.limiting(ticket.queue).next().is_none() => (false, false),
+            Work::Line(_) if !is_fenced => {
+                let allowance = self.trial(Horizon::Now).allowance(ticket.queue);
+                let open = allowance.partitions_for(&ticket.size).count();
+                let wants_quota = open < allowance.partitions.len();
+                (wants_quota, wants_quota && open == 0)
+            }
+            _ => (true, false),
+        };
         let looked_everywhere = self.waiting.scope(work) == Some(&Scope::Everywhere);
         self.waiting.remember(work, |memo| {
-            memo.wants_quota = wants_quota;
+            (memo.wants_quota, memo.is_at_limit) = (wants_quota, is_at_limit);
             memo.is_fenced = is_fenced || (memo.is_fenced && !looked_everywhere);
         });
         if let Work::Group(group) = work {

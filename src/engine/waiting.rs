@@ -4,17 +4,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::ledger::Freed;
+use super::ledger::Stir;
 use super::lines::LineId;
 use super::nodes::{NodeId, Nodes};
 use super::peers::Profile;
 use super::{Ending, GroupId, Lifetime, Name, Resources, Shape, StageId, Time, remove_from};
 
 /// With more freed nodes than this, work looks everywhere.
-const MOST_NODES_IN_SCOPE: usize = 32;
+pub const MOST_NODES_IN_SCOPE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Work {
@@ -89,6 +89,8 @@ pub struct Entry {
 #[derive(Clone, Default)]
 pub struct Memo {
     pub wants_quota: bool,
+    /// No room helps until quota comes free.
+    pub is_at_limit: bool,
     /// Of its pods that depend on other pods or on volumes.
     pub constraints: Vec<Profile>,
     /// It would fit but for an earmark.
@@ -99,10 +101,32 @@ pub struct Memo {
     pub found_no_victims: Option<(u64, Time)>,
 }
 
+/// What some change concerns all work with, in whichever queue.
+#[derive(Clone, Copy)]
+pub enum Trait {
+    Fenced,
+    Hopeless,
+    Constrained,
+    Deferred,
+}
+
+/// Where an entry is listed.
+#[derive(Default, PartialEq)]
+struct Listing {
+    awake: Option<Rank>,
+    /// By [`Trait`].
+    traits: [bool; 4],
+}
+
 #[derive(Clone, Default)]
 pub struct Waiting {
     entries: FxHashMap<Work, Entry>,
+    by_queue: FxHashMap<Name, BTreeSet<Work>>,
     awake: FxHashMap<Name, BTreeSet<(Rank, Work)>>,
+    /// By [`Trait`].
+    having: [FxHashSet<Work>; 4],
+    /// Queues whose work has changed since this was last taken.
+    changed: FxHashSet<Name>,
     alarms: BTreeSet<(Time, Work)>,
     alarm_times: FxHashMap<Work, Time>,
 }
@@ -119,6 +143,12 @@ impl Rank {
     }
 }
 
+impl Ticket {
+    pub fn could_run_in(&self, partition: Name, nodes: &Nodes) -> bool {
+        self.shapes.iter().any(|shape| shape.partitions(nodes).contains(&partition))
+    }
+}
+
 impl Entry {
     /// Whether there is a point in looking for room.
     pub fn sees_room(&self, nodes: &Nodes) -> bool {
@@ -128,8 +158,23 @@ impl Entry {
         }
     }
 
-    fn could_use(&self, node: NodeId, nodes: &Nodes) -> bool {
+    pub fn could_use(&self, node: NodeId, nodes: &Nodes) -> bool {
         self.ticket.shapes.iter().any(|shape| shape.fits_on(node, nodes))
+    }
+
+    /// Where room has come free for it.
+    pub fn partition_offered(&self, nodes: &Nodes) -> Option<Name> {
+        let Some(Scope::Nodes(freed)) = &self.scope else { return None };
+        nodes.get(*freed.first()?)?.partition()
+    }
+
+    fn listing(&self) -> Listing {
+        let Self { ticket: Ticket { rank, .. }, scope, memo } = self;
+        let is_constrained = !memo.constraints.is_empty();
+        Listing {
+            awake: scope.as_ref().map(|_| *rank),
+            traits: [memo.is_fenced, memo.is_hopeless, is_constrained, rank.turn > Turn::ByAge],
+        }
     }
 }
 
@@ -137,14 +182,16 @@ impl Waiting {
     /// Enters work, or enters it afresh, awake.
     pub fn enter(&mut self, work: Work, ticket: Ticket) {
         self.leave(work);
-        self.awake.entry(ticket.queue).or_default().insert((ticket.rank, work));
+        self.by_queue.entry(ticket.queue).or_default().insert(work);
         let entry = Entry { ticket, scope: Some(Scope::Everywhere), memo: Memo::default() };
+        self.relist(work, entry.ticket.queue, Listing::default(), entry.listing());
         self.entries.insert(work, entry);
     }
 
     pub fn leave(&mut self, work: Work) {
-        if let Some(Entry { ticket, .. }) = self.entries.remove(&work) {
-            remove_from(&mut self.awake, &ticket.queue, &(ticket.rank, work));
+        if let Some(entry) = self.entries.remove(&work) {
+            remove_from(&mut self.by_queue, &entry.ticket.queue, &work);
+            self.relist(work, entry.ticket.queue, entry.listing(), Listing::default());
             self.clear_alarm(work);
         }
     }
@@ -153,8 +200,25 @@ impl Waiting {
         self.entries.get(&work)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (Work, &Entry)> {
-        self.entries.iter().map(|(&work, entry)| (work, entry))
+    /// Those that have any.
+    pub fn queues(&self) -> impl Iterator<Item = Name> {
+        self.by_queue.keys().copied()
+    }
+
+    pub fn has_any_in(&self, queue: Name) -> bool {
+        self.by_queue.contains_key(&queue)
+    }
+
+    pub fn entries_in(&self, queue: Name) -> impl Iterator<Item = (Work, &Entry)> {
+        self.by_queue.get(&queue).into_iter().flatten().map(|&work| (work, &self.entries[&work]))
+    }
+
+    pub fn count(&self, with: Trait) -> usize {
+        self.having[with as usize].len()
+    }
+
+    pub fn take_changed(&mut self) -> SmallVec<[Name; 4]> {
+        std::mem::take(&mut self.changed).into_iter().collect()
     }
 
     pub fn ticket(&self, work: Work) -> Option<&Ticket> {
@@ -167,25 +231,11 @@ impl Waiting {
     }
 
     pub fn remember(&mut self, work: Work, change: impl FnOnce(&mut Memo)) {
-        if let Some(entry) = self.entries.get_mut(&work) {
-            change(&mut entry.memo);
-        }
+        self.change(work, |entry| change(&mut entry.memo));
     }
 
     pub fn rerank(&mut self, work: Work, change: impl FnOnce(&mut Rank)) {
-        let Some(Entry { ticket, scope, .. }) = self.entries.get_mut(&work) else { return };
-        let before = ticket.rank;
-        change(&mut ticket.rank);
-        if scope.is_some() && ticket.rank != before {
-            let awake = self.awake.entry(ticket.queue).or_default();
-            awake.remove(&(before, work));
-            awake.insert((ticket.rank, work));
-        }
-    }
-
-    /// The queues with work that is awake.
-    pub fn awake_queues(&self) -> impl Iterator<Item = Name> {
-        self.awake.keys().copied()
+        self.change(work, |entry| change(&mut entry.ticket.rank));
     }
 
     /// A queue's work that is awake, in order.
@@ -197,17 +247,10 @@ impl Waiting {
         !self.awake.is_empty()
     }
 
-    pub fn has_repair_awake(&self) -> bool {
-        let mut heads = self.awake.values().filter_map(BTreeSet::first);
-        heads.any(|(rank, _)| rank.urgency == Urgency::Repair)
-    }
-
     pub fn sleep(&mut self, work: Work) {
-        if let Some(Entry { ticket, scope, .. }) = self.entries.get_mut(&work) {
-            remove_from(&mut self.awake, &ticket.queue, &(ticket.rank, work));
-            ticket.rank.turn = ticket.rank.turn.min(Turn::ByAge);
-            *scope = None;
-        }
+        self.change(work, |Entry { ticket, scope, .. }| {
+            (ticket.rank.turn, *scope) = (ticket.rank.turn.min(Turn::ByAge), None);
+        });
     }
 
     /// It wakes by this time, whatever happens.
@@ -242,14 +285,39 @@ impl Waiting {
         self.widen(work, Scope::Everywhere);
     }
 
+    /// Every queue counts as changed.
     pub fn wake_all(&mut self) {
         for work in self.entries.keys().copied().collect::<Vec<_>>() {
             self.wake(work);
         }
     }
 
-    pub fn wake_if(&mut self, wakes: impl Fn(&Entry) -> bool) {
-        self.wake_where(|entry| wakes(entry).then_some(Scope::Everywhere));
+    pub fn wake_namespace(&mut self, name: Name) {
+        for queue in self.queues().collect::<Vec<_>>() {
+            self.wake_in(queue, |own| (own.ticket.namespace == name).then_some(Scope::Everywhere));
+        }
+    }
+
+    pub fn wake_fenced(&mut self) {
+        self.those(Trait::Fenced).into_iter().for_each(|work| self.widen(work, Scope::Everywhere));
+    }
+
+    pub fn wake_stirred(&mut self, stir: &Stir) {
+        for work in if stir.is_empty() { Vec::new() } else { self.those(Trait::Constrained) } {
+            if self.entries[&work].memo.constraints.iter().any(|own| own.may_be_helped_by(stir)) {
+                self.remember(work, |memo| memo.is_hopeless = false);
+                self.widen(work, Scope::Everywhere);
+            }
+        }
+    }
+
+    pub fn wake_in(&mut self, queue: Name, new_scope: impl Fn(&Entry) -> Option<Scope>) {
+        let entries =
+            self.entries_in(queue).filter(|(_, own)| own.scope != Some(Scope::Everywhere));
+        let woken = entries.filter_map(|(work, entry)| Some((work, new_scope(entry)?)));
+        for (work, scope) in woken.collect::<Vec<_>>() {
+            self.widen(work, scope);
+        }
     }
 
     /// Gives it a turn, with no new room to look at.
@@ -257,64 +325,72 @@ impl Waiting {
         self.widen(work, Scope::Nodes(SmallVec::new()));
     }
 
-    /// Gives all that may hope for an earmark a turn, in order of age.
-    pub fn call_election(&mut self) {
-        let deferred = self.entries().filter(|(_, entry)| entry.ticket.rank.turn > Turn::ByAge);
-        for work in deferred.map(|(work, _)| work).collect::<Vec<_>>() {
+    /// The same for all in a queue that may hope for an earmark.
+    pub fn call_candidates(&mut self, queue: Name) {
+        self.wake_in(queue, |Entry { scope, memo, .. }| {
+            (scope.is_none() && !memo.is_hopeless).then(|| Scope::Nodes(SmallVec::new()))
+        });
+    }
+
+    /// Work that let shorter work go first goes by age again.
+    pub fn end_deferrals(&mut self) {
+        for work in self.those(Trait::Deferred) {
             self.rerank(work, |rank| rank.turn = Turn::ByAge);
         }
-        self.wake_where(|entry| {
-            (entry.scope.is_none() && !entry.memo.is_hopeless)
-                .then(|| Scope::Nodes(SmallVec::new()))
-        });
     }
 
-    /// Returns whether any work had given up hope.
+    /// Calls the work that had given up hope. Returns whether there was any.
     pub fn renew_hope(&mut self) -> bool {
-        let memos = self.entries.values_mut().map(|entry| &mut entry.memo);
-        memos.fold(false, |any, memo| std::mem::take(&mut memo.is_hopeless) | any)
+        let hopeless = self.those(Trait::Hopeless);
+        for &work in &hopeless {
+            self.remember(work, |memo| memo.is_hopeless = false);
+            self.call(work);
+        }
+        !hopeless.is_empty()
     }
 
-    pub fn wake_for(&mut self, freed: &Freed, nodes: &Nodes, has_quota: impl Fn(Name) -> bool) {
-        if !freed.stir.is_empty() {
-            let stirred = self.entries().filter(|(_, entry)| {
-                entry.memo.constraints.iter().any(|own| own.may_be_helped_by(&freed.stir))
-            });
-            for work in stirred.map(|(work, _)| work).collect::<Vec<_>>() {
-                self.remember(work, |memo| memo.is_hopeless = false);
-                self.widen(work, Scope::Everywhere);
-            }
-        }
-        self.wake_where(|entry| {
-            let has_quota = entry.memo.wants_quota && has_quota(entry.ticket.queue);
-            if has_quota || freed.nodes.len() > MOST_NODES_IN_SCOPE {
-                return Some(Scope::Everywhere);
-            }
-            let usable = freed.nodes.iter().copied().filter(|&node| entry.could_use(node, nodes));
-            let usable: SmallVec<_> = usable.collect();
-            (!usable.is_empty()).then_some(Scope::Nodes(usable))
-        });
-    }
-
-    fn wake_where(&mut self, new_scope: impl Fn(&Entry) -> Option<Scope>) {
-        let entries = self.entries().filter(|(_, entry)| entry.scope != Some(Scope::Everywhere));
-        let woken = entries.filter_map(|(work, entry)| Some((work, new_scope(entry)?)));
-        for (work, scope) in woken.collect::<Vec<_>>() {
-            self.widen(work, scope);
-        }
+    fn those(&self, with: Trait) -> Vec<Work> {
+        self.having[with as usize].iter().copied().collect()
     }
 
     fn widen(&mut self, work: Work, new: Scope) {
-        let Some(Entry { ticket, scope, .. }) = self.entries.get_mut(&work) else { return };
-        *scope = Some(match (scope.take(), new) {
-            (None, new) => {
-                self.awake.entry(ticket.queue).or_default().insert((ticket.rank, work));
-                new
-            }
-            (Some(Scope::Nodes(old)), Scope::Nodes(new)) if old.len() < MOST_NODES_IN_SCOPE => {
-                Scope::Nodes(old.into_iter().chain(new).collect())
-            }
-            _ => Scope::Everywhere,
+        self.change(work, |Entry { scope, .. }| {
+            *scope = Some(match (scope.take(), new) {
+                (None, new) => new,
+                (Some(Scope::Nodes(old)), Scope::Nodes(new)) if old.len() < MOST_NODES_IN_SCOPE => {
+                    Scope::Nodes(old.into_iter().chain(new).collect())
+                }
+                _ => Scope::Everywhere,
+            });
         });
+    }
+
+    fn change(&mut self, work: Work, change: impl FnOnce(&mut Entry)) {
+        let Some(entry) = self.entries.get_mut(&work) else { return };
+        let before = entry.listing();
+        change(entry);
+        let (queue, after) = (entry.ticket.queue, entry.listing());
+        self.relist(work, queue, before, after);
+    }
+
+    fn relist(&mut self, work: Work, queue: Name, before: Listing, after: Listing) {
+        self.changed.insert(queue);
+        if before.awake != after.awake {
+            if let Some(rank) = after.awake {
+                self.awake.entry(queue).or_default().insert((rank, work));
+            }
+            if let Some(rank) = before.awake {
+                remove_from(&mut self.awake, &queue, &(rank, work));
+            }
+        }
+        for (having, change) in
+            self.having.iter_mut().zip(before.traits.into_iter().zip(after.traits))
+        {
+            match change {
+                (false, true) => _ = having.insert(work),
+                (true, false) => _ = having.remove(&work),
+                _ => {}
+            }
+        }
     }
 }

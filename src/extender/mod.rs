@@ -2,7 +2,7 @@
 
 mod tls;
 mod verbs;
-mod wire;
+pub mod wire;
 
 use std::net::TcpListener;
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use crate::api::{GroupPhase, ResourceList};
 use crate::engine::{Resources, Shapes, Text};
 use crate::translate::objects::{Object, PlacementGroup};
 use crate::translate::quantity::resource_list;
-use crate::translate::{group, pod};
+use crate::translate::{group, pod, pod_size};
 
 #[derive(Serialize)]
 pub struct GroupView {
@@ -38,7 +38,7 @@ pub fn groups(objects: &[Object]) -> Vec<GroupView> {
         if let Some((group, bundle)) = record.group.zip(record.bundle) {
             let (count, used) = seats.entry((group.uid, bundle.name, bundle.index)).or_default();
             *count += 1;
-            *used += &pod::size(member);
+            *used += &pod_size::request(member);
         }
     }
     let groups = objects.iter().filter_map(|object| {

@@ -34,7 +34,9 @@ impl Replica {
             }
         }
         replica.store.take_events();
-        Kind::ALL.into_iter().for_each(|kind| replica.control.handle(Event::ListEnded(kind), now));
+        Kind::WATCHED
+            .into_iter()
+            .for_each(|kind| replica.control.handle(Event::ListEnded(kind), now));
         replica.settle();
         replica
     }

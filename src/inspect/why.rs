@@ -10,7 +10,8 @@ use crate::engine::resources::quantity_text;
 use crate::engine::{
     Explainer, GroupId, Holding, Occupant, PodId, Preference, Reason, Siting, Subject,
 };
-use crate::translate::group::{counted, holding};
+use crate::text::counted;
+use crate::translate::group::holding;
 use crate::translate::objects::Kind;
 
 const MOST_HOLDERS_NAMED: usize = 5;

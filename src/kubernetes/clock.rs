@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::engine::Time;
 
 pub fn wall_time() -> Time {
-    Time(k8s_openapi::jiff::Timestamp::now().as_millisecond())
+    Time::from(k8s_openapi::jiff::Timestamp::now())
 }
 
 pub struct Clock {

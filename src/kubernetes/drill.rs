@@ -22,10 +22,6 @@ pub struct JobHandle {
 
 impl JobHandle {
     pub async fn find(client: Client, namespace: String, name: &str) -> Result<Self> {
-        let name = name
-            .split_once('/')
-            .filter(|(kind, _)| kind.starts_with("dagjob"))
-            .map_or(name, |(_, name)| name);
         ensure!(
             is_a_name(name) && is_a_name(&namespace),
             "there is no DagJob {name:?} in namespace {namespace:?}"

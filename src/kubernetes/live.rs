@@ -49,7 +49,7 @@ impl Live {
             .map_err(plainly)?;
         let only_namespace = granted.contains(&false).then(|| reader.namespace.clone());
         let (kinds, namespace) = match &only_namespace {
-            None => (&Kind::ALL[..], ""),
+            None => (&Kind::WATCHED[..], ""),
             Some(namespace) => {
                 reader.objects(&NAMESPACED, namespace).await?;
                 (&NAMESPACED[..], namespace.as_str())

@@ -17,6 +17,7 @@ use crate::api::JobPhase;
 use crate::api::names::label;
 use crate::inspect::JobView;
 use crate::translate::objects::{Kind, Object};
+use crate::translate::task;
 
 /// One container of one attempt of a task.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -122,11 +123,11 @@ impl Logs<'_> {
         });
         let sources = begun.filter_map(|container| {
             let name = pod.name_any();
-            let (attempt, task) = name.rsplit('-').next_tuple()?;
+            let (task, attempt) = task::numbers(&name)?;
             Some(Source {
                 stage: pod.labels().get(label::STAGE)?.clone(),
-                task: task.parse().ok()?,
-                attempt: attempt.parse().ok()?,
+                task,
+                attempt,
                 container: (containers.len() > 1).then(|| container.name.clone()),
                 pod: name,
             })

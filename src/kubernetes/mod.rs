@@ -15,6 +15,7 @@ pub mod reader;
 mod send;
 pub mod snapshot;
 pub mod unguard;
+mod unparsed;
 mod watch;
 
 pub use clock::wall_time;
@@ -23,6 +24,8 @@ pub use lease::Candidacy;
 pub use operator::Operator;
 
 use std::time::Duration;
+
+use kube::core::Status;
 
 use crate::translate::objects::{Kind, is_a_name};
 
@@ -41,14 +44,22 @@ async fn in_time<T>(request: impl Future<Output = T>) -> anyhow::Result<T> {
     reply.map_err(|_| anyhow::anyhow!("the cluster gave no answer in {DEADLINE:?}"))
 }
 
+/// A proxy's JSON passes for a status that says nothing.
+fn words_of(status: &Status) -> String {
+    match status.message.as_str() {
+        "" => "the API server, or a proxy before it, failed and gave no reason".into(),
+        message => message.into(),
+    }
+}
+
 /// The API server's own words, or what to do about its silence.
 fn plainly(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) if status.code == 401 => {
             anyhow::anyhow!("the cluster does not accept your credentials; log in again")
         }
-        kube::Error::Api(status) if status.code == 403 => Forbidden(status.message).into(),
-        kube::Error::Api(status) => anyhow::anyhow!(status.message),
+        kube::Error::Api(status) if status.code == 403 => Forbidden(words_of(&status)).into(),
+        kube::Error::Api(status) => anyhow::anyhow!(words_of(&status)),
         other => {
             let cause = anyhow::Error::new(other).root_cause().to_string();
             anyhow::anyhow!("cannot reach the cluster ({cause}); check --context and --kubeconfig")

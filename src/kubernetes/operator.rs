@@ -120,7 +120,7 @@ impl Operator {
 
     fn watch_all(&self) -> Watches {
         let health = self.health.clone();
-        watch::of(&self.client, &Kind::ALL, "", move |complaint| {
+        watch::of(&self.client, &Kind::WATCHED, "", move |complaint| {
             health.complain("watch", complaint)
         })
     }
@@ -139,7 +139,7 @@ impl Operator {
                 role = &mut elected => break role.term().unwrap_or_default(),
                 Some(events) = watches.next() => events.into_iter().for_each(|e| mirror.apply(e)),
             }
-            if mirror.has_all(&Kind::ALL) {
+            if mirror.has_all(&Kind::WATCHED) {
                 self.health.set_caught_up(true);
             }
         };
@@ -150,7 +150,7 @@ impl Operator {
 
     async fn catch_up(&self, mirror: &mut Mirror, watches: &mut Watches) -> anyhow::Result<()> {
         sleep(LATE_WRITE_GRACE).await;
-        let inventories = Kind::ALL.map(|kind| Inventory::take(&self.client, kind));
+        let inventories = Kind::WATCHED.map(|kind| Inventory::take(&self.client, kind));
         let mut ahead = try_join_all(inventories).await?;
         let follow = async {
             loop {

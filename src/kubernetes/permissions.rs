@@ -49,8 +49,9 @@ pub fn to_read_everything() -> Vec<Permission> {
 }
 
 pub fn needed(settings: &Settings, has_lease: bool) -> Vec<Permission> {
-    let reads =
-        Kind::ALL.into_iter().map(|kind| (kind, "", &["list", "watch"][..], !kind.is_optional()));
+    let reads = Kind::WATCHED
+        .into_iter()
+        .map(|kind| (kind, "", &["list", "watch"][..], !kind.is_optional()));
     let writes = WRITES.into_iter().chain(settings.guard.as_ref().map(|_| FOR_THE_GUARD));
     let writes = writes.map(|(kind, part, verbs)| (kind, part, verbs, false));
     let cluster_wide = reads.chain(writes).flat_map(|(kind, part, verbs, is_vital)| {

@@ -14,7 +14,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::value::RawValue;
 
 use super::list::{Reading, list};
-use super::watch::Unparsed;
+use super::unparsed::Unparsed;
 use super::{Forbidden, collection, in_time, is_a_name, lease, plainly};
 use crate::control::Outlook;
 use crate::engine::Key;
@@ -54,7 +54,7 @@ impl Reader {
 
     /// All that the leader decides from. None for someone who may not read it all.
     pub async fn everything(&self) -> Result<Option<Vec<Object>>> {
-        match self.objects(&Kind::ALL, "").await {
+        match self.objects(&Kind::WATCHED, "").await {
             Err(error) if error.is::<Forbidden>() => Ok(None),
             other => other.map(Some),
         }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request};
 use kube::Client;
+use kube::core::Status;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::collection;
-use super::watch::Versioned;
+use super::unparsed::Versioned;
+use super::{collection, words_of};
 use crate::api::names::SCHEDULER;
 use crate::control::{Meters, Outcome, Target, Write};
 use crate::engine::Key;
@@ -21,7 +22,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Outcome {
     let operation = write.operation();
     let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
-    let is_eviction = matches!(write, Write::Evict(_));
+    let is_create = matches!(write, Write::Create { .. });
     let media_type = match write {
         Write::PodCondition(..) => "application/strategic-merge-patch+json",
         Write::Patch(..) | Write::PatchStatus(..) => "application/merge-patch+json",
@@ -36,11 +37,8 @@ pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Outcome 
     {
         Ok(request) => match timeout(DEADLINE, client.request::<Versioned>(request)).await {
             Ok(Ok(reply)) => Outcome::Done(reply.metadata.resource_version.into()),
-            // A disruption budget forbids it.
-            Ok(Err(kube::Error::Api(status))) if is_eviction && status.code == 429 => {
-                Outcome::Refused(status.message)
-            }
-            Ok(Err(error)) => outcome_of(error),
+            Ok(Err(kube::Error::Api(status))) => outcome_of(&status, is_create),
+            Ok(Err(error)) => Outcome::Unknown(error.to_string()),
             Err(_) => Outcome::Unknown(format!("no answer in {DEADLINE:?}")),
         },
         Err(error) => Outcome::Invalid(error.to_string()),
@@ -55,14 +53,20 @@ pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Outcome 
     outcome
 }
 
-fn outcome_of(error: kube::Error) -> Outcome {
-    let kube::Error::Api(status) = error else { return Outcome::Unknown(error.to_string()) };
+fn outcome_of(status: &Status, is_create: bool) -> Outcome {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
     match status.code {
         404 => Outcome::Gone,
+        // A ResourceQuota that changed meanwhile conflicts too, and then nothing has been made.
+        409 if is_create && !status.is_already_exists() => Outcome::Refused(words_of(status)),
         409 => Outcome::Conflict,
-        400 | 413 | 422 => Outcome::Invalid(status.message),
-        401 | 403 | 405 => Outcome::Refused(status.message),
-        _ => Outcome::Unknown(status.message),
+        400 | 413 | 422 => Outcome::Invalid(words_of(status)),
+        401 | 403 | 405 => Outcome::Refused(words_of(status)),
+        // Without this cause it is only the server's throttling.
+        429 if causes.any(|cause| cause.reason == "DisruptionBudget") => {
+            Outcome::Refused(words_of(status))
+        }
+        _ => Outcome::Unknown(words_of(status)),
     }
 }
 
@@ -116,5 +120,36 @@ fn describe(write: Write) -> (Method, String, Value) {
         Write::Event { namespace, event } => {
             (Method::POST, format!("/api/v1/namespaces/{namespace}/events"), event)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outcome(status: Value, is_create: bool) -> Outcome {
+        outcome_of(&serde_json::from_value(status).unwrap(), is_create)
+    }
+
+    #[test]
+    fn a_create_has_made_something_only_if_it_exists_already() {
+        let conflict = |reason| json!({"code": 409, "reason": reason, "message": "m"});
+        assert_eq!(outcome(conflict("AlreadyExists"), true), Outcome::Conflict);
+        assert_eq!(outcome(conflict("Conflict"), true), Outcome::Refused("m".into()));
+        assert_eq!(outcome(conflict("Conflict"), false), Outcome::Conflict);
+    }
+
+    #[test]
+    fn throttling_is_not_taken_for_a_disruption_budget() {
+        let with = |causes| json!({"code": 429, "message": "m", "details": {"causes": causes}});
+        let budget = with(json!([{"reason": "DisruptionBudget"}]));
+        assert_eq!(outcome(budget, false), Outcome::Refused("m".into()));
+        assert_eq!(outcome(with(json!([])), false), Outcome::Unknown("m".into()));
+    }
+
+    #[test]
+    fn a_proxys_json_is_no_empty_complaint() {
+        let outcome = outcome(json!({"error": "bad gateway"}), false);
+        assert!(matches!(outcome, Outcome::Unknown(why) if why.contains("proxy")));
     }
 }

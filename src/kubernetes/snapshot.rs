@@ -10,7 +10,7 @@ use crate::translate::objects::Kind;
 
 pub async fn take(client: &Client) -> anyhow::Result<Vec<(Kind, Value)>> {
     let mut objects = Vec::new();
-    for kind in Kind::ALL {
+    for kind in Kind::WATCHED {
         let listing = list::<Value>(client, kind, "", Reading::Consistent).await;
         let listing = listing.with_context(|| format!("cannot list {}", kind.plural()))?;
         let listed = listing.objects.into_iter().filter(Value::is_object);

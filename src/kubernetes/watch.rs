@@ -1,22 +1,20 @@
 //! Lists and watches each kind, as events for control.
 
-use std::borrow::Cow;
 use std::mem::replace;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, future, stream};
-use kube::api::ObjectMeta;
-use kube::core::{DynamicResourceScope, Status};
+use futures::{Stream, StreamExt, stream};
+use kube::core::Status;
 use kube::runtime::utils::Backoff;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Resource};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use kube::{Api, Client};
 
 use super::list::PAGE_SIZE;
+use super::unparsed::Unparsed;
+use super::words_of;
 use crate::control::Event;
-use crate::translate::objects::{Kind, Object};
+use crate::translate::objects::Kind;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 const LOOK_FOR_CRD_EVERY: Duration = Duration::from_secs(3);
@@ -54,28 +52,28 @@ fn events(
     let changes = watcher(api, config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS))
         .backoff(SteadyPause(pause));
     let mut was_absent = false;
-    let changes = changes.filter_map(move |change| {
-        future::ready(match change {
+    let changes = changes.flat_map(move |change| {
+        use watcher::Event::{Init, InitDone};
+        stream::iter(match change {
             // It counts as listed and empty, and the watcher goes on trying.
             Err(error) if kind.is_optional() && is_absence(&error) => {
-                (!replace(&mut was_absent, true)).then_some(watcher::Event::InitDone)
+                if replace(&mut was_absent, true) { vec![] } else { vec![Init, InitDone] }
             }
-            Ok(watcher::Event::Init) if was_absent => None,
+            Ok(Init) if was_absent => vec![],
             // Its version has expired and a new list follows, or the server's cache is being filled.
             Err(error)
                 if status_of(&error).is_some_and(|status| [410, 429].contains(&status.code)) =>
             {
-                None
+                vec![]
             }
             Err(error) => {
-                let cause = status_of(&error)
-                    .map_or_else(|| error.to_string(), |status| status.message.clone());
+                let cause = status_of(&error).map_or_else(|| error.to_string(), words_of);
                 complain(format!("cannot watch {}: {cause}", kind.plural()));
-                None
+                vec![]
             }
             Ok(change) => {
                 was_absent = false;
-                Some(change)
+                vec![change]
             }
         })
     });
@@ -128,73 +126,4 @@ impl Iterator for SteadyPause {
 
 impl Backoff for SteadyPause {
     fn reset(&mut self) {}
-}
-
-/// An object of any kind, with the one field that the watcher reads.
-#[derive(Clone, Debug)]
-pub struct Unparsed {
-    metadata: Box<ObjectMeta>,
-    json: Box<RawValue>,
-}
-
-impl Unparsed {
-    pub fn parse(&self, kind: Kind) -> Option<Object> {
-        let object = Object::parse(kind, self.json.get());
-        object.inspect_err(|error| tracing::error!("cannot read a {}: {error}", kind.name())).ok()
-    }
-}
-
-/// Of an object, or of the reply to a write.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Versioned {
-    pub metadata: Version,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Version {
-    pub resource_version: String,
-}
-
-impl<'de> Deserialize<'de> for Unparsed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Versioned { metadata } =
-            serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
-        let metadata = ObjectMeta {
-            resource_version: Some(metadata.resource_version),
-            ..ObjectMeta::default()
-        };
-        Ok(Self { metadata: Box::new(metadata), json })
-    }
-}
-
-impl Resource for Unparsed {
-    type DynamicType = Kind;
-    type Scope = DynamicResourceScope;
-
-    fn kind(kind: &Kind) -> Cow<'_, str> {
-        kind.name().into()
-    }
-
-    fn group(kind: &Kind) -> Cow<'_, str> {
-        kind.group().into()
-    }
-
-    fn version(kind: &Kind) -> Cow<'_, str> {
-        kind.api_version().rsplit('/').next().unwrap_or_default().into()
-    }
-
-    fn plural(kind: &Kind) -> Cow<'_, str> {
-        kind.plural().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
 }

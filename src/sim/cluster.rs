@@ -39,17 +39,12 @@ impl Cluster {
         &self.control
     }
 
-    /// For what the extender asks of it.
-    pub fn control_mut(&mut self) -> &mut Control {
-        &mut self.control
-    }
-
     /// Replaces control with one that knows only what the store holds.
     pub fn restart(&mut self) {
         self.deliver_changes(&mut |_, _| {});
         self.control = Control::new(self.settings.clone());
         // Pods first: the order least like that in which objects are made.
-        for kind in Kind::ALL.into_iter().rev() {
+        for kind in Kind::WATCHED.into_iter().rev() {
             self.control.handle(Event::ListStarted(kind), self.now);
             for object in self.store.list(kind).filter_map(|object| parse(kind, object)) {
                 self.control.handle(Event::Applied(object), self.now);

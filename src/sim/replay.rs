@@ -62,7 +62,9 @@ pub fn replay(
         cluster.step_watched(usize::MAX, |change, store| {
             meter.observe(change, now);
             let (transition, queue) = journal.observe(change, store, now).unzip();
-            queue.inspect(|&queue| meter.follow(queue));
+            if let Some(queue) = queue {
+                meter.follow(queue);
+            }
             ended += u64::from(transition == Some(Transition::Ended));
             owners.answer(change, transition, store, now);
         });

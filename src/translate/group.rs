@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::conditions::{Conditions, count, promised, timestamp};
+use super::limits::{self, MOST_BUNDLES};
 use super::objects::{Meta, Parsed};
 use super::quantity::checked;
 use super::{duration, pod_group, positive, ranges};
@@ -16,6 +17,7 @@ use crate::engine::{
     BundleKind, BundleRef, GroupFacts, HOSTNAME, Name, NodeRules, PeerRules, Place, Reservation,
     Shapes, Text, Time, Topology,
 };
+use crate::text::counted;
 
 pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Shapes) -> GroupFacts {
     let spec = spec.at("spec");
@@ -72,7 +74,10 @@ fn kind(
             "{path}.resources.pods: a bundle holds one pod slot, and takes no number for it"
         ));
     }
-    let NodeAffinity { required, preferred } = bundle.node_affinity.clone().unwrap_or_default();
+    let affinity = bundle.node_affinity.clone().unwrap_or_default();
+    limits::node_rules(&bundle.node_selector, &affinity, &bundle.tolerations)
+        .map_err(|problem| format!("{path}: {problem}"))?;
+    let NodeAffinity { required, preferred } = affinity;
     let rules = NodeRules {
         selector: bundle.node_selector.clone(),
         affinity: required,
@@ -80,7 +85,9 @@ fn kind(
         tolerations: bundle.tolerations.clone(),
         lost: metadata.lost_nodes(),
     };
-    let count = bundle.count.try_into().map_err(|_| format!("{path}.count: it is negative"))?;
+    let count = u32::try_from(bundle.count).ok().filter(|&count| count as usize <= MOST_BUNDLES);
+    let count =
+        count.ok_or_else(|| format!("{path}.count: it must be from 1 to {MOST_BUNDLES}"))?;
     let min_count = bundle.min_count.map_or(Some(count), |least| least.try_into().ok());
     let min_count = min_count.filter(|&least| (1..=count).contains(&least));
     Ok(BundleKind {
@@ -112,7 +119,7 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
     Reservation {
         phase: status.phase,
         queue: status.queue.as_deref().map(Name::from),
-        since: status.reserved_at.as_ref().map(|time| Time(time.0.as_millisecond())),
+        since: status.reserved_at.as_ref().map(|time| Time::from(time.0)),
         bundles: bundles.collect(),
         is_growing: status.growing,
         preemption: status.preemption.as_deref().map(Text::from),
@@ -178,8 +185,4 @@ pub fn status(
 pub fn holding(held: &Reservation) -> String {
     let nodes = held.bundles.iter().map(|(_, node)| node).unique().count();
     format!("{} on {}", counted(held.bundles.len(), "bundle"), counted(nodes, "node"))
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::conditions::{Conditions, count};
-use super::group::counted;
 use super::plan::Plan;
 use super::ranges;
 use crate::api::names::condition::{COMPLETE, FAILED};
 use crate::api::{Attempts, DagJobStatus, JobPhase, StageStatus};
 use crate::dag::{Attempt, Progress, StageProgress};
 use crate::engine::Time;
+use crate::text::counted;
 
 /// So that the statuses of 1,000 stages stay small.
 const MOST_FAILURE_CHARS: usize = 200;
@@ -55,7 +55,7 @@ pub fn restore(plan: &Plan, position: usize, recorded: &DagJobStatus, stage: &mu
 /// None until it has ended.
 pub fn ended_at(status: &DagJobStatus) -> Option<Time> {
     let outcome = status.conditions.iter().find(|condition| condition.status == "True")?;
-    Some(Time(outcome.last_transition_time.0.as_millisecond()))
+    Some(Time::from(outcome.last_transition_time.0))
 }
 
 pub fn status(

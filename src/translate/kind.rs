@@ -54,8 +54,7 @@ impl Kind {
     pub const VOLUME: Self = Self::Storage(StorageKind::Volume);
     pub const STORAGE_CLASS: Self = Self::Storage(StorageKind::Class);
 
-    /// Those that are watched.
-    pub const ALL: [Self; 19] = [
+    pub const WATCHED: [Self; 19] = [
         Self::Namespace,
         Self::PriorityClass,
         Self::PodDisruptionBudget,
@@ -126,8 +125,11 @@ impl Kind {
     pub fn selectors(self) -> (Option<String>, Option<String>) {
         match self {
             Self::ConfigMap => (Some(label::JOB.into()), None),
-            // A pod's status does not show that one of its volumes is missing.
-            Self::Event => (None, Some("reason=FailedMount,involvedObject.kind=Pod".into())),
+            // See `Event::tells_of_a_stuck_pod`. A selector cannot list reasons, but can leave out the commonest.
+            Self::Event => {
+                let common = "reason!=FailedScheduling,reason!=BackOff,reason!=Unhealthy";
+                (None, Some(format!("type=Warning,involvedObject.kind=Pod,{common}")))
+            }
             _ => (None, None),
         }
     }

@@ -10,14 +10,12 @@ use super::objects::{Kind, Meta, Pod};
 use super::pod::{group_size, problem};
 use super::quantity::thousandths;
 use super::task_pod::{self, CONTAINER_LISTS, Launch};
-use super::{duration, locality, positive};
+use super::{duration, limits, locality, positive};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, Stage};
 use crate::dag::{Controls, Graph, MOST_UNBOUND_PODS, TaskId};
 use crate::engine::resources::Amount;
 use crate::engine::{Key, Text};
-
-const MOST_SPEC_BYTES: usize = 768 << 10;
 
 pub struct Plan {
     pub key: Key,
@@ -39,12 +37,7 @@ pub struct StagePlan {
 impl Plan {
     /// An error names the field.
     pub fn new(metadata: &Meta, spec: DagJobSpec) -> Result<Self, String> {
-        if json!(spec).to_string().len() > MOST_SPEC_BYTES {
-            return Err(format!(
-                "spec: the limit on a job's spec is {} KiB",
-                MOST_SPEC_BYTES >> 10
-            ));
-        }
+        limits::job(&spec)?;
         duration(spec.ttl_after_finished.as_deref(), "spec.ttlAfterFinished")?;
         let mut firsts = FxHashMap::default();
         let stages = || spec.stages.iter().enumerate();

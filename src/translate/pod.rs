@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
+use super::limits::{self, MOST_BUNDLES};
 use super::objects::{Meta, Pod, PodSpec, parse_time};
 use super::{disks, duration, locality, peers, pod_group, pod_size, task};
 use crate::api::NodeAffinity;
 use crate::api::names::{annotation, label};
 use crate::engine::{
     BindingRecord, Lifetime, Membership, Name, NodeRules, PeerRules, PodFacts, PodWork, Preference,
-    Reason, Resources, Shapes, Stranger, Time,
+    Reason, Shapes, Stranger, Time,
 };
-
-const MOST_BUNDLES: usize = 20_000;
 
 /// None for a pod that takes no room and is not for Berth to place now.
 pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> {
@@ -22,8 +21,11 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
     if status.has_ended() || (node.is_none() && !is_to_place) {
         return None;
     }
-    let rules = is_ours.then(|| node_rules(pod));
-    let peer_rules = peers::rules(pod, rules.as_ref());
+    let is_within_limits = limits::pod(pod).is_ok();
+    let rules = (is_ours && is_within_limits).then(|| node_rules(pod));
+    let is_refused = node.is_none() && !is_within_limits;
+    let peer_rules =
+        if is_refused { PeerRules::default() } else { peers::rules(pod, rules.as_ref()) };
     Some(PodFacts {
         key: metadata.key(),
         uid: metadata.uid.clone(),
@@ -38,12 +40,8 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
     })
 }
 
-pub fn size(pod: &Pod) -> Resources {
-    pod_size::request(pod)
-}
-
 pub fn stranger(pod: &Pod, shapes: &mut Shapes) -> Stranger {
-    let shape = shapes.get(&size(pod), node_rules(pod), PeerRules::default());
+    let shape = shapes.get(&pod_size::request(pod), node_rules(pod), PeerRules::default());
     Stranger { shape, lifetime: lifetime(&pod.spec) }
 }
 
@@ -100,7 +98,8 @@ pub fn group_size(metadata: &Meta) -> Result<Option<usize>, String> {
 
 /// The label, annotation or field that Berth cannot use, and why.
 pub fn problem(pod: &Pod) -> Option<String> {
-    (preference(pod).err())
+    (limits::pod(pod).err())
+        .or(preference(pod).err())
         .or(membership(&pod.metadata).err())
         .or(group_size(&pod.metadata).err())
         .or(locality::read(&pod.metadata).err())
@@ -127,7 +126,7 @@ fn work(pod: &Pod) -> PodWork {
         checkpoint_interval: checkpoint_interval(metadata).unwrap_or_default(),
         task: metadata
             .stage_id()
-            .zip(task::numbers(metadata))
+            .zip(task::numbers(&metadata.name))
             .map(|(stage, (index, _))| (stage, index)),
         // With a garbled index it is still a member, and so holds up its gang.
         membership: membership(metadata).unwrap_or_else(|_| membership_at(metadata, None)),
@@ -177,7 +176,9 @@ fn preference(Pod { metadata, spec, .. }: &Pod) -> Result<Preference, String> {
 
 fn membership(metadata: &Meta) -> Result<Option<Membership>, String> {
     let index = metadata.label(label::BUNDLE_INDEX).map(|text| {
-        text.parse().map_err(|_| format!("label {}: {text:?} is not an index", label::BUNDLE_INDEX))
+        let index = text.parse().ok().filter(|&index: &u32| (index as usize) < MOST_BUNDLES);
+        let key = label::BUNDLE_INDEX;
+        index.ok_or_else(|| format!("label {key}: {text:?} is not an index below {MOST_BUNDLES}"))
     });
     Ok(membership_at(metadata, index.transpose()?))
 }

@@ -221,3 +221,15 @@ impl Status {
         self
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored groups and labels have it, so a new release of the hasher must not change it.
+    #[test]
+    fn long_name_is_always_shortened_alike() {
+        let key = Key { namespace: "default".into(), name: "x".repeat(64).into() };
+        assert_eq!(*group_key(&key).name, format!("{}-HASH", "x".repeat(46)));
+    }
+}

@@ -1,10 +1,15 @@
 //! What a pod takes on its node, as the kubelet counts it.
 
+use super::limits;
 use super::objects::{Container, Pod};
 use super::quantity::{in_thousandths, round_up};
 use crate::engine::Resources;
 
+/// Nothing, for a pod that names too many resources: it is refused, and no kubelet would run it.
 pub fn request(pod: &Pod) -> Resources {
+    if limits::resources(pod).is_err() {
+        return Resources::default();
+    }
     let mut lasting = Resources::default();
     let mut peak = Resources::default();
     for container in &pod.spec.init_containers {

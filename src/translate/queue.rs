@@ -31,7 +31,9 @@ fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
         })
     });
     let mut limit = checked_limit(&spec.limit, "spec.limit")?;
-    spec.max_groups.inspect(|&most| *limit.entry(*GROUPS) = most.into());
+    if let Some(most) = spec.max_groups {
+        *limit.entry(*GROUPS) = most.into();
+    }
     Ok(QueueFacts {
         parent: None,
         priority: spec.priority,

@@ -1,9 +1,10 @@
 //! How a task's pod fares.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::confinement;
-use super::objects::{Meta, Pod, StateDetail, parse_time};
+use super::objects::{Pod, PodStatus, StateDetail, parse_time};
 use super::pod::{is_disrupted, node_of, started};
 use crate::api::names::annotation;
 use crate::dag::{Attempt, PodState};
@@ -48,12 +49,12 @@ pub struct TaskPod {
 /// None unless a DagJob owns the pod.
 pub fn read(pod: &Pod) -> Option<TaskPod> {
     let Pod { metadata, spec, status } = pod;
-    let ((job, stage), (index, number)) = metadata.stage().zip(numbers(metadata))?;
+    let ((job, stage), (index, number)) = metadata.stage().zip(numbers(&metadata.name))?;
     let failures = metadata.annotation(annotation::FAILURES).and_then(|text| text.parse().ok());
     let node = node_of(pod);
     let state = match status.phase.as_str() {
         _ if status.has_ended() && is_disrupted(pod) => PodState::Interrupted,
-        "Failed" if status.reason.starts_with("OutOf") => PodState::Interrupted,
+        "Failed" if is_turned_away(status) => PodState::Interrupted,
         "Failed" => PodState::Failed,
         "Succeeded" => PodState::Succeeded,
         _ if node.is_some() => PodState::Running,
@@ -91,9 +92,16 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
     })
 }
 
+/// By its kubelet, before it ran, for the state of the node.
+fn is_turned_away(PodStatus { reason, message, .. }: &PodStatus) -> bool {
+    reason.starts_with("OutOf")
+        || reason == "NodeShutdown"
+        || (reason == "Evicted" && message.starts_with("Pod was rejected"))
+}
+
 /// Its index and its attempt. The name is the one thing about a pod that nobody can edit.
-pub fn numbers(metadata: &Meta) -> Option<(usize, u32)> {
-    let mut parts = metadata.name.rsplit('-');
+pub fn numbers(name: &str) -> Option<(usize, u32)> {
+    let mut parts = name.rsplit('-');
     let number = parts.next()?.parse().ok()?;
     Some((parts.next()?.parse().ok()?, number))
 }
@@ -111,8 +119,12 @@ fn result(Pod { spec, status, .. }: &Pod) -> Option<String> {
     })
 }
 
-fn failure(Pod { status, .. }: &Pod) -> String {
-    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+fn failure(Pod { spec, status, .. }: &Pod) -> String {
+    // A sidecar is killed when the task ends, and so its exit code comes last.
+    let is_sidecar =
+        |name: &str| spec.init_containers.iter().any(|own| own.name == name && own.is_sidecar());
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let mut containers = containers.sorted_by_key(|own| is_sidecar(&own.name));
     let exit = containers.find_map(|own| {
         let StateDetail { exit_code, reason, .. } =
             own.state.terminated.as_deref().filter(|end| end.exit_code != 0)?;

@@ -297,3 +297,32 @@ fn a_restart_before_the_status_shows_a_parent_done_does_not_cost_the_child_its_p
     );
     assert_eq!(world.restart().settle().tasks(), ["b-0-0"]);
 }
+
+#[test]
+fn task_that_its_kubelet_turns_away_loses_no_try() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.job("j", "stages: [{name: a, retries: 0}]").settle();
+    let causes = [
+        "reason: OutOfcpu",
+        "reason: NodeShutdown",
+        "reason: Evicted, message: 'Pod was rejected: full'",
+    ];
+    for (attempt, cause) in causes.into_iter().enumerate() {
+        let pod = world.task(&format!("a-0-{attempt}"));
+        world.patch(&pod, &format!("status: {{phase: Failed, {cause}}}")).wait(60);
+        assert_eq!(world.tasks(), [format!("a-0-{}", attempt + 1)], "{cause}");
+    }
+}
+
+#[test]
+fn failure_blames_the_task_before_its_sidecar() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    let spec = "initContainers: [{name: proxy, restartPolicy: Always}]";
+    world
+        .job("j", &format!("stages: [{{name: a, retries: 0, template: {{spec: {{{spec}}}}}}}]"))
+        .settle();
+    let exit = |name, code| json!([{"name": name, "state": {"terminated": {"exitCode": code}}}]);
+    let status = json!({"phase": "Failed", "initContainerStatuses": exit("proxy", 137), "containerStatuses": exit("main", 3)});
+    world.patch(&world.task("a-0-0"), &format!("status: {status}")).settle();
+    world.assert_says("job/j", "container main exited with code 3");
+}

@@ -1,5 +1,6 @@
 //! What Berth does, shown in a virtual cluster through objects alone.
 
+mod crowds;
 mod earmarks;
 mod elastic;
 mod fairness;
@@ -13,6 +14,7 @@ mod job_controls;
 mod job_properties;
 mod jobs;
 mod late_writes;
+mod limits;
 mod locality;
 mod lone_pods;
 mod members;

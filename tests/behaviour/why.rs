@@ -12,7 +12,7 @@ use crate::world::{World, locate, yaml};
 
 fn replica(world: &World) -> Replica {
     let store = &world.cluster.store;
-    let objects = Kind::ALL.into_iter().flat_map(|kind| {
+    let objects = Kind::WATCHED.into_iter().flat_map(|kind| {
         store.list(kind).map(move |own| Object::parse(kind, &own.to_string()).unwrap())
     });
     Replica::new(objects.collect(), Settings::default(), world.cluster.now)

@@ -76,7 +76,7 @@ impl Run {
             retry: stored.retry.as_str().into(),
             lost_nodes: Vec::new(),
             nodes_changed: true,
-            started: stored.start_time.as_ref().map(|time| Time(time.0.as_millisecond())),
+            started: stored.start_time.as_ref().map(|time| Time::from(time.0)),
             is_overdue: false,
             errands: unchecked.iter().copied().map(JobErrand::CheckTemplate).collect(),
             unchecked,

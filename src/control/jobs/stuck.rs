@@ -16,8 +16,8 @@ use crate::translate::task::TaskPod;
 const TIME_TO_START: Duration = Duration::from_secs(300);
 /// Then a gang that has only some of its pods gives up its room, and begins again.
 const TIME_TO_GATHER: Duration = Duration::from_secs(60);
-/// A kubelet that still cannot mount a volume says so again within this.
-const MOUNT_REPORT_LASTS: Duration = Duration::from_secs(180);
+/// A warning that still holds is repeated within this.
+const WARNING_LASTS: Duration = Duration::from_secs(180);
 
 pub struct Stuck {
     pub task: TaskId,
@@ -146,7 +146,7 @@ impl Run {
 }
 
 impl Control {
-    pub(in crate::control) fn apply_mount_failure(&mut self, event: &Event, now: Time) {
+    pub(in crate::control) fn apply_warning(&mut self, event: &Event, now: Time) {
         let about = &event.involved_object;
         let id = self
             .known
@@ -160,13 +160,7 @@ impl Control {
         if let Some(run) =
             self.jobs.run_mut(&pod.job).filter(|_| pod.is_pending && pod.message.is_empty())
         {
-            run.note_stuck(
-                id,
-                &pod,
-                event.message.as_str().into(),
-                Some(now + MOUNT_REPORT_LASTS),
-                now,
-            );
+            run.note_stuck(id, &pod, event.message.as_str().into(), Some(now + WARNING_LASTS), now);
             self.jobs.wake(&pod.job);
         }
     }

@@ -253,16 +253,12 @@ fn bins_in(
     let held = demand.held.keys().copied();
     let held = held.filter(|&n| nodes.get(n).and_then(|n| n.partition()) == Some(partition));
     let mut bins = held.map(|node| (node, trial.room_on(node).into_owned())).collect_vec();
-    let Some((smallest, largest)) =
-        lots.iter().map(|(_, lot)| &lot.size).minmax_by_key(|s| s.bulk()).into_option()
-    else {
-        return bins;
-    };
+    let sizes = lots.iter().map(|(_, lot)| &lot.size);
+    let Some(largest) = sizes.clone().max_by_key(|size| size.bulk()) else { return bins };
+    let least = sizes.fold(largest.bulk(), |least, size| least.combine(size.bulk(), u64::min));
     let first_will_do =
         goal == Goal::Any && demand.count() == 1 && !demand.spreads() && !demand.has_fellows();
-    for node in
-        trial.candidates(partition, smallest.bulk()).filter(|n| !demand.held.contains_key(n))
-    {
+    for node in trial.candidates(partition, least).filter(|n| !demand.held.contains_key(n)) {
         steps.spent += 1;
         let room = trial.room_on(node);
         if lots.iter().any(|(index, lot)| lot.size.fits_in(&room) && allows(*index, node)) {

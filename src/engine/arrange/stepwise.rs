@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Survey;
+use super::{Rating, Survey};
 use crate::api::Strategy;
 use crate::engine::Resources;
 use crate::engine::demand::{Placement, Spot};
@@ -35,6 +35,10 @@ pub struct Walk<'a> {
     /// Fingerprints of sets of picks.
     visited: FxHashSet<u64>,
     has_backtracked: bool,
+    /// Of the whole demand.
+    total: Resources,
+    /// Of each bin, for the lot that was looked at last. Only soft rules about pods change them.
+    ratings: (Option<usize>, Vec<Rating>),
 }
 
 impl Survey<'_> {
@@ -69,6 +73,8 @@ impl Survey<'_> {
             picks: Vec::new(),
             visited: FxHashSet::default(),
             has_backtracked: false,
+            total: demand.total(),
+            ratings: (None, Vec::new()),
         };
         if !(walk.could_finish() && walk.extend(0, steps)?) {
             return Err(Failure::Impossible);
@@ -144,21 +150,26 @@ impl Walk<'_> {
         Ok(self.could_finish())
     }
 
-    fn best_bin(&self, lot: usize, untried: &FixedBitSet) -> Option<usize> {
+    fn best_bin(&mut self, lot: usize, untried: &FixedBitSet) -> Option<usize> {
         let Survey { trial, demand, nodes, .. } = self.survey;
-        let (members, total) = (&demand.lots[lot].members, demand.total());
+        let members = &demand.lots[lot].members;
+        let has_tastes = members.iter().any(|member| member.tastes().next().is_some());
         let judge = |member| {
             let judge = trial.judge(member, &self.guests);
             judge.expecting(|mark| members.len() > 1 && members.iter().any(|m| m.wears(mark)))
         };
         let judges = members.iter().map(judge).collect_vec();
+        if has_tastes || self.ratings.0 != Some(lot) {
+            let rating = |bin| self.survey.rating(lot, bin, &judges, &self.total);
+            self.ratings = (Some(lot), (0..self.bins.len()).map(rating).collect());
+        }
         let mut best = None;
         for bin in untried.ones() {
             let crowding = match demand.spreads() {
                 true => (self.bundles_near(bin), self.bins[bin].held),
                 false => (0, u32::from(self.bins[bin].held == 0)),
             };
-            let rank = (self.survey.rating(lot, bin, &judges, &total), crowding, bin);
+            let rank = (self.ratings.1[bin], crowding, bin);
             if best.is_none_or(|best| rank < best)
                 && self.has_room(lot, bin)
                 && judges.iter().all(|judge| judge.clash(nodes[bin]).is_none())

@@ -36,6 +36,10 @@ impl Claims {
         self.by_work.contains_key(&work)
     }
 
+    pub fn claimants(&self) -> impl Iterator<Item = Work> {
+        self.by_work.keys().copied()
+    }
+
     pub fn count(&self, work: Work) -> usize {
         self.by_work.get(&work).map_or(0, |claimant| claimant.claims.len())
     }
@@ -137,7 +141,9 @@ impl Engine {
 
     /// Its work looks for room afresh.
     pub(in crate::engine) fn revoke_claim(&mut self, claim: ClaimId) {
-        self.claims.claimant(claim).inspect(|&work| self.waiting.wake(work));
+        if let Some(work) = self.claims.claimant(claim) {
+            self.waiting.wake(work);
+        }
         self.release_claim(claim);
     }
 

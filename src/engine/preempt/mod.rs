@@ -65,7 +65,10 @@ impl fmt::Display for Notice<'_> {
 impl Engine {
     /// Gives a turn to the sleepers for whom a change may have made preemption possible, or spoilt it.
     pub(super) fn call_preemptors(&mut self) {
-        let sleepers = self.waiting.entries().filter(|(_, entry)| entry.scope.is_none());
+        let queues = self.queues_with_rights();
+        let with_rights = queues.into_iter().flat_map(|queue| self.waiting.entries_in(queue));
+        let with_claims = self.claims.claimants().filter_map(|w| Some((w, self.waiting.get(w)?)));
+        let sleepers = with_rights.chain(with_claims).filter(|(_, entry)| entry.scope.is_none());
         let called = sleepers.filter(|(work, entry)| self.should_seek_victims(*work, entry));
         for work in called.map(|(work, _)| work).collect_vec() {
             self.waiting.call(work);
@@ -102,7 +105,9 @@ impl Engine {
     /// For work that could not start. Returns whether room is now claimed for it, or for one more pod
     /// of its line. The first of the demands that can be met is.
     pub(super) fn preempt(&mut self, work: Work, demands: &[Demand]) -> bool {
-        demands.last().inspect(|least| self.drop_spoilt_claims(work, least));
+        if let Some(least) = demands.last() {
+            self.drop_spoilt_claims(work, least);
+        }
         let may_find = self.waiting.get(work).is_some_and(|entry| self.may_find_victims(entry));
         if !may_find || self.is_fully_claimed(work) {
             return false;
@@ -124,7 +129,9 @@ impl Engine {
         if due > self.now {
             self.chores.preemptors_due.insert(due);
         }
-        ripens.inspect(|&time| self.waiting.set_alarm(work, time));
+        if let Some(time) = ripens {
+            self.waiting.set_alarm(work, time);
+        }
         false
     }
 

@@ -232,7 +232,9 @@ impl<'a> Planner<'a> {
             let holders = with_parts.flat_map(|&p| &self.victims[p].holders).chain(&facts.holders);
             let mut rooms: BTreeMap<NodeId, Resources> = BTreeMap::new();
             for hold in holders.filter_map(|&holder| self.trial.ledger.hold(holder)) {
-                hold.node.inspect(|&node| *rooms.entry(node).or_default() += &hold.room);
+                if let Some(node) = hold.node {
+                    *rooms.entry(node).or_default() += &hold.room;
+                }
             }
             // A gang's loss is shared among the nodes on which the preemptor could gain by it.
             let shares = rooms.len().clamp(1, self.demand.count().max(1) as usize) as Amount;

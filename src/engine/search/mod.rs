@@ -16,6 +16,8 @@ use exact::Bounds;
 
 /// Enough to decide 16 items of different sizes in 6 bins with no room to spare.
 pub const DEFAULT_STEPS: u64 = 20_000_000;
+/// For a search after those are used up.
+pub const SHORT_STEPS: u64 = 20_000;
 /// For bettering a packing that already works.
 pub const POLISH_STEPS: u64 = 200_000;
 

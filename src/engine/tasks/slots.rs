@@ -76,9 +76,9 @@ impl Engine {
     /// For before anything else is given room.
     pub(in crate::engine) fn pass_on_slots(&mut self) {
         for slot in take(&mut self.slots.left) {
-            let nodes = self.ledger.nodes();
+            let (rivals, nodes) = (self.queues_with_rights(), self.ledger.nodes());
             let node = nodes.find(&slot.node).filter(|&node| slot.size.fits_in(&nodes[node].free));
-            if let Some(node) = node.filter(|&node| !self.is_spoken_for(&slot, node)) {
+            if let Some(node) = node.filter(|&node| !self.is_spoken_for(&slot, node, rivals)) {
                 let hold = Hold {
                     node: Some(node),
                     room: slot.size.clone(),
@@ -108,18 +108,18 @@ impl Engine {
     }
 
     /// A slot yields to an earmark that could use it, and to work that has a right to room.
-    fn is_spoken_for(&self, slot: &Slot, node: NodeId) -> bool {
+    fn is_spoken_for(&self, slot: &Slot, node: NodeId, queues: Vec<Name>) -> bool {
         let (nodes, lineage) = (self.ledger.nodes(), self.queues.lineage(slot.queue));
         let is_rival =
             |work: Work| self.waiting.ticket(work).is_some_and(|ticket| !slot.is_for(ticket));
         let mut earmarks = self.earmarks.by_work.iter().filter(|(work, _)| is_rival(**work));
+        let queues = queues.into_iter().filter(|&queue| queue != slot.queue).chain([slot.queue]);
+        let mut rivals = queues.flat_map(|queue| self.waiting.entries_in(queue));
         earmarks.any(|(_, earmark)| {
             earmark.queues.iter().any(|queue| lineage.contains(queue))
                 || (earmark.has_nodes()
                     && earmark.demand.lots.iter().any(|lot| lot.allows(node, nodes)))
-        }) || self
-            .waiting
-            .entries()
+        }) || rivals
             .any(|(_, entry)| !entry.memo.is_hopeless && self.goes_before(&entry.ticket, slot))
     }
 

@@ -91,7 +91,7 @@ fn objects_at(owner: &Value, fields: &[&str]) -> Result<(), String> {
 }
 
 fn pod(pod: &Value) -> Result<(), String> {
-    objects_at(pod, &["spec"])?;
+    objects_at(pod, &["spec", "status"])?;
     let Pod { spec, .. } = parse(pod)?;
     if spec.containers.is_empty() {
         return Err("spec.containers: a pod needs at least one".into());

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::engine::HOSTNAME;
 use crate::sim::fields::{RUN_TIME, annotation_of, fill, is_for_berth, phase_of, remove, run_time};
 use crate::translate::objects::Kind;
 
@@ -44,7 +45,7 @@ fn assume_run_time(pod: &mut Value, run_time: &str) {
 }
 
 fn node(node: &mut Value) {
-    label_with_name(node, "kubernetes.io/hostname");
+    label_with_name(node, HOSTNAME);
     let status = &mut node["status"];
     let capacity = status["capacity"].clone();
     fill(&mut status["allocatable"], capacity);

@@ -76,7 +76,7 @@ impl<'a> Contents<'a> {
         let kind = object["kind"].as_str().ok_or("kind: every object needs one")?.to_owned();
         let version = object["apiVersion"].as_str();
         let is = |name: &str, of: &str| kind == name && version.is_none_or(|given| given == of);
-        let known = Kind::ALL.into_iter().find(|known| is(&known.name(), known.api_version()));
+        let known = Kind::WATCHED.into_iter().find(|known| is(&known.name(), known.api_version()));
         let is_of_a_job = label_of(&object, label::JOB).is_some();
         let known =
             known.filter(|&kind| kind != Kind::Event && (kind != Kind::ConfigMap || is_of_a_job));

@@ -13,7 +13,7 @@ use super::{defaults, swf};
 use crate::api::names::SCHEDULER;
 use crate::engine::{Key, Time};
 use crate::sim::fields::{fill, has_ended, is_for_berth, items, key_of, node_of, remove, time};
-use crate::translate::group::counted;
+use crate::text::counted;
 use crate::translate::objects::Kind;
 
 const WORK: [Kind; 3] = [Kind::PlacementGroup, Kind::DagJob, Kind::Pod];

@@ -8,11 +8,12 @@ use svg::node::element::{Group, Line, Polygon, Rectangle, Text, Title};
 use svg::{Document, Node};
 
 use super::report::ratio;
-use super::{printable, short_duration, title};
+use super::{short_duration, title};
 use crate::engine::{Name, Time};
 use crate::sim::History;
 use crate::sim::journal::State;
 use crate::sim::series::Series;
+use crate::text::printable;
 
 /// Each column shows the mean over its span of time.
 const COLUMNS: u32 = 400;

@@ -8,18 +8,10 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use crate::text::printable;
 pub use chart::chart;
 pub use report::Report;
 pub use table::table;
-
-/// Escapes what a terminal would obey, or XML refuse.
-pub fn printable(text: &str) -> String {
-    let escaped = text.chars().map(|c| match c {
-        '"' | '\'' | '\\' => c.to_string(),
-        _ => c.escape_debug().to_string(),
-    });
-    escaped.collect()
-}
 
 /// In its two largest units, such as `3d 4h` or `1m 30s`.
 pub fn short_duration(duration: Duration) -> String {

@@ -6,8 +6,9 @@ use comfy_table::{CellAlignment, Table, presets};
 use itertools::Itertools;
 
 use super::report::{Figures, Report, Unfinished};
-use super::{printable, short_duration, title};
-use crate::translate::group::counted;
+use super::{short_duration, title};
+use crate::text::counted;
+use crate::text::printable;
 
 const HEADINGS: [&str; 7] =
     ["QUEUE", "FINISHED", "UNFINISHED", "MEAN WAIT", "P95 WAIT", "MAX WAIT", "PREEMPTIONS"];

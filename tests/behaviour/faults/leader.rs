@@ -60,8 +60,10 @@ impl View {
 
 impl Leader {
     pub fn new(lists_at: impl FnMut(Kind) -> Time) -> Self {
-        let watches =
-            Kind::ALL.into_iter().zip(Kind::ALL.map(lists_at).map(Watch::ListsAt)).collect();
+        let watches = Kind::WATCHED
+            .into_iter()
+            .zip(Kind::WATCHED.map(lists_at).map(Watch::ListsAt))
+            .collect();
         Self { control: Control::new(Settings::default()), view: View::default(), watches }
     }
 

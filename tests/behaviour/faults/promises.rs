@@ -140,8 +140,8 @@ fn booked(store: &Store) -> BTreeMap<String, u64> {
     booked
 }
 
-fn assert_within(store: &Store, kind: Kind, capacity: &str) {
-    let booked = booked(store);
+fn assert_within(booked: &BTreeMap<String, u64>, store: &Store, kind: Kind) {
+    let capacity = if kind == Kind::Node { "/status/allocatable/cpu" } else { "/spec/limit/cpu" };
     for object in store.list(kind) {
         let (name, most) = (key_of(object).name, object.pointer(capacity).map_or(u64::MAX, cores));
         let cpu = booked.get(&*name).copied().unwrap_or_default();
@@ -150,17 +150,18 @@ fn assert_within(store: &Store, kind: Kind, capacity: &str) {
 }
 
 pub fn nothing_is_overbooked(store: &Store) {
-    assert_within(store, Kind::Node, "/status/allocatable/cpu");
-    assert_within(store, Kind::Queue, "/spec/limit/cpu");
+    let booked = booked(store);
+    assert_within(&booked, store, Kind::Node);
+    assert_within(&booked, store, Kind::Queue);
 }
 
 /// Late writes are undone, and no gang is left bound in part.
 pub fn when_calm(store: &Store, storm: &Weather) {
     if !storm.others_schedule {
-        assert_within(store, Kind::Node, "/status/allocatable/cpu");
+        assert_within(&booked(store), store, Kind::Node);
     }
     if !storm.limits_change && !storm.nodes_fail {
-        assert_within(store, Kind::Queue, "/spec/limit/cpu");
+        assert_within(&booked(store), store, Kind::Queue);
     }
     for group in store.list(Kind::PlacementGroup) {
         let name = key_of(group).name;

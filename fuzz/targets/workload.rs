@@ -1,0 +1,12 @@
+//! A log, a workflow or manifests give a scenario or an error.
+#![no_main]
+
+use berth::sim::input::{Assumptions, Inputs, Source};
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let source = Source { name: "input".into(), text: text.into() };
+    let mut inputs = Inputs::new(Assumptions { processors: None, run_time: None });
+    if inputs.add_file(&source).is_ok() {
+        _ = inputs.into_scenario();
+    }
+});

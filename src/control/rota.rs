@@ -1,0 +1,41 @@
+//! Items that wait by namespace. The namespaces take turns, so that one's flood delays no other.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rustc_hash::FxHashMap;
+
+use crate::engine::Name;
+
+/// Within a namespace the lowest key goes first.
+pub struct Rota<K, T> {
+    turns: VecDeque<Name>,
+    waiting: FxHashMap<Name, BTreeMap<K, T>>,
+}
+
+impl<K, T> Default for Rota<K, T> {
+    fn default() -> Self {
+        Self { turns: VecDeque::new(), waiting: FxHashMap::default() }
+    }
+}
+
+impl<K: Ord, T> Rota<K, T> {
+    pub fn push(&mut self, namespace: Name, key: K, item: T) {
+        let own = self.waiting.entry(namespace).or_default();
+        if own.is_empty() {
+            self.turns.push_back(namespace);
+        }
+        own.insert(key, item);
+    }
+
+    pub fn pop(&mut self) -> Option<T> {
+        let namespace = self.turns.pop_front()?;
+        let own = self.waiting.get_mut(&namespace)?;
+        let (_, item) = own.pop_first()?;
+        if own.is_empty() {
+            self.waiting.remove(&namespace);
+        } else {
+            self.turns.push_back(namespace);
+        }
+        Some(item)
+    }
+}

@@ -1,0 +1,163 @@
+//! The best that can be said of the work that waits under a queue, so that it can be passed over
+//! without a look at each piece. It errs only in the work's favour.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+use smallvec::SmallVec;
+
+use super::lines::LineId;
+use super::nodes::{Node, NodeId, Nodes};
+use super::position::{Position, Precedence};
+use super::resources::Amount;
+use super::waiting::{Entry, Turn, Urgency, Work};
+use super::{Engine, Lifetime, Name, Resources, Shape};
+
+#[derive(Clone)]
+pub struct Digest {
+    /// Where the work looks first.
+    position: Position,
+    /// The least that any of it asks of each resource.
+    least: Resources,
+    /// Where it could run if there were room, each with the queue's share there.
+    partitions: SmallVec<[(Name, Amount); 2]>,
+    /// The partitions in which it looks first.
+    sought: SmallVec<[Option<Name>; 2]>,
+    /// Of the work that could run if there were room. None for a parent: its children have them.
+    shapes: Option<Vec<Shape>>,
+    /// The highest of work that may preempt.
+    pub priority: Option<i32>,
+    pub has_tasks: bool,
+    /// By what it is, whatever its queue's rights.
+    pub may_pass_fences: bool,
+}
+
+impl Digest {
+    pub fn may_fit(&self, node: &Node) -> bool {
+        self.least.fits_in(&node.free) && self.partitions().any(|p| node.partition() == Some(p))
+    }
+
+    pub fn could_use(&self, node: NodeId, nodes: &Nodes) -> bool {
+        self.shapes.as_ref().is_none_or(|own| own.iter().any(|shape| shape.fits_on(node, nodes)))
+    }
+
+    pub fn fits_in(&self, room: &Resources) -> bool {
+        self.least.fits_in(room)
+            && self.shapes.as_ref().is_none_or(|own| own.iter().any(|s| s.size().fits_in(room)))
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = Name> {
+        self.partitions.iter().map(|partition| partition.0)
+    }
+
+    pub fn may_be_guaranteed(&self) -> bool {
+        !self.position.precedence.borrows
+    }
+
+    /// None of the work stands before this, once it has heard of room in these partitions.
+    pub fn best_position(&self, with_room: impl Iterator<Item = Name>) -> Position {
+        let share_in = |name| self.partitions.iter().find(|own| own.0 == name).map(|own| own.1);
+        let share = with_room.filter_map(share_in).fold(self.position.weighted_share, Amount::min);
+        Position { weighted_share: share, ..self.position }
+    }
+
+    fn merged(mut self, other: &Self) -> Self {
+        let (own, theirs) = (&mut self.position, &other.position);
+        own.urgency = own.urgency.min(theirs.urgency);
+        own.lacks_earmark &= theirs.lacks_earmark;
+        own.age = own.age.min(theirs.age);
+        self.least.lower_to(&other.least);
+        for partition in other.partitions() {
+            if !self.partitions().contains(&partition) {
+                self.partitions.push((partition, 0));
+            }
+        }
+        for partition in &other.sought {
+            if !self.sought.contains(partition) {
+                self.sought.push(*partition);
+            }
+        }
+        self.priority = self.priority.max(other.priority);
+        self.has_tasks |= other.has_tasks;
+        self.may_pass_fences |= other.may_pass_fences;
+        self
+    }
+}
+
+impl Engine {
+    /// Of a queue's own work and its children's. None if there is no work.
+    pub(super) fn digest<'d>(
+        &self,
+        queue: Option<Name>,
+        mut children: impl Iterator<Item = &'d Digest>,
+    ) -> Option<Digest> {
+        let mut digest = match (queue.and_then(|queue| self.digest_own(queue)), children.next()) {
+            (own, None) => own?,
+            (own, Some(first)) => {
+                let first = Digest { shapes: None, ..first.clone() };
+                children.fold(own.iter().fold(first, Digest::merged), Digest::merged)
+            }
+        };
+        if let Some(queue) = queue {
+            for (partition, share) in &mut digest.partitions {
+                *share = self.weighted_share(queue, Some(*partition));
+            }
+            let shares = digest.sought.iter().map(|&name| self.weighted_share(queue, name));
+            digest.position.weighted_share = shares.min().unwrap_or(0);
+            digest.position.precedence = self.best_precedence(queue, &digest);
+        }
+        Some(digest)
+    }
+
+    /// In its own queue or an ancestor.
+    pub(super) fn best_precedence(&self, queue: Name, digest: &Digest) -> Precedence {
+        let facts = self.queues.get(queue);
+        let may_be_guaranteed = facts.quotas.iter().any(|quota| {
+            let left = quota.guaranteed.left_after(&self.staying(queue, quota.partition));
+            left.iter().any(|(_, amount)| amount > 0) && digest.least.within(&left)
+        });
+        Precedence { borrows: !may_be_guaranteed, priority: Reverse(facts.priority) }
+    }
+
+    fn digest_own(&self, queue: Name) -> Option<Digest> {
+        let (allowed, _) = self.queues.partitions(queue, self.ledger.nodes());
+        let mut shapes = Vec::new();
+        let digests = self.waiting.entries_in(queue).map(|(work, entry)| {
+            if !entry.memo.is_at_limit {
+                shapes.extend(entry.ticket.shapes.iter().cloned());
+            }
+            self.digest_one(work, entry, &allowed)
+        });
+        let digest = digests.reduce(|all, one| all.merged(&one))?;
+        Some(Digest { shapes: Some(shapes), ..digest })
+    }
+
+    fn digest_one(&self, work: Work, entry: &Entry, allowed: &[Name]) -> Digest {
+        let (Entry { ticket, memo, .. }, nodes) = (entry, self.ledger.nodes());
+        let usable = allowed.iter().filter(|&&name| ticket.could_run_in(name, nodes));
+        let mut partitions: SmallVec<[_; 2]> = usable.map(|&name| (name, 0)).collect();
+        let first = partitions.first().map(|partition| partition.0);
+        partitions.retain(|_| !memo.is_at_limit);
+        let mut least = ticket.size.clone();
+        ticket.shapes.iter().for_each(|shape| least.lower_to(shape.size()));
+        Digest {
+            position: Position {
+                urgency: ticket.rank.urgency,
+                precedence: Precedence { borrows: true, priority: Reverse(0) },
+                lacks_earmark: ticket.rank.turn != Turn::Earmarked,
+                weighted_share: 0,
+                age: ticket.rank.age,
+            },
+            least,
+            partitions,
+            sought: SmallVec::from_buf([first, entry.partition_offered(nodes).or(first)]),
+            shapes: None,
+            priority: ticket.may_preempt.then_some(ticket.rank.priority.0),
+            has_tasks: ticket.stage.is_some(),
+            may_pass_fences: matches!(work, Work::Line(LineId::Members { .. }))
+                || matches!(ticket.lifetime, Lifetime::AtMost(_) | Lifetime::Until(_))
+                || ticket.rank.urgency == Urgency::Repair
+                || ticket.stage.is_some(),
+        }
+    }
+}

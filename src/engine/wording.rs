@@ -1,0 +1,254 @@
+//! The words of each [`Reason`].
+
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::Flaw;
+use super::reason::{Fullness, Reason, WayOut};
+use super::resources::Measure;
+use super::rules::Mismatch;
+
+/// A clause with a capital and a full stop.
+pub fn sentence(clause: impl fmt::Display) -> String {
+    let mut text = format!("{clause}.");
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
+}
+
+impl fmt::Display for Reason {
+    /// A clause, so that one reason can contain another.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid(problem) => write!(f, "invalid {problem}"),
+            Self::ResourceClaims => {
+                write!(f, "it has resource claims, which Berth cannot allocate")
+            }
+            Self::Claim(claim, hitch) => write!(f, "its volume claim {claim} {hitch}"),
+            Self::MemberWaits(pod, reason) => write!(f, "member {pod} cannot be placed: {reason}"),
+            Self::BindingRefused(message) => {
+                write!(f, "{message}")
+            }
+            Self::NamespaceUnseen => write!(f, "its namespace was not found"),
+            Self::NoSuchPriorityClass(name) => write!(f, "priority class {name} does not exist"),
+
+            Self::NoSuchQueue(queue) => write!(f, "queue {queue} does not exist"),
+            Self::QueueNotReady(queue, Flaw::Invalid(problem)) => {
+                write!(f, "queue {queue} has an invalid {problem}")
+            }
+            Self::QueueNotReady(queue, flaw) => write!(f, "queue {queue} is not ready: {flaw}"),
+            Self::QueueIsParent { queue, child } => write!(
+                f,
+                "queue {queue} has children, such as {child}, and only queues without children take work"
+            ),
+            Self::QueueStopped(queue) => write!(f, "queue {queue} is stopped"),
+            Self::NamespaceRefused { queue, namespace } => {
+                write!(
+                    f,
+                    "the namespaceSelector of queue {queue} does not match namespace {namespace}"
+                )
+            }
+            Self::OverLimit { queue, partition, resource, limit, used, asked } => {
+                let place =
+                    partition.map(|name| format!(" in partition {name}")).unwrap_or_default();
+                let [most, used, needed] =
+                    [limit, used, asked].map(|&amount| Measure(*resource, amount));
+                write!(f, "queue {queue} has a limit of {most}{place}")?;
+                if asked > limit {
+                    write!(f, ", and this alone needs {needed}")
+                } else {
+                    write!(f, " and uses {used}, and this needs {needed}")
+                }
+            }
+
+            Self::NoRoom { size, census } if census.has_clashes() => {
+                write!(f, "no node can take it now: it needs {size}, and {census}")
+            }
+            Self::NoRoom { size, census } => write!(f, "no node has room for {size}: {census}"),
+            Self::NeverFits { size, census } => {
+                write!(f, "no node could ever fit it: it needs {size}, and {census}")
+            }
+
+            Self::Earmarked(start) => {
+                write!(
+                    f,
+                    "the room or quota that it would take is earmarked for work that is ahead of it"
+                )?;
+                start.iter().try_for_each(|time| {
+                    write!(
+                        f,
+                        ", and only work whose deadline or maxRuntime ends by {time} may use it"
+                    )
+                })
+            }
+            Self::Preempting => {
+                write!(f, "room is held for it, and the work that has it is leaving")
+            }
+            Self::AncestorWaits(stage) => write!(
+                f,
+                "stage {stage}, which it depends on, has tasks waiting, and they go first"
+            ),
+            Self::Withdrawn => write!(f, "its job is about to delete it"),
+            Self::Locality(vicinity) => {
+                write!(f, "it waits for room on {vicinity}, where most of its input is")
+            }
+            Self::InLine(reason, place) => write!(f, "{reason}; {place}"),
+
+            Self::TooFewFit { kind, size, wanted, fit, ever, is_apart, census } => {
+                let when = if *ever { "could ever fit" } else { "fit now" };
+                let apart = if *is_apart { " on a node of their own" } else { "" };
+                let bundles = if *wanted == 1 { "bundle" } else { "bundles" };
+                write!(
+                    f,
+                    "it needs {wanted} {kind:?} {bundles} of {size}{apart}, and {fit} {when}: {census}"
+                )
+            }
+            Self::Pinned { node, size, mismatch } => {
+                write!(f, "under StrictPack it needs {size} more on node {node}, which ")?;
+                mismatch
+                    .map_or("has no room for that".into(), |mismatch| mismatch.to_string())
+                    .fmt(f)
+            }
+            Self::NoArrangement {
+                bundles,
+                total,
+                strategy,
+                spread_by,
+                required,
+                has_member_rules,
+            } => {
+                match bundles {
+                    1 => write!(f, "its bundle of {total} does not fit the free room")?,
+                    _ => write!(
+                        f,
+                        "its {bundles} bundles, {total} in all, do not fit the free room together"
+                    )?,
+                }
+                write!(f, " under {strategy:?}")?;
+                spread_by.iter().try_for_each(|key| write!(f, " by {key}"))?;
+                required.iter().try_for_each(|key| write!(f, " in one domain of {key}"))?;
+                f.write_str(if *has_member_rules {
+                    ", with its members' rules about pods and volumes"
+                } else {
+                    ""
+                })
+            }
+            Self::NoDomain { key, wanted, most, ever } => {
+                let when = if *ever { "could ever fit in any" } else { "fit in any now" };
+                write!(
+                    f,
+                    "it needs {wanted} bundles in one domain of {key}, and at most {most} {when}"
+                )
+            }
+            Self::TooFewDomains { key, wanted, present } => write!(
+                f,
+                "under StrictSpread it needs {wanted} domains of {key}, and the cluster has {present}"
+            ),
+            Self::SearchLimit { bundles } => write!(
+                f,
+                "the search for a placement of its {bundles} bundles ran out of steps, and will run again when room comes free"
+            ),
+            Self::PlacementsTooLarge => write!(f, "its placements would pass the limit of 1 MiB"),
+
+            Self::NoSuchGroup(group) => {
+                write!(f, "PlacementGroup {group} does not exist in this namespace")
+            }
+            Self::NoSuchPodGroup(group) => {
+                write!(f, "PodGroup {group} does not exist in this namespace")
+            }
+            Self::Gathering { group, present, size } if present >= size => {
+                write!(
+                    f,
+                    "group {group} has {present} pods, but too few of one of the tasks in its minTaskMember"
+                )
+            }
+            Self::Gathering { group, present, size } => {
+                write!(f, "group {group} has {present} of its {size} pods so far")
+            }
+            Self::GroupWaits(group, reason) => {
+                write!(f, "group {group} is not reserved, because {reason}")
+            }
+            Self::GroupGrows(group, reason) => {
+                write!(
+                    f,
+                    "group {group} has no bundle free, and cannot add one yet because {reason}"
+                )
+            }
+            Self::GroupFinished(group) => write!(f, "group {group} has reached its maxRuntime"),
+            Self::MembersLeaving(count) => {
+                let verb = if *count == 1 { "has" } else { "have" };
+                write!(f, "{count} of the members of its last reservation {verb} yet to go")
+            }
+            Self::NoSuchBundle { group, name, index } => {
+                write!(f, "group {group} has no bundle")?;
+                name.iter().try_for_each(|name| write!(f, " named {name}"))?;
+                index.iter().try_for_each(|index| write!(f, " with the index {index}"))
+            }
+            Self::LargerThanBundles { group, size, largest } => write!(
+                f,
+                "no bundle of group {group} could ever hold it: it needs {size}, and the largest that it may use has {largest}"
+            ),
+            Self::KeptOffBundles(group) => write!(
+                f,
+                "its node selector, affinity, tolerations or volumes keep it off every bundle of group {group} that could hold it"
+            ),
+            Self::NodeShort { node, asked, free } => write!(
+                f,
+                "its bundle has room, but it needs {asked} from node {node} itself, which has {free} free"
+            ),
+            Self::BundleNodeClosed(node, mismatch) => {
+                write!(f, "its bundle has room, but node {node} {mismatch}")
+            }
+            Self::BundleNodeClashes(node, clash) => {
+                write!(f, "its bundle has room, but node {node} is ruled out by {clash}")
+            }
+            Self::GroupFull(fullness) => fullness.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Fullness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { group, room, holders, holder_count, size, way_out } = self;
+        let more = if *holder_count > holders.len() { ", …" } else { "" };
+        let members = format!("its own members ({}{more})", holders.iter().join(", "));
+        match way_out {
+            WayOut::ThatBundle(index) => write!(
+                f,
+                "in group {group}, the {room} at bundle index {index} are held by {members}; the end of one would free {size}"
+            ),
+            WayOut::MemberLeaving => {
+                write!(
+                    f,
+                    "group {group}'s {room} are held by {members}, and one of them is terminating"
+                )
+            }
+            WayOut::AllowOverflow { free_outside } => write!(
+                f,
+                "group {group}'s {room} are held by {members}, while {free_outside} are free outside it; \
+                 another {size} bundle or overflow: Queue would end the wait"
+            ),
+            WayOut::OverflowBlocked(reason) => write!(
+                f,
+                "group {group}'s {room} are held by {members}, and it cannot overflow because {reason}; \
+                 the end of a member would free {size}"
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Mismatch {
+    /// With the node as its subject.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Labels => write!(f, "does not match its selector or affinity"),
+            Self::Volume => write!(f, "cannot reach its volume"),
+            Self::Lost => write!(f, "is lost to its job"),
+            Self::Far => write!(f, "is too far from its inputs"),
+            Self::Cordon => write!(f, "is cordoned"),
+            Self::Taint(key) => write!(f, "has the taint {key}"),
+        }
+    }
+}
