@@ -32,7 +32,8 @@ pub struct Cluster {
     client: Client,
     // Fields are dropped in this order.
     api_server: Process,
-    _etcd: Process,
+    etcd: Process,
+    etcd_url: String,
     folder: TempDir,
 }
 
@@ -55,7 +56,7 @@ impl Cluster {
         let (etcd, etcd_url) = control_plane::etcd(folder.path()).await?;
         let (api_server, client) =
             control_plane::api_server(folder.path(), &etcd_url, reach).await?;
-        Ok(Self { client, api_server, _etcd: etcd, folder })
+        Ok(Self { client, api_server, etcd, etcd_url, folder })
     }
 
     /// Applies `manifests/install.yaml` as a user would, and deletes its Deployment.
@@ -91,6 +92,23 @@ impl Cluster {
 
     pub fn api_server(&self) -> &Process {
         &self.api_server
+    }
+
+    /// Kills it, and waits until it is back.
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.api_server.restart()?;
+        control_plane::until_ready(&mut self.api_server, &self.client).await
+    }
+
+    /// The same for etcd.
+    pub async fn restart_etcd(&mut self) -> Result<()> {
+        self.etcd.restart()?;
+        control_plane::until_ready(&mut self.api_server, &self.client).await
+    }
+
+    /// Has etcd forget every version but the latest.
+    pub async fn compact_etcd(&self) -> Result<()> {
+        control_plane::compact(&self.etcd_url).await
     }
 
     pub fn kubeconfig_of(&self, account: &str) -> PathBuf {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use http::Request;
-use kube::Client;
+use kube::{Client, Config};
 use serde_json::{Value, json};
 
 use crate::programs::tool;
@@ -84,13 +84,26 @@ pub async fn api_server(folder: &Path, etcd_url: &str, reach: Reach) -> Result<(
         ];
         let flags = [&flags[..], reach.flags(), &credentials::API_SERVER_FLAGS].concat();
         let mut server = Process::spawn(&tool("kube-apiserver")?, &flags, folder)?;
-        for path in ["/readyz", "/api/v1/namespaces/default"] {
-            let get = || Request::get(path).body(Vec::new());
-            server.wait_for(async |_| Ok(client.request_text(get()?).await?)).await?;
-        }
+        until_ready(&mut server, &client).await?;
         Ok((server, client))
     })
     .await
+}
+
+pub async fn until_ready(api_server: &mut Process, client: &Client) -> Result<()> {
+    for path in ["/readyz", "/api/v1/namespaces/default"] {
+        let get = || Request::get(path).body(Vec::new());
+        api_server.wait_for(async |_| Ok(client.request_text(get()?).await?)).await?;
+    }
+    Ok(())
+}
+
+pub async fn compact(etcd_url: &str) -> Result<()> {
+    let etcd = Client::try_from(Config::new(etcd_url.parse()?))?;
+    let post = |path, body: Value| Request::post(path).body(body.to_string().into_bytes());
+    let status: Value = etcd.request(post("/v3/maintenance/status", json!({}))?).await?;
+    let latest = json!({"revision": status["header"]["revision"]});
+    Ok(etcd.request_text(post("/v3/kv/compaction", latest)?).await.map(drop)?)
 }
 
 /// Only workloads, volumes, roles and garbage collection: the node controller would find simulated nodes dead.

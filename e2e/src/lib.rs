@@ -14,6 +14,7 @@ pub mod manifest;
 mod operator;
 mod process;
 mod programs;
+mod usage;
 mod wait;
 
 pub use bound_pods::BoundPods;
@@ -24,4 +25,5 @@ pub use kubelet::{Kubelet, RESULT, RUN_FOR};
 pub use operator::Berth;
 pub use process::Process;
 pub use programs::{berth as berth_binary, repository, tool};
+pub use usage::Usage;
 pub use wait::{DEADLINE, eventually, until_interrupted};

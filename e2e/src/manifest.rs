@@ -3,7 +3,9 @@
 use anyhow::Result;
 use berth::api::names::{SCHEDULER, annotation, label};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::core::TypeMeta;
 use kube::{Api, Client, ResourceExt};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{NAMESPACE, RUN_FOR};
@@ -151,17 +153,25 @@ impl Manifest {
         self.label(label::GROUP, group)
     }
 
-    pub(crate) async fn create(self, client: Client) -> Result<()> {
-        let object: DynamicObject = serde_json::from_value(self.0)?;
-        let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default())?;
+    pub fn name(&self) -> &str {
+        self.0["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    /// Of its kind, in its namespace.
+    pub fn api(&self, client: Client) -> Result<Api<DynamicObject>> {
+        let kind = GroupVersionKind::try_from(TypeMeta::deserialize(&self.0)?)?;
         let resource = ApiResource::from_gvk(&kind);
-        let api = match &object.metadata.namespace {
+        Ok(match self.0["metadata"]["namespace"].as_str() {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),
-        };
+        })
+    }
+
+    pub async fn create(self, client: Client) -> Result<()> {
+        let (api, object) = (self.api(client)?, DynamicObject::deserialize(&self.0)?);
         api.create(&PostParams::default(), &object).await?;
         // Only a node may be created with its status.
-        if let Some(status) = object.data.get("status").filter(|_| kind.kind != "Node") {
+        if let Some(status) = object.data.get("status").filter(|_| self.0["kind"] != "Node") {
             let patch = Patch::Merge(json!({"status": status}));
             api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await?;
         }

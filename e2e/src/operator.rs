@@ -36,7 +36,7 @@ impl Berth {
         let mut command = cluster.command(&programs::berth()?);
         command.env("KUBECONFIG", kubeconfig).env("BERTH_LOG", log);
         command.args(["run", "--listen", "127.0.0.1:0"]).args(flags);
-        Ok(Self { process: Process::spawn_command(&mut command, cluster.folder())? })
+        Ok(Self { process: Process::spawn_command(command, cluster.folder())? })
     }
 
     /// Launches it, and waits until it has caught up with the cluster.

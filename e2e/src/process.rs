@@ -7,10 +7,10 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use tokio::task::spawn_blocking;
 
-use crate::eventually;
+use crate::{Usage, eventually};
 
 const LINES_IN_A_TAIL: usize = 25;
 /// Where kubelets and containerd find `mount`, `iptables` and `runc`.
@@ -18,6 +18,7 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 
 /// Dropping it sends SIGKILL.
 pub struct Process {
+    command: Command,
     child: Child,
     log: PathBuf,
 }
@@ -54,10 +55,12 @@ pub async fn output(mut command: Command) -> Result<String> {
 impl Process {
     /// Starts `program` in `folder`, with a log of its own there.
     pub(crate) fn spawn(program: &Path, arguments: &[&str], folder: &Path) -> Result<Self> {
-        Self::spawn_command(command(program, folder).args(arguments), folder)
+        let mut command = command(program, folder);
+        command.args(arguments);
+        Self::spawn_command(command, folder)
     }
 
-    pub(crate) fn spawn_command(command: &mut Command, folder: &Path) -> Result<Self> {
+    pub(crate) fn spawn_command(mut command: Command, folder: &Path) -> Result<Self> {
         let name = Path::new(command.get_program()).file_name().unwrap_or_default();
         let name = name.display().to_string();
         let mut logs = (1..).map(|run| folder.join(format!("{name}.{run}.log")));
@@ -65,7 +68,24 @@ impl Process {
         let file = File::create(&log)?;
         command.stdout(file.try_clone()?).stderr(file);
         let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
-        Ok(Self { child, log })
+        Ok(Self { command, child, log })
+    }
+
+    /// Kills it, and starts it again.
+    pub(crate) fn restart(&mut self) -> Result<()> {
+        self.kill();
+        self.child = self.command.spawn()?;
+        Ok(())
+    }
+
+    pub fn usage(&self) -> Result<Usage> {
+        Usage::of(self.id())
+    }
+
+    /// From now on, an allocation past this many bytes fails.
+    pub fn cap_memory(&self, bytes: u64) -> Result<()> {
+        let cap = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+        Ok(prlimit(Some(Pid::from_child(&self.child)), Resource::Data, cap).map(drop)?)
     }
 
     pub fn id(&self) -> u32 {

@@ -18,15 +18,15 @@ pub fn table(results: &[(Contender, Figures)], pods: usize) -> Table {
         "CPU a pod",
         "peak memory",
     ]);
-    for (contender, Figures { elapsed, cpu, peak_memory_kib }) in results {
+    for (contender, Figures { elapsed, usage }) in results {
         let speedup = baseline.map(|(_, baseline)| baseline.elapsed.div_duration_f64(*elapsed));
         table.add_row([
             contender.to_string(),
             format!("{:.1} s", elapsed.as_secs_f64()),
             format!("{:.0}", pods as f64 / elapsed.as_secs_f64()),
             speedup.map_or_else(|| "-".into(), |speedup| format!("{speedup:.1}")),
-            format!("{:.2} ms", cpu.as_secs_f64() * 1000.0 / pods as f64),
-            format!("{} MiB", peak_memory_kib / 1024),
+            format!("{:.2} ms", usage.cpu.as_secs_f64() * 1000.0 / pods as f64),
+            format!("{} MiB", usage.peak_kib / 1024),
         ]);
     }
     for column in table.column_iter_mut().skip(1) {

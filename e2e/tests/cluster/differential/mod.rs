@@ -99,7 +99,7 @@ fn rule_of(objection: &Objection) -> String {
 /// The probes belong to kube-scheduler. Berth reads the same objects, as if they were its own.
 async fn read_as_berth(cluster: &Cluster) -> Result<Control> {
     let mut control = Control::default();
-    for kind in Kind::ALL.into_iter().filter(|kind| !kind.is_optional()) {
+    for kind in Kind::WATCHED.into_iter().filter(|kind| !kind.is_optional()) {
         let root = if kind.api_version() == "v1" { "api" } else { "apis" };
         let request = Request::get(format!("/{root}/{}/{}", kind.api_version(), kind.plural()));
         let mut list: Value = cluster.client().request(request.body(Vec::new())?).await?;

@@ -1,0 +1,115 @@
+//! Times single pods, in an idle cluster and beside a noisy tenant, and counts writes at rest.
+
+mod noise;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use berth::api::names::SCHEDULER;
+use berth_e2e::manifest::{cpu, pod};
+use berth_e2e::{Berth, BoundPods, Cluster, until_interrupted};
+use clap::Parser;
+use http::Request;
+use itertools::Itertools;
+use serde_json::json;
+use tokio::time::sleep;
+
+use noise::Noise;
+
+const BETWEEN_PODS: Duration = Duration::from_millis(50);
+
+/// Times single pods, in an idle cluster and beside a noisy tenant, and counts writes at rest
+#[derive(Parser)]
+struct Options {
+    #[arg(long, default_value_t = 5000)]
+    nodes: usize,
+    /// How many pods are timed in each situation
+    #[arg(long, default_value_t = 200)]
+    pods: usize,
+    /// For how long writes are counted
+    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+    rest: Duration,
+}
+
+struct Probe<'a> {
+    cluster: &'a Cluster,
+    bound: BoundPods,
+    sent: usize,
+    at_a_time: usize,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    until_interrupted(run(Options::parse())).await
+}
+
+async fn run(Options { nodes, pods, rest }: Options) -> Result<()> {
+    let cluster = Cluster::start().await?;
+    cluster.create(noise::nodes(nodes)).await?;
+    let bound = BoundPods::watch(&cluster).await?;
+    let mut probe = Probe { cluster: &cluster, bound, sent: 0, at_a_time: pods };
+    println!("From a pod's create request to a watch showing it bound, on {nodes} nodes:");
+    let kube_scheduler = cluster.start_kube_scheduler(&json!({}))?;
+    probe.time_one("default-scheduler").await?;
+    probe.report("kube-scheduler, idle", "default-scheduler").await?;
+    drop(kube_scheduler);
+
+    let _berth = Berth::start(&cluster).await?;
+    probe.time_one(SCHEDULER).await?;
+    probe.report("Berth, idle", SCHEDULER).await?;
+    cluster.create(noise::waiting_work()).await?;
+    sleep(rest / 5).await;
+    let before = writes(&cluster).await?;
+    sleep(rest).await;
+    let mut written = writes(&cluster).await?;
+    written.iter_mut().for_each(|(kind, count)| *count -= before.get(kind).unwrap_or(&0));
+    written.retain(|_, count| *count > 0);
+
+    for noise in Noise::ALL {
+        cluster.kubectl(["create", "namespace", &noise.name()]).await?;
+        cluster.create(noise.held_back(nodes)).await?;
+        cluster.create([noise.release()]).await?;
+        probe.report(&format!("Berth, beside {noise:?}"), SCHEDULER).await?;
+    }
+    println!("The API server's writes in {rest:?} in which work runs and waits: {written:?}");
+    Ok(())
+}
+
+impl Probe<'_> {
+    async fn time_one(&mut self, scheduler: &str) -> Result<Duration> {
+        self.sent += 1;
+        let (began, pod) = (Instant::now(), pod(&format!("probe-{}", self.sent), cpu(1)));
+        self.cluster.create([pod.scheduler(scheduler)]).await?;
+        self.bound.reach(self.sent).await.with_context(|| self.cluster.logs())?;
+        Ok(began.elapsed())
+    }
+
+    async fn report(&mut self, title: &str, scheduler: &str) -> Result<()> {
+        let mut times = Vec::new();
+        for _ in 0..self.at_a_time {
+            sleep(BETWEEN_PODS).await;
+            times.push(self.time_one(scheduler).await?);
+        }
+        times.sort();
+        let at = |percent: usize| times.get((times.len() * percent).div_ceil(100).saturating_sub(1));
+        let (median, high, worst) =
+            [50, 99, 100].into_iter().filter_map(at).collect_tuple().context("no pods")?;
+        println!("  {title}: median {median:.1?}, 99th percentile {high:.1?}, worst {worst:.1?}");
+        Ok(())
+    }
+}
+
+/// By resource, from whomever, as the API server counts them.
+async fn writes(cluster: &Cluster) -> Result<BTreeMap<String, u64>> {
+    let metrics = cluster.client().request_text(Request::get("/metrics").body(Vec::new())?).await?;
+    let mut counts = BTreeMap::<String, u64>::new();
+    for line in metrics.lines().filter(|line| line.starts_with("apiserver_request_total{")) {
+        let label = |key: &str| Some(line.split_once(&format!(",{key}=\""))?.1.split_once('"')?.0);
+        if !matches!(label("verb"), Some("GET" | "LIST" | "WATCH")) {
+            let count: u64 = line.rsplit(' ').next().unwrap_or_default().parse()?;
+            *counts.entry(label("resource").unwrap_or_default().into()).or_default() += count;
+        }
+    }
+    Ok(counts)
+}
