@@ -1,4 +1,4 @@
-.PHONY: image test test-monitoring test-page test-containers demo bench bench-packing generated crds tools container-tools
+.PHONY: image test test-monitoring test-page test-containers demo bench bench-packing soak fuzz generated crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
@@ -34,6 +34,8 @@ bench: tools
 	cargo bench --locked --workspace --bench engine
 	$(target)/release/bench $(ARGS)
 	$(target)/release/bench --with-rules --pods 5000 --contenders berth,berth-gangs,kube-scheduler
+	$(target)/release/latency
+	$(target)/release/scale
 	$(target)/release/dag
 	$(target)/release/failover
 	$(target)/release/extender
@@ -43,6 +45,15 @@ bench: tools
 bench-packing: tools
 	cargo build --locked --workspace --bins --release
 	$(target)/release/packing "$(NODES)" "$(PODS)"
+
+# Breaks a real control plane for 20 minutes while work runs. Try ARGS=--help.
+soak: tools
+	cargo build --locked --workspace --bins --release
+	$(target)/release/soak $(ARGS)
+
+# Fuzzes each parser for FUZZ_SECONDS. It needs cargo-fuzz and a C++ compiler.
+fuzz:
+	scripts/fuzz.sh $(or $(FUZZ_SECONDS),60)
 
 # Builds the image with docker, podman or buildah. ENGINE chooses one, and IMAGE names the image.
 image:

@@ -1,5 +1,6 @@
 //! How long the engine takes to decide, without an API server.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use berth::engine::resources::{CPU, MEMORY, PODS};
@@ -9,6 +10,7 @@ use berth::engine::{
 };
 use procfs::process::Process;
 
+static NAMESPACE: LazyLock<Name> = LazyLock::new(|| "default".into());
 const NODES: u64 = 5_000;
 const PODS_PER_NODE: u64 = 8;
 const ENDINGS: usize = 2_000;
@@ -52,7 +54,7 @@ impl Bench {
         self.pods += 1;
         let name = format!("pod-{}", self.pods);
         let facts = PodFacts {
-            key: Key { namespace: "default".into(), name: name.as_str().into() },
+            key: Key { namespace: *NAMESPACE, name: name.as_str().into() },
             uid: name.into(),
             shape: self.shapes.get(request, NodeRules::default(), Default::default()),
             node,

@@ -157,7 +157,7 @@ impl Engine {
             may_pass_fences: matches!(work, Work::Line(LineId::Members { .. }))
                 || matches!(ticket.lifetime, Lifetime::AtMost(_) | Lifetime::Until(_))
                 || ticket.rank.urgency == Urgency::Repair
-                || ticket.stage.is_some(),
+                || self.jobs.is_awaited(ticket),
         }
     }
 }

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
+use super::book::Account;
 use super::demand::Demand;
 use super::digest::Digest;
 use super::lines::LineId;
 use super::promise::Promise;
 use super::trial::{Fence, Horizon};
-use super::waiting::{Entry, Ticket, Turn, Urgency, Work};
+use super::waiting::{Entry, Turn, Urgency, Work};
 use super::{Ending, Engine, Key, Name, Time};
 
 /// What can be earmarked.
@@ -65,6 +66,10 @@ impl Earmarks {
 impl Earmark {
     pub fn has_nodes(&self) -> bool {
         matches!(self.slots.first(), Some(Slot::Partition(_)))
+    }
+
+    pub fn fenced_accounts(&self) -> impl Iterator<Item = Account> {
+        self.promise.iter().flat_map(|promise| promise.needs.iter()).map(|(account, _)| account)
     }
 
     fn fence(&self, ending: Ending, binds_quota: bool) -> Option<Fence<'_>> {
@@ -178,7 +183,7 @@ impl Engine {
         self.earmarks.holders.retain(|_, holder| *holder != work);
         self.waiting.rerank(work, |rank| rank.turn = Turn::ByAge);
         self.tallies.changed.insert(earmark.demand.queue);
-        self.chores.fences_moved |= earmark.promise.is_some();
+        self.chores.old_fences.extend(earmark.fenced_accounts());
         earmark.slots
     }
 
@@ -229,14 +234,8 @@ impl Engine {
         let both = self.waiting.ticket(work).zip(self.waiting.ticket(holder));
         matches!(work, Work::Line(LineId::Members { .. }))
             || both.is_none_or(|(own, other)| {
-                let is_awaited = |ticket: &Ticket| {
-                    ticket
-                        .stage
-                        .and_then(|id| self.jobs.stage(id))
-                        .is_some_and(|stage| stage.is_awaited)
-                };
                 own.rank.urgency == Urgency::Repair
-                    || (is_awaited(own) && !is_awaited(other))
+                    || (self.jobs.is_awaited(own) && !self.jobs.is_awaited(other))
                     || self.outranks(own, other)
             })
     }

@@ -133,7 +133,7 @@ impl Engine {
     }
 
     fn why_fenced(&self, work: Work) -> Option<Reason> {
-        self.waiting.get(work).filter(|entry| entry.memo.is_fenced || self.news.has_withheld())?;
+        self.waiting.get(work).filter(|entry| entry.memo.is_fenced || self.news.has_withheld)?;
         let holders = self.earmarks_near(work).filter(|&holder| !self.may_pass(work, holder));
         Some(Reason::Earmarked(holders.map(|holder| self.promised_start(holder)).min().flatten()))
     }

@@ -80,7 +80,7 @@ pub struct Stir {
 pub struct Ledger {
     nodes: Nodes,
     tree: Rc<Tree>,
-    holds: FxHashMap<Holder, Hold>,
+    holds: FxHashMap<Holder, Box<Hold>>,
     on_node: FxHashMap<NodeId, BTreeSet<Holder>>,
     /// The holds whose end is known.
     timed: BTreeSet<(Ending, Holder)>,
@@ -150,11 +150,11 @@ impl Ledger {
     }
 
     pub fn hold(&self, holder: Holder) -> Option<&Hold> {
-        self.holds.get(&holder)
+        self.holds.get(&holder).map(Box::as_ref)
     }
 
     pub fn holds(&self) -> impl Iterator<Item = (Holder, &Hold)> {
-        self.holds.iter().map(|(&holder, hold)| (holder, hold))
+        self.holds.iter().map(|(&holder, hold)| (holder, &**hold))
     }
 
     pub fn holders_on(&self, node: NodeId) -> impl Iterator<Item = Holder> + '_ {
@@ -171,11 +171,11 @@ impl Ledger {
         let is_due = move |hold: &&Hold| hold.ending <= by && hold.ending < Ending::Unknown;
         match account {
             Account::Node(node) => {
-                let holds = self.holders_on(node).map(|holder| &self.holds[&holder]);
+                let holds = self.holders_on(node).map(|holder| &*self.holds[&holder]);
                 Either::Left(holds.filter(is_due).sorted_by_key(|hold| hold.ending))
             }
             Account::Queue(..) => {
-                let holds = self.timed_holders().map(|holder| &self.holds[&holder]);
+                let holds = self.timed_holders().map(|holder| &*self.holds[&holder]);
                 let due = holds.take_while(is_due);
                 Either::Right(due.filter(move |hold| self.accounts_of(hold).contains(&account)))
             }
@@ -286,12 +286,12 @@ impl Ledger {
             self.timed.insert((hold.ending, holder));
         }
         self.note_bundle(holder, &hold);
-        self.holds.insert(holder, hold);
+        self.holds.insert(holder, Box::new(hold));
         self.version += 1;
     }
 
     fn remove(&mut self, holder: Holder) -> Option<Hold> {
-        let hold = self.holds.remove(&holder)?;
+        let hold = *self.holds.remove(&holder)?;
         let (accounts, marks) = (self.accounts_of(&hold), self.marks_of(&hold));
         for book in self.books.of(holder, hold.ending) {
             book.subtract(accounts.clone(), &hold.room);

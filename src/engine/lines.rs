@@ -94,8 +94,9 @@ impl Engine {
         let work = Work::Line(id);
         match id {
             _ if line.ranks.len() > 1 => {
-                let first = *line.ranks.first().unwrap_or(&rank);
-                self.waiting.rerank(work, |rank| *rank = Rank { turn: rank.turn, ..first });
+                if line.ranks.first() == Some(&rank) {
+                    self.waiting.rerank(work, |old| *old = Rank { turn: old.turn, ..rank });
+                }
                 if self.claims.has_any(work) {
                     self.waiting.call(work);
                 }

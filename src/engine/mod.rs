@@ -98,6 +98,7 @@ pub use tasks::{JobFacts, JobId, StageFacts, StageId};
 pub use time::{Ending, Lifetime, Time, doubled};
 pub use wording::sentence;
 
+use book::Account;
 use earmarks::Earmarks;
 use group::Group;
 use ledger::{Holder, Ledger};
@@ -151,7 +152,7 @@ pub struct Engine {
     tallies: Tallies,
     priority_classes: BTreeMap<Name, PriorityFacts>,
     budgets: Budgets,
-    pods: FxHashMap<PodId, Pod>,
+    pods: FxHashMap<PodId, Box<Pod>>,
     roster: Roster,
     terms: Terms,
     storage: Storage,
@@ -206,7 +207,8 @@ struct Chores {
     vacant_slots: BTreeSet<Slot>,
     /// The queues whose facts have changed.
     queues_changed: FxHashSet<Name>,
-    fences_moved: bool,
+    /// What fences kept back before they last moved.
+    old_fences: Vec<Account>,
     /// The ledger's version when sleepers were last looked over.
     looked_over: u64,
     /// When the pace lets some work look for victims again.
@@ -252,8 +254,9 @@ impl Engine {
 
     pub fn is_busy(&self) -> bool {
         let Chores { nodes_to_check, strays, groups_to_tend, .. } = &self.chores;
-        let Chores { reroute, reprofile, a_repair_failed, fences_moved, .. } = self.chores;
-        [reroute, reprofile, a_repair_failed, fences_moved].contains(&true)
+        let Chores { reroute, reprofile, a_repair_failed, .. } = self.chores;
+        [reroute, reprofile, a_repair_failed].contains(&true)
+            || !self.chores.old_fences.is_empty()
             || !(self.chores.queues_changed.is_empty() && self.chores.vacant_slots.is_empty())
             || !(nodes_to_check.is_empty() && strays.is_empty() && groups_to_tend.is_empty())
             || self.chores.looked_over != self.ledger.version

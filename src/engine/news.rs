@@ -8,6 +8,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+use super::book::Account;
 use super::digest::Digest;
 use super::ledger::Freed;
 use super::nodes::NodeId;
@@ -16,7 +17,7 @@ use super::waiting::{MOST_NODES_IN_SCOPE, Scope, Trait};
 use super::{Engine, Name, Slot};
 
 /// With this much work waiting behind fences, work with no better right is not woken to join it.
-const MOST_FENCED: usize = 64;
+const MOST_FENCED: usize = 16;
 
 /// Rises with each item of news.
 pub type Serial = u64;
@@ -28,8 +29,8 @@ pub struct News {
     rooms: Vec<(Serial, NodeId)>,
     /// When an earmark last came free.
     election: Serial,
-    /// Room that some work was not told of, because it lies behind a fence.
-    withheld: BTreeSet<NodeId>,
+    /// Some work may not have been told of room, because that lies behind a fence.
+    pub has_withheld: bool,
 }
 
 impl News {
@@ -42,10 +43,6 @@ impl News {
         (self.rooms, self.election) = Default::default();
     }
 
-    pub fn has_withheld(&self) -> bool {
-        !self.withheld.is_empty()
-    }
-
     fn announce_rooms(&mut self, nodes: impl IntoIterator<Item = NodeId>) {
         for node in nodes {
             self.latest += 1;
@@ -54,7 +51,7 @@ impl News {
     }
 
     /// None if they are too many to look at one by one.
-    fn rooms_since(&self, heard: Serial) -> Option<impl Iterator<Item = NodeId> + Clone> {
+    fn rooms_since(&self, heard: Serial) -> Option<impl Iterator<Item = NodeId>> {
         let rooms = &self.rooms[self.rooms.partition_point(|room| room.0 <= heard)..];
         (rooms.len() <= MOST_NODES_IN_SCOPE).then(|| rooms.iter().map(|room| room.1))
     }
@@ -63,6 +60,7 @@ impl News {
 impl Engine {
     /// Wakes the work that a change is known to concern, and makes news of the rest.
     pub(super) fn wake_sleepers(&mut self) {
+        self.open_old_fences();
         let freed = take(&mut self.ledger.freed);
         if !freed.is_empty() {
             self.waiting.wake_stirred(&freed.stir);
@@ -73,15 +71,26 @@ impl Engine {
         if !(freed.nodes.is_empty() && freed.queues.is_empty()) {
             self.call_preemptors();
         }
-        if take(&mut self.chores.fences_moved) {
-            self.waiting.wake_fenced();
-            let withheld = take(&mut self.news.withheld);
-            self.news.announce_rooms(withheld);
-        }
         let vacant = take(&mut self.chores.vacant_slots);
         if (freed.lasting && self.waiting.renew_hope()) || !vacant.is_empty() {
             self.call_election(&vacant);
         }
+    }
+
+    /// What a fence kept back counts as freed when it moves. While little is fenced, all of that also
+    /// looks everywhere, and so learns whether it still is.
+    fn open_old_fences(&mut self) {
+        let old_fences = take(&mut self.chores.old_fences);
+        if !old_fences.is_empty() && self.waiting.count(Trait::Fenced) < MOST_FENCED {
+            self.waiting.wake_fenced();
+        }
+        for account in old_fences {
+            match account {
+                Account::Node(node) => self.ledger.freed.nodes.insert(node),
+                Account::Queue(queue, _) => self.ledger.freed.queues.insert(queue),
+            };
+        }
+        self.news.has_withheld &= !self.earmarks.by_work.is_empty();
     }
 
     fn wake_for_quota(&mut self, freed: &Freed) {
@@ -181,11 +190,8 @@ impl Engine {
         trial.fences = self.fences_against(queue, digest);
         let is_open =
             |node| trial.nodes().get(node).is_some() && digest.fits_in(&trial.room_on(node));
-        if rooms.clone().any(is_open) {
-            return false;
-        }
-        let rooms = rooms.collect_vec();
-        self.news.withheld.extend(rooms);
-        true
+        let is_withheld = !rooms.into_iter().any(is_open);
+        self.news.has_withheld |= is_withheld;
+        is_withheld
     }
 }

@@ -107,7 +107,7 @@ impl Engine {
                 traded_age,
             };
             pod.standing = self.standing_of(&pod, None);
-            pod
+            Box::new(pod)
         });
         old.iter().for_each(|old| self.storage.remove_user(id, &old.facts));
         new.iter().for_each(|new| self.storage.add_user(id, &new.facts));
@@ -123,7 +123,7 @@ impl Engine {
         }
     }
 
-    fn replace_pod(&mut self, id: PodId, old: Option<Pod>, new: Option<Pod>) {
+    fn replace_pod(&mut self, id: PodId, old: Option<Box<Pod>>, new: Option<Box<Pod>>) {
         let (mut plan, mut setback) = (None, None);
         if let Some(old) = old {
             if new.is_none() {
@@ -302,6 +302,7 @@ impl Engine {
         self.note_claims(id, &pod.facts);
         if let Some(key) = &pod.standing.group {
             self.roster.by_group.entry(key.clone()).or_default().insert(id);
+            self.roster.members_by_uid.insert(pod.facts.uid.clone(), id);
         }
         match pod.standing.at {
             At::Aside(_) => {}
@@ -336,6 +337,7 @@ impl Engine {
         self.note_claims(id, &pod.facts);
         if let Some(key) = &pod.standing.group {
             remove_from(&mut self.roster.by_group, key, &id);
+            self.roster.members_by_uid.remove(&pod.facts.uid);
         }
         match pod.standing.at {
             At::Aside(_) => {}

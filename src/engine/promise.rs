@@ -1,12 +1,14 @@
 //! What an earmark comes to: the room that would let its work start soonest, and when that is.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
+use std::iter::{once, once_with};
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::book::{Account, Book};
-use super::demand::{Demand, Placement};
+use super::demand::{Demand, Lot, Placement};
 use super::earmarks::Earmark;
 use super::ledger::Holder;
 use super::nodes::NodeId;
@@ -15,6 +17,9 @@ use super::resources::Amount;
 use super::trial::{Horizon, Trial};
 use super::waiting::Work;
 use super::{Ending, Engine, Resources, Time};
+
+const SHORTLIST: usize = 8;
+const STEPS_PER_NODE_RATED: u64 = 5;
 
 #[derive(Clone)]
 pub struct Promise {
@@ -113,8 +118,9 @@ impl Engine {
     fn set_promise(&mut self, work: Work, new: Promise) {
         let Some(earmark) = self.earmarks.by_work.get_mut(&work) else { return };
         let old = earmark.promise.as_ref();
-        self.chores.fences_moved |=
-            old.is_some_and(|old| old.outlook.until < new.outlook.until || old.needs != new.needs);
+        if old.is_some_and(|old| old.outlook.until < new.outlook.until || old.needs != new.needs) {
+            self.chores.old_fences.extend(earmark.fenced_accounts());
+        }
         if old.map(|old| old.outlook.start()) != Some(new.outlook.start()) {
             self.tallies.changed.insert(earmark.demand.queue);
         }
@@ -162,18 +168,26 @@ impl Engine {
         spent: &mut u64,
     ) -> Option<(usize, Placement)> {
         let nodes = self.ledger.nodes();
+        let present = trial.clone();
         let distance = |node: NodeId| {
-            let (room, capacity) = (trial.room_on(node), trial.capacity(Account::Node(node)));
+            let (room, capacity) = (present.room_on(node), present.capacity(Account::Node(node)));
             let lots = demand.lots.iter().filter(|lot| lot.allows(node, nodes));
             let lacking =
                 lots.map(|lot| lot.size.beyond(&room).dominant_share_of(capacity)).min()?;
             Some((lacking, Reverse(room.bulk()), node))
         };
-        let charges = demand.charges();
-        let partitions = charges.keys().filter_map(|name| nodes.partitions().get(name));
-        let candidates = partitions.flat_map(|partition| &partition.nodes);
-        let nearest = candidates.filter_map(|&node| distance(node)).sorted_unstable();
-        *spent += nearest.len() as u64;
+        let rated = Cell::new(0);
+        let in_order = |candidates: Vec<NodeId>| {
+            rated.set(rated.get() + candidates.len() as u64);
+            candidates.into_iter().filter_map(distance).sorted_unstable().map(|(.., node)| node)
+        };
+        let all = once_with(|| {
+            let partitions =
+                demand.charges().into_keys().filter_map(|p| nodes.partitions().get(&p));
+            partitions.flat_map(|partition| &partition.nodes).copied().collect()
+        });
+        let shortlist = demand.lots.iter().flat_map(|lot| self.nearly_free_for(lot)).unique();
+        let nearest = once(shortlist.collect()).chain(all).flat_map(in_order).unique();
 
         let own: FxHashSet<_> =
             demand.group.into_iter().flat_map(|id| self.holders_of(id)).collect();
@@ -181,10 +195,26 @@ impl Engine {
             !own.contains(holder)
                 && self.ledger.hold(*holder).is_some_and(|h| h.ending < Ending::Never)
         };
-        let drained =
-            nearest.map(|(.., node)| self.ledger.holders_on(node).filter(will_end).collect());
+        let drained = nearest.map(|node| self.ledger.holders_on(node).filter(will_end).collect());
         trial.quota = Horizon::Eventually;
-        trial.clear_for(demand, drained, spent)
+        let cleared = trial.clear_for(demand, drained, spent);
+        *spent += STEPS_PER_NODE_RATED * rated.get();
+        cleared
+    }
+
+    /// A few more nodes than the lot needs, of those that lack the least part of an average node.
+    /// None in a small partition, where it is as quick to rate them all.
+    fn nearly_free_for<'a>(&'a self, lot: &'a Lot) -> impl Iterator<Item = NodeId> {
+        let (nodes, wanted) = (self.ledger.nodes(), SHORTLIST + 2 * lot.indexes.len());
+        let partition = lot.partition.and_then(|name| Some((name, nodes.partitions().get(&name)?)));
+        let large = partition.filter(|(_, own)| own.nodes.len() > 2 * wanted);
+        let rings = large.into_iter().cartesian_product([64, 32, 16, 8, 4, 2, 1]);
+        let near = rings.flat_map(move |((name, partition), parts)| {
+            let parts = parts * partition.nodes.len() as Amount;
+            let slack = partition.capacity.iter().map(|(name, all)| (name, all / parts));
+            nodes.roomier_than(name, lot.size.beyond(&slack.collect()).bulk()).rev()
+        });
+        near.filter(move |&node| lot.allows(node, nodes)).unique().take(wanted)
     }
 
     /// None if that room will never be free.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -14,6 +15,8 @@ use super::resources::Measure;
 use super::tree::{Lineage, MOST_DEPTH, Tree};
 use super::{Flaw, Labels, Name, QueueFacts, Quota, Reason, Resources, remove_from, replace};
 use crate::api::names::{DEFAULT_QUEUE, label};
+
+static DEFAULT: LazyLock<Name> = LazyLock::new(|| DEFAULT_QUEUE.into());
 
 /// What a piece of work takes in each partition.
 pub type Charges = BTreeMap<Name, Resources>;
@@ -106,7 +109,7 @@ impl Queues {
     }
 
     pub fn exists(&self, name: Name) -> bool {
-        self.facts.contains_key(&name) || name == DEFAULT_QUEUE
+        self.facts.contains_key(&name) || name == *DEFAULT
     }
 
     pub fn get(&self, name: Name) -> &QueueFacts {
@@ -154,7 +157,7 @@ impl Queues {
     pub fn resolve(&self, named: Option<Name>, namespace: Name) -> Option<Name> {
         let by_namespace = self.namespace_labels(namespace)?.get(label::QUEUE);
         let by_namespace = by_namespace.map(String::as_str).filter(|name| !name.is_empty());
-        Some(named.unwrap_or_else(|| by_namespace.unwrap_or(DEFAULT_QUEUE).into()))
+        Some(named.unwrap_or_else(|| by_namespace.map_or(*DEFAULT, Name::from)))
     }
 
     pub fn serves(&self, queue: Name, namespace: Name) -> bool {

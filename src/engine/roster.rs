@@ -15,14 +15,13 @@ pub struct Roster {
     /// How many pods of each owner are on each node.
     pub siblings: FxHashMap<Text, FxHashMap<Name, u32>>,
     pub unbound_tasks: FxHashMap<JobId, BTreeSet<PodId>>,
-    pub by_uid: FxHashMap<Text, PodId>,
+    pub members_by_uid: FxHashMap<Text, PodId>,
     pub by_parent: FxHashMap<Text, BTreeSet<PodId>>,
 }
 
 impl Roster {
     pub fn insert(&mut self, id: PodId, pod: &Pod) {
         let Some(work) = &pod.facts.work else { return };
-        self.by_uid.insert(pod.facts.uid.clone(), id);
         if let Some((stage, _)) = work.task.filter(|_| pod.facts.node.is_none()) {
             self.unbound_tasks.entry(stage.job).or_default().insert(id);
         }
@@ -35,7 +34,6 @@ impl Roster {
     }
 
     pub fn remove(&mut self, id: PodId, pod: &Pod) {
-        self.by_uid.remove(&pod.facts.uid);
         self.unrecorded.remove(&id);
         if let Some((stage, _)) = pod.facts.task() {
             remove_from(&mut self.unbound_tasks, &stage.job, &id);

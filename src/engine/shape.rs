@@ -34,11 +34,17 @@ impl ShapeId {
 struct Shared {
     serial: u64,
     size: Resources,
-    rules: NodeRules,
+    sieve: Rc<Sieve>,
     peer_rules: PeerRules,
-    allowed: RefCell<Allowed>,
     /// With the version of the nodes for which they hold.
     partitions: RefCell<(u64, SmallVec<[Name; 2]>)>,
+}
+
+/// Shapes that differ only in size share one.
+#[derive(Debug)]
+struct Sieve {
+    rules: NodeRules,
+    allowed: RefCell<Allowed>,
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +77,7 @@ impl Shape {
     }
 
     pub fn rules(&self) -> &NodeRules {
-        &self.0.rules
+        &self.0.sieve.rules
     }
 
     pub(super) fn mismatch(&self, name: Name, node: &NodeFacts) -> Option<Mismatch> {
@@ -101,7 +107,7 @@ impl Shape {
     }
 
     pub(super) fn allows(&self, node: NodeId, nodes: &Nodes) -> bool {
-        let mut allowed = self.0.allowed.borrow_mut();
+        let mut allowed = self.0.sieve.allowed.borrow_mut();
         if allowed.as_of != nodes.version() {
             for (id, node) in nodes.changed_since(allowed.as_of) {
                 let facts = node.facts.as_ref();
@@ -154,6 +160,7 @@ impl Eq for Shape {}
 #[derive(Default)]
 pub struct Shapes {
     known: FxHashMap<(Resources, NodeRules, PeerRules), Weak<Shared>>,
+    sieves: FxHashMap<NodeRules, Weak<Sieve>>,
     made: u64,
     sweep_at: usize,
 }
@@ -166,13 +173,18 @@ impl Shapes {
         }
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, shape| shape.strong_count() > 0);
+            self.sieves.retain(|_, sieve| sieve.strong_count() > 0);
             self.sweep_at = 2 * self.known.len() + 64;
         }
         self.made += 1;
         let (size, rules, peer_rules) = key.clone();
-        let (allowed, partitions) = Default::default();
-        let shared =
-            Rc::new(Shared { serial: self.made, size, rules, peer_rules, allowed, partitions });
+        let known = self.sieves.entry(rules.clone()).or_default();
+        let sieve = known
+            .upgrade()
+            .unwrap_or_else(|| Rc::new(Sieve { rules, allowed: RefCell::default() }));
+        *known = Rc::downgrade(&sieve);
+        let partitions = RefCell::default();
+        let shared = Rc::new(Shared { serial: self.made, size, sieve, peer_rules, partitions });
         self.known.insert(key, Rc::downgrade(&shared));
         Shape(shared, None)
     }

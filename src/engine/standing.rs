@@ -141,8 +141,10 @@ impl Engine {
     }
 
     fn capturing_group(&self, namespace: Name, work: &PodWork) -> Option<Key> {
-        let parents =
-            work.parents.iter().filter_map(|uid| self.pods.get(self.roster.by_uid.get(uid)?));
+        let parents = work
+            .parents
+            .iter()
+            .filter_map(|uid| self.pods.get(self.roster.members_by_uid.get(uid)?));
         let mut keys = parents.filter_map(|parent| parent.standing.group.as_ref());
         let captures = |id: &GroupId| self.groups[id].facts.capture_children;
         keys.find(|key| key.namespace == namespace && self.group_ids.get(key).is_some_and(captures))

@@ -53,8 +53,10 @@ impl Engine {
         self.steps_left =
             if self.namespace_rests_until(work).is_some() { 0 } else { DEFAULT_STEPS };
         let members = options.demands.iter().take(1).flat_map(Demand::members);
-        let constraints = members.filter(|member| member.is_constrained()).cloned().collect();
-        self.waiting.remember(work, |memo| memo.constraints = constraints);
+        let constraints = members.filter(|member| member.is_constrained()).cloned().collect_vec();
+        if self.waiting.get(work).is_some_and(|entry| entry.memo.constraints != constraints) {
+            self.waiting.remember(work, |memo| memo.constraints = constraints);
+        }
         let sees_room = self.waiting.get(work).is_some_and(|e| e.sees_room(self.ledger.nodes()));
         if sees_room || self.claims.has_any(work) {
             match self.find_room_for_any(work, &options.demands) {

@@ -218,7 +218,9 @@ impl Waiting {
     }
 
     pub fn take_changed(&mut self) -> SmallVec<[Name; 4]> {
-        std::mem::take(&mut self.changed).into_iter().collect()
+        let changed = self.changed.drain().collect();
+        self.changed.shrink_to(4);
+        changed
     }
 
     pub fn ticket(&self, work: Work) -> Option<&Ticket> {

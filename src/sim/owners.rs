@@ -27,6 +27,7 @@ pub struct Owners {
     evicted: FxHashSet<Key>,
     /// When to delete groups that have a run time.
     releases: BTreeSet<(Time, Key)>,
+    release_times: FxHashMap<Key, Time>,
 }
 
 impl Owners {
@@ -120,12 +121,16 @@ impl Owners {
     fn answer_group(&mut self, group: &Value, transition: Option<Transition>, now: Time) {
         let (Some(transition), Some(run_time)) = (transition, run_time(group)) else { return };
         let key = key_of(group);
-        self.releases.retain(|release| release.1 != key);
+        if let Some(time) = self.release_times.remove(&key) {
+            self.releases.remove(&(time, key.clone()));
+        }
         if transition == Transition::Started {
             // The status has whole seconds, so it matters only for a group that came reserved.
             let recorded = time(&group["status"]["reservedAt"]);
             let reserved = recorded.filter(|&time| now.since(time).as_secs() > 0).unwrap_or(now);
-            self.releases.insert(((reserved + run_time).max(now), key));
+            let time = (reserved + run_time).max(now);
+            self.release_times.insert(key.clone(), time);
+            self.releases.insert((time, key));
         }
     }
 

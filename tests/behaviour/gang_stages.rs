@@ -142,6 +142,19 @@ fn a_member_that_cannot_start_shows_why_and_the_gang_does_not_hold_its_room_for_
 }
 
 #[test]
+fn only_an_event_that_keeps_a_pod_from_starting_is_shown_as_the_cause() {
+    let mut world = training(4, "");
+    let pod = world.task("w-1-0");
+    let about = world.patch(&pod, "status: {phase: Pending}").get(&pod)["metadata"].clone();
+    let warning =
+        |reason| serde_json::json!({"involvedObject": about, "reason": reason, "message": reason});
+    world.create("event/a", warning("DNSConfigForming")).settle();
+    assert!(!world.status("job/j").to_string().contains("cannot start"));
+    world.create("event/b", warning("FailedMount")).settle();
+    world.assert_says("job/j", "Task 1 of w cannot start: FailedMount");
+}
+
+#[test]
 fn a_gang_whose_pods_are_refused_gives_up_its_room_until_they_are_not() {
     let mut world = training(4, "");
     world.cluster.store.refuses_pods = true;

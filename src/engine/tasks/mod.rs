@@ -14,8 +14,10 @@ use rustc_hash::FxHashMap;
 
 pub use slots::Slots;
 
+use super::earmarks::Earmark;
 use super::lines::LineId;
 use super::peers::Mark;
+use super::waiting::Ticket;
 use super::{Engine, Name, PodFacts, Reason};
 
 /// A fingerprint of the job's UID.
@@ -72,6 +74,11 @@ impl Jobs {
         self.facts.get(&id.job)?.get(&id.name)
     }
 
+    /// Whether a task that runs cannot end without this work.
+    pub fn is_awaited(&self, ticket: &Ticket) -> bool {
+        ticket.stage.and_then(|id| self.stage(id)).is_some_and(|stage| stage.is_awaited)
+    }
+
     pub fn is_ancestor(&self, one: StageId, other: StageId) -> bool {
         let both = self.stage(one).zip(self.stage(other)).filter(|_| one.job == other.job);
         both.is_some_and(|(one, other)| other.ancestors.contains(one.position))
@@ -125,7 +132,9 @@ impl Engine {
                 (a.is_awaited, a.has_active_descendants) == (b.is_awaited, b.has_active_descendants)
             })
         }) {
-            self.chores.fences_moved = true;
+            let earmarks = self.earmarks.by_work.values();
+            self.chores.old_fences.extend(earmarks.flat_map(Earmark::fenced_accounts));
+            self.order.forget();
             self.ledger.version += 1;
         }
         self.jobs.unordered.insert(job);

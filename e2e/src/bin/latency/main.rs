@@ -92,7 +92,8 @@ impl Probe<'_> {
             times.push(self.time_one(scheduler).await?);
         }
         times.sort();
-        let at = |percent: usize| times.get((times.len() * percent).div_ceil(100).saturating_sub(1));
+        let at =
+            |percent: usize| times.get((times.len() * percent).div_ceil(100).saturating_sub(1));
         let (median, high, worst) =
             [50, 99, 100].into_iter().filter_map(at).collect_tuple().context("no pods")?;
         println!("  {title}: median {median:.1?}, 99th percentile {high:.1?}, worst {worst:.1?}");
