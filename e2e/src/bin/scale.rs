@@ -1,4 +1,4 @@
-//! Times a simulation, and then ones with ten times as much of one thing, each in a process of its own.
+//! Times a simulation, and then ones with ten times as much, each in a process of its own.
 
 use std::env::current_exe;
 use std::process::Command;
@@ -16,9 +16,10 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 const WHAT: [&str; 5] = ["nodes", "pods", "queues", "groups", "tasks"];
+const ALL: &str = "everything";
 const TASKS_IN_A_STAGE: usize = 50;
 
-/// Times a simulation, and then ones with ten times as much of one thing
+/// Times a simulation, and then ones with ten times as much of one thing, and of everything
 #[derive(Parser)]
 struct Options {
     /// The nodes, pods, queues, groups and tasks of the small one
@@ -40,8 +41,8 @@ fn main() -> Result<()> {
     let (time, memory) = in_a_process(counts)?;
     let small = counts.iter().zip(WHAT).map(|(count, what)| format!("{count} {what}")).join(", ");
     println!("A simulation of {small}: {time:.1} s, {:.0} MiB", memory / 1024.);
-    for grown in WHAT {
-        let factor = |index: usize| if grown == WHAT[index] { 10 } else { 1 };
+    for grown in WHAT.into_iter().chain([ALL]) {
+        let factor = |index: usize| if [WHAT[index], ALL].contains(&grown) { 10 } else { 1 };
         let large = in_a_process(std::array::from_fn(|index| counts[index] * factor(index)))?;
         let (time, memory) = (large.0 / time, large.1 / memory);
         println!("  ten times {grown}: {time:.1} times the time, {memory:.1} times the memory");

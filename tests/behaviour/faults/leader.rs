@@ -26,7 +26,7 @@ pub struct Leader {
 /// All that a leader can know.
 #[derive(Default)]
 pub struct View {
-    objects: BTreeMap<(Kind, Key), Rc<Value>>,
+    objects: BTreeMap<Kind, BTreeMap<Key, Rc<Value>>>,
     /// Every seat that it has ever seen in a whole reservation.
     pub recorded: BTreeSet<Seat>,
     /// The node of each pod that it has sent a binding for, by the pod's UID.
@@ -46,7 +46,7 @@ enum Delivery {
 
 impl View {
     pub fn list(&self, kind: Kind) -> impl Iterator<Item = &Value> {
-        self.objects.iter().filter(move |(name, _)| name.0 == kind).map(|(_, object)| &**object)
+        self.objects.get(&kind).into_iter().flat_map(BTreeMap::values).map(Rc::as_ref)
     }
 
     pub fn named(&self, kind: Kind, name: &str) -> Option<&Value> {
@@ -112,7 +112,7 @@ impl Leader {
             match delivery {
                 Delivery::Change(change) => self.see(change, now),
                 Delivery::List(changes) => {
-                    self.view.objects.retain(|name, _| name.0 != kind);
+                    self.view.objects.remove(&kind);
                     self.control.handle(Event::ListStarted(kind), now);
                     changes.into_iter().for_each(|change| self.see(change, now));
                     self.control.handle(Event::ListEnded(kind), now);
@@ -123,13 +123,14 @@ impl Leader {
 
     fn see(&mut self, change: Change, now: Time) {
         change.event().into_iter().for_each(|event| self.control.handle(event, now));
-        let name = (change.kind, key_of(&change.object));
+        let (objects, key) =
+            (self.view.objects.entry(change.kind).or_default(), key_of(&change.object));
         if change.kind == Kind::PlacementGroup {
             self.view.recorded.extend(recorded_seats(&change.object));
         }
         match change.is_removal {
-            true => self.view.objects.remove(&name),
-            false => self.view.objects.insert(name, change.object),
+            true => objects.remove(&key),
+            false => objects.insert(key, change.object),
         };
     }
 }
