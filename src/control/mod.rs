@@ -114,6 +114,12 @@ impl Control {
         self.guard.has_handovers()
     }
 
+    /// For one that began without reports.
+    pub fn begin_reports(&mut self, now: Time) {
+        self.settings.reports = true;
+        self.notices.note_change(now);
+    }
+
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
@@ -287,9 +293,10 @@ impl Control {
                 Some(self.pods.get(pod)?.target.key.namespace)
             }
             GroupStatus(group) => Some(self.groups.get(group)?.status.target.key.namespace),
-            Gather(key) | Supply(key) => Some(key.namespace),
+            Gather(key) | Supply(key) | PodGroupStatus((key, _)) => Some(key.namespace),
             JobStatus(job) | Job(job, _) => Some(job.split_once('/')?.0.into()),
-            QueueStatus(_) | Taint(_) | Placeholder(..) | PodGroupStatus(_) | Event(_) => None,
+            Taint(_) | Placeholder(..) => Some(Name::from(&self.settings.remit.namespace)),
+            QueueStatus(_) | Event(_) => None,
         }
     }
 

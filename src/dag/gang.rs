@@ -41,10 +41,14 @@ impl GangAttempt {
 
 impl StageProgress {
     pub(super) fn observe_member(&mut self, index: usize, attempt: Attempt, state: PodState) {
-        let Some(gang) = &mut self.gang else { return };
-        if gang.attempt.is_none_or(|own| own.number < attempt.number) {
-            *gang = GangAttempt::begin(attempt);
+        let is_later =
+            |gang: &GangAttempt| gang.attempt.is_none_or(|own| own.number < attempt.number);
+        if self.gang.as_ref().is_some_and(is_later) {
+            self.gang = Some(GangAttempt::begin(attempt));
+            // A former leader's pod may come at any time. No more will be heard of the earlier ones.
+            (0..self.succeeded.len()).for_each(|own| self.set_pod(own, PodState::Interrupted));
         }
+        let Some(gang) = &mut self.gang else { return };
         match state {
             _ if !gang.is_under_way => return,
             PodState::Failed => gang.fail(attempt.failures.saturating_add(1)),
@@ -86,6 +90,11 @@ impl StageProgress {
         for (index, failures) in (0..tasks).filter_map(|index| Some((index, blame?))) {
             self.blame(index, failures, retries, now);
         }
+    }
+
+    /// Of the present attempt. It may have succeeded since.
+    pub fn has_a_bound_member(&self) -> bool {
+        !(self.running.is_clear() && self.finishing.is_clear())
     }
 
     /// Whether it has a use for a reservation: it keeps one between attempts.

@@ -3,7 +3,6 @@
 
 use std::cmp::Reverse;
 
-use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::lines::LineId;
@@ -26,8 +25,9 @@ pub struct Digest {
     /// Of the work that could run if there were room. None for a parent: its children have them.
     shapes: Option<Vec<Shape>>,
     /// The highest of work that may preempt.
-    pub priority: Option<i32>,
-    pub has_tasks: bool,
+    priority: Option<i32>,
+    /// To room that other work has.
+    pub may_have_rights: bool,
     /// By what it is, whatever its queue's rights.
     pub may_pass_fences: bool,
 }
@@ -64,12 +64,15 @@ impl Digest {
     fn merged(mut self, other: &Self) -> Self {
         let (own, theirs) = (&mut self.position, &other.position);
         own.urgency = own.urgency.min(theirs.urgency);
+        own.precedence = own.precedence.min(theirs.precedence);
         own.lacks_earmark &= theirs.lacks_earmark;
+        own.weighted_share = own.weighted_share.min(theirs.weighted_share);
         own.age = own.age.min(theirs.age);
         self.least.lower_to(&other.least);
-        for partition in other.partitions() {
-            if !self.partitions().contains(&partition) {
-                self.partitions.push((partition, 0));
+        for &(partition, share) in &other.partitions {
+            match self.partitions.iter_mut().find(|own| own.0 == partition) {
+                Some((_, own)) => *own = share.min(*own),
+                None => self.partitions.push((partition, share)),
             }
         }
         for partition in &other.sought {
@@ -78,7 +81,7 @@ impl Digest {
             }
         }
         self.priority = self.priority.max(other.priority);
-        self.has_tasks |= other.has_tasks;
+        self.may_have_rights |= other.may_have_rights;
         self.may_pass_fences |= other.may_pass_fences;
         self
     }
@@ -105,6 +108,9 @@ impl Engine {
             let shares = digest.sought.iter().map(|&name| self.weighted_share(queue, name));
             digest.position.weighted_share = shares.min().unwrap_or(0);
             digest.position.precedence = self.best_precedence(queue, &digest);
+            let outranks_own = |priority| self.tallies.runs_work_below(queue, priority);
+            digest.may_have_rights |=
+                digest.may_be_guaranteed() || digest.priority.is_some_and(outranks_own);
         }
         Some(digest)
     }
@@ -153,7 +159,7 @@ impl Engine {
             sought: SmallVec::from_buf([first, entry.partition_offered(nodes).or(first)]),
             shapes: None,
             priority: ticket.may_preempt.then_some(ticket.rank.priority.0),
-            has_tasks: ticket.stage.is_some(),
+            may_have_rights: ticket.stage.is_some_and(|stage| self.jobs.may_outrank_tasks(stage)),
             may_pass_fences: matches!(work, Work::Line(LineId::Members { .. }))
                 || matches!(ticket.lifetime, Lifetime::AtMost(_) | Lifetime::Until(_))
                 || ticket.rank.urgency == Urgency::Repair

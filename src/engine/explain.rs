@@ -12,9 +12,9 @@ use super::nodes::{Node, NodeId};
 use super::peers::Guests;
 use super::places::Places;
 use super::reason::{Fullness, WayOut};
-use super::reserve::Setback;
 use super::resources::Measure;
 use super::seating::{Unseated, overflows};
+use super::setback::Setback;
 use super::standing::At;
 use super::trial::Horizon;
 use super::waiting::Work;
@@ -133,9 +133,12 @@ impl Engine {
     }
 
     fn why_fenced(&self, work: Work) -> Option<Reason> {
-        self.waiting.get(work).filter(|entry| entry.memo.is_fenced || self.news.has_withheld)?;
+        let memo = &self.waiting.get(work)?.memo;
         let holders = self.earmarks_near(work).filter(|&holder| !self.may_pass(work, holder));
-        Some(Reason::Earmarked(holders.map(|holder| self.promised_start(holder)).min().flatten()))
+        let start = holders.map(|holder| self.promised_start(holder)).min();
+        // Work that was never told of room behind a fence has not found out for itself.
+        let is_untold = self.news.has_withheld && start.is_some() && !memo.is_hopeless;
+        (memo.is_fenced || is_untold).then(|| Reason::Earmarked(start.flatten()))
     }
 
     /// The nearest limit that this much more would pass, in a partition or overall.

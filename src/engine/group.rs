@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::lines::LineId;
 use super::matching::Wish;
 use super::nodes::NodeId;
-use super::report::Tally;
-use super::reserve::Setback;
+use super::setback::Setback;
+use super::tallies::Tally;
 use super::{
     BindingRecord, BundleId, BundleKind, BundleRef, Ending, GroupFacts, GroupRef, Lifetime,
     Membership, Name, PodFacts, PodId, Reason, Resources, Shape, Text, Time,

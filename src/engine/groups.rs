@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::group::{Bundle, Group, Tenure};
 use super::ledger::{Hold, Holder};
 use super::nodes::NodeId;
-use super::report::Tally;
 use super::standing::{At, Standing};
+use super::tallies::Tally;
 use super::waiting::{Rank, Ticket, Urgency, Work};
 use super::{
     BindingRecord, BundleId, Decision, Ending, Engine, GroupFacts, GroupId, GroupRef, Name, PodId,

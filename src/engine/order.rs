@@ -3,10 +3,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::hash::BuildHasher;
 use std::mem::{replace, take};
 use std::rc::Rc;
 
 use itertools::Itertools;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 use super::digest::Digest;
 use super::news::Serial;
@@ -16,10 +19,30 @@ use super::{Engine, Name};
 
 type First = Option<(Position, Work)>;
 
-/// A queue with its descendants. The root is no queue.
+const BATCHES: u64 = 32;
+
+/// Sibling queues lie in batches, so that most of a thousand are passed over unseen. A batch has no
+/// bearing on the order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fork {
+    Batch(u64),
+    Queue(Name),
+}
+
+impl Fork {
+    fn path_to(queue: Name) -> [Self; 2] {
+        [Self::Queue(queue), Self::Batch(FxBuildHasher.hash_one(queue.as_str()) % BATCHES)]
+    }
+
+    fn queue(self) -> Option<Name> {
+        if let Self::Queue(queue) = self { Some(queue) } else { None }
+    }
+}
+
+/// A queue with its descendants, or a batch, or the root.
 #[derive(Clone, Default)]
 pub struct Branch {
-    children: BTreeMap<Name, Branch>,
+    children: BTreeMap<Fork, Branch>,
     has_own_work: bool,
     /// The latest news that its own work has heard.
     heard: Serial,
@@ -40,22 +63,29 @@ impl Branch {
         self.children.values_mut().for_each(Self::forget);
     }
 
-    /// The same along one lineage. Work that is new needs no news from before.
-    fn touch(&mut self, lineage: &[Name], has_work: bool, latest: Serial) {
+    /// The same along one path, which is given from its end. Work that is new needs no news from before.
+    fn touch(&mut self, path: &[Fork], has_work: bool, latest: Serial) {
         (self.first, self.digest) = (None, None);
-        let Some((&name, below)) = lineage.split_last() else {
+        let Some((&fork, below)) = path.split_last() else {
             return self.has_own_work = has_work;
         };
         let new = || Self { heard: latest, all_heard: latest, ..Self::default() };
-        let child = self.children.entry(name).or_insert_with(new);
+        let child = self.children.entry(fork).or_insert_with(new);
         child.touch(below, has_work, latest);
         if !child.has_own_work && child.children.is_empty() {
-            self.children.remove(&name);
+            self.children.remove(&fork);
         }
     }
 
     fn skip_to(&mut self, latest: Serial) {
         (self.heard, self.all_heard) = (latest, latest);
+    }
+
+    /// For when its own work has heard the latest news.
+    fn sum_up(&mut self, latest: Serial, is_own_fickle: bool) {
+        let children = self.children.values();
+        self.all_heard = children.clone().map(|child| child.all_heard).fold(latest, Serial::min);
+        self.is_fickle = is_own_fickle || children.into_iter().any(|child| child.is_fickle);
     }
 }
 
@@ -86,30 +116,35 @@ impl Engine {
     }
 
     pub(super) fn update_order(&mut self) {
-        self.tallies.changed.extend(&self.ledger.charged);
-        let changed = self.waiting.take_changed().into_iter().chain(take(&mut self.ledger.charged));
-        for queue in changed {
-            let has_work = self.waiting.has_any_in(queue);
-            self.order.touch(&self.queues.lineage(queue), has_work, self.news.latest);
+        let mut changed = self.waiting.take_changed();
+        while let Some(queue) =
+            self.ledger.charged.pop_first().or_else(|| self.tallies.changed.pop_first())
+        {
+            self.tallies.unreported.insert(queue);
+            changed.push(queue);
+        }
+        for queue in changed.into_iter().dedup() {
+            let path = self.queues.lineage(queue).into_iter().flat_map(Fork::path_to);
+            let path: SmallVec<[_; 8]> = path.collect();
+            self.order.touch(&path, self.waiting.has_any_in(queue), self.news.latest);
         }
     }
 
     fn find_rights(&self, parent: &mut Branch, is_under_guarantee: bool, found: &mut Vec<Name>) {
-        for (&queue, branch) in &mut parent.children {
-            let Some(digest) = self.digest_of(Some(queue), branch) else { continue };
-            let may_be_guaranteed = is_under_guarantee || digest.may_be_guaranteed();
-            let outranks_own = |priority| self.tallies.runs_work_below(queue, priority);
-            if may_be_guaranteed || digest.has_tasks || digest.priority.is_some_and(outranks_own) {
-                found.push(queue);
+        for (fork, branch) in &mut parent.children {
+            let Some(digest) = self.digest_of(fork.queue(), branch) else { continue };
+            if is_under_guarantee || digest.may_have_rights {
+                let may_be_guaranteed = fork.queue().is_some() && digest.may_be_guaranteed();
+                found.extend(fork.queue());
+                self.find_rights(branch, is_under_guarantee || may_be_guaranteed, found);
             }
-            self.find_rights(branch, may_be_guaranteed, found);
         }
     }
 
     fn digest_of(&self, queue: Option<Name>, branch: &mut Branch) -> Option<Rc<Digest>> {
         if branch.digest.is_none() {
-            for (&name, child) in &mut branch.children {
-                self.digest_of(Some(name), child);
+            for (fork, child) in &mut branch.children {
+                self.digest_of(fork.queue(), child);
             }
             let children = branch.children.values().filter_map(|child| child.digest.as_deref());
             branch.digest = self.digest(queue, children).map(Rc::new);
@@ -124,52 +159,48 @@ impl Engine {
             self.first_awake_in(queue)
         });
         let of_children = match branch.children.iter_mut().exactly_one().ok() {
-            Some((&name, only)) => self.first_under(Some(name), only),
-            None => self.first_among(&mut branch.children),
+            Some((fork, only)) => self.first_under(fork.queue(), only),
+            None => self.first_among(&mut branch.children).map(|(_, work)| work),
         };
-        branch.all_heard = latest;
-        branch.is_fickle =
-            own.is_some_and(|w| matches!(self.waiting.scope(w), Some(Scope::Nodes(_))));
-        for child in branch.children.values() {
-            branch.all_heard = branch.all_heard.min(child.all_heard);
-            branch.is_fickle |= child.is_fickle;
-        }
+        let is_fickle = |work| matches!(self.waiting.scope(work), Some(Scope::Nodes(_)));
+        branch.sum_up(latest, own.is_some_and(is_fickle));
         own.or(of_children)
     }
 
     /// A sibling hears the news only if that could put its work first.
-    fn first_among(&mut self, siblings: &mut BTreeMap<Name, Branch>) -> Option<Work> {
+    fn first_among(&mut self, siblings: &mut BTreeMap<Fork, Branch>) -> First {
         let (mut first, mut unheard) = (None, Vec::new());
-        for (&queue, branch) in siblings.iter_mut() {
-            match self.position_with_news(queue, branch) {
-                Some(at_best) => unheard.push(Reverse((at_best, queue))),
-                None => first = earlier(first, self.first_of(queue, branch)),
+        for (&fork, branch) in siblings.iter_mut() {
+            match self.position_with_news(fork, branch) {
+                Some(at_best) => unheard.push(Reverse((at_best, fork))),
+                None => first = earlier(first, self.first_of(fork, branch)),
             }
         }
         let mut unheard = BinaryHeap::from(unheard);
-        while let Some(Reverse((at_best, queue))) = unheard.pop()
+        while let Some(Reverse((at_best, fork))) = unheard.pop()
             && first.is_none_or(|(position, _)| at_best < position)
         {
-            let branch = siblings.get_mut(&queue)?;
-            let (digest, heard) = (self.digest_of(Some(queue), branch)?, branch.all_heard);
+            let branch = siblings.get_mut(&fork)?;
+            let (digest, heard) = (self.digest_of(fork.queue(), branch)?, branch.all_heard);
+            let leaf = fork.queue().filter(|_| branch.children.is_empty());
             let is_told = self.is_worth_telling(&digest, heard)
-                && !(branch.children.is_empty() && self.withhold(queue, &digest, heard));
+                && !leaf.is_some_and(|queue| self.withhold(queue, &digest, heard));
             if is_told {
                 branch.first = None;
             } else {
                 branch.skip_to(self.news.latest);
             }
-            first = earlier(first, self.first_of(queue, branch));
+            first = earlier(first, self.first_of(fork, branch));
         }
-        first.map(|(_, work)| work)
+        first
     }
 
     /// The best that the news could do for it. None if there is none for it.
-    fn position_with_news(&self, queue: Name, branch: &mut Branch) -> Option<Position> {
+    fn position_with_news(&self, fork: Fork, branch: &mut Branch) -> Option<Position> {
         let (heard, latest) = (branch.all_heard, self.news.latest);
         if heard < latest
             && !self.news.is_empty()
-            && let Some(digest) = self.digest_of(Some(queue), branch)
+            && let Some(digest) = self.digest_of(fork.queue(), branch)
             && self.has_news_for(&digest, heard)
         {
             return Some(
@@ -180,13 +211,20 @@ impl Engine {
         None
     }
 
-    fn first_of(&mut self, queue: Name, branch: &mut Branch) -> First {
+    fn first_of(&mut self, fork: Fork, branch: &mut Branch) -> First {
         if let Some(first) = branch.first.filter(|_| !branch.is_fickle) {
             return first;
         }
-        let work = self.first_under(Some(queue), branch);
-        let first =
-            work.and_then(|work| Some((self.position(queue, self.waiting.get(work)?), work)));
+        let first = match fork {
+            Fork::Queue(queue) => self
+                .first_under(Some(queue), branch)
+                .and_then(|work| Some((self.position(queue, self.waiting.get(work)?), work))),
+            Fork::Batch(_) => {
+                let first = self.first_among(&mut branch.children);
+                branch.sum_up(self.news.latest, false);
+                first
+            }
+        };
         *branch.first.insert(first)
     }
 

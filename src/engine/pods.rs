@@ -6,9 +6,9 @@ use rustc_hash::FxHashSet;
 use super::ledger::{Hold, Holder};
 use super::lines::LineId;
 use super::preempt::Fate;
-use super::report::Tally;
 use super::shape::ShapeId;
 use super::standing::{At, Standing};
+use super::tallies::Tally;
 use super::waiting::{Age, Rank, Urgency};
 use super::{
     BindingRecord, Decision, Engine, GroupId, Key, Name, PodFacts, PodId, Reason, Shape, Text,

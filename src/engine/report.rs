@@ -4,29 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
 
 use super::book::{Account, NOTHING};
 use super::earmarks::EarmarkReport;
 use super::ledger::Holder;
 use super::resources::{GROUPS, PODS};
+use super::tallies::Tally;
 use super::{BundleRef, Engine, Flaw, GroupId, Name, PodId, QueueFacts, Resources, Time};
 use crate::api::Strategy;
 use crate::api::names::DEFAULT_QUEUE;
-
-/// What a lone pod or a group counts as in its queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tally {
-    Running { priority: i32 },
-    Waiting,
-}
-
-#[derive(Clone, Default)]
-pub struct Tallies {
-    counts: FxHashMap<Name, BTreeMap<Tally, usize>>,
-    /// Queues whose report may have changed since this was last taken.
-    pub changed: BTreeSet<Name>,
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueReport {
@@ -39,32 +25,6 @@ pub struct QueueReport {
     /// Those that the queue lists and that have no nodes.
     pub empty_partitions: Vec<Name>,
     pub flaw: Option<Flaw>,
-}
-
-impl Tallies {
-    /// Moves one piece of work from one count to another.
-    pub fn shift(&mut self, from: Option<(Name, Tally)>, to: Option<(Name, Tally)>) {
-        if from == to {
-            return;
-        }
-        if let Some((queue, tally)) = from {
-            self.changed.insert(queue);
-            let counts = self.counts.entry(queue).or_default();
-            match counts.get_mut(&tally) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(counts.remove(&tally)),
-            }
-        }
-        if let Some((queue, tally)) = to {
-            self.changed.insert(queue);
-            *self.counts.entry(queue).or_default().entry(tally).or_default() += 1;
-        }
-    }
-
-    pub fn runs_work_below(&self, queue: Name, priority: i32) -> bool {
-        let lowest = self.counts.get(&queue).and_then(|counts| counts.keys().next());
-        lowest.is_some_and(|lowest| *lowest < Tally::Running { priority })
-    }
 }
 
 impl Engine {
@@ -154,7 +114,7 @@ impl Engine {
     /// The queues whose report may have changed since this was last called.
     pub fn take_changed_queues(&mut self) -> BTreeSet<Name> {
         self.update_order();
-        let changed = take(&mut self.tallies.changed).into_iter();
+        let changed = take(&mut self.tallies.unreported).into_iter();
         changed.flat_map(|queue| self.queues.lineage(queue)).collect()
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
-use std::time::Duration;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -12,22 +11,13 @@ use super::group::{Group, Tenure};
 use super::matching::{Seat, Seats};
 use super::nodes::NodeId;
 use super::peers::Profile;
-use super::search::Failure;
+use super::setback::Setback;
 use super::standing::At;
-use super::turn::{Miss, Options};
+use super::turn::Options;
 use super::waiting::Work;
-use super::{BundleId, Decision, Engine, GroupId, Name, Reason, Shape, Time};
+use super::{BundleId, Engine, GroupId, Name, Reason, Shape};
 
-/// How long a group whose search ran out of steps leaves the engine to others, and its namespace too.
-const REST_AFTER_LONG_SEARCH: Duration = Duration::from_secs(5);
 const MOST_PLACEMENT_BYTES: usize = 1 << 20;
-
-/// How a group's last attempt failed, where the cluster's state does not show it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Setback {
-    OutOfSteps { rests_until: Time },
-    PlacementsTooLarge,
-}
 
 impl Engine {
     pub(super) fn options_of_group(&self, id: GroupId) -> Option<Options> {
@@ -149,42 +139,6 @@ impl Engine {
         let (strategy, is_new_group) = (group.facts.strategy, group.tenure.is_none());
         let topology = group.facts.topology.clone();
         Demand { queue, lots, strategy, topology, group: Some(id), held, is_new_group }
-    }
-
-    pub(super) fn rests_until(&self, id: GroupId) -> Option<Time> {
-        match self.groups.get(&id)?.setback? {
-            Setback::OutOfSteps { rests_until } => (self.now < rests_until).then_some(rests_until),
-            Setback::PlacementsTooLarge => None,
-        }
-    }
-
-    pub(super) fn namespace_rests_until(&self, work: Work) -> Option<Time> {
-        let until = self.resting.get(&self.waiting.ticket(work)?.namespace)?;
-        (self.now < *until).then_some(*until)
-    }
-
-    pub(super) fn note_setback(&mut self, id: GroupId, miss: Miss) {
-        // It may have been woken in vain, and must not sleep through the room that woke it.
-        if let Some(time) = self.rests_until(id) {
-            return self.waiting.set_alarm(Work::Group(id), time);
-        }
-        let (work, earlier) = (Work::Group(id), self.namespace_rests_until(Work::Group(id)));
-        let rests_until = earlier.unwrap_or(self.now + REST_AFTER_LONG_SEARCH);
-        let is_out_of_steps = miss == Miss::Search(Failure::OutOfSteps);
-        self.set_setback(id, is_out_of_steps.then_some(Setback::OutOfSteps { rests_until }));
-        if is_out_of_steps && earlier.is_some() {
-            // It is still owed a long search.
-            self.waiting.set_alarm(work, rests_until);
-        } else if is_out_of_steps {
-            self.resting.insert(self.groups[&id].facts.key.namespace, rests_until);
-        }
-        let group = &self.groups[&id];
-        self.chores.a_repair_failed |= group.is_under_repair();
-    }
-
-    fn set_setback(&mut self, id: GroupId, setback: Option<Setback>) {
-        self.groups.entry(id).and_modify(|group| group.setback = setback);
-        self.decisions.extend(setback.map(|_| Decision::GroupChanged(id)));
     }
 
     pub(super) fn reserve(

@@ -2,7 +2,7 @@
 
 use super::lines::LineId;
 use super::pods::{Plan, Pod};
-use super::report::Tally;
+use super::tallies::Tally;
 use super::{
     BindingRecord, BundleId, Ending, Engine, GroupId, Key, Name, PodFacts, PodWork, Reason,
 };

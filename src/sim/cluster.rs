@@ -17,7 +17,7 @@ pub struct Cluster {
     pub writes: usize,
     /// Control takes them at its next restart.
     pub settings: Settings,
-    control: Control,
+    pub(super) control: Control,
     pub(super) kubelets: Kubelets,
 }
 

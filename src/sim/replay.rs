@@ -88,8 +88,7 @@ pub fn replay(
 
 /// Reasons cost more than decisions, so they are worked out once, for what is left.
 fn with_reasons(mut cluster: Cluster) -> Store {
-    cluster.settings.reports = true;
-    cluster.restart();
+    cluster.control.begin_reports(cluster.now);
     cluster.run_until(cluster.now + TIME_TO_EXPLAIN);
     cluster.store
 }

@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use super::objects::{Pod, PodAffinity};
-use crate::api::{DagJobSpec, NodeAffinity, Stage, Toleration};
+use super::quantity::thousandths;
+use crate::api::{DagJobSpec, NodeAffinity, Quantity, Stage, Toleration};
 use crate::engine::Labels;
 
 pub const MOST_BUNDLES: usize = 20_000;
@@ -37,19 +38,30 @@ pub fn pod(pod: &Pod) -> Result<(), String> {
         + spec.topology_spread_constraints.len();
     let ports = spec.containers.iter().chain(&spec.init_containers).flat_map(|own| &own.ports);
     let affinity = spec.affinity.node_affinity.get().unwrap_or(&none);
-    resources(pod)
+    at_most(MOST_RESOURCES, requests(pod).map(|own| own.0).unique().count(), "resource names")
         .and(at_most(MOST_PEER_TERMS, terms, "pod affinity terms and spread constraints"))
         .and(at_most(MOST_HOST_PORTS, ports.filter(|own| own.host_port > 0).count(), "host ports"))
         .and(node_rules(&spec.node_selector, affinity, &spec.tolerations))
         .map_err(|problem| format!("spec: {problem}"))
 }
 
-pub fn resources(Pod { spec, .. }: &Pod) -> Result<(), String> {
+/// Those that count of a pod that names too many resources, since it may run all the same.
+/// Kubernetes' own come first. None for a pod within the limit.
+pub fn counted_resources(pod: &Pod) -> Option<Vec<&String>> {
+    requests(pod).map(|own| own.0).unique().nth(MOST_RESOURCES)?;
+    let asked = requests(pod).filter(|(_, quantity)| thousandths(&quantity.0) != Ok(0));
+    let names = asked.map(|own| own.0).unique();
+    Some(
+        names
+            .k_smallest_by_key(MOST_RESOURCES, |&name| (name.contains('/'), name.len(), name))
+            .collect(),
+    )
+}
+
+fn requests(Pod { spec, .. }: &Pod) -> impl Iterator<Item = (&String, &Quantity)> {
     let containers = spec.containers.iter().chain(&spec.init_containers);
-    let lists = containers.map(|own| &own.resources.requests).chain([&spec.overhead]);
-    let names = lists.flat_map(|list| list.keys());
-    let is_few = names.clone().count() <= MOST_RESOURCES;
-    if is_few { Ok(()) } else { at_most(MOST_RESOURCES, names.unique().count(), "resource names") }
+    let lists = containers.map(|own| &own.resources.requests);
+    lists.chain([&spec.resources.requests, &spec.overhead]).flatten()
 }
 
 pub fn node_rules(

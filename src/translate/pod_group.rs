@@ -230,6 +230,6 @@ mod tests {
     #[test]
     fn long_name_is_always_shortened_alike() {
         let key = Key { namespace: "default".into(), name: "x".repeat(64).into() };
-        assert_eq!(*group_key(&key).name, format!("{}-HASH", "x".repeat(46)));
+        assert_eq!(*group_key(&key).name, format!("{}-90e0e0f33f80120e", "x".repeat(46)));
     }
 }

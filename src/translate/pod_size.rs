@@ -3,17 +3,23 @@
 use super::limits;
 use super::objects::{Container, Pod};
 use super::quantity::{in_thousandths, round_up};
+use crate::api::ResourceList;
 use crate::engine::Resources;
 
-/// Nothing, for a pod that names too many resources: it is refused, and no kubelet would run it.
 pub fn request(pod: &Pod) -> Resources {
-    if limits::resources(pod).is_err() {
-        return Resources::default();
-    }
+    let counted = limits::counted_resources(pod);
+    let read = |list: &ResourceList| match &counted {
+        None => in_thousandths(list),
+        Some(names) => {
+            let entries =
+                names.iter().filter_map(|&name| Some((name.clone(), list.get(name)?.clone())));
+            in_thousandths(&entries.collect())
+        }
+    };
     let mut lasting = Resources::default();
     let mut peak = Resources::default();
     for container in &pod.spec.init_containers {
-        let mut with_sidecars = container_request(container, pod);
+        let mut with_sidecars = container_request(container, pod, read);
         with_sidecars += &lasting;
         peak.raise_to(&with_sidecars);
         if container.is_sidecar() {
@@ -21,19 +27,23 @@ pub fn request(pod: &Pod) -> Resources {
         }
     }
     for container in &pod.spec.containers {
-        lasting += &container_request(container, pod);
+        lasting += &container_request(container, pod, read);
     }
     peak.raise_to(&lasting);
-    for (name, amount) in in_thousandths(&pod.spec.resources.requests).iter() {
+    for (name, amount) in read(&pod.spec.resources.requests).iter() {
         *peak.entry(name) = amount;
     }
-    peak += &in_thousandths(&pod.spec.overhead);
+    peak += &read(&pod.spec.overhead);
     round_up(&peak)
 }
 
 /// During a resize, the larger of what it asks for and what it has.
-fn container_request(container: &Container, pod: &Pod) -> Resources {
-    let mut request = in_thousandths(&container.resources.requests);
+fn container_request(
+    container: &Container,
+    pod: &Pod,
+    read: impl Fn(&ResourceList) -> Resources,
+) -> Resources {
+    let mut request = read(&container.resources.requests);
     let mut statuses =
         pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
     if let Some(status) = statuses.find(|status| status.name == container.name)
@@ -42,8 +52,8 @@ fn container_request(container: &Container, pod: &Pod) -> Resources {
         if pod.status.condition("PodResizePending").is_some_and(|c| c.reason == "Infeasible") {
             request = Resources::default();
         }
-        request.raise_to(&in_thousandths(&actual.requests));
-        request.raise_to(&in_thousandths(&status.allocated_resources));
+        request.raise_to(&read(&actual.requests));
+        request.raise_to(&read(&status.allocated_resources));
     }
     request
 }

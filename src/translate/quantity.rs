@@ -6,8 +6,8 @@ use crate::engine::resources::{Amount, CPU, quantity_text};
 
 /// Larger quantities count as this, as they do in Kubernetes.
 const MOST_THOUSANDTHS: Amount = i64::MAX as Amount * 1000;
-/// As many as leave room to multiply by 2^60.
-const SIGNIFICANT_DIGITS: usize = 20;
+/// What multiplying by 2^60 can add.
+const CARRY_DIGITS: usize = 19;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum QuantityError {
@@ -24,26 +24,30 @@ pub fn thousandths(text: &str) -> Result<Amount, QuantityError> {
         unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
     let (number, suffix) = unsigned.split_at(number_end);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits = format!("{whole}{fraction}");
-    if digits.is_empty() || fraction.contains('.') {
+    if whole.len() + fraction.len() == 0 || fraction.contains('.') {
         return Err(QuantityError::Malformed);
     }
     let (power_of_two, power_of_ten) = scale(suffix).ok_or(QuantityError::Malformed)?;
 
-    let digits = digits.trim_start_matches('0');
-    let (kept, dropped) = digits.split_at(digits.len().min(SIGNIFICANT_DIGITS));
-    let Ok(kept) = kept.parse::<u128>() else { return Ok(0) };
-    if text.starts_with('-') {
-        return Err(QuantityError::Negative);
+    // Long multiplication from the last digit, which is exact for any number of them.
+    let digits = whole.bytes().chain(fraction.bytes()).rev().map(|digit| digit - b'0');
+    let last_place = i64::from(power_of_ten) + 3 - fraction.len() as i64;
+    let (mut value, mut carry, mut has_remainder) = (Amount::default(), 0, false);
+    for (place, digit) in (last_place..).zip(digits.chain([0; CARRY_DIGITS])) {
+        carry += u64::from(digit) << power_of_two;
+        match (Amount::from(carry % 10), u32::try_from(place)) {
+            (0, _) => {}
+            (digit, Ok(place)) => {
+                value += digit * Amount::saturating_pow(10, place).min(MOST_THOUSANDTHS);
+            }
+            (_, Err(_)) => has_remainder = true,
+        }
+        carry /= 10;
     }
-    let mantissa = (kept + u128::from(dropped.bytes().any(|digit| digit != b'0'))) << power_of_two;
-    let exponent = i64::from(power_of_ten) + 3 + dropped.len() as i64 - fraction.len() as i64;
-    let factor =
-        u32::try_from(exponent.unsigned_abs()).ok().and_then(|power| 10u128.checked_pow(power));
-    let factor = factor.unwrap_or(u128::MAX);
-    let value =
-        if exponent < 0 { mantissa.div_ceil(factor) } else { mantissa.saturating_mul(factor) };
-    Ok(Amount::try_from(value).unwrap_or(Amount::MAX).min(MOST_THOUSANDTHS))
+    match value + Amount::from(has_remainder) {
+        1.. if text.starts_with('-') => Err(QuantityError::Negative),
+        value => Ok(value.min(MOST_THOUSANDTHS)),
+    }
 }
 
 /// A suffix as a power of two and a power of ten.
@@ -125,6 +129,8 @@ mod tests {
             ("1Ei", 1000 << 60),
             ("9007199254740993", 9_007_199_254_740_993_000),
             ("1.00000000000000000000000001", 1001),
+            ("456.005540480552516268P", 456_005_540_480_552_516_268),
+            ("7.000000000000000000000001Ei", (7000 << 60) + 1),
             ("-0", 0),
             ("1e999999", MOST_THOUSANDTHS),
             ("1e-999999", 1),

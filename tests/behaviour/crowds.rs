@@ -1,7 +1,7 @@
 //! Many queues or tenants at once.
 
 use berth::translate::kind::Kind;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::world::{World, in_queue};
 
@@ -53,4 +53,35 @@ fn flood_of_one_namespace_does_not_hold_up_the_binding_of_another() {
     world.cluster.step(5);
     let late = world.cluster.store.list(Kind::Pod).find(|pod| pod["metadata"]["name"] == "late");
     assert!(late.unwrap()["spec"]["nodeName"].is_string());
+}
+
+#[test]
+fn groups_of_one_namespace_take_turns_at_the_long_search() {
+    let mut world = World::with_nodes(100, "cpu: 4");
+    let bundles = |sizes: Vec<Value>, pool: &str| {
+        let kinds = sizes.into_iter().enumerate().map(|(index, size)| {
+            json!({"name": format!("{pool}{index}"), "resources": size, "nodeSelector": {"pool": pool}})
+        });
+        kinds.collect::<Vec<_>>()
+    };
+    world.label_nodes("pool", &"h".repeat(100));
+    for name in ["e0", "e1"] {
+        world.node(name, "cpu: 10").label(&format!("node/{name}"), "pool: e");
+    }
+    // This one has the earmark, so age decides between the groups.
+    world.node("k", "cpu: 1").label("node/k", "pool: k");
+    world.pods("k", 2, "cpu: 1", "spec: {nodeSelector: {pool: k}}").settle();
+
+    let wide = |kind| (0..64).map(|index| (format!("a.io/r{kind}-{index}"), 1)).collect();
+    let endless = bundles([json!({"cpu": 1})].into_iter().chain((0..63).map(wide)).collect(), "h");
+    world.create("group/endless", json!({"spec": {"bundles": endless}})).wait(1);
+    let tight = bundles([5, 4, 4, 3, 2, 2].map(|cpu| json!({"cpu": cpu})).into(), "e");
+    let padding = bundles((100..158).map(|cpu| json!({"cpu": format!("{cpu}m")})).collect(), "h");
+    let hard = [tight, padding].concat();
+    world.create("group/hard", json!({"spec": {"bundles": hard}})).wait(1);
+    world.assert_says("group/hard", "SearchLimit");
+
+    let churn = "spec: {schedulerName: other, nodeName: n0}";
+    world.pod_with("churn", "cpu: 1", churn).wait(1).succeed("churn").wait(4);
+    assert_eq!(world.phase("group/hard"), "Reserved");
 }

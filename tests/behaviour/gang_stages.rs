@@ -108,6 +108,30 @@ fn a_node_that_the_job_treats_as_lost_is_left_to_others() {
 }
 
 #[test]
+fn a_gang_starts_again_if_its_group_goes_when_one_member_is_done_and_one_is_unbound() {
+    let mut world = World::with_nodes(4, "cpu: 1");
+    world.job("j", "stages: [{name: w, tasks: 4, gang: {}}]");
+    for _ in 0..100 {
+        if world.tasks().is_empty() {
+            world.cluster.now = world.cluster.now + std::time::Duration::from_millis(10);
+            world.cluster.step(1);
+        }
+    }
+    let [first] = &world.running("")[..] else { panic!("not exactly one is bound") };
+    let group = format!("group/{}", world.group_name().unwrap());
+    assert_eq!(world.succeed(first).delete(&group).restart().settle().tasks(), attempt(1));
+}
+
+#[test]
+fn a_former_leaders_pod_of_a_later_attempt_restarts_the_gang() {
+    let mut world = training(4, "");
+    let mut late = world.get(&world.task("w-0-0")).clone();
+    let patch = json!({"metadata": {"name": null, "uid": null}, "spec": {"nodeName": null}, "status": null});
+    json_patch::merge(&mut late, &patch);
+    assert_eq!(world.create(&world.task("w-0-1"), late).wait(60).tasks(), attempt(2));
+}
+
+#[test]
 fn a_preempted_gang_starts_again_whole_and_uses_no_retry() {
     let mut world = training(4, "retries: 0");
     assert_eq!(
@@ -145,6 +169,9 @@ fn a_member_that_cannot_start_shows_why_and_the_gang_does_not_hold_its_room_for_
 fn only_an_event_that_keeps_a_pod_from_starting_is_shown_as_the_cause() {
     let mut world = training(4, "");
     let pod = world.task("w-1-0");
+    // Or its kubelet would start it.
+    let node = world.place_of("w-1-0").to_owned();
+    world.set_ready(&node, false);
     let about = world.patch(&pod, "status: {phase: Pending}").get(&pod)["metadata"].clone();
     let warning =
         |reason| serde_json::json!({"involvedObject": about, "reason": reason, "message": reason});

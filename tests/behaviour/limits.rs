@@ -26,6 +26,15 @@ fn pod_names_at_most_64_resources() {
 }
 
 #[test]
+fn running_pod_past_that_limit_still_takes_its_room() {
+    let mut world = World::with_nodes(1, "cpu: 2, memory: 1Gi");
+    let overhead: Value = (0..100).map(|index| (format!("a.io/{index}"), index % 9)).collect();
+    let spec = json!({"schedulerName": "other", "nodeName": "n0", "overhead": overhead});
+    world.pod_with("wide", "cpu: 2, memory: 1Gi", &format!("spec: {spec}"));
+    assert_eq!(world.pod("a", "cpu: 1").pod("b", "memory: 1").settle().running(""), ["wide"]);
+}
+
+#[test]
 fn pod_has_at_most_64_rules_about_other_pods() {
     assert_pod_limit(64, "pod affinity terms and spread constraints", |count| {
         let term = |index| json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {"a": format!("{index}")}}});
@@ -59,7 +68,7 @@ fn placements_take_at_most_a_mebibyte() {
     }
     let of = |count| format!("bundles: [{{name: w, count: {count}, resources: {{cpu: 1}}}}]");
     world.group("past", &of(3600)).settle();
-    world.assert_says("group/past", "its placements would pass the limit of 1 MiB");
+    world.assert_says("group/past", "Its placements would pass the limit of 1 MiB");
 
     world.group("at", &of(3500)).settle();
     assert_eq!(world.phase("group/at"), "Reserved");

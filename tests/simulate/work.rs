@@ -58,6 +58,21 @@ fn a_deadline_ends_a_longer_run_and_not_an_equal_one() {
 }
 
 #[test]
+fn work_that_is_left_behind_an_earmark_says_so() {
+    let (short, small) = (pod("short", 1, &timed(0, 10)), pod("small", 1, &timed(3, 60)));
+    let input = [
+        node("n1", 2),
+        pod_with("long", 1, "", "restartPolicy: Never"),
+        short,
+        pod("large", 2, &timed(1, 60)),
+        small,
+    ];
+    let report = simulate(&input).report();
+    let mut unfinished = report["unfinished"].as_array().unwrap().iter();
+    assert_eq!(unfinished.find(|own| own["name"] == "small").unwrap()["reason"], "Earmarked");
+}
+
+#[test]
 fn work_that_can_never_start_is_listed_with_berths_reason() {
     let lost = pod("lost", 1, "labels: {berth.dev/queue: typo}");
     let group = resource("PlacementGroup", "gang", "", PAIR);

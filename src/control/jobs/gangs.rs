@@ -41,7 +41,7 @@ impl Control {
         }
         run.forfeited.remove(&stage);
         let index = progress.unbound.minimum().filter(|_| progress.launching.is_clear())?;
-        if !progress.running.is_clear() && !run.progress.must_go(TaskId { stage, index }, u32::MAX)
+        if progress.has_a_bound_member() && !run.progress.must_go(TaskId { stage, index }, u32::MAX)
         {
             // Its group was deleted while its members were being bound.
             run.progress.stop(TaskId { stage, index });

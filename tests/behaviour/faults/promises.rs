@@ -1,8 +1,9 @@
 //! What must hold, judged from objects alone and never from Berth's own books.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth::control::Write;
+use berth::engine::Text;
 use berth::sim::Store;
 use berth::sim::fields::{
     annotation_of, condition, group_of, has_ended, is_for_berth, is_terminating, items, key_of,
@@ -113,10 +114,10 @@ fn is_within_limit(pod: &Value, record: &Value, view: &View) -> bool {
             <= cores(limit)
 }
 
-/// The CPU that pods and idle bundles take of each node and each queue.
-fn booked(store: &Store) -> BTreeMap<String, u64> {
+/// The CPU that pods, and these groups' idle bundles, take of each node and each queue.
+fn booked<'a>(store: &Store, groups: impl Iterator<Item = &'a Value>) -> BTreeMap<String, u64> {
     let mut idle = BTreeMap::new();
-    for group in store.list(Kind::PlacementGroup) {
+    for group in groups {
         let size = cores(&group["spec"]["bundles"][0]["resources"]["cpu"]);
         idle.extend(seats_of(group).map(|seat| (seat, (text(&group["status"]["queue"]), size))));
     }
@@ -140,28 +141,47 @@ fn booked(store: &Store) -> BTreeMap<String, u64> {
     booked
 }
 
-fn assert_within(booked: &BTreeMap<String, u64>, store: &Store, kind: Kind) {
-    let capacity = if kind == Kind::Node { "/status/allocatable/cpu" } else { "/spec/limit/cpu" };
-    for object in store.list(kind) {
-        let (name, most) = (key_of(object).name, object.pointer(capacity).map_or(u64::MAX, cores));
-        let cpu = booked.get(&*name).copied().unwrap_or_default();
-        assert!(cpu <= most, "{name} has {cpu} CPU booked, of {most}");
+/// The nodes and queues that are booked past their room or limit.
+fn overbooked<'a>(
+    store: &Store,
+    groups: impl Iterator<Item = &'a Value>,
+) -> BTreeSet<(Kind, Text)> {
+    let (booked, mut found) = (booked(store, groups), BTreeSet::new());
+    for (kind, most) in [(Kind::Node, "/status/allocatable/cpu"), (Kind::Queue, "/spec/limit/cpu")]
+    {
+        for object in store.list(kind) {
+            let name = key_of(object).name;
+            if booked.get(&*name).copied().unwrap_or(0)
+                > object.pointer(most).map_or(u64::MAX, cores)
+            {
+                found.insert((kind, name));
+            }
+        }
     }
+    found
+}
+
+pub fn overbooked_by_pods_alone(store: &Store) -> BTreeSet<(Kind, Text)> {
+    overbooked(store, std::iter::empty())
 }
 
 pub fn nothing_is_overbooked(store: &Store) {
-    let booked = booked(store);
-    assert_within(&booked, store, Kind::Node);
-    assert_within(&booked, store, Kind::Queue);
+    assert_eq!(
+        overbooked(store, store.list(Kind::PlacementGroup)).first(),
+        None,
+        "it is overbooked"
+    );
 }
 
-/// Late writes are undone, and no gang is left bound in part.
-pub fn when_calm(store: &Store, storm: &Weather) {
-    if !storm.others_schedule {
-        assert_within(&booked(store), store, Kind::Node);
-    }
-    if !storm.limits_change && !storm.nodes_fail {
-        assert_within(&booked(store), store, Kind::Queue);
+/// Late writes are undone, and no gang is left bound in part. A leader cannot tell which pod came late
+/// to what it `inherited` overbooked.
+pub fn when_calm(store: &Store, storm: &Weather, inherited: &BTreeSet<(Kind, Text)>) {
+    for overbooked in overbooked(store, store.list(Kind::PlacementGroup)).difference(inherited) {
+        let has_shrunk = match overbooked.0 {
+            Kind::Node => storm.others_schedule,
+            _ => storm.limits_change || storm.nodes_fail,
+        };
+        assert!(has_shrunk, "{overbooked:?} stays overbooked");
     }
     for group in store.list(Kind::PlacementGroup) {
         let name = key_of(group).name;

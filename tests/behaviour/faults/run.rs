@@ -1,11 +1,11 @@
 //! One seed's history: a storm, a calm in which Berth must mend everything, and a drain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::Duration;
 
 use berth::control::{Errand, Event, Outcome, Write};
-use berth::engine::Time;
+use berth::engine::{Text, Time};
 use berth::sim::fields::{items, key_of, node_of, uid_of};
 use berth::sim::{Change, Kubelets, Store};
 use berth::translate::objects::Kind;
@@ -36,6 +36,8 @@ pub struct Run {
     sent: usize,
     /// Nothing has happened that may rightly overbook.
     is_orderly: bool,
+    /// What running pods overbooked when the present leader began.
+    inherited: BTreeSet<(Kind, Text)>,
     is_replay: bool,
 }
 
@@ -63,6 +65,7 @@ impl Run {
             leader: Leader::new(|_| now),
             messages: BTreeMap::new(),
             sent: 0,
+            inherited: BTreeSet::new(),
             is_replay,
         }
     }
@@ -81,7 +84,7 @@ impl Run {
         self.weather = Weather::default();
         self.users().mend_nodes();
         self.wait(CALM);
-        promises::when_calm(&self.store, &storm);
+        promises::when_calm(&self.store, &storm, &self.inherited);
         for round in 0.. {
             assert!(round < 200, "work keeps running again");
             if !self.users().finish_work() {
@@ -135,7 +138,11 @@ impl Run {
             }
         }
         self.spread_changes();
+        let was_caught_up = self.leader.control.is_caught_up();
         self.leader.take_in(&self.store, &self.weather, &mut self.rng, self.now);
+        if !was_caught_up && !self.is_orderly && self.leader.control.is_caught_up() {
+            self.inherited = promises::overbooked_by_pods_alone(&self.store);
+        }
         self.leader.control.decide(self.now);
         while let Some((errand, write)) = self.leader.control.poll_write(self.now) {
             self.note(|| format!("sends {errand:?}"));

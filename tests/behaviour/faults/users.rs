@@ -109,6 +109,15 @@ impl Users<'_> {
             spent.iter().for_each(|key| self.store.delete(Kind::PlacementGroup, key, self.now));
             stranded.iter().for_each(|key| self.store.delete(Kind::Pod, key, self.now));
         }
+        if self.store.changes.is_empty() {
+            // Groups that their owners have enlarged keep what they have, and may wait for each other.
+            let growing =
+                self.keys(Kind::PlacementGroup, |group| group["status"]["growing"] == true);
+            growing
+                .iter()
+                .skip(1)
+                .for_each(|key| self.store.delete(Kind::PlacementGroup, key, self.now));
+        }
         !self.store.changes.is_empty()
     }
 
