@@ -140,7 +140,9 @@ impl Control {
             });
             found.push((subject, notice));
             if found.len() >= SLICE_SUBJECTS || explainer.cost() >= SLICE_COST {
-                self.notices.paused_until = now + SLICE_PAUSE;
+                // One large group can cost several slices.
+                let slices = (explainer.cost() / SLICE_COST).max(1);
+                self.notices.paused_until = now + SLICE_PAUSE * slices as u32;
                 break;
             }
         }

@@ -16,6 +16,8 @@ use super::{Engine, Lifetime, Name, Resources, Shape};
 pub struct Digest {
     /// Where the work looks first.
     position: Position,
+    /// Of a batch, the best place that one of its queues could have. `position` mixes those of several.
+    floor: Option<Position>,
     /// The least that any of it asks of each resource.
     least: Resources,
     /// Where it could run if there were room, each with the queue's share there.
@@ -58,7 +60,8 @@ impl Digest {
     pub fn best_position(&self, with_room: impl Iterator<Item = Name>) -> Position {
         let share_in = |name| self.partitions.iter().find(|own| own.0 == name).map(|own| own.1);
         let share = with_room.filter_map(share_in).fold(self.position.weighted_share, Amount::min);
-        Position { weighted_share: share, ..self.position }
+        let mixed = Position { weighted_share: share, ..self.position };
+        self.floor.map_or(mixed, |floor| floor.max(mixed))
     }
 
     fn merged(mut self, other: &Self) -> Self {
@@ -92,8 +95,10 @@ impl Engine {
     pub(super) fn digest<'d>(
         &self,
         queue: Option<Name>,
-        mut children: impl Iterator<Item = &'d Digest>,
+        mut children: impl Iterator<Item = &'d Digest> + Clone,
     ) -> Option<Digest> {
+        let batch = children.clone().take_while(|_| queue.is_none());
+        let floor = batch.map(|child| child.best_position(child.partitions())).min();
         let mut digest = match (queue.and_then(|queue| self.digest_own(queue)), children.next()) {
             (own, None) => own?,
             (own, Some(first)) => {
@@ -112,7 +117,7 @@ impl Engine {
             digest.may_have_rights |=
                 digest.may_be_guaranteed() || digest.priority.is_some_and(outranks_own);
         }
-        Some(digest)
+        Some(Digest { floor, ..digest })
     }
 
     /// In its own queue or an ancestor.
@@ -154,6 +159,7 @@ impl Engine {
                 weighted_share: 0,
                 age: ticket.rank.age,
             },
+            floor: None,
             least,
             partitions,
             sought: SmallVec::from_buf([first, entry.partition_offered(nodes).or(first)]),

@@ -28,16 +28,17 @@ pub struct Explainer<'a> {
     engine: &'a Engine,
     known: FxHashMap<Work, Option<Reason>>,
     places: FxHashMap<Name, Places>,
+    cost: usize,
 }
 
 impl<'a> Explainer<'a> {
     pub fn new(engine: &'a Engine) -> Self {
-        Self { engine, known: FxHashMap::default(), places: FxHashMap::default() }
+        Self { engine, known: FxHashMap::default(), places: FxHashMap::default(), cost: 0 }
     }
 
     /// Roughly how many nodes it has looked at.
     pub fn cost(&self) -> usize {
-        self.known.len() * self.engine.ledger.nodes().count()
+        self.cost
     }
 
     /// None if the pod has room, or is about to get some.
@@ -74,7 +75,12 @@ impl<'a> Explainer<'a> {
     fn missing_bundles(&mut self, id: GroupId) -> Option<Reason> {
         let (engine, work) = (self.engine, Work::Group(id));
         engine.waiting.get(work).filter(|entry| entry.scope.is_none())?;
-        let reason = self.known.entry(work).or_insert_with(|| engine.why_no_bundles(id)).clone()?;
+        let reason = self.known.entry(work).or_insert_with(|| {
+            let group = &engine.groups[&id];
+            self.cost += engine.ledger.nodes().count() * group.facts.kinds.len() + group.size();
+            engine.why_no_bundles(id)
+        });
+        let reason = reason.clone()?;
         Some(self.with_place(reason, work, id.0))
     }
 
@@ -111,6 +117,7 @@ impl<'a> Explainer<'a> {
                 engine.why_member_waits(group, id, wish, shape)
             }
         };
+        self.cost += engine.ledger.nodes().count();
         self.known.insert(Work::Line(id), reason.clone());
         reason
     }

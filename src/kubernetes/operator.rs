@@ -26,6 +26,9 @@ const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
 /// A standby whose watches lag by more than this lists everything again.
 const LONGEST_CATCH_UP: Duration = Duration::from_secs(3);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+const LONG_PASS: Duration = Duration::from_millis(5);
+/// With no event for this long, there is no backlog.
+const LULL: Duration = Duration::from_millis(1);
 const MOST_CALLS_WAITING: usize = 256;
 
 pub struct Operator {
@@ -188,7 +191,8 @@ impl Operator {
                 self.writes.push(outcome.map(|outcome| Event::Wrote(errand, outcome)).boxed());
             }
             self.is_handing_over.send_replace(control.is_handing_over());
-            meters.decision_time.observe(began.elapsed().as_secs_f64());
+            let pass = began.elapsed();
+            meters.decision_time.observe(pass.as_secs_f64());
             if control.is_caught_up() && !*self.is_deciding.borrow() {
                 tracing::info!("caught up with the cluster; scheduling");
                 self.health.set_caught_up(true);
@@ -205,6 +209,21 @@ impl Operator {
                 () = clock.reach(control.next_wake()) => Vec::new(),
             };
             events.extend(std::iter::from_fn(|| self.writes.next().now_or_never().flatten()));
+            if pass >= LONG_PASS {
+                _ = timeout(pass, self.take_backlog(&mut watches, &mut events)).await;
+            }
+        }
+    }
+
+    /// A connection yields about one event each time that it is polled. With one poll to each long
+    /// pass, the watches would fall ever further behind.
+    async fn take_backlog(&mut self, watches: &mut Watches, events: &mut Vec<Event>) {
+        loop {
+            tokio::select! {
+                Some(more) = watches.next() => events.extend(more),
+                Some(event) = self.writes.next() => events.push(event),
+                () = sleep(LULL) => return,
+            }
         }
     }
 
