@@ -115,6 +115,7 @@ use pods::Pod;
 use preempt::{Budgets, Claims};
 use queues::Queues;
 use roster::Roster;
+use setback::Ration;
 use storage::{Storage, VolumeWait};
 use tallies::Tallies;
 use tasks::{Jobs, Slots};
@@ -182,7 +183,10 @@ pub struct Engine {
     steps_left: u64,
     /// Until when each namespace gets only short searches, after a long one that failed.
     resting: FxHashMap<Name, Time>,
-    pace: Pace,
+    /// For each namespace whose heavy groups have failed.
+    rations: FxHashMap<Name, Ration>,
+    /// For victims and promises: roughly a tenth of a core.
+    pace: Pace<500>,
     decisions: Vec<Decision>,
 }
 
@@ -339,6 +343,9 @@ impl Engine {
 
     /// Returns whether anything changed.
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) -> bool {
+        if labels.is_none() {
+            self.rations.remove(&name);
+        }
         let is_changed = self.queues.set_namespace(name, labels);
         if is_changed {
             (self.chores.reroute, self.locality.is_stale) = (true, true);

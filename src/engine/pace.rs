@@ -4,21 +4,23 @@ use std::time::Duration;
 
 use super::Time;
 
-/// Roughly a tenth of a core.
-const STEPS_PER_MILLISECOND: u64 = 500;
 /// How much of an unused ration is kept.
 const SAVED_UP: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-pub struct Pace {
+pub struct Pace<const STEPS_PER_MILLISECOND: u64> {
     /// When the ration will have covered all that was spent.
     paid_until: Time,
     unpaid_steps: u64,
 }
 
-impl Pace {
+impl<const STEPS_PER_MILLISECOND: u64> Pace<STEPS_PER_MILLISECOND> {
     pub fn allows(&self, now: Time) -> bool {
         self.paid_until <= now
+    }
+
+    pub fn due(&self) -> Time {
+        self.paid_until
     }
 
     /// Returns when the next such search is due.

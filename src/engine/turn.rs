@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::arrange::Goal;
 use super::demand::{Demand, Placement};
 use super::matching::Seat;
-use super::search::{DEFAULT_STEPS, Failure, SHORT_STEPS, Steps};
+use super::search::{Failure, SHORT_STEPS, Steps, steps_for};
 use super::trial::{Horizon, Trial};
 use super::waiting::{Scope, Ticket, Turn, Work};
 use super::{Ending, Engine};
@@ -45,13 +45,20 @@ impl Engine {
     }
 
     pub(super) fn take_turn(&mut self, work: Work) {
+        match work {
+            Work::Group(group) if self.is_heavy(group) => self.take_rationed_turn(group),
+            _ => self.try_to_start(work),
+        }
+    }
+
+    pub(super) fn try_to_start(&mut self, work: Work) {
         let Some(options) = self.options_of(work) else {
             self.forfeit(work);
             return self.waiting.sleep(work);
         };
         self.spent += options.seats.len() as u64;
-        self.steps_left =
-            if self.namespace_rests_until(work).is_some() { 0 } else { DEFAULT_STEPS };
+        let steps = steps_for(options.demands.last().map_or(0, Demand::count));
+        self.steps_left = if self.namespace_rests_until(work).is_some() { 0 } else { steps };
         let members = options.demands.iter().take(1).flat_map(Demand::members);
         let constraints = members.filter(|member| member.is_constrained()).cloned().collect_vec();
         if self.waiting.get(work).is_some_and(|entry| entry.memo.constraints != constraints) {

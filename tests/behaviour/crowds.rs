@@ -85,3 +85,26 @@ fn groups_of_one_namespace_take_turns_at_the_long_search() {
     world.pod_with("churn", "cpu: 1", churn).wait(1).succeed("churn").wait(4);
     assert_eq!(world.phase("group/hard"), "Reserved");
 }
+
+#[test]
+fn costly_failures_delay_only_the_heavy_groups_of_their_namespace() {
+    let mut world = World::with_nodes(320, "cpu: 4");
+    let kinds = |size: &dyn Fn(usize) -> Value| {
+        let kinds =
+            (0..64).map(|kind| json!({"name": format!("k{kind}"), "resources": size(kind)}));
+        json!({"spec": {"bundles": kinds.collect::<Vec<_>>()}})
+    };
+    let wide = |kind| match kind {
+        0 => json!({"cpu": 1}),
+        _ => (0..64).map(|index| (format!("a.io/r{kind}-{index}"), 1)).collect(),
+    };
+    world.create("group/endless", kinds(&wide));
+    world.create("group/heavy", kinds(&|_| json!({"cpu": 1})));
+    world.group(
+        "light",
+        "bundles: [{name: a, resources: {cpu: 1}}, {name: b, resources: {cpu: 2}}]",
+    );
+    world.wait(0);
+    assert_eq!([world.phase("group/heavy"), world.phase("group/light")], ["Pending", "Reserved"]);
+    assert_eq!(world.wait(2).phase("group/heavy"), "Reserved");
+}

@@ -15,11 +15,17 @@ use crate::api::Strategy;
 use exact::Bounds;
 
 /// Enough to decide 16 items of different sizes in 6 bins with no room to spare.
-pub const DEFAULT_STEPS: u64 = 20_000_000;
+const DEFAULT_STEPS: u64 = 20_000_000;
+/// For more items than that, where no budget is sure to do, and others wait meanwhile.
+const STEPS_FOR_MANY: u64 = DEFAULT_STEPS / 4;
 /// For a search after those are used up.
 pub const SHORT_STEPS: u64 = 20_000;
 /// For bettering a packing that already works.
 pub const POLISH_STEPS: u64 = 200_000;
+
+pub fn steps_for(items: u32) -> u64 {
+    if items <= 16 { DEFAULT_STEPS } else { STEPS_FOR_MANY }
+}
 
 /// Equal things to pack.
 #[derive(Clone, Debug)]
