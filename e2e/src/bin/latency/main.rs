@@ -32,8 +32,8 @@ struct Options {
     rest: Duration,
 }
 
-struct Probe<'a> {
-    cluster: &'a Cluster,
+struct Probe {
+    cluster: Cluster,
     bound: BoundPods,
     sent: usize,
     at_a_time: usize,
@@ -45,38 +45,48 @@ async fn main() -> Result<()> {
 }
 
 async fn run(Options { nodes, pods, rest }: Options) -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.create(noise::nodes(nodes)).await?;
-    let bound = BoundPods::watch(&cluster).await?;
-    let mut probe = Probe { cluster: &cluster, bound, sent: 0, at_a_time: pods };
     println!("From a pod's create request to a watch showing it bound, on {nodes} nodes:");
-    let kube_scheduler = cluster.start_kube_scheduler(&json!({}))?;
-    probe.time_one("default-scheduler").await?;
-    probe.report("kube-scheduler, idle", "default-scheduler").await?;
-    drop(kube_scheduler);
-
-    let _berth = Berth::start(&cluster).await?;
-    probe.time_one(SCHEDULER).await?;
-    probe.report("Berth, idle", SCHEDULER).await?;
-    cluster.create(noise::waiting_work()).await?;
-    sleep(rest / 5).await;
-    let before = writes(&cluster).await?;
-    sleep(rest).await;
-    let mut written = writes(&cluster).await?;
-    written.iter_mut().for_each(|(kind, count)| *count -= before.get(kind).unwrap_or(&0));
-    written.retain(|_, count| *count > 0);
-
+    let written = at_rest(Probe::start(nodes, pods).await?, rest).await?;
     for noise in Noise::ALL {
-        cluster.kubectl(["create", "namespace", &noise.name()]).await?;
-        cluster.create(noise.held_back(nodes)).await?;
-        cluster.create([noise.release()]).await?;
+        let mut probe = Probe::start(nodes, pods).await?;
+        let _berth = Berth::start(&probe.cluster).await?;
+        probe.time_one(SCHEDULER).await?;
+        probe.cluster.kubectl(["create", "namespace", &noise.name()]).await?;
+        probe.cluster.create(noise.held_back(nodes)).await?;
+        probe.cluster.create([noise.release()]).await?;
         probe.report(&format!("Berth, beside {noise:?}"), SCHEDULER).await?;
     }
     println!("The API server's writes in {rest:?} in which work runs and waits: {written:?}");
     Ok(())
 }
 
-impl Probe<'_> {
+/// Returns what is written while nothing changes.
+async fn at_rest(mut probe: Probe, rest: Duration) -> Result<BTreeMap<String, u64>> {
+    let kube_scheduler = probe.cluster.start_kube_scheduler(&json!({}))?;
+    probe.time_one("default-scheduler").await?;
+    probe.report("kube-scheduler, idle", "default-scheduler").await?;
+    drop(kube_scheduler);
+
+    let _berth = Berth::start(&probe.cluster).await?;
+    probe.time_one(SCHEDULER).await?;
+    probe.report("Berth, idle", SCHEDULER).await?;
+    probe.cluster.create(noise::waiting_work()).await?;
+    sleep(rest / 5).await;
+    let before = writes(&probe.cluster).await?;
+    sleep(rest).await;
+    let mut written = writes(&probe.cluster).await?;
+    written.iter_mut().for_each(|(kind, count)| *count -= before.get(kind).unwrap_or(&0));
+    written.retain(|_, count| *count > 0);
+    Ok(written)
+}
+
+impl Probe {
+    async fn start(nodes: usize, at_a_time: usize) -> Result<Self> {
+        let cluster = Cluster::start().await?;
+        cluster.create(noise::nodes(nodes)).await?;
+        Ok(Self { bound: BoundPods::watch(&cluster).await?, cluster, sent: 0, at_a_time })
+    }
+
     async fn time_one(&mut self, scheduler: &str) -> Result<Duration> {
         self.sent += 1;
         let (began, pod) = (Instant::now(), pod(&format!("probe-{}", self.sent), cpu(1)));

@@ -1,4 +1,4 @@
-//! What other tenants do meanwhile. Each has a namespace, and its work waits for a queue that is
+//! What another tenant does meanwhile. It has a namespace, and its work waits for a queue that is
 //! made last, so that it all falls due at once.
 
 use berth_e2e::manifest::{self, Manifest, cpu, dag_job, gang, group, pod, pods, queue, stage};
