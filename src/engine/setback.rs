@@ -17,10 +17,10 @@ const MOST_HANDICAPS: u32 = 20;
 /// Kinds of bundle times nodes.
 const LEAST_HEAVY_WEIGHT: u64 = 20_000;
 /// A search that is too large to begin counts all the steps that it would have taken.
-const MOST_STEPS_CHARGED: u64 = 8_000_000;
+const MOST_STEPS_CHARGED: u64 = 6_000_000;
 
-/// A search's steps are quick ones, so this is roughly a sixth of a core.
-pub type Ration = Pace<4000>;
+/// A search's steps are quick ones, so this is roughly a tenth of a core.
+pub type Ration = Pace<2000>;
 
 /// How a group's last attempt failed, where the cluster's state does not show it.
 #[derive(Clone, Copy, Debug, PartialEq)]

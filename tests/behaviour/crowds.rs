@@ -106,5 +106,5 @@ fn costly_failures_delay_only_the_heavy_groups_of_their_namespace() {
     );
     world.wait(0);
     assert_eq!([world.phase("group/heavy"), world.phase("group/light")], ["Pending", "Reserved"]);
-    assert_eq!(world.wait(2).phase("group/heavy"), "Reserved");
+    assert_eq!(world.wait(3).phase("group/heavy"), "Reserved");
 }
