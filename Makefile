@@ -3,7 +3,7 @@
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
 
-# Runs every test that needs no root. The end-to-end tests start the berth binary, so it is built first.
+# Runs the tests that need only a control plane. The end-to-end tests start the berth binary, so it is built first.
 test: tools
 	cargo build --locked --workspace --bins --tests
 	cargo test --locked --workspace

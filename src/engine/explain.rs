@@ -210,6 +210,7 @@ impl Engine {
             .or_else(|| self.why_no_domain(&demand))
             .or_else(|| self.why_too_few_domains(&demand))
             .or(setback)
+            .or_else(|| self.awaits_first_search(id).then_some(Reason::AwaitsSearch))
             .or_else(|| self.why_fenced(Work::Group(id)))
             .or_else(partition_limit);
         Some(reason.unwrap_or(Reason::NoArrangement {

@@ -33,6 +33,8 @@ pub struct Group {
     /// Its waiting members.
     pub lines: BTreeSet<LineId>,
     pub setback: Option<Setback>,
+    /// How many lots it asked for in its last turn: none before its first.
+    pub lots_tried: usize,
     /// How many bundles it has given up since its status was last recorded.
     pub vacated: usize,
     /// As its holds have it.
@@ -93,6 +95,7 @@ impl Group {
             bundles: BTreeMap::new(),
             lines: BTreeSet::new(),
             setback: None,
+            lots_tried: 0,
             vacated: 0,
             ending: Ending::Unknown,
             idle_since: None,

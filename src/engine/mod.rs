@@ -38,6 +38,7 @@ mod position;
 mod preempt;
 mod promise;
 mod queues;
+mod ration;
 mod reason;
 mod removal;
 mod repair;
@@ -114,8 +115,8 @@ use peers::Terms;
 use pods::Pod;
 use preempt::{Budgets, Claims};
 use queues::Queues;
+use ration::Ration;
 use roster::Roster;
-use setback::Ration;
 use storage::{Storage, VolumeWait};
 use tallies::Tallies;
 use tasks::{Jobs, Slots};
@@ -183,7 +184,7 @@ pub struct Engine {
     steps_left: u64,
     /// Until when each namespace gets only short searches, after a long one that failed.
     resting: FxHashMap<Name, Time>,
-    /// For each namespace whose heavy groups have failed.
+    /// For each namespace that has had heavy groups.
     rations: FxHashMap<Name, Ration>,
     /// For victims and promises: roughly a tenth of a core.
     pace: Pace<500>,
@@ -280,6 +281,7 @@ impl Engine {
         [self.waiting.next_wake(), expiry, preemption, self.next_volume_deadline()]
             .into_iter()
             .chain(for_tasks)
+            .chain(self.rations.values().map(Ration::next_wake))
             .flatten()
             .min()
     }
@@ -387,6 +389,7 @@ impl Engine {
 
     fn ring_alarms(&mut self) {
         self.waiting.ring_alarms(self.now);
+        self.call_postponed();
         self.end_overdue_volume_waits();
         let expired = self.expiries.iter().take_while(|expiry| expiry.0 <= self.now);
         self.chores.groups_to_tend.extend(expired.map(|expiry| expiry.1));

@@ -99,6 +99,7 @@ pub enum Reason {
     SearchLimit {
         bundles: usize,
     },
+    AwaitsSearch,
     PlacementsTooLarge,
     MemberWaits(Text, Box<Reason>),
     MembersLeaving(usize),
@@ -188,7 +189,7 @@ impl Reason {
             | Self::TooFewFit { .. }
             | Self::NoArrangement { .. }
             | Self::NoDomain { .. } => "NoRoom",
-            Self::SearchLimit { .. } => "SearchLimit",
+            Self::SearchLimit { .. } | Self::AwaitsSearch => "SearchLimit",
             Self::PlacementsTooLarge => "PlacementsTooLarge",
             Self::NoSuchGroup(_) | Self::NoSuchPodGroup(_) => "GroupNotFound",
             Self::Gathering { .. } => "WaitingForMembers",

@@ -1,10 +1,8 @@
 //! A group whose search ran out of steps rests, and its namespace gets only short searches meanwhile.
-//! Where even a short search is costly, a namespace's failures are rationed.
 
 use std::mem::{discriminant, replace};
 use std::time::Duration;
 
-use super::pace::Pace;
 use super::search::Failure;
 use super::turn::Miss;
 use super::waiting::Work;
@@ -14,13 +12,6 @@ const REST_AFTER_LONG_SEARCH: Duration = Duration::from_secs(5);
 /// A group rests this much longer for each long search that it has had, so the next goes to another.
 const HANDICAP: Duration = Duration::from_millis(50);
 const MOST_HANDICAPS: u32 = 20;
-/// Kinds of bundle times nodes.
-const LEAST_HEAVY_WEIGHT: u64 = 20_000;
-/// A search that is too large to begin counts all the steps that it would have taken.
-const MOST_STEPS_CHARGED: u64 = 6_000_000;
-
-/// A search's steps are quick ones, so this is roughly a tenth of a core.
-pub type Ration = Pace<2000>;
 
 /// How a group's last attempt failed, where the cluster's state does not show it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,39 +21,6 @@ pub enum Setback {
 }
 
 impl Engine {
-    pub(super) fn is_heavy(&self, id: GroupId) -> bool {
-        self.weight(id) >= LEAST_HEAVY_WEIGHT
-    }
-
-    fn weight(&self, id: GroupId) -> u64 {
-        let kinds = self.groups.get(&id).map_or(0, |group| group.facts.kinds.len());
-        // One kind needs no search.
-        if kinds > 1 { (kinds * self.ledger.nodes().count()) as u64 } else { 0 }
-    }
-
-    pub(super) fn take_rationed_turn(&mut self, id: GroupId) {
-        let (work, namespace) = (Work::Group(id), self.groups[&id].facts.key.namespace);
-        let ration = self.rations.get(&namespace).filter(|ration| !ration.allows(self.now));
-        if let Some(due) = self.rests_until(id).or(ration.map(Ration::due)) {
-            return self.postpone(id, due);
-        }
-        let before = self.spent;
-        self.try_to_start(work);
-        if self.waiting.get(work).is_some_and(|entry| entry.scope.is_none()) {
-            self.spent += self.weight(id);
-            let cost = (self.spent - before).min(MOST_STEPS_CHARGED);
-            self.rations.entry(namespace).or_default().spend(cost, self.now);
-        }
-    }
-
-    fn postpone(&mut self, id: GroupId, due: Time) {
-        let long_searches = self.long_searches(id);
-        let rests_until = self.rests_until(id).unwrap_or(due + HANDICAP * long_searches);
-        self.set_setback(id, Some(Setback::OutOfSteps { rests_until, long_searches }));
-        self.waiting.set_alarm(Work::Group(id), rests_until);
-        self.waiting.sleep(Work::Group(id));
-    }
-
     fn long_searches(&self, id: GroupId) -> u32 {
         match self.groups[&id].setback {
             Some(Setback::OutOfSteps { long_searches, .. }) => long_searches,

@@ -18,6 +18,14 @@ pub struct Options {
     pub seats: Vec<Seat>,
 }
 
+impl Options {
+    /// For all of its searches together. Only a small minimum earns the longest.
+    fn steps(&self) -> u64 {
+        let minimum = self.demands.last().filter(|least| least.is_new_group);
+        steps_for(minimum.or(self.demands.first()).map_or(0, Demand::count))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Miss {
     Search(Failure),
@@ -46,7 +54,7 @@ impl Engine {
 
     pub(super) fn take_turn(&mut self, work: Work) {
         match work {
-            Work::Group(group) if self.is_heavy(group) => self.take_rationed_turn(group),
+            Work::Group(group) if self.is_rationed(group) => self.take_rationed_turn(group),
             _ => self.try_to_start(work),
         }
     }
@@ -57,7 +65,11 @@ impl Engine {
             return self.waiting.sleep(work);
         };
         self.spent += options.seats.len() as u64;
-        let steps = steps_for(options.demands.last().map_or(0, Demand::count));
+        if let Work::Group(id) = work {
+            let lots = options.demands.first().map_or(0, |most| most.lots.len());
+            self.groups.entry(id).and_modify(|group| group.lots_tried = lots);
+        }
+        let steps = options.steps();
         self.steps_left = if self.namespace_rests_until(work).is_some() { 0 } else { steps };
         let members = options.demands.iter().take(1).flat_map(Demand::members);
         let constraints = members.filter(|member| member.is_constrained()).cloned().collect_vec();
@@ -155,7 +167,7 @@ impl Engine {
         earmarks: &[Work],
     ) -> Result<Placement, Failure> {
         let trial = self.trial_of_start(work, earmarks);
-        let mut steps = Steps::new(self.steps_left.max(SHORT_STEPS));
+        let mut steps = Steps::new(self.steps_left.clamp(SHORT_STEPS, steps_for(demand.count())));
         let found = match work {
             Work::Line(line) => self.place_first_of(line, demand, &trial, &mut steps),
             Work::Group(group) if self.rests_until(group).is_some() => Err(Failure::OutOfSteps),

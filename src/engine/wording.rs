@@ -150,6 +150,10 @@ impl fmt::Display for Reason {
                 f,
                 "the search for a placement of its {bundles} bundles ran out of steps, and will run again when room comes free"
             ),
+            Self::AwaitsSearch => write!(
+                f,
+                "the search for its placement waits its turn, after costly searches in its namespace that failed"
+            ),
             Self::PlacementsTooLarge => write!(f, "its placements would pass the limit of 1 MiB"),
 
             Self::NoSuchGroup(group) => {

@@ -86,25 +86,58 @@ fn groups_of_one_namespace_take_turns_at_the_long_search() {
     assert_eq!(world.phase("group/hard"), "Reserved");
 }
 
-#[test]
-fn costly_failures_delay_only_the_heavy_groups_of_their_namespace() {
-    let mut world = World::with_nodes(320, "cpu: 4");
-    let kinds = |size: &dyn Fn(usize) -> Value| {
-        let kinds =
-            (0..64).map(|kind| json!({"name": format!("k{kind}"), "resources": size(kind)}));
-        json!({"spec": {"bundles": kinds.collect::<Vec<_>>()}})
-    };
-    let wide = |kind| match kind {
+/// On so many nodes, a group of 64 kinds is heavy.
+pub const NODES: usize = 320;
+
+pub fn heavy(size: impl Fn(usize) -> Value) -> Value {
+    let kinds = (0..64).map(|kind| json!({"name": format!("k{kind}"), "resources": size(kind)}));
+    json!({"spec": {"bundles": kinds.collect::<Vec<_>>()}})
+}
+
+/// Its one search uses up its namespace's ration for seconds.
+pub fn endless() -> Value {
+    heavy(|kind| match kind {
         0 => json!({"cpu": 1}),
         _ => (0..64).map(|index| (format!("a.io/r{kind}-{index}"), 1)).collect(),
-    };
-    world.create("group/endless", kinds(&wide));
-    world.create("group/heavy", kinds(&|_| json!({"cpu": 1})));
+    })
+}
+
+#[test]
+fn costly_failures_delay_only_the_heavy_groups_of_their_namespace() {
+    let mut world = World::with_nodes(NODES, "cpu: 4");
+    world.create("group/endless", endless()).create("group/heavy", heavy(|_| json!({"cpu": 1})));
     world.group(
         "light",
         "bundles: [{name: a, resources: {cpu: 1}}, {name: b, resources: {cpu: 2}}]",
     );
-    world.wait(0);
+    world.wait(1);
     assert_eq!([world.phase("group/heavy"), world.phase("group/light")], ["Pending", "Reserved"]);
-    assert_eq!(world.wait(3).phase("group/heavy"), "Reserved");
+    world.assert_says("group/heavy", "waits its turn");
+    assert_eq!(world.wait(2).phase("group/heavy"), "Reserved");
+}
+
+#[test]
+fn heavy_groups_that_keep_failing_do_not_starve_a_later_one() {
+    let mut world = World::with_nodes(NODES, "cpu: 4");
+    for index in 0..40 {
+        let too_large = heavy(|kind| json!({"cpu": if kind == 0 { 5 } else { 1 }}));
+        world.create(&format!("group/never-{index}"), too_large);
+    }
+    world.create("group/later", heavy(|_| json!({"cpu": 1})));
+    for pod in (0..4).map(|second| format!("churn-{second}")) {
+        world.pod(&pod, "cpu: 1").wait(0).succeed(&pod).wait(1);
+    }
+    assert_eq!(world.phase("group/later"), "Reserved");
+}
+
+#[test]
+fn a_postponed_group_keeps_its_reason_and_takes_the_next_earmark() {
+    let mut world = World::with_nodes(NODES, "cpu: 5");
+    world.pods("run-", NODES, "cpu: 4", "").settle().pod("first", "cpu: 4").wait(1);
+    world.create("group/heavy", heavy(|_| json!({"cpu": 4}))).wait(1);
+    world.pod("younger", "cpu: 4").wait(1).create("group/endless", endless()).wait(0);
+    world.succeed("run-0").wait(0).succeed("run-1").wait(1);
+    assert!(world.node_of("first").is_some());
+    assert_eq!(world.node_of("younger"), None);
+    world.assert_says("group/heavy", "NoRoom");
 }

@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+use crate::crowds::{NODES, endless, heavy};
 use crate::world::{World, locate, yaml};
 
 fn replica(world: &World) -> Replica {
@@ -370,4 +371,14 @@ fn job_is_not_given_the_history_of_a_longer_name() {
     let (dag, batch) = (target(TargetKind::DagJob), target(TargetKind::Job));
     assert!(dag.may_have_made("etl-abcde-load-0-0") && batch.may_have_made("etl-3-x7k2p"));
     assert!(!dag.may_have_made("etl-other-2") && !batch.may_have_made("etl-other-2"));
+}
+
+#[test]
+fn a_heavy_group_gets_advice_however_much_its_neighbours_have_cost() {
+    let mut world = World::with_nodes(NODES, "cpu: 4");
+    let mut limited = heavy(|_| json!({"cpu": 1}));
+    limited["spec"]["queue"] = json!("small");
+    world.queue("small", "state: Stopped").create("group/endless", endless()).wait(1);
+    world.create("group/heavy", limited).settle();
+    assert_eq!(suggestions(&world, "group/heavy").len(), 1);
 }

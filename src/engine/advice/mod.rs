@@ -52,7 +52,7 @@ impl Engine {
                 }
             }
             self.renew_promises();
-            if !self.is_busy() {
+            if !self.forgive_failures() && !self.is_busy() {
                 return;
             }
         }
@@ -159,7 +159,6 @@ impl<'a> Advisor<'a> {
     /// The remedy, if these changes are one.
     fn attempt(&mut self, changes: Vec<Change>) -> Option<Remedy> {
         let (mut engine, mut subject) = (self.engine.clone(), self.subject);
-        engine.rations.clear();
         for change in &changes {
             subject = change.apply(&mut engine, self.shapes, subject, self.is_editable);
         }
