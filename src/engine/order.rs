@@ -50,6 +50,8 @@ pub struct Branch {
     all_heard: Serial,
     /// None until it is worked out.
     first: Option<First>,
+    /// The latest news when that was.
+    first_as_of: Serial,
     /// Its first work is awake for particular room, which others may take at any turn.
     is_fickle: bool,
     /// None until it is worked out.
@@ -86,6 +88,13 @@ impl Branch {
         let children = self.children.values();
         self.all_heard = children.clone().map(|child| child.all_heard).fold(latest, Serial::min);
         self.is_fickle = is_own_fickle || children.into_iter().any(|child| child.is_fickle);
+    }
+
+    /// Until later news, it keeps the place of its first work, even if that has lost its room.
+    fn place_kept(&self, latest: Serial) -> Option<Position> {
+        let is_in_doubt = self.is_fickle || self.all_heard < latest;
+        let (position, _) = self.first??;
+        (is_in_doubt && self.first_as_of == latest).then_some(position)
     }
 }
 
@@ -171,7 +180,8 @@ impl Engine {
     fn first_among(&mut self, siblings: &mut BTreeMap<Fork, Branch>) -> First {
         let (mut first, mut unheard) = (None, Vec::new());
         for (&fork, branch) in siblings.iter_mut() {
-            match self.position_with_news(fork, branch) {
+            let kept = branch.place_kept(self.news.latest);
+            match kept.or_else(|| self.position_with_news(fork, branch)) {
                 Some(at_best) => unheard.push(Reverse((at_best, fork))),
                 None => first = earlier(first, self.first_of(fork, branch)),
             }
@@ -225,6 +235,7 @@ impl Engine {
                 first
             }
         };
+        branch.first_as_of = self.news.latest;
         *branch.first.insert(first)
     }
 

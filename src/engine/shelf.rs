@@ -14,6 +14,8 @@ pub struct Shelf(Vec<Run>);
 #[derive(Clone, Debug)]
 struct Run {
     items: Vec<Item>,
+    /// A copy, so that finding a run touches no other memory.
+    first: Item,
     /// The most that any of them has, in each respect.
     most: Bulk,
 }
@@ -21,7 +23,7 @@ struct Run {
 impl Run {
     fn new(items: Vec<Item>) -> Self {
         let most = items.iter().fold(Bulk::default(), |most, own| most.combine(own.0, u64::max));
-        Self { items, most }
+        Self { first: items[0], items, most }
     }
 }
 
@@ -37,7 +39,7 @@ impl Shelf {
         let index = self.run_for(item);
         let Some(run) = self.0.get_mut(index) else { return self.0.push(Run::new(vec![item])) };
         run.items.insert(run.items.partition_point(|own| *own < item), item);
-        run.most = run.most.combine(item.0, u64::max);
+        (run.first, run.most) = (run.items[0], run.most.combine(item.0, u64::max));
         if run.items.len() > LONGEST_RUN {
             let halves = [&run.items[..LONGEST_RUN / 2], &run.items[LONGEST_RUN / 2..]];
             let halves = halves.map(|half| Run::new(half.to_vec()));
@@ -50,15 +52,16 @@ impl Shelf {
         let Some(run) = self.0.get_mut(index) else { return };
         let Ok(position) = run.items.binary_search(&item) else { return };
         run.items.remove(position);
-        *run = Run::new(std::mem::take(&mut run.items));
         if run.items.is_empty() {
             self.0.remove(index);
+        } else {
+            *run = Run::new(std::mem::take(&mut run.items));
         }
     }
 
     /// The last that starts no later than the item, or else the first.
     fn run_for(&self, item: Item) -> usize {
-        self.0.partition_point(|run| run.items[0] <= item).saturating_sub(1)
+        self.0.partition_point(|run| run.first <= item).saturating_sub(1)
     }
 }
 
