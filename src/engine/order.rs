@@ -54,6 +54,8 @@ pub struct Branch {
     first_as_of: Serial,
     /// Its first work is awake for particular room, which others may take at any turn.
     is_fickle: bool,
+    /// That work borrows, and the next may not.
+    may_rise: bool,
     /// None until it is worked out.
     digest: Option<Rc<Digest>>,
 }
@@ -94,7 +96,7 @@ impl Branch {
     fn place_kept(&self, latest: Serial) -> Option<Position> {
         let is_in_doubt = self.is_fickle || self.all_heard < latest;
         let (position, _) = self.first??;
-        (is_in_doubt && self.first_as_of == latest).then_some(position)
+        (is_in_doubt && !self.may_rise && self.first_as_of == latest).then_some(position)
     }
 }
 
@@ -226,12 +228,18 @@ impl Engine {
             return first;
         }
         let first = match fork {
-            Fork::Queue(queue) => self
-                .first_under(Some(queue), branch)
-                .and_then(|work| Some((self.position(queue, self.waiting.get(work)?), work))),
+            Fork::Queue(queue) => {
+                let first = (self.first_under(Some(queue), branch))
+                    .and_then(|work| Some((self.position(queue, self.waiting.get(work)?), work)));
+                branch.may_rise = branch.is_fickle
+                    && first.is_some_and(|(position, _)| position.precedence.borrows)
+                    && self.queues.get(queue).quotas.iter().any(|own| !own.guaranteed.is_empty());
+                first
+            }
             Fork::Batch(_) => {
                 let first = self.first_among(&mut branch.children);
                 branch.sum_up(self.news.latest, false);
+                branch.may_rise = branch.children.values().any(|child| child.may_rise);
                 first
             }
         };

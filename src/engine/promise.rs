@@ -108,6 +108,13 @@ impl Engine {
         earmark.has_nodes() && self.ledger.nodes().count() > 1 && self.pace.allows(self.now)
     }
 
+    /// Whether all the room that its earmark keeps is free.
+    pub(super) fn is_promise_due(&self, work: Work) -> bool {
+        let earmark = self.earmarks.by_work.get(&work).filter(|earmark| earmark.has_nodes());
+        let promise = earmark.and_then(|earmark| earmark.promise.as_ref());
+        promise.is_some_and(|promise| self.trial(Horizon::Now).covers(&promise.needs))
+    }
+
     pub(super) fn fits_eventually(&mut self, demand: &Demand) -> bool {
         let mut spent = 0;
         let placement = self.trial_for(demand, Horizon::Eventually).try_placing(demand, &mut spent);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::pace::Pace;
 use super::waiting::Work;
-use super::{Engine, GroupId, Time};
+use super::{Decision, Engine, GroupId, Time};
 
 /// Lots times nodes.
 const LEAST_HEAVY_WEIGHT: u64 = 20_000;
@@ -38,11 +38,12 @@ impl Ration {
 }
 
 impl Engine {
-    /// Room that is claimed or half held must not lie idle, so such groups are never held back.
+    /// Room that is claimed, promised or half held must not lie idle, so such groups are never held back.
     pub(super) fn is_rationed(&self, id: GroupId) -> bool {
         self.weight(id) >= LEAST_HEAVY_WEIGHT
             && !self.groups[&id].is_under_repair()
             && !self.claims.has_any(Work::Group(id))
+            && !self.is_promise_due(Work::Group(id))
     }
 
     fn weight(&self, id: GroupId) -> u64 {
@@ -54,18 +55,21 @@ impl Engine {
 
     pub(super) fn take_rationed_turn(&mut self, id: GroupId) {
         let (work, namespace) = (Work::Group(id), self.groups[&id].facts.key.namespace);
-        let before = self.spent;
         if let Some(time) = self.rests_until(id) {
             self.waiting.set_alarm(work, time);
-            self.stand_by(id);
-        } else if self.rations.entry(namespace).or_default().admits(id, self.now) {
-            self.try_to_start(work);
-        } else {
-            self.stand_by(id);
+            return self.stand_by(id);
         }
+        if !self.rations.entry(namespace).or_default().admits(id, self.now) {
+            return self.stand_by(id);
+        }
+        // It may have said that it awaits this search.
+        let is_first = self.groups[&id].lots_tried == 0;
+        self.decisions.extend(is_first.then_some(Decision::GroupChanged(id)));
+        let before = self.spent;
+        self.try_to_start(work);
         let (entry, weight) = (self.waiting.get(work), self.weight(id));
         let ration = self.rations.entry(namespace).or_default();
-        ration.called.take_if(|called| *called == id && self.waiting.scope(work).is_none());
+        ration.called.take_if(|_| self.waiting.scope(work).is_none());
         if entry.is_some_and(|entry| entry.scope.is_none()) && self.spent > before {
             self.spent += weight;
             ration.pace.spend((self.spent - before).min(MOST_STEPS_CHARGED), self.now);

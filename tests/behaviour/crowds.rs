@@ -141,3 +141,46 @@ fn a_postponed_group_keeps_its_reason_and_takes_the_next_earmark() {
     assert_eq!(world.node_of("younger"), None);
     world.assert_says("group/heavy", "NoRoom");
 }
+
+#[test]
+fn a_heavy_group_takes_its_promised_room_without_waiting_its_turn() {
+    let mut world = World::with_nodes(NODES, "cpu: 5");
+    world.pods("run-", NODES, "cpu: 4", "").settle();
+    world.create("group/heavy", heavy(|_| json!({"cpu": 4}))).settle();
+    world.create("group/endless", endless()).wait(0);
+    for index in 0..NODES {
+        world.succeed(&format!("run-{index}"));
+    }
+    assert_eq!(world.wait(1).phase("group/heavy"), "Reserved");
+}
+
+#[test]
+fn standing_by_costs_a_namespace_nothing() {
+    let mut world = World::with_nodes(NODES, "cpu: 5");
+    world.queue("default", "limit: {cpu: 9000}").pods("run-", NODES, "cpu: 4", "").settle();
+    for index in 0..20 {
+        let wanting = heavy(|kind| json!({"cpu": if kind == 0 { 4 } else { 1 }}));
+        world.create(&format!("group/wanting-{index}"), wanting);
+    }
+    world.wait(5);
+    for pod in (0..50).map(|index| format!("churn-{index}")) {
+        world.pod(&pod, "cpu: 1").wait(0).succeed(&pod).wait(0);
+    }
+    world.create("group/later", heavy(|_| json!({"cpu": 1})));
+    assert_eq!(world.wait(5).phase("group/later"), "Reserved");
+}
+
+#[test]
+fn guaranteed_work_goes_first_once_the_borrower_ahead_of_it_no_longer_fits() {
+    let mut world = World::new();
+    let guaranteed = |cpu| format!("quotas: [{{guaranteed: {{cpu: {cpu}}}}}]");
+    world.node("six", "cpu: 6").node("eight", "cpu: 8").queue("old", "minRuntime: 1h");
+    world.queue("first", &guaranteed(8)).queue("owner", &guaranteed(2));
+    world.queue("eager", "priority: 10");
+    world.pod_in("on-eight", "cpu: 8", "old").pod_in("on-six", "cpu: 6", "old").settle();
+    world.pod_in("earmarked", "cpu: 8", "first").settle();
+    world.pod_in("big", "cpu: 4", "owner").settle().pod_in("small", "cpu: 2", "owner");
+    world.pods("eager-", 3, "cpu: 2", &in_queue("eager")).settle().succeed("on-six").wait(0);
+    assert_eq!((world.node_of("small"), world.running("eager-").len()), (Some("six"), 2));
+    assert!(world.preempted().is_empty());
+}
