@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 pub struct Usage {
     pub cpu: Duration,
-    pub resident_kib: u64,
+    /// Without the pages of its files, which the kernel takes back when it likes.
+    pub private_kib: u64,
     pub peak_kib: u64,
 }
 
@@ -15,7 +16,7 @@ impl Usage {
         let process = procfs::process::Process::new(process.try_into()?)?;
         let (stat, status) = (process.stat()?, process.status()?);
         let seconds = (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64;
-        let (resident_kib, peak_kib) = status.vmrss.zip(status.vmhwm).context("it has ended")?;
-        Ok(Self { cpu: Duration::from_secs_f64(seconds), resident_kib, peak_kib })
+        let (private_kib, peak_kib) = status.rssanon.zip(status.vmhwm).context("it has ended")?;
+        Ok(Self { cpu: Duration::from_secs_f64(seconds), private_kib, peak_kib })
     }
 }

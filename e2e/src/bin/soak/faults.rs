@@ -55,8 +55,8 @@ impl<'a> Saboteur<'a> {
         Ok(Self { cluster, counts: BTreeMap::new(), pause, leader })
     }
 
-    pub fn resident_kib(&self) -> Result<u64> {
-        Ok(self.leader.process.usage()?.resident_kib)
+    pub fn private_kib(&self) -> Result<u64> {
+        Ok(self.leader.process.usage()?.private_kib)
     }
 
     /// Commits these faults in turn.
@@ -66,7 +66,7 @@ impl<'a> Saboteur<'a> {
             if Instant::now() >= end {
                 break;
             }
-            eprintln!("{fault:?}, with {} KiB resident", self.resident_kib()?);
+            eprintln!("{fault:?}, with {} KiB of private memory", self.private_kib()?);
             self.commit(fault).await?;
             *self.counts.entry(fault).or_default() += 1;
         }

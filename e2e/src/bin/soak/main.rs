@@ -44,9 +44,9 @@ async fn run(Options { duration, pause, work }: Options) -> Result<()> {
         // The process whose memory is read must have been at work for a while, and must last.
         saboteur.until(start + duration / 5, faults::ON_REPLICAS).await?;
         saboteur.until(start + duration / 4, faults::ON_ONE_PROCESS).await?;
-        let early = saboteur.resident_kib()?;
+        let early = saboteur.private_kib()?;
         saboteur.until(start + duration, faults::ON_ONE_PROCESS).await?;
-        Ok((early, saboteur.resident_kib()?))
+        Ok((early, saboteur.private_kib()?))
     };
     let both = async { tokio::try_join!(faults, load::run(&client, work, start + duration)) };
     let outcome = tokio::select! {
