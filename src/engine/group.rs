@@ -180,9 +180,16 @@ impl Group {
     }
 
     pub fn bundle_id(&self, bundle: &BundleRef) -> Option<BundleId> {
+        self.id_at_any_count(bundle).filter(|id| id.index < self.facts.kinds[id.kind].count)
+    }
+
+    pub fn past_count(&self, bundle: &BundleRef) -> Option<BundleId> {
+        self.id_at_any_count(bundle).filter(|id| id.index >= self.facts.kinds[id.kind].count)
+    }
+
+    fn id_at_any_count(&self, bundle: &BundleRef) -> Option<BundleId> {
         let kind = self.facts.kinds.iter().position(|kind| kind.name == bundle.name)?;
-        (bundle.index < self.facts.kinds[kind].count)
-            .then_some(BundleId { kind, index: bundle.index })
+        Some(BundleId { kind, index: bundle.index })
     }
 
     pub fn bundle_ref(&self, id: BundleId) -> BundleRef {

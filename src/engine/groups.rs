@@ -42,8 +42,14 @@ impl Engine {
         let kept: BTreeMap<_, _> = kept.collect();
         group.is_growing =
             group.tenure.is_some() && (held.phase == GroupPhase::Reserved || held.is_growing);
-        if let Some(old) = self.dissolve(id, |bundle| kept.contains_key(bundle)) {
-            (group.vacated, group.idle_since) = (old.vacated, old.idle_since);
+        let mut edited_away = Vec::new();
+        match self.dissolve(id, |bundle| kept.contains_key(bundle)) {
+            Some(old) => (group.vacated, group.idle_since) = (old.vacated, old.idle_since),
+            None if group.tenure.is_some() => {
+                let past_count = |(bundle, node): &(_, _)| Some((group.past_count(bundle)?, *node));
+                edited_away.extend(held.bundles.iter().filter_map(past_count));
+            }
+            None => {}
         }
         self.group_ids.insert(group.facts.key.clone(), id);
         self.groups.insert(id, group);
@@ -52,6 +58,12 @@ impl Engine {
             let node = self.ledger.node_id(node);
             self.place_bundle(id, bundle, node);
             self.chores.nodes_to_check.insert(node);
+        }
+        // The stored status still claims these, so they are vacated like any others.
+        for (bundle, node) in edited_away {
+            let node = self.ledger.node_id(node);
+            self.place_bundle(id, bundle, node);
+            self.drop_bundle(id, bundle);
         }
         self.refresh_members(id);
         // Those that ran on after their bundles were edited away may now have them back.

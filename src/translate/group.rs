@@ -105,12 +105,13 @@ fn is_for_pod_group(metadata: &Meta) -> bool {
     metadata.label(label::MADE_FROM_PODS) == Some(pod_group::ORIGIN)
 }
 
+/// It includes bundles past a count that has been lowered since.
 pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reservation {
     let bundles = status.placements.iter().flat_map(|placement| {
         let kinds = facts.kinds.iter().filter(|kind| *kind.name == placement.bundle);
         let node = Name::from(&placement.node);
         kinds.flat_map(move |kind| {
-            let indexes = ranges::parse(&placement.indexes, kind.count as usize);
+            let indexes = ranges::parse(&placement.indexes, MOST_BUNDLES);
             indexes.map(move |index| {
                 (BundleRef { name: kind.name.clone(), index: index as u32 }, node)
             })
@@ -120,7 +121,7 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
         phase: status.phase,
         queue: status.queue.as_deref().map(Name::from),
         since: status.reserved_at.as_ref().map(|time| Time::from(time.0)),
-        bundles: bundles.collect(),
+        bundles: bundles.take(MOST_BUNDLES).collect(),
         is_growing: status.growing,
         preemption: status.preemption.as_deref().map(Text::from),
     }

@@ -51,3 +51,13 @@ fn count_may_be_raised_and_lowered_while_members_run() {
     assert_eq!((world.running("m").len(), world.cpu_used("default")), (2, "2"));
     assert_eq!(world.succeed("m0").succeed("m1").settle().cpu_used("default"), "1");
 }
+
+#[test]
+fn count_lowered_during_a_restart_frees_no_room_until_the_status_says_so() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    world.group("g", &bundles(2, 2)).settle().pod("next", "cpu: 1").settle();
+    world.patch("group/g", &format!("spec: {{{}}}", bundles(1, 1))).restart();
+    world.cluster.step(0);
+    assert_eq!(world.cluster.control().engine().waiting_pods().len(), 1);
+    assert_eq!(world.settle().node_of("next"), Some("n0"));
+}
