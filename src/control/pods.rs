@@ -56,7 +56,7 @@ impl Control {
         let garbled_record = pod::record(object).err();
         let before = self.pods.remove(&id);
         let planned = self.engine.planned_binding(id).map(|(node, record, _)| (node, record));
-        let landed = ours.node.zip(ours.work.as_ref().and_then(|work| work.record.as_ref()));
+        let landed = ours.node.zip(ours.work.as_ref().and_then(|work| work.record.as_deref()));
         let is_late = before.as_ref().is_some_and(|before| !before.is_bound)
             && landed.is_some_and(|landed| planned != Some(landed));
         let relay = (keeper == Keeper::Extender).then(|| {

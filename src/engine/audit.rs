@@ -1,13 +1,14 @@
 //! Recounts the ledger from the pods and groups. Tests run it after every event.
 
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 
 use itertools::Itertools;
 
 use super::book::{Account, Book};
 use super::ledger::Holder;
 use super::standing::At;
-use super::{Ending, Engine, Name, Resources};
+use super::{Ending, Engine, Name, Resources, Time};
 
 impl Engine {
     /// The first way in which the running totals differ from a recount.
@@ -27,12 +28,12 @@ impl Engine {
         }
         let by_ending = [
             (Ending::Leaving, &books.leaving),
-            (Ending::Unknown, &books.open_ended),
+            (Ending::At(Time::default()), &books.timed),
             (Ending::Never, &books.lasting),
         ];
         by_ending.into_iter().try_for_each(|(ending, book)| {
-            let holds =
-                self.ledger.holds().map(|(_, hold)| hold).filter(|hold| hold.ending == ending);
+            let holds = self.ledger.holds().map(|(_, hold)| hold);
+            let holds = holds.filter(|hold| discriminant(&hold.ending) == discriminant(&ending));
             (self.ledger.book_of(holds) == *book)
                 .then_some(())
                 .ok_or(format!("{ending:?} is {book:?}"))

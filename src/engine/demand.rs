@@ -1,6 +1,7 @@
 //! What a piece of work needs in order to start.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -168,8 +169,9 @@ impl Demand {
 
     /// What it would hold, placed like this.
     pub fn holds(&self, placement: &[Spot], ending: Ending) -> Vec<Hold> {
+        let queue = Some(self.queue);
         let hold =
-            |node, room, profiles| Hold { node, room, queue: Some(self.queue), ending, profiles };
+            |node, room, profiles| Hold { node, room: Rc::new(room), queue, ending, profiles };
         let on_nodes = placement.iter().map(|spot| {
             let room = self.lots[spot.lot].size.times(spot.count);
             hold(Some(spot.node), room, self.members_at(spot).cloned().collect())

@@ -64,7 +64,7 @@ impl Digest {
         self.floor.map_or(mixed, |floor| floor.max(mixed))
     }
 
-    fn merged(mut self, other: &Self) -> Self {
+    fn include(&mut self, other: &Self) {
         let (own, theirs) = (&mut self.position, &other.position);
         own.urgency = own.urgency.min(theirs.urgency);
         own.precedence = own.precedence.min(theirs.precedence);
@@ -86,7 +86,6 @@ impl Digest {
         self.priority = self.priority.max(other.priority);
         self.may_have_rights |= other.may_have_rights;
         self.may_pass_fences |= other.may_pass_fences;
-        self
     }
 }
 
@@ -102,8 +101,10 @@ impl Engine {
         let mut digest = match (queue.and_then(|queue| self.digest_own(queue)), children.next()) {
             (own, None) => own?,
             (own, Some(first)) => {
-                let first = Digest { shapes: None, ..first.clone() };
-                children.fold(own.iter().fold(first, Digest::merged), Digest::merged)
+                let mut all = Digest { shapes: None, ..first.clone() };
+                own.iter().for_each(|own| all.include(own));
+                children.for_each(|child| all.include(child));
+                all
             }
         };
         if let Some(queue) = queue {
@@ -133,13 +134,14 @@ impl Engine {
     fn digest_own(&self, queue: Name) -> Option<Digest> {
         let (allowed, _) = self.queues.partitions(queue, self.ledger.nodes());
         let mut shapes = Vec::new();
-        let digests = self.waiting.entries_in(queue).map(|(work, entry)| {
+        let mut digests = self.waiting.entries_in(queue).map(|(work, entry)| {
             if !entry.memo.is_at_limit {
                 shapes.extend(entry.ticket.shapes.iter().cloned());
             }
             self.digest_one(work, entry, &allowed)
         });
-        let digest = digests.reduce(|all, one| all.merged(&one))?;
+        let mut digest = digests.next()?;
+        digests.for_each(|one| digest.include(&one));
         Some(Digest { shapes: Some(shapes), ..digest })
     }
 

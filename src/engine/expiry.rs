@@ -39,7 +39,7 @@ impl Engine {
         let Some(tenure) = group.tenure else { return };
         let hold = Hold {
             node: None,
-            room: Resources::one_group(),
+            room: Resources::one_group().into(),
             queue: Some(tenure.queue),
             ending,
             profiles: Box::default(),

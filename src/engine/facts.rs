@@ -137,12 +137,12 @@ pub struct PodWork {
     pub checkpoint_interval: Option<Duration>,
     /// With its index.
     pub task: Option<(StageId, usize)>,
-    pub membership: Option<Membership>,
+    pub membership: Option<Box<Membership>>,
     /// The UIDs of the pods that own it.
     pub parents: Vec<Text>,
     /// Why it cannot be placed, whatever the room.
     pub obstacle: Option<Box<Reason>>,
-    pub record: Option<BindingRecord>,
+    pub record: Option<Box<BindingRecord>>,
     /// Its group gives up spare bundles for it, so it is first in line for that room.
     pub is_expected: bool,
 }

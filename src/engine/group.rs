@@ -179,15 +179,12 @@ impl Group {
         kinds.flat_map(|(kind, facts)| (0..facts.count).map(move |index| BundleId { kind, index }))
     }
 
+    /// Whether it is within its kind's count.
+    pub fn may_have(&self, id: BundleId) -> bool {
+        id.index < self.facts.kinds[id.kind].count
+    }
+
     pub fn bundle_id(&self, bundle: &BundleRef) -> Option<BundleId> {
-        self.id_at_any_count(bundle).filter(|id| id.index < self.facts.kinds[id.kind].count)
-    }
-
-    pub fn past_count(&self, bundle: &BundleRef) -> Option<BundleId> {
-        self.id_at_any_count(bundle).filter(|id| id.index >= self.facts.kinds[id.kind].count)
-    }
-
-    fn id_at_any_count(&self, bundle: &BundleRef) -> Option<BundleId> {
         let kind = self.facts.kinds.iter().position(|kind| kind.name == bundle.name)?;
         Some(BundleId { kind, index: bundle.index })
     }

@@ -40,16 +40,11 @@ impl Engine {
         let kept = held.bundles.iter().filter(|_| group.tenure.is_some());
         let kept = kept.filter_map(|(bundle, node)| Some((group.bundle_id(bundle)?, *node)));
         let kept: BTreeMap<_, _> = kept.collect();
+        let edited_away = kept.keys().copied().filter(|&id| !group.may_have(id)).collect_vec();
         group.is_growing =
             group.tenure.is_some() && (held.phase == GroupPhase::Reserved || held.is_growing);
-        let mut edited_away = Vec::new();
-        match self.dissolve(id, |bundle| kept.contains_key(bundle)) {
-            Some(old) => (group.vacated, group.idle_since) = (old.vacated, old.idle_since),
-            None if group.tenure.is_some() => {
-                let past_count = |(bundle, node): &(_, _)| Some((group.past_count(bundle)?, *node));
-                edited_away.extend(held.bundles.iter().filter_map(past_count));
-            }
-            None => {}
+        if let Some(old) = self.dissolve(id, |bundle| kept.contains_key(bundle)) {
+            (group.vacated, group.idle_since) = (old.vacated, old.idle_since);
         }
         self.group_ids.insert(group.facts.key.clone(), id);
         self.groups.insert(id, group);
@@ -59,13 +54,9 @@ impl Engine {
             self.place_bundle(id, bundle, node);
             self.chores.nodes_to_check.insert(node);
         }
-        // The stored status still claims these, so they are vacated like any others.
-        for (bundle, node) in edited_away {
-            let node = self.ledger.node_id(node);
-            self.place_bundle(id, bundle, node);
-            self.drop_bundle(id, bundle);
-        }
         self.refresh_members(id);
+        // The stored status still claims these, so they are vacated like any others.
+        self.shed(id, &edited_away);
         // Those that ran on after their bundles were edited away may now have them back.
         self.chores.strays.extend(self.members_of(&self.groups[&id]).collect_vec());
         self.review_group(id);
@@ -310,7 +301,7 @@ impl Engine {
         let queue = group.tenure.map(|tenure| tenure.queue);
         let hold = Hold {
             node: Some(bundle.node),
-            room,
+            room: room.into(),
             queue,
             ending: group.ending,
             profiles: Box::default(),

@@ -11,6 +11,7 @@ use itertools::{Either, Itertools};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::book::{Account, Book};
+use super::id_map::IdMap;
 use super::nodes::{NodeId, Nodes};
 use super::peers::{Domain, Mark, Profile};
 use super::tree::Tree;
@@ -39,7 +40,8 @@ pub struct ClaimId(pub u64);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
     pub node: Option<NodeId>,
-    pub room: Resources,
+    /// A pod shares it with its shape.
+    pub room: Rc<Resources>,
     /// Charged with its ancestors in the node's partition, unless the node is lost.
     pub queue: Option<Name>,
     pub ending: Ending,
@@ -52,7 +54,7 @@ pub struct Hold {
 pub struct Books {
     pub all: Book,
     pub leaving: Book,
-    pub open_ended: Book,
+    pub timed: Book,
     pub lasting: Book,
     pub claimed: Book,
 }
@@ -80,7 +82,7 @@ pub struct Stir {
 pub struct Ledger {
     nodes: Nodes,
     tree: Rc<Tree>,
-    holds: FxHashMap<Holder, Box<Hold>>,
+    holds: IdMap<Holder, Box<Hold>>,
     on_node: FxHashMap<NodeId, BTreeSet<Holder>>,
     /// The holds whose end is known.
     timed: BTreeSet<(Ending, Holder)>,
@@ -95,11 +97,19 @@ pub struct Ledger {
 }
 
 impl Books {
+    /// What is held with no known end. Most room is, so that has no book of its own.
+    pub fn open_ended(&self, account: Account) -> Resources {
+        let others = [&self.leaving, &self.timed, &self.lasting];
+        others
+            .iter()
+            .fold(self.all.get(account).clone(), |rest, book| rest.beyond(book.get(account)))
+    }
+
     fn of(&mut self, holder: Holder, ending: Ending) -> impl Iterator<Item = &mut Book> {
         let by_ending = match ending {
             Ending::Leaving => Some(&mut self.leaving),
-            Ending::At(_) => None,
-            Ending::Unknown => Some(&mut self.open_ended),
+            Ending::At(_) => Some(&mut self.timed),
+            Ending::Unknown => None,
             Ending::Never => Some(&mut self.lasting),
         };
         let claimed =
@@ -279,7 +289,7 @@ impl Ledger {
         }
         self.freed.stir.come.extend(marks.iter().map(|place| place.0));
         if let Some(node) = hold.node {
-            self.nodes.change_free(node, |free| *free -= &hold.room);
+            self.nodes.change_free(node, |free| *free -= &*hold.room);
             self.on_node.entry(node).or_default().insert(holder);
         }
         if hold.ending < Ending::Unknown {
@@ -299,7 +309,7 @@ impl Ledger {
         }
         self.freed.stir.gone.extend(marks.iter().map(|place| place.0));
         if let Some(node) = hold.node {
-            self.nodes.change_free(node, |free| *free += &hold.room);
+            self.nodes.change_free(node, |free| *free += &*hold.room);
             super::remove_from(&mut self.on_node, &node, &holder);
         }
         self.timed.remove(&(hold.ending, holder));

@@ -1,10 +1,9 @@
 //! Lines: waiting pods that fit in the same places, and so are tried as one.
 
-use std::collections::BTreeSet;
-
 use smallvec::smallvec;
 
 use super::matching::Wish;
+use super::ranks::Ranks;
 use super::shape::ShapeId;
 use super::waiting::{Rank, Ticket, Work};
 use super::{Engine, GroupId, Key, Lifetime, Name, PodId, Shape, StageId, remove_from};
@@ -48,7 +47,7 @@ impl LineId {
 #[derive(Clone)]
 pub struct Line {
     pub shape: Shape,
-    pub ranks: BTreeSet<Rank>,
+    pub ranks: Ranks<Rank>,
 }
 
 impl Line {
@@ -88,7 +87,7 @@ impl Engine {
             self.jobs.lines.entry(job).or_default().insert(id);
             self.jobs.unordered.insert(job);
         }
-        let new = || Line { shape: shape.clone(), ranks: BTreeSet::new() };
+        let new = || Line { shape: shape.clone(), ranks: Ranks::default() };
         let line = self.lines.entry(id).or_insert_with(new);
         line.ranks.insert(rank);
         let work = Work::Line(id);

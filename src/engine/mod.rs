@@ -20,6 +20,7 @@ mod facts;
 mod flaw;
 mod group;
 mod groups;
+mod id_map;
 mod idle;
 mod late;
 mod ledger;
@@ -38,6 +39,7 @@ mod position;
 mod preempt;
 mod promise;
 mod queues;
+mod ranks;
 mod ration;
 mod reason;
 mod removal;
@@ -104,6 +106,7 @@ pub use wording::sentence;
 use book::Account;
 use earmarks::Earmarks;
 use group::Group;
+use id_map::IdMap;
 use ledger::{Holder, Ledger};
 use lines::{Line, LineId};
 use locality::LocalityClocks;
@@ -156,7 +159,7 @@ pub struct Engine {
     tallies: Tallies,
     priority_classes: BTreeMap<Name, PriorityFacts>,
     budgets: Budgets,
-    pods: FxHashMap<PodId, Box<Pod>>,
+    pods: IdMap<PodId, Box<Pod>>,
     roster: Roster,
     terms: Terms,
     storage: Storage,

@@ -168,7 +168,7 @@ impl Engine {
         let nodes = self.ledger.nodes();
         if rooms.as_ref().is_none_or(|rooms| !rooms.is_empty()) {
             self.waiting.wake_in(queue, |entry| {
-                let Some(rooms) = &rooms else { return Some(Scope::Everywhere) };
+                let Some(rooms) = &rooms else { return Some(Scope::ManyNodes) };
                 let usable = rooms.iter().copied().filter(|&node| entry.could_use(node, nodes));
                 let usable: SmallVec<_> = usable.collect();
                 (!usable.is_empty()).then_some(Scope::Nodes(usable))

@@ -173,7 +173,7 @@ impl Engine {
             Some((fork, only)) => self.first_under(fork.queue(), only),
             None => self.first_among(&mut branch.children).map(|(_, work)| work),
         };
-        let is_fickle = |work| matches!(self.waiting.scope(work), Some(Scope::Nodes(_)));
+        let is_fickle = |work| self.waiting.scope(work) != Some(&Scope::Everywhere);
         branch.sum_up(latest, own.is_some_and(is_fickle));
         own.or(of_children)
     }

@@ -40,7 +40,7 @@ pub struct Plan {
 impl Pod {
     pub fn record(&self) -> Option<&BindingRecord> {
         let planned = self.plan.as_ref().map(|plan| &plan.record);
-        planned.or_else(|| self.facts.work.as_ref()?.record.as_ref())
+        planned.or_else(|| self.facts.work.as_ref()?.record.as_deref())
     }
 
     pub fn is_planned_and_unsent(&self) -> bool {
@@ -309,7 +309,7 @@ impl Engine {
             At::Line(line) => self.join_line(line, pod.rank(id), &pod.facts.shape),
             At::Node { node: name, is_live, seat, ending } => {
                 let node = self.ledger.node_id(name);
-                let room = pod.facts.shape.size().clone();
+                let room = pod.facts.shape.shared_size();
                 let profiles = pod.facts.shape.profile().into_iter().cloned().collect();
                 self.ledger.take(
                     Holder::Pod(id),

@@ -237,7 +237,7 @@ impl Engine {
             Some(until) => Outlook { is_open_ended: false, until, shortfall: 0 },
             None => {
                 let until = latest(&|account, lacking| {
-                    let open_ended = self.ledger.books().open_ended.get(account);
+                    let open_ended = self.ledger.books().open_ended(account);
                     self.time_to_free(
                         account,
                         lacking.beyond(&open_ended.beyond(trial.kept.get(account))),

@@ -3,8 +3,9 @@
 
 use std::collections::VecDeque;
 
+use super::earmarks::Earmark;
 use super::pace::Pace;
-use super::waiting::Work;
+use super::waiting::{Waiting, Work};
 use super::{Decision, Engine, GroupId, Time};
 
 /// Lots times nodes.
@@ -34,6 +35,11 @@ impl Ration {
             self.postponed.push_back(id);
         }
         admits
+    }
+
+    /// The group that was called has had its turn once it is no longer awake.
+    fn end_call(&mut self, waiting: &Waiting) {
+        self.called.take_if(|id| waiting.scope(Work::Group(*id)).is_none());
     }
 }
 
@@ -69,7 +75,7 @@ impl Engine {
         self.try_to_start(work);
         let (entry, weight) = (self.waiting.get(work), self.weight(id));
         let ration = self.rations.entry(namespace).or_default();
-        ration.called.take_if(|_| self.waiting.scope(work).is_none());
+        ration.end_call(&self.waiting);
         if entry.is_some_and(|entry| entry.scope.is_none()) && self.spent > before {
             self.spent += weight;
             ration.pace.spend((self.spent - before).min(MOST_STEPS_CHARGED), self.now);
@@ -80,6 +86,7 @@ impl Engine {
     fn stand_by(&mut self, id: GroupId) {
         let work = Work::Group(id);
         if self.groups[&id].lots_tried > 0
+            && !self.earmarks.by_work.get(&work).is_some_and(Earmark::has_nodes)
             && self.waiting.get(work).is_some_and(|entry| self.sees_open_earmark(entry))
             && let Some(least) = self.options_of(work).and_then(|mut own| own.demands.pop())
         {
@@ -92,7 +99,7 @@ impl Engine {
     /// Wakes the next group of each namespace that has paid for its last.
     pub(super) fn call_postponed(&mut self) {
         for ration in self.rations.values_mut() {
-            ration.called.take_if(|id| self.waiting.scope(Work::Group(*id)).is_none());
+            ration.end_call(&self.waiting);
             if ration.called.is_none()
                 && ration.pace.allows(self.now)
                 && let Some(id) = ration.postponed.pop_front()

@@ -104,6 +104,7 @@ impl Engine {
         let pod = self.pods.get(&id).filter(|pod| !pod.facts.terminating)?;
         let At::Node { node, is_live: true, seat: None, .. } = pod.standing.at else { return None };
         let (group, bundle) = self.recorded_bundle(pod.facts.key.namespace, pod.record()?)?;
-        Some((group, bundle, self.ledger.nodes().find(&node)?))
+        let node = self.ledger.nodes().find(&node)?;
+        self.groups[&group].may_have(bundle).then_some((group, bundle, node))
     }
 }

@@ -86,7 +86,7 @@ impl Engine {
         let mut free = self.ledger.unoccupied(node_id);
         for holder in self.ledger.holders_on(node_id).filter(|h| matches!(h, Holder::Vacated(..))) {
             if let Some(vacated) = self.ledger.hold(holder) {
-                free += &vacated.room;
+                free += &*vacated.room;
             }
         }
         let is_overbooked = shape.size().iter().any(|(name, _)| free.get(name) < 0);

@@ -107,7 +107,7 @@ impl Engine {
     pub fn idle_room(&self) -> impl Iterator<Item = (Name, Name, &Resources)> {
         self.ledger.holds().filter_map(|(holder, hold)| {
             let node = hold.node.filter(|_| matches!(holder, Holder::Bundle(..)))?;
-            Some((hold.queue?, self.ledger.nodes()[node].partition()?, &hold.room))
+            Some((hold.queue?, self.ledger.nodes()[node].partition()?, &*hold.room))
         })
     }
 

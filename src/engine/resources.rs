@@ -20,7 +20,7 @@ pub static GROUPS: LazyLock<Name> = LazyLock::new(|| "groups".into());
 pub type Amount = i128;
 
 /// Amounts in order of name. Naming a resource as 0 differs from omitting it only in a limit.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources(SmallVec<[(Name, Amount); 4]>);
 
 /// Orders resources from small to large, scarce devices weighing most.
@@ -189,6 +189,13 @@ impl Resources {
 /// How many times a positive amount fits in `room`.
 pub fn copies(each: Amount, room: Amount) -> u32 {
     if room < each { 0 } else { u32::try_from(room / each).unwrap_or(u32::MAX) }
+}
+
+impl Clone for Resources {
+    /// SmallVec's own copies one entry at a time.
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
 }
 
 impl FromIterator<(Name, Amount)> for Resources {

@@ -33,7 +33,7 @@ impl ShapeId {
 #[derive(Debug)]
 struct Shared {
     serial: u64,
-    size: Resources,
+    size: Rc<Resources>,
     sieve: Rc<Sieve>,
     peer_rules: PeerRules,
     /// With the version of the nodes for which they hold.
@@ -57,6 +57,10 @@ impl Shape {
     /// What it takes on a node, its pod slot included.
     pub fn size(&self) -> &Resources {
         &self.0.size
+    }
+
+    pub(super) fn shared_size(&self) -> Rc<Resources> {
+        self.0.size.clone()
     }
 
     pub(super) fn id(&self) -> ShapeId {
@@ -141,6 +145,12 @@ impl Shape {
         known.1.clone()
     }
 
+    /// A quick test, by room alone.
+    pub(super) fn may_fit_any(&self, nodes: &Nodes) -> bool {
+        let (partitions, bulk) = (self.partitions(nodes), self.size().bulk());
+        partitions.into_iter().any(|name| nodes.roomier_than(name, bulk).next().is_some())
+    }
+
     /// Whether the node could take it now.
     pub(super) fn fits_on(&self, id: NodeId, nodes: &Nodes) -> bool {
         let has_room = |node: &Node| node.facts.is_some() && self.size().fits_in(&node.free);
@@ -183,7 +193,7 @@ impl Shapes {
             .upgrade()
             .unwrap_or_else(|| Rc::new(Sieve { rules, allowed: RefCell::default() }));
         *known = Rc::downgrade(&sieve);
-        let partitions = RefCell::default();
+        let (size, partitions) = (Rc::new(size), RefCell::default());
         let shared = Rc::new(Shared { serial: self.made, size, sieve, peer_rules, partitions });
         self.known.insert(key, Rc::downgrade(&shared));
         Shape(shared, None)

@@ -46,7 +46,7 @@ impl Standing {
 impl Engine {
     /// With this plan, which need not be the pod's own.
     pub(super) fn standing_of(&self, pod: &Pod, plan: Option<&Plan>) -> Standing {
-        let record = pod.facts.work.as_ref().and_then(|work| work.record.as_ref());
+        let record = pod.facts.work.as_ref().and_then(|work| work.record.as_deref());
         match (pod.facts.node, plan) {
             (Some(node), _) => self.standing_on(node, pod, record),
             (None, Some(plan)) => self.standing_on(plan.node, pod, Some(&plan.record)),
@@ -130,7 +130,7 @@ impl Engine {
         };
         let group =
             *self.group_ids.get(key).ok_or_else(|| Reason::NoSuchGroup(key.name.clone()))?;
-        let wish = self.groups[&group].wish_of(&facts.shape, work.membership.as_ref())?;
+        let wish = self.groups[&group].wish_of(&facts.shape, work.membership.as_deref())?;
         Ok(LineId::Members { group, shape, wish })
     }
 

@@ -33,7 +33,7 @@ impl Engine {
         let hold = place.and_then(|(node, stranger)| {
             Some(Hold {
                 node: Some(self.ledger.nodes().find(&node)?),
-                room: stranger.shape.size().clone(),
+                room: stranger.shape.shared_size(),
                 queue: None,
                 ending: stranger.lifetime.ending(self.now),
                 profiles: Box::default(),

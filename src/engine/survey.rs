@@ -39,7 +39,7 @@ impl Engine {
                 let sum: &mut Resources =
                     if matches!(holder, Holder::Pod(_)) { &mut used } else { &mut reserved };
                 if let Some(hold) = self.ledger.hold(holder) {
-                    *sum += &hold.room;
+                    *sum += &*hold.room;
                 }
             }
             fences.iter().for_each(|fence| promised += fence.needs.get(Account::Node(id)));

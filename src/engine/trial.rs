@@ -156,7 +156,7 @@ impl<'a> Trial<'a> {
         }
         for hold in self.ledger.ending_in(account, Ending::At(fence.until)) {
             if horizon == Horizon::Now || hold.ending != Ending::Leaving {
-                needs -= &hold.room;
+                needs -= &*hold.room;
             }
         }
         needs.positive()

@@ -228,7 +228,8 @@ impl Engine {
             }
             _ => (true, false),
         };
-        let looked_everywhere = self.waiting.scope(work) == Some(&Scope::Everywhere);
+        let looked_everywhere =
+            matches!(self.waiting.scope(work), Some(Scope::Everywhere | Scope::ManyNodes));
         self.waiting.remember(work, |memo| {
             (memo.wants_quota, memo.is_at_limit) = (wants_quota, is_at_limit);
             memo.is_fenced = is_fenced || (memo.is_fenced && !looked_everywhere);

@@ -2,11 +2,12 @@
 //! member that leaves in that time leaves its room to the bundle, as it would have before.
 
 use std::mem::take;
+use std::rc::Rc;
 
 use super::ledger::{Hold, Holder};
 use super::pods::Pod;
 use super::standing::At;
-use super::{BundleId, Ending, Engine, GroupId, PodId};
+use super::{BundleId, Ending, Engine, GroupId, PodId, Resources};
 
 impl Engine {
     pub(super) fn vacate(
@@ -27,23 +28,23 @@ impl Engine {
 
     /// For a pod that is taken out of the ledger, if only to be put back.
     pub(super) fn leave_room_to_vacated(&mut self, id: PodId, pod: &Pod) {
-        self.change_vacated(id, |hold| hold.room += pod.facts.shape.size());
+        self.change_vacated(id, |room| *room += pod.facts.shape.size());
     }
 
     pub(super) fn take_room_from_vacated(&mut self, id: PodId, pod: &Pod) {
         match pod.standing.at {
             At::Node { .. } => {
-                self.change_vacated(id, |hold| hold.room = hold.room.beyond(pod.facts.shape.size()))
+                self.change_vacated(id, |room| *room = room.beyond(pod.facts.shape.size()))
             }
             _ => _ = self.vacating.remove(&id),
         }
     }
 
-    fn change_vacated(&mut self, member: PodId, change: impl FnOnce(&mut Hold)) {
+    fn change_vacated(&mut self, member: PodId, change: impl FnOnce(&mut Resources)) {
         if let Some(&holder) = self.vacating.get(&member)
             && let Some(mut hold) = self.ledger.hold(holder).cloned()
         {
-            change(&mut hold);
+            change(Rc::make_mut(&mut hold.room));
             self.ledger.take(holder, hold);
         }
     }

@@ -55,6 +55,8 @@ pub enum Turn {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scope {
     Everywhere,
+    /// Room has come free on too many nodes to list.
+    ManyNodes,
     /// Empty if it is awake only to seek an earmark or victims.
     Nodes(SmallVec<[NodeId; 2]>),
 }
@@ -154,6 +156,7 @@ impl Entry {
     pub fn sees_room(&self, nodes: &Nodes) -> bool {
         match &self.scope {
             Some(Scope::Nodes(freed)) => freed.iter().any(|&node| self.could_use(node, nodes)),
+            Some(Scope::ManyNodes) => self.ticket.shapes.iter().any(|own| own.may_fit_any(nodes)),
             scope => scope.is_some(),
         }
     }
@@ -362,7 +365,8 @@ impl Waiting {
                 (Some(Scope::Nodes(old)), Scope::Nodes(new)) if old.len() < MOST_NODES_IN_SCOPE => {
                     Scope::Nodes(old.into_iter().chain(new).collect())
                 }
-                _ => Scope::Everywhere,
+                (Some(Scope::Everywhere), _) | (_, Scope::Everywhere) => Scope::Everywhere,
+                _ => Scope::ManyNodes,
             });
         });
     }

@@ -113,6 +113,8 @@ fn work(pod: &Pod) -> PodWork {
     let preference = preference(pod).unwrap_or_default();
     let is_drawn_to_inputs =
         !matches!(preference, Preference::Spread(_)) && metadata.label(label::GROUP).is_none();
+    // With a garbled index it is still a member, and so holds up its gang.
+    let membership = membership(metadata).unwrap_or_else(|_| membership_at(metadata, None));
     PodWork {
         queue: metadata.label(label::QUEUE).map(Name::from),
         priority: spec.priority,
@@ -128,14 +130,13 @@ fn work(pod: &Pod) -> PodWork {
             .stage_id()
             .zip(task::numbers(&metadata.name))
             .map(|(stage, (index, _))| (stage, index)),
-        // With a garbled index it is still a member, and so holds up its gang.
-        membership: membership(metadata).unwrap_or_else(|_| membership_at(metadata, None)),
+        membership: membership.map(Box::new),
         parents: parents.map(|owner| owner.uid.clone()).collect(),
         obstacle: problem(pod)
             .map(Reason::Invalid)
             .or((!spec.resource_claims.is_empty()).then_some(Reason::ResourceClaims))
             .map(Box::new),
-        record: record(pod).unwrap_or_default(),
+        record: record(pod).unwrap_or_default().map(Box::new),
         is_expected: false,
     }
 }

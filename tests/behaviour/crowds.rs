@@ -72,8 +72,7 @@ fn groups_of_one_namespace_take_turns_at_the_long_search() {
     world.node("k", "cpu: 1").label("node/k", "pool: k");
     world.pods("k", 2, "cpu: 1", "spec: {nodeSelector: {pool: k}}").settle();
 
-    let wide = |kind| (0..64).map(|index| (format!("a.io/r{kind}-{index}"), 1)).collect();
-    let endless = bundles([json!({"cpu": 1})].into_iter().chain((0..63).map(wide)).collect(), "h");
+    let endless = bundles((0..64).map(endless_size).collect(), "h");
     world.create("group/endless", json!({"spec": {"bundles": endless}})).wait(1);
     let tight = bundles([5, 4, 4, 3, 2, 2].map(|cpu| json!({"cpu": cpu})).into(), "e");
     let padding = bundles((100..158).map(|cpu| json!({"cpu": format!("{cpu}m")})).collect(), "h");
@@ -96,10 +95,14 @@ pub fn heavy(size: impl Fn(usize) -> Value) -> Value {
 
 /// Its one search uses up its namespace's ration for seconds.
 pub fn endless() -> Value {
-    heavy(|kind| match kind {
+    heavy(endless_size)
+}
+
+fn endless_size(kind: usize) -> Value {
+    match kind {
         0 => json!({"cpu": 1}),
         _ => (0..64).map(|index| (format!("a.io/r{kind}-{index}"), 1)).collect(),
-    })
+    }
 }
 
 #[test]

@@ -233,7 +233,7 @@ impl<'a> Planner<'a> {
             let mut rooms: BTreeMap<NodeId, Resources> = BTreeMap::new();
             for hold in holders.filter_map(|&holder| self.trial.ledger.hold(holder)) {
                 if let Some(node) = hold.node {
-                    *rooms.entry(node).or_default() += &hold.room;
+                    *rooms.entry(node).or_default() += &*hold.room;
                 }
             }
             // A gang's loss is shared among the nodes on which the preemptor could gain by it.

@@ -294,7 +294,7 @@ impl Engine {
             let Some(partition) = hold.node.and_then(|node| nodes[node].partition()) else {
                 continue;
             };
-            *charges.entry(partition).or_default() += &hold.room;
+            *charges.entry(partition).or_default() += &*hold.room;
             if let Holder::Pod(pod) = holder {
                 let (age, work) =
                     (self.now.since(self.start_of(pod)), self.pods[&pod].facts.work.as_ref());

@@ -81,7 +81,7 @@ impl Engine {
             if let Some(node) = node.filter(|&node| !self.is_spoken_for(&slot, node, rivals)) {
                 let hold = Hold {
                     node: Some(node),
-                    room: slot.size.clone(),
+                    room: slot.size.clone().into(),
                     queue: Some(slot.queue),
                     ending: Ending::Unknown,
                     profiles: Box::default(),
