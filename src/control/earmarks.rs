@@ -11,8 +11,8 @@ impl Control {
     pub(super) fn recall_earmarks(&mut self) {
         let listed = self.queues.values().flat_map(|queue| &queue.observed.earmarks);
         let listed = listed.filter_map(|earmark| {
-            let (kind, key, slot) = queue::read_earmark(earmark)?;
-            Some((self.subject(kind, &key)?, Some(slot)))
+            let (kind, key, venue) = queue::read_earmark(earmark)?;
+            Some((self.subject(kind, &key)?, Some(venue)))
         });
         let pods = (self.pods.iter())
             .filter_map(|(&id, pod)| Some((Subject::Pod(id), &pod.shown.as_ref()?.message)));
@@ -22,9 +22,9 @@ impl Control {
         let told = pods
             .chain(groups)
             .filter(|(_, sentence)| ToldPlace::read(sentence).is_some_and(|own| own.has_earmark));
-        for (subject, slot) in listed.chain(told.map(|(subject, _)| (subject, None))).collect_vec()
+        for (subject, venue) in listed.chain(told.map(|(subject, _)| (subject, None))).collect_vec()
         {
-            self.engine.remind_of_earmark(subject, slot);
+            self.engine.remind_of_earmark(subject, venue);
         }
     }
 }

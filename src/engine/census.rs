@@ -37,7 +37,7 @@ pub struct Census {
 }
 
 /// What is to be placed.
-pub struct Subject<'a> {
+pub struct Applicant<'a> {
     pub size: &'a Resources,
     pub shapes: &'a [Shape],
     pub allowance: &'a Allowance,
@@ -49,16 +49,16 @@ pub struct Subject<'a> {
 }
 
 impl Census {
-    pub fn take(subject: &Subject, nodes: &Nodes) -> Self {
+    pub fn take(applicant: &Applicant, nodes: &Nodes) -> Self {
         let mut census = Self::default();
         for (id, node, facts) in nodes.live() {
             census.nodes += 1;
-            let objection = subject.objection(id, node, facts);
+            let objection = applicant.objection(id, node, facts);
             if objection.is_none_or(|(objection, _)| objection.may_pass()) {
-                census.copies_ever.push(subject.size.copies_in(&facts.allocatable));
+                census.copies_ever.push(applicant.size.copies_in(&facts.allocatable));
             }
             match objection {
-                None => census.copies_now.push(subject.size.copies_in(&node.free)),
+                None => census.copies_now.push(applicant.size.copies_in(&node.free)),
                 Some((objection, amount)) => {
                     let (count, most) = census.objections.entry(objection).or_default();
                     (*count, *most) = (*count + 1, amount.max(*most));
@@ -104,7 +104,7 @@ impl Objection {
     }
 }
 
-impl Subject<'_> {
+impl Applicant<'_> {
     /// The most lasting one.
     fn objection(&self, id: NodeId, node: &Node, facts: &NodeFacts) -> Option<(Objection, Amount)> {
         let left = self.allowance.left_in(facts.partition);

@@ -16,7 +16,7 @@ use super::{Ending, Engine, Key, Name, Time};
 
 /// What can be earmarked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Slot {
+pub enum Venue {
     Partition(Name),
     /// The limits of this queue.
     Quota(Name),
@@ -28,7 +28,7 @@ pub struct Earmark {
     asked: Demand,
     /// Confined to partitions.
     pub demand: Demand,
-    slots: BTreeSet<Slot>,
+    venues: BTreeSet<Venue>,
     /// The queues whose quota it needs kept.
     pub queues: Vec<Name>,
     serial: u64,
@@ -39,33 +39,33 @@ pub struct Earmark {
 #[derive(Clone, Default)]
 pub struct Earmarks {
     pub by_work: BTreeMap<Work, Earmark>,
-    holders: BTreeMap<Slot, Work>,
+    holders: BTreeMap<Venue, Work>,
     granted: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EarmarkReport {
-    pub slot: Slot,
+    pub venue: Venue,
     pub key: Key,
     pub is_group: bool,
     pub start: Option<Time>,
 }
 
-impl Slot {
+impl Venue {
     pub(super) fn queue(self) -> Option<Name> {
         if let Self::Quota(queue) = self { Some(queue) } else { None }
     }
 }
 
 impl Earmarks {
-    pub fn is_open(&self, slot: Slot) -> bool {
-        !self.holders.contains_key(&slot)
+    pub fn is_open(&self, venue: Venue) -> bool {
+        !self.holders.contains_key(&venue)
     }
 }
 
 impl Earmark {
     pub fn has_nodes(&self) -> bool {
-        matches!(self.slots.first(), Some(Slot::Partition(_)))
+        matches!(self.venues.first(), Some(Venue::Partition(_)))
     }
 
     pub fn fenced_accounts(&self) -> impl Iterator<Item = Account> {
@@ -90,12 +90,12 @@ impl Earmark {
 impl Engine {
     /// A quick test of whether [`Self::seek_earmark`] could get it one that nobody has.
     pub(super) fn sees_open_earmark(&self, Entry { ticket, memo, .. }: &Entry) -> bool {
-        let is_open = |slot| self.earmarks.is_open(slot);
+        let is_open = |venue| self.earmarks.is_open(venue);
         let mut partitions = self.ledger.nodes().partitions().keys();
         !memo.is_hopeless
-            && ((partitions.any(|&name| is_open(Slot::Partition(name)))
-                && self.partitions_for(ticket).map(Slot::Partition).any(is_open))
-                || self.queues.limiting(ticket.queue).map(Slot::Quota).any(is_open))
+            && ((partitions.any(|&name| is_open(Venue::Partition(name)))
+                && self.partitions_for(ticket).map(Venue::Partition).any(is_open))
+                || self.queues.limiting(ticket.queue).map(Venue::Quota).any(is_open))
     }
 
     /// For work that could not start.
@@ -110,21 +110,21 @@ impl Engine {
             return;
         }
         let ways =
-            self.confinements(demand).into_iter().map(|way| (self.slots_for(work, &way), way));
-        let ways = ways.sorted_by_key(|(slots, _)| matches!(slots[..], [Slot::Quota(_)]));
+            self.confinements(demand).into_iter().map(|way| (self.venues_for(work, &way), way));
+        let ways = ways.sorted_by_key(|(venues, _)| matches!(venues[..], [Venue::Quota(_)]));
         let mut is_hopeless = true;
-        for (slots, way) in ways.collect_vec() {
-            if !slots.iter().all(|&slot| self.may_take(work, slot)) {
+        for (venues, way) in ways.collect_vec() {
+            if !venues.iter().all(|&venue| self.may_take(work, venue)) {
                 is_hopeless = false;
             } else if self.fits_eventually(&way) {
-                return self.grant(work, demand, way, slots);
+                return self.grant(work, demand, way, venues);
             }
         }
         self.waiting.remember(work, |memo| memo.is_hopeless = is_hopeless);
     }
 
     /// The nearest limit that blocks it, or else its partitions.
-    fn slots_for(&mut self, work: Work, demand: &Demand) -> Vec<Slot> {
+    fn venues_for(&mut self, work: Work, demand: &Demand) -> Vec<Venue> {
         let limiting = self.queues.limiting(demand.queue).collect_vec();
         let mut earmarks =
             if limiting.is_empty() { Vec::new() } else { self.earmarks_in_the_way(work) };
@@ -132,40 +132,41 @@ impl Engine {
         let mut trial = self.trial(Horizon::Now);
         trial.fences = self.fences(work, &earmarks, Ending::Never);
         match limiting.into_iter().find(|&queue| !trial.covers(&demand.quota_in(queue))) {
-            Some(queue) => vec![Slot::Quota(queue)],
-            None => demand.charges().into_keys().map(Slot::Partition).collect(),
+            Some(queue) => vec![Venue::Quota(queue)],
+            None => demand.charges().into_keys().map(Venue::Partition).collect(),
         }
     }
 
-    pub(super) fn may_take(&self, work: Work, slot: Slot) -> bool {
-        let Some(holder) = self.earmarks.holders.get(&slot) else { return true };
+    pub(super) fn may_take(&self, work: Work, venue: Venue) -> bool {
+        let Some(holder) = self.earmarks.holders.get(&venue) else { return true };
         // Fenced work wakes whenever an earmark changes hands, so it could start a circle.
         let both = self.waiting.get(work).zip(self.waiting.ticket(*holder));
         both.is_some_and(|(own, other)| !own.memo.is_fenced && self.outranks(&own.ticket, other))
     }
 
-    pub(super) fn grant(&mut self, work: Work, asked: &Demand, demand: Demand, slots: Vec<Slot>) {
-        for slot in &slots {
-            if let Some(&displaced) = self.earmarks.holders.get(slot) {
+    pub(super) fn grant(&mut self, work: Work, asked: &Demand, demand: Demand, venues: Vec<Venue>) {
+        for venue in &venues {
+            if let Some(&displaced) = self.earmarks.holders.get(venue) {
                 self.remove_earmark(displaced);
             }
-            self.earmarks.holders.insert(*slot, work);
+            self.earmarks.holders.insert(*venue, work);
         }
         self.earmarks.granted += 1;
         let (asked, serial, queue) = (asked.clone(), self.earmarks.granted, demand.queue);
         let mut earmark = Earmark {
             asked,
             demand,
-            slots: slots.into_iter().collect(),
+            venues: venues.into_iter().collect(),
             queues: Vec::new(),
             serial,
             promise: None,
         };
         if let Some(earlier) = self.earmarks.by_work.remove(&work) {
             earmark.serial = if earmark.has_nodes() { serial } else { earlier.serial };
-            earmark.slots.extend(earlier.slots);
+            earmark.venues.extend(earlier.venues);
         }
-        let is_needed = |q: &Name| earmark.has_nodes() || earmark.slots.contains(&Slot::Quota(*q));
+        let is_needed =
+            |q: &Name| earmark.has_nodes() || earmark.venues.contains(&Venue::Quota(*q));
         earmark.queues = self.queues.limiting(queue).filter(is_needed).collect();
         self.earmarks.by_work.insert(work, earmark);
         self.waiting.rerank(work, |rank| rank.turn = Turn::Earmarked);
@@ -173,18 +174,18 @@ impl Engine {
     }
 
     pub(super) fn give_up_earmark(&mut self, work: Work) {
-        let slots = self.remove_earmark(work);
-        self.chores.vacant_slots.extend(slots);
+        let venues = self.remove_earmark(work);
+        self.chores.vacant_venues.extend(venues);
     }
 
-    /// Returns the slots that it had.
-    fn remove_earmark(&mut self, work: Work) -> BTreeSet<Slot> {
+    /// Returns the venues that it had.
+    fn remove_earmark(&mut self, work: Work) -> BTreeSet<Venue> {
         let Some(earmark) = self.earmarks.by_work.remove(&work) else { return BTreeSet::new() };
         self.earmarks.holders.retain(|_, holder| *holder != work);
         self.waiting.rerank(work, |rank| rank.turn = Turn::ByAge);
         self.tallies.changed.insert(earmark.demand.queue);
         self.chores.old_fences.extend(earmark.fenced_accounts());
-        earmark.slots
+        earmark.venues
     }
 
     /// After a change to the queues, an earmark stays with its work unless that may no longer use it.
@@ -193,9 +194,9 @@ impl Engine {
             let earmark = &self.earmarks.by_work[&work];
             let limiting = self.queues.limiting(earmark.demand.queue).collect_vec();
             let is_valid = self.confinements(&earmark.asked).contains(&earmark.demand)
-                && earmark.slots.iter().all(|slot| match slot {
-                    Slot::Quota(queue) => limiting.contains(queue),
-                    Slot::Partition(_) => true,
+                && earmark.venues.iter().all(|venue| match venue {
+                    Venue::Quota(queue) => limiting.contains(queue),
+                    Venue::Partition(_) => true,
                 });
             match self.earmarks.by_work.get_mut(&work) {
                 Some(earmark) if is_valid && earmark.has_nodes() => {
@@ -212,10 +213,10 @@ impl Engine {
         let ticket = self.waiting.ticket(work).filter(|_| !self.earmarks.by_work.is_empty());
         ticket.into_iter().flat_map(move |ticket| {
             let lineage = self.queues.lineage(ticket.queue);
-            let partitions = self.partitions_for(ticket).map(Slot::Partition).collect_vec();
+            let partitions = self.partitions_for(ticket).map(Venue::Partition).collect_vec();
             let near = self.earmarks.by_work.iter().filter(move |(holder, earmark)| {
                 **holder != work
-                    && (partitions.iter().any(|slot| earmark.slots.contains(slot))
+                    && (partitions.iter().any(|venue| earmark.venues.contains(venue))
                         || earmark.queues.iter().any(|queue| lineage.contains(queue)))
             });
             near.map(|(holder, _)| *holder)
@@ -250,7 +251,8 @@ impl Engine {
 
     /// The fences on nodes that no work of this queue outranks, for work whose end is not known.
     pub(super) fn fences_against(&self, queue: Name, digest: &Digest) -> Vec<Fence<'_>> {
-        let on_nodes = self.earmarks.holders.iter().take_while(|(slot, _)| slot.queue().is_none());
+        let on_nodes =
+            self.earmarks.holders.iter().take_while(|(venue, _)| venue.queue().is_none());
         let fences = on_nodes.map(|(_, holder)| holder).unique().filter_map(|holder| {
             let (ticket, tree) = (self.waiting.ticket(*holder)?, self.queues.tree());
             let own = self.best_precedence(*tree.branch(queue, ticket.queue).last()?, digest);
@@ -281,10 +283,10 @@ impl Engine {
     }
 
     pub(super) fn earmarks_of(&self, queue: Name) -> Vec<EarmarkReport> {
-        let reports = self.earmarks.holders.iter().filter_map(|(&slot, &work)| {
+        let reports = self.earmarks.holders.iter().filter_map(|(&venue, &work)| {
             self.waiting.ticket(work).filter(|ticket| ticket.queue == queue)?;
             let (key, is_group) = (self.key_of(work, 0)?.clone(), matches!(work, Work::Group(_)));
-            Some(EarmarkReport { slot, key, is_group, start: self.promised_start(work) })
+            Some(EarmarkReport { venue, key, is_group, start: self.promised_start(work) })
         });
         reports.collect()
     }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::census::{Census, Subject};
+use super::census::{Applicant, Census};
 use super::demand::Demand;
 use super::group::Group;
 use super::lines::LineId;
@@ -130,12 +130,19 @@ impl Engine {
         let (trial, nobody) = (self.trial(Horizon::Now), Guests::default());
         let judge = shape.profile().map(|profile| trial.judge(profile, &nobody));
         let (allowance, judges) = (&trial.allowance(queue), judge.as_slice());
-        let subject =
-            Subject { size, shapes, allowance, charge: size, only_in: None, domain: None, judges };
+        let applicant = Applicant {
+            size,
+            shapes,
+            allowance,
+            charge: size,
+            only_in: None,
+            domain: None,
+            judges,
+        };
         (self.queues.refusal(queue, namespace))
             .or_else(|| self.overrun(queue, None, size))
             .or_else(|| shape.vicinity().cloned().map(Reason::Locality))
-            .or_else(|| self.why_not_one(queue, &subject))
+            .or_else(|| self.why_not_one(queue, &applicant))
             .or_else(|| self.why_fenced(Work::Line(line)))
     }
 
@@ -160,13 +167,13 @@ impl Engine {
     }
 
     /// Why no node takes something whole.
-    fn why_not_one(&self, queue: Name, subject: &Subject) -> Option<Reason> {
-        let census = Census::take(subject, self.ledger.nodes());
+    fn why_not_one(&self, queue: Name, applicant: &Applicant) -> Option<Reason> {
+        let census = Census::take(applicant, self.ledger.nodes());
         if !census.copies_now.is_empty() {
             return None;
         }
-        let size = subject.size.clone();
-        Some(match self.limit_in_the_way(queue, subject, &census) {
+        let size = applicant.size.clone();
+        Some(match self.limit_in_the_way(queue, applicant, &census) {
             Some(limit) => limit,
             None if census.copies_ever.is_empty() && census.nodes > 0 => {
                 Reason::NeverFits { size, census }
@@ -176,8 +183,13 @@ impl Engine {
     }
 
     /// A partition's limit, unless the work also waits for room in another partition.
-    fn limit_in_the_way(&self, queue: Name, subject: &Subject, census: &Census) -> Option<Reason> {
-        let Subject { allowance, charge, .. } = subject;
+    fn limit_in_the_way(
+        &self,
+        queue: Name,
+        applicant: &Applicant,
+        census: &Census,
+    ) -> Option<Reason> {
+        let Applicant { allowance, charge, .. } = applicant;
         let is_all_at_limit = allowance.partitions_for(charge).next().is_none();
         let first = allowance.partitions.first().map(|p| p.0).filter(|_| is_all_at_limit);
         let is_only_limit = !census.has_busy_nodes() && census.copies_now.is_empty();
@@ -272,13 +284,13 @@ impl Engine {
             let judges = &judges.into_iter().flatten().collect_vec();
             return self.why_not_one(
                 queue,
-                &Subject { size, shapes, allowance, charge: size, only_in: None, domain, judges },
+                &Applicant { size, shapes, allowance, charge: size, only_in: None, domain, judges },
             );
         }
         lots.iter().zip(&judges).find_map(|(lot, judges)| {
             let wanted = lot.count();
             let charge = &lot.size.times(wanted);
-            let subject = Subject {
+            let applicant = Applicant {
                 size: &lot.size,
                 shapes: &lot.shapes,
                 allowance,
@@ -287,7 +299,7 @@ impl Engine {
                 domain,
                 judges,
             };
-            let census = Census::take(&subject, self.ledger.nodes());
+            let census = Census::take(&applicant, self.ledger.nodes());
             let is_apart = *strategy == Strategy::StrictSpread
                 || lot.members.iter().any(|member| member.is_one_to_a_node());
             let most_per_node = if is_apart { 1 } else { wanted };
@@ -296,7 +308,7 @@ impl Engine {
             };
             let (now, ever) = (sum(&census.copies_now), sum(&census.copies_ever));
             (now < wanted).then(|| {
-                self.limit_in_the_way(queue, &subject, &census).unwrap_or_else(|| {
+                self.limit_in_the_way(queue, &applicant, &census).unwrap_or_else(|| {
                     let is_never = ever < wanted && census.nodes > 0;
                     Reason::TooFewFit {
                         kind: group.facts.kinds[lot.kind].name.clone(),

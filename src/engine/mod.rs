@@ -81,7 +81,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use advice::{Advisor, Change, Holding, Occupant, Remedy, Subject};
 pub use census::Objection;
 pub use confinement::Confinement;
-pub use earmarks::{EarmarkReport, Slot};
+pub use earmarks::{EarmarkReport, Venue};
 pub use explain::Explainer;
 pub use facts::*;
 pub use flaw::Flaw;
@@ -212,9 +212,9 @@ struct Chores {
     /// Groups to seat again when other pods or volumes change.
     with_clashes: BTreeSet<GroupId>,
     /// Work that had an earmark under the last leader.
-    earmarks_to_resume: BTreeMap<Subject, Vec<Slot>>,
+    earmarks_to_resume: BTreeMap<Subject, Vec<Venue>>,
     /// Earmarks that have been given up.
-    vacant_slots: BTreeSet<Slot>,
+    vacant_venues: BTreeSet<Venue>,
     /// The queues whose facts have changed.
     queues_changed: FxHashSet<Name>,
     /// What fences kept back before they last moved.
@@ -267,7 +267,7 @@ impl Engine {
         let Chores { reroute, reprofile, a_repair_failed, .. } = self.chores;
         [reroute, reprofile, a_repair_failed].contains(&true)
             || !self.chores.old_fences.is_empty()
-            || !(self.chores.queues_changed.is_empty() && self.chores.vacant_slots.is_empty())
+            || !(self.chores.queues_changed.is_empty() && self.chores.vacant_venues.is_empty())
             || !(nodes_to_check.is_empty() && strays.is_empty() && groups_to_tend.is_empty())
             || self.chores.looked_over != self.ledger.version
             || self.waiting.has_awake()

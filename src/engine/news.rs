@@ -14,7 +14,7 @@ use super::ledger::Freed;
 use super::nodes::NodeId;
 use super::trial::Horizon;
 use super::waiting::{MOST_NODES_IN_SCOPE, Scope, Trait};
-use super::{Engine, Name, Slot};
+use super::{Engine, Name, Venue};
 
 /// With this much work waiting behind fences, work with no better right is not woken to join it.
 const MOST_FENCED: usize = 16;
@@ -71,7 +71,7 @@ impl Engine {
         if !(freed.nodes.is_empty() && freed.queues.is_empty()) {
             self.call_preemptors();
         }
-        let vacant = take(&mut self.chores.vacant_slots);
+        let vacant = take(&mut self.chores.vacant_venues);
         if (freed.lasting && self.waiting.renew_hope()) || !vacant.is_empty() {
             self.call_election(&vacant);
         }
@@ -100,9 +100,9 @@ impl Engine {
     }
 
     /// Gives all that may hope for an earmark a turn, in order of age.
-    fn call_election(&mut self, vacant: &BTreeSet<Slot>) {
+    fn call_election(&mut self, vacant: &BTreeSet<Venue>) {
         self.waiting.end_deferrals();
-        for queue in self.queues_limited_by(vacant.iter().filter_map(|slot| slot.queue())) {
+        for queue in self.queues_limited_by(vacant.iter().filter_map(|venue| venue.queue())) {
             self.waiting.call_candidates(queue);
         }
         self.news.latest += 1;
@@ -153,7 +153,7 @@ impl Engine {
 
     fn has_election_for(&self, digest: &Digest, heard: Serial) -> bool {
         heard < self.news.election
-            && digest.partitions().any(|name| self.earmarks.is_open(Slot::Partition(name)))
+            && digest.partitions().any(|name| self.earmarks.is_open(Venue::Partition(name)))
     }
 
     /// Where the room is that has come free since then. None for anywhere.

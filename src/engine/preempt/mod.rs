@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 pub use budgets::Budgets;
 pub use claims::Claims;
-use plan::Plan;
+use plan::Preemption;
 use victims::{Unit, Victim};
 
 use super::demand::Demand;
@@ -157,7 +157,7 @@ impl Engine {
         }
     }
 
-    fn carry_out(&mut self, work: Work, Plan { demand, placement, victims }: Plan) {
+    fn carry_out(&mut self, work: Work, Preemption { demand, placement, victims }: Preemption) {
         let guarantor = victims.iter().find_map(|victim| match victim.cause {
             Cause::Guarantee(queue) => Some(queue),
             Cause::Priority | Cause::Descent | Cause::Readiness => victim.guarantor,

@@ -24,7 +24,7 @@ use crate::engine::{Ending, Engine, GroupId, Resources, Time};
 /// For trying to spare a victim by placing the preemptor differently.
 const REPRIEVE_STEPS: u64 = 10_000;
 
-pub struct Plan {
+pub struct Preemption {
     pub demand: Demand,
     pub placement: Placement,
     pub victims: Vec<Victim>,
@@ -59,7 +59,7 @@ impl Engine {
         earmarks: &[Work],
         spent: &mut u64,
         ripens: &mut Option<Time>,
-    ) -> Option<Plan> {
+    ) -> Option<Preemption> {
         let ticket = self.waiting.ticket(work)?;
         let mut trial = self.trial(Horizon::Soon);
         trial.fences = self.fences(work, earmarks, Ending::Never);
@@ -85,7 +85,7 @@ impl Engine {
                 return None;
             }
             let victims = chosen.into_iter().map(|victim| victims[victim].clone()).collect();
-            Some(Plan { demand, placement, victims })
+            Some(Preemption { demand, placement, victims })
         });
         plans.min_by_key(|plan| total(plan.victims.iter().map(|victim| victim.cost)))
     }

@@ -66,7 +66,7 @@ pub struct Victim {
 }
 
 /// What a unit is judged by.
-struct Profile {
+struct Particulars {
     namespace: Name,
     priority: i32,
     /// From when minRuntime counts.
@@ -103,10 +103,10 @@ impl Engine {
         }
         *spent += 10 * units.len() as u64;
         let victims = units.into_iter().filter_map(|(unit, (queue, cause, holders))| {
-            let profile = self.profile_of(unit)?;
-            let mut victim = self.victim(unit, cause, queue, holders, &profile);
+            let particulars = self.particulars_of(unit)?;
+            let mut victim = self.victim(unit, cause, queue, holders, &particulars);
             let is_entitled = match cause {
-                Cause::Priority => profile.priority < ticket.rank.priority.0,
+                Cause::Priority => particulars.priority < ticket.rank.priority.0,
                 Cause::Descent | Cause::Readiness => true,
                 Cause::Guarantee(guarantor) => {
                     self.may_hold_what_is_guaranteed(&victim, guarantor, &charges)
@@ -114,8 +114,9 @@ impl Engine {
             };
             let is_own_group = demand
                 .group
-                .is_some_and(|own| profile.part_of == Some(own) || unit == Unit::Gang(own));
-            let protected_until = self.protected_until(&victim, &profile).filter(|_| is_entitled);
+                .is_some_and(|own| particulars.part_of == Some(own) || unit == Unit::Gang(own));
+            let protected_until =
+                self.protected_until(&victim, &particulars).filter(|_| is_entitled);
             *ripens = ripens.iter().copied().chain(protected_until).min();
             victim.may_go_alone = is_entitled && !is_own_group && protected_until.is_none();
             (victim.may_go_alone || victim.part_of.is_some()).then_some(victim)
@@ -235,12 +236,12 @@ impl Engine {
         })
     }
 
-    fn profile_of(&self, unit: Unit) -> Option<Profile> {
+    fn particulars_of(&self, unit: Unit) -> Option<Particulars> {
         let of_group = |id: GroupId, part_of| {
             let group = self.groups.get(&id)?;
             let (namespace, priority) =
                 (group.facts.key.namespace, self.priority_of(group).unwrap_or_default().value);
-            Some(Profile {
+            Some(Particulars {
                 namespace,
                 priority,
                 since: Some(group.tenure?.since),
@@ -254,7 +255,7 @@ impl Engine {
             Unit::Claim(claim) => {
                 let Ticket { namespace, rank, .. } =
                     self.waiting.ticket(self.claims.claimant(claim)?)?;
-                Some(Profile {
+                Some(Particulars {
                     namespace: *namespace,
                     priority: rank.priority.0,
                     since: None,
@@ -269,7 +270,7 @@ impl Engine {
                     pod.record().and_then(|record| self.recorded_group(namespace, record));
                 let of_group = part_of.and_then(|group| of_group(group, None));
                 let priority = of_group.map_or(own, |group| group.priority.max(own));
-                Some(Profile {
+                Some(Particulars {
                     namespace,
                     priority,
                     since: None,
@@ -286,7 +287,7 @@ impl Engine {
         cause: Cause,
         queue: Name,
         holders: Vec<Holder>,
-        profile: &Profile,
+        particulars: &Particulars,
     ) -> Victim {
         let nodes = self.ledger.nodes();
         let (mut charges, mut pods, mut work_lost) = (Charges::new(), Vec::new(), 0);
@@ -316,10 +317,10 @@ impl Engine {
             has_its_inputs: !matches!(cause, Cause::Descent | Cause::Readiness),
             is_essential: !matches!(unit, Unit::Surplus(..)),
             is_of_own_queue: cause == Cause::Priority,
-            priority: profile.priority,
+            priority: particulars.priority,
             queue_priority: self.queues.get(queue).priority,
         };
-        let Profile { namespace, part_of, guarantor, .. } = *profile;
+        let Particulars { namespace, part_of, guarantor, .. } = *particulars;
         let cost = Cost { grade, work_lost };
         Victim {
             unit,
@@ -341,9 +342,9 @@ impl Engine {
     }
 
     /// By its queue's minRuntime, or because the API server would not evict it.
-    fn protected_until(&self, victim: &Victim, profile: &Profile) -> Option<Time> {
+    fn protected_until(&self, victim: &Victim, particulars: &Particulars) -> Option<Time> {
         let first_start = victim.pods.iter().map(|&pod| self.start_of(pod)).min();
-        let since = profile.since.or(first_start);
+        let since = particulars.since.or(first_start);
         let spared = victim.pods.iter().filter_map(|pod| match self.pods[pod].fate.as_deref() {
             Some(Fate::SparedUntil(time)) => Some(*time),
             _ => None,

@@ -17,7 +17,7 @@ use super::peers::{Badge, Clash, Reach, Traits};
 use super::resources::Amount;
 use super::{Engine, Key, Name, PodFacts, PodId, Text, remove_from, replace};
 use facts::*;
-use supply::Shelf;
+use supply::Stock;
 
 #[derive(Clone, Default)]
 pub struct Storage {
@@ -30,7 +30,7 @@ pub struct Storage {
     attached: FxHashMap<Key, (Name, Text)>,
     attached_by_node: FxHashMap<Name, BTreeSet<Key>>,
     /// The volumes that no claim has, the smallest first.
-    available: FxHashMap<Shelf, BTreeSet<(Amount, Text)>>,
+    available: FxHashMap<Stock, BTreeSet<(Amount, Text)>>,
     /// For each claim, the volumes that name it.
     volumes_for: FxHashMap<Key, BTreeSet<Text>>,
     /// For each volume, the claims that are bound to it.
@@ -200,7 +200,7 @@ impl Storage {
             self.claims_on.get(&name).into_iter().flatten().cloned().collect();
         claims.extend(self.assumed_volumes.get(&name).cloned());
         if let Some(old) = self.volumes.remove(&name) {
-            remove_from(&mut self.available, &Shelf::of(&old), &(old.terms.size, name.clone()));
+            remove_from(&mut self.available, &Stock::of(&old), &(old.terms.size, name.clone()));
             if let Some((claim, _)) = old.claim {
                 remove_from(&mut self.volumes_for, &claim, &name);
                 claims.push(claim);
@@ -212,7 +212,7 @@ impl Storage {
                 claims.push(claim.clone());
             } else if new.is_available {
                 self.available
-                    .entry(Shelf::of(&new))
+                    .entry(Stock::of(&new))
                     .or_default()
                     .insert((new.terms.size, name.clone()));
             }

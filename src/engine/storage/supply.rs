@@ -22,9 +22,9 @@ impl Supply {
 
 /// A class, and a label that a node must have to reach a volume. It spares a look at all volumes.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Shelf(Name, Option<(Name, Name)>);
+pub struct Stock(Name, Option<(Name, Name)>);
 
-impl Shelf {
+impl Stock {
     pub fn of(volume: &VolumeFacts) -> Self {
         let label = volume.site.affinity.as_ref().and_then(|affinity| {
             let [term] = &affinity.node_selector_terms[..] else { return None };
@@ -74,8 +74,8 @@ impl Storage {
         let both = self.claims.get_key_value(key).zip(node.facts.as_ref());
         both.into_iter().flat_map(move |((own, ClaimFacts { terms, selector, .. }), facts)| {
             let labels = facts.labels.iter().copied().map(Some).chain([None]);
-            let shelves = labels.filter_map(|label| self.available.get(&Shelf(terms.class, label)));
-            let names = itertools::kmerge(shelves).map(|(_, name)| name);
+            let stocks = labels.filter_map(|label| self.available.get(&Stock(terms.class, label)));
+            let names = itertools::kmerge(stocks).map(|(_, name)| name);
             names.filter(move |&name| {
                 let volume = &self.volumes[name];
                 terms.is_met_by(&volume.terms)
