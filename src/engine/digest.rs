@@ -6,11 +6,13 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::lines::LineId;
-use super::nodes::{Node, NodeId, Nodes};
+use super::nodes::Node;
 use super::position::{Position, Precedence};
 use super::resources::Amount;
-use super::waiting::{Entry, Turn, Urgency, Work};
-use super::{Engine, Lifetime, Name, Resources, Shape};
+use super::trial::Trial;
+use super::waiting::{Entry, Scope, Turn, Urgency, Work};
+use super::want::Want;
+use super::{Engine, Lifetime, Name, Resources};
 
 #[derive(Clone)]
 pub struct Digest {
@@ -25,7 +27,7 @@ pub struct Digest {
     /// The partitions in which it looks first.
     sought: SmallVec<[Option<Name>; 2]>,
     /// Of the work that could run if there were room. None for a parent: its children have them.
-    shapes: Option<Vec<Shape>>,
+    wants: Option<Vec<Want>>,
     /// The highest of work that may preempt.
     priority: Option<i32>,
     /// To room that other work has.
@@ -39,13 +41,8 @@ impl Digest {
         self.least.fits_in(&node.free) && self.partitions().any(|p| node.partition() == Some(p))
     }
 
-    pub fn could_use(&self, node: NodeId, nodes: &Nodes) -> bool {
-        self.shapes.as_ref().is_none_or(|own| own.iter().any(|shape| shape.fits_on(node, nodes)))
-    }
-
-    pub fn fits_in(&self, room: &Resources) -> bool {
-        self.least.fits_in(room)
-            && self.shapes.as_ref().is_none_or(|own| own.iter().any(|s| s.size().fits_in(room)))
+    pub fn could_use(&self, scope: &Scope, trial: &Trial) -> bool {
+        self.wants.as_ref().is_none_or(|wants| scope.helps_any(wants, trial))
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = Name> {
@@ -101,7 +98,7 @@ impl Engine {
         let mut digest = match (queue.and_then(|queue| self.digest_own(queue)), children.next()) {
             (own, None) => own?,
             (own, Some(first)) => {
-                let mut all = Digest { shapes: None, ..first.clone() };
+                let mut all = Digest { wants: None, ..first.clone() };
                 own.iter().for_each(|own| all.include(own));
                 children.for_each(|child| all.include(child));
                 all
@@ -133,16 +130,16 @@ impl Engine {
 
     fn digest_own(&self, queue: Name) -> Option<Digest> {
         let (allowed, _) = self.queues.partitions(queue, self.ledger.nodes());
-        let mut shapes = Vec::new();
+        let mut wants = Vec::new();
         let mut digests = self.waiting.entries_in(queue).map(|(work, entry)| {
             if !entry.memo.is_at_limit {
-                shapes.extend(entry.ticket.shapes.iter().cloned());
+                wants.extend_from_slice(&entry.ticket.wants);
             }
             self.digest_one(work, entry, &allowed)
         });
         let mut digest = digests.next()?;
         digests.for_each(|one| digest.include(&one));
-        Some(Digest { shapes: Some(shapes), ..digest })
+        Some(Digest { wants: Some(wants), ..digest })
     }
 
     fn digest_one(&self, work: Work, entry: &Entry, allowed: &[Name]) -> Digest {
@@ -152,7 +149,7 @@ impl Engine {
         let first = partitions.first().map(|partition| partition.0);
         partitions.retain(|_| !memo.is_at_limit);
         let mut least = ticket.size.clone();
-        ticket.shapes.iter().for_each(|shape| least.lower_to(shape.size()));
+        ticket.shapes().for_each(|shape| least.lower_to(shape.size()));
         Digest {
             position: Position {
                 urgency: ticket.rank.urgency,
@@ -165,7 +162,7 @@ impl Engine {
             least,
             partitions,
             sought: SmallVec::from_buf([first, entry.partition_offered(nodes).or(first)]),
-            shapes: None,
+            wants: None,
             priority: ticket.may_preempt.then_some(ticket.rank.priority.0),
             may_have_rights: ticket.stage.is_some_and(|stage| self.jobs.may_outrank_tasks(stage)),
             may_pass_fences: matches!(work, Work::Line(LineId::Members { .. }))

@@ -10,9 +10,10 @@ use super::nodes::NodeId;
 use super::standing::{At, Standing};
 use super::tallies::Tally;
 use super::waiting::{Rank, Ticket, Urgency, Work};
+use super::want::Want;
 use super::{
-    BindingRecord, BundleId, Decision, Ending, Engine, GroupFacts, GroupId, GroupRef, Name, PodId,
-    PriorityFacts, Reason, Reservation, Resources, Time,
+    BindingRecord, BundleId, BundleKind, Decision, Ending, Engine, GroupFacts, GroupId, GroupRef,
+    Name, PodId, PriorityFacts, Reason, Reservation, Resources, Time,
 };
 use crate::api::GroupPhase;
 use crate::api::names::DEFAULT_QUEUE;
@@ -234,11 +235,15 @@ impl Engine {
         if let Some(kind) = elastic.next().filter(|_| size.is_empty()) {
             size += kind.shape.size();
         }
+        let want = |(kind, lacking): (&BundleKind, u32)| Want {
+            shape: kind.shape.clone(),
+            count: lacking.max(1),
+        };
         Some(Ticket {
             queue: self.queue_of(group)?,
             namespace: group.facts.key.namespace,
             rank,
-            shapes: kinds.map(|kind| kind.shape.clone()).collect(),
+            wants: kinds.zip(group.lacking()).map(want).collect(),
             size,
             lifetime: group.lifetime(),
             may_preempt: !class.never_preempts && !is_early,

@@ -6,6 +6,7 @@ use super::matching::Wish;
 use super::ranks::Ranks;
 use super::shape::ShapeId;
 use super::waiting::{Rank, Ticket, Work};
+use super::want::Want;
 use super::{Engine, GroupId, Key, Lifetime, Name, PodId, Shape, StageId, remove_from};
 
 /// What the pods of a line have in common.
@@ -61,7 +62,7 @@ impl Line {
             queue,
             namespace,
             rank: *self.ranks.first()?,
-            shapes: smallvec![self.shape.clone()],
+            wants: smallvec![Want { shape: self.shape.clone(), count: 1 }],
             size: self.shape.size().clone(),
             lifetime: Lifetime::Unknown,
             may_preempt: false,

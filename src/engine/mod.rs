@@ -69,6 +69,7 @@ mod turn;
 mod vacated;
 mod verdicts;
 mod waiting;
+mod want;
 mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};

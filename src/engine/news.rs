@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 
-use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -13,7 +12,7 @@ use super::digest::Digest;
 use super::ledger::Freed;
 use super::nodes::NodeId;
 use super::trial::Horizon;
-use super::waiting::{MOST_NODES_IN_SCOPE, Scope, Trait};
+use super::waiting::{Entry, MOST_NODES_IN_SCOPE, Scope, Trait, Work};
 use super::{Engine, Name, Venue};
 
 /// With this much work waiting behind fences, work with no better right is not woken to join it.
@@ -54,6 +53,10 @@ impl News {
     fn rooms_since(&self, heard: Serial) -> Option<impl Iterator<Item = NodeId>> {
         let rooms = &self.rooms[self.rooms.partition_point(|room| room.0 <= heard)..];
         (rooms.len() <= MOST_NODES_IN_SCOPE).then(|| rooms.iter().map(|room| room.1))
+    }
+
+    fn scope_since(&self, heard: Serial) -> Scope {
+        self.rooms_since(heard).map_or(Scope::ManyNodes, |rooms| Scope::Nodes(rooms.collect()))
     }
 }
 
@@ -146,8 +149,7 @@ impl Engine {
 
     /// The same, by a closer look.
     pub(super) fn is_worth_telling(&self, digest: &Digest, heard: Serial) -> bool {
-        let fits = |node| digest.could_use(node, self.ledger.nodes());
-        self.news.rooms_since(heard).is_none_or(|mut rooms| rooms.any(fits))
+        digest.could_use(&self.news.scope_since(heard), &self.trial(Horizon::Now))
             || self.has_election_for(digest, heard)
     }
 
@@ -164,15 +166,14 @@ impl Engine {
 
     /// Wakes those of a queue's own work that have a use for the news.
     pub(super) fn tell(&mut self, queue: Name, heard: Serial) {
-        let rooms = self.news.rooms_since(heard).map(|rooms| rooms.unique().collect_vec());
-        let nodes = self.ledger.nodes();
-        if rooms.as_ref().is_none_or(|rooms| !rooms.is_empty()) {
-            self.waiting.wake_in(queue, |entry| {
-                let Some(rooms) = &rooms else { return Some(Scope::ManyNodes) };
-                let usable = rooms.iter().copied().filter(|&node| entry.could_use(node, nodes));
-                let usable: SmallVec<_> = usable.collect();
-                (!usable.is_empty()).then_some(Scope::Nodes(usable))
-            });
+        let scope = self.news.scope_since(heard);
+        if scope != Scope::Nodes(SmallVec::new()) {
+            let (trial, entries) = (self.trial(Horizon::Now), self.waiting.entries_in(queue));
+            let helped =
+                entries.filter_map(|(work, own)| Some((work, own.usable(&scope, &trial)?)));
+            for (work, scope) in helped.collect::<Vec<_>>() {
+                self.waiting.widen(work, scope);
+            }
         }
         if heard < self.news.election {
             self.waiting.call_candidates(queue);
@@ -185,13 +186,20 @@ impl Engine {
         let is_plain = self.waiting.count(Trait::Fenced) >= MOST_FENCED
             && !digest.may_pass_fences
             && !self.has_election_for(digest, heard);
-        let Some(rooms) = self.news.rooms_since(heard).filter(|_| is_plain) else { return false };
-        let mut trial = self.trial(Horizon::Now);
-        trial.fences = self.fences_against(queue, digest);
-        let is_open =
-            |node| trial.nodes().get(node).is_some() && digest.fits_in(&trial.room_on(node));
-        let is_withheld = !rooms.into_iter().any(is_open);
+        let is_withheld = is_plain && {
+            let mut trial = self.trial(Horizon::Now);
+            trial.fences = self.fences_against(queue, digest);
+            !digest.could_use(&self.news.scope_since(heard), &trial)
+        };
         self.news.has_withheld |= is_withheld;
         is_withheld
+    }
+
+    /// The same for work that is awake, once all the room that is left for it lies behind a fence.
+    pub(super) fn sees_only_fenced_room(&self, work: Work, entry: &Entry) -> bool {
+        self.waiting.count(Trait::Fenced) >= MOST_FENCED && {
+            let binding = self.earmarks_near(work).filter(|&holder| !self.may_pass(work, holder));
+            !entry.sees_room(&self.trial_of_start(work, &binding.collect::<Vec<_>>()))
+        }
     }
 }

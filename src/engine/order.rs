@@ -14,7 +14,8 @@ use smallvec::SmallVec;
 use super::digest::Digest;
 use super::news::Serial;
 use super::position::Position;
-use super::waiting::{Entry, Scope, Work};
+use super::trial::Horizon;
+use super::waiting::{Scope, Work};
 use super::{Engine, Name};
 
 type First = Option<(Position, Work)>;
@@ -251,17 +252,16 @@ impl Engine {
     fn first_awake_in(&mut self, queue: Name) -> Option<Work> {
         loop {
             let (work, entry) = self.waiting.awake_in(queue).next()?;
-            if self.has_business(work, entry) {
+            let sees_room = entry.sees_room(&self.trial(Horizon::Now));
+            if (sees_room && !self.sees_only_fenced_room(work, entry))
+                || self.sees_open_earmark(entry)
+                || self.should_seek_victims(work, entry)
+            {
                 return Some(work);
             }
+            self.news.has_withheld |= sees_room;
             self.waiting.sleep(work);
         }
-    }
-
-    fn has_business(&self, work: Work, entry: &Entry) -> bool {
-        entry.sees_room(self.ledger.nodes())
-            || self.sees_open_earmark(entry)
-            || self.should_seek_victims(work, entry)
     }
 }
 

@@ -13,6 +13,7 @@ use super::nodes::NodeId;
 use super::peers::Profile;
 use super::setback::Setback;
 use super::standing::At;
+use super::trial::Horizon;
 use super::turn::Options;
 use super::waiting::Work;
 use super::{BundleId, Engine, GroupId, Name, Reason, Shape};
@@ -22,7 +23,7 @@ const MOST_PLACEMENT_BYTES: usize = 1 << 20;
 impl Engine {
     pub(super) fn options_of_group(&self, id: GroupId) -> Option<Options> {
         let group = self.groups.get(&id)?;
-        let sees_room = self.waiting.get(Work::Group(id))?.sees_room(self.ledger.nodes());
+        let sees_room = self.waiting.get(Work::Group(id))?.sees_room(&self.trial(Horizon::Now));
         let is_too_large = group.setback == Some(Setback::PlacementsTooLarge) && !sees_room;
         let queue = self.admit(id).ok().filter(|_| !is_too_large)?;
         Some(self.options_in(queue, id)).filter(|options| !options.demands.is_empty())

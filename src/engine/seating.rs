@@ -72,7 +72,7 @@ impl Engine {
         });
         let mut ages = Vec::new();
         for (work, unseated, overflows, ticket) in verdicts.collect_vec() {
-            if ticket.shapes.iter().filter_map(Shape::profile).any(|own| own.is_constrained()) {
+            if ticket.shapes().filter_map(Shape::profile).any(|own| own.is_constrained()) {
                 self.chores.with_clashes.insert(id);
             }
             match unseated {

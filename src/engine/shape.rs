@@ -144,18 +144,6 @@ impl Shape {
         }
         known.1.clone()
     }
-
-    /// A quick test, by room alone.
-    pub(super) fn may_fit_any(&self, nodes: &Nodes) -> bool {
-        let (partitions, bulk) = (self.partitions(nodes), self.size().bulk());
-        partitions.into_iter().any(|name| nodes.roomier_than(name, bulk).next().is_some())
-    }
-
-    /// Whether the node could take it now.
-    pub(super) fn fits_on(&self, id: NodeId, nodes: &Nodes) -> bool {
-        let has_room = |node: &Node| node.facts.is_some() && self.size().fits_in(&node.free);
-        nodes.get(id).is_some_and(has_room) && self.allows(id, nodes)
-    }
 }
 
 impl PartialEq for Shape {

@@ -10,6 +10,9 @@ use super::trial::{Horizon, Trial};
 use super::waiting::{Scope, Ticket, Turn, Work};
 use super::{Ending, Engine};
 
+/// With more awake than this, one of them is taken to be shorter.
+const MOST_RIVALS_SEEN: usize = 32;
+
 /// The ways in which work could start.
 pub struct Options {
     /// From the most that it wants to the least that will do.
@@ -76,7 +79,8 @@ impl Engine {
         if self.waiting.get(work).is_some_and(|entry| entry.memo.constraints != constraints) {
             self.waiting.remember(work, |memo| memo.constraints = constraints);
         }
-        let sees_room = self.waiting.get(work).is_some_and(|e| e.sees_room(self.ledger.nodes()));
+        let sees_room =
+            self.waiting.get(work).is_some_and(|e| e.sees_room(&self.trial(Horizon::Now)));
         if sees_room || self.claims.has_any(work) {
             match self.find_room_for_any(work, &options.demands) {
                 Ok(_) if self.lets_shorter_work_go_first(work) => return,
@@ -199,10 +203,13 @@ impl Engine {
     /// Work that would pass an earmark goes back in line, behind shorter work that may do so too.
     fn lets_shorter_work_go_first(&mut self, work: Work) -> bool {
         let Some(ticket) = self.waiting.ticket(work) else { return false };
+        let place = |ticket: &Ticket| (ticket.lifetime.ending(self.now), ticket.rank.age);
         let defers = ticket.rank.turn == Turn::ByAge
             && !self.claims.has_any(work)
-            && self.waiting.awake_in(ticket.queue).nth(1).is_some()
-            && self.earmarks_near(work).any(|earmark| !self.may_pass(work, earmark));
+            && self.earmarks_near(work).any(|earmark| !self.may_pass(work, earmark))
+            && self.waiting.awake_in(ticket.queue).enumerate().any(|(seen, (_, other))| {
+                seen == MOST_RIVALS_SEEN || place(&other.ticket) < place(ticket)
+            });
         if defers {
             let turn = Turn::Backfill(self.ending_of(work));
             self.waiting.rerank(work, |rank| rank.turn = turn);

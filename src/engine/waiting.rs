@@ -11,6 +11,8 @@ use super::ledger::Stir;
 use super::lines::LineId;
 use super::nodes::{NodeId, Nodes};
 use super::peers::Profile;
+use super::trial::Trial;
+use super::want::Want;
 use super::{Ending, GroupId, Lifetime, Name, Resources, Shape, StageId, Time, remove_from};
 
 /// With more freed nodes than this, work looks everywhere.
@@ -68,7 +70,7 @@ pub struct Ticket {
     pub namespace: Name,
     pub rank: Rank,
     /// Room for any of these may help.
-    pub shapes: SmallVec<[Shape; 1]>,
+    pub wants: SmallVec<[Want; 1]>,
     /// The least with which it would start.
     pub size: Resources,
     pub lifetime: Lifetime,
@@ -133,6 +135,16 @@ pub struct Waiting {
     alarm_times: FxHashMap<Work, Time>,
 }
 
+impl Scope {
+    pub fn helps_any(&self, wants: &[Want], trial: &Trial) -> bool {
+        match self {
+            Self::Everywhere => true,
+            Self::ManyNodes => wants.iter().any(|want| want.may_be_met(trial)),
+            Self::Nodes(freed) => wants.iter().any(|want| want.is_helped_by(freed, trial)),
+        }
+    }
+}
+
 impl Rank {
     pub fn new(priority: i32, created: Time, id: u64) -> Self {
         Self {
@@ -146,23 +158,28 @@ impl Rank {
 }
 
 impl Ticket {
+    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.wants.iter().map(|want| &want.shape)
+    }
+
     pub fn could_run_in(&self, partition: Name, nodes: &Nodes) -> bool {
-        self.shapes.iter().any(|shape| shape.partitions(nodes).contains(&partition))
+        self.shapes().any(|shape| shape.partitions(nodes).contains(&partition))
     }
 }
 
 impl Entry {
     /// Whether there is a point in looking for room.
-    pub fn sees_room(&self, nodes: &Nodes) -> bool {
-        match &self.scope {
-            Some(Scope::Nodes(freed)) => freed.iter().any(|&node| self.could_use(node, nodes)),
-            Some(Scope::ManyNodes) => self.ticket.shapes.iter().any(|own| own.may_fit_any(nodes)),
-            scope => scope.is_some(),
-        }
+    pub fn sees_room(&self, trial: &Trial) -> bool {
+        self.scope.as_ref().is_some_and(|scope| scope.helps_any(&self.ticket.wants, trial))
     }
 
-    pub fn could_use(&self, node: NodeId, nodes: &Nodes) -> bool {
-        self.ticket.shapes.iter().any(|shape| shape.fits_on(node, nodes))
+    /// The part of a scope that it has a use for.
+    pub fn usable(&self, scope: &Scope, trial: &Trial) -> Option<Scope> {
+        let fits = |node: &NodeId| self.ticket.shapes().any(|shape| trial.fits(shape, *node));
+        scope.helps_any(&self.ticket.wants, trial).then(|| match scope {
+            Scope::Nodes(freed) => Scope::Nodes(freed.iter().copied().filter(fits).collect()),
+            wider => wider.clone(),
+        })
     }
 
     /// Where room has come free for it.
@@ -358,7 +375,7 @@ impl Waiting {
         self.having[with as usize].iter().copied().collect()
     }
 
-    fn widen(&mut self, work: Work, new: Scope) {
+    pub fn widen(&mut self, work: Work, new: Scope) {
         self.change(work, |Entry { scope, .. }| {
             *scope = Some(match (scope.take(), new) {
                 (None, new) => new,

@@ -18,6 +18,7 @@ mod limits;
 mod locality;
 mod lone_pods;
 mod members;
+mod no_idle_room;
 mod packing;
 mod peers;
 mod pod_groups;

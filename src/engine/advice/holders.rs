@@ -86,13 +86,13 @@ impl Engine {
         let partitions = self.partitions_for(ticket).collect_vec();
         let suitable = nodes.live().filter(|&(id, _, facts)| {
             partitions.contains(&facts.partition)
-                && ticket.shapes.iter().any(|shape| {
+                && ticket.shapes().any(|shape| {
                     shape.allows(id, nodes) && shape.size().fits_in(&facts.allocatable)
                 })
         });
         let suitable = suitable.collect_vec();
         let shortages = suitable.iter().flat_map(|(_, node, _)| {
-            ticket.shapes.iter().filter_map(|shape| shape.size().short_in(&node.free))
+            ticket.shapes().filter_map(|shape| shape.size().short_in(&node.free))
         });
         let scarcest = shortages.counts().into_iter().max_by_key(|&(name, count)| (count, name));
         let resource = scarcest

@@ -98,7 +98,7 @@ impl Engine {
     /// out its locality.
     fn outranks_tasks(&self, ticket: &Ticket) -> bool {
         let will_widen =
-            ticket.shapes.iter().any(|shape| shape.vicinity().is_some_and(|near| near.will_widen));
+            ticket.shapes().any(|shape| shape.vicinity().is_some_and(|near| near.will_widen));
         ticket.stage.is_some_and(|stage| self.jobs.may_outrank_tasks(stage)) && !will_widen
     }
 
