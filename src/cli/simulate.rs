@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::connection::Connection;
-use super::files::{name_of, read};
+use super::files::{files_at, name_of, read};
 use super::flags::NodeLabels;
 use super::output::note;
 use crate::control::Settings;
@@ -24,7 +25,7 @@ use crate::translate::objects::Kind;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Manifests in YAML or JSON, a log in the Standard Workload Format, or a WfFormat workflow; - is standard input.
+    /// Manifests in YAML or JSON or a folder of them, a log in the Standard Workload Format, or a WfFormat workflow; - is standard input.
     ///
     /// The annotations berth.dev/submit-time and berth.dev/run-time say when work comes and how
     /// long it runs. An object replaces one of the same name in the cluster or in an earlier file.
@@ -77,7 +78,8 @@ pub fn simulate(connection: &Connection, options: Options) -> anyhow::Result<()>
 }
 
 fn read_scenario(connection: &Connection, options: &Options) -> anyhow::Result<Scenario> {
-    let sources = options.files.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
+    let files = options.files.iter().map(|path| files_at(path)).flatten_ok();
+    let sources: Vec<_> = files.map(|file| read(&file?)).try_collect()?;
     let assumptions =
         Assumptions { processors: options.processors, run_time: options.default_run_time };
     let mut inputs = Inputs::new(assumptions);

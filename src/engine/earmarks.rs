@@ -34,6 +34,8 @@ pub struct Earmark {
     serial: u64,
     /// Worked out when it is first needed.
     pub promise: Option<Promise>,
+    /// The ledger's version when it last could not move out of other work's way.
+    pub stuck_at: Option<u64>,
 }
 
 #[derive(Clone, Default)]
@@ -58,6 +60,10 @@ impl Venue {
 }
 
 impl Earmarks {
+    pub fn holder_of(&self, venue: Venue) -> Option<Work> {
+        self.holders.get(&venue).copied()
+    }
+
     pub fn is_open(&self, venue: Venue) -> bool {
         !self.holders.contains_key(&venue)
     }
@@ -96,6 +102,18 @@ impl Engine {
             && ((partitions.any(|&name| is_open(Venue::Partition(name)))
                 && self.partitions_for(ticket).map(Venue::Partition).any(is_open))
                 || self.queues.limiting(ticket.queue).map(Venue::Quota).any(is_open))
+    }
+
+    /// Work may come within its guarantee while it sleeps. What may preempt is called for that
+    /// anyway, and what wants quota is woken.
+    pub(super) fn has_risen_above_an_earmark(&self, Entry { ticket, memo, .. }: &Entry) -> bool {
+        let is_outranked = |venue| {
+            let holder = self.earmarks.holder_of(venue).and_then(|own| self.waiting.ticket(own));
+            holder.is_some_and(|holder| self.outranks(ticket, holder))
+        };
+        !(ticket.may_preempt || memo.wants_quota || memo.is_hopeless)
+            && ticket.rank.turn != Turn::Earmarked
+            && self.partitions_for(ticket).map(Venue::Partition).any(is_outranked)
     }
 
     /// For work that could not start.
@@ -160,6 +178,7 @@ impl Engine {
             queues: Vec::new(),
             serial,
             promise: None,
+            stuck_at: None,
         };
         if let Some(earlier) = self.earmarks.by_work.remove(&work) {
             earmark.serial = if earmark.has_nodes() { serial } else { earlier.serial };

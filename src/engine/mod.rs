@@ -11,6 +11,7 @@ mod census;
 mod choice;
 mod clearing;
 mod confinement;
+mod crowding;
 mod demand;
 mod digest;
 mod earmarks;

@@ -12,11 +12,8 @@ use super::digest::Digest;
 use super::ledger::Freed;
 use super::nodes::NodeId;
 use super::trial::Horizon;
-use super::waiting::{Entry, MOST_NODES_IN_SCOPE, Scope, Trait, Work};
+use super::waiting::{MOST_NODES_IN_SCOPE, Scope};
 use super::{Engine, Name, Venue};
-
-/// With this much work waiting behind fences, work with no better right is not woken to join it.
-const MOST_FENCED: usize = 16;
 
 /// Rises with each item of news.
 pub type Serial = u64;
@@ -55,8 +52,15 @@ impl News {
         (rooms.len() <= MOST_NODES_IN_SCOPE).then(|| rooms.iter().map(|room| room.1))
     }
 
-    fn scope_since(&self, heard: Serial) -> Scope {
-        self.rooms_since(heard).map_or(Scope::ManyNodes, |rooms| Scope::Nodes(rooms.collect()))
+    pub fn scope_since(&self, heard: Serial) -> Scope {
+        let Some(rooms) = self.rooms_since(heard) else { return Scope::ManyNodes };
+        let mut nodes = SmallVec::new();
+        for node in rooms {
+            if !nodes.contains(&node) {
+                nodes.push(node);
+            }
+        }
+        Scope::Nodes(nodes)
     }
 }
 
@@ -84,7 +88,7 @@ impl Engine {
     /// looks everywhere, and so learns whether it still is.
     fn open_old_fences(&mut self) {
         let old_fences = take(&mut self.chores.old_fences);
-        if !old_fences.is_empty() && self.waiting.count(Trait::Fenced) < MOST_FENCED {
+        if !old_fences.is_empty() && !self.is_crowded_at_fences() {
             self.waiting.wake_fenced();
         }
         for account in old_fences {
@@ -153,7 +157,7 @@ impl Engine {
             || self.has_election_for(digest, heard)
     }
 
-    fn has_election_for(&self, digest: &Digest, heard: Serial) -> bool {
+    pub(super) fn has_election_for(&self, digest: &Digest, heard: Serial) -> bool {
         heard < self.news.election
             && digest.partitions().any(|name| self.earmarks.is_open(Venue::Partition(name)))
     }
@@ -167,7 +171,7 @@ impl Engine {
     /// Wakes those of a queue's own work that have a use for the news.
     pub(super) fn tell(&mut self, queue: Name, heard: Serial) {
         let scope = self.news.scope_since(heard);
-        if scope != Scope::Nodes(SmallVec::new()) {
+        if !scope.is_empty() {
             let (trial, entries) = (self.trial(Horizon::Now), self.waiting.entries_in(queue));
             let helped =
                 entries.filter_map(|(work, own)| Some((work, own.usable(&scope, &trial)?)));
@@ -177,29 +181,6 @@ impl Engine {
         }
         if heard < self.news.election {
             self.waiting.call_candidates(queue);
-        }
-    }
-
-    /// Keeps the news from a queue that would only find the room fenced off, until a fence moves.
-    /// Returns whether it did.
-    pub(super) fn withhold(&mut self, queue: Name, digest: &Digest, heard: Serial) -> bool {
-        let is_plain = self.waiting.count(Trait::Fenced) >= MOST_FENCED
-            && !digest.may_pass_fences
-            && !self.has_election_for(digest, heard);
-        let is_withheld = is_plain && {
-            let mut trial = self.trial(Horizon::Now);
-            trial.fences = self.fences_against(queue, digest);
-            !digest.could_use(&self.news.scope_since(heard), &trial)
-        };
-        self.news.has_withheld |= is_withheld;
-        is_withheld
-    }
-
-    /// The same for work that is awake, once all the room that is left for it lies behind a fence.
-    pub(super) fn sees_only_fenced_room(&self, work: Work, entry: &Entry) -> bool {
-        self.waiting.count(Trait::Fenced) >= MOST_FENCED && {
-            let binding = self.earmarks_near(work).filter(|&holder| !self.may_pass(work, holder));
-            !entry.sees_room(&self.trial_of_start(work, &binding.collect::<Vec<_>>()))
         }
     }
 }

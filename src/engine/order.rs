@@ -253,13 +253,16 @@ impl Engine {
         loop {
             let (work, entry) = self.waiting.awake_in(queue).next()?;
             let sees_room = entry.sees_room(&self.trial(Horizon::Now));
-            if (sees_room && !self.sees_only_fenced_room(work, entry))
+            let is_fenced = sees_room && self.is_turned_back_by_fences(work, entry);
+            if (sees_room && !is_fenced)
                 || self.sees_open_earmark(entry)
                 || self.should_seek_victims(work, entry)
             {
                 return Some(work);
             }
-            self.news.has_withheld |= sees_room;
+            if is_fenced {
+                self.waiting.remember(work, |memo| memo.is_fenced = true);
+            }
             self.waiting.sleep(work);
         }
     }

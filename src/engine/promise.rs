@@ -91,20 +91,34 @@ impl Engine {
         let (taken, mut spent) = (self.needs_of(demand, placement), 0);
         let is_in_the_way = |holder: &&Work| !self.trial_of_start(work, &[**holder]).covers(&taken);
         let moved = holders.iter().filter(is_in_the_way).map(|&holder| {
-            let earmark = self.earmarks.by_work.get(&holder).filter(|e| self.could_move(e))?;
-            let mut trial = self.trial_for(&earmark.demand, Horizon::Now);
-            trial.taken = taken.clone();
-            let promise = self.best_promise(earmark, trial, &mut spent)?;
-            (promise.outlook <= earmark.promise.as_ref()?.outlook).then_some((holder, promise))
+            let promise = self.promise_beside(&taken, holder, &mut spent);
+            promise.map(|promise| (holder, promise)).ok_or(holder)
         });
-        let moved: Option<Vec<_>> = moved.collect();
+        let moved: Result<Vec<_>, Work> = moved.collect();
         self.spend_on_search(spent);
-        let Some(moved) = moved else { return false };
-        moved.into_iter().for_each(|(holder, promise)| self.set_promise(holder, promise));
-        true
+        match moved {
+            Ok(moved) => {
+                moved.into_iter().for_each(|(holder, promise)| self.set_promise(holder, promise));
+                true
+            }
+            Err(stuck) => {
+                let version = Some(self.ledger.version);
+                self.earmarks.by_work.entry(stuck).and_modify(|own| own.stuck_at = version);
+                false
+            }
+        }
     }
 
-    fn could_move(&self, earmark: &Earmark) -> bool {
+    /// One that is no later than the present one.
+    fn promise_beside(&self, taken: &Book, holder: Work, spent: &mut u64) -> Option<Promise> {
+        let earmark = self.earmarks.by_work.get(&holder).filter(|own| self.could_move(own))?;
+        let mut trial = self.trial_for(&earmark.demand, Horizon::Now);
+        trial.taken = taken.clone();
+        let promise = self.best_promise(earmark, trial, spent)?;
+        (promise.outlook <= earmark.promise.as_ref()?.outlook).then_some(promise)
+    }
+
+    pub(super) fn could_move(&self, earmark: &Earmark) -> bool {
         earmark.has_nodes() && self.ledger.nodes().count() > 1 && self.pace.allows(self.now)
     }
 

@@ -85,6 +85,7 @@ impl Engine {
     /// A turn without a search. Once it has had one, a group misses no earmark that comes free.
     fn stand_by(&mut self, id: GroupId) {
         let work = Work::Group(id);
+        // Matching its members is costly, so an earmark on nodes is not revised until its real turn.
         if self.groups[&id].lots_tried > 0
             && !self.earmarks.by_work.get(&work).is_some_and(Earmark::has_nodes)
             && self.waiting.get(work).is_some_and(|entry| self.sees_open_earmark(entry))

@@ -203,18 +203,23 @@ impl Engine {
     /// Work that would pass an earmark goes back in line, behind shorter work that may do so too.
     fn lets_shorter_work_go_first(&mut self, work: Work) -> bool {
         let Some(ticket) = self.waiting.ticket(work) else { return false };
-        let place = |ticket: &Ticket| (ticket.lifetime.ending(self.now), ticket.rank.age);
         let defers = ticket.rank.turn == Turn::ByAge
             && !self.claims.has_any(work)
             && self.earmarks_near(work).any(|earmark| !self.may_pass(work, earmark))
-            && self.waiting.awake_in(ticket.queue).enumerate().any(|(seen, (_, other))| {
-                seen == MOST_RIVALS_SEEN || place(&other.ticket) < place(ticket)
-            });
+            && self.has_shorter_rival(ticket);
         if defers {
             let turn = Turn::Backfill(self.ending_of(work));
             self.waiting.rerank(work, |rank| rank.turn = turn);
         }
         defers
+    }
+
+    /// Of two that end together, the older counts as shorter.
+    fn has_shorter_rival(&self, own: &Ticket) -> bool {
+        let place = |ticket: &Ticket| (ticket.lifetime.ending(self.now), ticket.rank.age);
+        let mut awake = self.waiting.awake_in(own.queue).enumerate();
+        awake
+            .any(|(seen, (_, other))| seen == MOST_RIVALS_SEEN || place(&other.ticket) < place(own))
     }
 
     /// When the work would end if it started now.

@@ -15,7 +15,7 @@ use super::trial::Trial;
 use super::want::Want;
 use super::{Ending, GroupId, Lifetime, Name, Resources, Shape, StageId, Time, remove_from};
 
-/// With more freed nodes than this, work looks everywhere.
+/// With more freed nodes than this, they are not listed.
 pub const MOST_NODES_IN_SCOPE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -136,6 +136,10 @@ pub struct Waiting {
 }
 
 impl Scope {
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Nodes(freed) if freed.is_empty())
+    }
+
     pub fn helps_any(&self, wants: &[Want], trial: &Trial) -> bool {
         match self {
             Self::Everywhere => true,

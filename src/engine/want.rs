@@ -27,9 +27,12 @@ impl Want {
         let (partitions, bulk) = (self.shape.partitions(nodes), size.bulk());
         let roomy = partitions.into_iter().flat_map(|name| nodes.roomier_than(name, bulk));
         let mut lacking = self.count;
-        roomy.enumerate().any(|(counted, node)| {
+        for (node, counted) in roomy.zip(1..) {
             lacking = lacking.saturating_sub(size.copies_in(&trial.room_on(node)));
-            lacking == 0 || counted == MOST_NODES_COUNTED
-        })
+            if lacking == 0 || counted == MOST_NODES_COUNTED {
+                return true;
+            }
+        }
+        false
     }
 }

@@ -187,3 +187,30 @@ fn guaranteed_work_goes_first_once_the_borrower_ahead_of_it_no_longer_fits() {
     assert_eq!((world.node_of("small"), world.running("eager-").len()), (Some("six"), 2));
     assert!(world.preempted().is_empty());
 }
+
+#[test]
+fn a_crowd_at_another_fence_does_not_keep_work_from_moving_an_earmark() {
+    let lasting =
+        |seconds: u32, rest: &str| format!("spec: {{activeDeadlineSeconds: {seconds}, {rest}}}");
+    let mut world = World::new();
+    for node in ["a", "b", "z"] {
+        world.node(node, "cpu: 4").label(&format!("node/{node}"), &format!("host: {node}"));
+        let bound = lasting(1000, &format!("nodeName: {node}"));
+        world.pod_with(&format!("long-{node}"), "cpu: 2", &bound);
+    }
+    world.label("node/z", "berth.dev/partition: z");
+    world.pod_with("short-a", "cpu: 2", &lasting(100, "nodeName: a"));
+    world.pod_with("short-b", "cpu: 2", &lasting(500, "nodeName: b")).settle();
+    world
+        .queue("plain", "quotas: [{partition: default}]")
+        .pod_in("big", "cpu: 4", "plain")
+        .settle();
+    let on_z = "spec: {nodeSelector: {host: z}}";
+    world.pod_with("big-z", "cpu: 4", on_z).settle();
+    for index in 0..20 {
+        world.pod_with(&format!("fenced-{index}"), &format!("cpu: {}m", 1000 + index), on_z);
+    }
+    world.pod_with("late", "cpu: 2", &lasting(2000, "nodeSelector: {host: a}")).settle();
+    world.assert_says("fenced-0", "earmark");
+    assert_eq!(world.succeed("short-a").settle().node_of("late"), Some("a"));
+}

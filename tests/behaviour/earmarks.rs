@@ -155,3 +155,16 @@ fn an_earmark_outlasts_a_restart() {
     assert_eq!(world.restart().settle().running(""), ["holder"]);
     assert_eq!(world.succeed("holder").settle().running(""), ["large"]);
 }
+
+#[test]
+fn a_group_that_comes_within_its_guarantee_takes_over_a_borrowers_earmark() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.create("class/never", json!({"value": 0, "preemptionPolicy": "Never"}));
+    world.queue("default", "").queue("owner", "quotas: [{guaranteed: {cpu: 4}}]");
+    world.pod("other", "cpu: 6").pod_in("own", "cpu: 2", "owner").settle();
+    world.pod("borrower", "cpu: 8").settle();
+    let bundles = "bundles: [{name: w, count: 2, resources: {cpu: 2}}]";
+    world.group("g", &format!("queue: owner, priorityClassName: never, {bundles}")).settle();
+    assert_eq!(world.status("queue/default")["earmarks"][0]["name"], "borrower");
+    assert_eq!(world.succeed("own").settle().status("queue/owner")["earmarks"][0]["name"], "g");
+}

@@ -32,6 +32,15 @@ fn running_on(node: &str, mut pod: Value) -> Value {
 }
 
 #[test]
+fn a_folder_stands_for_the_manifests_in_it() {
+    let simulation = list(&[listed_node("n1")]).with(".");
+    let write = |name, text| std::fs::write(simulation.folder.path().join(name), text).unwrap();
+    write("pod.json", listed_pod("only", 0).to_string());
+    write("notes.txt", "no manifest".to_owned());
+    assert_figures(&simulation.report()["total"], &[("finished", 1.0)]);
+}
+
+#[test]
 fn a_running_pod_has_only_the_rest_of_its_run_time_and_an_ended_one_is_not_counted() {
     let mut ended = running_on("n1", listed_pod("ended", 0));
     ended["status"]["phase"] = json!("Succeeded");

@@ -27,9 +27,11 @@ async fn main() -> Result<()> {
 }
 
 async fn run(options: Options) -> Result<()> {
-    println!("Starting etcd, kube-apiserver and Berth, with 4 simulated nodes of 4 CPU.");
+    println!(
+        "Starting etcd, kube-apiserver and Berth, with 4 simulated nodes of 4 CPU and 4 GPUs."
+    );
     let cluster = Cluster::start().await?;
-    cluster.create(nodes(4, json!({"cpu": "4", "memory": "16Gi"}))).await?;
+    cluster.create(nodes(4, json!({"cpu": "4", "memory": "16Gi", "nvidia.com/gpu": "4"}))).await?;
     let _controllers = cluster.start_controller_manager()?;
     let _berth = Berth::start(&cluster).await?;
     let demo = Demo { kubelet: Kubelet::start(&cluster), cluster: &cluster };
@@ -45,6 +47,8 @@ async fn run(options: Options) -> Result<()> {
         );
         return Ok(());
     }
+    // So that it runs again with the other examples.
+    cluster.kubectl(["delete", "dagjob/nightly"]).await?;
     let page = Page::serve(&cluster, &[]).await?;
     println!("\nThe cluster stays up until Ctrl-C. Its page is at {}", page.url);
     println!("In another terminal:\n");
@@ -53,7 +57,8 @@ async fn run(options: Options) -> Result<()> {
     println!("    alias berth={}", berth_binary()?.display());
     println!("    kubectl apply -f manifests/examples");
     println!("    berth queues");
-    println!("\nThe nodes run no containers. A pod ends only if its command is [sleep, SECONDS].");
+    println!("\nThe nodes run no containers, and keep no deadlines.");
+    println!("A pod ends only if its command is [sleep, SECONDS].");
     std::future::pending().await
 }
 
@@ -86,16 +91,16 @@ impl Demo<'_> {
 
     async fn queue_limit(&self) -> Result<()> {
         println!("\n== 2. A queue at its limit holds up no other ==");
-        println!("\nQueue vision may use 4 CPU, and gets 3 pods of 2 CPU. Then speech gets one.");
-        let vision = queue("vision", json!({"priority": 10, "limit": cpu(4)}));
-        self.cluster.create([vision, queue("speech", json!({}))]).await?;
+        println!("\nQueue maps may use 4 CPU, and gets 3 pods of 2 CPU. Then mail gets one.");
+        let maps = queue("maps", json!({"priority": 10, "limit": cpu(4)}));
+        self.cluster.create([maps, queue("mail", json!({}))]).await?;
         self.cluster.kubectl_wait(["--for=condition=Ready", "queues", "--all"]).await?;
-        self.cluster.create(pods("vision", 3, cpu(2)).map(|pod| pod.in_queue("vision"))).await?;
+        self.cluster.create(pods("maps", 3, cpu(2)).map(|pod| pod.in_queue("maps"))).await?;
         self.settle(2, 1).await?;
-        self.cluster.create([pod("speech-0", cpu(2)).in_queue("speech")]).await?;
+        self.cluster.create([pod("mail-0", cpu(2)).in_queue("mail")]).await?;
         self.settle(3, 1).await?;
-        self.await_counts("vision", 2, 1).await?;
-        self.await_counts("speech", 1, 0).await?;
+        self.await_counts("maps", 2, 1).await?;
+        self.await_counts("mail", 1, 0).await?;
         self.show_berth("queues").await?;
         self.show_pods().await?;
         self.remove_pods().await
@@ -127,16 +132,16 @@ impl Demo<'_> {
 
     async fn why(&self) -> Result<()> {
         println!("\n== 4. Nobody wonders why work waits ==");
-        println!("\nQueue vision runs a pod of 2 CPU, and gets a gang of 4 pods of 1 CPU.");
+        println!("\nQueue maps runs a pod of 2 CPU, and gets a gang of 4 pods of 1 CPU.");
         self.remove_pods().await?;
-        self.cluster.create([pod("notebook-0", cpu(2)).in_queue("vision")]).await?;
+        self.cluster.create([pod("notebook-0", cpu(2)).in_queue("maps")]).await?;
         self.settle(1, 0).await?;
         self.cluster
-            .create(gang("train", 4, cpu(1)).into_iter().map(|pod| pod.in_queue("vision")))
+            .create(gang("finetune", 4, cpu(1)).into_iter().map(|pod| pod.in_queue("maps")))
             .await?;
         self.settle(1, 4).await?;
-        self.cluster.kubectl_wait(["--for=create", "placementgroup/train"]).await?;
-        self.show_berth("why group/train").await
+        self.cluster.kubectl_wait(["--for=create", "placementgroup/finetune"]).await?;
+        self.show_berth("why group/finetune").await
     }
 
     async fn show_berth(&self, arguments: &str) -> Result<()> {
