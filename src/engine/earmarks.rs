@@ -2,6 +2,7 @@
 //! and so has each queue's limit.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::replace;
 
 use itertools::Itertools;
 
@@ -43,6 +44,8 @@ pub struct Earmarks {
     pub by_work: BTreeMap<Work, Earmark>,
     holders: BTreeMap<Venue, Work>,
     granted: u64,
+    /// The ledger's version when sleepers were last compared with the holders.
+    challenged_at: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,9 +107,22 @@ impl Engine {
                 || self.queues.limiting(ticket.queue).map(Venue::Quota).any(is_open))
     }
 
-    /// Work may come within its guarantee while it sleeps. What may preempt is called for that
-    /// anyway, and what wants quota is woken.
-    pub(super) fn has_risen_above_an_earmark(&self, Entry { ticket, memo, .. }: &Entry) -> bool {
+    /// Work may come within its guarantee while it sleeps. It looks once for each state of the
+    /// ledger, since in a tree of queues outranking can go round in a circle.
+    pub(super) fn wake_the_risen(&mut self) {
+        if replace(&mut self.earmarks.challenged_at, self.ledger.version) == self.ledger.version {
+            return;
+        }
+        let queues = self.queues_with_rights();
+        let entries = queues.into_iter().flat_map(|queue| self.waiting.entries_in(queue));
+        let risen = entries.filter(|(_, entry)| self.has_risen_above_an_earmark(entry));
+        for work in risen.map(|(work, _)| work).collect_vec() {
+            self.waiting.wake(work);
+        }
+    }
+
+    /// What may preempt, or wants quota, gets a turn anyway.
+    fn has_risen_above_an_earmark(&self, Entry { ticket, memo, .. }: &Entry) -> bool {
         let is_outranked = |venue| {
             let holder = self.earmarks.holder_of(venue).and_then(|own| self.waiting.ticket(own));
             holder.is_some_and(|holder| self.outranks(ticket, holder))

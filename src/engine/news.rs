@@ -77,6 +77,7 @@ impl Engine {
         }
         if !(freed.nodes.is_empty() && freed.queues.is_empty()) {
             self.call_preemptors();
+            self.wake_the_risen();
         }
         let vacant = take(&mut self.chores.vacant_venues);
         if (freed.lasting && self.waiting.renew_hope()) || !vacant.is_empty() {

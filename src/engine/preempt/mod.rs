@@ -10,6 +10,8 @@ mod victims;
 use std::fmt;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 pub use budgets::Budgets;
 pub use claims::Claims;
 use plan::Preemption;
@@ -61,23 +63,16 @@ impl fmt::Display for Notice<'_> {
 }
 
 impl Engine {
-    /// Gives a turn to the sleepers for whom a change may have made preemption possible, or spoilt it,
-    /// and to those that may now take over an earmark.
+    /// Gives a turn to the sleepers for whom a change may have made preemption possible, or spoilt it.
     pub(super) fn call_preemptors(&mut self) {
         let queues = self.queues_with_rights();
         let with_rights = queues.into_iter().flat_map(|queue| self.waiting.entries_in(queue));
         let with_claims = self.claims.claimants().filter_map(|w| Some((w, self.waiting.get(w)?)));
         let sleepers = with_rights.chain(with_claims).filter(|(_, entry)| entry.scope.is_none());
-        let (mut called, mut risen) = (Vec::new(), Vec::new());
-        for (work, entry) in sleepers {
-            if self.should_seek_victims(work, entry) {
-                called.push(work);
-            } else if self.has_risen_above_an_earmark(entry) {
-                risen.push(work);
-            }
+        let called = sleepers.filter(|(work, entry)| self.should_seek_victims(*work, entry));
+        for work in called.map(|(work, _)| work).collect_vec() {
+            self.waiting.call(work);
         }
-        called.into_iter().for_each(|work| self.waiting.call(work));
-        risen.into_iter().for_each(|work| self.waiting.wake(work));
     }
 
     /// A quick test. Work that has claims must see whether they still hold.
