@@ -12,13 +12,17 @@ use fastrand::Rng;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use kube::Client;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 pub const LIMITED: (&str, u32) = ("limited", 12);
 const QUEUES: [&str; 3] = [LIMITED.0, "guaranteed", "plain"];
 const STUCK_AFTER: Duration = Duration::from_secs(240);
+/// A Job controller that first sees a pod while it is being deleted, as after a new list, makes no
+/// more pods until five minutes have passed and the Job is touched. That time is not Berth's.
+const CONTROLLER_STALLS_FOR: Duration = Duration::from_secs(330);
+const TOUCH_AFTER: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,6 +64,7 @@ async fn see_through(client: &Client, objects: &[Manifest]) -> Result<()> {
         eventually(create).await?;
     }
     let (submitted, api) = (Instant::now(), objects[0].api(client.clone())?);
+    let mut without_pods = Duration::ZERO;
     loop {
         sleep(LOOK_EVERY).await;
         let found = eventually(async || Ok(api.get_opt(objects[0].name()).await?)).await?;
@@ -69,9 +74,21 @@ async fn see_through(client: &Client, objects: &[Manifest]) -> Result<()> {
             conditions.any(|own| own["type"] == kind && own["status"] == "True")
         };
         ensure!(!is("Failed"), "it has failed: {status}");
-        ensure!(submitted.elapsed() < STUCK_AFTER, "it is stuck: {status}");
+        let allowed = STUCK_AFTER + without_pods.min(CONTROLLER_STALLS_FOR);
+        ensure!(submitted.elapsed() < allowed, "it is stuck: {status}");
         if is("Complete") {
             break;
+        }
+        if objects[0].0["kind"] == "Job" && status["active"].as_u64().unwrap_or(0) == 0 {
+            without_pods += LOOK_EVERY;
+            if without_pods > TOUCH_AFTER {
+                let touch =
+                    json!({"metadata": {"annotations": {"stalled": format!("{without_pods:?}")}}});
+                // If this one fails, the next look sends another.
+                _ = api
+                    .patch(objects[0].name(), &PatchParams::default(), &Patch::Merge(touch))
+                    .await;
+            }
         }
     }
     for object in objects {
