@@ -194,9 +194,9 @@ impl Control {
             for errand in self.outbox.take_unsorted() {
                 self.outbox.sort_in(self.namespace_of(&errand).unwrap_or_default(), errand);
             }
-            let errand = self.outbox.pop()?;
+            let (namespace, errand) = self.outbox.pop()?;
             match self.prepare(&errand, now) {
-                Some(write) => return Some((self.outbox.start(errand), write)),
+                Some(write) => return Some((self.outbox.start(namespace, errand), write)),
                 None => self.outbox.drop_errand(&errand),
             }
         }

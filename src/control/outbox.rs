@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::mem::take;
 use std::time::Duration;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jobs::JobErrand;
@@ -17,8 +18,6 @@ const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 /// Between two writes of a status that only reports.
 const STATUS_PAUSE: Duration = Duration::from_millis(250);
-/// Few, so that a new binding never finds the API server busy with them.
-const MOST_REPORTS_IN_FLIGHT: usize = 8;
 
 /// Jobs are named by their namespaces and UIDs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,20 +45,62 @@ pub enum Errand {
     Event(u64),
 }
 
-/// Within a namespace, an earlier lane goes first. Conditions and events are reports, and wait for
-/// the other lanes of every namespace.
+/// An earlier one goes first, while it has room.
+#[derive(Clone, Copy)]
+enum Road {
+    Launches,
+    Main,
+    Reports,
+}
+
+impl Road {
+    const ALL: [Self; 3] = [Self::Launches, Self::Main, Self::Reports];
+
+    /// Few beside the main road, so that a new binding never finds the API server busy with them.
+    fn width(self) -> usize {
+        match self {
+            Self::Launches => 16,
+            Self::Main => usize::MAX,
+            Self::Reports => 8,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Traffic {
+    waiting: Rota<(Lane, u64), Errand>,
+    in_flight: FxHashMap<Errand, Name>,
+}
+
+impl Traffic {
+    /// One tenant's slow webhook can fill a road, so as many more may go for the others, one each.
+    fn pop(&mut self, width: usize) -> Option<(Name, Errand)> {
+        match self.in_flight.len() / width {
+            0 => self.waiting.pop(|_| true),
+            1 => self.waiting.pop(|namespace| !self.in_flight.values().contains(namespace)),
+            _ => None,
+        }
+    }
+}
+
+/// On one road and within a namespace, an earlier lane goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Lane {
     Records,
     Bindings,
+    Mirrors,
     Launches,
     Conditions,
     Events,
 }
 
 impl Errand {
-    fn is_report(&self) -> bool {
-        self.lane() >= Lane::Conditions
+    fn road(&self) -> Road {
+        match self.lane() {
+            Lane::Records | Lane::Bindings | Lane::Mirrors => Road::Main,
+            Lane::Launches => Road::Launches,
+            Lane::Conditions | Lane::Events => Road::Reports,
+        }
     }
 
     fn lane(&self) -> Lane {
@@ -71,7 +112,7 @@ impl Errand {
             Self::Wake(_) | Self::Placeholder(Site::Node(_), _) => Lane::Bindings,
             Self::Taint(_) => Lane::Records,
             Self::Placeholder(Site::Line(_), _) => Lane::Conditions,
-            Self::PodGroupStatus(_) => Lane::Launches,
+            Self::PodGroupStatus(_) => Lane::Mirrors,
             Self::Job(_, JobErrand::CheckTemplate(_) | JobErrand::Launch(..)) => Lane::Launches,
             Self::Job(..) => Lane::Records,
             Self::PodCondition(_) => Lane::Conditions,
@@ -107,14 +148,12 @@ pub struct Outbox {
     /// Not yet in a rota.
     unsorted: Vec<Errand>,
     sorted: u64,
-    urgent: Rota<(Lane, u64), Errand>,
-    reports: Rota<(Lane, u64), Errand>,
+    traffic: [Traffic; Road::ALL.len()],
     queued: FxHashSet<Errand>,
     /// Errands in flight or in a pause, and whether each is wanted again.
     held: FxHashMap<Errand, bool>,
     failures: FxHashMap<Errand, u32>,
     timers: BTreeSet<(Time, Timer)>,
-    reports_in_flight: usize,
 }
 
 impl Outbox {
@@ -137,20 +176,20 @@ impl Outbox {
 
     pub fn sort_in(&mut self, namespace: Name, errand: Errand) {
         self.sorted += 1;
-        let rota = if errand.is_report() { &mut self.reports } else { &mut self.urgent };
-        rota.push(namespace, (errand.lane(), self.sorted), errand);
+        let place = (errand.lane(), self.sorted);
+        self.traffic[errand.road() as usize].waiting.push(namespace, place, errand);
     }
 
     /// Follow it with [`Self::start`] or [`Self::drop_errand`].
-    pub fn pop(&mut self) -> Option<Errand> {
-        let may_report = self.reports_in_flight < MOST_REPORTS_IN_FLIGHT;
-        let errand = self.urgent.pop().or_else(|| may_report.then(|| self.reports.pop())?)?;
+    pub fn pop(&mut self) -> Option<(Name, Errand)> {
+        let (namespace, errand) =
+            Road::ALL.into_iter().find_map(|road| self.traffic[road as usize].pop(road.width()))?;
         self.queued.remove(&errand);
-        Some(errand)
+        Some((namespace, errand))
     }
 
-    pub fn start(&mut self, errand: Errand) -> Errand {
-        self.reports_in_flight += usize::from(errand.is_report());
+    pub fn start(&mut self, namespace: Name, errand: Errand) -> Errand {
+        self.traffic[errand.road() as usize].in_flight.insert(errand.clone(), namespace);
         self.held.insert(errand.clone(), false);
         errand
     }
@@ -160,7 +199,7 @@ impl Outbox {
     }
 
     pub fn finish(&mut self, errand: Errand, next: Next, now: Time) {
-        self.reports_in_flight -= usize::from(errand.is_report());
+        self.traffic[errand.road() as usize].in_flight.remove(&errand);
         let failures = self.failures.remove(&errand).unwrap_or(0);
         let pause = match next {
             Next::Done => return self.release(errand),
@@ -192,5 +231,60 @@ impl Outbox {
         if self.held.remove(&errand) == Some(true) {
             self.push(errand);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dag::TaskId;
+
+    fn launch(index: usize) -> Errand {
+        Errand::Job("j".into(), JobErrand::Launch(TaskId { stage: 0, index }, 0))
+    }
+
+    /// Adds errands, and returns all that may be sent.
+    fn send(
+        outbox: &mut Outbox,
+        namespace: &str,
+        errands: impl IntoIterator<Item = Errand>,
+    ) -> Vec<Errand> {
+        errands.into_iter().for_each(|errand| outbox.push(errand));
+        for errand in outbox.take_unsorted() {
+            outbox.sort_in(namespace.into(), errand);
+        }
+        let next = || outbox.pop().map(|(namespace, errand)| outbox.start(namespace, errand));
+        std::iter::from_fn(next).collect()
+    }
+
+    #[test]
+    fn a_flood_of_new_pods_leaves_room_for_bindings_and_reasons() {
+        let mut outbox = Outbox::default();
+        let sent = send(&mut outbox, "one", (0..500).map(launch));
+        assert_eq!(sent, Vec::from_iter((0..16).map(launch)));
+
+        let others = [Errand::Bind(PodId(1)), Errand::PodCondition(PodId(2))];
+        assert_eq!(send(&mut outbox, "one", others.clone()), others);
+
+        outbox.finish(launch(3), Next::Done, Time(0));
+        assert_eq!(send(&mut outbox, "one", []), [launch(16)]);
+    }
+
+    #[test]
+    fn new_pods_that_hang_in_one_namespace_hold_up_no_other() {
+        let mut outbox = Outbox::default();
+        send(&mut outbox, "hanging", (0..500).map(launch));
+        assert_eq!(send(&mut outbox, "other", [500, 501].map(launch)), [launch(500)]);
+
+        outbox.finish(launch(500), Next::Done, Time(0));
+        assert_eq!(send(&mut outbox, "other", []), [launch(501)]);
+    }
+
+    #[test]
+    fn many_namespaces_at_most_double_a_road() {
+        let mut outbox = Outbox::default();
+        let sent =
+            (0..100).flat_map(|index| send(&mut outbox, &format!("n{index}"), [launch(index)]));
+        assert_eq!(sent.count(), 32);
     }
 }

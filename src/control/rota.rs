@@ -27,8 +27,9 @@ impl<K: Ord, T> Rota<K, T> {
         own.insert(key, item);
     }
 
-    pub fn pop(&mut self) -> Option<T> {
-        let namespace = self.turns.pop_front()?;
+    /// A namespace that may not go keeps its place.
+    pub fn pop(&mut self, may_go: impl Fn(&Name) -> bool) -> Option<(Name, T)> {
+        let namespace = self.turns.remove(self.turns.iter().position(may_go)?)?;
         let own = self.waiting.get_mut(&namespace)?;
         let (_, item) = own.pop_first()?;
         if own.is_empty() {
@@ -36,6 +37,6 @@ impl<K: Ord, T> Rota<K, T> {
         } else {
             self.turns.push_back(namespace);
         }
-        Some(item)
+        Some((namespace, item))
     }
 }

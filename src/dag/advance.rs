@@ -153,14 +153,14 @@ impl Progress {
                 continue;
             }
             let stage = &mut self.stages[position];
-            let tasks = stage
-                .startable()
-                .ones()
-                .filter(|&index| stage.lacking[index] == is_early)
-                .collect_vec();
+            let mut tasks = stage.startable();
+            match is_early {
+                true => tasks.intersect_with(&stage.lacking),
+                false => tasks.difference_with(&stage.lacking),
+            }
             let wanted = match stage.gang {
-                Some(_) => tasks.len(),
-                None => tasks.len().min(
+                Some(_) => tasks.count_ones(..),
+                None => tasks.count_ones(..).min(
                     MOST_UNBOUND_PODS
                         .saturating_sub(waiting)
                         .max(usize::from(awaiting_nodes(stage) == 0)),
@@ -175,9 +175,10 @@ impl Progress {
             if stage.gang.is_some() && allowed > 0 {
                 stage.launch_gang();
             }
-            stage.launching.extend(tasks[..allowed].iter().copied());
-            launches
-                .extend(tasks[..allowed].iter().map(|&index| TaskId { stage: position, index }));
+            for index in tasks.ones().take(allowed) {
+                stage.launching.insert(index);
+                launches.push(TaskId { stage: position, index });
+            }
             (waiting, active) = (waiting + allowed, others + stage.active());
             if allowed < wanted && !is_early {
                 self.make_way();
