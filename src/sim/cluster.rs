@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 
-use super::fields::{key_of, node_of};
+use super::fields::key_of;
 use super::kubelets::Kubelets;
 use super::store::{Change, Store, parse};
 use crate::control::{Control, Event, Settings};
-use crate::engine::{Text, Time};
+use crate::engine::Time;
 use crate::translate::objects::Kind;
 
 pub struct Cluster {
@@ -108,27 +108,22 @@ impl Cluster {
         while !self.store.changes.is_empty() {
             let mut changed_nodes = BTreeSet::new();
             for change in take(&mut self.store.changes) {
-                let Change { kind, ref object, is_removal } = change;
                 change.event().into_iter().for_each(|event| self.control.handle(event, self.now));
+                watcher(&change, &mut self.store);
+                let (kind, key, is_removal) =
+                    (change.kind, key_of(&change.object), change.is_removal);
+                // Or the kubelet would have to copy the pod to edit it.
+                drop(change);
                 match kind {
                     _ if is_removal => {}
-                    Kind::Pod => self.kubelets.tend(object, &mut self.store, self.now),
-                    Kind::Node => drop(changed_nodes.insert(key_of(object).name)),
+                    Kind::Pod => self.kubelets.tend(&key, &mut self.store, self.now),
+                    Kind::Node => drop(changed_nodes.insert(key.name)),
                     _ => {}
                 }
-                watcher(&change, &mut self.store);
             }
             if !changed_nodes.is_empty() {
-                self.tend_pods_on(&changed_nodes);
+                self.kubelets.tend_all_on(&changed_nodes, &mut self.store, self.now);
             }
-        }
-    }
-
-    fn tend_pods_on(&mut self, nodes: &BTreeSet<Text>) {
-        let pods = self.store.list(Kind::Pod);
-        let pods = pods.filter(|pod| node_of(pod).is_some_and(|node| nodes.contains(node)));
-        for pod in pods.cloned().collect::<Vec<_>>() {
-            self.kubelets.tend(&pod, &mut self.store, self.now);
         }
     }
 }

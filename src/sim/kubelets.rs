@@ -9,7 +9,7 @@ use super::fields::{
     condition, has_ended, is_task, is_terminating, key_of, node_of, run_time, time, uid_of,
 };
 use super::store::Store;
-use crate::engine::{Key, Time};
+use crate::engine::{Key, Text, Time};
 use crate::translate::conditions::timestamp;
 use crate::translate::objects::Kind;
 
@@ -32,22 +32,23 @@ impl Kubelets {
     }
 
     /// What a kubelet does on seeing one of its pods.
-    pub fn tend(&mut self, pod: &Value, store: &mut Store, now: Time) {
-        if has_ended(pod) || !has_kubelet(pod, store) {
+    pub fn tend(&mut self, key: &Key, store: &mut Store, now: Time) {
+        let pod = store.get(Kind::Pod, key);
+        let Some(pod) = pod.filter(|pod| !has_ended(pod) && has_kubelet(pod, store)) else {
             return;
-        }
+        };
+        let uid = uid_of(pod).to_owned();
         let next = if is_terminating(pod) {
             let grace = seconds(&pod["spec"]["terminationGracePeriodSeconds"]);
             Some((now + grace.unwrap_or_default(), Action::Remove))
         } else if pod["status"]["phase"] != "Running" {
             let start = time(&pod["status"]["startTime"]).unwrap_or(now);
-            store.edit(Kind::Pod, &key_of(pod), |pod| {
-                if !has_ended(pod) {
-                    pod["status"]["phase"] = json!("Running");
-                    pod["status"]["startTime"] = json!(timestamp(start));
-                }
+            let end = ending(pod).map(|(delay, action)| (start + delay, action));
+            store.rewrite(Kind::Pod, key, |pod| {
+                pod["status"]["phase"] = json!("Running");
+                pod["status"]["startTime"] = json!(timestamp(start));
             });
-            ending(pod).map(|(delay, action)| (start + delay, action))
+            end
         } else {
             // A task that started early gets its deadline later. Its start is known only to the second.
             let deadline = seconds(&pod["spec"]["activeDeadlineSeconds"]).filter(|_| is_task(pod));
@@ -57,7 +58,16 @@ impl Kubelets {
             due.map(|due| (due + Duration::from_secs(1), Action::ExceedDeadline))
         };
         if let Some((due, action)) = next {
-            self.timers.insert((due, key_of(pod), uid_of(pod).into(), action));
+            self.timers.insert((due, key.clone(), uid, action));
+        }
+    }
+
+    /// The same for all the pods of these nodes.
+    pub fn tend_all_on(&mut self, nodes: &BTreeSet<Text>, store: &mut Store, now: Time) {
+        let pods = store.list(Kind::Pod);
+        let pods = pods.filter(|pod| node_of(pod).is_some_and(|node| nodes.contains(node)));
+        for pod in pods.map(key_of).collect::<Vec<_>>() {
+            self.tend(&pod, store, now);
         }
     }
 
@@ -72,10 +82,9 @@ impl Kubelets {
             match action {
                 Action::Remove => store.remove(Kind::Pod, &key),
                 _ if has_ended(pod) => {}
-                Action::Succeed => {
-                    store.edit(Kind::Pod, &key, |pod| pod["status"]["phase"] = json!("Succeeded"))
-                }
-                Action::ExceedDeadline => store.edit(Kind::Pod, &key, |pod| {
+                Action::Succeed => store
+                    .rewrite(Kind::Pod, &key, |pod| pod["status"]["phase"] = json!("Succeeded")),
+                Action::ExceedDeadline => store.rewrite(Kind::Pod, &key, |pod| {
                     pod["status"]["phase"] = json!("Failed");
                     pod["status"]["reason"] = json!("DeadlineExceeded");
                 }),

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::fields::{fill, has_ended, key_of};
@@ -42,7 +43,11 @@ impl Change {
 }
 
 pub(super) fn parse(kind: Kind, object: &Value) -> Option<Object> {
-    Object::parse(kind, &serde_json::to_string(object).ok()?).ok()
+    match kind {
+        // Most changes are of pods, and most of a pod is never read.
+        Kind::Pod => Deserialize::deserialize(object).ok().map(Object::Pod),
+        _ => Object::parse(kind, &serde_json::to_string(object).ok()?).ok(),
+    }
 }
 
 impl Store {
@@ -86,7 +91,8 @@ impl Store {
                 object["spec"]["preemptionPolicy"] = policy.clone();
             }
         }
-        self.put(kind, key, object);
+        self.objects.insert((kind, key.clone()), Rc::default());
+        self.rewrite(kind, &key, |stored| *stored = object);
         true
     }
 
@@ -99,8 +105,18 @@ impl Store {
                 json!(before["metadata"]["generation"].as_i64().unwrap_or(0) + 1);
         }
         if object != *before {
-            self.put(kind, key.clone(), object);
+            self.rewrite(kind, key, |stored| *stored = object);
         }
+    }
+
+    /// For a change that is certain, and so needs no copy to compare with. It leaves the generation alone.
+    pub(super) fn rewrite(&mut self, kind: Kind, key: &Key, change: impl FnOnce(&mut Value)) {
+        let Some(stored) = self.objects.get_mut(&(kind, key.clone())) else { return };
+        let object = Rc::make_mut(stored);
+        change(object);
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = json!(self.version.to_string());
+        self.changes.push(Change { kind, object: stored.clone(), is_removal: false });
     }
 
     /// A pod on a node stays, terminating, until its kubelet removes it.
@@ -128,7 +144,7 @@ impl Store {
                     object["spec"]["nodeName"].is_null().then_some(()).ok_or(Outcome::Conflict)
                 })
                 .map(|()| {
-                    self.edit(Kind::Pod, &pod.key, |object| {
+                    self.rewrite(Kind::Pod, &pod.key, |object| {
                         object["spec"]["nodeName"] = json!(node);
                         json_patch::merge(
                             object,
@@ -234,14 +250,6 @@ impl Store {
             Err(outcome) => return outcome,
         }
         self.find(target).map(version).map_or_else(|outcome| outcome, Outcome::Done)
-    }
-
-    fn put(&mut self, kind: Kind, key: Key, mut object: Value) {
-        self.version += 1;
-        object["metadata"]["resourceVersion"] = json!(self.version.to_string());
-        let object = Rc::new(object);
-        self.changes.push(Change { kind, object: object.clone(), is_removal: false });
-        self.objects.insert((kind, key), object);
     }
 }
 

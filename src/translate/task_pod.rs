@@ -48,7 +48,10 @@ pub fn manifest(plan: &Plan, task: TaskId, launch: &Launch) -> Result<Value, Str
     let spec = take_object(&mut template, "spec", &path)?;
     let mut spec = complete_spec(spec, plan, task, launch, &format!("{path}.spec"))?.into();
     confinement::impose(&launch.confinement, launch.partition_label, &mut spec);
-    Ok(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod"});
+    // `json!` would copy them.
+    (pod["metadata"], pod["spec"]) = (metadata, spec);
+    Ok(pod)
 }
 
 fn complete_metadata(

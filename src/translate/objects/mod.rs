@@ -119,7 +119,7 @@ impl<T: Default> Default for Parsed<T> {
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = <&RawValue>::deserialize(deserializer)?;
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
         let parsed =
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(raw.get()));
         Ok(Self(parsed.map_err(|error| match error.path().iter().len() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth::control::{Errand, Event, Outcome, Write};
 use berth::engine::{Text, Time};
-use berth::sim::fields::{items, key_of, node_of, uid_of};
+use berth::sim::fields::{items, key_of, uid_of};
 use berth::sim::{Change, Kubelets, Store};
 use berth::translate::objects::Kind;
 use fastrand::Rng;
@@ -221,19 +221,13 @@ impl Run {
     }
 
     fn tend_pods(&mut self, Change { kind, object, is_removal }: &Change) {
-        let pods = match kind {
-            _ if *is_removal => return,
-            Kind::Pod => {
-                self.store.get(Kind::Pod, &key_of(object)).into_iter().cloned().collect_vec()
-            }
-            Kind::Node => {
-                let is_there =
-                    |pod: &&serde_json::Value| node_of(pod) == object["metadata"]["name"].as_str();
-                self.store.list(Kind::Pod).filter(is_there).cloned().collect()
-            }
-            _ => return,
-        };
-        pods.iter().for_each(|pod| self.kubelets.tend(pod, &mut self.store, self.now));
+        let (key, store) = (key_of(object), &mut self.store);
+        match kind {
+            _ if *is_removal => {}
+            Kind::Pod => self.kubelets.tend(&key, store, self.now),
+            Kind::Node => self.kubelets.tend_all_on(&[key.name].into(), store, self.now),
+            _ => {}
+        }
     }
 
     /// Only DagJobs own anything here.
