@@ -162,6 +162,7 @@ fn reclaim_for_a_large_gang() -> Duration {
         overflow: Default::default(),
         capture_children: false,
         lets_misfits_overflow: false,
+        room_for_placements: usize::MAX,
         max_runtime: None,
         idle_timeout: None,
         problem: None,

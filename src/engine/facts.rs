@@ -217,6 +217,8 @@ pub struct GroupFacts {
     pub lets_misfits_overflow: bool,
     pub max_runtime: Option<Duration>,
     pub idle_timeout: Option<Duration>,
+    /// In its status, as bytes of JSON.
+    pub room_for_placements: usize,
     /// What is wrong with its spec.
     pub problem: Option<String>,
 }

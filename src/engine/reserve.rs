@@ -18,13 +18,12 @@ use super::turn::Options;
 use super::waiting::Work;
 use super::{BundleId, Engine, GroupId, Name, Reason, Shape};
 
-const MOST_PLACEMENT_BYTES: usize = 1 << 20;
-
 impl Engine {
     pub(super) fn options_of_group(&self, id: GroupId) -> Option<Options> {
         let group = self.groups.get(&id)?;
-        let sees_room = self.waiting.get(Work::Group(id))?.sees_room(&self.trial(Horizon::Now));
-        let is_too_large = group.setback == Some(Setback::PlacementsTooLarge) && !sees_room;
+        let entry = self.waiting.get(Work::Group(id))?;
+        let is_too_large = group.setback == Some(Setback::PlacementsTooLarge)
+            && !entry.sees_room(&self.trial(Horizon::Now));
         let queue = self.admit(id).ok().filter(|_| !is_too_large)?;
         Some(self.options_in(queue, id)).filter(|options| !options.demands.is_empty())
     }
@@ -159,7 +158,8 @@ impl Engine {
                 turns.insert(id, turn);
             }
         }
-        if self.status_bytes(&self.groups[&id], &bundles) > MOST_PLACEMENT_BYTES {
+        let group = &self.groups[&id];
+        if self.status_bytes(group, &bundles) > group.facts.room_for_placements {
             self.set_setback(id, Some(Setback::PlacementsTooLarge));
             self.forfeit(Work::Group(id));
             return self.waiting.sleep(Work::Group(id));

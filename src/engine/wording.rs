@@ -154,7 +154,10 @@ impl fmt::Display for Reason {
                 f,
                 "the search for its placement waits its turn, after costly searches in its namespace that failed"
             ),
-            Self::PlacementsTooLarge => write!(f, "its placements would pass the limit of 1 MiB"),
+            Self::PlacementsTooLarge => write!(
+                f,
+                "its placements would pass the limit of 1 MiB, or of 1,500 KiB with its spec and annotations"
+            ),
 
             Self::NoSuchGroup(group) => {
                 write!(f, "PlacementGroup {group} does not exist in this namespace")

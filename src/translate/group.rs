@@ -36,6 +36,7 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
     GroupFacts {
         key: metadata.key(),
         uid: metadata.uid.clone(),
+        room_for_placements: limits::room_for_placements(metadata, &spec),
         created: metadata.created(),
         queue: spec.queue.as_deref().map(Name::from),
         priority_class: spec.priority_class_name.as_deref().map(Name::from),

@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 
-use super::objects::{Pod, PodAffinity};
+use super::objects::{Meta, Pod, PodAffinity};
 use super::quantity::thousandths;
-use crate::api::{DagJobSpec, NodeAffinity, Quantity, Stage, Toleration};
+use crate::api::{DagJobSpec, NodeAffinity, PlacementGroupSpec, Quantity, Stage, Toleration};
 use crate::engine::Labels;
 
 pub const MOST_BUNDLES: usize = 20_000;
@@ -12,6 +12,9 @@ const MOST_RESOURCES: usize = 64;
 const MOST_PEER_TERMS: usize = 64;
 const MOST_HOST_PORTS: usize = 1000;
 const MOST_NODE_TESTS: usize = 10_000;
+const MOST_PLACEMENT_BYTES: usize = 1 << 20;
+/// A little less than etcd stores. A group past it could never record its reservation.
+const MOST_GROUP_BYTES: usize = 1500 << 10;
 const MOST_SPEC_BYTES: usize = 768 << 10;
 /// Of what Berth adds to the containers of one pod. etcd would not store more.
 const MOST_ADDED_TO_A_POD: usize = 1536 << 10;
@@ -27,6 +30,12 @@ fn at_most(most: usize, count: usize, what: &str) -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+/// How many bytes a group's placements may take.
+pub fn room_for_placements(metadata: &Meta, spec: &PlacementGroupSpec) -> usize {
+    let taken = serde_json::to_string(&(spec, &metadata.annotations)).map_or(0, |json| json.len());
+    MOST_GROUP_BYTES.saturating_sub(taken).min(MOST_PLACEMENT_BYTES)
 }
 
 /// The limit that a pod passes.

@@ -61,6 +61,23 @@ fn pod_has_at_most_10000_tests_of_a_node() {
 }
 
 #[test]
+fn group_that_would_outgrow_etcd_holds_no_room() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    for (name, kib) in [("past", 1500), ("at", 1499)] {
+        let tolerations = json!([{"key": "k", "value": "v".repeat(kib << 10)}]);
+        let bundle =
+            json!({"name": "w", "count": 1, "resources": {"cpu": 1}, "tolerations": tolerations});
+        world.create(&format!("group/{name}"), json!({"spec": {"bundles": [bundle]}}));
+    }
+    assert_eq!(world.pod("other", "cpu: 1").settle().running(""), ["other"]);
+    assert_eq!((world.phase("group/at"), world.phase("group/past")), ("Reserved", "Pending"));
+    world
+        .delete("other")
+        .settle()
+        .assert_says("group/past", "1,500 KiB with its spec and annotations");
+}
+
+#[test]
 fn placements_take_at_most_a_mebibyte() {
     let mut world = World::new();
     for index in 0..3600 {
