@@ -68,7 +68,7 @@ impl Earmarks {
     }
 
     pub fn is_open(&self, venue: Venue) -> bool {
-        !self.holders.contains_key(&venue)
+        self.holder_of(venue).is_none()
     }
 }
 
@@ -109,12 +109,11 @@ impl Engine {
 
     /// Work may come within its guarantee while it sleeps. It looks once for each state of the
     /// ledger, since in a tree of queues outranking can go round in a circle.
-    pub(super) fn wake_the_risen(&mut self) {
+    pub(super) fn wake_the_risen_in(&mut self, queues: &[Name]) {
         if replace(&mut self.earmarks.challenged_at, self.ledger.version) == self.ledger.version {
             return;
         }
-        let queues = self.queues_with_rights();
-        let entries = queues.into_iter().flat_map(|queue| self.waiting.entries_in(queue));
+        let entries = queues.iter().flat_map(|&queue| self.waiting.entries_in(queue));
         let risen = entries.filter(|(_, entry)| self.has_risen_above_an_earmark(entry));
         for work in risen.map(|(work, _)| work).collect_vec() {
             self.waiting.wake(work);
@@ -172,15 +171,15 @@ impl Engine {
     }
 
     pub(super) fn may_take(&self, work: Work, venue: Venue) -> bool {
-        let Some(holder) = self.earmarks.holders.get(&venue) else { return true };
+        let Some(holder) = self.earmarks.holder_of(venue) else { return true };
         // Fenced work wakes whenever an earmark changes hands, so it could start a circle.
-        let both = self.waiting.get(work).zip(self.waiting.ticket(*holder));
+        let both = self.waiting.get(work).zip(self.waiting.ticket(holder));
         both.is_some_and(|(own, other)| !own.memo.is_fenced && self.outranks(&own.ticket, other))
     }
 
     pub(super) fn grant(&mut self, work: Work, asked: &Demand, demand: Demand, venues: Vec<Venue>) {
         for venue in &venues {
-            if let Some(&displaced) = self.earmarks.holders.get(venue) {
+            if let Some(displaced) = self.earmarks.holder_of(*venue) {
                 self.remove_earmark(displaced);
             }
             self.earmarks.holders.insert(*venue, work);

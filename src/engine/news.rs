@@ -11,7 +11,7 @@ use super::book::Account;
 use super::digest::Digest;
 use super::ledger::Freed;
 use super::nodes::NodeId;
-use super::trial::Horizon;
+use super::trial::{Horizon, Trial};
 use super::waiting::{MOST_NODES_IN_SCOPE, Scope};
 use super::{Engine, Name, Venue};
 
@@ -76,8 +76,9 @@ impl Engine {
             self.reseat_for(&freed);
         }
         if !(freed.nodes.is_empty() && freed.queues.is_empty()) {
-            self.call_preemptors();
-            self.wake_the_risen();
+            let with_rights = self.queues_with_rights();
+            self.call_preemptors_in(&with_rights);
+            self.wake_the_risen_in(&with_rights);
         }
         let vacant = take(&mut self.chores.vacant_venues);
         if (freed.lasting && self.waiting.renew_hope()) || !vacant.is_empty() {
@@ -173,12 +174,8 @@ impl Engine {
     pub(super) fn tell(&mut self, queue: Name, heard: Serial) {
         let scope = self.news.scope_since(heard);
         if !scope.is_empty() {
-            let (trial, entries) = (self.trial(Horizon::Now), self.waiting.entries_in(queue));
-            let helped =
-                entries.filter_map(|(work, own)| Some((work, own.usable(&scope, &trial)?)));
-            for (work, scope) in helped.collect::<Vec<_>>() {
-                self.waiting.widen(work, scope);
-            }
+            let trial = Trial::new(&self.ledger, &self.queues, &self.storage, Horizon::Now);
+            self.waiting.wake_in(queue, |own| own.usable(&scope, &trial));
         }
         if heard < self.news.election {
             self.waiting.call_candidates(queue);

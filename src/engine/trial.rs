@@ -54,10 +54,21 @@ pub struct Trial<'a> {
 
 impl Engine {
     pub(super) fn trial(&self, horizon: Horizon) -> Trial<'_> {
-        Trial {
-            ledger: &self.ledger,
-            queues: &self.queues,
-            storage: &self.storage,
+        Trial::new(&self.ledger, &self.queues, &self.storage, horizon)
+    }
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(
+        ledger: &'a Ledger,
+        queues: &'a Queues,
+        storage: &'a Storage,
+        horizon: Horizon,
+    ) -> Self {
+        Self {
+            ledger,
+            queues,
+            storage,
             room: horizon,
             quota: horizon,
             fences: Vec::new(),
@@ -67,9 +78,7 @@ impl Engine {
             lifted: Book::default(),
         }
     }
-}
 
-impl<'a> Trial<'a> {
     pub fn nodes(&self) -> &'a Nodes {
         self.ledger.nodes()
     }

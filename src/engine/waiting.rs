@@ -379,7 +379,7 @@ impl Waiting {
         self.having[with as usize].iter().copied().collect()
     }
 
-    pub fn widen(&mut self, work: Work, new: Scope) {
+    fn widen(&mut self, work: Work, new: Scope) {
         self.change(work, |Entry { scope, .. }| {
             *scope = Some(match (scope.take(), new) {
                 (None, new) => new,

@@ -66,7 +66,11 @@ impl Engine {
     /// Gives a turn to the sleepers for whom a change may have made preemption possible, or spoilt it.
     pub(super) fn call_preemptors(&mut self) {
         let queues = self.queues_with_rights();
-        let with_rights = queues.into_iter().flat_map(|queue| self.waiting.entries_in(queue));
+        self.call_preemptors_in(&queues);
+    }
+
+    pub(super) fn call_preemptors_in(&mut self, queues: &[Name]) {
+        let with_rights = queues.iter().flat_map(|&queue| self.waiting.entries_in(queue));
         let with_claims = self.claims.claimants().filter_map(|w| Some((w, self.waiting.get(w)?)));
         let sleepers = with_rights.chain(with_claims).filter(|(_, entry)| entry.scope.is_none());
         let called = sleepers.filter(|(work, entry)| self.should_seek_victims(*work, entry));

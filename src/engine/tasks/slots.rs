@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem::take;
+use std::rc::Rc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -33,7 +34,7 @@ struct Slot {
     queue: Name,
     priority: i32,
     node: Name,
-    size: Resources,
+    size: Rc<Resources>,
 }
 
 impl Slots {
@@ -51,7 +52,7 @@ impl Slots {
                 queue,
                 priority: work.priority,
                 node,
-                size: pod.facts.shape.size().clone(),
+                size: pod.facts.shape.shared_size(),
             });
         }
     }
@@ -68,7 +69,7 @@ impl Slots {
 impl Slot {
     fn is_for(&self, ticket: &Ticket) -> bool {
         ticket.stage.is_some_and(|stage| stage.job == self.stage.job)
-            && (ticket.queue, &ticket.size) == (self.queue, &self.size)
+            && (ticket.queue, &ticket.size) == (self.queue, &*self.size)
     }
 }
 
@@ -81,7 +82,7 @@ impl Engine {
             if let Some(node) = node.filter(|&node| !self.is_spoken_for(&slot, node, rivals)) {
                 let hold = Hold {
                     node: Some(node),
-                    room: slot.size.clone().into(),
+                    room: slot.size.clone(),
                     queue: Some(slot.queue),
                     ending: Ending::Unknown,
                     profiles: Box::default(),
