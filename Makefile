@@ -33,7 +33,7 @@ bench: tools
 	cargo build --locked --workspace --bins --release
 	cargo bench --locked --workspace --bench engine
 	$(target)/release/bench $(ARGS)
-	$(target)/release/bench --with-rules --pods 5000 --contenders berth,berth-gangs,kube-scheduler
+	$(target)/release/bench --with-rules --rounds 1 --pods 5000 --contenders berth,berth-gangs,kube-scheduler
 	$(target)/release/latency
 	$(target)/release/scale
 	$(target)/release/dag

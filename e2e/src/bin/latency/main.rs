@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use berth::api::names::SCHEDULER;
 use berth_e2e::manifest::{cpu, pod};
 use berth_e2e::{Berth, BoundPods, Cluster, until_interrupted};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use http::Request;
 use itertools::Itertools;
 use serde_json::json;
@@ -30,6 +30,9 @@ struct Options {
     /// For how long writes are counted
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     rest: Duration,
+    /// Time pods only beside these tenants
+    #[arg(long, value_delimiter = ',')]
+    beside: Option<Vec<Noise>>,
 }
 
 struct Probe {
@@ -44,10 +47,19 @@ async fn main() -> Result<()> {
     until_interrupted(run(Options::parse())).await
 }
 
-async fn run(Options { nodes, pods, rest }: Options) -> Result<()> {
+async fn run(Options { nodes, pods, rest, beside }: Options) -> Result<()> {
     println!("From a pod's create request to a watch showing it bound, on {nodes} nodes:");
+    if let Some(noises) = beside {
+        return beside_each(&noises, nodes, pods).await;
+    }
     let written = at_rest(Probe::start(nodes, pods).await?, rest).await?;
-    for noise in Noise::ALL {
+    beside_each(Noise::value_variants(), nodes, pods).await?;
+    println!("The API server's writes in {rest:?} in which work runs and waits: {written:?}");
+    Ok(())
+}
+
+async fn beside_each(noises: &[Noise], nodes: usize, pods: usize) -> Result<()> {
+    for noise in noises {
         let mut probe = Probe::start(nodes, pods).await?;
         let _berth = Berth::start(&probe.cluster).await?;
         probe.time_one(SCHEDULER).await?;
@@ -56,7 +68,6 @@ async fn run(Options { nodes, pods, rest }: Options) -> Result<()> {
         probe.cluster.create([noise.release()]).await?;
         probe.report(&format!("Berth, beside {noise:?}"), SCHEDULER).await?;
     }
-    println!("The API server's writes in {rest:?} in which work runs and waits: {written:?}");
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 const CORES: u32 = 32;
 const NODES_IN_A_PUZZLE: usize = 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Noise {
     /// Twenty groups of 64 kinds, each a bin-packing puzzle for a few nodes.
     Puzzles,
@@ -38,9 +38,6 @@ pub fn waiting_work() -> Vec<Manifest> {
 }
 
 impl Noise {
-    pub const ALL: [Self; 5] =
-        [Self::Puzzles, Self::HugePuzzles, Self::Pods, Self::Groups, Self::Tasks];
-
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }

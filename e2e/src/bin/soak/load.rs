@@ -77,6 +77,9 @@ async fn see_through(client: &Client, objects: &[Manifest]) -> Result<()> {
         let allowed = STUCK_AFTER + without_pods.min(CONTROLLER_STALLS_FOR);
         ensure!(submitted.elapsed() < allowed, "it is stuck: {status}");
         if is("Complete") {
+            if without_pods > TOUCH_AFTER {
+                println!("Job {} had no pods for {without_pods:?}", objects[0].name());
+            }
             break;
         }
         if objects[0].0["kind"] == "Job" && status["active"].as_u64().unwrap_or(0) == 0 {
