@@ -38,12 +38,19 @@ fn main() -> Result<()> {
         println!("{}", json!(simulate(counts)?));
         return Ok(());
     }
-    let (time, memory) = in_a_process(counts)?;
-    let small = counts.iter().zip(WHAT).map(|(count, what)| format!("{count} {what}")).join(", ");
-    println!("A simulation of {small}: {time:.1} s, {:.0} MiB", memory / 1024.);
+    // A short run varies most, so the small one is repeated between the large ones.
+    let (mut small_runs, mut large_runs) = (vec![in_a_process(counts)?], Vec::new());
     for grown in WHAT.into_iter().chain([ALL]) {
         let factor = |index: usize| if [WHAT[index], ALL].contains(&grown) { 10 } else { 1 };
         let large = in_a_process(std::array::from_fn(|index| counts[index] * factor(index)))?;
+        large_runs.push((grown, large));
+        small_runs.push(in_a_process(counts)?);
+    }
+    small_runs.sort_by(|one, other| one.0.total_cmp(&other.0));
+    let (time, memory) = small_runs[small_runs.len() / 2];
+    let small = counts.iter().zip(WHAT).map(|(count, what)| format!("{count} {what}")).join(", ");
+    println!("A simulation of {small}: {time:.1} s, {:.0} MiB", memory / 1024.);
+    for (grown, large) in large_runs {
         let (time, memory) = (large.0 / time, large.1 / memory);
         println!("  ten times {grown}: {time:.1} times the time, {memory:.1} times the memory");
     }
