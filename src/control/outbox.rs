@@ -59,9 +59,9 @@ impl Road {
     /// Few beside the main road, so that a new binding never finds the API server busy with them.
     fn width(self) -> usize {
         match self {
-            Self::Launches => 16,
+            Self::Launches => 8,
             Self::Main => usize::MAX,
-            Self::Reports => 8,
+            Self::Reports => 4,
         }
     }
 }
@@ -261,13 +261,13 @@ mod tests {
     fn a_flood_of_new_pods_leaves_room_for_bindings_and_reasons() {
         let mut outbox = Outbox::default();
         let sent = send(&mut outbox, "one", (0..500).map(launch));
-        assert_eq!(sent, Vec::from_iter((0..16).map(launch)));
+        assert_eq!(sent, Vec::from_iter((0..8).map(launch)));
 
         let others = [Errand::Bind(PodId(1)), Errand::PodCondition(PodId(2))];
         assert_eq!(send(&mut outbox, "one", others.clone()), others);
 
         outbox.finish(launch(3), Next::Done, Time(0));
-        assert_eq!(send(&mut outbox, "one", []), [launch(16)]);
+        assert_eq!(send(&mut outbox, "one", []), [launch(8)]);
     }
 
     #[test]
@@ -285,6 +285,6 @@ mod tests {
         let mut outbox = Outbox::default();
         let sent =
             (0..100).flat_map(|index| send(&mut outbox, &format!("n{index}"), [launch(index)]));
-        assert_eq!(sent.count(), 32);
+        assert_eq!(sent.count(), 16);
     }
 }

@@ -20,7 +20,8 @@ use super::{permissions, send};
 use crate::control::{Control, Event, Settings};
 use crate::translate::objects::Kind;
 
-const MOST_WRITES_IN_FLIGHT: usize = 64;
+/// Enough to keep a small API server busy. With twice as many, its watches lag by up to a second.
+const MOST_WRITES_IN_FLIGHT: usize = 32;
 /// Writes of a process that was killed a moment ago land within this, and the lists must show them.
 const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
 /// A standby whose watches lag by more than this lists everything again.

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::workload::{Workload, node_name, pod_name};
 
-/// As many as Berth has.
+/// Twice as many as Berth has, so that the API server never waits.
 const BINDINGS_IN_FLIGHT: usize = 64;
 
 pub async fn run(workload: Workload) -> Result<()> {
