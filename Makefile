@@ -28,7 +28,8 @@ demo: tools
 	cargo build --locked --workspace --bins
 	@$(target)/debug/demo $(if $(filter-out 0,$(STAY)),--stay)
 
-# Prints the figures of docs/benchmarks.md. ARGS go to the first cluster benchmark: try ARGS=--help.
+# Prints the figures of docs/benchmarks.md. It needs chromium and chromedriver.
+# ARGS go to the first cluster benchmark: try ARGS=--help.
 bench: tools
 	cargo build --locked --workspace --bins --release
 	cargo bench --locked --workspace --bench engine
