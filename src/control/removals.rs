@@ -35,9 +35,7 @@ impl Control {
                     Removal::GaveWay => {
                         ("Displaced", "Its group gave way to an earlier one under repair.")
                     }
-                    Removal::Replaced => {
-                        ("Displaced", "Its bundle was placed elsewhere while its node was lost.")
-                    }
+                    Removal::Replaced => ("Displaced", "Its bundle was placed on another node."),
                 };
                 self.announce(pod, Severity::Warning, reason, message.into(), now);
             }

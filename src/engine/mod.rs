@@ -60,6 +60,7 @@ mod spare;
 mod standing;
 mod storage;
 mod strangers;
+mod strays;
 mod survey;
 mod tallies;
 mod tasks;
@@ -207,6 +208,8 @@ struct Chores {
     nodes_to_check: BTreeSet<NodeId>,
     /// Members on a live node that have no seat there.
     strays: BTreeSet<PodId>,
+    /// Those whose bundle no longer fits beside other work.
+    strays_short_of_room: BTreeSet<PodId>,
     groups_to_tend: BTreeSet<GroupId>,
     a_repair_failed: bool,
     /// Groups to seat again when their queue uses less.
@@ -389,6 +392,7 @@ impl Engine {
             self.report_all_queues();
             self.waiting.wake_all();
             self.chores.groups_to_tend.append(&mut self.chores.short_of_quota);
+            self.chores.strays.append(&mut self.chores.strays_short_of_room);
         }
     }
 

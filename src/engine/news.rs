@@ -70,6 +70,7 @@ impl Engine {
         self.open_old_fences();
         let freed = take(&mut self.ledger.freed);
         if !freed.is_empty() {
+            self.settle_strays_for(&freed);
             self.waiting.wake_stirred(&freed.stir);
             self.wake_for_quota(&freed);
             self.news.announce_rooms(freed.nodes.iter().copied());

@@ -352,6 +352,7 @@ impl Engine {
                     self.change_bundle(group, bundle, |bundle| bundle.unseat(id, &pod.facts));
                 }
                 self.chores.strays.remove(&id);
+                self.chores.strays_short_of_room.remove(&id);
                 self.chores.nodes_to_check.extend(self.ledger.nodes().find(&node));
             }
         }

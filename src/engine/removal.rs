@@ -1,20 +1,17 @@
-//! Which running pods must go, and what becomes of members that run where their bundle is not.
-
-use std::mem::take;
+//! Which running pods must go, and groups that give up their room.
 
 use itertools::Itertools;
 
 use super::group::Group;
 use super::ledger::Holder;
-use super::nodes::NodeId;
 use super::standing::At;
 use super::waiting::Work;
-use super::{BindingRecord, BundleId, Decision, Engine, GroupId, PodId, Text};
+use super::{BindingRecord, Engine, GroupId, PodId, Text};
 use crate::api::GroupPhase;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Removal {
-    /// Its node is back, but its bundle has been placed elsewhere.
+    /// Its bundle has been placed on another node.
     Replaced,
     /// Its group gave up its room to an earlier one under repair.
     GaveWay,
@@ -77,34 +74,5 @@ impl Engine {
     pub(super) fn preempt_gang(&mut self, id: GroupId, notice: Text) {
         self.groups.entry(id).and_modify(|group| group.preemption = Some(notice));
         self.give_up(id, GroupPhase::Pending);
-    }
-
-    /// A member whose node returns before the repair, or that was spared, brings its bundle back.
-    pub(super) fn settle_strays(&mut self) {
-        let mut mended = Vec::new();
-        for pod in take(&mut self.chores.strays) {
-            self.refresh(pod);
-            if self.removal(pod).is_some() {
-                self.decisions.push(Decision::Remove(pod));
-            } else if let Some((group, bundle, node)) = self.stray(pod) {
-                self.place_bundle(group, bundle, node);
-                self.chores.nodes_to_check.insert(node);
-                mended.push(group);
-            }
-        }
-        for group in mended.into_iter().unique() {
-            self.dismiss(Work::Group(group));
-            self.refresh_members(group);
-            self.review_group(group);
-        }
-    }
-
-    /// The recorded bundle and the node of a member that runs where that bundle is not.
-    fn stray(&self, id: PodId) -> Option<(GroupId, BundleId, NodeId)> {
-        let pod = self.pods.get(&id).filter(|pod| !pod.facts.terminating)?;
-        let At::Node { node, is_live: true, seat: None, .. } = pod.standing.at else { return None };
-        let (group, bundle) = self.recorded_bundle(pod.facts.key.namespace, pod.record()?)?;
-        let node = self.ledger.nodes().find(&node)?;
-        self.groups[&group].may_have(bundle).then_some((group, bundle, node))
     }
 }

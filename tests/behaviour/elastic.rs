@@ -52,6 +52,44 @@ fn count_may_be_raised_and_lowered_while_members_run() {
     assert_eq!(world.succeed("m0").succeed("m1").settle().cpu_used("default"), "1");
 }
 
+/// Member m runs in half of the second of two bundles. That is cut, another pod comes, and the count is
+/// raised again.
+fn cut_and_raised(node: &str, limit: &str) -> World {
+    let bundles = |count| format!("bundles: [{{name: w, count: {count}, resources: {{cpu: 2}}}}]");
+    let edit = |count| format!("spec: {{{}}}", bundles(count));
+    let second = "metadata: {labels: {berth.dev/group: g, berth.dev/bundle-index: '1'}}";
+    let mut world = World::with_nodes(1, node);
+    world.queue("default", &format!("limit: {{{limit}}}")).group("g", &bundles(2));
+    world.pod_with("m", "cpu: 1", second).settle();
+    world.patch("group/g", &edit(1)).settle().pod("other", "cpu: 1").settle();
+    world.patch("group/g", &edit(2)).settle();
+    assert_eq!(world.running(""), ["m", "other"]);
+    world
+}
+
+#[test]
+fn member_that_ran_on_after_a_cut_brings_its_bundle_back_if_all_of_it_fits() {
+    let world = cut_and_raised("cpu: 5", "cpu: 5");
+    assert_eq!((world.phase("group/g"), world.cpu_used("default")), ("Reserved", "5"));
+}
+
+#[test]
+fn member_that_ran_on_after_a_cut_waits_for_the_room_that_other_work_took_from_its_bundle() {
+    for (node, limit) in [("cpu: 4", "cpu: 9"), ("cpu: 9", "cpu: 4")] {
+        let mut world = cut_and_raised(node, limit);
+        assert_eq!((world.phase("group/g"), world.cpu_used("default")), ("Repairing", "4"));
+        assert_eq!(world.succeed("other").settle().running(""), ["m"]);
+        assert_eq!((world.phase("group/g"), world.cpu_used("default")), ("Reserved", "4"));
+    }
+}
+
+#[test]
+fn member_that_ran_on_after_a_cut_brings_its_bundle_back_when_the_limit_is_raised() {
+    let mut world = cut_and_raised("cpu: 9", "cpu: 4");
+    world.patch("queue/default", "spec: {limit: {cpu: 5}}").settle();
+    assert_eq!((world.phase("group/g"), world.cpu_used("default")), ("Reserved", "5"));
+}
+
 #[test]
 fn count_lowered_during_a_restart_frees_no_room_until_the_status_says_so() {
     let mut world = World::with_nodes(1, "cpu: 2");
