@@ -56,6 +56,8 @@ pub struct Seat {
     pub extra: Resources,
     /// Volumes were handed out to the seats in this order.
     pub turn: usize,
+    /// A running member waits to bring it back, and would be deleted if it were placed elsewhere.
+    pub is_awaited: bool,
     used: Resources,
 }
 
@@ -99,6 +101,7 @@ impl Engine {
                     .filter(|id| which == Seats::All || !group.bundles.contains_key(id)),
             ),
         };
+        let awaited = self.awaited_bundles(group);
         let seats = ids.map(|id| {
             let bundle = group.bundles.get(&id);
             Seat {
@@ -109,6 +112,7 @@ impl Engine {
                 profiles: SmallVec::new(),
                 extra: Resources::default(),
                 turn: 0,
+                is_awaited: awaited.contains(&id),
                 used: bundle.map(|bundle| bundle.used.clone()).unwrap_or_default(),
             }
         });
@@ -155,8 +159,8 @@ impl Matching<'_> {
         let kinds = &self.group.facts.kinds;
         let suitability = kinds.iter().map(|kind| self.suitability(shape, kind)).collect_vec();
         let order = |matching: &Self, seat: usize| {
-            let kind = matching.seats[seat].id.kind;
-            Reverse((suitability[kind], matching.crowding(shape, seat), seat))
+            let Seat { id, is_awaited, .. } = matching.seats[seat];
+            Reverse((suitability[id.kind], matching.crowding(shape, seat), is_awaited, seat))
         };
         let candidates = self.wished(wish).filter(|&seat| self.has_room(shape, seat));
         let mut best: BinaryHeap<_> = candidates.map(|seat| order(self, seat)).collect();

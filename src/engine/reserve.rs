@@ -77,7 +77,7 @@ impl Engine {
         let missing = seats.iter().filter(|seat| seat.node.is_none());
         let mut lacking = group.lacking().collect_vec();
         let (mut needed, mut wanted) = (Vec::new(), Vec::new());
-        for seat in missing.sorted_by_key(|seat| seat.newcomers.is_empty()) {
+        for seat in missing.sorted_by_key(|seat| (seat.newcomers.is_empty(), seat.is_awaited)) {
             if lacking[seat.id.kind] > 0 {
                 lacking[seat.id.kind] -= 1;
                 needed.push(seat);

@@ -1,9 +1,11 @@
 //! What becomes of members that run where their bundle is not.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
 use itertools::Itertools;
 
+use super::group::Group;
 use super::ledger::{Freed, Hold, Holder};
 use super::nodes::NodeId;
 use super::pods::Pod;
@@ -24,6 +26,8 @@ impl Engine {
             } else if let Some((group, bundle, node)) = self.stray(pod) {
                 if self.has_room_to_return(group, bundle, node) {
                     self.place_bundle(group, bundle, node);
+                    // Until it is seated it counts twice, against the next stray.
+                    self.refresh(pod);
                     self.chores.nodes_to_check.insert(node);
                     mended.push(group);
                 } else {
@@ -50,6 +54,13 @@ impl Engine {
             waiting.extract_if(.., |&pod| self.ledger.hold(Holder::Pod(pod)).is_none_or(is_helped));
         self.chores.strays.extend(helped);
         self.settle_strays();
+    }
+
+    /// Those that running members will bring back when there is room.
+    pub(super) fn awaited_bundles(&self, group: &Group) -> BTreeSet<BundleId> {
+        let waiting = self.chores.strays_short_of_room.iter().filter_map(|pod| self.pods.get(pod));
+        let own = waiting.filter(|pod| pod.standing.group.as_ref() == Some(&group.facts.key));
+        own.filter_map(|pod| Some(self.bound_into(pod)?.1)).collect()
     }
 
     /// Other work may have been given the part of a bundle that its members left idle.

@@ -91,6 +91,37 @@ fn member_that_ran_on_after_a_cut_brings_its_bundle_back_when_the_limit_is_raise
 }
 
 #[test]
+fn group_grows_around_the_bundle_that_a_running_member_waits_for() {
+    for least in [1, 2] {
+        let bundles = |least, count| {
+            let kind = format!("name: w, minCount: {least}, count: {count}, resources: {{cpu: 2}}");
+            format!("bundles: [{{{kind}}}]")
+        };
+        let edit = |least, count| format!("spec: {{{}}}", bundles(least, count));
+        let second = "metadata: {labels: {berth.dev/group: g, berth.dev/bundle-index: '1'}}";
+        let mut world = World::with_nodes(1, "cpu: 4");
+        world.group("g", &bundles(1, 2)).member("first", "cpu: 2", "g").settle();
+        world.pod_with("m", "cpu: 1", second).settle();
+        world.patch("group/g", &edit(1, 1)).settle().pod("other", "cpu: 1").settle();
+        world.node("spare", "cpu: 2").settle().patch("group/g", &edit(least, 3)).settle();
+        world.member("new", "cpu: 2", "g").settle();
+        assert_eq!(world.running(""), ["first", "m", "new", "other"]);
+    }
+}
+
+#[test]
+fn half_filled_bundles_all_come_back_under_a_limit_that_just_holds_them() {
+    let bundles = |count| format!("bundles: [{{name: w, count: {count}, resources: {{cpu: 3}}}}]");
+    let edit = |count| format!("spec: {{{}}}", bundles(count));
+    let mut world = World::with_nodes(1, "cpu: 12");
+    world.queue("default", "limit: {cpu: 12}").group("g", &bundles(4));
+    world.pods("m", 4, "cpu: 2", "metadata: {labels: {berth.dev/group: g}}").settle();
+    assert_eq!(world.patch("group/g", &edit(1)).settle().cpu_used("default"), "9");
+    assert_eq!(world.patch("group/g", &edit(4)).settle().running("m").len(), 4);
+    assert_eq!((world.phase("group/g"), world.cpu_used("default")), ("Reserved", "12"));
+}
+
+#[test]
 fn count_lowered_during_a_restart_frees_no_room_until_the_status_says_so() {
     let mut world = World::with_nodes(1, "cpu: 2");
     world.group("g", &bundles(2, 2)).settle().pod("next", "cpu: 1").settle();
