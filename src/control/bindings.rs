@@ -48,10 +48,10 @@ impl Control {
 
     pub(super) fn conclude_binding(&mut self, id: PodId, outcome: Outcome, now: Time) -> Next {
         if self.strangers.has(id) {
-            return self.conclude_stranger(id, &outcome);
+            return self.conclude_stranger(id, outcome, now);
         }
-        let Some(entry) = self.pods.get(&id) else { return Next::Done };
-        match (outcome, entry.sent_to) {
+        let Some(entry) = self.pods.get_mut(&id) else { return Next::Done };
+        match (entry.doubt.weigh(outcome, now), entry.sent_to) {
             (Outcome::Done(_), Some(node)) => {
                 let key = &entry.target.key;
                 let message = format!("Assigned {}/{} to {node}.", key.namespace, key.name);
@@ -60,13 +60,8 @@ impl Control {
                 }
                 // kube-scheduler has an event of its own.
                 if entry.relay.as_ref().is_none_or(|relay| !relay.is_cleared) {
-                    self.announce(
-                        entry.target.clone(),
-                        Severity::Normal,
-                        "Scheduled",
-                        message,
-                        now,
-                    );
+                    let target = entry.target.clone();
+                    self.announce(target, Severity::Normal, "Scheduled", message, now);
                 }
                 Next::Done
             }

@@ -2,6 +2,7 @@
 //! [`Control::poll_write`]. The caller brings the time.
 
 mod bindings;
+mod doubt;
 mod earmarks;
 mod enquiry;
 mod events;

@@ -1,5 +1,6 @@
 //! Pod objects: hands each to the engine, to its job and to its gathering.
 
+use super::doubt::Doubt;
 use super::events::Severity;
 use super::extension::Relay;
 use super::{Control, Errand, Target};
@@ -15,6 +16,7 @@ pub struct PodEntry {
     pub is_bound: bool,
     /// The node of the last binding that was sent.
     pub sent_to: Option<Name>,
+    pub doubt: Doubt,
     /// Its PodScheduled condition, while it is unbound.
     pub shown: Option<Box<Condition>>,
     /// If kube-scheduler is to bind it.
@@ -72,6 +74,7 @@ impl Control {
             target: Target::new(Kind::Pod, metadata),
             is_bound,
             sent_to: before.as_ref().and_then(|before| before.sent_to),
+            doubt: before.as_ref().map(|before| before.doubt).unwrap_or_default(),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
             has_garbled_record: garbled_record.is_some(),
         };

@@ -5,8 +5,9 @@ use itertools::Itertools;
 
 use super::book::Account;
 use super::ledger::Holder;
+use super::preempt::Fate;
 use super::standing::At;
-use super::{Engine, PodId};
+use super::{Decision, Engine, PodId};
 
 const NOTICE: &str = "Evicted: a former leader of Berth bound it to room that had been given away.";
 
@@ -25,8 +26,14 @@ impl Engine {
             rivals.into_iter().for_each(|pod| _ = self.withdraw_if_unsent(pod));
         }
         if !self.overdrawn_by(id).is_empty() {
-            self.doom(id, NOTICE.into());
+            self.set_fate(id, Fate::Late(NOTICE.into()));
+            self.decisions.push(Decision::Remove(id));
         }
+    }
+
+    pub(super) fn is_late_and_overbooks(&self, id: PodId) -> bool {
+        matches!(self.pods[&id].fate.as_deref(), Some(Fate::Late(_)))
+            && !self.overdrawn_by(id).is_empty()
     }
 
     fn overdrawn_by(&self, id: PodId) -> Vec<Account> {

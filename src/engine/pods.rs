@@ -50,7 +50,7 @@ impl Pod {
     /// What it is told, if it is being preempted by itself.
     pub fn doom(&self) -> Option<&Text> {
         match self.fate.as_deref()? {
-            Fate::Doomed(notice) => Some(notice),
+            Fate::Doomed(notice) | Fate::Late(notice) => Some(notice),
             Fate::SparedUntil(_) | Fate::Reclaimed(_) => None,
         }
     }

@@ -51,12 +51,13 @@ fn events(
     let pause = if kind.is_optional() { LOOK_FOR_CRD_EVERY } else { PAUSE_AFTER_ERROR };
     let changes = watcher(api, config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS))
         .backoff(SteadyPause(pause));
-    let mut was_absent = false;
+    let (mut was_absent, mut was_listed) = (false, false);
     let changes = changes.flat_map(move |change| {
         use watcher::Event::{Init, InitDone};
         stream::iter(match change {
             // It counts as listed and empty, and the watcher goes on trying.
-            Err(error) if kind.is_optional() && is_absence(&error) => {
+            Err(error) if kind.is_optional() && is_absence(&error, was_listed) => {
+                was_listed = false;
                 if replace(&mut was_absent, true) { vec![] } else { vec![Init, InitDone] }
             }
             Ok(Init) if was_absent => vec![],
@@ -73,6 +74,7 @@ fn events(
             }
             Ok(change) => {
                 was_absent = false;
+                was_listed |= matches!(change, InitDone);
                 vec![change]
             }
         })
@@ -103,8 +105,9 @@ fn status_of(error: &watcher::Error) -> Option<&Status> {
     }
 }
 
-fn is_absence(error: &watcher::Error) -> bool {
-    status_of(error).is_some_and(|status| [403, 404].contains(&status.code))
+/// An API server that has just started forbids everything, and what was listed is still there.
+fn is_absence(error: &watcher::Error, was_listed: bool) -> bool {
+    status_of(error).is_some_and(|status| status.code == 404 || (status.code == 403 && !was_listed))
 }
 
 /// An error that trying again will not mend.
@@ -126,4 +129,20 @@ impl Iterator for SteadyPause {
 
 impl Backoff for SteadyPause {
     fn reset(&mut self) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kind_that_was_listed_is_not_emptied_by_a_refusal() {
+        let error = |code| {
+            let status = Box::new(Status { code, ..Status::default() });
+            watcher::Error::WatchStartFailed(kube::Error::Api(status))
+        };
+        assert!(is_absence(&error(403), false));
+        assert!(!is_absence(&error(403), true));
+        assert!(is_absence(&error(404), true));
+    }
 }

@@ -1,5 +1,10 @@
-//! Writes that this control did not make: a deposed leader's, and a neighbour's forgeries.
+//! Writes that this control did not make, or does not know that it made: a deposed leader's, its own
+//! unanswered ones, and a neighbour's forgeries.
 
+use std::time::Duration;
+
+use berth::control::{Control, Event, Outcome, Write};
+use berth::translate::objects::Kind;
 use serde_json::json;
 
 use crate::world::World;
@@ -30,6 +35,51 @@ fn late_binding_that_passes_a_limit_is_undone() {
     bind_late(&mut world, "late", "n0", "q");
     assert_eq!(world.running(""), ["first"]);
     assert_eq!(world.cpu_used("q"), "1");
+}
+
+#[test]
+fn late_binding_is_undone_although_its_first_eviction_is_refused() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    let budget = json!({"spec": {"selector": {}}, "status": {"disruptionsAllowed": 0}});
+    world.create("budget/b", budget);
+    world.pod("first", "cpu: 1").settle().pod("late", "cpu: 1").settle();
+    bind_late(&mut world, "late", "n0", "default");
+    assert_eq!(world.running(""), ["first", "late"]);
+    world.patch("budget/b", "status: {disruptionsAllowed: 1}").wait(60);
+    assert_eq!(world.running(""), ["first"]);
+}
+
+/// Two pods want one node, and no binding gets past a refusal. Returns the second in which the
+/// first pod's room is given to the other.
+fn second_in_which_room_is_given_away(first_outcome: Outcome) -> Option<u64> {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.pods("p", 2, "cpu: 1", "");
+    let (mut control, start) = (Control::default(), world.cluster.now);
+    let objects = world.cluster.store.changes.iter().filter_map(|change| change.event());
+    let [starts, ends] = [Event::ListStarted, Event::ListEnded].map(|of| Kind::WATCHED.map(of));
+    starts.into_iter().chain(objects).chain(ends).for_each(|event| control.handle(event, start));
+    let mut first_outcome = Some(first_outcome);
+    (0..100).find(|&second| {
+        let now = start + Duration::from_secs(second);
+        control.decide(now);
+        while let Some((errand, write)) = control.poll_write(now) {
+            if matches!(&write, Write::Bind { pod, .. } if &*pod.key.name == "p1") {
+                return true;
+            }
+            let first = first_outcome.take_if(|_| matches!(write, Write::Bind { .. }));
+            let outcome = first.unwrap_or(Outcome::Refused("forbidden".into()));
+            control.handle(Event::Wrote(errand, outcome), now);
+        }
+        false
+    })
+}
+
+#[test]
+fn refusal_frees_no_room_while_an_earlier_try_of_the_binding_may_have_landed() {
+    let refused = second_in_which_room_is_given_away(Outcome::Refused("forbidden".into()));
+    assert_eq!(refused, Some(1));
+    let unanswered = second_in_which_room_is_given_away(Outcome::Unknown("reset".into()));
+    assert!(matches!(unanswered, Some(60..=72)), "{unanswered:?}");
 }
 
 #[test]

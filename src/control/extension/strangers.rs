@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Map, json};
 
 use super::{Alarm, SIGNATURE, WOKEN, message};
+use crate::control::doubt::Doubt;
 use crate::control::outbox::Next;
 use crate::control::{Control, Errand, Outcome, Target, Write};
 use crate::engine::{Name, PodId, Stranger, Time};
@@ -30,6 +31,7 @@ struct Entry {
     nominated: Option<Name>,
     cleared_for: Option<Name>,
     alarm: Alarm,
+    doubt: Doubt,
 }
 
 impl Strangers {
@@ -65,14 +67,15 @@ impl Control {
         let Some(pod) = pod else {
             return before.into_iter().for_each(|_| self.engine.hold_for_stranger(id, None));
         };
-        let (cleared_for, alarm) =
-            before.map(|old| (old.cleared_for, old.alarm)).unwrap_or_default();
+        let (cleared_for, alarm, doubt) =
+            before.map(|old| (old.cleared_for, old.alarm, old.doubt)).unwrap_or_default();
         let entry = Entry {
             target: Target::new(Kind::Pod, &pod.metadata),
             facts: pod::stranger(pod, &mut self.shapes),
             nominated: pod::nominated(pod),
             cleared_for,
             alarm,
+            doubt,
         };
         if pod.status.condition("PodScheduled").is_some_and(|c| c.message.contains(SIGNATURE)) {
             self.strangers.turned_away.insert(id);
@@ -104,11 +107,17 @@ impl Control {
     }
 
     /// Unless it is refused, it keeps its room until the watch shows it bound or gone.
-    pub(in crate::control) fn conclude_stranger(&mut self, id: PodId, outcome: &Outcome) -> Next {
-        match outcome {
+    pub(in crate::control) fn conclude_stranger(
+        &mut self,
+        id: PodId,
+        outcome: Outcome,
+        now: Time,
+    ) -> Next {
+        let Some(entry) = self.strangers.entries.get_mut(&id) else { return Next::Done };
+        match entry.doubt.weigh(outcome, now) {
             Outcome::Done(_) => Next::Done,
             Outcome::Invalid(_) | Outcome::Refused(_) => {
-                self.strangers.entries.entry(id).and_modify(|entry| entry.cleared_for = None);
+                entry.cleared_for = None;
                 self.hold_room_of_stranger(id);
                 Next::Done
             }

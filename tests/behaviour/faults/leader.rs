@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use berth::control::{Control, Event, Settings};
+use berth::control::{Control, Errand, Event, Outcome, Settings, Write};
 use berth::engine::{Key, Text, Time};
 use berth::sim::fields::{key_of, uid_of};
 use berth::sim::{Change, Store};
@@ -16,11 +16,15 @@ use super::promises::{Seat, recorded_seats};
 use super::weather::{Weather, happens};
 
 const PAUSE_AFTER_BREAK: Duration = Duration::from_secs(1);
+/// For how long a binding that got no answer may have landed, whatever its retries are told.
+const DOUBT: Duration = Duration::from_secs(60);
 
 pub struct Leader {
     pub control: Control,
     pub view: View,
     watches: BTreeMap<Kind, Watch>,
+    /// The pod's UID, and until when its binding is in doubt.
+    bindings: BTreeMap<Errand, (Text, Time)>,
 }
 
 /// All that a leader can know.
@@ -29,7 +33,7 @@ pub struct View {
     objects: BTreeMap<Kind, BTreeMap<Key, Rc<Value>>>,
     /// Every seat that it has ever seen in a whole reservation.
     pub recorded: BTreeSet<Seat>,
-    /// The node of each pod that it has sent a binding for, by the pod's UID.
+    /// The node of each pod that it has sent a binding for, by the pod's UID, unless that was refused.
     pub sent: BTreeMap<Text, String>,
 }
 
@@ -64,7 +68,27 @@ impl Leader {
             .into_iter()
             .zip(Kind::WATCHED.map(lists_at).map(Watch::ListsAt))
             .collect();
-        Self { control: Control::new(Settings::default()), view: View::default(), watches }
+        let (view, bindings) = Default::default();
+        Self { control: Control::new(Settings::default()), view, watches, bindings }
+    }
+
+    pub fn poll_write(&mut self, now: Time) -> Option<(Errand, Write)> {
+        let (errand, write) = self.control.poll_write(now)?;
+        if let Write::Bind { pod, .. } = &write {
+            self.bindings.entry(errand.clone()).or_insert((pod.uid.clone(), now));
+        }
+        Some((errand, write))
+    }
+
+    pub fn hear(&mut self, errand: Errand, outcome: Outcome, now: Time) {
+        match (&outcome, self.bindings.get_mut(&errand)) {
+            (Outcome::Unknown(_), Some((_, until))) => *until = now + DOUBT,
+            (Outcome::Refused(_), Some((uid, until))) if now >= *until => {
+                self.view.sent.remove(uid);
+            }
+            _ => {}
+        }
+        self.control.handle(Event::Wrote(errand, outcome), now);
     }
 
     pub fn next_wake(&self) -> Option<Time> {

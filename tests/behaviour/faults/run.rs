@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::Duration;
 
-use berth::control::{Errand, Event, Outcome, Write};
+use berth::control::{Errand, Outcome, Write};
 use berth::engine::{Text, Time};
 use berth::sim::fields::{items, key_of, uid_of};
 use berth::sim::{Change, Kubelets, Store};
@@ -131,9 +131,7 @@ impl Run {
             self.messages.first_entry().filter(|first| first.key().0 <= self.now)
         {
             match first.remove() {
-                Message::Reply(errand, outcome) => {
-                    self.leader.control.handle(Event::Wrote(errand, outcome), self.now)
-                }
+                Message::Reply(errand, outcome) => self.leader.hear(errand, outcome, self.now),
                 Message::Request(errand, write) => self.land(errand, write),
             }
         }
@@ -144,7 +142,7 @@ impl Run {
             self.inherited = promises::overbooked_by_pods_alone(&self.store);
         }
         self.leader.control.decide(self.now);
-        while let Some((errand, write)) = self.leader.control.poll_write(self.now) {
+        while let Some((errand, write)) = self.leader.poll_write(self.now) {
             self.note(|| format!("sends {errand:?}"));
             promises::when_sent(&write, &mut self.leader.view);
             self.send(errand, write);
@@ -163,11 +161,13 @@ impl Run {
     }
 
     fn send(&mut self, errand: Errand, write: Write) {
-        let (Weather { throttled, reply_lost, repeated, overdue, .. }, at_once) =
+        let (Weather { turned_away, reply_lost, repeated, overdue, .. }, at_once) =
             (self.weather, Duration::ZERO);
         let unknown = |why: &str| Message::Reply(errand.clone(), Outcome::Unknown(why.into()));
-        if happens(&mut self.rng, throttled) {
-            self.post(at_once, unknown("too many requests"));
+        if happens(&mut self.rng, turned_away) {
+            let forbidden = Message::Reply(errand.clone(), Outcome::Refused("forbidden".into()));
+            let reply = if self.rng.bool() { forbidden } else { unknown("too many requests") };
+            self.post(at_once, reply);
         } else if happens(&mut self.rng, reply_lost) {
             self.post(at_once, Message::Request(None, write));
             self.post(at_once, unknown("connection reset"));

@@ -7,8 +7,8 @@ use fastrand::Rng;
 /// Chances in a thousand.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weather {
-    /// For each write.
-    pub throttled: u32,
+    /// For each write: it is throttled or forbidden.
+    pub turned_away: u32,
     pub reply_lost: u32,
     pub repeated: u32,
     /// It times out, and lands afterwards.
@@ -29,7 +29,7 @@ impl Weather {
     pub fn draw(rng: &mut Rng) -> Self {
         let mut up_to = |most| if rng.bool() { rng.u32(1..=most) } else { 0 };
         Self {
-            throttled: up_to(200),
+            turned_away: up_to(200),
             reply_lost: up_to(200),
             repeated: up_to(100),
             overdue: up_to(50),
