@@ -82,6 +82,17 @@ impl Control {
             .for_each(Relay::start_over);
         self.engine.set_back(id, Some(Reason::BindingRefused(refusal)));
         self.notices.review_now(Subject::Pod(id), now);
+        self.resume_later(id, now);
+    }
+
+    pub(super) fn resume_later(&mut self, id: PodId, now: Time) {
         self.outbox.push_at(now + PAUSE_AFTER_REFUSAL, Errand::Resume(id));
+    }
+
+    pub(super) fn resume(&mut self, id: PodId) {
+        match self.engine.node_of(id) {
+            Some(_) => self.engine.review_late_binding(id),
+            None => self.engine.set_back(id, None),
+        }
     }
 }

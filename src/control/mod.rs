@@ -316,7 +316,7 @@ impl Control {
             Errand::Placeholder(site, name) => self.placeholder(site, name, now),
             Errand::PodGroupStatus(group) => self.pod_group_status(group),
             Errand::Resume(pod) => {
-                self.engine.set_back(*pod, None);
+                self.resume(*pod);
                 None
             }
             Errand::Remove(pod) => self.removal(*pod),

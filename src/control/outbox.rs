@@ -30,7 +30,7 @@ pub enum Errand {
     /// Choose a volume or a node for this claim.
     Supply(Key),
     Bind(PodId),
-    /// Let a pod whose binding was refused try again.
+    /// Try again after a refusal: to bind a pod, or to undo its late binding.
     Resume(PodId),
     Remove(PodId),
     /// Have kube-scheduler try this pod again.

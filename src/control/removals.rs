@@ -39,8 +39,14 @@ impl Control {
                 };
                 self.announce(pod, Severity::Warning, reason, message.into(), now);
             }
-            (Outcome::Refused(_) | Outcome::Invalid(_), _) if self.engine.spare(id) => {
-                return Next::Done;
+            (Outcome::Refused(_) | Outcome::Invalid(_), _) => {
+                // No other pod can go in its place.
+                if self.engine.must_go_as_late(id) {
+                    self.resume_later(id, now);
+                }
+                if self.engine.spare(id) {
+                    return Next::Done;
+                }
             }
             _ => {}
         }

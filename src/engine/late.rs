@@ -31,9 +31,8 @@ impl Engine {
         }
     }
 
-    pub(super) fn is_late_and_overbooks(&self, id: PodId) -> bool {
-        matches!(self.pods[&id].fate.as_deref(), Some(Fate::Late(_)))
-            && !self.overdrawn_by(id).is_empty()
+    pub fn must_go_as_late(&self, id: PodId) -> bool {
+        matches!(self.pods.get(&id).and_then(|pod| pod.fate.as_deref()), Some(Fate::Late(_)))
     }
 
     fn overdrawn_by(&self, id: PodId) -> Vec<Account> {

@@ -154,7 +154,7 @@ impl Reader {
                 }
                 Ok(watcher::Event::InitDone) => (!is_listed).then_some(Ok(None)),
                 Ok(watcher::Event::Delete(_)) => Some(Ok(None)),
-                Err(error) => super::watch::refusal(error).map(Err),
+                Err(error) => super::watch::refusal(error, was_lost).map(Err),
             })
         });
         versions.map_err(plainly)

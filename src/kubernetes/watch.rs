@@ -110,9 +110,10 @@ fn is_absence(error: &watcher::Error, was_listed: bool) -> bool {
     status_of(error).is_some_and(|status| status.code == 404 || (status.code == 403 && !was_listed))
 }
 
-/// An error that trying again will not mend.
-pub fn refusal(error: watcher::Error) -> Option<kube::Error> {
-    let status = status_of(&error).filter(|status| [401, 403, 404].contains(&status.code))?;
+/// An error that trying again will not mend. After an outage, the API server may still be starting.
+pub fn refusal(error: watcher::Error, follows_outage: bool) -> Option<kube::Error> {
+    let is_final = |code| matches!(code, 401 | 404) || (code == 403 && !follows_outage);
+    let status = status_of(&error).filter(|status| is_final(status.code))?;
     Some(kube::Error::Api(Box::new(status.clone())))
 }
 
@@ -135,12 +136,20 @@ impl Backoff for SteadyPause {
 mod tests {
     use super::*;
 
+    fn error(code: u16) -> watcher::Error {
+        let status = Box::new(Status { code, ..Status::default() });
+        watcher::Error::WatchStartFailed(kube::Error::Api(status))
+    }
+
+    #[test]
+    fn server_that_forbids_after_an_outage_is_tried_again() {
+        assert!(refusal(error(403), false).is_some());
+        assert!(refusal(error(403), true).is_none());
+        assert!(refusal(error(401), true).is_some());
+    }
+
     #[test]
     fn kind_that_was_listed_is_not_emptied_by_a_refusal() {
-        let error = |code| {
-            let status = Box::new(Status { code, ..Status::default() });
-            watcher::Error::WatchStartFailed(kube::Error::Api(status))
-        };
         assert!(is_absence(&error(403), false));
         assert!(!is_absence(&error(403), true));
         assert!(is_absence(&error(404), true));

@@ -37,16 +37,29 @@ fn late_binding_that_passes_a_limit_is_undone() {
     assert_eq!(world.cpu_used("q"), "1");
 }
 
-#[test]
-fn late_binding_is_undone_although_its_first_eviction_is_refused() {
+fn late_pod_under_a_budget() -> World {
     let mut world = World::with_nodes(1, "cpu: 1");
     let budget = json!({"spec": {"selector": {}}, "status": {"disruptionsAllowed": 0}});
     world.create("budget/b", budget);
     world.pod("first", "cpu: 1").settle().pod("late", "cpu: 1").settle();
     bind_late(&mut world, "late", "n0", "default");
     assert_eq!(world.running(""), ["first", "late"]);
+    world
+}
+
+#[test]
+fn late_binding_is_undone_although_its_first_eviction_is_refused() {
+    let mut world = late_pod_under_a_budget();
     world.patch("budget/b", "status: {disruptionsAllowed: 1}").wait(60);
     assert_eq!(world.running(""), ["first"]);
+}
+
+#[test]
+fn late_binding_stays_if_it_has_come_to_fit_since_its_eviction_was_refused() {
+    let mut world = late_pod_under_a_budget();
+    world.succeed("first").settle();
+    world.patch("budget/b", "status: {disruptionsAllowed: 1}").wait(60);
+    assert_eq!(world.running(""), ["late"]);
 }
 
 /// Two pods want one node, and no binding gets past a refusal. Returns the second in which the

@@ -195,14 +195,13 @@ impl Engine {
     }
 
     /// The API server would not evict the pod. Returns whether its preemptor will look for other
-    /// victims; a gang that has begun to go must go whole, and a late binding must be undone.
+    /// victims; a gang that has begun to go must go whole.
     pub fn spare(&mut self, id: PodId) -> bool {
-        let may_stay = self.pods.get(&id).is_some_and(|pod| pod.doom().is_some())
-            && !self.is_late_and_overbooks(id);
-        if may_stay {
+        let is_doomed = self.pods.get(&id).is_some_and(|pod| pod.doom().is_some());
+        if is_doomed {
             self.set_fate(id, Fate::SparedUntil(self.now + SPARED_FOR));
         }
-        may_stay && self.removal(id).is_none()
+        is_doomed && self.removal(id).is_none()
     }
 }
 
@@ -211,7 +210,7 @@ impl Engine {
 pub enum Fate {
     /// With what it is told.
     Doomed(Text),
-    /// The same, for a late binding. No other pod can go in its place.
+    /// The same, for a late binding.
     Late(Text),
     SparedUntil(Time),
     /// Its room was taken back for the guarantee of this queue.
