@@ -83,26 +83,49 @@ impl Moment {
     }
 }
 
-/// A bare watch: kube's `watcher` would hide a gap by listing again.
+/// A bare watch: kube's `watcher` would hide a gap by listing again. A busy API server closes a watch
+/// that falls behind, so it is resumed from its last change.
 async fn watch<K: Resource + Clone + Debug + DeserializeOwned + 'static>(
     api: Api<K>,
     wrap: fn(Option<Box<K>>) -> Object,
 ) -> Result<LocalBoxStream<'static, Result<Change>>> {
     let now = api.list(&ListParams::default()).await?.metadata.resource_version;
-    let parameters = WatchParams::default().disable_bookmarks();
-    let events = api.watch(&parameters, &now.context("a list has no version")?).await?;
-    let changes = events.map(move |event| {
-        let (object, exists) = match event? {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
-            WatchEvent::Deleted(object) => (object, false),
-            other => bail!("the watch broke: {other:?}"),
-        };
-        let (revision, name) = (object.resource_version().unwrap_or_default(), object.name_any());
-        Ok(Change {
-            revision: revision.parse()?,
-            name,
-            object: wrap(exists.then(|| object.into())),
-        })
-    });
+    let revision = now.context("a list has no version")?.parse()?;
+    let events = events_after(revision, &api).await?;
+    let changes = stream::try_unfold(
+        (api, events, revision),
+        move |(api, mut events, revision)| async move {
+            loop {
+                let Some(event) = events.try_next().await? else {
+                    events = events_after(revision, &api).await?;
+                    continue;
+                };
+                let change = change_in(event, wrap)?;
+                let next = (api, events, change.revision);
+                return Ok(Some((change, next)));
+            }
+        },
+    );
     Ok(changes.boxed_local())
+}
+
+async fn events_after<K: Resource + Clone + Debug + DeserializeOwned + 'static>(
+    revision: u64,
+    api: &Api<K>,
+) -> Result<LocalBoxStream<'static, kube::Result<WatchEvent<K>>>> {
+    let parameters = WatchParams::default().disable_bookmarks();
+    Ok(api.watch(&parameters, &revision.to_string()).await?.boxed_local())
+}
+
+fn change_in<K: Resource + Debug>(
+    event: WatchEvent<K>,
+    wrap: fn(Option<Box<K>>) -> Object,
+) -> Result<Change> {
+    let (object, exists) = match event {
+        WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
+        WatchEvent::Deleted(object) => (object, false),
+        other => bail!("the watch broke: {other:?}"),
+    };
+    let (revision, name) = (object.resource_version().unwrap_or_default(), object.name_any());
+    Ok(Change { revision: revision.parse()?, name, object: wrap(exists.then(|| object.into())) })
 }
