@@ -62,6 +62,8 @@ fn configuration(number: u8, folder: &Path, runtime: &Runtime) -> Value {
 
         // The machine is not this kubelet's to manage.
         "cgroupsPerQOS": false,
+        // Without those cgroups the kubelet panics whenever it thinks that a container needs resizing.
+        "featureGates": {"InPlacePodVerticalScaling": false},
         "enforceNodeAllocatable": [],
         "evictionHard": {"memory.available": "1Mi"},
         "failSwapOn": false,
