@@ -7,10 +7,16 @@ use super::resources::{Amount, CPU, MEMORY};
 use super::{Name, Resources};
 
 /// Other extended resources, such as network interfaces, are plentiful and on every node.
-const NAMES_CONTAIN: [&str; 6] = ["gpu", "mig-", "tpu", "npu", "neuron", "gaudi"];
+const WORDS: [&str; 5] = ["gpu", "tpu", "npu", "neuron", "gaudi"];
 
 pub fn among(resources: &Resources) -> SmallVec<[Name; 1]> {
-    let is_one = |name: &Name| name.contains('/') && NAMES_CONTAIN.iter().any(|p| name.contains(p));
+    // As in `vgpu` and `neuroncore`, but not in the middle of a word such as `input`.
+    let is_telling = |word: &str| {
+        word == "mig" || WORDS.iter().any(|own| word.starts_with(own) || word.ends_with(own))
+    };
+    let is_one = |name: &Name| {
+        name.contains('/') && name.split(|c: char| !c.is_ascii_alphabetic()).any(is_telling)
+    };
     resources.iter().map(|(name, _)| name).filter(is_one).collect()
 }
 

@@ -37,3 +37,24 @@ fn a_pod_that_is_hungry_for_cpu_goes_where_it_strands_no_gpu() {
     world.node("lean", &format!("cpu: 16, {GPU}: 4")).node("rich", &format!("cpu: 96, {GPU}: 8"));
     assert_eq!(world.pod("p", &format!("cpu: 16, {GPU}: 1")).settle().node_of("p"), Some("rich"));
 }
+
+#[test]
+fn an_accelerator_is_known_by_a_word_of_its_name() {
+    let accelerators = [
+        GPU,
+        "gpu.intel.com/i915",
+        "nvidia.com/mig-1g.5gb",
+        "volcano.sh/vgpu-number",
+        "cloud-tpus.google.com/v3",
+        "aws.amazon.com/neuroncore",
+    ];
+    let others = ["x.io/input", "x.io/output", "x.io/logpuller"];
+    for (names, node) in [(&accelerators[..], "plain"), (&others[..], "special")] {
+        for name in names {
+            let mut world = World::new();
+            world.node("special", &format!("cpu: 4, {name}: 1")).node("plain", "cpu: 8");
+            world.pod("filler", &format!("cpu: 1, {name}: 1")).settle();
+            assert_eq!(world.pod("p", "cpu: 1").settle().node_of("p"), Some(node), "{name}");
+        }
+    }
+}
