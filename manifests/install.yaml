@@ -312,12 +312,6 @@ spec:
                       description: The queue whose limit it waits for.
                       nullable: true
                       type: string
-                    name:
-                      description: The work's name.
-                      type: string
-                    namespace:
-                      description: The work's namespace.
-                      type: string
                     partition:
                       description: The partition whose room it waits for.
                       nullable: true
@@ -328,10 +322,13 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    uid:
+                      default: ""
+                      description: The work's UID. Everybody may read Queues, so its
+                        name and its namespace are left out.
+                      type: string
                   required:
                   - kind
-                  - name
-                  - namespace
                   type: object
                 type: array
               observedGeneration:
@@ -909,6 +906,12 @@ spec:
                 description: The queue that is charged.
                 nullable: true
                 type: string
+              reclaimedFor:
+                description: |-
+                  The queue for whose guarantee its room was taken back from borrowers. A higher priority may
+                  take that room only within the same guarantee.
+                nullable: true
+                type: string
               reservedAt:
                 description: When the present reservation began.
                 format: date-time
@@ -1461,6 +1464,11 @@ spec:
                           indexes:
                             description: The tasks, as ranges.
                             type: string
+                          reruns:
+                            description: How often they have run again because their
+                              node-local output was lost.
+                            format: int32
+                            type: integer
                         required:
                         - attempt
                         - failures

@@ -191,6 +191,10 @@ pub struct PlacementGroupStatus {
     /// Why it lost its last reservation, if that was preempted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemption: Option<String>,
+    /// The queue for whose guarantee its room was taken back from borrowers. A higher priority may
+    /// take that room only within the same guarantee.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaimed_for: Option<String>,
     /// Its place in its queue's line, from 1, if it is among the first ten.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place_in_line: Option<i32>,

@@ -160,6 +160,13 @@ pub struct Attempts {
     pub attempt: i32,
     /// How many of their attempts have failed.
     pub failures: i32,
+    /// How often they have run again because their node-local output was lost.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub reruns: i32,
     /// The tasks, as ranges.
     pub indexes: String,
+}
+
+fn is_zero(count: &i32) -> bool {
+    *count == 0
 }

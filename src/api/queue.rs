@@ -163,10 +163,9 @@ pub struct PartitionUsage {
 pub struct Earmark {
     /// Pod or PlacementGroup.
     pub kind: String,
-    /// The work's namespace.
-    pub namespace: String,
-    /// The work's name.
-    pub name: String,
+    /// The work's UID. Everybody may read Queues, so its name and its namespace are left out.
+    #[serde(default)]
+    pub uid: String,
     /// The partition whose room it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition: Option<String>,

@@ -20,11 +20,58 @@ impl Doubt {
     pub fn weigh(&mut self, latest: Outcome, now: Time) -> Outcome {
         match latest {
             Outcome::Unknown(_) => self.until = now + LASTS,
-            Outcome::Invalid(why) | Outcome::Refused(why) if now < self.until => {
+            Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Protected(why)
+                if now < self.until =>
+            {
                 return Outcome::Unknown(why);
             }
             _ => {}
         }
         latest
+    }
+}
+
+/// How long a victim's eviction is tried in the face of refusals that may pass.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Whether to give up on a victim and choose another. While an earlier try may have evicted it, that
+/// would cost two.
+#[derive(Clone, Copy, Default)]
+pub struct EvictionTries {
+    doubt: Doubt,
+    first_refused: Option<Time>,
+    /// A try had no clear answer, and nothing has shown since that the pod stays. The watch cannot,
+    /// since it may be cut off for the same cause as the writes.
+    is_unconfirmed: bool,
+    is_check_due: bool,
+}
+
+impl EvictionTries {
+    /// Whether the next write only asks if the pod is still as the watch shows it.
+    pub fn is_check_due(&self) -> bool {
+        self.is_check_due
+    }
+
+    /// Takes the outcome of that write.
+    pub fn conclude_check(&mut self, outcome: &Outcome) {
+        self.is_unconfirmed &= !matches!(outcome, Outcome::Done(_));
+        self.is_check_due = false;
+    }
+
+    /// Takes the outcome of an eviction. Returns whether the pod certainly stays, and will not be let go.
+    pub fn are_in_vain(&mut self, outcome: &Outcome, now: Time) -> bool {
+        self.is_unconfirmed |= matches!(outcome, Outcome::Unknown(_));
+        let are_in_vain = match self.doubt.weigh(outcome.clone(), now) {
+            Outcome::Protected(_) => true,
+            Outcome::Invalid(_) | Outcome::Refused(_) => {
+                self.is_check_due = self.is_unconfirmed;
+                *self.first_refused.get_or_insert(now) + PATIENCE <= now && !self.is_unconfirmed
+            }
+            _ => false,
+        };
+        if are_in_vain {
+            *self = Self::default();
+        }
+        are_in_vain
     }
 }

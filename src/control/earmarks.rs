@@ -7,12 +7,16 @@ use crate::engine::{Subject, ToldPlace};
 use crate::translate::queue;
 
 impl Control {
-    /// A Queue's status says what each is on. The queue `default` may have none, so reasons count too.
+    /// A Queue's status says what each is on. The published reasons count too: the queue `default`
+    /// may have no status, and a status of format version 1 has no UIDs.
     pub(super) fn recall_earmarks(&mut self) {
         let listed = self.queues.values().flat_map(|queue| &queue.observed.earmarks);
-        let listed = listed.filter_map(|earmark| {
-            let (kind, key, venue) = queue::read_earmark(earmark)?;
-            Some((self.subject(kind, &key)?, Some(venue)))
+        let venues =
+            listed.map(|earmark| (&*earmark.uid, queue::venue_of(earmark))).into_group_map();
+        let pods = self.pods.iter().map(|(&id, pod)| (Subject::Pod(id), &pod.target));
+        let groups = self.groups.iter().map(|(&id, own)| (Subject::Group(id), &own.status.target));
+        let listed = pods.chain(groups).flat_map(|(subject, target)| {
+            venues.get(&*target.uid).into_iter().flatten().map(move |&venue| (subject, venue))
         });
         let pods = (self.pods.iter())
             .filter_map(|(&id, pod)| Some((Subject::Pod(id), &pod.shown.as_ref()?.message)));

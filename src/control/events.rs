@@ -7,7 +7,7 @@ use serde_json::json;
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Target, Write};
 use crate::api::names::SCHEDULER;
-use crate::engine::Time;
+use crate::engine::{Name, Time};
 use crate::translate::conditions::{shorten, timestamp};
 
 const MOST_WAITING: usize = 20_000;
@@ -55,6 +55,10 @@ impl Control {
 }
 
 impl Events {
+    pub fn namespace_of(&self, id: u64) -> Option<Name> {
+        self.waiting.get(&id).map(|event| event.about.key.namespace)
+    }
+
     pub fn write(&self, id: u64) -> Option<Write> {
         let Event { about, severity, reason, message, time } = self.waiting.get(&id)?;
         let event = json!({

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::handover::{Handover, Situation};
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{Key, Name, Subject, Text, Time};
+use crate::engine::{GroupId, Key, Name, Subject, Text, Time};
 use crate::translate::conditions::timestamp;
 use crate::translate::node::{is_handing_over, taints_with_handover};
 use crate::translate::objects::{Kind, Node, Pod, Taint};
@@ -19,6 +19,8 @@ use crate::translate::placeholder::{self, Site};
 
 /// Before one that its kubelet rejected is made again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// Between looks at whether a nominated pod still needs the room of one.
+const PAUSE_WHILE_OUTBID: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Guard {
@@ -218,7 +220,17 @@ impl Control {
         })
     }
 
+    /// For a placeholder that is wanted.
+    pub(super) fn group_of_placeholder(&self, site: &Site, name: &Text) -> Option<GroupId> {
+        let key = placeholder::group_of(self.guard.posts.get(site)?.wanted.get(name)?);
+        self.known.get(&(Kind::PlacementGroup, key)).map(|known| GroupId(known.id))
+    }
+
     pub(super) fn placeholder(&mut self, site: &Site, name: &Text, now: Time) -> Option<Write> {
+        let is_outbid = matches!(
+            (site, self.group_of_placeholder(site, name)),
+            (&Site::Node(node), Some(group)) if self.engine.is_outbid_on(node, group)
+        );
         let handover =
             if let Site::Node(node) = site { self.guard.handovers.get(node) } else { None };
         let may_remove = handover.is_none_or(|handover| handover.is_covered());
@@ -241,6 +253,12 @@ impl Control {
                 Some(Write::PodCondition(silent.clone()?, condition))
             }
             (Some(_), None | Some(Presence::Asked)) if post.has_stale() => None,
+            // Its scheduler would only evict the placeholder again, without end.
+            (Some(_), None | Some(Presence::Asked)) if is_outbid => {
+                let again = Errand::Placeholder(site.clone(), name.clone());
+                self.outbox.push_at(now + PAUSE_WHILE_OUTBID, again);
+                None
+            }
             (Some(pod), None | Some(Presence::Asked)) => {
                 let write = Write::create(Kind::Pod, namespace, pod.clone());
                 post.present.insert(name.clone(), Presence::Asked);

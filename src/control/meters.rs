@@ -24,6 +24,7 @@ const OPERATIONS: [&str; 9] =
 pub struct Meters {
     registry: Registry,
     leader: IntGauge,
+    outage: IntGauge,
     pub decision_time: Histogram,
     pod_wait: HistogramVec,
     preemptions: IntCounterVec,
@@ -62,9 +63,11 @@ impl Meters {
         );
         let pod_wait =
             histogram("pod_wait_seconds", "From a pod's creation to its binding.", &WAIT_BUCKETS);
+        let outage = IntGauge::new("node_outage", "1 while most nodes are not Ready.")?;
         let amounts = &["queue", "partition", "resource"][..];
         let meters = Self {
             leader: add(&registry, IntGauge::new("leader", "1 while this replica decides.")?)?,
+            outage: add(&registry, outage)?,
             decision_time: add(&registry, Histogram::with_opts(decision_time)?)?,
             pod_wait: add(&registry, HistogramVec::new(pod_wait, &["queue"])?)?,
             preemptions: counter("preemptions_total", "Pods evicted to make room.", "queue")?,
@@ -105,6 +108,7 @@ impl Meters {
     /// Only the leader reports the cluster's state, so that a sum over replicas counts it once.
     pub fn clear_gauges(&self) {
         self.leader.set(0);
+        self.outage.set(0);
         let Self { waiting, usage, guarantee, limit, overall_limit, idle, .. } = self;
         [waiting, usage, guarantee, limit, overall_limit, idle]
             .into_iter()
@@ -122,6 +126,7 @@ impl Control {
         let (meters, engine) = (&self.settings.meters, &self.engine);
         meters.clear_gauges();
         meters.leader.set(1);
+        meters.outage.set(self.outage().is_some().into());
         for name in engine.queue_names() {
             let Some(queue) = engine.queue_facts(name) else { continue };
             meters.preemptions.with_label_values(&[name.as_str()]);

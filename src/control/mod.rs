@@ -12,6 +12,7 @@ mod groups;
 mod guard;
 mod handover;
 mod jobs;
+mod kept_nodes;
 mod meters;
 mod nodes;
 mod notices;
@@ -19,10 +20,12 @@ mod outbox;
 mod pod_groups;
 mod pods;
 mod queues;
+mod refusals;
 mod removals;
 mod rota;
 mod settings;
 mod status;
+mod traffic;
 mod volumes;
 mod write;
 
@@ -32,9 +35,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use extension::{Clearance, Verdicts};
 pub use meters::Meters;
+pub use nodes::Outage;
 pub use outbox::Errand;
 pub use settings::{Outlook, Settings};
-pub use write::{Outcome, Target, Write};
+pub use write::{Outcome, Reply, Target, Write};
 
 use crate::api::QueueStatus;
 use crate::engine::{
@@ -49,9 +53,10 @@ use gatherings::Gatherings;
 use groups::GroupEntry;
 use guard::Guard;
 use jobs::Jobs;
+use kept_nodes::KeptNodes;
 use nodes::Nodes;
 use notices::Notices;
-use outbox::{Next, Outbox};
+use outbox::{Delay, Next, Outbox};
 use pod_groups::PodGroups;
 use pods::PodEntry;
 use status::StatusSlot;
@@ -64,7 +69,7 @@ pub enum Event {
     ListEnded(Kind),
     Applied(Object),
     Deleted(Kind, Key),
-    Wrote(Errand, Outcome),
+    Wrote(Errand, Reply),
 }
 
 #[derive(Default)]
@@ -79,6 +84,7 @@ pub struct Control {
     unlisted: BTreeMap<Kind, FxHashSet<Key>>,
     listed: FxHashSet<Kind>,
     nodes: Nodes,
+    kept_nodes: KeptNodes,
     queues: FxHashMap<Name, StatusSlot<QueueStatus>>,
     pods: FxHashMap<PodId, PodEntry>,
     groups: FxHashMap<GroupId, GroupEntry>,
@@ -147,9 +153,11 @@ impl Control {
             }
             Event::Applied(object) => self.apply(object, now),
             Event::Deleted(kind, key) => self.forget(kind, key),
-            Event::Wrote(errand, outcome) => {
+            Event::Wrote(errand, Reply { outcome, retry_after }) => {
+                self.show_refusal(&errand, &outcome, now);
+                let is_throttled = matches!(outcome, Outcome::Unknown(_)) && !retry_after.is_zero();
                 let next = self.conclude(&errand, outcome, now);
-                return self.outbox.finish(errand, next, now);
+                return self.outbox.finish(errand, next, Delay { retry_after, is_throttled }, now);
             }
         }
         self.notices.note_change(now);
@@ -197,7 +205,7 @@ impl Control {
             }
             let (namespace, errand) = self.outbox.pop()?;
             match self.prepare(&errand, now) {
-                Some(write) => return Some((self.outbox.start(namespace, errand), write)),
+                Some(write) => return Some((self.outbox.start(namespace, errand, now), write)),
                 None => self.outbox.drop_errand(&errand),
             }
         }
@@ -297,7 +305,8 @@ impl Control {
             Gather(key) | Supply(key) | PodGroupStatus((key, _)) => Some(key.namespace),
             JobStatus(job) | Job(job, _) => Some(job.split_once('/')?.0.into()),
             Taint(_) | Placeholder(..) => Some(Name::from(&self.settings.remit.namespace)),
-            QueueStatus(_) | Event(_) => None,
+            Event(id) => self.events.namespace_of(*id),
+            QueueStatus(_) | KeepNode(_) => None,
         }
     }
 
@@ -313,6 +322,7 @@ impl Control {
             Errand::Wake(pod) if self.strangers.has(*pod) => self.wake_stranger(*pod, now),
             Errand::Wake(pod) => self.wake_relayed(*pod, now),
             Errand::Taint(node) => self.taint(*node),
+            Errand::KeepNode(node) => self.kept_nodes.patch(*node),
             Errand::Placeholder(site, name) => self.placeholder(site, name, now),
             Errand::PodGroupStatus(group) => self.pod_group_status(group),
             Errand::Resume(pod) => {
@@ -343,10 +353,10 @@ impl Control {
             Errand::Remove(pod) => self.conclude_removal(*pod, &outcome, now),
             Errand::Job(job, errand) => self.conclude_for_job(job, *errand, outcome, now),
             // The watch brings the node's next version, and with it the next look.
-            Errand::Taint(_) if outcome == Outcome::Conflict => Next::Done,
+            Errand::Taint(_) | Errand::KeepNode(_) if outcome == Outcome::Conflict => Next::Done,
             Errand::Placeholder(site, name) => self.conclude_placeholder(site, name, &outcome),
             Errand::PodGroupStatus(group) => self.conclude_pod_group_status(group, &outcome),
-            Errand::Wake(_) | Errand::Taint(_) | Errand::PodCondition(_) => {
+            Errand::Wake(_) | Errand::Taint(_) | Errand::KeepNode(_) | Errand::PodCondition(_) => {
                 outcome.retry_unless_settled()
             }
             Errand::Event(id) => self.events.conclude(*id, &outcome),

@@ -1,90 +1,160 @@
 //! Nodes as time changes them: one that stays unready is lost, and a taint that stays is lasting.
+//! During an outage that time stands still, since silence then says little about any one node.
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::Control;
 use crate::engine::{Name, NodeFacts, Time};
-use crate::translate::node;
+use crate::translate::node::{self, Readiness};
 use crate::translate::objects::Node;
 
-/// Only the nodes that time may yet change.
 #[derive(Default)]
 pub struct Nodes {
+    /// Since when each node that is Ready has been.
+    ready: FxHashMap<Name, Time>,
+    /// Since when each other node has not been.
+    unready: FxHashMap<Name, Time>,
+    /// The nodes that time may yet change.
     ailing: FxHashMap<Name, Ailing>,
     timers: BTreeSet<(Time, Name)>,
+    clock: Clock,
+}
+
+/// The clock by which nodes are lost.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Clock {
+    /// Not all nodes have been seen yet.
+    #[default]
+    Unstarted,
+    /// Silence before this time does not count.
+    RunningSince(Time),
+    StoppedByOutage,
 }
 
 struct Ailing {
+    /// With the taints that have become lasting marked so.
     facts: NodeFacts,
-    unready_since: Option<Time>,
     /// When each passing taint was first seen.
     tainted_since: FxHashMap<Name, Time>,
+    is_lost: bool,
+}
+
+/// More than half of the nodes, and more than one, are not Ready.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Outage {
+    pub unready: usize,
+    pub nodes: usize,
 }
 
 impl Nodes {
     pub fn next_wake(&self) -> Option<Time> {
         self.timers.first().map(|timer| timer.0)
     }
+
+    fn count(&self) -> usize {
+        self.ready.len() + self.unready.len()
+    }
+
+    /// How many more nodes would have to be not Ready for an outage.
+    fn short_of_outage(&self) -> usize {
+        (self.count() / 2 + 1).max(2).saturating_sub(self.unready.len())
+    }
+
+    /// When the last outage ended, going by when the nodes that are Ready became so.
+    fn end_of_last_outage(&self) -> Option<Time> {
+        let mut latest_first = self.ready.values().copied().sorted().rev();
+        latest_first.nth(self.short_of_outage().checked_sub(1)?)
+    }
+
+    /// Stops the clock when an outage begins, and starts it afresh when one ends.
+    fn review_clock(&mut self, now: Time) {
+        let since = match self.clock {
+            _ if self.short_of_outage() == 0 => return self.clock = Clock::StoppedByOutage,
+            Clock::RunningSince(_) => return,
+            Clock::Unstarted => self.end_of_last_outage().unwrap_or_default(),
+            Clock::StoppedByOutage => now,
+        };
+        self.clock = Clock::RunningSince(since);
+        self.timers.extend(self.ailing.keys().map(|&name| (now, name)));
+    }
 }
 
 impl Control {
+    pub fn outage(&self) -> Option<Outage> {
+        let (unready, nodes) = (self.nodes.unready.len(), self.nodes.count());
+        (self.nodes.clock == Clock::StoppedByOutage).then_some(Outage { unready, nodes })
+    }
+
     pub(super) fn apply_node(&mut self, object: &Node, now: Time) {
         let name = Name::from(&object.metadata.name);
-        let facts = node::facts(object, &self.settings.partition_label);
+        let mut facts = node::facts(object, &self.settings.partition_label);
         self.guard_node(object);
-        let before = self.nodes.ailing.remove(&name);
-        // Going from False to Unknown is a transition, but no recovery.
-        let earlier = before.as_ref().and_then(|before| before.unready_since);
-        let unready_since =
-            node::unready_since(object).map(|since| earlier.unwrap_or(since.min(now)));
-        let first_seen =
-            |key| before.as_ref().and_then(|b| b.tainted_since.get(&key).copied()).unwrap_or(now);
-        let passing = facts.taints.iter().filter(|taint| !taint.lasting);
-        let tainted_since: FxHashMap<_, _> =
-            passing.map(|taint| (taint.key, first_seen(taint.key))).collect();
-        if tainted_since.is_empty() {
-            return self.set_node(name, Some(facts));
+        self.note_node_marks(object);
+        let nodes = &mut self.nodes;
+        nodes.ready.remove(&name);
+        let earlier = nodes.unready.remove(&name);
+        match node::readiness(object) {
+            Readiness::Ready(since) => nodes.ready.insert(name, since.min(now)),
+            // Going from False to Unknown is a transition, but no recovery.
+            Readiness::NotReady(since) => {
+                nodes.unready.insert(name, earlier.unwrap_or(since.min(now)))
+            }
+        };
+        let before = nodes.ailing.remove(&name);
+        let mut tainted_since = FxHashMap::default();
+        for taint in facts.taints.iter_mut().filter(|taint| !taint.lasting) {
+            let seen = before.as_ref().and_then(|before| before.tainted_since.get(&taint.key));
+            tainted_since.insert(taint.key, seen.copied().unwrap_or(now));
+            let mut old_taints = before.iter().flat_map(|before| &before.facts.taints);
+            taint.lasting = old_taints.any(|old| old.key == taint.key && old.lasting);
         }
-        let deadlines = tainted_since
-            .values()
-            .chain(&unready_since)
-            .map(|&since| since + self.settings.node_lost_after);
-        self.nodes
-            .timers
-            .extend(deadlines.filter(|&deadline| deadline > now).map(|deadline| (deadline, name)));
-        self.nodes.ailing.insert(name, Ailing { facts, unready_since, tainted_since });
-        self.age_node(name, now);
+        let is_lost = before.is_some_and(|own| own.is_lost) && nodes.unready.contains_key(&name);
+        if !tainted_since.is_empty() {
+            nodes.ailing.insert(name, Ailing { facts: facts.clone(), tainted_since, is_lost });
+            // Whether this is an outage shows only once the rest of the batch has been seen.
+            nodes.timers.insert((now, name));
+        }
+        self.set_node(name, (!is_lost).then_some(facts));
     }
 
     pub(super) fn forget_node(&mut self, name: Name) {
+        self.nodes.ready.remove(&name);
+        self.nodes.unready.remove(&name);
         self.nodes.ailing.remove(&name);
         self.guard.forget_node(name);
+        self.kept_nodes.forget_node(name);
         self.set_node(name, None);
     }
 
     pub(super) fn age_nodes(&mut self, now: Time) {
+        self.nodes.review_clock(now);
+        let Clock::RunningSince(start) = self.nodes.clock else {
+            return self.nodes.timers.clear();
+        };
         while let Some(&(time, name)) = self.nodes.timers.first()
             && time <= now
         {
             self.nodes.timers.pop_first();
-            self.age_node(name, now);
+            self.age_node(name, start, now);
         }
     }
 
-    fn age_node(&mut self, name: Name, now: Time) {
-        let Some(Ailing { facts, unready_since, tainted_since }) = self.nodes.ailing.get(&name)
-        else {
-            return;
-        };
-        let is_overdue = |since: &Time| *since + self.settings.node_lost_after <= now;
-        let mut facts = facts.clone();
+    fn age_node(&mut self, name: Name, clock_start: Time, now: Time) {
+        let Nodes { ailing, unready, timers, .. } = &mut self.nodes;
+        let Some(Ailing { facts, tainted_since, is_lost }) = ailing.get_mut(&name) else { return };
+        let deadline = |since: &Time| clock_start.max(*since) + self.settings.node_lost_after;
+        let is_overdue = |since: &Time| deadline(since) <= now;
         for taint in &mut facts.taints {
             taint.lasting |= tainted_since.get(&taint.key).is_some_and(is_overdue);
         }
-        let is_lost = unready_since.as_ref().is_some_and(is_overdue);
-        self.set_node(name, (!is_lost).then_some(facts));
+        *is_lost |= unready.get(&name).is_some_and(is_overdue);
+        let deadlines = tainted_since.values().chain(unready.get(&name)).map(deadline);
+        timers.extend(deadlines.filter(|&time| time > now).map(|time| (time, name)));
+        let facts = (!*is_lost).then(|| facts.clone());
+        self.set_node(name, facts);
         self.notices.note_change(now);
     }
 

@@ -161,6 +161,8 @@ impl Control {
             (Reason::NoSuchGroup(_), Some(key)) => self.why_ungathered(key),
             // Its job makes the group once all the pods exist.
             (Reason::NoSuchGroup(_), None) if self.jobs.is_gang_member(pod) => None,
+            // That takes a moment, or else the job says what was refused.
+            (Reason::GangIncomplete, _) => None,
             (reason, _) => Some(reason),
         }
     }

@@ -2,20 +2,21 @@
 //! state at the moment it is sent, so changes in between coalesce.
 
 use std::collections::BTreeSet;
-use std::mem::take;
+use std::mem::{replace, take};
 use std::time::Duration;
 
-use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jobs::JobErrand;
 use super::pod_groups::PodGroupId;
-use super::rota::Rota;
+use super::traffic::Traffic;
 use crate::engine::{GroupId, Key, Name, PodId, Text, Time, doubled};
 use crate::translate::placeholder::Site;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
+/// A wrong `Retry-After` must not stop work for good.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// Between two writes of a status that only reports.
 const STATUS_PAUSE: Duration = Duration::from_millis(250);
 
@@ -37,88 +38,14 @@ pub enum Errand {
     Wake(PodId),
     /// Add or remove the taint of a hand-over.
     Taint(Name),
+    /// Add or remove the annotations that keep autoscalers from a node.
+    KeepNode(Name),
     /// Make or delete the placeholder of this name.
     Placeholder(Site, Text),
     PodGroupStatus(PodGroupId),
     Job(Text, JobErrand),
     PodCondition(PodId),
     Event(u64),
-}
-
-/// An earlier one goes first, while it has room.
-#[derive(Clone, Copy)]
-enum Road {
-    Launches,
-    Main,
-    Reports,
-}
-
-impl Road {
-    const ALL: [Self; 3] = [Self::Launches, Self::Main, Self::Reports];
-
-    /// Few beside the main road, so that a new binding never finds the API server busy with them.
-    fn width(self) -> usize {
-        match self {
-            Self::Launches => 8,
-            Self::Main => usize::MAX,
-            Self::Reports => 4,
-        }
-    }
-}
-
-#[derive(Default)]
-struct Traffic {
-    waiting: Rota<(Lane, u64), Errand>,
-    in_flight: FxHashMap<Errand, Name>,
-}
-
-impl Traffic {
-    /// One tenant's slow webhook can fill a road, so as many more may go for the others, one each.
-    fn pop(&mut self, width: usize) -> Option<(Name, Errand)> {
-        match self.in_flight.len() / width {
-            0 => self.waiting.pop(|_| true),
-            1 => self.waiting.pop(|namespace| !self.in_flight.values().contains(namespace)),
-            _ => None,
-        }
-    }
-}
-
-/// On one road and within a namespace, an earlier lane goes first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Lane {
-    Records,
-    Bindings,
-    Mirrors,
-    Launches,
-    Conditions,
-    Events,
-}
-
-impl Errand {
-    fn road(&self) -> Road {
-        match self.lane() {
-            Lane::Records | Lane::Bindings | Lane::Mirrors => Road::Main,
-            Lane::Launches => Road::Launches,
-            Lane::Conditions | Lane::Events => Road::Reports,
-        }
-    }
-
-    fn lane(&self) -> Lane {
-        match self {
-            Self::GroupStatus(_) | Self::QueueStatus(_) | Self::JobStatus(_) | Self::Gather(_) => {
-                Lane::Records
-            }
-            Self::Supply(_) | Self::Bind(_) | Self::Resume(_) | Self::Remove(_) => Lane::Bindings,
-            Self::Wake(_) | Self::Placeholder(Site::Node(_), _) => Lane::Bindings,
-            Self::Taint(_) => Lane::Records,
-            Self::Placeholder(Site::Line(_), _) => Lane::Conditions,
-            Self::PodGroupStatus(_) => Lane::Mirrors,
-            Self::Job(_, JobErrand::CheckTemplate(_) | JobErrand::Launch(..)) => Lane::Launches,
-            Self::Job(..) => Lane::Records,
-            Self::PodCondition(_) => Lane::Conditions,
-            Self::Event(_) => Lane::Events,
-        }
-    }
 }
 
 /// What follows a write.
@@ -137,22 +64,36 @@ impl Next {
     }
 }
 
+/// What the server asks of the next try.
+#[derive(Clone, Copy, Default)]
+pub struct Delay {
+    pub retry_after: Duration,
+    /// The server is overloaded, so no other write takes this one's place meanwhile.
+    pub is_throttled: bool,
+}
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Release(Errand),
     Push(Errand),
 }
 
+/// The failures of an errand since it last succeeded.
+#[derive(Clone, Copy, Default)]
+struct Failures {
+    count: u32,
+    are_told: bool,
+}
+
 #[derive(Default)]
 pub struct Outbox {
-    /// Not yet in a rota.
+    /// Not yet in the traffic.
     unsorted: Vec<Errand>,
-    sorted: u64,
-    traffic: [Traffic; Road::ALL.len()],
+    traffic: Traffic,
     queued: FxHashSet<Errand>,
     /// Errands in flight or in a pause, and whether each is wanted again.
     held: FxHashMap<Errand, bool>,
-    failures: FxHashMap<Errand, u32>,
+    failures: FxHashMap<Errand, Failures>,
     timers: BTreeSet<(Time, Timer)>,
 }
 
@@ -175,21 +116,18 @@ impl Outbox {
     }
 
     pub fn sort_in(&mut self, namespace: Name, errand: Errand) {
-        self.sorted += 1;
-        let place = (errand.lane(), self.sorted);
-        self.traffic[errand.road() as usize].waiting.push(namespace, place, errand);
+        self.traffic.push(namespace, errand);
     }
 
     /// Follow it with [`Self::start`] or [`Self::drop_errand`].
     pub fn pop(&mut self) -> Option<(Name, Errand)> {
-        let (namespace, errand) =
-            Road::ALL.into_iter().find_map(|road| self.traffic[road as usize].pop(road.width()))?;
+        let (namespace, errand) = self.traffic.pop()?;
         self.queued.remove(&errand);
         Some((namespace, errand))
     }
 
-    pub fn start(&mut self, namespace: Name, errand: Errand) -> Errand {
-        self.traffic[errand.road() as usize].in_flight.insert(errand.clone(), namespace);
+    pub fn start(&mut self, namespace: Name, errand: Errand, now: Time) -> Errand {
+        self.traffic.start(namespace, errand.clone(), now);
         self.held.insert(errand.clone(), false);
         errand
     }
@@ -198,29 +136,48 @@ impl Outbox {
         self.failures.remove(errand);
     }
 
-    pub fn finish(&mut self, errand: Errand, next: Next, now: Time) {
-        self.traffic[errand.road() as usize].in_flight.remove(&errand);
-        let failures = self.failures.remove(&errand).unwrap_or(0);
+    pub fn failures_of(&self, errand: &Errand) -> u32 {
+        self.failures.get(errand).map_or(0, |failures| failures.count)
+    }
+
+    /// For an errand in flight. Returns false if its present failures have been told of before.
+    pub fn mark_as_told(&mut self, errand: &Errand) -> bool {
+        !replace(&mut self.failures.entry(errand.clone()).or_default().are_told, true)
+    }
+
+    pub fn finish(&mut self, errand: Errand, next: Next, delay: Delay, now: Time) {
+        if !delay.is_throttled {
+            self.traffic.finish(&errand);
+        }
+        let before = self.failures.remove(&errand).unwrap_or_default();
         let pause = match next {
-            Next::Done => return self.release(errand),
+            Next::Done => Duration::ZERO,
             Next::Pause => STATUS_PAUSE,
             Next::Retry => {
                 self.held.insert(errand.clone(), true);
-                self.failures.insert(errand.clone(), failures.saturating_add(1));
-                doubled(FIRST_BACK_OFF, failures, LONGEST_BACK_OFF)
+                let after = Failures { count: before.count.saturating_add(1), ..before };
+                self.failures.insert(errand.clone(), after);
+                doubled(FIRST_BACK_OFF, before.count, LONGEST_BACK_OFF)
             }
         };
-        self.timers.insert((now + pause, Timer::Release(errand)));
+        match pause.max(delay.retry_after.min(LONGEST_RETRY_AFTER)) {
+            Duration::ZERO => self.release(errand),
+            pause => _ = self.timers.insert((now + pause, Timer::Release(errand))),
+        }
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.timers.first().map(|timer| timer.0)
+        self.timers.first().map(|timer| timer.0).into_iter().chain(self.traffic.next_wake()).min()
     }
 
     pub fn release_due(&mut self, now: Time) {
-        while self.next_wake().is_some_and(|time| time <= now) {
+        self.traffic.note_slow_writes(now);
+        while self.timers.first().is_some_and(|timer| timer.0 <= now) {
             match self.timers.pop_first() {
-                Some((_, Timer::Release(errand))) => self.release(errand),
+                Some((_, Timer::Release(errand))) => {
+                    self.traffic.finish(&errand);
+                    self.release(errand);
+                }
                 Some((_, Timer::Push(errand))) => self.push(errand),
                 None => {}
             }
@@ -237,54 +194,46 @@ impl Outbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dag::TaskId;
 
-    fn launch(index: usize) -> Errand {
-        Errand::Job("j".into(), JobErrand::Launch(TaskId { stage: 0, index }, 0))
+    const SEVEN_SECONDS: Duration = Duration::from_secs(7);
+
+    fn bind(pod: u64) -> Errand {
+        Errand::Bind(PodId(pod))
     }
 
-    /// Adds errands, and returns all that may be sent.
-    fn send(
-        outbox: &mut Outbox,
-        namespace: &str,
-        errands: impl IntoIterator<Item = Errand>,
-    ) -> Vec<Errand> {
-        errands.into_iter().for_each(|errand| outbox.push(errand));
+    fn send_all(outbox: &mut Outbox, now: Time) -> Vec<Errand> {
+        outbox.release_due(now);
         for errand in outbox.take_unsorted() {
-            outbox.sort_in(namespace.into(), errand);
+            outbox.sort_in("one".into(), errand);
         }
-        let next = || outbox.pop().map(|(namespace, errand)| outbox.start(namespace, errand));
+        let next = || outbox.pop().map(|(namespace, errand)| outbox.start(namespace, errand, now));
         std::iter::from_fn(next).collect()
     }
 
     #[test]
-    fn a_flood_of_new_pods_leaves_room_for_bindings_and_reasons() {
-        let mut outbox = Outbox::default();
-        let sent = send(&mut outbox, "one", (0..500).map(launch));
-        assert_eq!(sent, Vec::from_iter((0..8).map(launch)));
-
-        let others = [Errand::Bind(PodId(1)), Errand::PodCondition(PodId(2))];
-        assert_eq!(send(&mut outbox, "one", others.clone()), others);
-
-        outbox.finish(launch(3), Next::Done, Time(0));
-        assert_eq!(send(&mut outbox, "one", []), [launch(8)]);
+    fn a_write_is_not_sent_again_before_its_retry_after_whatever_asks_for_it() {
+        for next in [Next::Retry, Next::Done] {
+            let mut outbox = Outbox::default();
+            outbox.push(bind(0));
+            send_all(&mut outbox, Time(0));
+            let delay = Delay { retry_after: SEVEN_SECONDS, is_throttled: false };
+            outbox.finish(bind(0), next, delay, Time(0));
+            outbox.push(bind(0));
+            assert_eq!(send_all(&mut outbox, Time(6999)), []);
+            assert_eq!(send_all(&mut outbox, Time(7000)), [bind(0)]);
+        }
     }
 
     #[test]
-    fn new_pods_that_hang_in_one_namespace_hold_up_no_other() {
+    fn no_other_write_takes_the_place_of_one_that_is_throttled() {
         let mut outbox = Outbox::default();
-        send(&mut outbox, "hanging", (0..500).map(launch));
-        assert_eq!(send(&mut outbox, "other", [500, 501].map(launch)), [launch(500)]);
-
-        outbox.finish(launch(500), Next::Done, Time(0));
-        assert_eq!(send(&mut outbox, "other", []), [launch(501)]);
-    }
-
-    #[test]
-    fn many_namespaces_at_most_double_a_road() {
-        let mut outbox = Outbox::default();
-        let sent =
-            (0..100).flat_map(|index| send(&mut outbox, &format!("n{index}"), [launch(index)]));
-        assert_eq!(sent.count(), 16);
+        (0..100).for_each(|pod| outbox.push(bind(pod)));
+        let sent = send_all(&mut outbox, Time(0));
+        for errand in sent.clone() {
+            let delay = Delay { retry_after: SEVEN_SECONDS, is_throttled: true };
+            outbox.finish(errand, Next::Retry, delay, Time(0));
+        }
+        assert_eq!(send_all(&mut outbox, Time(6999)), []);
+        assert_eq!(send_all(&mut outbox, Time(7000)).len(), sent.len());
     }
 }

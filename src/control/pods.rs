@@ -1,6 +1,6 @@
 //! Pod objects: hands each to the engine, to its job and to its gathering.
 
-use super::doubt::Doubt;
+use super::doubt::{Doubt, EvictionTries};
 use super::events::Severity;
 use super::extension::Relay;
 use super::{Control, Errand, Target};
@@ -16,7 +16,9 @@ pub struct PodEntry {
     pub is_bound: bool,
     /// The node of the last binding that was sent.
     pub sent_to: Option<Name>,
+    /// About its binding.
     pub doubt: Doubt,
+    pub evictions: EvictionTries,
     /// Its PodScheduled condition, while it is unbound.
     pub shown: Option<Box<Condition>>,
     /// If kube-scheduler is to bind it.
@@ -41,7 +43,8 @@ impl Control {
         let is_unplaced = facts.is_none()
             && !object.status.has_ended()
             && object.metadata.deletion_timestamp.is_none();
-        let is_stranger = keeper == Keeper::Other && self.settings.remit.has_extender();
+        let is_stranger = keeper == Keeper::Other
+            && (self.settings.remit.has_extender() || pod::nominated(object).is_some());
         self.set_stranger(id, (is_stranger && is_unplaced).then_some(object));
         let is_expected = self.set_part(id, Some((object, keeper.has_queue())));
         facts
@@ -75,6 +78,7 @@ impl Control {
             is_bound,
             sent_to: before.as_ref().and_then(|before| before.sent_to),
             doubt: before.as_ref().map(|before| before.doubt).unwrap_or_default(),
+            evictions: before.as_ref().map(|before| before.evictions).unwrap_or_default(),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
             has_garbled_record: garbled_record.is_some(),
         };

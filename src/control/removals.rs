@@ -1,5 +1,7 @@
 //! Takes pods off nodes, and tells them why.
 
+use serde_json::json;
+
 use super::events::Severity;
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Write};
@@ -14,7 +16,13 @@ impl Control {
         if group.is_some_and(|group| self.await_record(group, Errand::Remove(id))) {
             return None;
         }
-        let pod = self.pods.get(&id)?.target.clone();
+        let entry = self.pods.get(&id)?;
+        let pod = entry.target.clone();
+        if entry.evictions.is_check_due() {
+            // It changes nothing, and conflicts unless the pod is still at this version.
+            let patch = json!({"metadata": {"resourceVersion": pod.version}});
+            return Some(Write::Patch(pod.kind, pod.key, patch));
+        }
         let write = if removal == Removal::Replaced { Write::Delete } else { Write::Evict };
         let queue = self.engine.queue_and_birth(id).map(|(queue, _)| queue);
         self.removals.insert(id, (pod.clone(), removal, queue));
@@ -22,6 +30,12 @@ impl Control {
     }
 
     pub(super) fn conclude_removal(&mut self, id: PodId, outcome: &Outcome, now: Time) -> Next {
+        let mut tries = self.pods.get_mut(&id).map(|pod| &mut pod.evictions);
+        if let Some(tries) = tries.as_mut().filter(|tries| tries.is_check_due()) {
+            tries.conclude_check(outcome);
+            return Next::Retry;
+        }
+        let is_in_vain = tries.is_some_and(|tries| tries.are_in_vain(outcome, now));
         match (outcome, self.removals.remove(&id)) {
             (Outcome::Done(_), Some((pod, removal, queue))) => {
                 if let (Removal::Preempted(_), Some(queue)) = (&removal, queue) {
@@ -39,7 +53,7 @@ impl Control {
                 };
                 self.announce(pod, Severity::Warning, reason, message.into(), now);
             }
-            (Outcome::Refused(_) | Outcome::Invalid(_), _) => {
+            _ if is_in_vain => {
                 // No other pod can go in its place.
                 if self.engine.must_go_as_late(id) {
                     self.resume_later(id, now);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::engine::Name;
@@ -27,9 +28,17 @@ impl<K: Ord, T> Rota<K, T> {
         own.insert(key, item);
     }
 
-    /// A namespace that may not go keeps its place.
-    pub fn pop(&mut self, may_go: impl Fn(&Name) -> bool) -> Option<(Name, T)> {
-        let namespace = self.turns.remove(self.turns.iter().position(may_go)?)?;
+    pub fn is_empty(&self) -> bool {
+        self.turns.is_empty()
+    }
+
+    /// From the namespace with the least load, and of equals the one whose turn it is. One whose load
+    /// is None may not go, and keeps its place.
+    pub fn pop(&mut self, load: impl Fn(&Name) -> Option<usize>) -> Option<(Name, T)> {
+        let loads =
+            self.turns.iter().enumerate().filter_map(|(turn, own)| Some((load(own)?, turn)));
+        let (_, turn) = loads.take_while_inclusive(|&(load, _)| load > 0).min()?;
+        let namespace = self.turns.remove(turn)?;
         let own = self.waiting.get_mut(&namespace)?;
         let (_, item) = own.pop_first()?;
         if own.is_empty() {

@@ -19,7 +19,8 @@ pub struct Settings {
     pub remit: Remit,
     /// None with the guard off.
     pub guard: Option<Template>,
-    /// Whether to write what no decision depends on: reasons, events and Queues' statuses.
+    /// Whether to write what no decision depends on: reasons, events, Queues' statuses and the
+    /// annotations for autoscalers.
     pub reports: bool,
     pub meters: Arc<Meters>,
 }

@@ -66,7 +66,10 @@ impl<S: Default + PartialEq + Serialize> StatusSlot<S> {
                 None => Next::Done,
             },
             Outcome::Done(_) | Outcome::Conflict | Outcome::Gone => Next::Done,
-            Outcome::Invalid(_) | Outcome::Refused(_) | Outcome::Unknown(_) => {
+            Outcome::Invalid(_)
+            | Outcome::Refused(_)
+            | Outcome::Protected(_)
+            | Outcome::Unknown(_) => {
                 self.may_resend = true;
                 Next::Retry
             }

@@ -1,5 +1,7 @@
 //! What Berth asks of the API server, and what comes of it.
 
+use std::time::Duration;
+
 use serde_json::{Map, Value};
 
 use super::outbox::Next;
@@ -84,15 +86,40 @@ pub enum Outcome {
     /// A precondition failed, or the object exists already.
     Conflict,
     Gone,
-    /// The request is wrong in itself.
+    /// The object is wrong in itself, by the API server's own rules.
     Invalid(String),
     /// It was not carried out, and may be allowed later.
     Refused(String),
+    /// A disruption budget forbids the eviction, so the pod was not terminating then.
+    Protected(String),
     /// It may have been carried out, or may yet be.
     Unknown(String),
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    pub outcome: Outcome,
+    /// How long the server asks Berth to wait before it tries again.
+    pub retry_after: Duration,
+}
+
+impl From<Outcome> for Reply {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, retry_after: Duration::ZERO }
+    }
+}
+
 impl Outcome {
+    /// Why it failed, or may have.
+    pub fn problem(&self) -> Option<&str> {
+        match self {
+            Self::Done(_) | Self::Conflict | Self::Gone => None,
+            Self::Invalid(why) | Self::Refused(why) | Self::Protected(why) | Self::Unknown(why) => {
+                Some(why)
+            }
+        }
+    }
+
     pub(super) fn retry_unless_settled(&self) -> Next {
         match self {
             Self::Done(_) | Self::Gone => Next::Done,

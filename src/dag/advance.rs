@@ -112,30 +112,6 @@ impl Progress {
         Inputs { ready, complete, doomed }
     }
 
-    /// From the last stage back, so that a task which runs again asks for its own lost inputs.
-    /// Returns whether any does.
-    fn remake_lost_outputs(&mut self) -> bool {
-        let mut is_any = false;
-        for &consumer in self.graph.order.iter().rev() {
-            let readers = self.stages[consumer].unfinished();
-            for &(parent, need) in
-                self.graph.stages[consumer].needs.iter().filter(|_| !readers.is_clear())
-            {
-                let parent = &mut self.stages[parent];
-                let mut needed = &parent.lost & &parent.succeeded;
-                if need == Need::OwnIndex {
-                    needed.intersect_with(&readers);
-                }
-                if parent.gang.is_some() && !needed.is_clear() {
-                    needed.insert_range(..);
-                }
-                parent.succeeded.difference_with(&needed);
-                is_any |= !needed.is_clear();
-            }
-        }
-        is_any
-    }
-
     /// Tasks whose inputs are complete come before those that would start early.
     fn launch_by_path(&mut self, controls: Controls) -> Vec<TaskId> {
         let sum = |count: fn(&StageProgress) -> usize| self.stages.iter().map(count).sum();

@@ -4,6 +4,7 @@ mod advance;
 mod gang;
 mod graph;
 mod outlook;
+mod outputs;
 mod progress;
 mod stage;
 

@@ -70,6 +70,7 @@ impl Progress {
                     path: paths[position],
                     held_by: stage.held_by.map(|ancestor| self.graph.stages[ancestor].name),
                     stopping: stage.stopping.clone(),
+                    is_gathering: node.is_gang && !stage.launching.is_clear(),
                     lacking: stage.lacking.clone(),
                     has_active_descendants: above_active[position],
                     is_awaited: awaited[position],

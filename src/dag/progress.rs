@@ -77,6 +77,7 @@ impl Progress {
         }
         let (stage, retries) =
             (&mut self.stages[task.stage], self.graph.stages[task.stage].retries);
+        stage.count_rerun(index, attempt.number);
         if stage.gang.is_some() {
             stage.observe_member(index, attempt, state);
             return true;
@@ -88,6 +89,16 @@ impl Progress {
             stage.blame(index, attempt.failures.saturating_add(1), retries, now);
         }
         true
+    }
+
+    /// For a pod that somebody else stops or has stopped. Call it before [`Self::observe`].
+    pub fn note_disruption(&mut self, task: TaskId, number: u32, now: Time) {
+        let stage = &self.stages[task.stage];
+        let has_pod =
+            [&stage.launching, &stage.unbound, &stage.running].iter().any(|set| set[task.index]);
+        if has_pod && !self.must_go(task, number) {
+            self.stages[task.stage].back_off(task.index, number, now);
+        }
     }
 
     /// A task succeeds once its result is stored, and a gang once all are.
@@ -134,6 +145,18 @@ impl Progress {
         self.stop(task);
     }
 
+    /// Fails a task, or all of its gang, whatever its retries.
+    pub fn fail_for_good(&mut self, task: TaskId, cause: &str) {
+        let cause = format!("task {} failed: {cause}", task.index);
+        let stage = &mut self.stages[task.stage];
+        if stage.gang.is_some() {
+            return self.give_up(task.stage, cause);
+        }
+        stage.failed.insert(task.index);
+        stage.forget_pod(task.index);
+        stage.last_failure = cause;
+    }
+
     /// Fails what is left of a stage, whatever its retries.
     pub fn give_up(&mut self, stage: usize, cause: String) {
         let stage = &mut self.stages[stage];
@@ -157,12 +180,18 @@ impl Progress {
             stage.failed.clear();
             stage.skipped.clear();
             stage.last_failure.clear();
+            stage.reruns.clear();
             stage.attempts.values_mut().for_each(|attempt| attempt.failures = 0);
             if let Some(gang) = &mut stage.gang {
                 gang.is_under_way = gang.attempt.is_some() && stage.succeeded.is_clear();
                 gang.attempt.iter_mut().for_each(|attempt| attempt.failures = 0);
             }
         }
+    }
+
+    /// Whether any task has had a pod.
+    pub fn has_begun(&self) -> bool {
+        self.stages.iter().any(|stage| !(stage.attempts.is_empty() && stage.succeeded.is_clear()))
     }
 
     pub fn phase(&self) -> JobPhase {

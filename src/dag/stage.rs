@@ -11,6 +11,8 @@ use crate::engine::{Time, doubled};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+/// After so long without a disruption, the next one counts as the first.
+const PEACE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Attempt {
@@ -35,6 +37,15 @@ impl PodState {
     }
 }
 
+/// The disruptions of a task, or of a gang, that have come close after each other.
+#[derive(Clone, Copy, Debug)]
+struct Disruptions {
+    /// Before the last.
+    earlier: u32,
+    last_attempt: u32,
+    last_time: Time,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct StageProgress {
     /// With their results stored.
@@ -53,6 +64,12 @@ pub struct StageProgress {
     pub(super) stopping: FixedBitSet,
     /// Their output lies on a node that is lost.
     pub lost: FixedBitSet,
+    /// They run again for a lost output, and no pod of that has been seen yet.
+    pub(super) remaking: FixedBitSet,
+    /// How often each has run again for a lost output.
+    pub reruns: BTreeMap<usize, u32>,
+    /// A gang's are under index 0.
+    disruptions: BTreeMap<usize, Disruptions>,
     /// Their inputs allow them to start.
     pub(super) ready: FixedBitSet,
     /// Their pod has yet to be told that their inputs are complete.
@@ -83,6 +100,7 @@ impl StageProgress {
             finishing: none(),
             stopping: none(),
             lost: none(),
+            remaking: none(),
             ready: none(),
             early: none(),
             lacking: none(),
@@ -190,6 +208,22 @@ impl StageProgress {
         } else {
             self.resting.entry(index).or_insert(now + pause);
         }
+    }
+
+    /// A first disruption costs no time. Each that follows soon doubles the pause before the next attempt.
+    pub(super) fn back_off(&mut self, index: usize, attempt: u32, now: Time) {
+        let index = if self.gang.is_some() { 0 } else { index };
+        let before = self.disruptions.get(&index).filter(|before| now < before.last_time + PEACE);
+        if before.is_some_and(|before| before.last_attempt == attempt) {
+            return;
+        }
+        if let Some(before) = before {
+            let pause = doubled(FIRST_BACK_OFF, before.earlier, LONGEST_BACK_OFF);
+            self.resting.insert(index, now + pause);
+        }
+        let earlier = before.map_or(0, |before| before.earlier.saturating_add(1));
+        self.disruptions
+            .insert(index, Disruptions { earlier, last_attempt: attempt, last_time: now });
     }
 
     pub(super) fn skip(&mut self, tasks: &FixedBitSet) {

@@ -46,20 +46,18 @@ impl Engine {
         let mut count = |node: Option<Name>, queue: Option<Name>, room: &Resources| {
             let node = node.and_then(|name| nodes.find(&name));
             book.add(node.map(Account::Node), room);
-            let partition = node.map(|node| nodes[node].partition());
-            let charged = queue.filter(|_| partition != Some(None));
-            for queue in charged.into_iter().flat_map(|queue| self.queues.lineage(queue)) {
-                book.add(
-                    [None].into_iter().chain(partition).map(|p| Account::Queue(queue, p)),
-                    room,
-                );
+            let partition = node.and_then(|node| nodes.last_partition(node));
+            for queue in queue.into_iter().flat_map(|queue| self.queues.lineage(queue)) {
+                let here = partition.map(|_| Account::Queue(queue, partition));
+                book.add([Account::Queue(queue, None)].into_iter().chain(here), room);
             }
         };
         let mut seated: BTreeMap<_, Resources> = BTreeMap::new();
         let mut profiles = Vec::new();
         for pod in self.pods.values() {
-            if let At::Node { node, seat, .. } = pod.standing.at {
-                count(Some(node), pod.standing.queue, pod.facts.shape.size());
+            if let At::Node { node, seat, is_live, ending } = pod.standing.at {
+                let queue = pod.standing.queue.filter(|_| is_live || ending != Ending::Leaving);
+                count(Some(node), queue, pod.facts.shape.size());
                 profiles.extend(pod.facts.shape.profile().zip(nodes.find(&node)));
                 if let Some(seat) = seat {
                     *seated.entry(seat).or_default() += pod.facts.shape.size();
@@ -87,7 +85,8 @@ impl Engine {
             others.extend((0..group.vacated).map(|serial| Holder::Vacated(id, serial)));
         }
         for hold in others.into_iter().filter_map(|holder| self.ledger.hold(holder)) {
-            count(hold.node.map(|node| nodes[node].name), hold.queue, &hold.room);
+            let queue = hold.queue.filter(|_| self.ledger.is_charged(hold));
+            count(hold.node.map(|node| nodes[node].name), queue, &hold.room);
             profiles.extend(hold.profiles.iter().cartesian_product(hold.node));
         }
         for (profile, node) in profiles {

@@ -13,7 +13,7 @@ use super::lines::LineId;
 use super::promise::Promise;
 use super::trial::{Fence, Horizon};
 use super::waiting::{Entry, Turn, Urgency, Work};
-use super::{Ending, Engine, Key, Name, Time};
+use super::{Ending, Engine, Name, Text, Time};
 
 /// What can be earmarked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +51,7 @@ pub struct Earmarks {
 #[derive(Clone, Debug, PartialEq)]
 pub struct EarmarkReport {
     pub venue: Venue,
-    pub key: Key,
+    pub uid: Text,
     pub is_group: bool,
     pub start: Option<Time>,
 }
@@ -319,8 +319,11 @@ impl Engine {
     pub(super) fn earmarks_of(&self, queue: Name) -> Vec<EarmarkReport> {
         let reports = self.earmarks.holders.iter().filter_map(|(&venue, &work)| {
             self.waiting.ticket(work).filter(|ticket| ticket.queue == queue)?;
-            let (key, is_group) = (self.key_of(work, 0)?.clone(), matches!(work, Work::Group(_)));
-            Some(EarmarkReport { venue, key, is_group, start: self.promised_start(work) })
+            let (uid, is_group) = match work {
+                Work::Line(line) => (self.pods[&self.first_pod_of(line)?].facts.uid.clone(), false),
+                Work::Group(group) => (self.groups.get(&group)?.facts.uid.clone(), true),
+            };
+            Some(EarmarkReport { venue, uid, is_group, start: self.promised_start(work) })
         });
         reports.collect()
     }

@@ -178,6 +178,7 @@ pub struct Membership {
 
 /// What a binding writes on its pod, so that a restart charges it as before. A stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct BindingRecord {
     pub queue: Name,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -185,6 +186,9 @@ pub struct BindingRecord {
     /// None for a member that overflowed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<BundleRef>,
+    /// For a pod outside any bundle, the queue for whose guarantee its room was taken back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reclaimed_for: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -257,4 +261,6 @@ pub struct Reservation {
     pub is_growing: bool,
     /// What its members are told, if it lost its last reservation to preemption.
     pub preemption: Option<Text>,
+    /// The queue for whose guarantee its room was taken back.
+    pub guarantor: Option<Name>,
 }

@@ -196,7 +196,8 @@ impl Group {
     /// What a member's binding records. One that overflows has no bundle.
     pub fn record(&self, queue: Name, bundle: Option<BundleId>) -> BindingRecord {
         let group = GroupRef { name: self.facts.key.name.clone(), uid: self.facts.uid.clone() };
-        BindingRecord { queue, group: Some(group), bundle: bundle.map(|id| self.bundle_ref(id)) }
+        let bundle = bundle.map(|id| self.bundle_ref(id));
+        BindingRecord { queue, group: Some(group), bundle, reclaimed_for: None }
     }
 
     /// The bundles that a member asks for, if any of them could hold it.

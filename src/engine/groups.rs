@@ -34,6 +34,7 @@ impl Engine {
                     queue: held.queue.or(group.facts.queue).unwrap_or(DEFAULT_QUEUE.into()),
                     since: held.since.unwrap_or(group.facts.created),
                 });
+                group.guarantor = held.guarantor;
             }
             GroupPhase::Idle | GroupPhase::Finished => group.without_tenure = held.phase,
             _ => group.preemption = held.preemption,
@@ -119,6 +120,7 @@ impl Engine {
             bundles: bundles.collect(),
             is_growing: group.is_growing,
             preemption: group.preemption.clone(),
+            guarantor: group.guarantor,
         })
     }
 
@@ -134,6 +136,11 @@ impl Engine {
     pub fn waiting_groups(&self) -> impl Iterator<Item = GroupId> + '_ {
         let waiting = self.groups.iter().filter(|(_, g)| !g.is_whole() || !g.lines.is_empty());
         waiting.map(|(&id, _)| id)
+    }
+
+    pub fn unbound_members(&self, id: GroupId) -> impl Iterator<Item = PodId> + '_ {
+        let members = self.groups.get(&id).into_iter().flat_map(|group| self.members_of(group));
+        members.filter(|&member| self.node_of(member).is_none())
     }
 
     pub(super) fn queue_of(&self, group: &Group) -> Option<Name> {

@@ -42,7 +42,7 @@ pub struct Hold {
     pub node: Option<NodeId>,
     /// A pod shares it with its shape.
     pub room: Rc<Resources>,
-    /// Charged with its ancestors in the node's partition, unless the node is lost.
+    /// Charged with its ancestors in the node's partition, unless it is leaving a lost node.
     pub queue: Option<Name>,
     pub ending: Ending,
     /// Of the pods that it is for.
@@ -193,14 +193,21 @@ impl Ledger {
     }
 
     pub fn accounts_of(&self, hold: &Hold) -> impl Iterator<Item = Account> + Clone + use<> {
-        let partition = hold.node.and_then(|node| self.nodes[node].partition());
-        let charged = hold.queue.filter(|_| partition.is_some() || hold.node.is_none());
+        let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
+        let charged = hold.queue.filter(|_| self.is_charged(hold));
         let lineage = charged.map(|queue| self.tree.lineage(queue)).unwrap_or_default();
         let quotas = lineage.into_iter().flat_map(move |queue| {
             let here = partition.map(|_| Account::Queue(queue, partition));
             [Account::Queue(queue, None)].into_iter().chain(here)
         });
         hold.node.map(Account::Node).into_iter().chain(quotas)
+    }
+
+    /// What is leaving a lost node may never be seen to go, so no limit waits for it. All else there
+    /// runs on if the node returns.
+    pub fn is_charged(&self, hold: &Hold) -> bool {
+        hold.ending != Ending::Leaving
+            || hold.node.is_none_or(|node| self.nodes[node].facts.is_some())
     }
 
     pub fn book_of<'h>(&self, holds: impl IntoIterator<Item = &'h Hold>) -> Book {
@@ -225,7 +232,7 @@ impl Ledger {
         badges.flat_map(|badge| badge.counts(node, &self.nodes)).collect()
     }
 
-    /// Changes a node. Its charges follow it to its new partition, or lapse while it is lost.
+    /// Changes a node. Its charges follow it to its new partition.
     pub fn set_node(&mut self, node: NodeId, facts: Option<NodeFacts>) {
         self.rebook(self.holders_on(node).collect(), |ledger| ledger.nodes.set_facts(node, facts));
         self.freed.nodes.insert(node);

@@ -28,11 +28,19 @@ impl Engine {
         is_admitted.then_some(Options { demands, seats: Vec::new() })
     }
 
-    pub(super) fn start_first_of(&mut self, line: LineId, demand: &Demand, placement: &Placement) {
+    pub(super) fn start_first_of(
+        &mut self,
+        line: LineId,
+        demand: &Demand,
+        placement: &Placement,
+        reclaimed_for: Option<Name>,
+    ) {
         let queue = demand.queue;
         let record = match demand.group {
-            None => BindingRecord { queue, group: None, bundle: None },
-            Some(group) => self.groups[&group].record(queue, None),
+            None => BindingRecord { queue, group: None, bundle: None, reclaimed_for },
+            Some(group) => {
+                BindingRecord { reclaimed_for, ..self.groups[&group].record(queue, None) }
+            }
         };
         let first = self.first_pod_of(line).zip(placement.first());
         if !first

@@ -100,7 +100,7 @@ pub use resources::Resources;
 pub use rules::{CORDON, HOSTNAME, Mismatch, NodeRules, ZONE};
 pub use shape::{Shape, Shapes};
 pub use storage::{Supply, facts::*};
-pub use strangers::{Closure, Gate, Stranger};
+pub use strangers::{Arrival, Closure, Gate, Stranger};
 pub use survey::{NodeSurvey, Siting};
 pub use tasks::{JobFacts, JobId, StageFacts, StageId};
 pub use time::{Ending, Lifetime, Time, doubled};
@@ -124,6 +124,7 @@ use queues::Queues;
 use ration::Ration;
 use roster::Roster;
 use storage::{Storage, VolumeWait};
+use strangers::Nominees;
 use tallies::Tallies;
 use tasks::{Jobs, Slots};
 use waiting::{Trait, Urgency, Waiting, Work};
@@ -183,6 +184,7 @@ pub struct Engine {
     news: News,
     earmarks: Earmarks,
     claims: Claims,
+    nominees: Nominees,
     chores: Chores,
     /// The steps of this pass.
     spent: u64,

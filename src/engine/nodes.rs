@@ -54,6 +54,8 @@ pub struct Nodes {
     version: u64,
     /// Each node under the version at which it last changed.
     changes: BTreeMap<u64, NodeId>,
+    /// The partition that each lost node was last seen in.
+    lost: BTreeMap<NodeId, Name>,
 }
 
 impl Nodes {
@@ -81,6 +83,17 @@ impl Nodes {
         let node = self.slots.remove(id.0);
         self.by_name.remove(node.name.as_str());
         self.changes.remove(&node.changed_at);
+        self.lost.remove(&id);
+    }
+
+    /// Where its pods are charged: its partition or, while it is lost, its last.
+    pub fn last_partition(&self, id: NodeId) -> Option<Name> {
+        self[id].partition().or_else(|| self.lost.get(&id).copied())
+    }
+
+    /// Those that have nodes, lost ones included. One may come several times.
+    pub fn charged_partitions(&self) -> impl Iterator<Item = Name> {
+        self.partitions.keys().chain(self.lost.values()).copied()
     }
 
     /// Rises whenever a node's facts change.
@@ -129,8 +142,10 @@ impl Nodes {
                 self.partitions.remove(&old.partition);
             }
             node.free -= &old.allocatable;
+            self.lost.insert(id, old.partition);
         }
         if let Some(new) = facts {
+            self.lost.remove(&id);
             let partition = self.partitions.entry(new.partition).or_default();
             partition.nodes.insert(id);
             partition.capacity += &new.allocatable;

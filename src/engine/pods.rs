@@ -51,12 +51,8 @@ impl Pod {
     pub fn doom(&self) -> Option<&Text> {
         match self.fate.as_deref()? {
             Fate::Doomed(notice) | Fate::Late(notice) => Some(notice),
-            Fate::SparedUntil(_) | Fate::Reclaimed(_) => None,
+            Fate::SparedUntil(_) => None,
         }
-    }
-
-    pub fn guarantor(&self) -> Option<Name> {
-        if let Fate::Reclaimed(queue) = self.fate.as_deref()? { Some(*queue) } else { None }
     }
 
     fn rank(&self, id: PodId) -> Rank {

@@ -55,6 +55,8 @@ pub enum Reason {
     AncestorWaits(Name),
     /// Its job is about to delete it.
     Withdrawn,
+    /// Its job has yet to make the other pods of its gang.
+    GangIncomplete,
     Locality(Vicinity),
     /// Room is held for it.
     Preempting,
@@ -192,7 +194,7 @@ impl Reason {
             Self::SearchLimit { .. } | Self::AwaitsSearch => "SearchLimit",
             Self::PlacementsTooLarge => "PlacementsTooLarge",
             Self::NoSuchGroup(_) | Self::NoSuchPodGroup(_) => "GroupNotFound",
-            Self::Gathering { .. } => "WaitingForMembers",
+            Self::Gathering { .. } | Self::GangIncomplete => "WaitingForMembers",
             Self::GroupWaits(_, reason)
             | Self::GroupGrows(_, reason)
             | Self::MemberWaits(_, reason)

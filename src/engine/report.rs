@@ -54,7 +54,7 @@ impl Engine {
     pub fn queue_usage(&self, queue: Name) -> BTreeMap<Name, Resources> {
         let (facts, books) = (self.queues.get(queue), self.ledger.books());
         let listed = facts.quotas.iter().map(|quota| quota.partition);
-        let partitions = listed.chain(self.ledger.nodes().partitions().keys().copied());
+        let partitions = listed.chain(self.ledger.nodes().charged_partitions()).unique();
         let usage = partitions.filter_map(|partition| {
             let account = Account::Queue(queue, Some(partition));
             let used = books.all.get(account).beyond(books.claimed.get(account));

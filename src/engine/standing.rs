@@ -75,19 +75,26 @@ impl Engine {
         let deadline = owner.and_then(|(group, _)| group.deadline()).map(Ending::At);
         let is_displaced =
             owner.is_some_and(|(group, record)| group.displacement(record).is_some());
+        let is_live = self.is_live(node);
         let ending = match seat {
             // Its room goes back to its bundle.
             Some(_) => deadline.unwrap_or(Ending::Unknown),
             None if facts.terminating || is_displaced || pod.doom().is_some() => Ending::Leaving,
+            // No kubelet keeps its deadline.
+            None if !is_live => facts.lifetime.ending(self.now).max(Ending::Unknown),
             None => {
                 let own = facts.lifetime.ending(facts.started.unwrap_or(self.now));
                 deadline.map_or(own, |deadline| deadline.min(own))
             }
         };
+        // The repair of its bundle needs its quota, and will have it deleted.
+        let is_being_replaced = !is_live
+            && owner.is_some_and(|(group, own)| group.is_under_repair() && own.bundle.is_some());
+        let queue = record.map(|record| record.queue).or_else(unrecorded);
         Standing {
-            queue: record.map(|record| record.queue).or_else(unrecorded),
+            queue: queue.filter(|_| !is_being_replaced),
             group: group.map(|group| Key { namespace, name: group.name.clone() }),
-            at: At::Node { node, is_live: self.is_live(node), seat, ending },
+            at: At::Node { node, is_live, seat, ending },
         }
     }
 

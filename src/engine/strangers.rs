@@ -1,16 +1,60 @@
 //! Strangers: pods that kube-scheduler places without a queue. Through the extender they keep off
-//! the room that Berth holds or has earmarked.
+//! the room that Berth holds or has earmarked. With or without it, work of Berth's keeps off the room
+//! that they are nominated for, unless it has a higher priority.
 
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use super::book::Account;
 use super::ledger::{Hold, Holder};
 use super::nodes::NodeId;
 use super::standing::At;
 use super::trial::{Horizon, Trial};
-use super::{Engine, Lifetime, Name, PodId, Shape};
+use super::{Engine, GroupId, Lifetime, Name, PodId, Shape};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stranger {
     pub shape: Shape,
     pub lifetime: Lifetime,
+}
+
+/// Why room is held for a stranger.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arrival {
+    /// Its binding is on its way.
+    Binding,
+    /// Its scheduler is evicting pods there for it.
+    Nominated { priority: i32 },
+}
+
+/// The priorities of the strangers that hold room by a nomination.
+#[derive(Clone, Default)]
+pub struct Nominees {
+    priorities: FxHashMap<PodId, i32>,
+    lowest_first: BTreeSet<(i32, PodId)>,
+}
+
+impl Nominees {
+    pub fn is_empty(&self) -> bool {
+        self.priorities.is_empty()
+    }
+
+    pub fn priority_of(&self, id: PodId) -> Option<i32> {
+        self.priorities.get(&id).copied()
+    }
+
+    pub fn has_any_below(&self, priority: i32) -> bool {
+        self.lowest_first.first().is_some_and(|lowest| lowest.0 < priority)
+    }
+
+    fn set(&mut self, id: PodId, priority: Option<i32>) {
+        if let Some(old) = self.priorities.remove(&id) {
+            self.lowest_first.remove(&(old, id));
+        }
+        self.priorities.extend(priority.map(|priority| (id, priority)));
+        self.lowest_first.extend(priority.map(|priority| (priority, id)));
+    }
 }
 
 /// Why a node is closed to a stranger.
@@ -28,16 +72,19 @@ pub struct Gate<'a> {
 }
 
 impl Engine {
-    /// For a stranger whose binding is on its way, or for whom kube-scheduler is clearing a node.
-    pub fn hold_for_stranger(&mut self, id: PodId, place: Option<(Name, &Stranger)>) {
-        let hold = place.and_then(|(node, stranger)| {
-            Some(Hold {
-                node: Some(self.ledger.nodes().find(&node)?),
-                room: stranger.shape.shared_size(),
-                queue: None,
-                ending: stranger.lifetime.ending(self.now),
-                profiles: Box::default(),
-            })
+    /// None for a stranger that is not about to come to any node.
+    pub fn hold_for_stranger(&mut self, id: PodId, place: Option<(Name, &Stranger, Arrival)>) {
+        let priority = match place {
+            Some((.., Arrival::Nominated { priority })) => Some(priority),
+            Some((.., Arrival::Binding)) | None => None,
+        };
+        self.nominees.set(id, priority);
+        let hold = place.map(|(node, stranger, _)| Hold {
+            node: Some(self.ledger.node_id(node)),
+            room: stranger.shape.shared_size(),
+            queue: None,
+            ending: stranger.lifetime.ending(self.now),
+            profiles: Box::default(),
         });
         match hold {
             Some(hold) => self.ledger.take(Holder::Stranger(id), hold),
@@ -46,6 +93,20 @@ impl Engine {
                 self.chores.nodes_to_check.extend(released.and_then(|hold| hold.node));
             }
         }
+    }
+
+    /// Whether a stranger of higher priority than the group's is nominated for more of the node than
+    /// is free or coming free.
+    pub fn is_outbid_on(&self, node: Name, group: GroupId) -> bool {
+        let found = self.ledger.nodes().find(&node).zip(self.groups.get(&group));
+        let Some((node, group)) = found else { return false };
+        let own = self.priority_of(group).unwrap_or_default().value;
+        let is_higher = |holder| match holder {
+            Holder::Stranger(id) => self.nominees.priority_of(id).is_some_and(|other| other > own),
+            _ => false,
+        };
+        self.ledger.holders_on(node).any(is_higher)
+            && self.trial(Horizon::Soon).spare(Account::Node(node)).iter().any(|left| left.1 < 0)
     }
 
     /// Call [`Self::renew_promises`] first. A pod that has not been seen yet has no id.

@@ -115,13 +115,14 @@ impl Engine {
     }
 
     fn start(&mut self, work: Work, options: Options, option: usize, placement: &Placement) {
-        if let Some(guarantor) = self.use_claim(work, placement) {
-            self.note_reclaimed(work, guarantor);
-        }
+        let guarantor = self.use_claim(work, placement);
         let demand = &options.demands[option];
         match work {
-            Work::Line(line) => self.start_first_of(line, demand, placement),
-            Work::Group(group) => self.reserve(group, demand, placement, options.seats),
+            Work::Line(line) => self.start_first_of(line, demand, placement, guarantor),
+            Work::Group(id) => {
+                self.groups.entry(id).and_modify(|own| own.guarantor = guarantor.or(own.guarantor));
+                self.reserve(id, demand, placement, options.seats)
+            }
         }
     }
 

@@ -91,6 +91,7 @@ impl fmt::Display for Reason {
                 "stage {stage}, which it depends on, has tasks waiting, and they go first"
             ),
             Self::Withdrawn => write!(f, "its job is about to delete it"),
+            Self::GangIncomplete => write!(f, "its job has yet to make the other pods of its gang"),
             Self::Locality(vicinity) => {
                 write!(f, "it waits for room on {vicinity}, where most of its input is")
             }

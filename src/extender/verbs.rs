@@ -149,7 +149,12 @@ async fn bind(operator: &Handle, request: BindRequest) -> Reply {
         });
         break match cleared.await.ok_or(Failure::NotLeading)? {
             Ok(Outcome::Done(_)) | Err(Clearance::Bound) => String::new(),
-            Ok(Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Unknown(why))
+            Ok(
+                Outcome::Invalid(why)
+                | Outcome::Refused(why)
+                | Outcome::Protected(why)
+                | Outcome::Unknown(why),
+            )
             | Err(Clearance::Refused(why)) => why,
             Ok(Outcome::Gone) => "the pod is gone".into(),
             // The watch will show where it is bound.

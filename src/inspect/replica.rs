@@ -61,7 +61,7 @@ impl Replica {
             self.control.decide(self.now);
             while let Some((errand, write)) = self.control.poll_write(self.now) {
                 let outcome = self.store.write(write, self.now);
-                self.control.handle(Event::Wrote(errand, outcome), self.now);
+                self.control.handle(Event::Wrote(errand, outcome.into()), self.now);
             }
             let events = self.store.take_events();
             if events.is_empty() && self.control.next_wake().is_none_or(|time| time > self.now) {

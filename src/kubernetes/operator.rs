@@ -17,11 +17,9 @@ use super::lease::{Candidacy, Election, Role};
 use super::mirror::{Inventory, Mirror};
 use super::watch::{self, Watches};
 use super::{permissions, send};
-use crate::control::{Control, Event, Settings};
+use crate::control::{Control, Event, Outage, Settings};
 use crate::translate::objects::Kind;
 
-/// Enough to keep a small API server busy. With twice as many, its watches lag by up to a second.
-const MOST_WRITES_IN_FLIGHT: usize = 32;
 /// Writes of a process that was killed a moment ago land within this, and the lists must show them.
 const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
 /// A standby whose watches lag by more than this lists everything again.
@@ -177,19 +175,20 @@ impl Operator {
         while roles.borrow_and_update().term() == Some(term) {
             let (began, now) = (Instant::now(), clock.now());
             for event in events {
-                if let Event::Wrote(errand, outcome) = &event {
+                if let Event::Wrote(errand, reply) = &event {
                     let waiting = followers.extract_if(.., |(own, _)| own == errand);
-                    waiting.for_each(|(_, report)| drop(report.send(outcome.clone())));
+                    waiting.for_each(|(_, report)| drop(report.send(reply.outcome.clone())));
                 }
                 control.handle(event, now);
             }
+            let outage_before = control.outage();
             control.decide(now);
-            while self.writes.len() < MOST_WRITES_IN_FLIGHT
-                && roles.borrow().may_write()
+            log_outage(outage_before, control.outage());
+            while roles.borrow().may_write()
                 && let Some((errand, write)) = control.poll_write(now)
             {
-                let outcome = send::send(self.client.clone(), meters.clone(), write);
-                self.writes.push(outcome.map(|outcome| Event::Wrote(errand, outcome)).boxed());
+                let reply = send::send(self.client.clone(), meters.clone(), write);
+                self.writes.push(reply.map(|reply| Event::Wrote(errand, reply)).boxed());
             }
             self.is_handing_over.send_replace(control.is_handing_over());
             let pass = began.elapsed();
@@ -233,5 +232,17 @@ impl Operator {
         self.is_handing_over.send_replace(false);
         self.is_deciding.send_replace(false);
         while self.calls.try_recv().is_ok() {}
+    }
+}
+
+fn log_outage(before: Option<Outage>, after: Option<Outage>) {
+    match (before, after) {
+        (None, Some(Outage { unready, nodes })) => tracing::warn!(
+            "node outage: {unready} of {nodes} nodes are not Ready, so none counts as lost and no work moves until enough are back; delete the nodes that will not return"
+        ),
+        (Some(_), None) => tracing::info!(
+            "the node outage is over; a node that is still not Ready is lost after --node-lost-after from now"
+        ),
+        _ => {}
     }
 }

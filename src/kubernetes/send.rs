@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
-use http::{Method, Request};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{Method, Request, Response};
 use kube::Client;
+use kube::client::Body;
 use kube::core::Status;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -13,13 +14,13 @@ use tokio::time::timeout;
 use super::unparsed::Versioned;
 use super::{collection, words_of};
 use crate::api::names::SCHEDULER;
-use crate::control::{Meters, Outcome, Target, Write};
+use crate::control::{Meters, Outcome, Reply, Target, Write};
 use crate::engine::Key;
 use crate::translate::objects::Kind;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Outcome {
+pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Reply {
     let operation = write.operation();
     let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
     let is_create = matches!(write, Write::Create { .. });
@@ -33,40 +34,72 @@ pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Outcome 
     let request = Request::builder()
         .method(&method)
         .uri(format!("{path}{separator}fieldManager={SCHEDULER}"));
-    let outcome = match request.header(CONTENT_TYPE, media_type).body(body.to_string().into_bytes())
-    {
-        Ok(request) => match timeout(DEADLINE, client.request::<Versioned>(request)).await {
-            Ok(Ok(reply)) => Outcome::Done(reply.metadata.resource_version.into()),
-            Ok(Err(kube::Error::Api(status))) => outcome_of(&status, is_create),
-            Ok(Err(error)) => Outcome::Unknown(error.to_string()),
-            Err(_) => Outcome::Unknown(format!("no answer in {DEADLINE:?}")),
+    let request = request.header(CONTENT_TYPE, media_type).body(body.to_string().into_bytes());
+    let reply = match request {
+        Ok(request) => match timeout(DEADLINE, exchange(&client, request, is_create)).await {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(error)) => Outcome::Unknown(error.to_string()).into(),
+            Err(_) => Outcome::Unknown(format!("no answer in {DEADLINE:?}")).into(),
         },
-        Err(error) => Outcome::Invalid(error.to_string()),
+        Err(error) => Outcome::Invalid(error.to_string()).into(),
     };
-    match &outcome {
-        Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Unknown(why) if !is_dry_run => {
+    match reply.outcome.problem().filter(|_| !is_dry_run) {
+        Some(why) => {
             tracing::warn!("{method} {path}: {why:?}");
             meters.count_api_error(operation);
         }
-        _ => tracing::debug!("{method} {path}: {outcome:?}"),
+        None => tracing::debug!("{method} {path}: {:?}", reply.outcome),
     }
-    outcome
+    reply
+}
+
+/// kube's own `request` drops the headers, and a throttled write has its `Retry-After` only there.
+async fn exchange(
+    client: &Client,
+    request: Request<Vec<u8>>,
+    is_create: bool,
+) -> kube::Result<Reply> {
+    let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
+    Ok(reply_to(&Response::from_parts(head, &body.collect_bytes().await?), is_create))
+}
+
+fn reply_to(response: &Response<&[u8]>, is_create: bool) -> Reply {
+    let (code, body) = (response.status(), *response.body());
+    if code.is_success() {
+        return match serde_json::from_slice::<Versioned>(body) {
+            Ok(object) => Outcome::Done(object.metadata.resource_version.into()).into(),
+            Err(error) => Outcome::Unknown(error.to_string()).into(),
+        };
+    }
+    let in_words = || Status::failure(String::from_utf8_lossy(body).trim(), "");
+    let status =
+        serde_json::from_slice(body).unwrap_or_else(|_| in_words()).with_code(code.as_u16());
+    let seconds =
+        response.headers().get(RETRY_AFTER).and_then(|own| own.to_str().ok()?.parse().ok());
+    Reply {
+        outcome: outcome_of(&status, is_create),
+        retry_after: Duration::from_secs(seconds.unwrap_or(0)),
+    }
 }
 
 fn outcome_of(status: &Status, is_create: bool) -> Outcome {
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    let words = words_of(status);
+    // A webhook or a policy chooses its own code, whether or not its objection will pass.
+    let is_denial =
+        words.starts_with("admission webhook ") || words.contains("ValidatingAdmissionPolicy '");
     match status.code {
-        404 => Outcome::Gone,
+        _ if is_denial => Outcome::Refused(words),
+        404 if !is_create => Outcome::Gone,
         // A ResourceQuota that changed meanwhile conflicts too, and then nothing has been made.
-        409 if is_create && !status.is_already_exists() => Outcome::Refused(words_of(status)),
-        409 => Outcome::Conflict,
-        400 | 413 | 422 => Outcome::Invalid(words_of(status)),
-        401 | 403 | 405 => Outcome::Refused(words_of(status)),
-        // Without this cause it is only the server's throttling.
-        429 if causes.any(|cause| cause.reason == "DisruptionBudget") => {
-            Outcome::Refused(words_of(status))
-        }
-        _ => Outcome::Unknown(words_of(status)),
+        409 if !is_create || status.is_already_exists() => Outcome::Conflict,
+        400 if words.contains("cannot be handled as") => Outcome::Invalid(words),
+        413 => Outcome::Invalid(words),
+        422 if causes.any(|cause| !cause.field.is_empty()) => Outcome::Invalid(words),
+        429 if causes.any(|cause| cause.reason == "DisruptionBudget") => Outcome::Protected(words),
+        408 | 429 => Outcome::Unknown(words),
+        400..500 => Outcome::Refused(words),
+        _ => Outcome::Unknown(words),
     }
 }
 
@@ -143,8 +176,35 @@ mod tests {
     fn throttling_is_not_taken_for_a_disruption_budget() {
         let with = |causes| json!({"code": 429, "message": "m", "details": {"causes": causes}});
         let budget = with(json!([{"reason": "DisruptionBudget"}]));
-        assert_eq!(outcome(budget, false), Outcome::Refused("m".into()));
+        assert_eq!(outcome(budget, false), Outcome::Protected("m".into()));
         assert_eq!(outcome(with(json!([])), false), Outcome::Unknown("m".into()));
+    }
+
+    #[test]
+    fn only_the_api_servers_own_rules_find_an_object_invalid() {
+        let of = |code: u16, message: &str, field: &str| {
+            let details = json!({"causes": [{"field": field}]});
+            outcome(json!({"code": code, "message": message, "details": details}), true)
+        };
+        let unknown_field = r#"Pod in version "v1" cannot be handled as a Pod: unknown field"#;
+        assert!(matches!(of(400, unknown_field, ""), Outcome::Invalid(_)));
+        assert!(matches!(of(422, "Pod is invalid", "spec.containers"), Outcome::Invalid(_)));
+
+        let policy = r#"pods "p" is forbidden: ValidatingAdmissionPolicy 'x' denied request"#;
+        assert!(matches!(of(422, policy, ""), Outcome::Refused(_)));
+        assert!(matches!(of(400, "a proxy objects", ""), Outcome::Refused(_)));
+        for code in [400, 404, 409, 413, 422, 429, 500] {
+            let denial = of(code, r#"admission webhook "x" denied the request"#, "spec");
+            assert!(matches!(denial, Outcome::Refused(_)), "{code}");
+        }
+    }
+
+    #[test]
+    fn throttling_says_in_a_header_how_long_to_wait() {
+        let response = Response::builder().status(429).header(RETRY_AFTER, "7");
+        let reply = reply_to(&response.body(&b"Too many requests\n"[..]).unwrap(), false);
+        assert_eq!(reply.outcome, Outcome::Unknown("Too many requests".into()));
+        assert_eq!(reply.retry_after, Duration::from_secs(7));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Removes all that the guard can leave behind, for when no Berth will run again.
+//! Removes all that Berth can leave on nodes and in its namespace, for when no Berth will run again.
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -7,12 +7,20 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use crate::api::names::label;
+use crate::translate::kept_node::Marks;
 use crate::translate::node::HANDOVER;
+use crate::translate::objects::Meta;
 
-/// Returns how many placeholders and taints there were.
+/// Returns how many placeholders and taints there were. It also lets autoscalers remove the nodes that
+/// were kept for outputs.
 pub async fn sweep(client: Client, namespace: &str) -> Result<(usize, usize)> {
     let (nodes, mut taints) = (Api::<Node>::all(client.clone()), 0);
     for node in nodes.list(&ListParams::default()).await? {
+        let metadata = Meta { annotations: node.annotations().clone(), ..Meta::default() };
+        if let Some(annotations) = Marks::read(&metadata).patch(false) {
+            let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+            nodes.patch(&node.name_any(), &PatchParams::default(), &patch).await?;
+        }
         let mut all = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
         let Some(position) = all.position(|taint| taint.key == HANDOVER) else { continue };
         let path = format!("/spec/taints/{position}");

@@ -78,7 +78,7 @@ impl Cluster {
                 && let Some((errand, write)) = self.control.poll_write(self.now)
             {
                 let outcome = self.store.write(write, self.now);
-                self.control.handle(Event::Wrote(errand, outcome), self.now);
+                self.control.handle(Event::Wrote(errand, outcome.into()), self.now);
                 (self.writes, most_writes) = (self.writes + 1, most_writes - 1);
             }
             if most_writes == 0 {

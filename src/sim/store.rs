@@ -20,9 +20,11 @@ pub struct Store {
     version: u64,
     pub changes: Vec<Change>,
     pub events: Vec<Value>,
-    /// As a ResourceQuota that is used up would.
-    pub refuses_pods: bool,
+    pub admission: Option<Admission>,
 }
+
+/// Sees each write first, as a quota or a webhook does. A write that it answers is not carried out.
+pub type Admission = Box<dyn FnMut(&Write) -> Option<Outcome>>;
 
 #[derive(Clone)]
 pub struct Change {
@@ -137,6 +139,9 @@ impl Store {
     }
 
     pub fn write(&mut self, write: Write, now: Time) -> Outcome {
+        if let Some(outcome) = self.admission.as_mut().and_then(|admission| admission(&write)) {
+            return outcome;
+        }
         let done = match write {
             Write::Bind { pod, node, annotations } => self
                 .find(&pod)
@@ -175,9 +180,6 @@ impl Store {
                         .ok_or(Outcome::Conflict)
                 })
                 .map(|()| self.edit(kind, &key, |object| json_patch::merge(object, &patch))),
-            Write::Create { kind: Kind::Pod, dry_run: false, .. } if self.refuses_pods => {
-                Err(Outcome::Refused("exceeded quota".into()))
-            }
             Write::Purge(pod) => self
                 .get(Kind::Pod, &pod)
                 .map(drop)
@@ -220,7 +222,7 @@ impl Store {
         let allowed = budget["status"]["disruptionsAllowed"].as_u64().unwrap_or(0);
         let left = allowed
             .checked_sub(1)
-            .ok_or(Outcome::Refused("its disruption budget allows no eviction".into()))?;
+            .ok_or(Outcome::Protected("its disruption budget allows no eviction".into()))?;
         self.edit(Kind::PodDisruptionBudget, &key_of(budget), |budget| {
             budget["status"]["disruptionsAllowed"] = json!(left)
         });

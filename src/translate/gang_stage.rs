@@ -21,12 +21,17 @@ pub fn name(plan: &Plan, stage: usize) -> String {
     format!("{prefix}{job:.24}-{:.5}-{own:.24}-{stage}", plan.uid)
 }
 
-pub fn host_name(plan: &Plan, task: TaskId) -> String {
-    format!("{:.56}-{}", plan.spec.stages[task.stage].name, task.index)
+/// Each attempt has names of its own, since DNS goes on answering for a pod on a lost node.
+pub fn host_name(plan: &Plan, task: TaskId, attempt: u32) -> String {
+    let (stage, index) = (&plan.spec.stages[task.stage].name, task.index);
+    match attempt {
+        0 => format!("{stage:.56}-{index}"),
+        _ => format!("{stage:.45}-{index}-{attempt}"),
+    }
 }
 
-pub fn variables(plan: &Plan, task: TaskId) -> Vec<(&'static str, String)> {
-    let master = host_name(plan, TaskId { index: 0, ..task });
+pub fn variables(plan: &Plan, task: TaskId, attempt: u32) -> Vec<(&'static str, String)> {
+    let master = host_name(plan, TaskId { index: 0, ..task }, attempt);
     let values = [
         (["RANK", "PET_NODE_RANK"], task.index.to_string()),
         (["WORLD_SIZE", "PET_NNODES"], plan.spec.stages[task.stage].tasks.to_string()),

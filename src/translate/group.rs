@@ -125,6 +125,7 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
         bundles: bundles.take(MOST_BUNDLES).collect(),
         is_growing: status.growing,
         preemption: status.preemption.as_deref().map(Text::from),
+        guarantor: status.reclaimed_for.as_deref().map(Name::from),
     }
 }
 
@@ -177,6 +178,7 @@ pub fn status(
         placements,
         growing: held.is_growing,
         preemption: held.preemption.as_deref().map(String::from),
+        reclaimed_for: held.guarantor.map(|queue| queue.to_string()),
         place_in_line: place.map(|place| count(place.number)),
         promised_start: place.and_then(|place| place.promised_start).map(promised),
         conditions: vec![conditions.make(condition::RESERVED, is_reserved, reason, &message)],

@@ -39,9 +39,11 @@ pub fn restore(plan: &Plan, position: usize, recorded: &DagJobStatus, stage: &mu
     };
     stage.succeeded.extend(ranges::parse(&status.succeeded_indexes, node.tasks));
     stage.failed.extend(ranges::parse(&status.failed_indexes, node.tasks));
-    for Attempts { attempt, failures, indexes } in &status.attempts {
+    for Attempts { attempt, failures, reruns, indexes } in &status.attempts {
         let attempt = Attempt { number: attempt.unsigned_abs(), failures: failures.unsigned_abs() };
         stage.attempts.extend(ranges::parse(indexes, node.tasks).map(|index| (index, attempt)));
+        let rerun = ranges::parse(indexes, node.tasks).filter(|_| *reruns > 0);
+        stage.reruns.extend(rerun.map(|index| (index, reruns.unsigned_abs())));
     }
     if let Some(mean) =
         status.mean_runtime.as_deref().and_then(|text| humantime::parse_duration(text).ok())
@@ -138,9 +140,11 @@ fn with_outcome(
 }
 
 fn stage_status(name: &str, stage: &StageProgress) -> StageStatus {
-    let by_attempt =
-        stage.attempts.iter().map(|(&index, &attempt)| (attempt, index)).into_group_map();
-    let attempts = by_attempt.into_iter().sorted().map(|(attempt, indexes)| Attempts {
+    let reruns = |index| stage.reruns.get(&index).copied().unwrap_or(0);
+    let by_attempt = stage.attempts.iter().map(|(&index, &own)| ((own, reruns(index)), index));
+    let by_attempt = by_attempt.into_group_map();
+    let attempts = by_attempt.into_iter().sorted().map(|((attempt, reruns), indexes)| Attempts {
+        reruns: count(reruns as usize),
         attempt: count(attempt.number as usize),
         failures: count(attempt.failures as usize),
         indexes: ranges::format(indexes),

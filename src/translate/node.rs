@@ -18,7 +18,8 @@ pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
         .filter(|taint| taint.key != HANDOVER)
         .map(|taint| (taint.key.as_str(), taint.value.as_str(), taint.effect.as_str()));
     // The node controller adds these too, but only after a while.
-    let implied = [(CORDON, node.spec.unschedulable), (NOT_READY, unready_since(node).is_some())];
+    let is_unready = matches!(readiness(node), Readiness::NotReady(_));
+    let implied = [(CORDON, node.spec.unschedulable), (NOT_READY, is_unready)];
     let implied =
         implied.into_iter().filter(|(_, holds)| *holds).map(|(key, _)| (key, "", "NoSchedule"));
     let taints = implied.chain(listed).map(|(key, value, effect)| Taint {
@@ -38,11 +39,21 @@ pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
     }
 }
 
-/// None for a node that is Ready, or has never said. The far future if it does not say since when.
-pub fn unready_since(node: &Node) -> Option<Time> {
-    let unready =
-        node.status.conditions.iter().find(|c| c.kind == "Ready" && c.status != "True")?;
-    Some(unready.last_transition_time.as_deref().and_then(parse_time).unwrap_or(Time(i64::MAX)))
+/// Each with the time since when.
+pub enum Readiness {
+    /// Also a node that has never said.
+    Ready(Time),
+    /// Since the far future, if it does not say since when.
+    NotReady(Time),
+}
+
+pub fn readiness(node: &Node) -> Readiness {
+    let condition = node.status.conditions.iter().find(|condition| condition.kind == "Ready");
+    let since = condition.and_then(|own| parse_time(own.last_transition_time.as_deref()?));
+    match condition.is_none_or(|condition| condition.status == "True") {
+        true => Readiness::Ready(since.unwrap_or_default()),
+        false => Readiness::NotReady(since.unwrap_or(Time(i64::MAX))),
+    }
 }
 
 pub fn is_handing_over(taints: &[objects::Taint]) -> bool {

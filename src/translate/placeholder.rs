@@ -29,6 +29,7 @@ pub const KEEP_NODE: [(&str, &str); 2] = [
 pub struct Template {
     /// It is run with the argument `hold`.
     pub image: String,
+    /// Without one, a placeholder has its group's.
     pub priority_class: Option<String>,
 }
 
@@ -41,10 +42,17 @@ pub enum Site {
 }
 
 pub fn site(pod: &Pod) -> Site {
-    let group = pod.metadata.annotation(GROUP).and_then(|text| text.split_once('/'));
-    let (namespace, name) = group.unwrap_or_default();
-    let in_line = || Site::Line(Key { namespace: namespace.into(), name: name.into() });
-    node_of(pod).map_or_else(in_line, Site::Node)
+    node_of(pod).map_or_else(|| Site::Line(group_key(pod.metadata.annotation(GROUP))), Site::Node)
+}
+
+/// The group that the manifest of a placeholder is for.
+pub fn group_of(manifest: &Value) -> Key {
+    group_key(manifest["metadata"]["annotations"][GROUP].as_str())
+}
+
+fn group_key(annotation: Option<&str>) -> Key {
+    let (namespace, name) = annotation.and_then(|text| text.split_once('/')).unwrap_or_default();
+    Key { namespace: namespace.into(), name: name.into() }
 }
 
 /// Placeholders that differ have different names, so a name is all that need be compared.
@@ -102,8 +110,9 @@ impl Template {
             "resources": {"requests": resources, "limits": limits(room)},
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         });
+        let class = self.priority_class.as_deref().or(group.priority_class.as_deref());
         let common = json!({
-            "schedulerName": NO_SCHEDULER, "priorityClassName": self.priority_class,
+            "schedulerName": NO_SCHEDULER, "priorityClassName": class,
             "containers": [container], "terminationGracePeriodSeconds": 0,
             "automountServiceAccountToken": false, "enableServiceLinks": false,
             "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},

@@ -10,7 +10,7 @@ use super::quantity::{checked_limit, resource_list};
 use crate::api::names::condition;
 use crate::api::{Earmark, PartitionUsage, QueueSpec, QueueState, QueueStatus};
 use crate::engine::resources::GROUPS;
-use crate::engine::{EarmarkReport, Key, Name, QueueFacts, QueueReport, Quota, Venue, sentence};
+use crate::engine::{EarmarkReport, Name, QueueFacts, QueueReport, Quota, Venue, sentence};
 
 pub fn facts(spec: Parsed<QueueSpec>) -> QueueFacts {
     let spec = spec.at("spec");
@@ -76,26 +76,21 @@ pub fn status(report: &QueueReport, conditions: &Conditions) -> QueueStatus {
     }
 }
 
-fn earmark(EarmarkReport { venue, key, is_group, start }: &EarmarkReport) -> Earmark {
+fn earmark(EarmarkReport { venue, uid, is_group, start }: &EarmarkReport) -> Earmark {
     let (partition, limit_of) = match venue {
         Venue::Partition(partition) => (Some(partition.to_string()), None),
         Venue::Quota(queue) => (None, Some(queue.to_string())),
     };
     Earmark {
         kind: if *is_group { Kind::PlacementGroup } else { Kind::Pod }.name(),
-        namespace: key.namespace.to_string(),
-        name: key.name.to_string(),
+        uid: uid.to_string(),
         partition,
         limit_of,
         promised_start: start.map(promised),
     }
 }
 
-pub fn read_earmark(earmark: &Earmark) -> Option<(Kind, Key, Venue)> {
-    let kind =
-        [Kind::Pod, Kind::PlacementGroup].into_iter().find(|own| own.name() == earmark.kind)?;
-    let key =
-        Key { namespace: earmark.namespace.as_str().into(), name: earmark.name.as_str().into() };
+pub fn venue_of(earmark: &Earmark) -> Option<Venue> {
     let room = earmark.partition.as_ref().map(|name| Venue::Partition(name.into()));
-    Some((kind, key, room.or(earmark.limit_of.as_ref().map(|name| Venue::Quota(name.into())))?))
+    room.or(earmark.limit_of.as_ref().map(|name| Venue::Quota(name.into())))
 }

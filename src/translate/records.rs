@@ -1,7 +1,10 @@
 //! The results of a job's tasks. They are stored in ConfigMaps, which consumers mount: under the key
 //! `<index>` is a task's result, and under `<index>.node` its node. A stored format.
+//!
+//! A kubelet mounts whatever version it has cached, and can only be told to insist on a key. So each
+//! write adds a key: a task's first result, which an annotation names, or else `.update-<number>`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use itertools::Itertools;
@@ -9,6 +12,7 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::objects::ConfigMap;
 use super::plan::Plan;
 use crate::dag::{Need, TaskId};
 use crate::engine::Name;
@@ -17,6 +21,9 @@ use crate::engine::resources::Amount;
 /// With the longest node names and all of a stage's results, one stays under 1 MiB.
 pub const TASKS_IN_A_SHARD: usize = 500;
 pub const MOST_RESULT_BYTES: usize = 512 << 10;
+/// The index of the result that was last added to a ConfigMap.
+const NEWEST: &str = "berth.dev/newest-result";
+const UPDATE_PREFIX: &str = ".update-";
 
 /// By stage. It has all but the text of the results.
 #[derive(Default)]
@@ -28,9 +35,32 @@ pub struct StageRecords {
     /// Fingerprints of the records that were read, and have not been set since.
     found: FxHashMap<usize, u64>,
     /// Those whose ConfigMap exists.
-    pub shards: BTreeSet<usize>,
+    pub shards: BTreeMap<usize, Version>,
     pub result_bytes: usize,
+    /// How many of the results are empty.
+    pub empty_results: usize,
     on_nodes: FxHashMap<Name, Outputs>,
+}
+
+/// The keys that no older version of a ConfigMap has both of.
+#[derive(Clone, Copy, Default)]
+pub struct Version {
+    /// The task whose first result was added last.
+    pub newest: Option<usize>,
+    /// Rises with each write that replaces a result.
+    pub update: Option<u32>,
+}
+
+impl Version {
+    /// After a write with the keys of `newer`.
+    pub fn merge(&mut self, newer: Self) {
+        *self =
+            Self { newest: newer.newest.or(self.newest), update: newer.update.max(self.update) };
+    }
+
+    pub fn update_key(self) -> Option<String> {
+        self.update.map(|number| format!("{UPDATE_PREFIX}{number}"))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -64,29 +94,46 @@ impl StageRecords {
         let old = self.tasks.insert(index, new);
         self.found.remove(&index);
         self.result_bytes = self.result_bytes + new.length - old.map_or(0, |old| old.length);
+        self.empty_results += usize::from(new.length == 0);
+        self.empty_results -= usize::from(old.is_some_and(|old| old.length == 0));
         for (record, sign) in old.map(|old| (old, -1)).into_iter().chain([(new, 1)]) {
             let (sum, own) = (self.on_nodes.entry(record.node).or_default(), record.outputs());
             *sum = Outputs(sum.0 + sign * own.0, sum.1 + sign * own.1);
         }
     }
 
+    pub fn has(&self, index: usize) -> bool {
+        self.tasks.contains_key(&index)
+    }
+
     /// Takes up a ConfigMap's data, for the tasks that it knows nothing of.
-    pub fn read(&mut self, data: &BTreeMap<String, String>) {
+    pub fn read(&mut self, ConfigMap { metadata, data }: &ConfigMap) {
+        let mut shard = None;
         for (key, result) in data {
             if let Ok(index) = key.parse::<usize>()
                 && !self.tasks.contains_key(&index)
                 && let Some(node) = data.get(&node_key(index))
             {
-                self.shards.insert(index / TASKS_IN_A_SHARD);
+                shard = Some(index / TASKS_IN_A_SHARD);
                 self.set(index, Name::from(node), result);
                 self.found.insert(index, fingerprint(node, result));
             }
+        }
+        if let Some(shard) = shard {
+            let newest = metadata.annotation(NEWEST).and_then(|index| index.parse().ok());
+            let updates =
+                data.keys().filter_map(|key| key.strip_prefix(UPDATE_PREFIX)?.parse().ok());
+            self.shards.entry(shard).or_default().merge(Version { newest, update: updates.max() });
         }
     }
 
     /// Whether an earlier process stored just this.
     pub fn was_found(&self, index: usize, node: Name, result: &str) -> bool {
         self.found.get(&index) == Some(&fingerprint(&node, result))
+    }
+
+    pub fn node_of(&self, index: usize) -> Option<Name> {
+        self.tasks.get(&index).map(|record| record.node)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (usize, Name)> {
@@ -97,6 +144,10 @@ impl StageRecords {
 impl Records {
     pub fn of(&mut self, stage: Name) -> &mut StageRecords {
         self.0.entry(stage).or_default()
+    }
+
+    pub fn get(&self, stage: Name) -> Option<&StageRecords> {
+        self.0.get(&stage)
     }
 
     /// The bytes that a task would read from each node. A node may come several times.
@@ -121,30 +172,10 @@ impl Records {
         });
         of_parents.flatten().collect()
     }
-
-    /// For each parent stage, the sources of a projected volume. What is yet to come is optional.
-    pub fn input_sources(&self, plan: &Plan, task: TaskId) -> Vec<(usize, Vec<Value>)> {
-        let of_parents = parents(plan, task).map(|(parent, only)| {
-            let records = self.0.get(&plan.graph.stages[parent].name);
-            let sources = match only {
-                Some(index) => {
-                    let items = [index.to_string(), node_key(index)].map(|key| json!({"key": key, "path": key}));
-                    let optional = records.is_none_or(|records| !records.tasks.contains_key(&index));
-                    vec![json!({"name": name(plan, parent, index / TASKS_IN_A_SHARD), "items": items, "optional": optional})]
-                }
-                None => (0..plan.graph.stages[parent].tasks.div_ceil(TASKS_IN_A_SHARD)).map(|shard| {
-                    let optional = records.is_none_or(|records| !records.shards.contains(&shard));
-                    json!({"name": name(plan, parent, shard), "optional": optional})
-                }).collect(),
-            };
-            (parent, sources.into_iter().map(|source| json!({"configMap": source})).collect())
-        });
-        of_parents.collect()
-    }
 }
 
 /// Each once, with the one index that the task reads there, or None for all.
-fn parents(plan: &Plan, task: TaskId) -> impl Iterator<Item = (usize, Option<usize>)> {
+pub fn parents(plan: &Plan, task: TaskId) -> impl Iterator<Item = (usize, Option<usize>)> {
     let needs = plan.graph.stages[task.stage].needs.iter();
     let reads =
         needs.map(|&(parent, need)| (parent, (need == Need::OwnIndex).then_some(task.index)));
@@ -155,19 +186,23 @@ pub fn name(plan: &Plan, stage: usize, shard: usize) -> String {
     format!("{}-{shard}", plan.name_in(stage))
 }
 
-/// Of tasks, each with its index, node and result.
-pub fn data<'a>(tasks: impl Iterator<Item = (usize, Name, &'a str)>) -> Map<String, Value> {
-    tasks
-        .flat_map(|(index, node, result)| {
-            [(index.to_string(), json!(result)), (node_key(index), json!(node))]
-        })
-        .collect()
+/// A merge patch that stores these tasks, each with its index, node and result.
+pub fn patch<'a>(tasks: impl Iterator<Item = (usize, Name, &'a str)>, version: Version) -> Value {
+    let keys = tasks.flat_map(|(index, node, result)| {
+        [(index.to_string(), json!(result)), (node_key(index), json!(node))]
+    });
+    let data: Map<_, _> = keys.chain(version.update_key().map(|key| (key, json!("")))).collect();
+    let mut patch = json!({"data": data});
+    if let Some(index) = version.newest {
+        patch["metadata"] = json!({"annotations": {NEWEST: index.to_string()}});
+    }
+    patch
 }
 
 fn fingerprint(node: &str, result: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one((node, result))
 }
 
-fn node_key(index: usize) -> String {
+pub fn node_key(index: usize) -> String {
     format!("{index}.node")
 }

@@ -12,6 +12,20 @@ use crate::engine::{Confinement, Name, Text, Time};
 
 /// On a pod that was made before its inputs were complete, until they are.
 pub const EARLY: &str = "berth.dev/early";
+/// The names of the template's containers, between commas. Any other was added by a webhook.
+pub const OWN_CONTAINERS: &str = "berth.dev/containers";
+/// On a pod that Berth has stopped because its own containers had ended.
+const FINISHED: &str = "berth.dev/finished";
+/// What a kubelet keeps of one container's termination message, and of all of a pod's together.
+const MOST_MESSAGE_BYTES: usize = 4096;
+const MOST_MESSAGE_BYTES_IN_A_POD: usize = 12 << 10;
+/// In a kubelet's message, when it has evicted a pod for passing its own limit or request.
+const SIGNS_OF_OVERUSE: [&str; 4] = [
+    "has larger consumption of",
+    "ephemeral local storage usage exceeds",
+    "exceeded its local ephemeral storage limit",
+    "Usage of EmptyDir volume",
+];
 /// Why a container waits, where time alone is unlikely to help.
 const TROUBLES: [&str; 7] = [
     "ErrImagePull",
@@ -37,13 +51,20 @@ pub struct TaskPod {
     pub state: PodState,
     pub terminating: bool,
     pub is_gated: bool,
-    pub is_pending: bool,
+    /// Its kubelet has yet to mount its volumes and make its sandbox.
+    pub awaits_sandbox: bool,
+    /// Its kubelet would not admit it.
+    pub is_rejected: bool,
+    /// Its own containers have ended, and only those that a webhook added keep it running.
+    pub has_lingering_sidecars: bool,
     pub is_early: bool,
     pub deadline_seconds: Option<i64>,
     pub started: Option<Time>,
     pub finished: Option<Time>,
     /// Its result, or why it failed, or why it cannot start.
     pub message: Text,
+    /// The length at which its kubelet cuts a result.
+    pub result_limit: usize,
 }
 
 /// None unless a DagJob owns the pod.
@@ -52,7 +73,10 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
     let ((job, stage), (index, number)) = metadata.stage().zip(numbers(&metadata.name))?;
     let failures = metadata.annotation(annotation::FAILURES).and_then(|text| text.parse().ok());
     let node = node_of(pod);
+    let own_outcome = outcome_beside_sidecars(pod);
     let state = match status.phase.as_str() {
+        _ if let Some(state) = own_outcome => state,
+        "Failed" if is_evicted_for_overuse(status) => PodState::Failed,
         _ if status.has_ended() && is_disrupted(pod) => PodState::Interrupted,
         "Failed" if is_turned_away(status) => PodState::Interrupted,
         "Failed" => PodState::Failed,
@@ -65,10 +89,11 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         PodState::Failed => Some(failure(pod)),
         _ => trouble(pod),
     };
-    let ends = status
-        .container_statuses
-        .iter()
-        .filter_map(|own| own.state.terminated.as_ref()?.finished_at.as_deref());
+    let ends = own_ends(pod).filter_map(|(_, end)| end?.finished_at.as_deref());
+    let containers =
+        spec.containers.len() + spec.init_containers.len() + spec.ephemeral_containers.len();
+    let has_sandbox =
+        status.condition("PodReadyToStartContainers").is_some_and(|own| own.status == "True");
     Some(TaskPod {
         job,
         stage,
@@ -83,13 +108,60 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         state,
         terminating: metadata.deletion_timestamp.is_some(),
         is_gated: !spec.scheduling_gates.is_empty(),
-        is_pending: ["", "Pending"].contains(&status.phase.as_str()),
+        awaits_sandbox: ["", "Pending"].contains(&status.phase.as_str()) && !has_sandbox,
+        is_rejected: status.phase == "Failed" && is_rejected(status),
+        has_lingering_sidecars: own_outcome.is_some()
+            && !status.has_ended()
+            && metadata.annotation(FINISHED).is_none(),
         is_early: metadata.annotation(EARLY).is_some(),
         deadline_seconds: spec.active_deadline_seconds,
         started: node.and_then(|_| started(pod)),
         finished: ends.filter_map(parse_time).max(),
         message: message.unwrap_or_default().into(),
+        result_limit: MOST_MESSAGE_BYTES.min(MOST_MESSAGE_BYTES_IN_A_POD / containers.max(1)),
     })
+}
+
+/// The template's containers, in order, each with how it ended if it has.
+fn own_ends(pod: &Pod) -> impl Iterator<Item = (&str, Option<&StateDetail>)> {
+    let listed = pod.metadata.annotation(OWN_CONTAINERS);
+    let names = pod.spec.containers.iter().map(|container| container.name.as_str());
+    names.filter(move |name| listed.is_none_or(|own| own.split(',').contains(name))).map(|name| {
+        let status = pod.status.container_statuses.iter().find(|status| status.name == name);
+        (name, status.and_then(|status| status.state.terminated.as_deref()))
+    })
+}
+
+/// A container that a webhook has added may never end, so the pod's phase does not tell how the task
+/// did. None without such a container, or unless the task's own have ended by themselves.
+fn outcome_beside_sidecars(pod: &Pod) -> Option<PodState> {
+    let ends: Vec<_> = own_ends(pod).map(|(_, end)| end).collect::<Option<_>>()?;
+    let has_sidecars = (1..pod.spec.containers.len()).contains(&ends.len());
+    let were_stopped = (is_disrupted(pod) || !pod.status.reason.is_empty())
+        && pod.metadata.annotation(FINISHED).is_none();
+    let has_failed = ends.iter().any(|end| end.exit_code != 0);
+    (has_sidecars && !were_stopped).then_some(if has_failed {
+        PodState::Failed
+    } else {
+        PodState::Succeeded
+    })
+}
+
+/// A deadline that has passed has the kubelet stop the pod. Deleting it would lose its logs.
+pub fn stop_sidecars(uid: &str) -> Value {
+    json!({"metadata": {"uid": uid, "annotations": {FINISHED: "true"}}, "spec": {"activeDeadlineSeconds": 1}})
+}
+
+/// The kubelet marks such a pod as disrupted, like any that it evicts.
+fn is_evicted_for_overuse(PodStatus { reason, message, .. }: &PodStatus) -> bool {
+    reason == "Evicted" && SIGNS_OF_OVERUSE.iter().any(|sign| message.contains(sign))
+}
+
+/// By its kubelet, before it ran, for any cause.
+fn is_rejected(status: &PodStatus) -> bool {
+    is_turned_away(status)
+        || status.reason == "UnexpectedAdmissionError"
+        || status.message.starts_with("Pod was rejected")
 }
 
 /// By its kubelet, before it ran, for the state of the node.
@@ -112,17 +184,17 @@ pub fn inputs_complete(uid: &str, deadline_seconds: Option<i64>) -> Value {
 }
 
 /// The first termination message, in the order of the spec.
-fn result(Pod { spec, status, .. }: &Pod) -> Option<String> {
-    spec.containers.iter().find_map(|container| {
-        let own = status.container_statuses.iter().find(|own| own.name == container.name)?;
-        Some(own.state.terminated.as_ref()?.message.clone()).filter(|message| !message.is_empty())
-    })
+fn result(pod: &Pod) -> Option<String> {
+    own_ends(pod).filter_map(|(_, end)| Some(&end?.message)).find(|own| !own.is_empty()).cloned()
 }
 
-fn failure(Pod { spec, status, .. }: &Pod) -> String {
+fn failure(pod: &Pod) -> String {
+    let Pod { metadata, spec, status } = pod;
     // A sidecar is killed when the task ends, and so its exit code comes last.
-    let is_sidecar =
-        |name: &str| spec.init_containers.iter().any(|own| own.name == name && own.is_sidecar());
+    let is_sidecar = |name: &str| match spec.init_containers.iter().find(|own| own.name == name) {
+        Some(init) => init.is_sidecar(),
+        None => own_ends(pod).all(|(own, _)| own != name),
+    };
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
     let mut containers = containers.sorted_by_key(|own| is_sidecar(&own.name));
     let exit = containers.find_map(|own| {
@@ -136,7 +208,10 @@ fn failure(Pod { spec, status, .. }: &Pod) -> String {
         Some(format!("container {} exited with code {exit_code}{reason}", own.name))
     });
     match status.reason.as_str() {
-        "" => exit.unwrap_or("its pod failed".into()),
+        reason if reason.is_empty() || metadata.annotation(FINISHED).is_some() => {
+            exit.unwrap_or("its pod failed".into())
+        }
+        "Evicted" => format!("it was evicted: {}", status.message.trim_end_matches(['.', ' '])),
         "DeadlineExceeded" => "it ran out of time".into(),
         reason => format!("its pod failed with {reason}"),
     }

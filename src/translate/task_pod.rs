@@ -9,11 +9,11 @@ use serde_json::{Map, Value, json};
 use super::placeholder::KEEP_NODE;
 use super::plan::Plan;
 use super::records::Records;
-use super::task::EARLY;
-use super::{confinement, gang_stage, locality};
+use super::task::{EARLY, OWN_CONTAINERS};
+use super::{confinement, gang_stage, inputs, locality};
 use crate::api::Placement;
 use crate::api::names::{SCHEDULER, annotation, label, variable};
-use crate::dag::{Attempt, TaskId};
+use crate::dag::{Attempt, StageProgress, TaskId};
 use crate::engine::{Confinement, Name};
 
 pub const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
@@ -29,6 +29,8 @@ pub struct Launch<'a> {
     pub retry: &'a str,
     pub lost_nodes: &'a [Name],
     pub records: Option<&'a Records>,
+    /// Of every stage, or of none for a dry run.
+    pub progress: &'a [StageProgress],
     pub confinement: Confinement,
     pub partition_label: &'a str,
 }
@@ -47,6 +49,7 @@ pub fn manifest(plan: &Plan, task: TaskId, launch: &Launch) -> Result<Value, Str
     let metadata = complete_metadata(metadata, plan, task, launch, &format!("{path}.metadata"))?;
     let spec = take_object(&mut template, "spec", &path)?;
     let mut spec = complete_spec(spec, plan, task, launch, &format!("{path}.spec"))?.into();
+    inputs::make_room(plan, task, launch, &mut spec);
     confinement::impose(&launch.confinement, launch.partition_label, &mut spec);
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod"});
     // `json!` would copy them.
@@ -74,7 +77,9 @@ fn complete_metadata(
     ];
     let records =
         launch.records.filter(|_| stage.placement == Placement::Local && stage.gang.is_none());
+    let containers = stage.template["spec"]["containers"].as_array().into_iter().flatten();
     let own_annotations = [
+        (OWN_CONTAINERS, Some(containers.filter_map(|own| own["name"].as_str()).join(","))),
         (annotation::FAILURES, Some(launch.attempt.failures.to_string())),
         (
             annotation::PLACEMENT,
@@ -143,7 +148,10 @@ fn complete_spec(
             .map(|seconds| ("activeDeadlineSeconds".into(), json!(seconds))),
     );
     if plan.spec.stages[task.stage].gang.is_some() {
-        spec.insert("hostname".into(), json!(gang_stage::host_name(plan, task)));
+        spec.insert(
+            "hostname".into(),
+            json!(gang_stage::host_name(plan, task, launch.attempt.number)),
+        );
         spec.insert("subdomain".into(), json!(gang_stage::name(plan, task.stage)));
     }
     let (volumes, mounts) = folders(plan, task, launch);
@@ -161,9 +169,9 @@ fn complete_spec(
 
 /// The volumes, and their mounts.
 fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> (Vec<Value>, Vec<Value>) {
-    let (stage, none) = (&plan.spec.stages[task.stage], Records::default());
+    let stage = &plan.spec.stages[task.stage];
     let mut folders: BTreeMap<String, (Value, Value)> = BTreeMap::new();
-    for (parent, sources) in launch.records.unwrap_or(&none).input_sources(plan, task) {
+    for (parent, sources) in inputs::sources(plan, task, launch) {
         let mount = json!({"mountPath": format!("{INPUTS_PATH}/{}", plan.spec.stages[parent].name), "readOnly": true});
         folders.insert(
             format!("berth-inputs-{parent}"),
@@ -171,9 +179,13 @@ fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> (Vec<Value>, Vec<Value
         );
     }
     if folders.is_empty() {
+        // Not an emptyDir, for which `kubectl drain` would refuse to evict the pod.
         folders.insert(
             "berth-inputs".into(),
-            (json!({"emptyDir": {}}), json!({"mountPath": INPUTS_PATH, "readOnly": true})),
+            (
+                json!({"projected": {"sources": []}}),
+                json!({"mountPath": INPUTS_PATH, "readOnly": true}),
+            ),
         );
     }
     if let Some(checkpoint) = &stage.checkpoint {
@@ -221,7 +233,9 @@ fn variables(
         let is_set =
             |name| is_own(name) || plan.spec.env.iter().any(|variable| variable.name == name);
         variables.extend(
-            gang_stage::variables(plan, task).into_iter().filter(|(name, _)| !is_set(name)),
+            gang_stage::variables(plan, task, attempt.number)
+                .into_iter()
+                .filter(|(name, _)| !is_set(name)),
         );
     }
     let of_job = plan

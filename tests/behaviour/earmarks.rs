@@ -28,7 +28,7 @@ fn assert_gang_is_not_starved(mut world: World, feed: impl Fn(&mut World, usize)
         if world.running("gang").len() == 8 {
             return assert!(earmarked_at.is_some() && world.preempted().is_empty());
         }
-        if world.status("queue/default")["earmarks"][0]["name"] == "gang" {
+        if world.status("queue/default")["earmarks"][0]["uid"] == world.uid("group/gang") {
             earmarked_at.get_or_insert(tick);
         }
         assert!(tick < earmarked_at.map_or(1100, |since| since + 16), "the gang is starved");
@@ -165,6 +165,9 @@ fn a_group_that_comes_within_its_guarantee_takes_over_a_borrowers_earmark() {
     world.pod("borrower", "cpu: 8").settle();
     let bundles = "bundles: [{name: w, count: 2, resources: {cpu: 2}}]";
     world.group("g", &format!("queue: owner, priorityClassName: never, {bundles}")).settle();
-    assert_eq!(world.status("queue/default")["earmarks"][0]["name"], "borrower");
-    assert_eq!(world.succeed("own").settle().status("queue/owner")["earmarks"][0]["name"], "g");
+    assert_eq!(world.status("queue/default")["earmarks"][0]["uid"], world.uid("borrower"));
+    let status = world.succeed("own").settle().status("queue/owner").clone();
+    let earmark =
+        json!({"kind": "PlacementGroup", "uid": world.uid("group/g"), "partition": "default"});
+    assert_eq!(status["earmarks"][0], earmark);
 }

@@ -171,11 +171,14 @@ impl Run {
     }
 
     fn note_promises_and_evictions(&mut self, now: Time) {
-        let queues = self.world.cluster.store.list(Kind::Queue);
+        let store = &self.world.cluster.store;
+        let queues = store.list(Kind::Queue);
         let earmarks = queues.filter_map(|queue| queue["status"]["earmarks"].as_array()).flatten();
         self.promises.extend(earmarks.filter_map(|earmark| {
+            let mut work = store.list(Kind::Pod).chain(store.list(Kind::PlacementGroup));
+            let work = work.find(|work| work["metadata"]["uid"] == earmark["uid"])?;
             Some((
-                earmark["name"].as_str()?.into(),
+                work["metadata"]["name"].as_str()?.into(),
                 parse_time(earmark["promisedStart"].as_str()?)?,
             ))
         }));

@@ -184,10 +184,10 @@ fn only_an_event_that_keeps_a_pod_from_starting_is_shown_as_the_cause() {
 #[test]
 fn a_gang_whose_pods_are_refused_gives_up_its_room_until_they_are_not() {
     let mut world = training(4, "");
-    world.cluster.store.refuses_pods = true;
+    world.refuse_pods();
     world.crash("w-0-0").wait(30).assert_says("job/j", "PodRefused");
     assert_eq!(world.wait(70).cpu_used("default"), "0");
-    world.cluster.store.refuses_pods = false;
+    world.allow_writes();
     assert_eq!(world.wait(15).tasks().len(), 4);
 }
 
@@ -205,7 +205,7 @@ fn another_stages_refusal_does_not_hide_a_gangs() {
         .job("j", "stages: [{name: w, tasks: 2, gang: {}}, {name: a}]")
         .queue("default", "")
         .settle();
-    world.cluster.store.refuses_pods = true;
+    world.refuse_pods();
     assert_eq!(world.crash("a-0-0").crash("w-0-0").wait(70).cpu_used("default"), "0");
 }
 
@@ -215,4 +215,14 @@ fn a_service_that_is_missing_after_a_restart_is_made() {
     let key = Key { namespace: "default".into(), name: world.group_name().unwrap().into() };
     world.cluster.store.remove(Kind::Service, &key);
     assert!(world.restart().settle().cluster.store.get(Kind::Service, &key).is_some());
+}
+
+#[test]
+fn rank_zero_has_a_name_that_no_pod_of_an_earlier_attempt_answers_to() {
+    let mut world = training(5, "");
+    let node = world.place_of("w-0-0").to_owned();
+    world.set_ready(&node, false).wait(90);
+    let host = |task| world.get(&world.task(task))["spec"]["hostname"].as_str().unwrap();
+    let master = world.variable("w-3-1", "MASTER_ADDR").unwrap().split('.').next().unwrap();
+    assert!(master == host("w-0-1") && master != host("w-0-0"), "{master}");
 }

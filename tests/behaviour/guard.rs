@@ -250,3 +250,25 @@ fn pod_bound_past_berth_is_not_charged_to_a_queue_that_it_may_not_use() {
         .settle();
     assert_eq!((world.cpu_used("theirs"), world.cpu_used("default")), ("0", "1"));
 }
+
+#[test]
+fn a_placeholder_that_is_preempted_for_a_higher_priority_is_not_made_again_in_its_way() {
+    let mut world = guarded(1, "cpu: 4");
+    world.class("own", 5).group("g", &format!("priorityClassName: own, {TWO_BUNDLES}")).settle();
+    assert_eq!(placeholders(&world)[0]["spec"]["priority"], 5);
+    let victim = berth::sim::fields::key_of(placeholders(&world)[0]);
+    world.nominate("cpu: 2", 9).cluster.store.remove(Kind::Pod, &victim);
+    assert_eq!(held(world.settle()), [2]);
+    assert_eq!(held(world.delete("foreign").settle()), [2, 2]);
+}
+
+#[test]
+fn a_group_is_told_that_its_placeholders_are_refused() {
+    let mut world = guarded(1, "cpu: 4");
+    world.refuse_pods().group("g", TWO_BUNDLES).wait(60);
+    assert!(
+        world.told("WriteRefused").iter().all(|(name, why)| *name == "g" && why.contains("quota"))
+    );
+    assert_eq!(world.told("WriteRefused").len(), 2);
+    assert_eq!(held(world.allow_writes().wait(15)), [2, 2]);
+}

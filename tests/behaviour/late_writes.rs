@@ -81,7 +81,7 @@ fn second_in_which_room_is_given_away(first_outcome: Outcome) -> Option<u64> {
             }
             let first = first_outcome.take_if(|_| matches!(write, Write::Bind { .. }));
             let outcome = first.unwrap_or(Outcome::Refused("forbidden".into()));
-            control.handle(Event::Wrote(errand, outcome), now);
+            control.handle(Event::Wrote(errand, outcome.into()), now);
         }
         false
     })

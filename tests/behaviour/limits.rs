@@ -96,12 +96,12 @@ fn placements_take_at_most_a_mebibyte() {
 #[test]
 fn results_of_a_stage_take_at_most_512_kib() {
     for (last, phase) in [("", "Succeeded"), ("x", "Failed")] {
-        let mut world = World::with_nodes(2, "cpu: 100");
-        world.job("j", "stages: [{name: a, tasks: 129}, {name: b, needs: [{stage: a}]}]").settle();
-        for index in 0..128 {
-            world.finish_with(&format!("a-{index}-0"), &"x".repeat(4096));
+        let mut world = World::with_nodes(3, "cpu: 100");
+        world.job("j", "stages: [{name: a, tasks: 257}, {name: b, needs: [{stage: a}]}]").settle();
+        for index in 0..256 {
+            world.finish_with(&format!("a-{index}-0"), &"x".repeat(2048));
         }
-        world.finish_with("a-128-0", last).settle();
+        world.finish_with("a-256-0", last).settle();
         if phase == "Succeeded" {
             world.finish("b-0-0");
         } else {

@@ -106,7 +106,7 @@ fn a_slot_is_kept_from_a_newcomer_for_a_second_at_most_and_not_from_a_guarantee(
         let mut world = World::with_nodes(1, "cpu: 1");
         world.queue("owner", "quotas: [{guaranteed: {cpu: 1}}]");
         world.job("j", "stages: [{name: a}, {name: b, needs: [{stage: a}]}]").settle();
-        world.cluster.store.refuses_pods = true;
+        world.refuse_pods();
         world.finish_with("a-0-0", "").wait(0).pod_in("other", "cpu: 1", queue);
         assert_eq!(world.wait(0).running("").len(), at_once);
         assert_eq!(world.wait(1).running(""), ["other"]);

@@ -1,6 +1,7 @@
 //! What Berth does, shown in a virtual cluster through objects alone.
 
 mod crowds;
+mod disruptions;
 mod earmarks;
 mod elastic;
 mod fairness;
@@ -10,6 +11,7 @@ mod gangs_of_pods;
 mod graphs;
 mod groups;
 mod guard;
+mod inputs;
 mod job_controls;
 mod job_properties;
 mod jobs;
@@ -19,13 +21,18 @@ mod locality;
 mod lone_pods;
 mod members;
 mod no_idle_room;
+mod nominations;
+mod outages;
+mod outputs;
 mod packing;
 mod peers;
 mod pod_groups;
 mod preemption;
 mod properties;
 mod queues;
+mod refusals;
 mod repair;
+mod sidecars;
 mod topology;
 mod tree;
 mod volumes;

@@ -223,3 +223,22 @@ fn room_of_a_member_that_ends_is_not_used_before_its_gangs_preemption_is_recorde
     world.cluster.store.changes.extend(unseen);
     assert_eq!(world.settle().running(""), ["urgent"]);
 }
+
+#[test]
+fn reclaimed_room_stays_protected_after_a_restart_and_an_edit_of_count() {
+    let bundles = |count| {
+        format!("bundles: [{{name: w, count: {count}, minCount: 2, resources: {{cpu: 1}}}}]")
+    };
+    for is_group in [false, true] {
+        let mut world = World::with_nodes(1, "cpu: 8");
+        world.queue("a", &guaranteed(4)).queue("b", &guaranteed(4));
+        world.pod_in("a-large", "cpu: 7", "a").settle();
+        match is_group {
+            true => world.group("g", &format!("queue: b, {}", bundles(2))),
+            false => world.pod_in("b-small", "cpu: 2", "b"),
+        };
+        world.settle().patch("group/g", &format!("spec: {{{}}}", bundles(3))).settle().restart();
+        world.pod_with("b-large", "cpu: 7", &format!("{}, {HIGH}", in_queue("b"))).settle();
+        assert_eq!(world.preempted(), ["a-large"]);
+    }
+}

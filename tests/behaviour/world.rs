@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use berth::control::Settings;
+use berth::control::{Outcome, Settings, Write};
 use berth::engine::{HOSTNAME, Key, Time};
 use berth::sim::Cluster;
 use berth::translate::kind::{Kind, PodGroupKind, StorageKind};
@@ -50,6 +50,10 @@ pub fn in_queue(queue: &str) -> String {
 
 pub fn is_alive(pod: &Value) -> bool {
     !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+}
+
+pub fn is_new_pod(write: &Write) -> bool {
+    matches!(write, Write::Create { kind: Kind::Pod, dry_run: false, .. })
 }
 
 impl World {
@@ -184,6 +188,23 @@ impl World {
         self.patch(pod, "status: {phase: Failed}")
     }
 
+    /// Until [`Self::allow_writes`], the writes that pass the test get this outcome and change nothing.
+    pub fn refuse(&mut self, test: fn(&Write) -> bool, outcome: Outcome) -> &mut Self {
+        self.cluster.store.admission =
+            Some(Box::new(move |write| test(write).then(|| outcome.clone())));
+        self
+    }
+
+    /// As a ResourceQuota that is used up would.
+    pub fn refuse_pods(&mut self) -> &mut Self {
+        self.refuse(is_new_pod, Outcome::Refused("exceeded quota".into()))
+    }
+
+    pub fn allow_writes(&mut self) -> &mut Self {
+        self.cluster.store.admission = None;
+        self
+    }
+
     pub fn wait(&mut self, seconds: u64) -> &mut Self {
         self.cluster.run_until(self.cluster.now + Duration::from_secs(seconds));
         self.cluster.control().engine().audit().unwrap();
@@ -208,6 +229,10 @@ impl World {
 
     pub fn status(&self, name: &str) -> &Value {
         &self.get(name)["status"]
+    }
+
+    pub fn uid(&self, name: &str) -> &str {
+        self.get(name)["metadata"]["uid"].as_str().unwrap()
     }
 
     pub fn phase(&self, name: &str) -> &str {

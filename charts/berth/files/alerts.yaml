@@ -8,6 +8,13 @@ groups:
     annotations:
       summary: No replica of Berth is scheduling.
       description: New work waits, and running work goes on. The replicas' logs give the cause.
+  - alert: BerthNodeOutage
+    expr: max(berth_node_outage) == 1
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: More than half of the nodes are not Ready.
+      description: Berth moves no work off them until enough are back. Delete the nodes that will not return.
   - alert: BerthRequestsFail
     expr: sum by (operation) (rate(berth_api_errors_total{operation!="evict"}[5m])) > 0.1
     for: 15m

@@ -1,7 +1,7 @@
 //! Guarantees, preemption and earmarks.
 
 use anyhow::{Result, ensure};
-use berth::api::Queue;
+use berth::api::{PlacementGroup, Queue};
 use berth_e2e::inspect::{holds_room, phase};
 use berth_e2e::manifest::{Manifest, cpu, gang, node, pod, pods, queue};
 use berth_e2e::{Berth, eventually};
@@ -79,7 +79,9 @@ async fn stream_of_pods_does_not_starve_a_gang() -> Result<()> {
             eventually(async || {
                 let status = Api::<Queue>::all(scene.client()).get("default").await?.status;
                 let earmarks = status.unwrap_or_default().earmarks;
-                ensure!(earmarks.iter().any(|earmark| earmark.name == "gang"), "{earmarks:?}");
+                let gang = scene.api::<PlacementGroup>().get("gang").await?.uid();
+                let is_the_gangs = earmarks.iter().any(|own| Some(&own.uid) == gang.as_ref());
+                ensure!(is_the_gangs, "{earmarks:?}");
                 Ok(())
             })
             .await?;

@@ -1,5 +1,6 @@
-//! Strangers that have no node yet: binds them, and wakes those that Berth turned away. That they were
-//! turned away is read from their condition, so a new leader knows it too.
+//! Strangers that have no node yet: holds the room that they are nominated for, binds them, and wakes
+//! those that Berth turned away. That they were turned away is read from their condition, so a new
+//! leader knows it too.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use super::{Alarm, SIGNATURE, WOKEN, message};
 use crate::control::doubt::Doubt;
 use crate::control::outbox::Next;
 use crate::control::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{Name, PodId, Stranger, Time};
+use crate::engine::{Arrival, Name, PodId, Stranger, Time};
 use crate::translate::objects::{Kind, Pod};
 use crate::translate::pod;
 
@@ -29,6 +30,7 @@ struct Entry {
     facts: Stranger,
     /// kube-scheduler is evicting pods there for it.
     nominated: Option<Name>,
+    priority: i32,
     cleared_for: Option<Name>,
     alarm: Alarm,
     doubt: Doubt,
@@ -73,6 +75,7 @@ impl Control {
             target: Target::new(Kind::Pod, &pod.metadata),
             facts: pod::stranger(pod, &mut self.shapes),
             nominated: pod::nominated(pod),
+            priority: pod.spec.priority,
             cleared_for,
             alarm,
             doubt,
@@ -86,8 +89,11 @@ impl Control {
 
     fn hold_room_of_stranger(&mut self, id: PodId) {
         let entry = self.strangers.entries.get(&id);
-        let place =
-            entry.and_then(|entry| Some((entry.cleared_for.or(entry.nominated)?, &entry.facts)));
+        let place = entry.and_then(|Entry { cleared_for, nominated, priority, facts, .. }| {
+            let nomination = Arrival::Nominated { priority: *priority };
+            let binding = cleared_for.map(|node| (node, facts, Arrival::Binding));
+            binding.or(nominated.map(|node| (node, facts, nomination)))
+        });
         self.engine.hold_for_stranger(id, place);
     }
 

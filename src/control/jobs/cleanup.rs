@@ -10,7 +10,7 @@ use crate::control::{Errand, Write};
 use crate::dag::{Attempt, PodState, TaskId};
 use crate::engine::{PodId, Time};
 use crate::translate::job;
-use crate::translate::task::TaskPod;
+use crate::translate::task::{self, TaskPod};
 
 /// Of a stage's pods that succeeded, and of those that did not. They stay for their logs.
 const PODS_KEPT: usize = 100;
@@ -66,6 +66,11 @@ impl Run {
 }
 
 impl Jobs {
+    pub(super) fn stop_sidecars(&self, id: PodId) -> Option<Write> {
+        let (target, _) = self.pods.get(&id).filter(|(_, pod)| pod.has_lingering_sidecars)?;
+        Some(Write::Patch(target.kind, target.key.clone(), task::stop_sidecars(&target.uid)))
+    }
+
     /// Of a pod that its job has no more use for. Its attempt must be recorded first, or a restart
     /// could use that number again.
     pub fn deletion(&mut self, id: PodId) -> Option<Write> {

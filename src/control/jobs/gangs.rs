@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use super::Jobs;
-use crate::control::{Control, Write};
+use crate::control::outbox::Next;
+use crate::control::{Control, Outcome, Write};
 use crate::dag::TaskId;
 use crate::engine::{GroupId, Key, PodId, Text};
 use crate::translate::gang_stage;
@@ -25,18 +26,28 @@ impl Jobs {
 }
 
 impl Control {
+    pub(super) fn conclude_service(&mut self, uid: &Text, stage: usize, outcome: &Outcome) -> Next {
+        if !matches!(outcome, Outcome::Done(_) | Outcome::Conflict) {
+            return Next::Retry;
+        }
+        let launches = self.jobs.run_mut(uid).and_then(|run| run.awaiting_service.remove(&stage));
+        launches.into_iter().flatten().for_each(|errand| self.outbox.push(errand));
+        Next::Done
+    }
+
     pub(super) fn gang_group(&mut self, uid: &Text, stage: usize) -> Option<Write> {
         let run = self.jobs.run_mut(uid)?;
         let (progress, namespace) = (&run.progress.stages[stage], run.plan.key.namespace);
         let key = Key { namespace, name: gang_stage::name(&run.plan, stage).into() };
+        let avoided = run.avoided_nodes(stage);
         let known = self.known.get(&(Kind::PlacementGroup, key.clone()));
         if let Some(group) = known.and_then(|known| self.groups.get(&GroupId(known.id))) {
             if !progress.wants_reservation() || run.forfeited.contains(&stage) {
                 return (!group.is_ending).then(|| Write::Delete(group.status.target.clone()));
             }
-            let is_behind = group.lost_nodes != run.lost_nodes;
+            let is_behind = group.lost_nodes != avoided;
             return is_behind.then(|| {
-                Write::Patch(Kind::PlacementGroup, key, gang_stage::lost_nodes(&run.lost_nodes))
+                Write::Patch(Kind::PlacementGroup, key, gang_stage::lost_nodes(&avoided))
             });
         }
         run.forfeited.remove(&stage);
@@ -57,7 +68,7 @@ impl Control {
             Write::create(
                 Kind::PlacementGroup,
                 namespace,
-                gang_stage::group(&run.plan, stage, &shapes, &run.lost_nodes, are_confined),
+                gang_stage::group(&run.plan, stage, &shapes, &avoided, are_confined),
             )
         })
     }

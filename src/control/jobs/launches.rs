@@ -16,7 +16,7 @@ const CREATE_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 impl Jobs {
     pub(super) fn template_check(&self, uid: &Text, stage: usize) -> Option<Write> {
-        let plan = &self.run(uid)?.plan;
+        let plan = &self.run(uid).filter(|run| !run.progress.has_begun())?.plan;
         let object = plan.sample(stage).ok()?;
         Some(Write::Create {
             kind: Kind::Pod,
@@ -33,17 +33,22 @@ impl Jobs {
         outcome: Outcome,
     ) -> Next {
         let Some(entry) = self.entries.get_mut(uid) else { return Next::Done };
-        match (outcome, &mut entry.run) {
-            (Outcome::Unknown(_), Ok(_)) => return Next::Retry,
-            (Outcome::Invalid(message), run @ Ok(_)) => {
-                *run = Err(format!("spec.stages[{stage}].template: {message}"))
+        let Ok(run) = &mut entry.run else { return Next::Done };
+        let next = match outcome {
+            Outcome::Unknown(_) => return Next::Retry,
+            Outcome::Invalid(message) if !run.progress.has_begun() => {
+                entry.run = Err(format!("spec.stages[{stage}].template: {message}"));
+                self.wake(uid);
+                return Next::Done;
             }
-            // A refusal, such as a ResourceQuota's, may have passed when the stage's turn comes.
-            (_, Ok(run)) => drop(run.unchecked.remove(&stage)),
-            (_, Err(_)) => {}
-        }
+            // A refusal, such as a ResourceQuota's, says nothing of the template, and may have passed
+            // when the stage's turn comes. So the job goes ahead, and asks again until it has begun.
+            Outcome::Refused(_) => Next::Retry,
+            _ => Next::Done,
+        };
+        run.unchecked.remove(&stage);
         self.wake(uid);
-        Next::Done
+        next
     }
 
     /// Its maxRuntime counts from now.
@@ -70,12 +75,17 @@ impl Control {
             run.awaiting_status.push(Errand::Job(uid.clone(), JobErrand::Launch(task, number)));
             return None;
         }
+        if let Some(waiting) = run.awaiting_service.get_mut(&task.stage) {
+            waiting.push(Errand::Job(uid.clone(), JobErrand::Launch(task, number)));
+            return None;
+        }
         let run = self.jobs.run(uid)?;
         let launch = Launch {
             attempt,
             is_early: run.progress.stages[task.stage].lacking[task.index],
             retry: &run.retry,
-            lost_nodes: &run.lost_nodes,
+            lost_nodes: &run.avoided_nodes(task.stage),
+            progress: &run.progress.stages,
             records: self.jobs.records.get(uid),
             confinement: run.confinement(task.stage, &self.engine),
             partition_label: &self.settings.partition_label,
@@ -92,24 +102,11 @@ impl Control {
         outcome: Outcome,
         now: Time,
     ) -> Next {
-        match outcome {
-            Outcome::Done(_) | Outcome::Conflict => {
-                self.outbox.push_at(
-                    now + CREATE_AGAIN_AFTER,
-                    Errand::Job(uid.clone(), JobErrand::Launch(task, number)),
-                );
-            }
-            Outcome::Invalid(message) => {
-                if let Some(run) =
-                    self.jobs.run_mut(uid).filter(|run| run.progress.launch(task).is_some())
-                {
-                    run.progress
-                        .give_up(task.stage, format!("the API server refused a pod: {message}"));
-                    self.jobs.wake(uid);
-                }
-            }
-            Outcome::Gone | Outcome::Refused(_) | Outcome::Unknown(_) => return Next::Retry,
+        if !matches!(outcome, Outcome::Done(_) | Outcome::Conflict) {
+            return Next::Retry;
         }
+        let again = Errand::Job(uid.clone(), JobErrand::Launch(task, number));
+        self.outbox.push_at(now + CREATE_AGAIN_AFTER, again);
         Next::Done
     }
 }

@@ -3,6 +3,8 @@
 mod cleanup;
 mod gangs;
 mod launches;
+mod outputs;
+mod rejections;
 mod results;
 mod run;
 mod status;
@@ -36,6 +38,8 @@ pub enum JobErrand {
     Launch(TaskId, u32),
     /// Tell a pod that started early that its inputs are complete.
     Release(PodId),
+    /// Stop a pod whose own containers have ended.
+    StopSidecars(PodId),
     /// A stage's results, in one shard.
     Store(usize, usize),
     Group(usize),
@@ -99,6 +103,10 @@ impl Jobs {
 
     pub fn job_of(&self, pod: PodId) -> Option<&Text> {
         self.pods.get(&pod).map(|(_, task)| &task.job)
+    }
+
+    pub fn target_of(&self, job: &Text) -> Option<&Target> {
+        self.entries.get(job).map(|entry| &entry.status.target)
     }
 
     pub fn set_pod(&mut self, id: PodId, pod: Option<(Target, TaskPod)>) {
@@ -176,6 +184,7 @@ impl Control {
         self.jobs.entries.remove(uid);
         self.jobs.records.remove(uid);
         self.engine.set_job(JobId::of(uid), None);
+        self.keep_nodes_for(uid, BTreeSet::new());
     }
 
     pub(super) fn advance_jobs(&mut self, now: Time) {
@@ -212,6 +221,7 @@ impl Control {
             JobErrand::CheckTemplate(stage) => self.jobs.template_check(uid, stage),
             JobErrand::Launch(task, number) => self.launch(uid, task, number),
             JobErrand::Release(pod) => self.jobs.release(uid, pod, now),
+            JobErrand::StopSidecars(pod) => self.jobs.stop_sidecars(pod),
             JobErrand::Store(stage, shard) => self.jobs.store(uid, stage, shard),
             JobErrand::Group(stage) => self.gang_group(uid, stage),
             JobErrand::Service(stage) => self.jobs.service(uid, stage),
@@ -242,12 +252,13 @@ impl Control {
                 self.conclude_launch(uid, task, number, outcome, now)
             }
             JobErrand::Store(stage, shard) => self.conclude_storing(uid, stage, shard, &outcome),
-            JobErrand::Service(_) if outcome == Outcome::Conflict => Next::Done,
+            JobErrand::Service(stage) => self.conclude_service(uid, stage, &outcome),
             // Until the watch shows that there is nothing left to do.
             JobErrand::Group(_) => Next::Retry,
-            JobErrand::Wake | JobErrand::Release(_) | JobErrand::Service(_) | JobErrand::Expire => {
-                outcome.retry_unless_settled()
-            }
+            JobErrand::Wake
+            | JobErrand::Release(_)
+            | JobErrand::StopSidecars(_)
+            | JobErrand::Expire => outcome.retry_unless_settled(),
         }
     }
 }

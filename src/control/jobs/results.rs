@@ -12,15 +12,24 @@ use crate::control::{Control, Outcome, Write};
 use crate::dag::TaskId;
 use crate::engine::{Key, Name, Text, Time};
 use crate::translate::objects::{ConfigMap, Kind};
-use crate::translate::records::{self, MOST_RESULT_BYTES, Records, TASKS_IN_A_SHARD};
+use crate::translate::records::{self, MOST_RESULT_BYTES, Records, TASKS_IN_A_SHARD, Version};
 use crate::translate::task::TaskPod;
 
 /// Each write costs the API server the whole ConfigMap, so those of a larger stage are spaced out.
 const MOST_TASKS_UNPACED: usize = 100;
 
-/// By stage and shard, and then by index.
+/// By stage and shard.
 #[derive(Default)]
-pub struct Unstored(BTreeMap<(usize, usize), BTreeMap<usize, Ending>>);
+pub struct Unstored(BTreeMap<(usize, usize), Batch>);
+
+#[derive(Default)]
+struct Batch {
+    /// By index.
+    endings: BTreeMap<usize, Ending>,
+    /// What its ConfigMap will be with all of them, and with those that were last sent.
+    wanted: Version,
+    sent: Version,
+}
 
 struct Ending {
     number: u32,
@@ -32,6 +41,9 @@ struct Ending {
 
 impl Run {
     pub fn note_result(&mut self, task: TaskId, pod: &TaskPod, records: &mut Records, now: Time) {
+        if pod.message.len() >= pod.result_limit && self.fails_for_cut_result(task, pod) {
+            return;
+        }
         let (node, records) = (pod.node.unwrap_or_default(), records.of(pod.stage));
         let runtime = pod.started.map(|started| pod.finished.unwrap_or(now).since(started));
         // Its consumers may have pods already, which a wait for another write would cost them.
@@ -39,6 +51,7 @@ impl Run {
             self.nodes_changed = true;
             return self.progress.store(task, pod.attempt.number, runtime);
         }
+        let is_first = !records.has(task.index);
         records.set(task.index, node, &pod.message);
         if records.result_bytes > MOST_RESULT_BYTES {
             records.set(task.index, node, "");
@@ -56,16 +69,41 @@ impl Run {
             is_sent: false,
         };
         let shard = task.index / TASKS_IN_A_SHARD;
-        self.unstored.0.entry((task.stage, shard)).or_default().insert(task.index, ending);
+        let Batch { endings, wanted, .. } = self.unstored.0.entry((task.stage, shard)).or_default();
+        endings.insert(task.index, ending);
+        if is_first {
+            wanted.newest = Some(task.index);
+        } else {
+            let stored = records.shards.get(&shard).and_then(|version| version.update);
+            wanted.update = Some(stored.max(wanted.update).unwrap_or(0).saturating_add(1));
+        }
         self.errands.push(JobErrand::Store(task.stage, shard));
+    }
+
+    /// Nothing tells a result that was cut from one of just that length. Another try would only give
+    /// the same. Returns false, with a warning, if no stage needs the result.
+    fn fails_for_cut_result(&mut self, task: TaskId, pod: &TaskPod) -> bool {
+        let cause = format!(
+            "its result reached {} bytes, the limit at which the kubelet cuts it",
+            pod.result_limit
+        );
+        let mut needs = self.plan.graph.stages.iter().flat_map(|stage| &stage.needs);
+        let is_needed = needs.any(|need| need.0 == task.stage);
+        if is_needed {
+            self.progress.fail_for_good(task, &cause);
+        } else if self.stages_with_cut_results.insert(task.stage) {
+            let message = format!("Task {} of {} succeeded, but {cause}.", task.index, pod.stage);
+            self.warnings.push(("ResultTruncated", message));
+        }
+        is_needed
     }
 }
 
 impl Jobs {
-    pub fn apply_records(&mut self, ConfigMap { metadata, data }: &ConfigMap) {
-        if let Some((uid, stage)) = metadata.stage() {
-            self.record_owners.insert(metadata.key(), uid.clone());
-            self.records.entry(uid).or_default().of(stage).read(data);
+    pub fn apply_records(&mut self, map: &ConfigMap) {
+        if let Some((uid, stage)) = map.metadata.stage() {
+            self.record_owners.insert(map.metadata.key(), uid.clone());
+            self.records.entry(uid).or_default().of(stage).read(map);
         }
     }
 
@@ -80,20 +118,22 @@ impl Jobs {
     pub(super) fn store(&mut self, uid: &Text, stage: usize, shard: usize) -> Option<Write> {
         let Run { plan, unstored, .. } =
             self.entries.get_mut(uid).filter(|entry| !entry.is_deleted)?.run.as_mut().ok()?;
-        let endings = unstored.0.get_mut(&(stage, shard))?;
+        let Batch { endings, wanted, sent } = unstored.0.get_mut(&(stage, shard))?;
         endings.values_mut().for_each(|ending| ending.is_sent = true);
-        let data = records::data(
-            endings.iter().map(|(&index, ending)| (index, ending.node, &*ending.result)),
-        );
+        *sent = *wanted;
+        let tasks = endings.iter().map(|(&index, ending)| (index, ending.node, &*ending.result));
+        let patch = records::patch(tasks, *sent);
         let (name, namespace) = (records::name(plan, stage, shard), plan.key.namespace);
-        if self.records.get_mut(uid)?.of(plan.graph.stages[stage].name).shards.contains(&shard) {
+        if self.records.get_mut(uid)?.of(plan.graph.stages[stage].name).shards.contains_key(&shard)
+        {
             return Some(Write::Patch(
                 Kind::ConfigMap,
                 Key { namespace, name: name.into() },
-                json!({"data": data}),
+                patch,
             ));
         }
-        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": plan.metadata(stage, &name), "data": data});
+        let mut object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": plan.metadata(stage, &name)});
+        json_patch::merge(&mut object, &patch);
         Some(Write::create(Kind::ConfigMap, namespace, object))
     }
 }
@@ -112,21 +152,22 @@ impl Control {
         };
         let shards = &mut records.of(run.plan.graph.stages[stage].name).shards;
         match outcome {
-            Outcome::Done(_) | Outcome::Conflict => drop(shards.insert(shard)),
+            Outcome::Done(_) | Outcome::Conflict => _ = shards.entry(shard).or_default(),
             Outcome::Gone => drop(shards.remove(&shard)),
             _ => {}
         }
         if !matches!(outcome, Outcome::Done(_)) {
             return Next::Retry;
         }
-        let mut endings = run.unstored.0.remove(&(stage, shard)).unwrap_or_default();
-        for (index, ending) in endings.extract_if(.., |_, ending| ending.is_sent) {
+        let mut batch = run.unstored.0.remove(&(stage, shard)).unwrap_or_default();
+        shards.entry(shard).or_default().merge(batch.sent);
+        for (index, ending) in batch.endings.extract_if(.., |_, ending| ending.is_sent) {
             let is_lost = run.plan.graph.stages[stage].has_local_output
                 && run.is_lost(ending.node, &self.engine);
             run.progress.stages[stage].lost.set(index, is_lost);
             run.progress.store(TaskId { stage, index }, ending.number, ending.runtime);
         }
-        run.unstored.0.extend((!endings.is_empty()).then_some(((stage, shard), endings)));
+        run.unstored.0.extend((!batch.endings.is_empty()).then_some(((stage, shard), batch)));
         let is_large = run.plan.graph.stages[stage].tasks > MOST_TASKS_UNPACED;
         self.jobs.wake(uid);
         if is_large { Next::Pause } else { Next::Done }

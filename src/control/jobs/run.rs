@@ -8,10 +8,12 @@ use itertools::Itertools;
 
 use super::JobErrand;
 use super::cleanup::EndedPods;
+use super::rejections::Rejections;
 use super::results::Unstored;
 use super::stuck::{Refusal, Stuck};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
+use crate::control::events::Severity;
 use crate::control::{Control, Errand};
 use crate::dag::{PodState, Progress, StageProgress, TaskId};
 use crate::engine::{Confinement, Engine, JobId, Key, Name, PodId, Text, Time};
@@ -30,7 +32,9 @@ pub struct Run {
     /// The value of the annotation, as far as it has been acted on.
     pub retry: Text,
     pub lost_nodes: Vec<Name>,
+    pub rejections: Rejections,
     pub nodes_changed: bool,
+    pub next_look_at_outputs: Time,
     /// None while it is suspended.
     pub started: Option<Time>,
     pub is_overdue: bool,
@@ -39,15 +43,22 @@ pub struct Run {
     pub alive: BTreeMap<PodId, LivePod>,
     pub ended: EndedPods,
     pub unstored: Unstored,
+    /// Those that have had their warning.
+    pub stages_with_cut_results: BTreeSet<usize>,
     pub stuck: BTreeMap<PodId, Stuck>,
     /// For each stage, the first of each kind of write that the API server does not take.
     pub refusals: Vec<Refusal>,
     /// Gang stages whose Service this process has asked for.
     pub served: BTreeSet<usize>,
+    /// Gang stages that have never had a Service, each with the launches that wait for it. Members
+    /// could not find each other, and would spend their retries.
+    pub awaiting_service: BTreeMap<usize, Vec<Errand>>,
     /// Gang stages that could not make all their pods, and must give up their room.
     pub forfeited: BTreeSet<usize>,
     /// What is to be asked of the outbox.
     pub errands: Vec<JobErrand>,
+    /// Events about the job that are yet to be made, each with its reason.
+    pub warnings: Vec<(&'static str, String)>,
 }
 
 pub struct LivePod {
@@ -55,6 +66,7 @@ pub struct LivePod {
     pub number: u32,
     pub is_bound: bool,
     pub confinement: Confinement,
+    avoided_nodes: Vec<Name>,
     is_early: bool,
     is_on_lost_node: bool,
     /// Its deletion has been asked for.
@@ -63,19 +75,24 @@ pub struct LivePod {
 
 impl Run {
     pub fn new(plan: Plan, stored: &DagJobStatus) -> Self {
-        let has_begun =
-            stored.stages.iter().any(|stage| stage.succeeded > 0 || !stage.attempts.is_empty());
-        let unchecked: BTreeSet<_> = (0..plan.stages.len())
-            .filter(|_| !has_begun && stored.phase != JobPhase::Failed)
-            .collect();
+        let progress = job::progress(&plan, stored);
+        let is_new = !progress.has_begun() && stored.phase != JobPhase::Failed;
+        let unchecked: BTreeSet<_> = (0..plan.stages.len()).filter(|_| is_new).collect();
+        let gangs = plan.graph.stages.iter().positions(|stage| stage.is_gang);
+        let new_gangs = gangs.filter(|&stage| progress.stages[stage].attempts.is_empty());
         Self {
-            progress: job::progress(&plan, stored),
+            awaiting_service: new_gangs.map(|stage| (stage, Vec::new())).collect(),
+            progress,
             plan,
             recorded: Vec::new(),
             awaiting_status: Vec::new(),
             retry: stored.retry.as_str().into(),
             lost_nodes: Vec::new(),
+            rejections: Rejections::default(),
             nodes_changed: true,
+            next_look_at_outputs: Time::default(),
+            warnings: Vec::new(),
+            stages_with_cut_results: BTreeSet::new(),
             started: stored.start_time.as_ref().map(|time| Time::from(time.0)),
             is_overdue: false,
             errands: unchecked.iter().copied().map(JobErrand::CheckTemplate).collect(),
@@ -131,16 +148,25 @@ impl Run {
         engine.confinement(plan.queue_of(stage).map(Name::from), namespace, group.as_ref())
     }
 
-    /// A pod's affinity cannot be changed, so one that waits under too narrow a one is made again.
-    fn replace_overconfined_pods(&mut self, engine: &Engine) {
-        let mut by_stage = BTreeMap::new();
-        let waiting = self.alive.values().filter(|pod| !pod.is_bound && !pod.confinement.is_none());
-        let outdated = waiting.filter(|pod| {
+    /// The nodes that a stage's pods keep off: those that the job treats as lost, and those that have
+    /// just rejected one.
+    pub fn avoided_nodes(&self, stage: usize) -> Vec<Name> {
+        let rejecting = self.rejections.of(stage).map(|(node, _)| node);
+        self.lost_nodes.iter().copied().chain(rejecting).collect()
+    }
+
+    /// Where a pod may go is fixed when it is made, so one that waits under outdated rules is made again.
+    fn replace_outdated_pods(&mut self, engine: &Engine) {
+        let (mut confinements, mut avoided) = (BTreeMap::new(), BTreeMap::new());
+        let outdated = self.alive.values().filter(|pod| !pod.is_bound).filter(|pod| {
             let stage = pod.task.stage;
-            !self.progress.must_go(pod.task, pod.number)
+            let is_too_confined = !pod.confinement.is_none()
                 && !pod.confinement.covers(
-                    by_stage.entry(stage).or_insert_with(|| self.confinement(stage, engine)),
-                )
+                    confinements.entry(stage).or_insert_with(|| self.confinement(stage, engine)),
+                );
+            let avoided = avoided.entry(stage).or_insert_with(|| self.avoided_nodes(stage));
+            (is_too_confined || pod.avoided_nodes != *avoided)
+                && !self.progress.must_go(pod.task, pod.number)
         });
         for task in outdated.map(|pod| pod.task).collect_vec() {
             self.progress.stop(task);
@@ -167,6 +193,7 @@ impl Run {
                     number,
                     is_bound: pod.node.is_some(),
                     confinement: pod.confinement.clone(),
+                    avoided_nodes: pod.lost_nodes.clone(),
                     is_early: pod.is_early,
                     is_on_lost_node: pod.node.is_some_and(|node| !engine.is_live(node)),
                     is_going,
@@ -174,6 +201,9 @@ impl Run {
             );
         } else {
             self.alive.remove(&id);
+        }
+        if pod.has_lingering_sidecars {
+            self.errands.push(JobErrand::StopSidecars(id));
         }
         // A pod that ended before a retry does not count after it.
         if pod.retry != self.retry {
@@ -185,18 +215,23 @@ impl Run {
             pod.state = PodState::Interrupted;
         }
         self.note_trouble(id, &pod, now);
+        if pod.state == PodState::Interrupted || (pod.terminating && pod.state.is_alive()) {
+            self.progress.note_disruption(task, number, now);
+        }
         if !self.progress.observe(task, pod.attempt, pod.state, now) {
             return;
         }
         self.progress.stages[task.stage].early.set(task.index, pod.is_early);
-        let is_outdated = pod.state == PodState::Unbound && pod.lost_nodes != self.lost_nodes;
+        if let Some(node) = pod.node.filter(|_| pod.is_rejected) {
+            self.rejections.note(task.stage, node, now);
+        }
         match pod.state {
             _ if node.is_some_and(|node| self.is_lost(node, engine)) => {
                 self.progress.lose_node(task)
             }
             PodState::Succeeded => self.note_result(task, &pod, records, now),
             PodState::Failed => self.note_failure(task, &pod.message),
-            _ if pod.terminating || is_outdated => self.progress.stop(task),
+            _ if pod.terminating => self.progress.stop(task),
             _ => {}
         }
     }
@@ -204,19 +239,6 @@ impl Run {
     pub fn note_failure(&mut self, task: TaskId, cause: &str) {
         self.progress.stages[task.stage].last_failure =
             format!("task {} failed: {cause}", task.index);
-    }
-
-    fn review_outputs(&mut self, records: &mut Records, engine: &Engine) {
-        for (position, node) in
-            self.plan.graph.stages.iter().enumerate().filter(|(_, node)| node.has_local_output)
-        {
-            for (index, place) in
-                records.of(node.name).nodes().filter(|&(index, _)| index < node.tasks)
-            {
-                let is_lost = self.is_lost(place, engine);
-                self.progress.stages[position].lost.set(index, is_lost);
-            }
-        }
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -233,7 +255,7 @@ impl Run {
     }
 
     fn step(&mut self, now: Time) {
-        if !self.unchecked.is_empty() {
+        if !self.unchecked.is_empty() && !self.progress.has_begun() {
             return;
         }
         for task in self.progress.advance(self.plan.controls(), now) {
@@ -274,6 +296,7 @@ impl Control {
         let has_ended = entry.has_ended();
         let Ok(run) = &mut entry.run else { return };
         let records = jobs.records.entry(uid.clone()).or_default();
+        run.rejections.end_due_pauses(now);
         // The latest attempt first, so that a list in any order gives the same state.
         for (id, pod) in news.into_iter().sorted_by_key(|(_, pod)| Reverse(pod.attempt.number)) {
             run.note_end(id, &pod, jobs.pods.contains_key(&id));
@@ -282,7 +305,7 @@ impl Control {
         if take(&mut run.nodes_changed) {
             run.review_outputs(records, &self.engine);
         }
-        run.replace_overconfined_pods(&self.engine);
+        run.replace_outdated_pods(&self.engine);
         run.keep_time(has_ended, now);
         run.give_up_on_stuck_pods(now);
         run.step(now);
@@ -293,11 +316,24 @@ impl Control {
         for errand in take(&mut run.errands) {
             self.outbox.push(Errand::Job(uid.clone(), errand));
         }
-        let timers =
-            [run.deadline().filter(|_| !has_ended), run.progress.next_wake(), run.next_surrender()];
+        let nodes_to_keep = run.nodes_to_keep(records, now);
+        let timers = [
+            run.deadline().filter(|_| !has_ended),
+            run.progress.next_wake(),
+            run.next_surrender(now),
+            run.rejections.next_wake(),
+            nodes_to_keep.as_ref().err().copied(),
+        ];
         if let Some(time) = timers.into_iter().flatten().filter(|&time| time > now).min() {
             self.outbox.push_at(time, Errand::Job(uid.clone(), JobErrand::Wake));
         }
         self.engine.set_job(JobId::of(uid), Some(run.progress.outlook(&run.plan.shapes)));
+        let target = entry.status.target.clone();
+        for (reason, message) in take(&mut run.warnings) {
+            self.announce(target.clone(), Severity::Warning, reason, message, now);
+        }
+        if let Ok(nodes) = nodes_to_keep {
+            self.keep_nodes_for(uid, nodes);
+        }
     }
 }

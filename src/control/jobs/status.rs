@@ -16,10 +16,10 @@ impl Jobs {
         self.entries.get_mut(uid).map_or(Next::Done, |entry| entry.status.conclude(outcome))
     }
 
-    fn hindrance(&self, run: &Run, notices: &Notices) -> Option<(&'static str, String)> {
+    fn hindrance(&self, run: &Run, notices: &Notices, now: Time) -> Option<(&'static str, String)> {
         let name = |stage: usize| &run.plan.spec.stages[stage].name;
         let refused = run.refusals.first().map(|refusal| ("PodRefused", refusal.sentence.clone()));
-        let stuck = run.stuck.values().next().map(|stuck| {
+        let stuck = run.stuck.values().find(|stuck| stuck.is_current(now)).map(|stuck| {
             let (stage, index) = (name(stuck.task.stage), stuck.task.index);
             (
                 "PodStuck",
@@ -42,7 +42,11 @@ impl Jobs {
                 let notice = notices
                     .get(Subject::Pod(*id))
                     .filter(|notice| notice.code != "AncestorWaits")?;
-                Some((notice.code, format!("Tasks of {stage} wait. {}", notice.sentence)))
+                let rejection = run.rejections.of(pod.task.stage).next().map(|(node, until)| {
+                    format!(" Node {node} rejected one of them, and counts as lost to the stage until {until}.")
+                });
+                let (why, rejection) = (&notice.sentence, rejection.unwrap_or_default());
+                Some((notice.code, format!("Tasks of {stage} wait. {why}{rejection}")))
             })
         })
     }
@@ -56,7 +60,7 @@ impl Control {
         let wanted = match &entry.run {
             Err(problem) => job::invalid_status(problem, &conditions),
             Ok(run) => {
-                let hindrance = self.jobs.hindrance(run, &self.notices);
+                let hindrance = self.jobs.hindrance(run, &self.notices, now);
                 let circumstances = Circumstances {
                     is_suspended: run.plan.spec.suspend,
                     is_overdue: run.is_overdue,

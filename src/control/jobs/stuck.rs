@@ -9,23 +9,37 @@ use super::run::Run;
 use crate::control::{Control, Outcome};
 use crate::dag::{Attempt, PodState, TaskId};
 use crate::engine::{PodId, Text, Time};
-use crate::translate::objects::{Event, Kind};
+use crate::translate::objects::{Event, Kind, parse_time};
 use crate::translate::task::TaskPod;
 
 /// Then the attempt has failed.
 const TIME_TO_START: Duration = Duration::from_secs(300);
 /// Then a gang that has only some of its pods gives up its room, and begins again.
 const TIME_TO_GATHER: Duration = Duration::from_secs(60);
-/// A warning that still holds is repeated within this.
+/// A kubelet tries a mount again within this, so an older warning is not shown.
 const WARNING_LASTS: Duration = Duration::from_secs(180);
+/// A kubelet that has sent many events about a pod sends only one in five minutes. Warnings that lie
+/// further apart than this are about different troubles.
+const LONGEST_GAP_BETWEEN_WARNINGS: Duration = Duration::from_secs(480);
 
 pub struct Stuck {
     pub task: TaskId,
     attempt: Attempt,
     pub cause: Text,
     since: Time,
-    /// If an event told of it. None if the pod's status does.
-    known_until: Option<Time>,
+    /// Of the last event that told of it. None if the pod's status does.
+    warned_at: Option<Time>,
+}
+
+impl Stuck {
+    pub fn is_current(&self, now: Time) -> bool {
+        self.warned_at.is_none_or(|time| now < time + WARNING_LASTS)
+    }
+
+    /// Nothing says when the cause of a warning has ended, so it takes one that comes after the time is up.
+    fn is_overdue(&self, now: Time) -> bool {
+        self.since + TIME_TO_START <= self.warned_at.unwrap_or(now)
+    }
 }
 
 /// A write that the API server did not take.
@@ -43,8 +57,8 @@ impl Run {
             self.stuck.remove(&id);
         } else if !pod.message.is_empty() {
             self.note_stuck(id, pod, pod.message.clone(), None, now);
-        } else if !pod.is_pending
-            || self.stuck.get(&id).is_some_and(|stuck| stuck.known_until.is_none())
+        } else if !pod.awaits_sandbox
+            || self.stuck.get(&id).is_some_and(|stuck| stuck.warned_at.is_none())
         {
             self.stuck.remove(&id);
         }
@@ -55,10 +69,16 @@ impl Run {
         id: PodId,
         pod: &TaskPod,
         cause: Text,
-        known_until: Option<Time>,
+        warned_at: Option<Time>,
         now: Time,
     ) {
-        let since = self.stuck.get(&id).map_or(now, |stuck| stuck.since);
+        let goes_on = |before: &&Stuck| match before.warned_at.zip(warned_at) {
+            Some((last, new)) => new < last + LONGEST_GAP_BETWEEN_WARNINGS,
+            None => before.warned_at == warned_at,
+        };
+        let before = self.stuck.get(&id).filter(goes_on);
+        let since = before.map_or(warned_at.unwrap_or(now), |before| before.since);
+        let warned_at = warned_at.max(before.and_then(|before| before.warned_at));
         if let Some(task) = self.progress.task(pod.stage, pod.index) {
             let failures = self.progress.stages[task.stage]
                 .attempts
@@ -71,7 +91,7 @@ impl Run {
                     attempt: Attempt { failures, ..pod.attempt },
                     cause,
                     since,
-                    known_until,
+                    warned_at,
                 },
             );
         }
@@ -89,9 +109,7 @@ impl Run {
             JobErrand::Service(stage) => Some(("the Service", stage)),
             _ => None,
         };
-        let (Some(subject), Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Unknown(why)) =
-            (subject, outcome)
-        else {
+        let Some((subject, why)) = subject.zip(outcome.problem()) else {
             return self.refusals.extract_if(.., |refusal| refusal.errand == errand).count() > 0;
         };
         let is_new = self.refusals.iter().all(|refusal| refusal.subject != subject);
@@ -104,9 +122,7 @@ impl Run {
     }
 
     pub fn give_up_on_stuck_pods(&mut self, now: Time) {
-        self.stuck.retain(|_, stuck| stuck.known_until.is_none_or(|time| time > now));
-        for (_, stuck) in
-            self.stuck.extract_if(.., |_, stuck| stuck.since + TIME_TO_START <= now).collect_vec()
+        for (_, stuck) in self.stuck.extract_if(.., |_, stuck| stuck.is_overdue(now)).collect_vec()
         {
             if !self.progress.must_go(stuck.task, stuck.attempt.number) {
                 self.note_failure(stuck.task, &stuck.cause);
@@ -121,16 +137,16 @@ impl Run {
             JobErrand::Launch(task, number) => {
                 self.progress.launch(task).is_some_and(|own| own.number == number)
             }
+            JobErrand::CheckTemplate(_) => !self.progress.has_begun(),
             JobErrand::Group(stage) => !self.progress.stages[stage].unbound.is_clear(),
             _ => true,
         });
     }
 
-    pub fn next_surrender(&self) -> Option<Time> {
-        let ends = self
-            .stuck
-            .values()
-            .flat_map(|stuck| stuck.known_until.into_iter().chain([stuck.since + TIME_TO_START]));
+    pub fn next_surrender(&self, now: Time) -> Option<Time> {
+        let ends = self.stuck.values().filter(|stuck| stuck.is_current(now)).map(|stuck| {
+            stuck.warned_at.map_or(stuck.since + TIME_TO_START, |time| time + WARNING_LASTS)
+        });
         ends.chain(self.refused_members().map(|(_, time)| time)).min()
     }
 
@@ -157,10 +173,12 @@ impl Control {
         else {
             return;
         };
-        if let Some(run) =
-            self.jobs.run_mut(&pod.job).filter(|_| pod.is_pending && pod.message.is_empty())
-        {
-            run.note_stuck(id, &pod, event.message.as_str().into(), Some(now + WARNING_LASTS), now);
+        // A new list brings old events too.
+        let time =
+            event.last_timestamp.as_deref().and_then(parse_time).map_or(now, |own| own.min(now));
+        let counts = pod.awaits_sandbox && pod.message.is_empty() && now < time + WARNING_LASTS;
+        if let Some(run) = self.jobs.run_mut(&pod.job).filter(|_| counts) {
+            run.note_stuck(id, &pod, event.message.as_str().into(), Some(time), now);
             self.jobs.wake(&pod.job);
         }
     }

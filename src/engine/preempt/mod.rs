@@ -10,7 +10,7 @@ mod victims;
 use std::fmt;
 use std::time::Duration;
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 
 pub use budgets::Budgets;
 pub use claims::Claims;
@@ -70,7 +70,12 @@ impl Engine {
     }
 
     pub(super) fn call_preemptors_in(&mut self, queues: &[Name]) {
-        let with_rights = queues.iter().flat_map(|&queue| self.waiting.entries_in(queue));
+        // Work of any queue may outrank a nominated stranger.
+        let queues = match self.nominees.is_empty() {
+            true => Either::Left(queues.iter().copied()),
+            false => Either::Right(self.waiting.queues()),
+        };
+        let with_rights = queues.flat_map(|queue| self.waiting.entries_in(queue));
         let with_claims = self.claims.claimants().filter_map(|w| Some((w, self.waiting.get(w)?)));
         let sleepers = with_rights.chain(with_claims).filter(|(_, entry)| entry.scope.is_none());
         let called = sleepers.filter(|(work, entry)| self.should_seek_victims(*work, entry));
@@ -88,6 +93,7 @@ impl Engine {
         let is_due = |(version, time)| version != self.ledger.version && time <= self.now;
         let by_queues = || {
             self.tallies.runs_work_below(ticket.queue, ticket.rank.priority.0)
+                || self.nominees.has_any_below(ticket.rank.priority.0)
                 || self
                     .queues
                     .lineage(ticket.queue)
@@ -147,20 +153,6 @@ impl Engine {
         })
     }
 
-    /// For work that is about to start in room that was taken back for it.
-    pub(super) fn note_reclaimed(&mut self, work: Work, guarantor: Name) {
-        match work {
-            Work::Group(id) => {
-                _ = self.groups.entry(id).and_modify(|group| group.guarantor = Some(guarantor))
-            }
-            Work::Line(line) => {
-                if let Some(pod) = self.first_pod_of(line) {
-                    self.set_fate(pod, Fate::Reclaimed(guarantor));
-                }
-            }
-        }
-    }
-
     fn carry_out(&mut self, work: Work, Preemption { demand, placement, victims }: Preemption) {
         let guarantor = victims.iter().find_map(|victim| match victim.cause {
             Cause::Guarantee(queue) => Some(queue),
@@ -174,6 +166,7 @@ impl Engine {
             let notice = Text::from(notice.to_string());
             match unit {
                 Unit::Claim(claim) => self.revoke_claim(claim),
+                Unit::Nomination(pod) => self.hold_for_stranger(pod, None),
                 Unit::Pod(pod) => self.doom(pod, notice),
                 Unit::Surplus(group, bundle) => {
                     pods.into_iter().for_each(|pod| self.doom(pod, notice.clone()));
@@ -213,6 +206,4 @@ pub enum Fate {
     /// The same, for a late binding.
     Late(Text),
     SparedUntil(Time),
-    /// Its room was taken back for the guarantee of this queue.
-    Reclaimed(Name),
 }

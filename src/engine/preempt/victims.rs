@@ -20,6 +20,8 @@ use crate::engine::{BundleId, Ending, Engine, GroupId, Name, PodId, Time};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Unit {
     Claim(ClaimId),
+    /// The room that another scheduler has nominated a pod for. To take it evicts nobody.
+    Nomination(PodId),
     /// A bundle beyond its kind's minCount.
     Surplus(GroupId, BundleId),
     /// A lone pod, or a member that overflowed.
@@ -90,6 +92,11 @@ impl Engine {
         for (holder, hold) in self.ledger.holds().filter(|(_, hold)| hold.ending != Ending::Leaving)
         {
             *spent += 1;
+            if let Holder::Stranger(pod) = holder
+                && ticket.may_preempt
+            {
+                units.insert(Unit::Nomination(pod), (ticket.queue, Cause::Priority, vec![holder]));
+            }
             let Some(queue) = hold.queue else { continue };
             let by_queues = *causes.entry(queue).or_insert_with(|| {
                 self.cause_against(queue, ticket, &charges).filter(|_| ticket.may_preempt)
@@ -193,7 +200,7 @@ impl Engine {
                     .is_some_and(|(other, own)| self.jobs.is_ancestor(other, own));
                 return by_queues.filter(|_| !is_ancestor);
             }
-            Unit::Surplus(..) => None,
+            Unit::Surplus(..) | Unit::Nomination(_) => None,
         };
         match ticket.stage.zip(task) {
             Some((own, (other, _))) if self.jobs.is_ancestor(other, own) => None,
@@ -263,6 +270,13 @@ impl Engine {
                     guarantor: self.claims.guarantor(claim),
                 })
             }
+            Unit::Nomination(pod) => Some(Particulars {
+                namespace: Name::default(),
+                priority: self.nominees.priority_of(pod)?,
+                since: None,
+                part_of: None,
+                guarantor: None,
+            }),
             Unit::Pod(id) => {
                 let pod = &self.pods[&id];
                 let (namespace, own) = (pod.facts.key.namespace, pod.facts.work.as_ref()?.priority);
@@ -275,7 +289,7 @@ impl Engine {
                     priority,
                     since: None,
                     part_of,
-                    guarantor: pod.guarantor(),
+                    guarantor: pod.record().and_then(|record| record.reclaimed_for),
                 })
             }
         }
@@ -295,7 +309,9 @@ impl Engine {
             let Some(partition) = hold.node.and_then(|node| nodes[node].partition()) else {
                 continue;
             };
-            *charges.entry(partition).or_default() += &*hold.room;
+            if hold.queue.is_some() {
+                *charges.entry(partition).or_default() += &*hold.room;
+            }
             if let Holder::Pod(pod) = holder {
                 let (age, work) =
                     (self.now.since(self.start_of(pod)), self.pods[&pod].facts.work.as_ref());
@@ -312,7 +328,7 @@ impl Engine {
             }
         }
         let grade = Grade {
-            has_started: !matches!(unit, Unit::Claim(_)),
+            has_started: !matches!(unit, Unit::Claim(_) | Unit::Nomination(_)),
             is_no_descendant: cause != Cause::Descent,
             has_its_inputs: !matches!(cause, Cause::Descent | Cause::Readiness),
             is_essential: !matches!(unit, Unit::Surplus(..)),

@@ -46,6 +46,8 @@ pub struct StageFacts {
     pub stopping: FixedBitSet,
     /// The tasks whose inputs are not complete.
     pub lacking: FixedBitSet,
+    /// It is a gang, and some of its pods do not exist yet.
+    pub is_gathering: bool,
     pub has_active_descendants: bool,
     /// Tasks that are running wait for its results.
     pub is_awaited: bool,
@@ -102,8 +104,10 @@ impl Jobs {
     /// A member is held back only with its whole group.
     pub fn obstacle(&self, pod: &PodFacts, is_member: bool) -> Option<Reason> {
         let (id, index) = pod.task()?;
-        let stopping = self.stage(id)?.stopping.contains(index).then_some(Reason::Withdrawn);
-        stopping.or_else(|| self.hold(id).filter(|_| !is_member))
+        let stage = self.stage(id)?;
+        let stopping = stage.stopping.contains(index).then_some(Reason::Withdrawn);
+        let gathering = stage.is_gathering.then_some(Reason::GangIncomplete);
+        stopping.or(gathering).or_else(|| self.hold(id).filter(|_| !is_member))
     }
 }
 
@@ -123,7 +127,8 @@ impl Engine {
         let names = || new.keys().chain(old.keys().filter(|_| new.is_empty()));
         let moved = names().filter(|name| {
             differs(name, |a, b| {
-                (a.held_by, &a.stopping, &a.lacking) == (b.held_by, &b.stopping, &b.lacking)
+                (a.held_by, a.is_gathering) == (b.held_by, b.is_gathering)
+                    && (&a.stopping, &a.lacking) == (&b.stopping, &b.lacking)
             })
         });
         let moved: BTreeSet<Name> = moved.copied().collect();

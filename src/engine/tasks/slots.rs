@@ -174,7 +174,7 @@ impl Engine {
         let Some(spot) = spot.filter(|_| !self.claims.has_any(Work::Line(line))) else {
             return false;
         };
-        self.start_first_of(line, &demand, &vec![spot]);
+        self.start_first_of(line, &demand, &vec![spot], None);
         true
     }
 

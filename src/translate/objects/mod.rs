@@ -280,6 +280,7 @@ pub struct Event {
     pub involved_object: Meta,
     pub reason: String,
     pub message: String,
+    pub last_timestamp: Option<String>,
 }
 
 impl Event {

@@ -22,6 +22,7 @@ pub struct PodSpec {
     pub active_deadline_seconds: Option<i64>,
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
+    pub ephemeral_containers: Vec<IgnoredAny>,
     pub resources: Requirements,
     pub overhead: ResourceList,
     pub node_selector: Labels,

@@ -88,7 +88,7 @@ impl Leader {
             }
             _ => {}
         }
-        self.control.handle(Event::Wrote(errand, outcome), now);
+        self.control.handle(Event::Wrote(errand, outcome.into()), now);
     }
 
     pub fn next_wake(&self) -> Option<Time> {
