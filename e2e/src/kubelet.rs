@@ -2,8 +2,9 @@
 //!
 //! A bound pod becomes Running, and a terminating one is removed. A pod succeeds after the time in
 //! its annotation [`RUN_FOR`], or in its command if that is `sleep N`. Any other runs until it is
-//! ended with [`Kubelet::end`].
+//! ended with [`Kubelet::end`]. [`Kubelet::set`] makes one node misbehave.
 
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
@@ -13,10 +14,11 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::inspect::phase;
+use crate::inspect::{node_of, phase};
 use crate::{Cluster, eventually};
 
 /// The annotation that says how long a pod runs, such as `250ms`.
@@ -25,9 +27,23 @@ pub const RUN_FOR: &str = "e2e.berth.dev/run-for";
 pub const RESULT: &str = "e2e.berth.dev/result";
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 
+/// How one node's kubelet treats its pods.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum NodeState {
+    #[default]
+    Healthy,
+    /// Does nothing until its state changes, so a deleted pod stays Terminating.
+    Stalled,
+    /// Rejects every new pod, as under DiskPressure.
+    Rejecting,
+}
+
+type NodeStates = HashMap<String, NodeState>;
+
 /// It works until it is dropped.
 pub struct Kubelet {
     pods: Api<Pod>,
+    states: watch::Sender<NodeStates>,
     task: JoinHandle<()>,
 }
 
@@ -37,8 +53,24 @@ impl Kubelet {
         let bound = watcher::Config::default().fields("spec.nodeName!=");
         let pods = watcher(Api::all(client.clone()), bound).default_backoff().applied_objects();
         let pods = pods.filter_map(async |pod| pod.ok());
-        let work = pods.for_each_concurrent(None, move |pod| tend(client.clone(), pod));
-        Self { pods: cluster.api(), task: tokio::spawn(work) }
+        let (states, seen) = watch::channel(NodeStates::new());
+        let work =
+            pods.for_each_concurrent(None, move |pod| tend(client.clone(), pod, seen.clone()));
+        Self { pods: cluster.api(), states, task: tokio::spawn(work) }
+    }
+
+    /// The Node object does not show it.
+    pub fn set(&self, node: &str, state: NodeState) {
+        self.states.send_modify(|states| _ = states.insert(node.into(), state));
+    }
+
+    /// Ends a running pod as the kubelet does when its node is short of a resource.
+    pub async fn evict(&self, name: &str, message: &str) -> Result<()> {
+        let disruption = json!({"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet", "message": message});
+        let patch = Patch::Strategic(json!({
+            "status": {"phase": "Failed", "reason": "Evicted", "message": message, "conditions": [disruption]},
+        }));
+        Ok(self.pods.patch_status(name, &PatchParams::default(), &patch).await.map(drop)?)
     }
 
     /// Waits until the pod runs, and ends it in the phase Succeeded or Failed.
@@ -59,21 +91,26 @@ impl Drop for Kubelet {
 }
 
 /// Acts on one version of a pod. If the pod has changed since, its next version is on the way.
-async fn tend(client: Client, pod: Pod) {
+async fn tend(client: Client, pod: Pod, mut states: watch::Receiver<NodeStates>) {
+    let node = node_of(&pod).unwrap_or_default();
+    let own = |states: &NodeStates| states.get(node).copied().unwrap_or_default();
+    let awake = states.wait_for(|states| own(states) != NodeState::Stalled);
+    let Ok(state) = awake.await.map(|states| own(&states)) else { return };
     let pods = Api::namespaced(client, &pod.namespace().unwrap_or_default());
     let is_stale = |error: &kube::Error| matches!(error, kube::Error::Api(status) if matches!(status.code, 404 | 409));
-    while take_next_step(&pods, &pod).await.is_err_and(|error| !is_stale(&error)) {
+    while take_next_step(&pods, &pod, state).await.is_err_and(|error| !is_stale(&error)) {
         sleep(PAUSE_AFTER_ERROR).await;
     }
 }
 
-async fn take_next_step(pods: &Api<Pod>, pod: &Pod) -> kube::Result<()> {
+async fn take_next_step(pods: &Api<Pod>, pod: &Pod, state: NodeState) -> kube::Result<()> {
     if pod.metadata.deletion_timestamp.is_some() {
         let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
         let at_once = DeleteParams::default().grace_period(0).preconditions(same_pod);
         return pods.delete(&pod.name_any(), &at_once).await.map(drop);
     }
     match (phase(pod), runtime(pod)) {
+        ("Pending", _) if state == NodeState::Rejecting => reject(pods, pod).await,
         ("Pending", _) => set_phase(pods, pod, "Running").await,
         ("Running", Some(runtime)) => {
             sleep(runtime).await;
@@ -81,6 +118,15 @@ async fn take_next_step(pods: &Api<Pod>, pod: &Pod) -> kube::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+async fn reject(pods: &Api<Pod>, pod: &Pod) -> kube::Result<()> {
+    let message = "Pod was rejected: The node had condition: [DiskPressure]. ";
+    let patch = Patch::Strategic(json!({
+        "metadata": {"resourceVersion": pod.resource_version()},
+        "status": {"phase": "Failed", "reason": "Evicted", "message": message},
+    }));
+    pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }
 
 async fn set_phase(pods: &Api<Pod>, pod: &Pod, phase: &str) -> kube::Result<()> {

@@ -16,14 +16,16 @@ mod process;
 mod programs;
 mod usage;
 mod wait;
+mod webhook;
 
 pub use bound_pods::BoundPods;
 pub use browser::{Browser, Page};
 pub use cluster::{BERTH_NAMESPACE, Cluster, NAMESPACE};
 pub use extension::extended_kube_scheduler;
-pub use kubelet::{Kubelet, RESULT, RUN_FOR};
+pub use kubelet::{Kubelet, NodeState, RESULT, RUN_FOR};
 pub use operator::Berth;
 pub use process::Process;
 pub use programs::{berth as berth_binary, repository, tool};
 pub use usage::Usage;
 pub use wait::{DEADLINE, eventually, until_interrupted};
+pub use webhook::{Verdict, Webhook};

@@ -23,6 +23,15 @@ pub fn cpu(count: u32) -> Value {
     json!({"cpu": count.to_string()})
 }
 
+/// Resources that are only GPUs.
+pub fn gpus(count: u32) -> Value {
+    json!({"nvidia.com/gpu": count.to_string()})
+}
+
+pub fn namespace(name: &str) -> Manifest {
+    Manifest::of("v1", "Namespace", name, json!({}))
+}
+
 /// A simulated node that is Ready, with these resources and room for 110 pods.
 pub fn node(name: &str, mut resources: Value) -> Manifest {
     resources["pods"] = json!("110");
@@ -128,6 +137,15 @@ impl Manifest {
     pub fn namespaced(mut self) -> Self {
         self.0["metadata"]["namespace"] = json!(NAMESPACE);
         self
+    }
+
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        self.with(json!({"metadata": {"namespace": namespace}}))
+    }
+
+    /// Confines a pod to this node, by a selector.
+    pub fn only_on(self, node: &str) -> Self {
+        self.with(json!({"spec": {"nodeSelector": {HOSTNAME: node}}}))
     }
 
     pub fn label(mut self, key: &str, value: &str) -> Self {

@@ -3,14 +3,15 @@
 use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
-use berth::api::{DagJob, PlacementGroup, Queue, QueueStatus};
+use berth::api::{DagJob, DagJobStatus, JobPhase, PlacementGroup, Queue, QueueStatus};
 use berth_e2e::inspect::{node_of, phase, why_unscheduled};
-use berth_e2e::manifest::Manifest;
+use berth_e2e::manifest::{HOSTNAME, Manifest, stage};
 use berth_e2e::{Cluster, Kubelet, eventually};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::Api;
 use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
 
 /// A cluster with a kubelet. Tests start Berth themselves.
 pub struct Scene {
@@ -37,6 +38,36 @@ impl Scene {
             let pod = self.api().get(name).await?;
             ensure!(phase(&pod) == "Running", "{name} does not run: {:?}", why_unscheduled(&pod));
             Ok(node_of(&pod).context("it runs on no node")?.into())
+        })
+        .await
+    }
+
+    /// Waits until the pod is bound, and returns its node.
+    pub async fn is_bound(&self, name: &str) -> Result<String> {
+        eventually(async || {
+            let pod = self.api().get(name).await?;
+            let node = node_of(&pod).map(String::from);
+            node.with_context(|| format!("{name} is not bound: {:?}", why_unscheduled(&pod)))
+        })
+        .await
+    }
+
+    /// Waits until the pod is Terminating.
+    pub async fn terminates(&self, name: &str) -> Result<()> {
+        eventually(async || {
+            ensure!(is_terminating(&self.api().get(name).await?), "{name} has not been deleted");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits until the attempt `stage-index-attempt` has a pod, and returns the pod's name.
+    pub async fn pod_of(&self, attempt: &str) -> Result<String> {
+        eventually(async || {
+            let mut names = self.pods("berth.dev/job").await?.into_iter().map(|pod| pod.name_any());
+            names
+                .find(|name| name.ends_with(attempt))
+                .with_context(|| format!("{attempt} has no pod"))
         })
         .await
     }
@@ -93,6 +124,18 @@ impl Scene {
         .await
     }
 
+    /// Waits until the job gives this reason for waiting, and returns its message. Its end is an error.
+    pub async fn job_waits(&self, name: &str, reason: &str) -> Result<String> {
+        let outcome = eventually(async || {
+            let DagJobStatus { phase, conditions, .. } =
+                self.api::<DagJob>().get(name).await?.status.unwrap_or_default();
+            let found = message(&conditions, "Complete", |complete| complete.reason == reason);
+            let has_ended = matches!(phase, JobPhase::Succeeded | JobPhase::Failed);
+            if has_ended { Ok(found) } else { found.map(Ok) }
+        });
+        outcome.await?.with_context(|| format!("job {name} has ended"))
+    }
+
     /// Waits until the job's condition of this type is True, and returns its message.
     pub async fn job_ends(&self, name: &str, kind: &str) -> Result<String> {
         eventually(async || {
@@ -114,6 +157,21 @@ impl Scene {
         })
         .await
     }
+}
+
+/// A stage whose tasks run until the test ends them, and have no retry to spare.
+pub fn endless(name: &str, tasks: usize, more: Value) -> Value {
+    Manifest(stage(name, tasks, "1h", json!([]))).with(json!({"retries": 0})).with(more).0
+}
+
+/// The same stage, confined to this node.
+pub fn only_on(node: &str, mut stage: Value) -> Value {
+    stage["template"]["spec"]["nodeSelector"] = json!({HOSTNAME: node});
+    stage
+}
+
+pub fn is_terminating(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
 }
 
 pub fn is_true(condition: &Condition) -> bool {

@@ -5,9 +5,10 @@ use berth::api::DagJob;
 use berth_e2e::containers::isolated;
 use berth_e2e::eventually;
 use berth_e2e::manifest::dag_job;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::site::{Site, stage};
+use crate::site::{IDLE, Site, shell, stage};
 
 #[test]
 fn job_shows_why_its_task_cannot_start() -> Result<()> {
@@ -37,6 +38,36 @@ fn job_shows_why_its_task_cannot_start() -> Result<()> {
 
         site.kubectl(["create", "secret", "generic", "password"]).await?;
         site.succeeds("variable").await
+    })
+}
+
+#[test]
+fn mount_warning_stops_counting_once_the_volume_is_mounted() -> Result<()> {
+    isolated(async {
+        let site = Site::with(1, &[]).await?;
+        let mut only = stage("only", 1, json!([]), "true");
+        let spec = &mut only["template"]["spec"];
+        spec["volumes"] = json!([{"name": "v", "secret": {"secretName": "certificate"}}]);
+        spec["containers"][0]["volumeMounts"] = json!([{"name": "v", "mountPath": "/v"}]);
+        // It keeps the pod Pending, as a slow image pull would.
+        spec["initContainers"] = shell(IDLE)["containers"].take();
+        spec["initContainers"][0]["name"] = json!("slow");
+        site.create([dag_job("j", json!({"stages": [only]}))]).await?;
+        shows(&site, "j", r#"secret "certificate" not found"#).await?;
+
+        site.kubectl(["create", "secret", "generic", "certificate"]).await?;
+        let pod = format!("pod/{}", site.pod("j", "only").await?.name_any());
+        site.kubectl_wait(["--for=jsonpath={.status.initContainerStatuses[0].started}=true", &pod])
+            .await?;
+        eventually(async || {
+            let conditions =
+                site.api::<DagJob>().get("j").await?.status.unwrap_or_default().conditions;
+            ensure!(conditions.iter().all(|each| each.reason != "PodStuck"), "{conditions:#?}");
+            Ok(())
+        })
+        .await?;
+        assert_eq!(format!("pod/{}", site.pod("j", "only").await?.name_any()), pod);
+        Ok(())
     })
 }
 

@@ -3,8 +3,11 @@
 mod causes;
 mod chart;
 mod guard;
+mod inputs;
 mod logs;
 mod plain_pods;
+mod rendezvous;
 mod results;
+mod sidecars;
 mod site;
 mod training;

@@ -1,12 +1,15 @@
 //! Results, from one container's BERTH_RESULT to another's BERTH_INPUTS.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use berth_e2e::containers::isolated;
+use berth_e2e::eventually;
 use berth_e2e::manifest::dag_job;
 use itertools::Itertools;
-use serde_json::json;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::ListParams;
+use serde_json::{Value, json};
 
-use crate::site::{Site, stage};
+use crate::site::{Site, all_pass, shell, stage};
 
 #[test]
 fn map_reduce_gives_the_right_sum() -> Result<()> {
@@ -77,4 +80,70 @@ fn early_consumer_receives_a_late_result() -> Result<()> {
         assert_eq!(site.result("early", "consume", "0").await?, "from 0\nfrom 1\n");
         Ok(())
     })
+}
+
+#[test]
+fn result_that_may_have_been_cut_is_never_handed_on() -> Result<()> {
+    isolated(async {
+        let site = Site::with(1, &[]).await?;
+        all_pass(tokio::join!(
+            largest_whole_result_arrives(&site),
+            needed_result_fails_its_task(&site, "alone", producer(5000, 1), "4096 bytes"),
+            // The kubelet divides 12 KiB among a pod's containers.
+            needed_result_fails_its_task(&site, "crowded", producer(3500, 4), "3072 bytes"),
+            unneeded_result_gets_a_warning(&site),
+        ))
+    })
+}
+
+/// A task with retries to spare, whose first container leaves a result of so many bytes.
+fn producer(bytes: usize, containers: usize) -> Value {
+    let mut say = stage("say", 1, json!([]), &format!("yes | head -c {bytes} >$BERTH_RESULT"));
+    say["retries"] = json!(3);
+    let list = say["template"]["spec"]["containers"].as_array_mut().expect("it is a list");
+    list.extend((1..containers).map(|number| {
+        let mut other = shell("true")["containers"][0].take();
+        other["name"] = json!(format!("other-{number}"));
+        other
+    }));
+    say
+}
+
+fn consumer() -> Value {
+    stage("hear", 1, json!([{"stage": "say"}]), "wc -c <$BERTH_INPUTS/say/0 >$BERTH_RESULT")
+}
+
+async fn largest_whole_result_arrives(site: &Site) -> Result<()> {
+    site.create([dag_job("whole", json!({"stages": [producer(4095, 1), consumer()]}))]).await?;
+    site.succeeds("whole").await?;
+    let length = site.result("whole", "hear", "0").await?;
+    ensure!(length == "4095\n", "the consumer read {length} bytes");
+    Ok(())
+}
+
+async fn needed_result_fails_its_task(
+    site: &Site,
+    job: &str,
+    producer: Value,
+    limit: &str,
+) -> Result<()> {
+    site.create([dag_job(job, json!({"stages": [producer, consumer()]}))]).await?;
+    site.fails(job, limit).await?;
+    ensure!(site.pods(job, "say").await?.len() == 1, "the producer of {job} ran again");
+    ensure!(site.pods(job, "hear").await?.is_empty(), "the consumer of {job} started");
+    Ok(())
+}
+
+async fn unneeded_result_gets_a_warning(site: &Site) -> Result<()> {
+    site.create([dag_job("unneeded", json!({"stages": [producer(5000, 1)]}))]).await?;
+    site.succeeds("unneeded").await?;
+    let warnings = ListParams::default()
+        .fields("type=Warning,reason=ResultTruncated,involvedObject.kind=DagJob");
+    eventually(async || {
+        let events = site.api::<Event>().list(&warnings).await?;
+        let jobs = events.into_iter().filter_map(|event| event.involved_object.name).collect_vec();
+        ensure!(jobs == ["unneeded"], "the jobs with a ResultTruncated warning are {jobs:?}");
+        Ok(())
+    })
+    .await
 }

@@ -4,10 +4,11 @@ use std::ops::{Deref, DerefMut};
 
 use anyhow::{Context, Result, ensure};
 use berth::api::names::label;
-use berth::api::{DagJob, JobPhase};
+use berth::api::{DagJob, DagJobStatus, JobPhase};
 use berth_e2e::containers::ContainerCluster;
 use berth_e2e::{Berth, eventually};
-use k8s_openapi::api::core::v1::ConfigMap;
+use itertools::Itertools;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
@@ -35,14 +36,37 @@ impl Site {
 
     /// Waits for the job's end, which must be a success.
     pub async fn succeeds(&self, job: &str) -> Result<()> {
-        let status = eventually(async || {
+        let status = self.end_of(job).await?;
+        ensure!(status.phase == JobPhase::Succeeded, "{status:#?}");
+        Ok(())
+    }
+
+    /// Waits for the job's end, which must be a failure whose message has this cause.
+    pub async fn fails(&self, job: &str, cause: &str) -> Result<()> {
+        let DagJobStatus { phase, conditions, .. } = self.end_of(job).await?;
+        let said = conditions.iter().map(|condition| &condition.message).unique().join(" ");
+        ensure!(phase == JobPhase::Failed && said.contains(cause), "{job} is {phase:?}: {said}");
+        Ok(())
+    }
+
+    async fn end_of(&self, job: &str) -> Result<DagJobStatus> {
+        eventually(async || {
             let status = self.api::<DagJob>().get(job).await?.status.unwrap_or_default();
             ensure!(matches!(status.phase, JobPhase::Succeeded | JobPhase::Failed), "{status:#?}");
             Ok(status)
-        });
-        let status = status.await?;
-        ensure!(status.phase == JobPhase::Succeeded, "{status:#?}");
-        Ok(())
+        })
+        .await
+    }
+
+    /// The pods that a stage has now.
+    pub async fn pods(&self, job: &str, stage: &str) -> Result<Vec<Pod>> {
+        Ok(self.api().list(&of_stage(job, stage)).await?.items)
+    }
+
+    /// Waits until the stage has a pod, and returns it.
+    pub async fn pod(&self, job: &str, stage: &str) -> Result<Pod> {
+        eventually(async || self.pods(job, stage).await?.pop().context("the stage has no pod"))
+            .await
     }
 
     /// What Berth has recorded of a stage under a key such as `0` or `0.node`.
@@ -51,6 +75,17 @@ impl Site {
         let found = maps.into_iter().find_map(|map| map.data?.remove(key));
         found.with_context(|| format!("{stage} has no result {key}"))
     }
+}
+
+/// Runs until it is told to stop.
+pub const IDLE: &str = "trap exit TERM; sleep 9999 & wait";
+
+/// For checks that share a cluster: one's failure does not hide another's.
+pub fn all_pass<const N: usize>(checks: impl Into<[Result<()>; N]>) -> Result<()> {
+    let errors = checks.into().into_iter().filter_map(Result::err);
+    let errors = errors.map(|error| format!("{error:#}")).join("\n");
+    ensure!(errors.is_empty(), errors);
+    Ok(())
 }
 
 pub fn of_stage(job: &str, stage: &str) -> ListParams {
