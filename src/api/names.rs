@@ -65,7 +65,7 @@ pub mod variable {
     pub const TASK_COUNT: &str = "BERTH_TASK_COUNT";
     /// From 0; rises with every restart of the task.
     pub const ATTEMPT: &str = "BERTH_ATTEMPT";
-    /// A file for the task's result, of up to 4 KiB.
+    /// A file for the task's result, of less than 4 KiB.
     pub const RESULT: &str = "BERTH_RESULT";
     /// A folder with the results of the tasks that it needs, as `<stage>/<index>`.
     pub const INPUTS: &str = "BERTH_INPUTS";

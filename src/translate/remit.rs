@@ -14,7 +14,8 @@ pub struct Remit {
     pub scheduler_names: Vec<String>,
     /// Of the kube-schedulers that call its extender. Empty without one.
     pub extended_names: Vec<String>,
-    /// Its own, where no tenant can make a pod that passes for a placeholder.
+    /// Its own, where no tenant can make a pod that passes for a placeholder. Empty for a reader that
+    /// has found no leader's Lease, and so takes the label's word.
     pub namespace: String,
 }
 
@@ -39,7 +40,8 @@ impl Remit {
     pub fn keeper(&self, pod: &Pod) -> Keeper {
         let Pod { metadata, spec, .. } = pod;
         let has = |key| metadata.label(key).is_some();
-        if has(label::PLACEHOLDER) && metadata.namespace == self.namespace {
+        let is_at_home = self.namespace.is_empty() || metadata.namespace == self.namespace;
+        if has(label::PLACEHOLDER) && is_at_home {
             Keeper::Guard
         } else if self.answers_to(&spec.scheduler_name) {
             Keeper::Berth

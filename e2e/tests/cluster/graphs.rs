@@ -8,15 +8,11 @@ use berth_e2e::{Berth, RESULT, eventually};
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::scene::{Scene, assert_says};
+use crate::scene::{Scene, assert_says, endless};
 
 /// Its tasks run until the test ends them, and have no retry to spare.
-fn endless(name: &str, tasks: usize, more: Value) -> Value {
-    Manifest(stage(name, tasks, "1h", json!([]))).with(json!({"retries": 0})).with(more).0
-}
-
 impl Scene {
     /// Waits until the pod for `stage-index-attempt` runs. Returns its name and its node.
     async fn task(&self, task: &str) -> Result<(String, String)> {

@@ -83,7 +83,7 @@ impl Leader {
     pub fn hear(&mut self, errand: Errand, outcome: Outcome, now: Time) {
         match (&outcome, self.bindings.get_mut(&errand)) {
             (Outcome::Unknown(_), Some((_, until))) => *until = now + DOUBT,
-            (Outcome::Refused(_), Some((uid, until))) if now >= *until => {
+            (Outcome::Refused(_) | Outcome::Invalid(_), Some((uid, until))) if now >= *until => {
                 self.view.sent.remove(uid);
             }
             _ => {}

@@ -100,14 +100,16 @@ fn fits_on(node: &str, view: &View) -> bool {
         .is_some_and(|node| used <= cores(&node["status"]["allocatable"]["cpu"]))
 }
 
-/// Pods on a node that may be lost are not counted.
+/// On a node that may be lost, only lone pods that have not been told to go are counted.
 fn is_within_limit(pod: &Value, record: &Value, view: &View) -> bool {
     let limit = &view.named(Kind::Queue, &text(&record["queue"])).unwrap()["spec"]["limit"]["cpu"];
     let is_charged = |other: &&Value| {
         let node = node_of(other).and_then(|name| view.named(Kind::Node, name));
-        !has_ended(other)
-            && record_of(other)["queue"] == record["queue"]
-            && node.is_some_and(|node| condition(node, "Ready").is_none())
+        let is_live = node.is_some_and(|node| condition(node, "Ready").is_none());
+        let may_return = node_of(other).is_some()
+            && record_of(other)["group"].is_null()
+            && !is_terminating(other);
+        !has_ended(other) && record_of(other)["queue"] == record["queue"] && (is_live || may_return)
     };
     limit.is_null()
         || view.list(Kind::Pod).filter(is_charged).map(cpu_of).sum::<u64>() + cpu_of(pod)

@@ -165,7 +165,11 @@ impl Run {
             (self.weather, Duration::ZERO);
         let unknown = |why: &str| Message::Reply(errand.clone(), Outcome::Unknown(why.into()));
         if happens(&mut self.rng, turned_away) {
-            let forbidden = Message::Reply(errand.clone(), Outcome::Refused("forbidden".into()));
+            // Only a dry run may be believed that an object is invalid.
+            let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
+            let refusal =
+                if is_dry_run || self.rng.bool() { Outcome::Refused } else { Outcome::Invalid };
+            let forbidden = Message::Reply(errand.clone(), refusal("forbidden".into()));
             let reply = if self.rng.bool() { forbidden } else { unknown("too many requests") };
             self.post(at_once, reply);
         } else if happens(&mut self.rng, reply_lost) {
