@@ -1581,6 +1581,10 @@ rules:
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+# The taint of a hand-over, and annotations for autoscalers. The policy berth-nodes refuses all else.
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+# To see a Berth in another namespace.
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [list, watch]}
 ---
 # Source: berth/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1595,7 +1599,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-- {apiGroups: [berth.dev], resources: [queues, placementgroups, dagjobs], verbs: [get, list, watch]}
+- {apiGroups: [berth.dev], resources: [placementgroups, dagjobs], verbs: [get, list, watch]}
 ---
 # Source: berth/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1613,6 +1617,18 @@ rules:
   resources: [placementgroups, dagjobs]
   verbs: [create, update, patch, delete, deletecollection]
 ---
+# Source: berth/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-queue-reader
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- {apiGroups: [berth.dev], resources: [queues], verbs: [get, list, watch]}
+---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -1624,6 +1640,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth}
 subjects: [{kind: ServiceAccount, name: berth, namespace: "berth-system"}]
+---
+# Source: berth/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-queue-reader
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-queue-reader}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1637,7 +1665,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, list, watch, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, update]}
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1728,6 +1756,9 @@ spec:
         - {name: BERTH_LEASE_DURATION, value: "15s"}
         - {name: BERTH_LOG_FORMAT, value: "text"}
         - {name: BERTH_LOG, value: "berth=info"}
+        - {name: BERTH_GUARD, value: "true"}
+        - {name: BERTH_GUARD_IMAGE, value: "berth:0.1.0"}
+        - {name: BERTH_GUARD_PRIORITY_CLASS, value: "berth-system"}
         ports:
         - {name: http, containerPort: 8080}
         livenessProbe:
@@ -1771,6 +1802,7 @@ spec:
       resources: [leases]
       verbs: [get, create, update]
       namespaces: ["berth-system"]
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list], clusterScope: true}
 ---
 # Source: berth/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -1861,6 +1893,84 @@ spec:
 ---
 # Source: berth/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-leases
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases], resourceNames: [berth], operations: [CREATE, UPDATE]}
+  validations:
+  - expression: >-
+      ![object, oldObject].exists(lease, lease != null && lease.metadata.?annotations[?'berth.dev/outlook'].hasValue()) ||
+      authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+    reason: Forbidden
+    message: only Berth may write a Lease named berth with the annotation berth.dev/outlook, since every other Berth yields to it
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-nodes
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+  - name: is-berth
+    expression: request.userInfo.username in ['system:serviceaccount:berth-system:berth', 'system:serviceaccount:berth-system:berth-unguard']
+  variables:
+  # Each part of the node before and after, with the keys that may differ. Comparing by key covers
+  # the fields of later Kubernetes versions too.
+  - name: parts
+    expression: >-
+      [
+        [dyn(oldObject.spec), dyn(object.spec), dyn(['taints'])],
+        [dyn(oldObject.metadata), dyn(object.metadata), dyn(['annotations', 'managedFields', 'resourceVersion', 'generation'])],
+        [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
+         dyn(['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt', 'berth.dev/kept-for-outputs'])]
+      ]
+  - name: taintsBefore
+    expression: oldObject.spec.?taints.orValue([])
+  - name: taintsAfter
+    expression: object.spec.?taints.orValue([])
+  validations:
+  - expression: >-
+      variables.parts.all(part,
+        part[0].all(key, key in part[2] || key in part[1]) &&
+        part[1].all(key, key in part[2] || (key in part[0] && part[0][key] == part[1][key])))
+    reason: Forbidden
+    message: on a node, Berth may change only its own taint and the annotations that keep the node from autoscalers
+  - expression: >-
+      variables.taintsBefore.all(taint, taint in variables.taintsAfter || taint.key == 'berth.dev/handover') &&
+      variables.taintsAfter.all(taint,
+        taint in variables.taintsBefore || (taint.key == 'berth.dev/handover' && taint.effect == 'NoSchedule'))
+    reason: Forbidden
+    message: Berth may add or remove only the taint berth.dev/handover:NoSchedule
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-nodes
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: berth-nodes
+  validationActions: [Deny]
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: berth-charges
@@ -1896,4 +2006,17 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: berth-dagjobs
+  validationActions: [Deny]
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-leases
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: berth-leases
   validationActions: [Deny]

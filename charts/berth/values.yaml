@@ -52,9 +52,10 @@ kubeScheduler:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
 
-# Placeholder pods hold idle reserved room, and show waiting groups to autoscalers.
+# Placeholder pods hold idle reserved room, and show waiting groups to autoscalers. Turn them off only
+# where Berth has the cluster to itself.
 guard:
-  enabled: false
+  enabled: true
   # By default Berth's own. If that needs a pull secret, name a pause image.
   image: ""
 
@@ -63,7 +64,8 @@ crds:
   # With false, uninstalling deletes the CRDs, and with them every Queue, group and job.
   keep: true
 
-# Keep tenants from forging what Berth trusts. Turn them off only if you trust every user.
+# Keep tenants from forging what Berth trusts, and confine Berth's patches of nodes. Turn them off only if
+# you trust every user.
 admissionPolicies:
   enabled: true
   # PriorityClasses that a tenant's group may not name.

@@ -1,10 +1,11 @@
 //! The extender's flags.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::listen::Address;
 use crate::extender::{self, Tls};
 use crate::kubernetes::Handle;
 
@@ -12,9 +13,10 @@ use crate::kubernetes::Handle;
 #[group(id = "extender")]
 #[command(next_help_heading = "The kube-scheduler extender")]
 pub struct Flags {
-    /// Where to serve /filter, /prioritize, /preempt and /bind [default: nowhere]
+    /// Where to serve /filter, /prioritize, /preempt and /bind. Off loopback it needs --extender-tls
+    /// [default: nowhere]
     #[arg(long, env = "BERTH_EXTENDER_LISTEN", value_name = "ADDR")]
-    extender_listen: Option<SocketAddr>,
+    extender_listen: Option<Address>,
     /// A folder with tls.crt, tls.key and ca.crt. Callers then need a certificate from that CA
     #[arg(long, env = "BERTH_EXTENDER_TLS", value_name = "DIR", requires = "extender_listen")]
     extender_tls: Option<PathBuf>,
@@ -28,6 +30,16 @@ pub struct Flags {
 }
 
 impl Flags {
+    pub fn check(&self) -> Result<()> {
+        let Some(address) = self.extender_listen else { return Ok(()) };
+        ensure!(
+            address.is_loopback() || self.extender_tls.is_some(),
+            "whoever reaches the extender on {address} could bind any pod; \
+             set --extender-tls, or give --extender-listen a loopback address"
+        );
+        Ok(())
+    }
+
     pub fn extended_names(&self) -> Vec<String> {
         self.extender_listen.map(|_| self.extender_for.clone()).unwrap_or_default()
     }
@@ -36,17 +48,13 @@ impl Flags {
     pub fn start(&self, operator: Handle) -> Result<Option<SocketAddr>> {
         let Some(wanted) = self.extender_listen else { return Ok(None) };
         let tls = self.extender_tls.as_deref().map(Tls::read).transpose()?;
-        let listener = TcpListener::bind(wanted).with_context(|| {
+        let listener = wanted.listen().with_context(|| {
             format!("cannot listen on {wanted}; choose another --extender-listen")
         })?;
         let address = listener.local_addr()?;
         tracing::info!("extender on {address}");
-        if tls.is_none() && !address.ip().is_loopback() {
-            tracing::warn!("whoever reaches the extender can bind any pod; set --extender-tls");
-        }
         extender::start(listener, tls, operator)?;
-        let own = Some(address.ip()).filter(|ip| !ip.is_unspecified());
-        let ip = self.extender_advertise.or(own).unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let ip = self.extender_advertise.unwrap_or(wanted.local_ip());
         Ok(Some(SocketAddr::new(ip, address.port())))
     }
 }

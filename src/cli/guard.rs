@@ -15,7 +15,7 @@ const OWN_IMAGE: &str = concat!("berth:", env!("CARGO_PKG_VERSION"));
 #[command(next_help_heading = "The guard")]
 pub struct Flags {
     /// Hold idle reserved room with placeholder pods, and show waiting groups to autoscalers
-    #[arg(long, env = "BERTH_GUARD", value_name = "BOOL", default_value = "false")]
+    #[arg(long, env = "BERTH_GUARD", value_name = "BOOL", default_value = "true")]
     #[arg(action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     guard: bool,
     /// The image of placeholders: Berth's own, or a pause image

@@ -19,7 +19,7 @@ pub fn routes(operator: Handle) -> Router {
 
 async fn readiness(State(operator): State<Handle>) -> (StatusCode, String) {
     match operator.health.why_not_ready() {
-        None => (StatusCode::OK, "ok\n".into()),
+        None => (StatusCode::OK, operator.health.why_yielding().unwrap_or("ok".into()) + "\n"),
         Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
     }
 }

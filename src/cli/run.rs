@@ -1,17 +1,15 @@
 //! `berth run`.
 
-use std::io::IsTerminal;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use super::connection::Connection;
 use super::flags::NodeLabels;
-use super::{extender, guard, probes};
+use super::listen::Address;
+use super::{extender, guard, logging, probes};
 use crate::control::Settings;
 use crate::kubernetes::{Candidacy, Operator};
 use crate::translate::remit::Remit;
@@ -21,15 +19,16 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(70);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8080")]
-    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics. A port alone means every IPv6 and IPv4 address
+    #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", default_value = ":8080")]
+    listen: Address,
     #[command(flatten)]
     labels: NodeLabels,
     /// How long a node may be not Ready before its work is placed elsewhere
     #[arg(long, env = "BERTH_NODE_LOST_AFTER", value_name = "DURATION", default_value = "60s")]
     node_lost_after: humantime::Duration,
-    /// Decide only while holding the Lease `berth`. With false, run one replica
+    /// Decide only while holding the Lease `berth`. With false, run one replica: it takes no Lease,
+    /// but still yields to a Berth that holds one
     #[arg(long, env = "BERTH_LEADER_ELECT", value_name = "BOOL", default_value = "true")]
     #[arg(action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     leader_elect: bool,
@@ -39,7 +38,7 @@ pub struct Options {
     lease_duration: Duration,
     /// How to write logs
     #[arg(long, env = "BERTH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    log_format: LogFormat,
+    log_format: logging::Format,
     /// A schedulerName to answer to besides berth, such as volcano; repeatable
     #[arg(long, env = "BERTH_SCHEDULER_NAME", value_name = "NAME", value_delimiter = ',')]
     scheduler_name: Vec<String>,
@@ -49,21 +48,17 @@ pub struct Options {
     guard: guard::Flags,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 fn lease_duration(text: &str) -> anyhow::Result<Duration> {
     let duration = humantime::parse_duration(text)?;
-    ensure!((1..=3600).contains(&duration.as_secs()), "it must be from 1s to 1h");
+    let allowed = Duration::from_secs(1)..=Candidacy::LONGEST_DURATION;
+    ensure!(allowed.contains(&duration), "it must be from 1s to 1h");
     Ok(duration)
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()> {
-    start_logging(options.log_format);
+    options.extender.check()?;
+    logging::start(options.log_format);
     let stop = stop_signal()?;
     let mut config = connection.config().await?;
     (config.read_timeout, config.reset_reader_on_write) = (Some(LONGEST_SILENCE), true);
@@ -85,29 +80,20 @@ pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()
     let candidacy = Candidacy {
         client: config.try_into()?,
         namespace,
+        takes_lease: options.leader_elect,
         duration: options.lease_duration,
         extender,
         outlook: settings.into(),
     };
 
-    let listener = TcpListener::bind(options.listen).await;
+    let listener = options.listen.listen().and_then(TcpListener::from_std);
     let listener = listener
         .with_context(|| format!("cannot listen on {}; choose another --listen", options.listen))?;
     tracing::info!("health checks on {}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, probes::routes(handle)).into_future());
 
-    operator.run(options.leader_elect.then_some(candidacy), stop).await;
+    operator.run(candidacy, stop).await;
     Ok(())
-}
-
-fn start_logging(format: LogFormat) {
-    let filter = EnvFilter::try_from_env("BERTH_LOG").unwrap_or_else(|_| "berth=info".into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    let logs = logs.with_writer(std::io::stderr);
-    match format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
-    }
 }
 
 pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {

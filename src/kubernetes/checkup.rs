@@ -22,6 +22,8 @@ pub struct Health {
     is_caught_up: watch::Sender<bool>,
     /// What keeps Berth from working at all.
     trouble: watch::Sender<Option<String>>,
+    /// Why it leaves the cluster to another Berth. It is ready all the same, so that rollouts go on.
+    why_yielding: watch::Sender<Option<String>>,
     latest_complaint: watch::Sender<String>,
     meters: Arc<Meters>,
 }
@@ -35,8 +37,8 @@ enum Finding {
 
 impl Health {
     pub fn new(meters: Arc<Meters>) -> Self {
-        let (is_caught_up, trouble, latest_complaint) = Default::default();
-        Self { is_caught_up, trouble, latest_complaint, meters }
+        let (is_caught_up, trouble, why_yielding, latest_complaint) = Default::default();
+        Self { is_caught_up, trouble, why_yielding, latest_complaint, meters }
     }
 
     /// None if it is ready.
@@ -44,6 +46,15 @@ impl Health {
         let is_behind = !*self.is_caught_up.borrow();
         let behind = is_behind.then(|| "not yet caught up with the cluster".into());
         self.trouble.borrow().clone().or(behind)
+    }
+
+    pub fn why_yielding(&self) -> Option<String> {
+        self.why_yielding.borrow().clone()
+    }
+
+    /// Returns whether the reason has changed.
+    pub(super) fn set_why_yielding(&self, why: Option<String>) -> bool {
+        self.why_yielding.send_replace(why.clone()) != why
     }
 
     pub(super) fn set_caught_up(&self, is_caught_up: bool) {

@@ -12,6 +12,7 @@ mod mirror;
 mod operator;
 mod permissions;
 pub mod reader;
+mod rivals;
 mod send;
 pub mod snapshot;
 pub mod unguard;

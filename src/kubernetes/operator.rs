@@ -66,17 +66,12 @@ impl Operator {
     }
 
     /// Runs until `stop`, lets the writes in flight finish, and hands over.
-    pub async fn run(mut self, candidacy: Option<Candidacy>, stop: impl Future<Output = ()>) {
-        let needed = permissions::needed(&self.settings, candidacy.is_some());
+    pub async fn run(mut self, candidacy: Candidacy, stop: impl Future<Output = ()>) {
+        let needed = permissions::needed(candidacy.takes_lease.then_some(&candidacy.namespace));
         tokio::spawn(self.health.clone().look_after(self.client.clone(), needed));
         let (resign, resigned) = oneshot::channel::<()>();
-        let election = candidacy.map(|candidacy| {
-            let election = Election::new(candidacy, self.role.clone());
-            tokio::spawn(election.run(self.health.clone(), resigned.map(drop)))
-        });
-        if election.is_none() {
-            self.role.send_replace(Role::Leader { term: 0, until: None });
-        }
+        let election = Election::new(candidacy, self.health.clone(), self.role.clone());
+        let election = tokio::spawn(election.run(resigned.map(drop)));
         let mut is_handing_over = self.is_handing_over.subscribe();
         let stop = async {
             stop.await;
@@ -94,9 +89,7 @@ impl Operator {
             );
         }
         drop(resign);
-        if let Some(election) = election {
-            _ = election.await;
-        }
+        _ = election.await;
     }
 
     async fn serve(&mut self) {

@@ -9,15 +9,15 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 
 use super::lease;
-use crate::control::Settings;
 use crate::translate::kind::{Kind, PodGroupKind};
 
 /// A kind, a subresource of it, and verbs.
-const WRITES: [(Kind, &str, &[&str]); 18] = [
+const WRITES: [(Kind, &str, &[&str]); 19] = [
     (Kind::Pod, "", &["create", "patch", "delete"]),
     (Kind::Pod, "binding", &["create"]),
     (Kind::Pod, "eviction", &["create"]),
     (Kind::Pod, "status", &["patch"]),
+    (Kind::Node, "", &["patch"]),
     (Kind::ConfigMap, "", &["create", "patch"]),
     (Kind::Service, "", &["create"]),
     (Kind::Event, "", &["create"]),
@@ -35,7 +35,6 @@ const WRITES: [(Kind, &str, &[&str]); 18] = [
     // Volcano's own CRD has no status subresource.
     (Kind::PodGroup(PodGroupKind::Volcano), "", &["patch"]),
 ];
-const FOR_THE_GUARD: (Kind, &str, &[&str]) = (Kind::Node, "", &["patch"]);
 
 #[derive(Clone)]
 pub struct Permission {
@@ -45,34 +44,39 @@ pub struct Permission {
 }
 
 pub fn to_read_everything() -> Vec<Permission> {
-    needed(&Settings::default(), false).into_iter().filter(|need| need.is_vital).collect()
+    for_scheduling().filter(|need| need.is_vital).collect()
 }
 
-pub fn needed(settings: &Settings, has_lease: bool) -> Vec<Permission> {
+/// Takes the namespace of Berth's own Lease, if it has one.
+pub fn needed(lease_namespace: Option<&str>) -> Vec<Permission> {
+    let to_see_rivals = ["list", "watch"].map(|verb| for_leases(verb, None));
+    let to_lead = lease_namespace.into_iter().flat_map(|namespace| {
+        ["get", "create", "update"].map(|verb| for_leases(verb, Some(namespace)))
+    });
+    for_scheduling().chain(to_see_rivals).chain(to_lead).collect()
+}
+
+fn for_scheduling() -> impl Iterator<Item = Permission> {
     let reads = Kind::WATCHED
         .into_iter()
         .map(|kind| (kind, "", &["list", "watch"][..], !kind.is_optional()));
-    let writes = WRITES.into_iter().chain(settings.guard.as_ref().map(|_| FOR_THE_GUARD));
-    let writes = writes.map(|(kind, part, verbs)| (kind, part, verbs, false));
-    let cluster_wide = reads.chain(writes).flat_map(|(kind, part, verbs, is_vital)| {
+    let writes = WRITES.into_iter().map(|(kind, part, verbs)| (kind, part, verbs, false));
+    reads.chain(writes).flat_map(|(kind, part, verbs, is_vital)| {
         verbs.iter().map(move |verb| {
             let subresource = Some(part.to_owned()).filter(|part| !part.is_empty());
             let attributes = attributes(verb, kind.group(), kind.plural());
             Permission { attributes: ResourceAttributes { subresource, ..attributes }, is_vital }
         })
-    });
-    let for_lease =
-        has_lease.then_some(&settings.remit.namespace).into_iter().flat_map(|namespace| {
-            ["get", "list", "watch", "create", "update"].map(|verb| {
-                let attributes = ResourceAttributes {
-                    namespace: Some(namespace.into()),
-                    name: (verb != "create").then(|| lease::NAME.into()),
-                    ..attributes(verb, "coordination.k8s.io", "leases".into())
-                };
-                Permission { attributes, is_vital: !["list", "watch"].contains(&verb) }
-            })
-        });
-    cluster_wide.chain(for_lease).collect()
+    })
+}
+
+fn for_leases(verb: &str, namespace: Option<&str>) -> Permission {
+    let attributes = ResourceAttributes {
+        namespace: namespace.map(Into::into),
+        name: (verb != "create").then(|| lease::NAME.into()),
+        ..attributes(verb, "coordination.k8s.io", "leases".into())
+    };
+    Permission { attributes, is_vital: true }
 }
 
 fn attributes(verb: &str, group: &str, resource: String) -> ResourceAttributes {

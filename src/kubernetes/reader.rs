@@ -112,12 +112,18 @@ impl Reader {
     /// The flags that the leader has published with its Lease, if that can be found.
     pub async fn leaders_outlook(&self) -> Option<Outlook> {
         let named = ListParams::default().fields(&format!("metadata.name={}", lease::NAME));
-        let leases =
-            in_time(Api::<Lease>::all(self.client.clone()).list(&named)).await.ok()?.ok()?;
-        // Any tenant can make a Lease of that name.
+        let mut leases =
+            in_time(Api::<Lease>::all(self.client.clone()).list(&named)).await.ok()?.ok()?.items;
+        leases.retain(|lease| lease.annotations().contains_key(lease::OUTLOOK));
+        // A Berth that has stopped, or yielded to another, leaves a Lease without a holder.
+        let is_held = |lease: &Lease| lease.spec.iter().any(|spec| spec.holder_identity.is_some());
+        if leases.iter().any(is_held) {
+            leases.retain(is_held);
+        }
+        // One that was killed leaves its Lease held.
         let usual =
             leases.iter().find(|lease| lease.namespace().as_deref() == Some(USUAL_NAMESPACE));
-        let candidates = usual.map_or(&leases.items[..], std::slice::from_ref);
+        let candidates = usual.map_or(&leases[..], std::slice::from_ref);
         let outlooks =
             candidates.iter().filter_map(|lease| lease.annotations().get(lease::OUTLOOK));
         let outlook = outlooks.unique().at_most_one().map_err(drop).inspect_err(|()| {

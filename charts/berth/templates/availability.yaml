@@ -36,4 +36,5 @@ spec:
       resources: [leases]
       verbs: [get, create, update]
       namespaces: [{{ quote .Release.Namespace }}]
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list], clusterScope: true}
 {{- end }}

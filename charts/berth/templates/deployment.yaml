@@ -48,15 +48,15 @@ spec:
         {{- with .Values.schedulerNames }}
         - {name: BERTH_SCHEDULER_NAME, value: {{ join "," . | quote }}}
         {{- end }}
+        - {name: BERTH_GUARD, value: "{{ if .Values.guard.enabled }}true{{ else }}false{{ end }}"}
         {{- if .Values.guard.enabled }}
-        - {name: BERTH_GUARD, value: "true"}
         - {name: BERTH_GUARD_IMAGE, value: {{ with .Values.guard.image }}{{ quote . }}{{ else }}{{ include "berth.image" . }}{{ end }}}
         - {name: BERTH_GUARD_PRIORITY_CLASS, value: {{ include "berth.priorityClass" . }}}
         {{- end }}
         {{- if include "berth.hasExtender" . }}
         {{- $names := ternary .Values.extender.schedulerNames list .Values.extender.enabled }}
         {{- $names = concat $names (ternary (list .Values.kubeScheduler.schedulerName) list .Values.kubeScheduler.enabled) }}
-        - {name: BERTH_EXTENDER_LISTEN, value: "0.0.0.0:8443"}
+        - {name: BERTH_EXTENDER_LISTEN, value: ":8443"}
         - {name: BERTH_EXTENDER_TLS, value: /tls}
         - {name: BERTH_EXTENDER_ADVERTISE, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         - {name: BERTH_EXTENDER_FOR, value: {{ join "," $names | quote }}}

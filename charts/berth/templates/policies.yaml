@@ -70,7 +70,24 @@ spec:
   - expression: authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
     reason: Forbidden
     message: a DagJob runs pods, so its author must be allowed to create pods in this namespace
-{{- range list "berth-charges" "berth-priorities" "berth-dagjobs" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth-leases") | nindent 2 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases], resourceNames: [berth], operations: [CREATE, UPDATE]}
+  validations:
+  - expression: >-
+      ![object, oldObject].exists(lease, lease != null && lease.metadata.?annotations[?'berth.dev/outlook'].hasValue()) ||
+      authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+    reason: Forbidden
+    message: only Berth may write a Lease named berth with the annotation berth.dev/outlook, since every other Berth yields to it
+---
+{{ include "berth.nodePolicy" (list . "berth-nodes" dict) }}
+{{- range list "berth-charges" "berth-priorities" "berth-dagjobs" "berth-leases" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

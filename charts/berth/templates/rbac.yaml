@@ -33,10 +33,10 @@ rules:
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
-{{- if .Values.guard.enabled }}
-# The taint of a hand-over.
+# The taint of a hand-over, and annotations for autoscalers. The policy berth-nodes refuses all else.
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
-{{- end }}
+# To see a Berth in another namespace.
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -51,7 +51,7 @@ metadata:
   {{- include "berth.metadata" (list . "berth") | nindent 2 }}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, list, watch, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

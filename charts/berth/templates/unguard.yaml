@@ -1,7 +1,11 @@
-{{- /* Nothing else would remove the placeholders, or a taint that the uninstall caught half way. */}}
-{{- if .Values.guard.enabled }}
+{{- /* Nothing else would remove the placeholders, or Berth's taint and annotations from the nodes. */}}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" | toJson }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" "berth-unguard" "namespace" .Release.Namespace) | toJson }}
+{{- if .Values.admissionPolicies.enabled }}
+{{- /* Helm has deleted berth-nodes by the time that this hook runs, so the hook brings a copy. */}}
+{{ include "berth.nodePolicy" (list . "berth-unguard" (set (fromJson $hook) "helm.sh/hook-weight" "-1")) }}
+---
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -35,6 +39,9 @@ metadata:
   {{- include "berth.metadata" (list . "berth-unguard") | nindent 2 }}
   annotations: {{ set (fromJson $hook) "helm.sh/hook-weight" "1" | toJson }}
 spec:
+  # A pod that cannot start fails the hook before Helm's own timeout. The release is removed all the same.
+  activeDeadlineSeconds: 120
+  ttlSecondsAfterFinished: 3600
   template:
     spec:
       serviceAccountName: berth-unguard
@@ -50,4 +57,3 @@ spec:
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         args: [unguard]
         securityContext: {{ toJson .Values.containerSecurityContext }}
-{{- end }}

@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-- {apiGroups: [berth.dev], resources: [queues, placementgroups, dagjobs], verbs: [get, list, watch]}
+- {apiGroups: [berth.dev], resources: [placementgroups, dagjobs], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -18,3 +18,17 @@ rules:
 - apiGroups: [berth.dev]
   resources: [placementgroups, dagjobs]
   verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth-queue-reader") | nindent 2 }}
+rules:
+- {apiGroups: [berth.dev], resources: [queues], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth-queue-reader") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-queue-reader}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]

@@ -1,11 +1,14 @@
 //! The chart against an API server. No pod of it runs here; the tests with containers see to that.
 
 use anyhow::{Result, ensure};
+use berth_e2e::manifest::{cpu, node};
 use berth_e2e::{BERTH_NAMESPACE, Berth, Cluster, eventually};
 use itertools::{Itertools, iproduct};
 use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
 use kube::Api;
+use serde_json::json;
 
+use crate::node_policy::until_in_force;
 use crate::scene::assert_says;
 
 async fn helm(cluster: &Cluster, line: &str) -> Result<String> {
@@ -23,11 +26,77 @@ async fn queues_from_values_come_with_the_first_install_follow_upgrades_and_stay
 
     helm(&cluster, "upgrade berth charts/berth --set queues.a.weight=3,queues.b.weight=4").await?;
     assert_eq!(weights().await?, "3 4");
-    helm(&cluster, "uninstall berth").await?;
+    helm(&cluster, "uninstall berth --no-hooks").await?;
     assert_eq!(weights().await?, "3 4");
     helm(&cluster, install).await?;
     assert_eq!(weights().await?, "2 4");
     Ok(())
+}
+
+#[tokio::test]
+async fn guard_is_on_unless_the_values_turn_it_off() -> Result<()> {
+    let cluster = Cluster::bare().await?;
+    let guard = async || {
+        let path = "-o=jsonpath={..env[?(@.name=='BERTH_GUARD')].value}";
+        cluster.kubectl(["get", "deployment/berth", "-n", BERTH_NAMESPACE, path]).await
+    };
+    helm(&cluster, "install berth charts/berth --create-namespace").await?;
+    assert_eq!(guard().await?, "true");
+    let notes = helm(&cluster, "upgrade berth charts/berth --set guard.enabled=false").await?;
+    assert_eq!(guard().await?, "false");
+    assert_says(&notes, &["The guard is off"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn uninstall_clears_the_nodes_under_a_policy_even_with_the_guard_off() -> Result<()> {
+    let cluster = Cluster::bare().await?;
+    helm(&cluster, "install berth charts/berth --create-namespace --set guard.enabled=false")
+        .await?;
+    let taints =
+        json!({"spec": {"taints": [{"key": "berth.dev/handover", "effect": "NoSchedule"}]}});
+    cluster.create([node("n1", cpu(1)).with(taints)]).await?;
+
+    let play_the_hooks_pod = async {
+        cluster.kubectl_wait(["--for=create", "job/berth-unguard", "-n", BERTH_NAMESPACE]).await?;
+        let user = "--as=system:serviceaccount:berth-system:berth-unguard";
+        until_in_force(&cluster, user, "berth-unguard").await?;
+        let account = cluster.write_kubeconfig_of(BERTH_NAMESPACE, "berth-unguard").await?;
+        Berth::command(&cluster, &["unguard", &format!("--kubeconfig={}", account.display())])
+            .await?;
+        let time = "2025-01-01T00:00:00Z";
+        let conditions =
+            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+        let status = json!({"startTime": time, "completionTime": time, "conditions": conditions});
+        let patch = format!("-p={}", json!({"status": status}));
+        cluster
+            .kubectl([
+                "patch",
+                "job/berth-unguard",
+                "-n",
+                BERTH_NAMESPACE,
+                "--subresource=status",
+                &patch,
+            ])
+            .await
+    };
+    tokio::try_join!(helm(&cluster, "uninstall berth"), play_the_hooks_pod)?;
+    assert_eq!(cluster.kubectl(["get", "node/n1", "-o=jsonpath={.spec.taints}"]).await?, "");
+    let left =
+        cluster.kubectl(["get", "clusterroles,validatingadmissionpolicies", "-o=name"]).await?;
+    assert!(!left.contains("berth"), "{left}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn hook_that_cannot_run_stops_neither_the_uninstall_nor_the_next_install() -> Result<()> {
+    let cluster = Cluster::bare().await?;
+    let install = "install berth charts/berth --create-namespace";
+    helm(&cluster, install).await?;
+    let complaint = helm(&cluster, "uninstall berth --timeout=5s").await.unwrap_err();
+    assert_says(&complaint.to_string(), &["berth-unguard"]);
+    assert_eq!(helm(&cluster, "list --short").await?, "");
+    helm(&cluster, install).await.map(drop)
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use berth_e2e::manifest::{cpu, group, node, pod, queue};
-use berth_e2e::{Berth, DEADLINE, eventually};
+use berth_e2e::{BERTH_NAMESPACE, Berth, DEADLINE, eventually};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, Config, ResourceExt};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
@@ -108,6 +108,35 @@ async fn only_a_caller_with_a_certificate_from_the_ca_is_answered_also_through_t
         assert_eq!(reply["NodeNames"], json!(["n1"]));
         assert!(filter_as(extender, None).await.is_err());
         assert!(filter_as(extender, Some(foreign.path())).await.is_err());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn extender_refuses_to_start_off_loopback_without_tls() -> Result<()> {
+    let scene = Scene::with([]).await?;
+    for address in ["0.0.0.0:0", "[::]:0", ":0"] {
+        let mut berth = Berth::launch_with(&scene, &[&format!("--extender-listen={address}")])?;
+        let advice = berth.process.wait_for_line("could bind any pod; ").await?;
+        assert_says(&advice, &["set --extender-tls", "loopback"]);
+        assert!(!berth.process.log().contains("health checks on"));
+    }
+    assert_eq!(scene.kubectl(["get", "leases", "-n", BERTH_NAMESPACE]).await?, "");
+    Ok(())
+}
+
+#[tokio::test]
+async fn standby_passes_calls_to_a_leader_at_an_ipv6_address() -> Result<()> {
+    let (scene, own) = (Scene::with([node("n1", cpu(1))]).await?, certificates()?);
+    let tls = format!("--extender-tls={}", own.path().display());
+    let flags = ["--extender-listen=:0", "--extender-advertise=::1", &tls];
+    let _leader = Berth::start_with(&scene, &flags).await?;
+    let mut standby = Berth::start_with(&scene, &flags).await?;
+    let port = standby.extender().await?.port();
+    for host in ["[::1]", "127.0.0.1"] {
+        let extender = format!("{host}:{port}").parse()?;
+        let reply = eventually(async || filter_as(extender, Some(own.path())).await).await?;
+        assert_eq!(reply["NodeNames"], json!(["n1"]));
     }
     Ok(())
 }

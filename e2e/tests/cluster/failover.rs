@@ -15,9 +15,9 @@ use crate::crashes::{
 use crate::history::History;
 use crate::scene::Scene;
 
-const SHORT_LEASE: &[&str] = &["--lease-duration=4s"];
+pub const SHORT_LEASE: &[&str] = &["--lease-duration=4s"];
 /// So long that a test would give up before it ran out.
-const LONG_LEASE: &[&str] = &["--lease-duration=30m"];
+pub const LONG_LEASE: &[&str] = &["--lease-duration=30m"];
 const GANGS: usize = 10;
 
 /// Returns when the first gang is bound in part.
@@ -62,11 +62,11 @@ async fn leader_and_standby(scene: &Scene, flags: &[&str]) -> Result<(Berth, Ber
     Ok((Berth::start_with(scene, flags).await?, Berth::start_with(scene, flags).await?))
 }
 
-async fn leads(berth: &mut Berth) -> Result<bool> {
+pub async fn leads(berth: &mut Berth) -> Result<bool> {
     Ok(berth.probe("/metrics").await?.1.contains("\nberth_leader 1"))
 }
 
-async fn holder(scene: &Scene) -> Result<String> {
+pub async fn holder(scene: &Scene) -> Result<String> {
     let lease = Api::<Lease>::namespaced(scene.client(), BERTH_NAMESPACE).get("berth").await?;
     lease.spec.and_then(|spec| spec.holder_identity).context("nobody has the Lease")
 }

@@ -1,12 +1,14 @@
-//! The process: its health checks and its end.
+//! The process: its defaults, its health checks, its log and its end.
 
 use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Result, ensure};
-use berth_e2e::manifest::{cpu, nodes, pod};
-use berth_e2e::{Berth, eventually};
+use berth_e2e::manifest::{cpu, group, nodes, pod};
+use berth_e2e::{BERTH_NAMESPACE, Berth, berth_binary, eventually};
 use http::StatusCode;
-use serde_json::Value;
+use kube::{Client, Config};
+use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 
 use crate::scene::{Scene, assert_says};
@@ -64,4 +66,52 @@ async fn berth_exits_cleanly_on_sigterm() -> Result<()> {
     scene.runs("work").await?;
     assert_eq!(berth.terminate().await?.code(), Some(0));
     Ok(())
+}
+
+#[tokio::test]
+async fn port_alone_is_the_default_and_is_served_on_ipv6_and_ipv4() -> Result<()> {
+    let scene = Scene::with([]).await?;
+    assert_says(&Berth::command(&scene, &["run", "--help"]).await?, &["[default: :8080]"]);
+    let mut berth = scene.spawn(&berth_binary()?, &["run", "--listen=:0"])?;
+    let port = berth.wait_for_line("health checks on ").await?.parse::<SocketAddr>()?.port();
+    for ip in [IpAddr::from(Ipv6Addr::LOCALHOST), Ipv4Addr::LOCALHOST.into()] {
+        let url = format!("http://{}", SocketAddr::new(ip, port));
+        let request = http::Request::get("/healthz").body(Vec::new())?;
+        assert_eq!(
+            Client::try_from(Config::new(url.parse()?))?.request_text(request).await?,
+            "ok\n"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn misspelt_log_filter_gets_a_warning_and_silences_nothing() -> Result<()> {
+    let scene = Scene::with([]).await?;
+    for (filter, is_misspelt) in [
+        ("verbose", true),
+        ("berth=verbose", true),
+        ("berth=", true),
+        ("", false),
+        ("breth=debug", false),
+        ("info, kube=warn", false),
+    ] {
+        let mut berth = Berth::launch_as(&scene, &scene.kubeconfig_of("berth"), filter, &[])?;
+        berth.process.wait_for_line("health checks on ").await?;
+        assert_eq!(berth.process.log().contains("is not a log filter"), is_misspelt, "{filter:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn idle_reservation_gets_a_placeholder_by_default() -> Result<()> {
+    let idle = group("idle", json!({"bundles": [{"name": "a", "resources": cpu(1)}]}));
+    let scene = Scene::with(nodes(1, cpu(1)).chain([idle])).await?;
+    let _berth = Berth::start(&scene).await?;
+    let get = ["get", "pods", "-n", BERTH_NAMESPACE, "-o=jsonpath={.items[*].spec.nodeName}"];
+    eventually(async || {
+        ensure!(scene.kubectl(get).await? == "n1", "n1 has no placeholder");
+        Ok(())
+    })
+    .await
 }

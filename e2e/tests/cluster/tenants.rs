@@ -146,3 +146,42 @@ async fn job_runs_no_pod_that_its_author_could_not_create() -> Result<()> {
     assert_eq!(tenancy.scene.pods("berth.dev/job=escape").await?, []);
     Ok(())
 }
+
+#[tokio::test]
+async fn tenant_cannot_pass_a_lease_off_as_a_berths() -> Result<()> {
+    let tenancy = Tenancy::start().await?;
+    let spec = json!({"spec": {"holderIdentity": "tenant", "leaseDurationSeconds": 3600}});
+    let lease = Manifest::of("coordination.k8s.io/v1", "Lease", "berth", spec);
+    let forged = lease.clone().annotation("berth.dev/outlook", "{}");
+    eventually(async || {
+        let refusal = tenancy.create("edit", &forged, "--dry-run=server").await.err();
+        ensure!(refusal.context("it is allowed")?.to_string().contains("only Berth may write"));
+        Ok(())
+    })
+    .await?;
+    tenancy.submit("edit", lease).await?;
+    let annotate = "annotate lease/berth berth.dev/outlook={}";
+    assert_refused(tenancy.kubectl("edit", annotate).await, "only Berth may write");
+    tenancy.submit("edit", pod("work", cpu(1))).await?;
+    tenancy.scene.runs("work").await?;
+
+    // Nor may a tenant renew one that an administrator's Berth has left in the namespace.
+    tenancy.scene.kubectl(annotate.split(' ')).await?;
+    for line in [
+        r#"patch lease/berth -p={"spec":{"holderIdentity":"again"}}"#,
+        "annotate lease/berth berth.dev/outlook-",
+    ] {
+        assert_refused(tenancy.kubectl("edit", line).await, "only Berth may write");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_authenticated_user_may_read_queues_and_no_more() -> Result<()> {
+    let scene = Scene::with([queue("shared", json!({}))]).await?;
+    let run = async |line: &str| scene.kubectl(line.split(' ')).await;
+    assert_says(&run("get queues --as=anyone").await?, &["shared"]);
+    assert_refused(run("delete queue/shared --as=anyone").await, "Forbidden");
+    assert_refused(run("get queues --as=system:anonymous").await, "Forbidden");
+    Ok(())
+}

@@ -22,6 +22,7 @@ use crate::site::{Site, shell, stage};
 
 /// The users' namespace. Unlike `default`, it can be deleted.
 const TEAM: &str = "team";
+const REPLICAS: &str = "app.kubernetes.io/name=berth";
 const UNTIL_TOLD: &str = "trap exit TERM; until [ -e /tmp/end ]; do sleep 0.2; done";
 
 #[test]
@@ -110,7 +111,7 @@ async fn delete_all_without_berth(site: &Site) -> Result<()> {
 async fn replicas(site: &Site) -> Result<Vec<String>> {
     let leases = Api::<Lease>::namespaced(site.client(), BERTH_NAMESPACE);
     let replicas = eventually(async || {
-        let replicas = pods(site, BERTH_NAMESPACE, "").await?;
+        let replicas = pods(site, BERTH_NAMESPACE, REPLICAS).await?;
         ensure!(replicas.len() == 2, "Berth has {} pods", replicas.len());
         let holder = leases.get("berth").await?.spec.and_then(|lease| lease.holder_identity);
         let holder = holder.unwrap_or_default();
@@ -118,7 +119,8 @@ async fn replicas(site: &Site) -> Result<Vec<String>> {
         Ok(replicas)
     });
     let replicas = replicas.await?;
-    site.kubectl_wait(["-n", BERTH_NAMESPACE, "--for=condition=Ready", "pods", "--all"]).await?;
+    site.kubectl_wait(["-n", BERTH_NAMESPACE, "--for=condition=Ready", "pods", "-l", REPLICAS])
+        .await?;
     assert_eq!(replicas.iter().filter_map(node_of).sorted().collect_vec(), ["n1", "n2"]);
     assert_eq!(replicas.iter().map(restarts).collect_vec(), [0, 0]);
     Ok(replicas.iter().map(Pod::name_any).collect())

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use crate::site::{Site, shell};
 
-const GUARDED: &[&str] = &["--guard", "--leader-elect=false"];
+const NO_LEASE: &[&str] = &["--leader-elect=false"];
 const HANDOVERS: usize = 20;
 /// A device, of which the node is given one for each hand-over.
 const SLOT: &str = "example.com/slot";
@@ -67,12 +67,10 @@ async fn runs(site: &Site, name: &str) -> Result<()> {
 /// One node whose slots an idle group holds, and a pod of kube-scheduler's that waits for one.
 async fn contested(slots: usize) -> Result<(Site, Berth, berth_e2e::Process)> {
     let site = Site::without_berth(1, &["berth"]).await?;
-    let may_taint = r#"-p=[{"op":"add","path":"/rules/-","value":{"apiGroups":[""],"resources":["nodes"],"verbs":["patch"]}}]"#;
-    site.kubectl(["patch", "clusterrole/berth", "--type=json", may_taint]).await?;
     let capacity = json!({"status": {"capacity": {SLOT: slots.to_string()}}}).to_string();
     site.kubectl(["patch", "node/n1", "--subresource=status", "-p", &capacity]).await?;
     let (berth, scheduler) = (
-        Berth::start_with(&site, GUARDED).await?,
+        Berth::start_with(&site, NO_LEASE).await?,
         site.start_kube_scheduler(&json!({"podMaxBackoffSeconds": 1}))?,
     );
     let bundles = json!([{"name": "a", "count": slots, "resources": one_slot()}]);
@@ -120,7 +118,7 @@ fn berth_killed_between_taint_and_binding_cleans_up_when_it_is_back() -> Result<
             let was_half_way = is_tainted(Some(&nodes.get("n1").await?))
                 && node_of(&site.api().get(&name).await?).is_none();
 
-            berth = Berth::start_with(&site, GUARDED).await?;
+            berth = Berth::start_with(&site, NO_LEASE).await?;
             runs(&site, &name).await?;
             comes_to_rest(&site, MOST_TRIES_TO_HIT_THE_WINDOW - round).await?;
             assert_rival_waits(&site).await?;
@@ -140,8 +138,7 @@ fn chart_runs_the_guard_and_a_second_kube_scheduler_and_leaves_nothing_behind() 
         let helm = async |line: &str| {
             site.helm(line.split(' ').chain(["-n", BERTH_NAMESPACE, "--wait"])).await
         };
-        let values =
-            "guard.enabled=true,kubeScheduler.enabled=true,kubeScheduler.image=kube-scheduler";
+        let values = "kubeScheduler.enabled=true,kubeScheduler.image=kube-scheduler";
         helm(&format!("install berth charts/berth --create-namespace --set {values}")).await?;
 
         let tiny = json!({"cpu": "100m"});
