@@ -1,11 +1,14 @@
 //! `berth ui` in a headless Chromium. chromedriver and chromium must be on the PATH.
 
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use fantoccini::{Client, ClientBuilder, Locator};
+use http::{Request, Response, Uri};
 use hyper_util::client::legacy::connect::HttpConnector;
+use kube::client::Body;
 use serde_json::json;
 
 use crate::{Cluster, Process, berth_binary, eventually};
@@ -32,14 +35,44 @@ pub struct Browser {
 
 /// A running `berth ui`.
 pub struct Page {
+    /// As it was printed, with the secret.
     pub url: String,
     _server: Process,
 }
 
 impl Page {
     pub async fn serve(cluster: &Cluster, flags: &[&str]) -> Result<Self> {
-        let mut server = cluster.spawn(&berth_binary()?, &[&["ui", "--port=0"], flags].concat())?;
+        Self::serve_on(0, cluster, flags).await
+    }
+
+    /// Stops it, and starts another on its port.
+    pub async fn restart(self, cluster: &Cluster) -> Result<Self> {
+        let port = self.address()?.port();
+        drop(self);
+        Self::serve_on(port, cluster, &[]).await
+    }
+
+    async fn serve_on(port: u16, cluster: &Cluster, flags: &[&str]) -> Result<Self> {
+        let port = format!("--port={port}");
+        let mut server = cluster.spawn(&berth_binary()?, &[&["ui", &port], flags].concat())?;
         Ok(Self { url: server.wait_for_line("page is at ").await?, _server: server })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.url.parse::<Uri>()?.authority().context("its URL has no host")?.as_str().parse()?)
+    }
+
+    /// The path of its URL: the secret, between slashes.
+    pub fn path(&self) -> Result<String> {
+        Ok(self.url.parse::<Uri>()?.path().into())
+    }
+
+    /// Asks its server for any path, without a browser.
+    pub async fn get(&self, path: &str) -> Result<Response<String>> {
+        let origin = format!("http://{}", self.address()?);
+        let client = kube::Client::try_from(kube::Config::new(origin.parse()?))?;
+        let (head, body) = client.send(Request::get(path).body(Body::empty())?).await?.into_parts();
+        Ok(Response::from_parts(head, String::from_utf8(body.collect_bytes().await?.into())?))
     }
 }
 
@@ -61,7 +94,7 @@ impl Browser {
 
     /// `view` is what follows the `#`.
     pub async fn open(&self, page: &Page, view: &str) -> Result<()> {
-        Ok(self.client.goto(&format!("{}/#{view}", page.url)).await?)
+        Ok(self.client.goto(&format!("{}#{view}", page.url)).await?)
     }
 
     /// Waits until the page's text has all these parts, and returns it.

@@ -9,7 +9,6 @@ use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::Value;
 
 use super::connection::Connection;
 use super::files::{files_at, name_of, read};
@@ -17,11 +16,10 @@ use super::flags::NodeLabels;
 use super::output::note;
 use crate::control::Settings;
 use crate::engine::Time;
-use crate::kubernetes::snapshot;
+use crate::kubernetes::snapshot::{self, Snapshot};
 use crate::sim::input::{self, Assumptions, Inputs, Scenario};
 use crate::sim::output::{Report, chart, short_duration, table};
 use crate::sim::{History, replay};
-use crate::translate::objects::Kind;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -84,7 +82,11 @@ fn read_scenario(connection: &Connection, options: &Options) -> anyhow::Result<S
         Assumptions { processors: options.processors, run_time: options.default_run_time };
     let mut inputs = Inputs::new(assumptions);
     if options.from_cluster {
-        inputs.add_cluster(read_cluster(connection)?, Time(Timestamp::now().as_second() * 1000));
+        let Snapshot { objects, unreadable } = read_cluster(connection)?;
+        for (kind, key, cause) in unreadable {
+            inputs.leave_out(kind, &key, &format!("it cannot be read: {cause}"));
+        }
+        inputs.add_cluster(objects, Time(Timestamp::now().as_second() * 1000));
     }
     for source in &sources {
         inputs.add_file(source)?;
@@ -93,7 +95,7 @@ fn read_scenario(connection: &Connection, options: &Options) -> anyhow::Result<S
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn read_cluster(connection: &Connection) -> anyhow::Result<Vec<(Kind, Value)>> {
+async fn read_cluster(connection: &Connection) -> anyhow::Result<Snapshot> {
     snapshot::take(&connection.reader().await?.client).await
 }
 

@@ -27,7 +27,11 @@ pub async fn ui(connection: &Connection, Options { port, labels }: Options) -> R
     let listener = listener
         .with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
     let (live, outlook) = tokio::join!(Live::start(&reader), reader.leaders_outlook());
-    let routes = ui::routes(live?, labels.unless(outlook));
-    print(&format!("Berth's page is at http://{}\nCtrl-C stops it.\n", listener.local_addr()?))?;
+    let secret = ui::Secret::random();
+    let url = format!("http://{}{}", listener.local_addr()?, secret.home());
+    let routes = ui::routes(live?, labels.unless(outlook), secret);
+    print(&format!(
+        "Berth's page is at {url}\nKeep the address to yourself: it shows what you may read. Ctrl-C stops it.\n"
+    ))?;
     Ok(axum::serve(listener, routes).await?)
 }

@@ -1,15 +1,17 @@
 //! What `berth kill` and `berth retry` ask of the API server. Each returns what it did.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
+use super::unparsed::Unparsed;
 use super::{is_a_name, plainly};
 use crate::api::names::{annotation, label};
-use crate::api::{DagJob, JobPhase};
+use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
+use crate::translate::objects::{Kind, Meta, Object};
 
 /// With 0 the pod would vanish before its containers had stopped.
 const GRACE_SECONDS: u32 = 1;
@@ -17,7 +19,9 @@ const GRACE_SECONDS: u32 = 1;
 pub struct JobHandle {
     client: Client,
     namespace: String,
-    job: DagJob,
+    metadata: Meta,
+    spec: DagJobSpec,
+    status: DagJobStatus,
 }
 
 impl JobHandle {
@@ -26,15 +30,18 @@ impl JobHandle {
             is_a_name(name) && is_a_name(&namespace),
             "there is no DagJob {name:?} in namespace {namespace:?}"
         );
-        let job =
-            Api::namespaced(client.clone(), &namespace).get_opt(name).await.map_err(plainly)?;
-        let job =
-            job.with_context(|| format!("there is no DagJob {name} in namespace {namespace}"))?;
-        Ok(Self { client, namespace, job })
+        let job = jobs(&client, &namespace).get_opt(name).await.map_err(plainly)?;
+        let Some(Object::DagJob(job)) = job.and_then(|job| job.parse(Kind::DagJob)) else {
+            bail!("there is no DagJob {name} in namespace {namespace}");
+        };
+        let unreadable = |problem| anyhow!("job {name} cannot be read: {problem}");
+        let spec = job.spec.at("spec").map_err(unreadable)?;
+        let status = job.status.at("status").map_err(unreadable)?;
+        Ok(Self { client, namespace, metadata: job.metadata, spec, status })
     }
 
     pub async fn kill_task(&self, stage: &str, index: u32) -> Result<String> {
-        let (job, stages) = (self.job.name_any(), &self.job.spec.stages);
+        let (job, stages) = (&self.metadata.name, &self.spec.stages);
         let Some(own) = stages.iter().find(|own| own.name == stage) else {
             bail!(
                 "job {job} has no stage {stage:?}; it has {}",
@@ -53,10 +60,7 @@ impl JobHandle {
             .labels(&labels)
             .fields("status.phase!=Succeeded,status.phase!=Failed");
         let pod = api.list(&alive).await.map_err(plainly)?.into_iter().find(|pod| {
-            let is_own = pod
-                .owner_references()
-                .iter()
-                .any(|owner| Some(&owner.uid) == self.job.metadata.uid.as_ref());
+            let is_own = pod.owner_references().iter().any(|owner| owner.uid == *self.metadata.uid);
             is_own && pod.metadata.deletion_timestamp.is_none()
         });
         let pod = pod.with_context(|| format!("task {index} of stage {stage} has no pod now"))?;
@@ -82,14 +86,14 @@ impl JobHandle {
             earlier.filter(|name| !name.is_empty()).chain([node]).unique().join(","),
         )
         .await?;
-        let (job, namespace, key) = (self.job.name_any(), &self.namespace, annotation::LOST_NODES);
+        let (job, namespace, key) = (&self.metadata.name, &self.namespace, annotation::LOST_NODES);
         Ok(format!(
             "Job {job} treats node {node} as lost. To end that: kubectl annotate -n {namespace} dagjob/{job} {key}-"
         ))
     }
 
     pub async fn retry(&self) -> Result<String> {
-        let (job, status) = (self.job.name_any(), self.job.status.clone().unwrap_or_default());
+        let (job, status) = (&self.metadata.name, &self.status);
         ensure!(
             status.phase == JobPhase::Failed,
             "job {job} is {:?}, and only one that has failed can be retried",
@@ -109,26 +113,31 @@ impl JobHandle {
     }
 
     fn ensure_open(&self) -> Result<()> {
-        let phase = self.job.status.as_ref().map(|status| status.phase);
         ensure!(
-            phase != Some(JobPhase::Succeeded),
+            self.status.phase != JobPhase::Succeeded,
             "job {} has succeeded already",
-            self.job.name_any()
+            self.metadata.name
         );
         Ok(())
     }
 
     fn annotation(&self, key: &str) -> &str {
-        self.job.annotations().get(key).map_or("", String::as_str)
+        self.metadata.annotation(key).unwrap_or_default()
     }
 
     async fn annotate(&self, key: &str, value: String) -> Result<()> {
-        let patch =
-            Patch::Merge(json!({"metadata": {"uid": self.job.uid(), "annotations": {key: value}}}));
-        let api = Api::<DagJob>::namespaced(self.client.clone(), &self.namespace);
-        api.patch(&self.job.name_any(), &PatchParams::default(), &patch)
+        let patch = Patch::Merge(
+            json!({"metadata": {"uid": self.metadata.uid, "annotations": {key: value}}}),
+        );
+        let api = jobs(&self.client, &self.namespace);
+        api.patch(&self.metadata.name, &PatchParams::default(), &patch)
             .await
             .map(drop)
             .map_err(plainly)
     }
+}
+
+/// Unparsed, so that a job that cannot be read is told from a reply that cannot.
+fn jobs(client: &Client, namespace: &str) -> Api<Unparsed> {
+    Api::namespaced_with(client.clone(), namespace, &Kind::DagJob)
 }

@@ -61,6 +61,10 @@ fn plainly(error: kube::Error) -> anyhow::Error {
         }
         kube::Error::Api(status) if status.code == 403 => Forbidden(words_of(&status)).into(),
         kube::Error::Api(status) => anyhow::anyhow!(words_of(&status)),
+        error @ (kube::Error::SerdeError(_) | kube::Error::FromUtf8(_)) => {
+            let cause = anyhow::Error::new(error).root_cause().to_string();
+            anyhow::anyhow!("cannot decode the cluster's reply ({cause})")
+        }
         other => {
             let cause = anyhow::Error::new(other).root_cause().to_string();
             anyhow::anyhow!("cannot reach the cluster ({cause}); check --context and --kubeconfig")

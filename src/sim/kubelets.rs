@@ -6,17 +6,21 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::fields::{
-    condition, has_ended, is_task, is_terminating, key_of, node_of, run_time, time, uid_of,
+    annotation_of, condition, has_ended, is_task, is_terminating, key_of, node_of, run_time, time,
+    uid_of,
 };
 use super::store::Store;
 use crate::engine::{Key, Text, Time};
 use crate::translate::conditions::timestamp;
 use crate::translate::objects::Kind;
+use crate::translate::task::EARLY;
 
 #[derive(Default)]
 pub struct Kubelets {
     /// What they will do, each to the pod with this UID.
     timers: BTreeSet<(Time, Key, String, Action)>,
+    /// The UIDs of early tasks whose run time is over, and which wait for the rest of their inputs.
+    awaiting_inputs: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +53,8 @@ impl Kubelets {
                 pod["status"]["startTime"] = json!(timestamp(start));
             });
             end
+        } else if !lacks_inputs(pod) && self.awaiting_inputs.remove(&uid) {
+            Some((now, Action::Succeed))
         } else {
             // A task that started early gets its deadline later. Its start is known only to the second.
             let deadline = seconds(&pod["spec"]["activeDeadlineSeconds"]).filter(|_| is_task(pod));
@@ -80,8 +86,12 @@ impl Kubelets {
                 continue;
             };
             match action {
-                Action::Remove => store.remove(Kind::Pod, &key),
+                Action::Remove => {
+                    self.awaiting_inputs.remove(&uid);
+                    store.remove(Kind::Pod, &key);
+                }
                 _ if has_ended(pod) => {}
+                Action::Succeed if lacks_inputs(pod) => drop(self.awaiting_inputs.insert(uid)),
                 Action::Succeed => store
                     .rewrite(Kind::Pod, &key, |pod| pod["status"]["phase"] = json!("Succeeded")),
                 Action::ExceedDeadline => store.rewrite(Kind::Pod, &key, |pod| {
@@ -99,6 +109,10 @@ fn ending(pod: &Value) -> Option<(Duration, Action)> {
     let endings =
         [run_time(pod).zip(Some(Action::Succeed)), deadline.zip(Some(Action::ExceedDeadline))];
     endings.into_iter().flatten().min()
+}
+
+fn lacks_inputs(pod: &Value) -> bool {
+    is_task(pod) && annotation_of(pod, EARLY).is_some()
 }
 
 fn has_kubelet(pod: &Value, store: &Store) -> bool {

@@ -1,21 +1,23 @@
 //! The web page: its files, and the JSON that it asks for each second. It changes nothing.
 
+mod access;
 mod layout;
 mod overview;
+
+pub use access::Secret;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{Path, Request, State};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::extract::{Path, State};
+use axum::middleware;
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use http::HeaderValue;
 use http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, X_CONTENT_TYPE_OPTIONS,
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
-use http::uri::Authority;
-use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
 use crate::control::Settings;
@@ -43,34 +45,32 @@ struct Site {
     overview: Mutex<(u64, Bytes)>,
 }
 
-pub fn routes(live: Live, settings: Settings) -> Router {
+pub fn routes(live: Live, settings: Settings, secret: Secret) -> Router {
     let file = |kind: &'static str, text: &'static str| get(([(CONTENT_TYPE, kind)], text));
+    // The router would not compare in constant time, so it takes any first segment.
     let scripts = SCRIPTS.into_iter().fold(Router::new(), |routes, (path, text)| {
-        routes.route(path, file("text/javascript", text))
+        routes.route(&format!("/{{secret}}{path}"), file("text/javascript", text))
     });
     scripts
-        .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
-        .route("/style.css", file("text/css", include_str!("page/style.css")))
-        .route("/api/pulse", get(pulse))
-        .route("/api/overview", get(overview))
-        .route("/api/jobs/{namespace}/{name}", get(job))
-        .layer(middleware::from_fn(only_for_this_machine))
+        .route("/{secret}", get(Redirect::temporary(&secret.home())))
+        .route("/{secret}/", file("text/html; charset=utf-8", include_str!("page/index.html")))
+        .route("/{secret}/style.css", file("text/css", include_str!("page/style.css")))
+        .route("/{secret}/api/pulse", get(pulse))
+        .route("/{secret}/api/overview", get(overview))
+        .route("/{secret}/api/jobs/{namespace}/{name}", get(job))
+        .layer(middleware::from_fn_with_state(secret, access::require_secret))
+        .layer(middleware::from_fn(access::require_loopback_host))
+        .layer(middleware::map_response(with_security_headers))
         .with_state(Arc::new(Site { live, settings, overview: Mutex::default() }))
 }
 
-/// A page elsewhere can point its own name at loopback, and would then read the cluster as this user.
-async fn only_for_this_machine(request: Request, next: Next) -> Response {
-    let host =
-        request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    if !host.is_some_and(|host| ["127.0.0.1", "localhost", "[::1]"].contains(&host.host())) {
-        return (StatusCode::FORBIDDEN, "This page answers only as localhost or 127.0.0.1.\n")
-            .into_response();
-    }
-    let mut response = next.run(request).await;
+async fn with_security_headers(mut response: Response) -> Response {
     for (name, value) in [
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (CACHE_CONTROL, "no-store"),
+        // The page's address has the secret.
+        (REFERRER_POLICY, "no-referrer"),
     ] {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
@@ -102,7 +102,7 @@ async fn overview(State(site): State<Arc<Site>>) -> Response {
 
 async fn job(
     State(site): State<Arc<Site>>,
-    Path((namespace, name)): Path<(String, String)>,
+    Path((_secret, namespace, name)): Path<(String, String, String)>,
 ) -> Response {
     let state = site.live.state();
     let job = state.objects().find_map(|object| match object {

@@ -1,5 +1,6 @@
 //! Runs `berth simulate` as a user does, on small files.
 
+mod aliases;
 mod bad_input;
 mod command;
 mod listings;

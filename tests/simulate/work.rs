@@ -193,3 +193,29 @@ fn a_flaw_in_the_queue_tree_is_noted() {
     let orphan = resource("Queue", "team", "", "parent: gone");
     assert_says(&simulate(&[node("n1", 1), orphan]).notes(), "queue team: Queue gone, the parent");
 }
+
+#[test]
+fn an_early_task_ends_after_its_run_time_but_never_before_its_inputs_are_complete() {
+    let stage = |name: &str, seconds: u32, more: &str| {
+        let metadata = format!("annotations: {{berth.dev/run-time: {seconds}s}}");
+        let template = format!("metadata: {{{metadata}}}, spec: {{{}}}", containers(1));
+        format!("{{name: {name}, template: {{{template}}}, {more}}}")
+    };
+    for kind in ["", "maxRuntime: 1m", "tasks: 2, gang: {}"] {
+        for (run_time, duration) in [(10, 105.0), (130, 135.0)] {
+            let stages = [
+                stage("a", 100, ""),
+                stage(
+                    "b",
+                    run_time,
+                    &format!("needs: [{{stage: a, startAfterPercent: 0}}], {kind}"),
+                ),
+                stage("c", 5, "needs: [{stage: b}]"),
+            ];
+            let job = resource("DagJob", "j", "", &format!("stages: [{}]", stages.join(", ")));
+            let report = simulate(&[node("n1", 4), job]).report();
+            assert_figures(&report, &[("durationSeconds", duration)]);
+            assert_figures(&report["total"], &[("running", 0.0), ("timedOut", 0.0)]);
+        }
+    }
+}

@@ -2,13 +2,25 @@
 
 use std::process::Stdio;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use berth_e2e::manifest::{Manifest, cpu, dag_job, group, nodes, pod, queue, stage};
-use berth_e2e::{Berth, berth_binary, tool};
+use berth_e2e::{Berth, Page, berth_binary, eventually, tool};
 use itertools::Itertools;
 use serde_json::json;
 
 use crate::scene::{Scene, assert_says};
+
+impl Scene {
+    /// Its template is nested deeper than serde_json reads, so kubectl submits it.
+    pub async fn create_deeply_nested_job(&self, name: &str) -> Result<()> {
+        let nested = (0..130).fold(json!(1), |inner, _| json!({"a": inner}));
+        let mut stage = stage("a", 1, "1h", json!([]));
+        stage["template"]["spec"]["nested"] = nested;
+        let file = self.kubeconfig().with_file_name("nested.json");
+        std::fs::write(&file, dag_job(name, json!({"stages": [stage]})).0.to_string())?;
+        self.kubectl(["create", "-f", &file.to_string_lossy()]).await.map(drop)
+    }
+}
 
 fn rows(table: &str) -> Vec<String> {
     table.lines().map(|line| line.split_whitespace().join(" ")).collect()
@@ -97,7 +109,7 @@ async fn without_crds_each_command_says_that_berth_is_not_installed() -> Result<
     let scene = Scene::with([]).await?;
     scene.kubectl(["delete", "customresourcedefinitions", "--all"]).await?;
     for line in ["why group/x", "dag dj/x", "logs x", "queues"] {
-        berth_e2e::eventually(async || {
+        eventually(async || {
             let error = scene.berth(line).await.unwrap_err().to_string();
             anyhow::ensure!(error.contains("not installed"), error);
             Ok(())
@@ -165,5 +177,56 @@ async fn commands_keep_kubectls_habits_and_a_terminal_safe() -> Result<()> {
         .stderr(Stdio::piped())
         .output()?;
     assert_eq!((cut_off.status.code(), &*cut_off.stderr), (Some(0), &b""[..]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn job_that_cannot_be_read_fails_alone_and_each_command_says_why() -> Result<()> {
+    let scene = Scene::with(nodes(1, cpu(1))).await?;
+    scene.create_deeply_nested_job("listed").await?;
+    let _berth = Berth::start(&scene).await?;
+    let page = Page::serve(&scene, &[]).await?;
+    scene.create_deeply_nested_job("watched").await?;
+    scene.create([pod("fine", cpu(1))]).await?;
+    scene.runs("fine").await?;
+    assert_says(&scene.berth("why fine").await?, &["has its room"]);
+
+    for job in ["listed", "watched"] {
+        scene.kubectl_wait(["--for=condition=Failed", &format!("dagjob/{job}")]).await?;
+        for command in ["why", "dag"] {
+            assert_says(&scene.berth(&format!("{command} {job}")).await?, &["recursion limit"]);
+        }
+        for line in [format!("kill {job} a"), format!("retry {job}")] {
+            let error = scene.berth(&line).await.unwrap_err().to_string();
+            assert_says(&error, &[&format!("job {job} "), "recursion limit"]);
+        }
+        eventually(async || {
+            let view = page.get(&format!("{}api/jobs/default/{job}", page.path()?)).await?;
+            view.body().find("recursion limit").context("the page does not say why it failed")
+        })
+        .await?;
+    }
+    assert_says(page.get(&format!("{}api/overview", page.path()?)).await?.body(), &["watched"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn reply_that_is_not_an_api_servers_is_not_called_an_unreachable_cluster() -> Result<()> {
+    let scene = Scene::with([]).await?;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let config = json!({
+        "current-context": "proxy",
+        "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
+        "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr()?)}}],
+    });
+    std::fs::write(scene.kubeconfig_of("proxy"), config.to_string())?;
+    let login_page = axum::Router::new().fallback(async || "<html>Please log in</html>");
+    tokio::spawn(axum::serve(listener, login_page).into_future());
+
+    let flag = format!("--kubeconfig={}", scene.kubeconfig_of("proxy").display());
+    for line in ["simulate --from-cluster", "queues", "why x", "dag x", "retry x", "ui --port=0"] {
+        let error = scene.berth(&format!("{line} {flag}")).await.unwrap_err().to_string();
+        assert_says(&error, &["cannot decode the cluster's reply"]);
+    }
     Ok(())
 }

@@ -31,5 +31,6 @@ mod scene;
 mod sharing;
 mod simulate;
 mod tenants;
+mod ui;
 mod why;
 mod workloads;

@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::Result;
-use berth_e2e::Berth;
-use berth_e2e::manifest::{cpu, group, nodes, pods, queue};
+use berth_e2e::manifest::{Manifest, cpu, dag_job, group, nodes, pod, pods, queue, stage};
+use berth_e2e::{Berth, berth_binary};
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, assert_says, is_true};
@@ -43,5 +43,32 @@ async fn change_of_a_queue_is_tried_on_todays_work_and_nothing_is_written() -> R
     assert_eq!(changed["total"]["utilisation"]["cpu"], 0.75);
 
     assert_eq!(scene.kubectl(everything).await?, before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn jobs_that_cannot_be_read_or_run_hold_up_nothing_else() -> Result<()> {
+    // The API server stores a template whatever is in it.
+    let misshapen = [
+        json!({"metadata": "text"}),
+        json!({"metadata": {"annotations": []}}),
+        json!({"spec": {"containers": [{"resources": {"limits": cpu(1), "requests": "text"}}]}}),
+    ];
+    let jobs = misshapen.into_iter().enumerate().map(|(index, template)| {
+        let stage = Manifest(stage("a", 1, "1h", json!([]))).with(json!({"template": template}));
+        dag_job(&format!("misshapen-{index}"), json!({"stages": [stage.0]}))
+    });
+    let scene = Scene::with(nodes(1, cpu(4)).chain(jobs).chain([pod("fine", cpu(1))])).await?;
+    scene.create_deeply_nested_job("deep").await?;
+
+    let arguments = ["simulate", "--from-cluster", "--default-run-time=1h", "-o", "json"];
+    let output = scene.command(&berth_binary()?).args(arguments).output()?;
+    let notes = String::from_utf8(output.stderr)?;
+    assert!(output.status.success(), "{notes}");
+    assert_says(&notes, &["note: left out DagJob default/deep", "recursion limit"]);
+    for index in 0..3 {
+        assert_says(&notes, &[&format!("left out DagJob default/misshapen-{index}")]);
+    }
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout)?["total"]["finished"], 1);
     Ok(())
 }

@@ -111,8 +111,9 @@ async fn page_works_with_a_keyboard_refuses_a_foreign_host_and_says_when_the_clu
     press(&[Key::Enter]).await?;
     browser.shows(&["Node Used Reserved Earmarked Free"]).await?;
 
-    let mut connection = TcpStream::connect(page.url.trim_start_matches("http://"))?;
-    connection.write_all(b"GET /api/overview HTTP/1.0\r\nHost: localhost.example.com\r\n\r\n")?;
+    let mut connection = TcpStream::connect(page.address()?)?;
+    let path = page.path()?;
+    write!(connection, "GET {path}api/overview HTTP/1.0\r\nHost: localhost.example.com\r\n\r\n")?;
     let mut reply = String::new();
     connection.read_to_string(&mut reply)?;
     assert!(reply.contains("403 Forbidden") && !reply.contains("n1"));
@@ -143,4 +144,25 @@ async fn reader_of_one_namespace_sees_its_published_reasons_and_nothing_else() -
     assert!(!text.contains("secret"));
     browser.open(&page, "/nodes").await?;
     browser.shows(&["takes read access to the whole cluster"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn deep_link_reloads_beside_another_page_and_a_restart_asks_for_the_new_address() -> Result<()>
+{
+    let cluster = Cluster::start().await?;
+    cluster.create([dag_job("j", json!({"stages": [stage("first", 1, "1h", json!([]))]}))]).await?;
+    let pages = [Page::serve(&cluster, &[]).await?, Page::serve(&cluster, &[]).await?];
+    let browser = Browser::start(&cluster, &[]).await?;
+    for page in [&pages[0], &pages[1], &pages[0]] {
+        browser.open(page, "/jobs/default/j").await?;
+        browser.shows(&["first"]).await?;
+        browser.refresh().await?;
+        browser.shows(&["first"]).await?;
+    }
+
+    let [shown, _] = pages;
+    let _restarted = shown.restart(&cluster).await?;
+    browser.shows(&["berth ui has restarted"]).await?;
+    browser.refresh().await?;
+    browser.shows(&["Open the whole address"]).await.map(drop)
 }

@@ -59,6 +59,13 @@ pub fn metadata(object: &Value) -> Result<(), String> {
     parse::<Meta>(metadata).map(drop).map_err(|problem| format!("metadata.{problem}"))
 }
 
+/// Those of a DagJob's stages.
+pub fn templates(job: &Value) -> Result<(), String> {
+    items(&job["spec"]["stages"]).enumerate().try_for_each(|(stage, written)| {
+        template(&written["template"], &format!("spec.stages[{stage}].template"))
+    })
+}
+
 pub fn template(template: &Value, path: &str) -> Result<(), String> {
     let problem = if !template.is_object() {
         Err("spec: it is required".into())
@@ -140,9 +147,7 @@ fn node(node: &Value) -> Result<(), String> {
 
 fn dag_job(DagJob { metadata, spec, .. }: DagJob, object: &Value) -> Result<(), String> {
     let spec = spec.at("spec")?;
-    for (stage, written) in items(&object["spec"]["stages"]).enumerate() {
-        template(&written["template"], &format!("spec.stages[{stage}].template"))?;
-    }
+    templates(object)?;
     Plan::new(&metadata, spec).map(drop)
 }
 

@@ -147,7 +147,7 @@ fn items_of_list(list: &Value) -> Vec<Value> {
 }
 
 /// To the API server, a field without a value is absent.
-fn drop_nulls(value: &mut Value) {
+pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());

@@ -9,6 +9,7 @@ mod schema;
 mod source;
 mod swf;
 mod wfformat;
+mod yaml;
 
 pub use checks::duration;
 pub use scenario::{Assumptions, Inputs, Scenario, Submission};

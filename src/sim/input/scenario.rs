@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::manifests::{self, Manifest};
 use super::source::{InputError, Source};
-use super::{defaults, swf};
+use super::{checks, defaults, swf};
 use crate::api::names::SCHEDULER;
 use crate::engine::{Key, Time};
 use crate::sim::fields::{fill, has_ended, is_for_berth, items, key_of, node_of, remove, time};
@@ -94,8 +94,22 @@ impl<'a> Inputs<'a> {
         self.now = Some(now);
         for (kind, mut object) in objects {
             object["kind"] = json!(kind.name());
+            if kind == Kind::DagJob {
+                // The API server stores a job's templates unchecked.
+                manifests::drop_nulls(&mut object);
+                if let Err(problem) = checks::templates(&object) {
+                    self.leave_out(kind, &key_of(&object), &problem);
+                    continue;
+                }
+            }
             self.put(Manifest::new(kind, object));
         }
+    }
+
+    /// Notes that the run goes on without one of the cluster's objects.
+    pub fn leave_out(&mut self, kind: Kind, Key { namespace, name }: &Key, cause: &str) {
+        let slash = if kind.is_namespaced() { "/" } else { "" };
+        self.notes.push(format!("left out {} {namespace}{slash}{name}: {cause}", kind.name()));
     }
 
     pub fn add_file(&mut self, source: &'a Source) -> Result<(), InputError> {

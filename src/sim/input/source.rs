@@ -3,8 +3,9 @@
 use std::fmt;
 
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::Spanned;
 
+use super::yaml;
 use crate::text::printable;
 
 pub struct Source {
@@ -24,23 +25,9 @@ impl Source {
 
     /// Its YAML or JSON documents, without the empty ones.
     pub(super) fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, InputError> {
-        // The default limits on size suit a configuration file, but not a cluster's worth of pods.
-        let options = serde_saphyr::options! {
-            with_snippet: false,
-            emit_comments: false,
-            budget: serde_saphyr::budget! {
-                max_documents: usize::MAX,
-                max_events: usize::MAX,
-                max_nodes: usize::MAX,
-                max_total_scalar_bytes: usize::MAX,
-                max_aliases: usize::MAX,
-                max_merge_keys: usize::MAX,
-                enforce_alias_anchor_ratio: false,
-            },
-        };
-        serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
+        yaml::documents(&self.text).map_err(|error| {
             let line = error.location().map(|location| location.line());
-            self.error(line, UserMessageFormatter.format_message(&error))
+            self.error(line, yaml::cause(&error))
         })
     }
 }

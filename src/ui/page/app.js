@@ -8,6 +8,7 @@ import { waiting } from "./waiting.js";
 
 const PAUSE = 1000;
 const PATIENCE = 30_000;
+const FORBIDDEN = 403;
 
 /** @type {Map<string, (overview: Overview, parameters: URLSearchParams) => Node[]>} */
 const VIEWS = new Map(Object.entries({ queues, waiting, nodes, jobs }));
@@ -20,8 +21,8 @@ const shown = { version: 0, hash: "", data: "" };
 
 /** @type {(path: string) => Promise<string>} */
 async function get(path) {
-  const reply = await fetch(`/api/${path}`, { signal: AbortSignal.timeout(PATIENCE) });
-  if (!reply.ok) throw new Error(reply.statusText);
+  const reply = await fetch(`api/${path}`, { signal: AbortSignal.timeout(PATIENCE) });
+  if (!reply.ok) throw new Error(reply.statusText, { cause: reply.status });
   return reply.text();
 }
 
@@ -81,8 +82,13 @@ async function refresh() {
     const isStale = version !== shown.version || location.hash !== shown.hash || location.hash.startsWith("#/jobs/");
     if (version > 0 && isStale) await draw();
     shown.version = version;
-  } catch {
-    warn("Lost the cluster: berth ui does not answer.");
+  } catch (error) {
+    const isRefused = error instanceof Error && error.cause === FORBIDDEN;
+    warn(
+      isRefused
+        ? "berth ui has restarted: open the new address that it printed."
+        : "Lost the cluster: berth ui does not answer.",
+    );
   }
 }
 
