@@ -111,6 +111,11 @@ impl Cluster {
         control_plane::compact(&self.etcd_url).await
     }
 
+    /// Writes an object straight into etcd, so that it keeps its UID, its age and every field.
+    pub async fn restore(&self, object: Value) -> Result<()> {
+        control_plane::restore(&self.etcd_url, object).await
+    }
+
     pub fn kubeconfig_of(&self, account: &str) -> PathBuf {
         self.folder.path().join(format!("{account}.kubeconfig"))
     }
