@@ -2020,3 +2020,158 @@ metadata:
 spec:
   policyName: berth-leases
   validationActions: [Deny]
+---
+# Source: berth/templates/unguard.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: "berth-system"
+  name: berth-unguard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {"helm.sh/hook":"post-delete","helm.sh/hook-delete-policy":"before-hook-creation,hook-succeeded"}
+---
+# Source: berth/templates/unguard.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-unguard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {"helm.sh/hook":"post-delete","helm.sh/hook-delete-policy":"before-hook-creation,hook-succeeded"}
+rules: [{"apiGroups":[""],"resources":["nodes"],"verbs":["list","patch"]}]
+---
+# Source: berth/templates/unguard.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-unguard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {"helm.sh/hook":"post-delete","helm.sh/hook-delete-policy":"before-hook-creation,hook-succeeded"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-unguard}
+subjects: [{"kind":"ServiceAccount","name":"berth-unguard","namespace":"berth-system"}]
+---
+# Source: berth/templates/unguard.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: "berth-system"
+  name: berth-unguard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {"helm.sh/hook":"post-delete","helm.sh/hook-delete-policy":"before-hook-creation,hook-succeeded"}
+rules: [{"apiGroups":[""],"resources":["pods"],"verbs":["deletecollection"]}]
+---
+# Source: berth/templates/unguard.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: "berth-system"
+  name: berth-unguard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {"helm.sh/hook":"post-delete","helm.sh/hook-delete-policy":"before-hook-creation,hook-succeeded"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-unguard}
+subjects: [{"kind":"ServiceAccount","name":"berth-unguard","namespace":"berth-system"}]
+---
+# Source: berth/templates/unguard.yaml
+apiVersion: batch/v1
+kind: Job
+metadata:
+  namespace: "berth-system"
+  name: berth-unguard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {"helm.sh/hook":"post-delete","helm.sh/hook-delete-policy":"before-hook-creation,hook-succeeded","helm.sh/hook-weight":"1"}
+spec:
+  # A pod that cannot start fails the hook before Helm's own timeout. The release is removed all the same.
+  activeDeadlineSeconds: 120
+  ttlSecondsAfterFinished: 3600
+  template:
+    spec:
+      serviceAccountName: berth-unguard
+      restartPolicy: OnFailure
+      # It asks for no room and tolerates every taint, since it must run on the nodes that it is to clear.
+      tolerations: [{operator: Exists, effect: NoSchedule}]
+      imagePullSecrets: []
+      nodeSelector: {}
+      securityContext: {"runAsNonRoot":true,"runAsUser":65532,"seccompProfile":{"type":"RuntimeDefault"}}
+      containers:
+      - name: unguard
+        image: "berth:0.1.0"
+        imagePullPolicy: IfNotPresent
+        args: [unguard]
+        securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
+---
+# Source: berth/templates/unguard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-unguard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {"helm.sh/hook":"post-delete","helm.sh/hook-delete-policy":"before-hook-creation,hook-succeeded","helm.sh/hook-weight":"-1"}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+  - name: is-berth
+    expression: request.userInfo.username in ['system:serviceaccount:berth-system:berth', 'system:serviceaccount:berth-system:berth-unguard']
+  variables:
+  # Each part of the node before and after, with the keys that may differ. Comparing by key covers
+  # the fields of later Kubernetes versions too.
+  - name: parts
+    expression: >-
+      [
+        [dyn(oldObject.spec), dyn(object.spec), dyn(['taints'])],
+        [dyn(oldObject.metadata), dyn(object.metadata), dyn(['annotations', 'managedFields', 'resourceVersion', 'generation'])],
+        [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
+         dyn(['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt', 'berth.dev/kept-for-outputs'])]
+      ]
+  - name: taintsBefore
+    expression: oldObject.spec.?taints.orValue([])
+  - name: taintsAfter
+    expression: object.spec.?taints.orValue([])
+  validations:
+  - expression: >-
+      variables.parts.all(part,
+        part[0].all(key, key in part[2] || key in part[1]) &&
+        part[1].all(key, key in part[2] || (key in part[0] && part[0][key] == part[1][key])))
+    reason: Forbidden
+    message: on a node, Berth may change only its own taint and the annotations that keep the node from autoscalers
+  - expression: >-
+      variables.taintsBefore.all(taint, taint in variables.taintsAfter || taint.key == 'berth.dev/handover') &&
+      variables.taintsAfter.all(taint,
+        taint in variables.taintsBefore || (taint.key == 'berth.dev/handover' && taint.effect == 'NoSchedule'))
+    reason: Forbidden
+    message: Berth may add or remove only the taint berth.dev/handover:NoSchedule
+---
+# Source: berth/templates/unguard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-unguard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+  annotations: {"helm.sh/hook":"post-delete","helm.sh/hook-delete-policy":"before-hook-creation,hook-succeeded","helm.sh/hook-weight":"-1"}
+spec:
+  policyName: berth-unguard
+  validationActions: [Deny]

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::inspect::{node_of, phase};
+use crate::inspect::{node_of, phase, why_unscheduled};
 use crate::{Cluster, eventually};
 
 /// The annotation that says how long a pod runs, such as `250ms`.
@@ -110,6 +110,8 @@ async fn take_next_step(pods: &Api<Pod>, pod: &Pod, state: NodeState) -> kube::R
         return pods.delete(&pod.name_any(), &at_once).await.map(drop);
     }
     match (phase(pod), runtime(pod)) {
+        // kube-scheduler can report a failure after Berth has bound the pod. A kubelet corrects that.
+        ("Running", _) if why_unscheduled(pod).is_some() => set_phase(pods, pod, "Running").await,
         ("Pending", _) if state == NodeState::Rejecting => reject(pods, pod).await,
         ("Pending", _) => set_phase(pods, pod, "Running").await,
         ("Running", Some(runtime)) => {
@@ -136,9 +138,11 @@ async fn set_phase(pods: &Api<Pod>, pod: &Pod, phase: &str) -> kube::Result<()> 
         let end = json!({"exitCode": 0, "message": pod.annotations().get(RESULT), "finishedAt": now});
         json!([{"name": "main", "image": "busybox", "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": end}}])
     });
+    let conditions =
+        json!([{"type": "Ready", "status": ready}, {"type": "PodScheduled", "status": "True"}]);
     let patch = Patch::Strategic(json!({
         "metadata": {"resourceVersion": pod.resource_version()},
-        "status": {"phase": phase, "conditions": [{"type": "Ready", "status": ready}], "containerStatuses": statuses},
+        "status": {"phase": phase, "conditions": conditions, "containerStatuses": statuses},
     }));
     pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }

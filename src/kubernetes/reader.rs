@@ -67,7 +67,10 @@ impl Reader {
         let request =
             Request::new(collection(kind, &self.namespace)).get(name, &GetParams::default())?;
         match in_time(self.client.request_text(request)).await? {
-            Ok(json) => Ok(Some(Object::parse(kind, &json)?)),
+            Ok(json) => Object::parse(kind, &json)
+                .map(Some)
+                .map_err(kube::Error::SerdeError)
+                .map_err(plainly),
             Err(kube::Error::Api(status)) if status.code == 404 => {
                 // Only a kind that is served names the object that it lacks.
                 ensure!(status.details.is_some_and(|own| own.name == name), NO_CRDS);

@@ -8,7 +8,7 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
 use kube::Api;
 use serde_json::json;
 
-use crate::node_policy::until_in_force;
+use crate::node_policy::{nodes_as, until_in_force};
 use crate::scene::assert_says;
 
 async fn helm(cluster: &Cluster, line: &str) -> Result<String> {
@@ -59,9 +59,8 @@ async fn uninstall_clears_the_nodes_under_a_policy_even_with_the_guard_off() -> 
 
     let play_the_hooks_pod = async {
         cluster.kubectl_wait(["--for=create", "job/berth-unguard", "-n", BERTH_NAMESPACE]).await?;
-        let user = "--as=system:serviceaccount:berth-system:berth-unguard";
-        until_in_force(&cluster, user, "berth-unguard").await?;
         let account = cluster.write_kubeconfig_of(BERTH_NAMESPACE, "berth-unguard").await?;
+        until_in_force(&nodes_as(&account).await?, "berth-unguard").await?;
         Berth::command(&cluster, &["unguard", &format!("--kubeconfig={}", account.display())])
             .await?;
         let time = "2025-01-01T00:00:00Z";
@@ -128,6 +127,7 @@ async fn roles_grant_exactly_what_berth_says_it_needs() -> Result<()> {
         format!("{verb} {kind}.{group}").trim_end_matches('.').to_owned()
     });
 
+    cluster.kubectl(["delete", "clusterrolebinding", "berth-queue-reader"]).await?;
     cluster.kubectl(["create", "serviceaccount", "nobody"]).await?;
     let nobody = cluster.write_kubeconfig_of("default", "nobody").await?;
     let mut berth = Berth::launch_as(&cluster, &nobody, "berth=info", &[])?;

@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 use crate::scene::{Scene, is_true};
 
 pub const LISTEN: &[&str] = &["--extender-listen=127.0.0.1:0"];
+/// No placeholder then hides whether the extender keeps reserved room.
+const UNGUARDED: &[&str] = &["--extender-listen=127.0.0.1:0", "--guard=false"];
 
 pub fn by_default(pod: Manifest) -> Manifest {
     pod.scheduler("default-scheduler")
@@ -130,7 +132,9 @@ async fn of_two_gangs_that_each_need_every_node_one_has_all_and_the_other_runs_n
 #[tokio::test]
 async fn unlabelled_pod_keeps_off_reserved_and_earmarked_room_until_that_is_given_up() -> Result<()>
 {
-    let (scene, _berth, _scheduler) = start(nodes(1, cpu(4)).chain(padding()), json!({})).await?;
+    let scene = Scene::with(nodes(1, cpu(4)).chain(padding())).await?;
+    let mut berth = Berth::start_with(&scene, UNGUARDED).await?;
+    let _scheduler = scene.start_extended_kube_scheduler(berth.extender().await?, &json!({}))?;
     let bundle = |cpus| json!({"bundles": [{"name": "a", "resources": cpu(cpus)}]});
     scene.create([group("idle", bundle(3))]).await?;
     scene.group_says("idle", is_true).await?;
@@ -200,8 +204,8 @@ async fn standby_passes_calls_on_and_wakes_the_pods_that_the_old_leader_turned_a
     let idle = group("idle", json!({"bundles": [{"name": "a", "resources": cpu(3)}]}));
     let scene =
         Scene::with([node("n1", cpu(4)), queue("q", json!({"limit": cpu(1)})), idle]).await?;
-    let leader = Berth::start_with(&scene, LISTEN).await?;
-    let mut standby = Berth::start_with(&scene, LISTEN).await?;
+    let leader = Berth::start_with(&scene, UNGUARDED).await?;
+    let mut standby = Berth::start_with(&scene, UNGUARDED).await?;
     let _scheduler = scene.start_extended_kube_scheduler(standby.extender().await?, &json!({}))?;
     scene.group_says("idle", is_true).await?;
     scene.create([by_default(pod("first", cpu(1))).in_queue("q")]).await?;

@@ -1,16 +1,26 @@
 //! What Berth's service account may change on a node.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use berth_e2e::manifest::{cpu, node};
 use berth_e2e::{Cluster, eventually};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Config};
 use serde_json::{Value, json};
 
 use crate::scene::assert_says;
 
-const BERTH: &str = "--as=system:serviceaccount:berth-system:berth";
+/// kubectl would not do: it gets a node before it patches it, which these accounts may not.
+pub async fn nodes_as(kubeconfig: &Path) -> Result<Api<Node>> {
+    let (kubeconfig, options) = (Kubeconfig::read_from(kubeconfig)?, KubeConfigOptions::default());
+    Ok(Api::all(Config::from_custom_kubeconfig(kubeconfig, &options).await?.try_into()?))
+}
 
-async fn patch(cluster: &Cluster, node: &str, patch: &Value) -> Result<String> {
-    cluster.kubectl(["patch", "node", node, BERTH, "--type=merge", "-p", &patch.to_string()]).await
+async fn patch(nodes: &Api<Node>, node: &str, patch: &Value) -> kube::Result<Node> {
+    nodes.patch(node, &PatchParams::default(), &Patch::Merge(patch)).await
 }
 
 fn taints(taints: Value) -> Value {
@@ -26,10 +36,10 @@ fn own_annotations(value: Option<&str>) -> Value {
 }
 
 /// Waits until the API server has loaded the policy, which it does a moment after it is made.
-pub async fn until_in_force(cluster: &Cluster, user: &str, policy: &str) -> Result<()> {
+pub async fn until_in_force(nodes: &Api<Node>, policy: &str) -> Result<()> {
     eventually(async || {
-        let label = r#"-p={"metadata":{"labels":{"a":"b"}}}"#;
-        let outcome = cluster.kubectl(["patch", "node/n1", user, "--dry-run=server", label]).await;
+        let label = Patch::Merge(json!({"metadata": {"labels": {"a": "b"}}}));
+        let outcome = nodes.patch("n1", &PatchParams::default().dry_run(), &label).await;
         let refusal = outcome.err().context("a label is allowed")?.to_string();
         ensure!(refusal.contains(&format!("ValidatingAdmissionPolicy '{policy}'")), refusal);
         Ok(())
@@ -44,7 +54,8 @@ async fn berth_may_change_only_its_own_taint_and_annotations() -> Result<()> {
     let own = json!({"key": "berth.dev/handover", "effect": "NoSchedule"});
     let furnished = node("n1", cpu(1)).annotation("theirs", "1").with(taints(json!([theirs])));
     cluster.create([furnished, node("bare", cpu(1))]).await?;
-    until_in_force(&cluster, BERTH, "berth-nodes").await?;
+    let nodes = nodes_as(&cluster.kubeconfig_of("berth")).await?;
+    until_in_force(&nodes, "berth-nodes").await?;
 
     for (node, allowed) in [
         ("n1", taints(json!([theirs, own]))),
@@ -56,7 +67,7 @@ async fn berth_may_change_only_its_own_taint_and_annotations() -> Result<()> {
         ("bare", taints(json!([]))),
         ("bare", own_annotations(None)),
     ] {
-        assert_eq!(patch(&cluster, node, &allowed).await?, format!("node/{node} patched\n"));
+        patch(&nodes, node, &allowed).await.with_context(|| allowed.to_string())?;
     }
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": "bare", "uid": "1"});
     for refused in [
@@ -74,7 +85,7 @@ async fn berth_may_change_only_its_own_taint_and_annotations() -> Result<()> {
         taints(json!([theirs, {"key": "other", "effect": "NoSchedule"}])),
         taints(json!([theirs, {"key": "berth.dev/handover", "effect": "NoExecute"}])),
     ] {
-        let refusal = patch(&cluster, "n1", &refused).await.expect_err(&refused.to_string());
+        let refusal = patch(&nodes, "n1", &refused).await.expect_err(&refused.to_string());
         assert_says(&refusal.to_string(), &["berth-nodes", "Berth may"]);
     }
     // Without the right to delete nodes, another admission plugin would refuse an owner first.
@@ -86,7 +97,7 @@ async fn berth_may_change_only_its_own_taint_and_annotations() -> Result<()> {
     }
     eventually(async || {
         let owned = json!({"metadata": {"ownerReferences": [owner]}});
-        let refusal = patch(&cluster, "n1", &owned).await.expect_err("an owner").to_string();
+        let refusal = patch(&nodes, "n1", &owned).await.expect_err("an owner").to_string();
         ensure!(refusal.contains("berth-nodes"), refusal);
         Ok(())
     })

@@ -152,14 +152,15 @@ async fn gang_is_unschedulable_for_want_of_nodes_and_not_of_quota() -> Result<()
 }
 
 #[tokio::test]
-async fn room_that_kube_scheduler_takes_is_placed_again_and_the_group_says_so() -> Result<()> {
+async fn unguarded_room_that_kube_scheduler_takes_is_placed_again_and_the_group_says_so()
+-> Result<()> {
     let idle = berth_e2e::manifest::group(
         "idle",
         json!({"bundles": [{"name": "a", "resources": cpu(1)}]}),
     );
     let scene = Scene::with([node("n1", cpu(1)), idle]).await?;
-    let (_berth, _scheduler) =
-        (Berth::start(&scene).await?, scene.start_kube_scheduler(&json!({}))?);
+    let _berth = Berth::start_with(&scene, &["--guard=false"]).await?;
+    let _scheduler = scene.start_kube_scheduler(&json!({}))?;
     scene.group_says("idle", crate::scene::is_true).await?;
     scene.create([pod("thief", cpu(1)).scheduler("default-scheduler")]).await?;
     let message = scene.group_says("idle", |reserved| reserved.status == "False").await?;

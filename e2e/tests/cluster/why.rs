@@ -201,7 +201,7 @@ async fn reader_of_one_namespace_gets_the_published_reason_and_no_other_namespac
     let confined = format!("--kubeconfig={}", scene.confined_reader().await?.display());
 
     assert_says(&scene.berth("why mine").await?, &["kube-public/secret-project"]);
-    for line in ["why mine", "why mine -o json", "why group/g -o yaml", "groups"] {
+    for line in ["why mine", "why mine -o json", "why group/g -o yaml", "groups", "queues"] {
         let answer = scene.berth(&format!("{line} {confined}")).await?;
         assert!(!answer.contains("secret") && !answer.contains("kube-public"));
     }
@@ -209,11 +209,9 @@ async fn reader_of_one_namespace_gets_the_published_reason_and_no_other_namespac
         &scene.berth(&format!("why mine {confined}")).await?,
         &["No node has room for 1 CPU", "read access to the whole cluster"],
     );
-    for (line, advice) in [
-        ("queues", "berth why"),
-        ("groups -A", "forbidden"),
-        ("why pod/secret-project -n kube-public", "forbidden"),
-    ] {
+    for (line, advice) in
+        [("groups -A", "forbidden"), ("why pod/secret-project -n kube-public", "forbidden")]
+    {
         assert_says(
             &scene.berth(&format!("{line} {confined}")).await.unwrap_err().to_string(),
             &[advice],
