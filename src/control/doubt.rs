@@ -58,10 +58,11 @@ impl EvictionTries {
         self.is_check_due = false;
     }
 
-    /// Takes the outcome of an eviction. Returns whether the pod certainly stays, and will not be let go.
-    pub fn are_in_vain(&mut self, outcome: &Outcome, now: Time) -> bool {
+    /// Takes the outcome of an eviction. Returns true, and starts afresh, when it is time to give up on
+    /// this victim: it certainly stays, and its eviction will not be allowed.
+    pub fn conclude_eviction(&mut self, outcome: &Outcome, now: Time) -> bool {
         self.is_unconfirmed |= matches!(outcome, Outcome::Unknown(_));
-        let are_in_vain = match self.doubt.weigh(outcome.clone(), now) {
+        let gives_up = match self.doubt.weigh(outcome.clone(), now) {
             Outcome::Protected(_) => true,
             Outcome::Invalid(_) | Outcome::Refused(_) => {
                 self.is_check_due = self.is_unconfirmed;
@@ -69,9 +70,9 @@ impl EvictionTries {
             }
             _ => false,
         };
-        if are_in_vain {
+        if gives_up {
             *self = Self::default();
         }
-        are_in_vain
+        gives_up
     }
 }

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::handover::{Handover, Situation};
 use super::outbox::Next;
+use super::pending_allowance::PendingAllowance;
 use super::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{GroupId, Key, Name, Subject, Text, Time};
+use crate::engine::{GroupId, Key, Name, Subject, Time};
 use crate::translate::conditions::timestamp;
 use crate::translate::node::{is_handing_over, taints_with_handover};
 use crate::translate::objects::{Kind, Node, Pod, Taint};
@@ -26,18 +27,19 @@ const PAUSE_WHILE_OUTBID: Duration = Duration::from_secs(1);
 pub struct Guard {
     posts: FxHashMap<Site, Post>,
     /// Of each placeholder that the watch shows.
-    sites: FxHashMap<Text, Site>,
+    sites: FxHashMap<Key, Site>,
+    pending: PendingAllowance,
     nodes: FxHashMap<Name, (Target, Vec<Taint>)>,
     tainted: BTreeSet<Name>,
     handovers: BTreeMap<Name, Handover>,
     to_review: BTreeSet<Site>,
 }
 
-/// The placeholders of one site, by name.
+/// The placeholders of one site. Those outside Berth's namespace are never wanted.
 #[derive(Default)]
 struct Post {
-    wanted: BTreeMap<Text, Value>,
-    present: BTreeMap<Text, Presence>,
+    wanted: BTreeMap<Key, Value>,
+    present: BTreeMap<Key, Presence>,
     /// Bindings that wait for those that are not wanted to go.
     held_back: Vec<Errand>,
 }
@@ -52,9 +54,9 @@ enum Presence {
 
 impl Post {
     /// Those that take room and should not.
-    fn stale(&self) -> impl Iterator<Item = &Text> {
+    fn stale(&self) -> impl Iterator<Item = &Key> {
         let takes_room = self.present.iter().filter(|(_, it)| !matches!(it, Presence::Failed(_)));
-        takes_room.map(|(name, _)| name).filter(|&name| !self.wanted.contains_key(name))
+        takes_room.map(|(key, _)| key).filter(|&key| !self.wanted.contains_key(key))
     }
 
     fn has_stale(&self) -> bool {
@@ -62,9 +64,7 @@ impl Post {
     }
 
     fn lacks_any(&self) -> bool {
-        self.wanted
-            .keys()
-            .any(|name| matches!(self.present.get(name), None | Some(Presence::Asked)))
+        self.wanted.keys().any(|key| matches!(self.present.get(key), None | Some(Presence::Asked)))
     }
 }
 
@@ -83,22 +83,22 @@ impl Guard {
     }
 
     pub fn apply_placeholder(&mut self, pod: &Pod, now: Time) {
-        let (site, name) = (placeholder::site(pod), pod.metadata.name.clone());
-        self.forget_placeholder(&name);
+        let (site, key) = (placeholder::site(pod), pod.metadata.key());
+        self.forget_placeholder(&key);
         let is_silent =
             matches!(site, Site::Line(_)) && pod.status.condition("PodScheduled").is_none();
         let presence = match pod.status.has_ended() {
             true => Presence::Failed(now),
             false => Presence::Seen(is_silent.then(|| Target::new(Kind::Pod, &pod.metadata))),
         };
-        self.posts.entry(site.clone()).or_default().present.insert(name.clone(), presence);
-        self.sites.insert(name, site.clone());
+        self.posts.entry(site.clone()).or_default().present.insert(key.clone(), presence);
+        self.sites.insert(key, site.clone());
         self.to_review.insert(site);
     }
 
-    pub fn forget_placeholder(&mut self, name: &Text) {
-        if let Some(site) = self.sites.remove(name) {
-            self.posts.get_mut(&site).and_then(|post| post.present.remove(name));
+    pub fn forget_placeholder(&mut self, key: &Key) {
+        if let Some(site) = self.sites.remove(key) {
+            self.posts.get_mut(&site).and_then(|post| post.present.remove(key));
             self.to_review.insert(site);
         }
     }
@@ -158,11 +158,11 @@ impl Control {
         if !post.has_stale() {
             post.held_back.drain(..).for_each(|errand| self.outbox.push(errand));
         }
-        for name in post.wanted.keys().chain(post.present.keys()) {
-            let is_settled = matches!(post.present.get(name), Some(Presence::Seen(None)))
-                && post.wanted.contains_key(name);
+        for key in post.wanted.keys().chain(post.present.keys()) {
+            let is_settled = matches!(post.present.get(key), Some(Presence::Seen(None)))
+                && post.wanted.contains_key(key);
             if !is_settled {
-                self.outbox.push(Errand::Placeholder(site.clone(), name.clone()));
+                self.outbox.push(Errand::Placeholder(site.clone(), key.clone()));
             }
         }
         if !(post.wanted.is_empty() && post.present.is_empty()) {
@@ -170,23 +170,31 @@ impl Control {
         }
     }
 
-    fn wanted_at(&self, site: &Site, mut before: BTreeMap<Text, Value>) -> BTreeMap<Text, Value> {
+    fn wanted_at(&mut self, site: &Site, mut before: BTreeMap<Key, Value>) -> BTreeMap<Key, Value> {
         let Some(template) = &self.settings.guard else { return BTreeMap::new() };
+        let namespace = Name::from(&self.settings.remit.namespace);
         match site {
             &Site::Node(node) => (self.engine.idle_bundles_on(node).iter())
                 .map(|bundle| {
-                    let name = placeholder::name_on(node, bundle);
-                    let pod =
-                        before.remove(&name).unwrap_or_else(|| template.on_node(node, bundle));
-                    (name, pod)
+                    let key = Key { namespace, name: placeholder::name_on(node, bundle) };
+                    let pod = before.remove(&key).unwrap_or_else(|| template.on_node(node, bundle));
+                    (key, pod)
                 })
                 .collect(),
-            Site::Line(group) => (self.engine.shortfall(group).iter())
-                .filter(|lack| {
+            Site::Line(group) => {
+                let lack = self.engine.shortfall(group).filter(|lack| {
                     self.notices.get(Subject::Group(lack.id)).is_some_and(|n| n.wants_nodes)
-                })
-                .flat_map(|lack| template.pending(lack, &self.settings.partition_label))
-                .collect(),
+                });
+                let (allowed, label) =
+                    (self.guard.pending.of(group), &self.settings.partition_label);
+                // One more than is allowed shows whether the group is cut short.
+                let pods =
+                    lack.map_or(Vec::new(), |lack| template.pending(&lack, label, allowed + 1));
+                let next = self.guard.pending.grant(group, pods.len());
+                self.guard.to_review.extend(next.map(Site::Line));
+                let pods = pods.into_iter().take(allowed);
+                pods.map(|(name, pod)| (Key { namespace, name }, pod)).collect()
+            }
         }
     }
 
@@ -221,25 +229,24 @@ impl Control {
     }
 
     /// For a placeholder that is wanted.
-    pub(super) fn group_of_placeholder(&self, site: &Site, name: &Text) -> Option<GroupId> {
-        let key = placeholder::group_of(self.guard.posts.get(site)?.wanted.get(name)?);
-        self.known.get(&(Kind::PlacementGroup, key)).map(|known| GroupId(known.id))
+    pub(super) fn group_of_placeholder(&self, site: &Site, key: &Key) -> Option<GroupId> {
+        let group = placeholder::group_of(self.guard.posts.get(site)?.wanted.get(key)?);
+        self.known.get(&(Kind::PlacementGroup, group)).map(|known| GroupId(known.id))
     }
 
-    pub(super) fn placeholder(&mut self, site: &Site, name: &Text, now: Time) -> Option<Write> {
+    pub(super) fn placeholder(&mut self, site: &Site, key: &Key, now: Time) -> Option<Write> {
         let is_outbid = matches!(
-            (site, self.group_of_placeholder(site, name)),
+            (site, self.group_of_placeholder(site, key)),
             (&Site::Node(node), Some(group)) if self.engine.is_outbid_on(node, group)
         );
         let handover =
             if let Site::Node(node) = site { self.guard.handovers.get(node) } else { None };
         let may_remove = handover.is_none_or(|handover| handover.is_covered());
         let post = self.guard.posts.get_mut(site)?;
-        let namespace = Name::from(&self.settings.remit.namespace);
-        let purge = || Write::Purge(Key { namespace, name: name.clone() });
-        match (post.wanted.get(name), post.present.get(name)) {
+        let purge = || Write::Purge(key.clone());
+        match (post.wanted.get(key), post.present.get(key)) {
             (Some(_), Some(&Presence::Failed(time))) if now < time + PAUSE_AFTER_FAILURE => {
-                let again = Errand::Placeholder(site.clone(), name.clone());
+                let again = Errand::Placeholder(site.clone(), key.clone());
                 self.outbox.push_at(time + PAUSE_AFTER_FAILURE, again);
                 None
             }
@@ -255,13 +262,13 @@ impl Control {
             (Some(_), None | Some(Presence::Asked)) if post.has_stale() => None,
             // Its scheduler would only evict the placeholder again, without end.
             (Some(_), None | Some(Presence::Asked)) if is_outbid => {
-                let again = Errand::Placeholder(site.clone(), name.clone());
+                let again = Errand::Placeholder(site.clone(), key.clone());
                 self.outbox.push_at(now + PAUSE_WHILE_OUTBID, again);
                 None
             }
             (Some(pod), None | Some(Presence::Asked)) => {
-                let write = Write::create(Kind::Pod, namespace, pod.clone());
-                post.present.insert(name.clone(), Presence::Asked);
+                let write = Write::create(Kind::Pod, key.namespace, pod.clone());
+                post.present.insert(key.clone(), Presence::Asked);
                 Some(write)
             }
         }
@@ -271,15 +278,15 @@ impl Control {
     pub(super) fn conclude_placeholder(
         &mut self,
         site: &Site,
-        name: &Text,
+        key: &Key,
         outcome: &Outcome,
     ) -> Next {
         let is_absent =
             matches!(outcome, Outcome::Gone | Outcome::Invalid(_) | Outcome::Refused(_));
         if let Some(post) = self.guard.posts.get_mut(site).filter(|_| is_absent)
-            && matches!(post.present.get(name), Some(Presence::Asked))
+            && matches!(post.present.get(key), Some(Presence::Asked))
         {
-            post.present.remove(name);
+            post.present.remove(key);
             self.guard.to_review.insert(site.clone());
         }
         Next::Retry

@@ -17,6 +17,7 @@ mod meters;
 mod nodes;
 mod notices;
 mod outbox;
+mod pending_allowance;
 mod pod_groups;
 mod pods;
 mod queues;
@@ -286,9 +287,7 @@ impl Control {
             Kind::Event | Kind::Service => {}
             Kind::PodGroup(kind) => self.forget_pod_group(kind, &key),
             Kind::Pod => {
-                if key.namespace == self.settings.remit.namespace {
-                    self.guard.forget_placeholder(&key.name);
-                }
+                self.guard.forget_placeholder(&key);
                 self.forget_pod(PodId(id));
             }
         }

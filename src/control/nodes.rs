@@ -54,6 +54,10 @@ impl Nodes {
         self.timers.first().map(|timer| timer.0)
     }
 
+    pub fn is_unready(&self, node: Name) -> bool {
+        self.unready.contains_key(&node)
+    }
+
     fn count(&self) -> usize {
         self.ready.len() + self.unready.len()
     }
@@ -103,6 +107,9 @@ impl Control {
                 nodes.unready.insert(name, earlier.unwrap_or(since.min(now)))
             }
         };
+        if earlier.is_some() != nodes.is_unready(name) {
+            self.jobs.note_node(name);
+        }
         let before = nodes.ailing.remove(&name);
         let mut tainted_since = FxHashMap::default();
         for taint in facts.taints.iter_mut().filter(|taint| !taint.lasting) {

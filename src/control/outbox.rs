@@ -40,8 +40,8 @@ pub enum Errand {
     Taint(Name),
     /// Add or remove the annotations that keep autoscalers from a node.
     KeepNode(Name),
-    /// Make or delete the placeholder of this name.
-    Placeholder(Site, Text),
+    /// Make or delete this placeholder.
+    Placeholder(Site, Key),
     PodGroupStatus(PodGroupId),
     Job(Text, JobErrand),
     PodCondition(PodId),
@@ -82,7 +82,7 @@ enum Timer {
 #[derive(Clone, Copy, Default)]
 struct Failures {
     count: u32,
-    are_told: bool,
+    has_had_event: bool,
 }
 
 #[derive(Default)]
@@ -140,9 +140,9 @@ impl Outbox {
         self.failures.get(errand).map_or(0, |failures| failures.count)
     }
 
-    /// For an errand in flight. Returns false if its present failures have been told of before.
-    pub fn mark_as_told(&mut self, errand: &Errand) -> bool {
-        !replace(&mut self.failures.entry(errand.clone()).or_default().are_told, true)
+    /// For an errand in flight. Returns false if this run of failures has had its warning event.
+    pub fn note_warning_event(&mut self, errand: &Errand) -> bool {
+        !replace(&mut self.failures.entry(errand.clone()).or_default().has_had_event, true)
     }
 
     pub fn finish(&mut self, errand: Errand, next: Next, delay: Delay, now: Time) {

@@ -14,7 +14,7 @@ impl Control {
         let Some(why) = outcome.problem() else { return };
         let may_be_a_blip = matches!(outcome, Outcome::Unknown(_))
             && self.outbox.failures_of(errand) < FAILURES_BEFORE_TELLING;
-        if may_be_a_blip || !self.outbox.mark_as_told(errand) {
+        if may_be_a_blip || !self.outbox.note_warning_event(errand) {
             return;
         }
         let Some((what, work)) = self.work_behind(errand) else { return };
@@ -40,9 +40,10 @@ impl Control {
             }
             Errand::Remove(id) => ("the removal of this pod", vec![pod(id)]),
             Errand::JobStatus(key) => ("the status of the job", vec![job(key)]),
-            Errand::Job(key, JobErrand::Release(_) | JobErrand::StopSidecars(_)) => {
-                ("a change to a task's pod", vec![job(key)])
-            }
+            Errand::Job(
+                key,
+                JobErrand::Release(_) | JobErrand::StopSidecars(_) | JobErrand::AvoidNodes(_),
+            ) => ("a change to a task's pod", vec![job(key)]),
             Errand::Job(key, JobErrand::Expire) => ("the deletion of the job", vec![job(key)]),
             Errand::KeepNode(node) => (
                 "the annotations that keep autoscalers from a node with the job's outputs",

@@ -35,7 +35,7 @@ impl Control {
             tries.conclude_check(outcome);
             return Next::Retry;
         }
-        let is_in_vain = tries.is_some_and(|tries| tries.are_in_vain(outcome, now));
+        let gives_up = tries.is_some_and(|tries| tries.conclude_eviction(outcome, now));
         match (outcome, self.removals.remove(&id)) {
             (Outcome::Done(_), Some((pod, removal, queue))) => {
                 if let (Removal::Preempted(_), Some(queue)) = (&removal, queue) {
@@ -53,7 +53,7 @@ impl Control {
                 };
                 self.announce(pod, Severity::Warning, reason, message.into(), now);
             }
-            _ if is_in_vain => {
+            _ if gives_up => {
                 // No other pod can go in its place.
                 if self.engine.must_go_as_late(id) {
                     self.resume_later(id, now);

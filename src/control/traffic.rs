@@ -112,16 +112,17 @@ impl Traffic {
             let flights = self.in_flight.values().filter(|flight| counts(flight));
             flights.fold((0, 0), |(all, here), own| (all + 1, here + usize::from(own.road == road)))
         };
-        let (prompt, prompt_here) = count(&|flight| flight.slow_at.is_some());
-        if prompt >= 2 * PLACES || prompt_here >= 2 * road.width() {
+        // Slow writes count only against their own namespace.
+        let (total, on_road) = count(&|flight| flight.slow_at.is_some());
+        if total >= 2 * PLACES || on_road >= 2 * road.width() {
             return None;
         }
         waiting.pop(|&namespace| {
-            let (own, own_here) = count(&|flight| flight.namespace == namespace);
-            let may_go = own_here < road.width()
-                && (prompt < PLACES || own == 0)
-                && (prompt_here < road.width() || own_here == 0);
-            may_go.then_some(own_here)
+            let (own_total, own_on_road) = count(&|flight| flight.namespace == namespace);
+            let may_go = own_on_road < road.width()
+                && (total < PLACES || own_total == 0)
+                && (on_road < road.width() || own_on_road == 0);
+            may_go.then_some(own_on_road)
         })
     }
 

@@ -42,13 +42,13 @@ impl Progress {
         for &consumer in self.graph.order.iter().rev() {
             let stage = &self.stages[consumer];
             let readers = stage.unfinished();
-            let unserved = &readers & &stage.lacking_if_lost();
+            let blocked = &readers & &stage.without_inputs();
             for &(parent, need) in &self.graph.stages[consumer].needs {
                 let parent = &mut self.stages[parent];
                 if !parent.lost.is_disjoint(&parent.succeeded) {
-                    let [wanted, vital] =
-                        [&readers, &unserved].map(|own| read_by(own, need, parent));
-                    is_any |= parent.remake(&wanted, &vital);
+                    let [wanted, blocking] =
+                        [&readers, &blocked].map(|own| read_by(own, need, parent));
+                    is_any |= parent.remake(&wanted, &blocking);
                 }
             }
         }
@@ -58,22 +58,22 @@ impl Progress {
 
 impl StageProgress {
     /// The tasks that are not running with all their inputs.
-    fn lacking_if_lost(&self) -> FixedBitSet {
+    fn without_inputs(&self) -> FixedBitSet {
         let mut tasks = self.running.clone();
         tasks.toggle_range(..);
         &tasks | &self.early
     }
 
-    /// Has the lost outputs among `wanted` made again. A task that may not run again fails if it is
-    /// `vital`, that is, unless its readers are running with what they have.
-    fn remake(&mut self, wanted: &FixedBitSet, vital: &FixedBitSet) -> bool {
+    /// Has the lost outputs among `wanted` made again. A task that has used up its reruns fails if it
+    /// is in `blocking`, which holds the tasks whose output a reader still has to read.
+    fn remake(&mut self, wanted: &FixedBitSet, blocking: &FixedBitSet) -> bool {
         let mut tasks = &(&self.lost & &self.succeeded) & wanted;
-        let mut vital = &tasks & vital;
+        let mut blocking = &tasks & blocking;
         let is_spent = |index: &usize| self.reruns.get(index) >= Some(&MOST_RERUNS);
         let mut spent: FixedBitSet = tasks.ones().filter(is_spent).collect();
         if self.gang.is_some() {
             for set in
-                [&mut tasks, &mut vital, &mut spent].into_iter().filter(|set| !set.is_clear())
+                [&mut tasks, &mut blocking, &mut spent].into_iter().filter(|set| !set.is_clear())
             {
                 set.grow(self.succeeded.len());
                 set.insert_range(..);
@@ -81,7 +81,7 @@ impl StageProgress {
         }
         tasks.difference_with(&spent);
         self.remaking.union_with(&tasks);
-        for index in spent.intersection(&vital) {
+        for index in spent.intersection(&blocking) {
             let times = MOST_RERUNS + 1;
             self.last_failure =
                 format!("task {index} failed: its node-local output was lost {times} times");

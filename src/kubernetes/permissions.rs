@@ -12,14 +12,14 @@ use super::lease;
 use crate::translate::kind::{Kind, PodGroupKind};
 
 /// A kind, a subresource of it, and verbs.
-const WRITES: [(Kind, &str, &[&str]); 19] = [
+const BESIDES_WATCHES: [(Kind, &str, &[&str]); 19] = [
     (Kind::Pod, "", &["create", "patch", "delete"]),
     (Kind::Pod, "binding", &["create"]),
     (Kind::Pod, "eviction", &["create"]),
     (Kind::Pod, "status", &["patch"]),
     (Kind::Node, "", &["patch"]),
     (Kind::ConfigMap, "", &["create", "patch"]),
-    (Kind::Service, "", &["create"]),
+    (Kind::Service, "", &["create", "get"]),
     (Kind::Event, "", &["create"]),
     (Kind::CLAIM, "", &["patch"]),
     (Kind::VOLUME, "", &["patch"]),
@@ -60,8 +60,8 @@ fn for_scheduling() -> impl Iterator<Item = Permission> {
     let reads = Kind::WATCHED
         .into_iter()
         .map(|kind| (kind, "", &["list", "watch"][..], !kind.is_optional()));
-    let writes = WRITES.into_iter().map(|(kind, part, verbs)| (kind, part, verbs, false));
-    reads.chain(writes).flat_map(|(kind, part, verbs, is_vital)| {
+    let others = BESIDES_WATCHES.into_iter().map(|(kind, part, verbs)| (kind, part, verbs, false));
+    reads.chain(others).flat_map(|(kind, part, verbs, is_vital)| {
         verbs.iter().map(move |verb| {
             let subresource = Some(part.to_owned()).filter(|part| !part.is_empty());
             let attributes = attributes(verb, kind.group(), kind.plural());

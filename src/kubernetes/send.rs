@@ -29,13 +29,14 @@ pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Reply {
         Write::Patch(..) | Write::PatchStatus(..) => "application/merge-patch+json",
         _ => "application/json",
     };
+    let new_service = path_of_new_service(&write);
     let (method, path, body) = describe(write);
     let separator = if path.contains('?') { '&' } else { '?' };
     let request = Request::builder()
         .method(&method)
         .uri(format!("{path}{separator}fieldManager={SCHEDULER}"));
     let request = request.header(CONTENT_TYPE, media_type).body(body.to_string().into_bytes());
-    let reply = match request {
+    let mut reply = match request {
         Ok(request) => match timeout(DEADLINE, exchange(&client, request, is_create)).await {
             Ok(Ok(reply)) => reply,
             Ok(Err(error)) => Outcome::Unknown(error.to_string()).into(),
@@ -43,6 +44,12 @@ pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Reply {
         },
         Err(error) => Outcome::Invalid(error.to_string()).into(),
     };
+    // A full quota refuses even a Service that exists already, and no watch shows Berth that one does.
+    if let (Outcome::Refused(_), Some(path)) = (&reply.outcome, new_service)
+        && exists(&client, &path).await
+    {
+        reply = Outcome::Conflict.into();
+    }
     match reply.outcome.problem().filter(|_| !is_dry_run) {
         Some(why) => {
             tracing::warn!("{method} {path}: {why:?}");
@@ -51,6 +58,17 @@ pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Reply {
         None => tracing::debug!("{method} {path}: {:?}", reply.outcome),
     }
     reply
+}
+
+fn path_of_new_service(write: &Write) -> Option<String> {
+    let Write::Create { kind: Kind::Service, namespace, object, .. } = write else { return None };
+    let name = object["metadata"]["name"].as_str()?;
+    Some(format!("{}/{name}", collection(Kind::Service, namespace)))
+}
+
+async fn exists(client: &Client, path: &str) -> bool {
+    let Ok(request) = Request::get(path).body(Vec::new()) else { return false };
+    matches!(timeout(DEADLINE, client.request_text(request)).await, Ok(Ok(_)))
 }
 
 /// kube's own `request` drops the headers, and a throttled write has its `Retry-After` only there.

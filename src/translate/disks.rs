@@ -23,6 +23,7 @@ pub struct Volume {
     name: String,
     persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<IgnoredAny>,
+    empty_dir: Option<EmptyDir>,
     aws_elastic_block_store: Option<Box<Disk>>,
     azure_disk: Option<Box<Disk>>,
     cinder: Option<Box<Disk>>,
@@ -32,6 +33,18 @@ pub struct Volume {
     portworx_volume: Option<Box<Disk>>,
     rbd: Option<Box<Disk>>,
     vsphere_volume: Option<Box<Disk>>,
+}
+
+impl Volume {
+    pub fn is_empty_dir_on_disk(&self) -> bool {
+        self.empty_dir.as_ref().is_some_and(|folder| folder.medium.is_empty())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct EmptyDir {
+    medium: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -1,12 +1,12 @@
 //! What a gang stage has besides its pods: a group, and a Service by which they find each other.
 
-use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::gang::bundle_holding;
 use super::objects::Kind;
 use super::plan::Plan;
-use crate::api::names::{annotation, label};
+use super::task;
+use crate::api::names::label;
 use crate::api::{Gang, Overflow, PlacementGroupSpec};
 use crate::dag::TaskId;
 use crate::engine::{Name, Shape};
@@ -56,7 +56,7 @@ pub fn group(
     plan: &Plan,
     stage: usize,
     members: &[&Shape],
-    lost: &[Name],
+    avoided: &[Name],
     are_confined: bool,
 ) -> Value {
     let own = &plan.spec.stages[stage];
@@ -83,11 +83,6 @@ pub fn group(
     let kind = Kind::PlacementGroup;
     let metadata = plan.metadata(stage, &name(plan, stage));
     let mut group = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec});
-    json_patch::merge(&mut group, &lost_nodes(lost));
+    json_patch::merge(&mut group, &task::avoid(avoided));
     group
-}
-
-/// A patch for the group.
-pub fn lost_nodes(lost: &[Name]) -> Value {
-    json!({"metadata": {"annotations": {annotation::LOST_NODES: (!lost.is_empty()).then(|| lost.iter().join(","))}}})
 }

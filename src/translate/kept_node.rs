@@ -15,7 +15,7 @@ const KEEP: [&str; 2] =
 /// What a node has of each annotation in [`KEEP`].
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Marks {
-    is_present: [bool; KEEP.len()],
+    is_true: [bool; KEEP.len()],
     is_berths: [bool; KEEP.len()],
 }
 
@@ -23,7 +23,7 @@ impl Marks {
     pub fn read(node: &Meta) -> Self {
         let own = node.annotation(KEPT_FOR_OUTPUTS).unwrap_or_default();
         Self {
-            is_present: KEEP.map(|key| node.annotation(key).is_some()),
+            is_true: KEEP.map(|key| node.annotation(key) == Some("true")),
             is_berths: KEEP.map(|key| own.split(',').contains(&key)),
         }
     }
@@ -35,15 +35,13 @@ impl Marks {
     /// A merge patch of the annotations, or None if they are as wanted.
     pub fn patch(self, keeps: bool) -> Option<Map<String, Value>> {
         let (mut patch, mut own) = (Map::new(), Vec::new());
-        for ((key, is_present), is_berths) in
-            KEEP.into_iter().zip(self.is_present).zip(self.is_berths)
-        {
-            if keeps && !is_present {
+        for ((key, is_true), is_berths) in KEEP.into_iter().zip(self.is_true).zip(self.is_berths) {
+            if keeps && !is_true {
                 patch.insert(key.into(), "true".into());
             } else if !keeps && is_berths {
                 patch.insert(key.into(), Value::Null);
             }
-            own.extend((keeps && (is_berths || !is_present)).then_some(key));
+            own.extend((keeps && (is_berths || !is_true)).then_some(key));
         }
         (!patch.is_empty()).then(|| {
             patch.insert(KEPT_FOR_OUTPUTS.into(), keeps.then(|| own.join(",")).into());

@@ -11,6 +11,7 @@ mod inputs;
 pub mod job;
 pub mod kept_node;
 pub mod kind;
+mod kubelet_eviction;
 mod limits;
 pub mod locality;
 pub mod node;

@@ -14,11 +14,9 @@ use crate::api::Strategy;
 use crate::api::names::label;
 use crate::engine::{GroupFacts, HOSTNAME, IdleBundle, Key, Name, Resources, Shortfall, Text};
 
-/// Nobody answers to it, so a pending placeholder stays pending.
-const NO_SCHEDULER: &str = "berth-placeholder";
+/// Nobody answers to it, so a pending placeholder stays pending. A policy keeps it from tenants.
+pub const NO_SCHEDULER: &str = "berth-placeholder";
 const GROUP: &str = "berth.dev/placeholder-for";
-/// Of one group. An autoscaler adds nodes in rounds anyway.
-const MOST_PENDING: usize = 1000;
 /// Cluster Autoscaler and Karpenter leave the node of a pod that has these.
 pub const KEEP_NODE: [(&str, &str); 2] = [
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
@@ -75,8 +73,13 @@ impl Template {
         self.pod(bundle.group, &name_on(node, bundle), &bundle.room, spec)
     }
 
-    /// Each with its name.
-    pub fn pending(&self, shortfall: &Shortfall, partition_label: &str) -> Vec<(Text, Value)> {
+    /// Up to `most` of them, each with its name.
+    pub fn pending(
+        &self,
+        shortfall: &Shortfall,
+        partition_label: &str,
+        most: usize,
+    ) -> Vec<(Text, Value)> {
         let Shortfall { group, lacking, confinement, .. } = shortfall;
         let kinds = group.kinds.iter().zip(lacking).filter(|(_, count)| **count > 0);
         let mut lots: Vec<_> = kinds
@@ -99,7 +102,7 @@ impl Template {
                 (name.clone(), self.pod(group, &name, size, spec.clone()))
             })
         });
-        pods.take(MOST_PENDING).collect()
+        pods.take(most).collect()
     }
 
     /// It meets the restricted Pod Security level.

@@ -42,7 +42,7 @@ pub struct StageRecords {
     on_nodes: FxHashMap<Name, Outputs>,
 }
 
-/// The keys that no older version of a ConfigMap has both of.
+/// The keys that tell one version of a ConfigMap from the older ones, which all lack at least one of them.
 #[derive(Clone, Copy, Default)]
 pub struct Version {
     /// The task whose first result was added last.
@@ -110,8 +110,10 @@ impl StageRecords {
     pub fn read(&mut self, ConfigMap { metadata, data }: &ConfigMap) {
         let mut shard = None;
         for (key, result) in data {
-            if let Ok(index) = key.parse::<usize>()
-                && !self.tasks.contains_key(&index)
+            let Ok(index) = key.parse::<usize>() else { continue };
+            // A second create would not show that it exists, if a full quota refuses that first.
+            self.shards.entry(index / TASKS_IN_A_SHARD).or_default();
+            if !self.tasks.contains_key(&index)
                 && let Some(node) = data.get(&node_key(index))
             {
                 shard = Some(index / TASKS_IN_A_SHARD);

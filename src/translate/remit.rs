@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::objects::Pod;
+use super::placeholder::NO_SCHEDULER;
 use super::pod::node_of;
 use crate::api::names::{SCHEDULER, annotation, label};
 
@@ -41,7 +42,8 @@ impl Remit {
         let Pod { metadata, spec, .. } = pod;
         let has = |key| metadata.label(key).is_some();
         let is_at_home = self.namespace.is_empty() || metadata.namespace == self.namespace;
-        if has(label::PLACEHOLDER) && is_at_home {
+        // Elsewhere, an earlier Berth with another namespace has left it.
+        if has(label::PLACEHOLDER) && (is_at_home || spec.scheduler_name == NO_SCHEDULER) {
             Keeper::Guard
         } else if self.answers_to(&spec.scheduler_name) {
             Keeper::Berth

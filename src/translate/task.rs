@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::confinement;
 use super::objects::{Pod, PodStatus, StateDetail, parse_time};
 use super::pod::{is_disrupted, node_of, started};
+use super::{confinement, kubelet_eviction};
 use crate::api::names::annotation;
 use crate::dag::{Attempt, PodState};
 use crate::engine::{Confinement, Name, Text, Time};
@@ -19,13 +19,6 @@ const FINISHED: &str = "berth.dev/finished";
 /// What a kubelet keeps of one container's termination message, and of all of a pod's together.
 const MOST_MESSAGE_BYTES: usize = 4096;
 const MOST_MESSAGE_BYTES_IN_A_POD: usize = 12 << 10;
-/// In a kubelet's message, when it has evicted a pod for passing its own limit or request.
-const SIGNS_OF_OVERUSE: [&str; 4] = [
-    "has larger consumption of",
-    "ephemeral local storage usage exceeds",
-    "exceeded its local ephemeral storage limit",
-    "Usage of EmptyDir volume",
-];
 /// Why a container waits, where time alone is unlikely to help.
 const TROUBLES: [&str; 7] = [
     "ErrImagePull",
@@ -43,9 +36,9 @@ pub struct TaskPod {
     pub stage: Name,
     pub index: usize,
     pub attempt: Attempt,
-    /// The job's annotations, when the pod was made.
+    /// The job's annotation, when the pod was made.
     pub retry: Text,
-    pub lost_nodes: Vec<Name>,
+    pub avoided_nodes: Vec<Name>,
     pub confinement: Confinement,
     pub node: Option<Name>,
     pub state: PodState,
@@ -76,7 +69,7 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
     let own_outcome = outcome_beside_sidecars(pod);
     let state = match status.phase.as_str() {
         _ if let Some(state) = own_outcome => state,
-        "Failed" if is_evicted_for_overuse(status) => PodState::Failed,
+        "Failed" if kubelet_eviction::is_for_own_use(pod, number == 0) => PodState::Failed,
         _ if status.has_ended() && is_disrupted(pod) => PodState::Interrupted,
         "Failed" if is_turned_away(status) => PodState::Interrupted,
         "Failed" => PodState::Failed,
@@ -100,7 +93,7 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         index,
         attempt: Attempt { number, failures: failures.unwrap_or(0) },
         retry: metadata.annotation(annotation::RETRY).unwrap_or_default().into(),
-        lost_nodes: metadata.lost_nodes(),
+        avoided_nodes: metadata.lost_nodes(),
         confinement: (metadata.annotation(confinement::ANNOTATION))
             .and_then(|text| serde_json::from_str(text).ok())
             .unwrap_or_default(),
@@ -152,11 +145,6 @@ pub fn stop_sidecars(uid: &str) -> Value {
     json!({"metadata": {"uid": uid, "annotations": {FINISHED: "true"}}, "spec": {"activeDeadlineSeconds": 1}})
 }
 
-/// The kubelet marks such a pod as disrupted, like any that it evicts.
-fn is_evicted_for_overuse(PodStatus { reason, message, .. }: &PodStatus) -> bool {
-    reason == "Evicted" && SIGNS_OF_OVERUSE.iter().any(|sign| message.contains(sign))
-}
-
 /// By its kubelet, before it ran, for any cause.
 fn is_rejected(status: &PodStatus) -> bool {
     is_turned_away(status)
@@ -176,6 +164,12 @@ pub fn numbers(name: &str) -> Option<(usize, u32)> {
     let mut parts = name.rsplit('-');
     let number = parts.next()?.parse().ok()?;
     Some((parts.next()?.parse().ok()?, number))
+}
+
+/// A patch that keeps a task's pod, or a gang's group, off these nodes.
+pub fn avoid(nodes: &[Name]) -> Value {
+    let list = (!nodes.is_empty()).then(|| nodes.iter().join(","));
+    json!({"metadata": {"annotations": {annotation::LOST_NODES: list}}})
 }
 
 /// For a pod that started early. Any change also has its kubelet refresh its inputs at once.

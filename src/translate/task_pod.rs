@@ -27,7 +27,7 @@ pub struct Launch<'a> {
     pub attempt: Attempt,
     pub is_early: bool,
     pub retry: &'a str,
-    pub lost_nodes: &'a [Name],
+    pub avoided_nodes: &'a [Name],
     pub records: Option<&'a Records>,
     /// Of every stage, or of none for a dry run.
     pub progress: &'a [StageProgress],
@@ -97,7 +97,7 @@ fn complete_metadata(
         (annotation::RETRY, Some(launch.retry.to_owned()).filter(|value| !value.is_empty())),
         (
             annotation::LOST_NODES,
-            Some(launch.lost_nodes.iter().join(",")).filter(|value| !value.is_empty()),
+            Some(launch.avoided_nodes.iter().join(",")).filter(|value| !value.is_empty()),
         ),
         (EARLY, launch.is_early.then(|| "true".into())),
         (

@@ -41,13 +41,19 @@ impl World {
     }
 }
 
+/// The node is 500Mi short of disk space.
+fn low_on_disk(usage: &str, request: &str) -> String {
+    format!(
+        "{LOW_ON_DISK}Threshold quantity: 1Gi, available: 524Mi. Container main was using {usage}, \
+         request is {request}, has larger consumption of ephemeral-storage. "
+    )
+}
+
 #[test]
 fn an_eviction_for_the_tasks_own_use_is_a_failure() {
-    let over_request = format!(
-        "{LOW_ON_DISK}Container main was using 20Gi, request is 0, has larger consumption of ephemeral-storage. "
-    );
     for message in [
-        &over_request,
+        &low_on_disk("20Gi", "0"),
+        &low_on_disk("2Gi", "1Gi"),
         "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. ",
         r#"Container main exceeded its local ephemeral storage limit "1Gi". "#,
         r#"Usage of EmptyDir volume "scratch" exceeds the limit "1Gi". "#,
@@ -55,7 +61,29 @@ fn an_eviction_for_the_tasks_own_use_is_a_failure() {
         let mut world = job("{name: a, retries: 1}");
         assert_eq!(world.keep_evicting("n0", message, 60), 2);
         world.assert_says("job/j", "TasksFailed");
-        world.assert_says("job/j", message.trim_end_matches(['.', ' ']));
+        world.assert_says("job/j", &format!("it was evicted: {}", &message[..50]));
+    }
+}
+
+#[test]
+fn a_task_whose_excess_is_too_small_to_have_caused_the_shortage_is_evicted_for_free() {
+    for message in [low_on_disk("28Ki", "0"), low_on_disk("20580Mi", "20Gi")] {
+        let mut world = job("{name: a, retries: 0}");
+        assert_eq!(world.keep_evicting("n0", &message, 100), 8);
+    }
+}
+
+#[test]
+fn an_eviction_for_a_use_that_the_kubelet_does_not_report_is_free_only_in_the_first_attempt() {
+    let scratch = "template: {spec: {volumes: [{name: scratch, emptyDir: {}}]}}";
+    for (template, message) in [
+        (scratch, &*low_on_disk("28Ki", "0")),
+        ("", "The node was low on resource: inodes. "),
+        ("", "The node was low on resource: pids. "),
+    ] {
+        let mut world = job(&format!("{{name: a, retries: 1, {template}}}"));
+        assert_eq!(world.keep_evicting("n0", message, 100), 3);
+        world.assert_says("job/j", "TasksFailed");
     }
 }
 
@@ -80,6 +108,17 @@ fn a_task_or_a_gang_that_a_node_rejects_goes_to_another() {
         assert_eq!(world.keep_evicting("n0", REJECTED, 100), 2);
         assert_eq!(world.nodes_running("j-"), ["n1", "n1"]);
     }
+}
+
+#[test]
+fn waiting_tasks_keep_their_pods_while_they_keep_off_a_rejecting_node() {
+    let mut world = World::with_nodes(2, "cpu: 1");
+    world.job("j", "stages: [{name: a, tasks: 5, retries: 0}]").settle();
+    let waiting = ["a-2-0", "a-3-0", "a-4-0"].map(|task| world.task(task));
+    world.evict("a-0-0", REJECTED).wait(5);
+    assert_eq!(world.nodes_running("j-"), ["n1"]);
+    assert_eq!(world.wait(10).nodes_running("j-"), ["n0", "n1"]);
+    assert!(waiting.iter().all(|pod| !world.get(pod).is_null()));
 }
 
 #[test]

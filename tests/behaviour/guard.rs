@@ -174,6 +174,36 @@ fn group_without_pods_is_shown_to_autoscalers_only_while_a_node_would_help() {
     assert_eq!((held(world.settle()), placeholders(&world).len()), (vec![2, 2], 2));
 }
 
+#[test]
+fn groups_of_one_namespace_share_a_thousand_pending_placeholders() {
+    let mut world = guarded(0, "");
+    for name in ["a", "b", "c"] {
+        world.group(name, "bundles: [{name: w, count: 600, resources: {cpu: 1}}]");
+    }
+    let counts = |world: &World| {
+        let names = placeholders(world).into_iter().map(|pod| pod["metadata"]["name"].as_str());
+        let names: Vec<_> = names.flatten().collect();
+        ["a-", "b-", "c-"].map(|own| names.iter().filter(|name| name.starts_with(own)).count())
+    };
+    assert_eq!(counts(world.settle()), [600, 400, 0]);
+    assert_eq!(counts(world.delete("group/a").settle()), [0, 600, 400]);
+}
+
+#[test]
+fn berth_in_another_namespace_takes_over_the_reservations_and_replaces_the_placeholders() {
+    let mut world = guarded(1, "cpu: 4");
+    world.group("g", TWO_BUNDLES).group("waits", TWO_BUNDLES).settle();
+    assert_eq!(placeholders(&world).len(), 4);
+    world.cluster.settings.remit.namespace = "elsewhere".into();
+    crawl(world.restart(), |world| {
+        assert!(cpus_taken(world) == 4 || (cpus_taken(world) < 4 && is_tainted(world)));
+        true
+    });
+    assert_eq!((placeholders(world.settle()).len(), cpus_taken(&world)), (0, 4));
+    assert!(!world.events("group/g").contains(&"BundleLost"));
+    assert_eq!(world.member("m", "cpu: 2", "g").settle().running("m"), ["m"]);
+}
+
 fn terms<'a>(world: &'a World, prefix: &str) -> Vec<&'a Value> {
     let pods = world.cluster.store.list(Kind::Pod);
     let pods = pods.filter(|pod| pod["metadata"]["name"].as_str().unwrap().starts_with(prefix));

@@ -49,6 +49,17 @@ fn an_outage_deletes_nothing_and_runs_nothing_again() {
 }
 
 #[test]
+fn a_task_that_could_not_pull_its_image_as_an_outage_began_gets_its_full_time_afterwards() {
+    let mut world = World::with_nodes(2, "cpu: 1");
+    world.job("j", "stages: [{name: a, retries: 0}]").settle();
+    let state = "{waiting: {reason: ImagePullBackOff, message: no route to host}}";
+    let status = format!("status: {{containerStatuses: [{{name: main, state: {state}}}]}}");
+    world.patch(&world.task("a-0-0"), &status).settle().turn(0..2, "Unknown").wait(600);
+    assert_eq!(world.turn(0..2, "True").wait(290).tasks(), ["a-0-0"]);
+    world.wait(30).assert_says("job/j", "task 0 failed: ImagePullBackOff");
+}
+
+#[test]
 fn half_of_the_nodes_or_the_only_one_are_no_outage() {
     for (nodes, silent) in [(6, 3), (1, 1)] {
         let mut world = World::with_nodes(nodes, "cpu: 1");

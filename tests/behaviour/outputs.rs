@@ -42,6 +42,14 @@ fn an_administrators_own_annotation_stays() {
 }
 
 #[test]
+fn an_annotation_that_says_false_keeps_nothing_and_is_replaced() {
+    let mut world = job(STAGES);
+    world.patch("node/n0", &format!("metadata: {{annotations: {{{AUTOSCALER}: 'false'}}}}"));
+    assert_eq!(marks(world.finish("a-0-0"), "n0"), [AUTOSCALER, KARPENTER]);
+    assert!(marks(world.finish("b-0-0"), "n0").is_empty());
+}
+
+#[test]
 fn a_lost_output_is_made_again_five_times_and_then_its_task_fails() {
     for gang in ["", "gang: {},"] {
         let mut world = World::with_nodes(1, "cpu: 1");

@@ -78,6 +78,22 @@ fn a_gang_starts_only_once_it_has_its_service() {
 }
 
 #[test]
+fn results_are_stored_though_their_config_map_filled_the_quota_and_its_answer_was_lost() {
+    let mut world = job("{name: a}");
+    let first = Rc::new(RefCell::new(None));
+    let sent = first.clone();
+    world.cluster.store.admission = Some(Box::new(move |write| {
+        let is_new_map = matches!(write, Write::Create { kind: Kind::ConfigMap, .. });
+        is_new_map.then(|| sent.replace(Some(write.clone()))).map(|_| forbidden())
+    }));
+    world.finish("a-0-0");
+    let quota = world.cluster.store.admission.take();
+    world.cluster.store.write(first.take().unwrap(), world.cluster.now);
+    world.cluster.store.admission = quota;
+    assert_eq!(world.wait(15).phase("job/j"), "Succeeded");
+}
+
+#[test]
 fn a_status_that_cannot_be_written_is_told_of_in_one_event() {
     let mut world = World::with_nodes(1, "cpu: 4");
     world.refuse(|write| matches!(write, Write::Status(..)), forbidden());

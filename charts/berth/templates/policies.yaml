@@ -35,6 +35,9 @@ spec:
       variables.isTrusted
     reason: Forbidden
     message: a pod that is for Berth to place cannot set nodeName, which bypasses its queue; use a nodeSelector
+  - expression: oldObject != null || object.spec.schedulerName != 'berth-placeholder' || variables.isTrusted
+    reason: Forbidden
+    message: only Berth may make a placeholder, which is a pod with the scheduler name berth-placeholder
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -26,7 +26,7 @@ rules:
 # DagJobs: their tasks, results, gangs' Services and ttlAfterFinished.
 - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
-- {apiGroups: [""], resources: [services], verbs: [create]}
+- {apiGroups: [""], resources: [services], verbs: [create, get]}
 - {apiGroups: [berth.dev], resources: [dagjobs], verbs: [delete]}
 - {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
 # PodGroups. Volcano's own CRD has no status subresource.

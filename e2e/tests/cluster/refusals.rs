@@ -112,3 +112,29 @@ async fn denied_dry_run_fails_a_job_only_if_its_template_is_invalid() -> Result<
     }
     Ok(())
 }
+
+/// The API server checks a quota before it looks whether the object exists already.
+#[tokio::test]
+async fn gang_starts_though_its_own_service_has_filled_the_quota() -> Result<()> {
+    let scene = Scene::with(nodes(1, cpu(4))).await?;
+    let berth = Berth::start(&scene).await?;
+    let freeze = Freeze::by_policy(&scene, "j").await?;
+    let gang = stage("work", 2, "0s", json!([]));
+    let gang = Manifest(gang).with(json!({"gang": {}})).0;
+    scene.create([dag_job("j", json!({"stages": [gang]}))]).await?;
+    eventually(async || {
+        ensure!(
+            !scene.kubectl(["get", "services", "-l=berth.dev/job", "-o=name"]).await?.is_empty()
+        );
+        Ok(())
+    })
+    .await?;
+    berth.terminate().await?;
+
+    scene.kubectl(["create", "quota", "full", "--hard=services=1"]).await?;
+    let used = r#"-p={"status": {"hard": {"services": "1"}, "used": {"services": "1"}}}"#;
+    scene.kubectl(["patch", "quota/full", "--subresource=status", used]).await?;
+    freeze.lift(&scene).await?;
+    let _berth = Berth::start(&scene).await?;
+    scene.job_ends("j", "Complete").await.map(drop)
+}

@@ -79,6 +79,9 @@ async fn tenant_can_neither_use_another_queue_nor_forge_a_charge_nor_write_a_sta
         group("pushy", json!({"priorityClassName": "berth-system", "bundles": [{"name": "a"}]}));
     assert_refused(tenancy.submit("edit", pushy).await, "berth-system is reserved");
 
+    let posing = pod("posing", cpu(1)).scheduler("berth-placeholder");
+    assert_refused(tenancy.submit("edit", posing).await, "only Berth may make a placeholder");
+
     let forged = pod("forged", cpu(1)).annotation(annotation::BINDING, FORGED);
     assert_refused(tenancy.submit("edit", forged).await, "only Berth may write");
     edit("label pod/intruder berth.dev/queue-").await?;

@@ -7,8 +7,8 @@ use crate::control::outbox::Next;
 use crate::control::{Control, Outcome, Write};
 use crate::dag::TaskId;
 use crate::engine::{GroupId, Key, PodId, Text};
-use crate::translate::gang_stage;
 use crate::translate::objects::Kind;
+use crate::translate::{gang_stage, task};
 
 impl Jobs {
     pub fn is_gang_member(&self, pod: PodId) -> bool {
@@ -46,9 +46,8 @@ impl Control {
                 return (!group.is_ending).then(|| Write::Delete(group.status.target.clone()));
             }
             let is_behind = group.lost_nodes != avoided;
-            return is_behind.then(|| {
-                Write::Patch(Kind::PlacementGroup, key, gang_stage::lost_nodes(&avoided))
-            });
+            return is_behind
+                .then(|| Write::Patch(Kind::PlacementGroup, key, task::avoid(&avoided)));
         }
         run.forfeited.remove(&stage);
         let index = progress.unbound.minimum().filter(|_| progress.launching.is_clear())?;

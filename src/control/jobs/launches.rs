@@ -51,6 +51,12 @@ impl Jobs {
         next
     }
 
+    pub(super) fn avoid_nodes(&self, uid: &Text, id: PodId) -> Option<Write> {
+        let (run, (target, _)) = (self.run(uid)?, self.pods.get(&id)?);
+        let stage = run.alive.get(&id).filter(|pod| !pod.is_bound)?.task.stage;
+        Some(Write::Patch(Kind::Pod, target.key.clone(), task::avoid(&run.avoided_nodes(stage))))
+    }
+
     /// Its maxRuntime counts from now.
     pub(super) fn release(&self, uid: &Text, id: PodId, now: Time) -> Option<Write> {
         let (run, (target, pod)) =
@@ -84,7 +90,7 @@ impl Control {
             attempt,
             is_early: run.progress.stages[task.stage].lacking[task.index],
             retry: &run.retry,
-            lost_nodes: &run.avoided_nodes(task.stage),
+            avoided_nodes: &run.avoided_nodes(task.stage),
             progress: &run.progress.stages,
             records: self.jobs.records.get(uid),
             confinement: run.confinement(task.stage, &self.engine),

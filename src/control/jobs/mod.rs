@@ -40,6 +40,8 @@ pub enum JobErrand {
     Release(PodId),
     /// Stop a pod whose own containers have ended.
     StopSidecars(PodId),
+    /// Tell a waiting pod which nodes its stage keeps off now.
+    AvoidNodes(PodId),
     /// A stage's results, in one shard.
     Store(usize, usize),
     Group(usize),
@@ -58,7 +60,7 @@ pub struct Jobs {
     record_owners: FxHashMap<Key, Text>,
     /// For each job that is due, what its pods have done that it has not taken in.
     news: BTreeMap<Text, Vec<(PodId, TaskPod)>>,
-    /// Those that were lost or came back.
+    /// Those that fell silent, were lost or came back.
     changed_nodes: FxHashSet<Name>,
 }
 
@@ -222,6 +224,7 @@ impl Control {
             JobErrand::Launch(task, number) => self.launch(uid, task, number),
             JobErrand::Release(pod) => self.jobs.release(uid, pod, now),
             JobErrand::StopSidecars(pod) => self.jobs.stop_sidecars(pod),
+            JobErrand::AvoidNodes(pod) => self.jobs.avoid_nodes(uid, pod),
             JobErrand::Store(stage, shard) => self.jobs.store(uid, stage, shard),
             JobErrand::Group(stage) => self.gang_group(uid, stage),
             JobErrand::Service(stage) => self.jobs.service(uid, stage),
@@ -258,6 +261,7 @@ impl Control {
             JobErrand::Wake
             | JobErrand::Release(_)
             | JobErrand::StopSidecars(_)
+            | JobErrand::AvoidNodes(_)
             | JobErrand::Expire => outcome.retry_unless_settled(),
         }
     }

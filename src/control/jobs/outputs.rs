@@ -24,14 +24,14 @@ impl Run {
         }
     }
 
-    /// The nodes with outputs that are still needed, or else when to ask again.
-    pub fn nodes_to_keep(&mut self, records: &Records, now: Time) -> Result<BTreeSet<Name>, Time> {
+    /// The nodes with outputs that are still needed, or None until the next look is due.
+    pub fn nodes_to_keep(&mut self, records: &Records, now: Time) -> Option<BTreeSet<Name>> {
         let stages = &self.plan.graph.stages;
         if !stages.iter().any(|stage| stage.has_local_output) {
-            return Ok(BTreeSet::new());
+            return Some(BTreeSet::new());
         }
         if now < self.next_look_at_outputs {
-            return Err(self.next_look_at_outputs);
+            return None;
         }
         self.next_look_at_outputs = now + PAUSE_BETWEEN_LOOKS;
         let needed = self.progress.needed_outputs();
@@ -39,6 +39,6 @@ impl Run {
             let records = records.get(stage.name);
             tasks.ones().filter_map(move |index| records?.node_of(index))
         });
-        Ok(nodes.filter(|node| !self.lost_nodes.contains(node)).collect())
+        Some(nodes.filter(|node| !self.lost_nodes.contains(node)).collect())
     }
 }

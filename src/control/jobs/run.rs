@@ -155,21 +155,34 @@ impl Run {
         self.lost_nodes.iter().copied().chain(rejecting).collect()
     }
 
-    /// Where a pod may go is fixed when it is made, so one that waits under outdated rules is made again.
-    fn replace_outdated_pods(&mut self, engine: &Engine) {
+    /// A waiting pod whose rules are outdated is made again, since its node affinity cannot be changed.
+    /// Rejections come and go too often for that, so outside a gang they only change its annotation.
+    fn update_waiting_pods(&mut self, engine: &Engine) {
         let (mut confinements, mut avoided) = (BTreeMap::new(), BTreeMap::new());
-        let outdated = self.alive.values().filter(|pod| !pod.is_bound).filter(|pod| {
+        let (mut to_replace, mut to_annotate) = (Vec::new(), Vec::new());
+        for (&id, pod) in &self.alive {
+            if pod.is_bound || self.progress.must_go(pod.task, pod.number) {
+                continue;
+            }
             let stage = pod.task.stage;
             let is_too_confined = !pod.confinement.is_none()
                 && !pod.confinement.covers(
                     confinements.entry(stage).or_insert_with(|| self.confinement(stage, engine)),
                 );
-            let avoided = avoided.entry(stage).or_insert_with(|| self.avoided_nodes(stage));
-            (is_too_confined || pod.avoided_nodes != *avoided)
-                && !self.progress.must_go(pod.task, pod.number)
-        });
-        for task in outdated.map(|pod| pod.task).collect_vec() {
-            self.progress.stop(task);
+            let is_outdated = pod.avoided_nodes
+                != *avoided.entry(stage).or_insert_with(|| self.avoided_nodes(stage));
+            let may_annotate = !self.plan.graph.stages[stage].is_gang
+                && pod.avoided_nodes.starts_with(&self.lost_nodes);
+            if is_too_confined || (is_outdated && !may_annotate) {
+                to_replace.push(pod.task);
+            } else if is_outdated {
+                to_annotate.push((id, stage));
+            }
+        }
+        to_replace.into_iter().for_each(|task| self.progress.stop(task));
+        for (id, stage) in to_annotate {
+            self.alive.entry(id).and_modify(|pod| pod.avoided_nodes.clone_from(&avoided[&stage]));
+            self.errands.push(JobErrand::AvoidNodes(id));
         }
     }
 
@@ -193,7 +206,7 @@ impl Run {
                     number,
                     is_bound: pod.node.is_some(),
                     confinement: pod.confinement.clone(),
-                    avoided_nodes: pod.lost_nodes.clone(),
+                    avoided_nodes: pod.avoided_nodes.clone(),
                     is_early: pod.is_early,
                     is_on_lost_node: pod.node.is_some_and(|node| !engine.is_live(node)),
                     is_going,
@@ -298,14 +311,19 @@ impl Control {
         let records = jobs.records.entry(uid.clone()).or_default();
         run.rejections.end_due_pauses(now);
         // The latest attempt first, so that a list in any order gives the same state.
-        for (id, pod) in news.into_iter().sorted_by_key(|(_, pod)| Reverse(pod.attempt.number)) {
+        for (id, mut pod) in news.into_iter().sorted_by_key(|(_, pod)| Reverse(pod.attempt.number))
+        {
+            // Nobody knows whether a pod on a silent node is still in the trouble that it last reported.
+            if pod.state.is_alive() && pod.node.is_some_and(|node| self.nodes.is_unready(node)) {
+                pod.message = Text::default();
+            }
             run.note_end(id, &pod, jobs.pods.contains_key(&id));
             run.observe(id, pod, records, &self.engine, now);
         }
         if take(&mut run.nodes_changed) {
             run.review_outputs(records, &self.engine);
         }
-        run.replace_outdated_pods(&self.engine);
+        run.update_waiting_pods(&self.engine);
         run.keep_time(has_ended, now);
         run.give_up_on_stuck_pods(now);
         run.step(now);
@@ -322,7 +340,7 @@ impl Control {
             run.progress.next_wake(),
             run.next_surrender(now),
             run.rejections.next_wake(),
-            nodes_to_keep.as_ref().err().copied(),
+            nodes_to_keep.is_none().then_some(run.next_look_at_outputs),
         ];
         if let Some(time) = timers.into_iter().flatten().filter(|&time| time > now).min() {
             self.outbox.push_at(time, Errand::Job(uid.clone(), JobErrand::Wake));
@@ -332,7 +350,7 @@ impl Control {
         for (reason, message) in take(&mut run.warnings) {
             self.announce(target.clone(), Severity::Warning, reason, message, now);
         }
-        if let Ok(nodes) = nodes_to_keep {
+        if let Some(nodes) = nodes_to_keep {
             self.keep_nodes_for(uid, nodes);
         }
     }
