@@ -1574,7 +1574,7 @@ rules:
 # DagJobs: their tasks, results, gangs' Services and ttlAfterFinished.
 - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
-- {apiGroups: [""], resources: [services], verbs: [create]}
+- {apiGroups: [""], resources: [services], verbs: [create, get]}
 - {apiGroups: [berth.dev], resources: [dagjobs], verbs: [delete]}
 - {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
 # PodGroups. Volcano's own CRD has no status subresource.
@@ -1845,6 +1845,9 @@ spec:
       variables.isTrusted
     reason: Forbidden
     message: a pod that is for Berth to place cannot set nodeName, which bypasses its queue; use a nodeSelector
+  - expression: oldObject != null || object.spec.schedulerName != 'berth-placeholder' || variables.isTrusted
+    reason: Forbidden
+    message: only Berth may make a placeholder, which is a pod with the scheduler name berth-placeholder
 ---
 # Source: berth/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
