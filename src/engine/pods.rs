@@ -180,6 +180,13 @@ impl Engine {
         self.pods.get(&pod).map(|pod| &pod.facts.shape)
     }
 
+    /// For a change to a pod that is on its way to the API server, and must hold at once.
+    pub fn set_shape(&mut self, id: PodId, shape: Shape) {
+        if let Some(pod) = self.pods.get(&id) {
+            self.set_pod(id, Some(PodFacts { shape, ..pod.facts.clone() }));
+        }
+    }
+
     /// The group that a pod is in, or waits for.
     pub fn group_of(&self, pod: PodId) -> Option<&Key> {
         self.pods.get(&pod)?.standing.group.as_ref()

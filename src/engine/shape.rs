@@ -165,7 +165,16 @@ pub struct Shapes {
 
 impl Shapes {
     pub fn get(&mut self, request: &Resources, rules: NodeRules, peer_rules: PeerRules) -> Shape {
-        let key = (request.with_pod_slot(), rules, peer_rules);
+        self.intern((request.with_pod_slot(), rules, peer_rules))
+    }
+
+    /// The same shape, kept off these nodes in place of those that it avoided so far.
+    pub fn avoiding(&mut self, shape: &Shape, nodes: Vec<Name>) -> Shape {
+        let rules = NodeRules { lost: nodes, ..shape.rules().clone() };
+        self.intern((shape.size().clone(), rules, shape.peer_rules().clone()))
+    }
+
+    fn intern(&mut self, key: (Resources, NodeRules, PeerRules)) -> Shape {
         if let Some(shared) = self.known.get(&key).and_then(Weak::upgrade) {
             return Shape(shared, None);
         }

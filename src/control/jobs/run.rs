@@ -332,6 +332,12 @@ impl Control {
             self.outbox.push(Errand::Remove(pod));
         }
         for errand in take(&mut run.errands) {
+            // The engine would fill the rejecting node before the watch brings the patched pod.
+            if let JobErrand::AvoidNodes(id) = errand
+                && let Some((shape, pod)) = self.engine.shape_of(id).zip(run.alive.get(&id))
+            {
+                self.engine.set_shape(id, self.shapes.avoiding(shape, pod.avoided_nodes.clone()));
+            }
             self.outbox.push(Errand::Job(uid.clone(), errand));
         }
         let nodes_to_keep = run.nodes_to_keep(records, now);
