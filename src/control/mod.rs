@@ -205,10 +205,10 @@ impl Control {
                 self.outbox.sort_in(self.namespace_of(&errand).unwrap_or_default(), errand);
             }
             let (namespace, errand) = self.outbox.pop()?;
-            match self.prepare(&errand, now) {
-                Some(write) => return Some((self.outbox.start(namespace, errand, now), write)),
-                None => self.outbox.drop_errand(&errand),
+            if let Some(write) = self.prepare(&errand, now) {
+                return Some((self.outbox.start(namespace, errand, now), write));
             }
+            self.outbox.drop_errand(&errand);
         }
         None
     }

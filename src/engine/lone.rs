@@ -66,8 +66,9 @@ impl Engine {
         let (allowance, nobody) = (trial.allowance(demand.queue), Guests::default());
         let chooser = self.chooser(pod, trial, &nobody);
         let partitions = || allowance.partitions_for(pod.shape.size());
-        let mut claimed = trial.own_claims.into_iter().flat_map(Book::nodes);
-        let claimed = claimed.find(|&node| partitions().any(|p| chooser.rate(node, p).is_some()));
+        let claimed = trial.own_claims.into_iter().flat_map(Book::nodes);
+        let claimed =
+            claimed.filter(|&node| partitions().any(|p| chooser.rate(node, p).is_some())).min();
         let node = claimed.or_else(|| {
             let mut best =
                 partitions().filter_map(|partition| self.best_in(partition, line, &chooser, steps));

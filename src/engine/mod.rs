@@ -29,6 +29,7 @@ mod lines;
 mod locality;
 mod lone;
 mod matching;
+mod name;
 mod news;
 mod nodes;
 mod order;
@@ -90,6 +91,7 @@ pub use facts::*;
 pub use flaw::Flaw;
 pub use idle::{IdleBundle, Shortfall};
 pub use locality::{Locality, MOST_INPUT_NODES};
+pub use name::Name;
 pub use peers::{Badge, Clash, CountedNodes, PeerRules, PodSelector, Reach, Role, Term};
 pub use places::{Place, ToldPlace};
 pub use reason::Reason;
@@ -128,9 +130,6 @@ use strangers::Nominees;
 use tallies::Tallies;
 use tasks::{Jobs, Slots};
 use waiting::{Trait, Urgency, Waiting, Work};
-
-/// Interned text, for names of which a cluster has few.
-pub type Name = ustr::Ustr;
 
 /// The work after which a pass yields, so that events and writes are not kept waiting.
 const STEPS_PER_PASS: u64 = 100_000;

@@ -130,7 +130,7 @@ pub struct Waiting {
     /// By [`Trait`].
     having: [FxHashSet<Work>; 4],
     /// Queues whose work has changed since this was last taken.
-    changed: FxHashSet<Name>,
+    changed: BTreeSet<Name>,
     alarms: BTreeSet<(Time, Work)>,
     alarm_times: FxHashMap<Work, Time>,
 }
@@ -242,9 +242,7 @@ impl Waiting {
     }
 
     pub fn take_changed(&mut self) -> SmallVec<[Name; 4]> {
-        let changed = self.changed.drain().collect();
-        self.changed.shrink_to(4);
-        changed
+        std::iter::from_fn(|| self.changed.pop_first()).collect()
     }
 
     pub fn ticket(&self, work: Work) -> Option<&Ticket> {

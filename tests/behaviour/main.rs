@@ -15,6 +15,7 @@ mod inputs;
 mod job_controls;
 mod job_properties;
 mod jobs;
+mod large;
 mod late_writes;
 mod limits;
 mod locality;

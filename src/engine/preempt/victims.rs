@@ -109,7 +109,8 @@ impl Engine {
             }
         }
         *spent += 10 * units.len() as u64;
-        let victims = units.into_iter().filter_map(|(unit, (queue, cause, holders))| {
+        let victims = units.into_iter().filter_map(|(unit, (queue, cause, mut holders))| {
+            holders.sort_unstable();
             let particulars = self.particulars_of(unit)?;
             let mut victim = self.victim(unit, cause, queue, holders, &particulars);
             let is_entitled = match cause {
