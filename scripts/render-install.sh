@@ -11,4 +11,5 @@ metadata:
   name: berth-system
   labels: {pod-security.kubernetes.io/enforce: restricted}
 EOF
-PATH=.tools/bin:$PATH helm template berth charts/berth --namespace berth-system | sed '/^$/d'
+# kubectl would run the uninstall hook at once.
+PATH=.tools/bin:$PATH helm template berth charts/berth --namespace berth-system --no-hooks | sed '/^$/d'

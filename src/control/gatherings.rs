@@ -63,12 +63,12 @@ impl Gathering {
         let short = || Err(Reason::Gathering { group: key.name.clone(), present, size }.into());
         Some(
             group
-                .map_or_else(short, |group| group.map_err(|problem| refused(key, &problem).into())),
+                .map_or_else(short, |group| group.map_err(|problem| invalid(key, &problem).into())),
         )
     }
 }
 
-fn refused(key: &Key, problem: &str) -> Reason {
+fn invalid(key: &Key, problem: &str) -> Reason {
     Reason::Invalid(format!("group {}, made from its pods: {problem}", key.name))
 }
 
@@ -143,7 +143,9 @@ impl Control {
         gathering.is_changed = false;
         match gathering.proposal(key, &self.pod_groups)? {
             Ok(group) => {
-                gathering.obstacle.take_if(|reason| !matches!(reason, Reason::Invalid(_)));
+                gathering.obstacle.take_if(|reason| {
+                    !matches!(reason, Reason::Invalid(_) | Reason::GroupRefused(..))
+                });
                 Some(Write::create(Kind::PlacementGroup, key.namespace, json!(group)))
             }
             Err(reason) => {
@@ -179,9 +181,8 @@ impl Control {
     pub(super) fn conclude_gathering(&mut self, key: &Key, outcome: Outcome, now: Time) -> Next {
         if let Some(gathering) = self.gatherings.by_group.get_mut(key) {
             gathering.obstacle = match outcome {
-                Outcome::Invalid(message) | Outcome::Refused(message) => {
-                    Some(refused(key, &message))
-                }
+                Outcome::Invalid(message) => Some(invalid(key, &message)),
+                Outcome::Refused(message) => Some(Reason::GroupRefused(key.name.clone(), message)),
                 _ => None,
             };
             self.notices.note_change(now);

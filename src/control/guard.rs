@@ -12,7 +12,7 @@ use super::handover::{Handover, Situation};
 use super::outbox::Next;
 use super::pending_allowance::PendingAllowance;
 use super::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{GroupId, Key, Name, Subject, Time};
+use crate::engine::{GroupId, Key, Name, PodId, Subject, Time};
 use crate::translate::conditions::timestamp;
 use crate::translate::node::{is_handing_over, taints_with_handover};
 use crate::translate::objects::{Kind, Node, Pod, Taint};
@@ -42,6 +42,9 @@ struct Post {
     present: BTreeMap<Key, Presence>,
     /// Bindings that wait for those that are not wanted to go.
     held_back: Vec<Errand>,
+    /// Another namespace's placeholders stay until a dry run shows that Berth can make its own.
+    awaits_dry_run: bool,
+    has_passed_dry_run: bool,
 }
 
 enum Presence {
@@ -76,6 +79,12 @@ impl Guard {
 
     pub fn is_handing_over(&self, node: Name) -> bool {
         self.handovers.contains_key(&node)
+    }
+
+    /// The pods whose bindings wait for placeholders of this site to go.
+    pub fn pods_held_back(&self, site: &Site) -> impl Iterator<Item = &PodId> {
+        let errands = self.posts.get(site).into_iter().flat_map(|post| &post.held_back);
+        errands.filter_map(|errand| if let Errand::Bind(pod) = errand { Some(pod) } else { None })
     }
 
     pub fn has_handovers(&self) -> bool {
@@ -153,6 +162,10 @@ impl Control {
         let mut post = self.guard.posts.remove(site).unwrap_or_default();
         post.wanted = self.wanted_at(site, take(&mut post.wanted));
         if let &Site::Node(node) = site {
+            post.awaits_dry_run = !post.has_passed_dry_run
+                && post.lacks_any()
+                && post.stale().any(|key| key.namespace != self.settings.remit.namespace)
+                && !self.engine.expects_binding_on(node);
             self.review_handover(node, &post, now);
         }
         if !post.has_stale() {
@@ -205,7 +218,8 @@ impl Control {
         }
         let situation = Situation {
             has_stale: post.has_stale(),
-            has_heir: post.lacks_any() || self.engine.expects_binding_on(node),
+            has_heir: (post.lacks_any() && !post.awaits_dry_run)
+                || self.engine.expects_binding_on(node),
             is_tainted: self.guard.tainted.contains(&node),
         };
         let before = self.guard.handovers.remove(&node);
@@ -251,6 +265,11 @@ impl Control {
                 None
             }
             (_, Some(Presence::Failed(_))) => Some(purge()),
+            (Some(pod), None) if post.awaits_dry_run => {
+                let (namespace, object) = (key.namespace, pod.clone());
+                Some(Write::Create { kind: Kind::Pod, namespace, object, dry_run: true })
+            }
+            (None, _) if post.awaits_dry_run => None,
             (None, presence) => presence.filter(|_| may_remove).map(|_| purge()),
             (Some(_), Some(Presence::Seen(silent))) => {
                 let condition = json!({
@@ -281,6 +300,13 @@ impl Control {
         key: &Key,
         outcome: &Outcome,
     ) -> Next {
+        if let Some(post) = self.guard.posts.get_mut(site)
+            && post.awaits_dry_run
+            && matches!(outcome, Outcome::Done(_))
+        {
+            post.has_passed_dry_run = true;
+            self.guard.to_review.insert(site.clone());
+        }
         let is_absent =
             matches!(outcome, Outcome::Gone | Outcome::Invalid(_) | Outcome::Refused(_));
         if let Some(post) = self.guard.posts.get_mut(site).filter(|_| is_absent)

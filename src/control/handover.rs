@@ -7,8 +7,9 @@ use crate::engine::Time;
 
 /// For kube-scheduler to see the taint before the room, and the heir before the taint's end.
 const MARGIN: Duration = Duration::from_millis(100);
-/// A hand-over that takes longer goes on without the taint.
+/// A hand-over that keeps the node tainted for longer lifts the taint, and starts again after a pause.
 const LONGEST: Duration = Duration::from_secs(5);
+const PAUSE_WHEN_OVERDUE: Duration = Duration::from_secs(15);
 
 /// On one node.
 #[derive(Clone, Copy)]
@@ -22,31 +23,42 @@ pub struct Situation {
 
 #[derive(Clone, Copy)]
 pub struct Handover {
-    deadline: Time,
+    /// Set once the taint is on.
+    deadline: Option<Time>,
     step: Step,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
+    /// Lasts for as long as the taint is refused: without it, the node could be overbooked.
     Tainting,
     /// The taint is on, and the placeholders may go from this time.
     Settling(Time),
     Passing,
     /// The heirs are there, and the taint may go from this time.
     Lingering(Time),
-    Overdue,
+    /// The taint is off until this time.
+    Overdue(Time),
 }
 
 impl Handover {
+    const NEW: Self = Self { deadline: None, step: Step::Tainting };
+
     /// None if the node needs none, or no longer.
     pub fn advance(before: Option<Self>, node: Situation, now: Time) -> Option<Self> {
         let needed = node.has_stale && node.has_heir;
-        let new = needed.then_some(Self { deadline: now + LONGEST, step: Step::Tainting });
-        let Self { deadline, step } = before.or(new)?;
+        let Self { mut deadline, step } = before.or(needed.then_some(Self::NEW))?;
         let step = match step {
-            Step::Overdue => return before.filter(|_| node.has_stale),
-            _ if deadline <= now => Step::Overdue,
-            Step::Tainting if node.is_tainted => Step::Settling(now + MARGIN),
+            Step::Overdue(_) | Step::Tainting if !needed => return None,
+            Step::Overdue(time) if time <= now => return Some(Self::NEW),
+            Step::Overdue(_) => step,
+            _ if deadline.is_some_and(|time| time <= now) => {
+                Step::Overdue(now + PAUSE_WHEN_OVERDUE)
+            }
+            Step::Tainting if node.is_tainted => {
+                deadline = Some(now + LONGEST);
+                Step::Settling(now + MARGIN)
+            }
             Step::Settling(time) if time <= now => Step::Passing,
             Step::Passing if !node.has_stale && !node.has_heir => Step::Lingering(now + MARGIN),
             Step::Lingering(_) if needed => Step::Passing,
@@ -57,19 +69,18 @@ impl Handover {
     }
 
     pub fn wants_taint(self) -> bool {
-        self.step != Step::Overdue
+        !matches!(self.step, Step::Overdue(_))
     }
 
     /// Whether placeholders may be deleted.
     pub fn is_covered(self) -> bool {
-        !matches!(self.step, Step::Tainting | Step::Settling(_))
+        matches!(self.step, Step::Passing | Step::Lingering(_))
     }
 
     pub fn next_wake(&self) -> Option<Time> {
         match self.step {
-            Step::Tainting | Step::Passing => Some(self.deadline),
-            Step::Settling(time) | Step::Lingering(time) => Some(time),
-            Step::Overdue => None,
+            Step::Tainting | Step::Passing => self.deadline,
+            Step::Settling(time) | Step::Lingering(time) | Step::Overdue(time) => Some(time),
         }
     }
 }

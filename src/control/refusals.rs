@@ -1,9 +1,12 @@
 //! Tells work that the API server does not take a write for it, where no reason or condition can.
 
+use itertools::Itertools;
+
 use super::events::Severity;
 use super::jobs::JobErrand;
 use super::{Control, Errand, Outcome, Target};
 use crate::engine::{GroupId, PodId, Time};
+use crate::translate::placeholder::Site;
 
 /// A write that merely fails is worth an event only after so many tries.
 const FAILURES_BEFORE_TELLING: u32 = 3;
@@ -14,10 +17,10 @@ impl Control {
         let Some(why) = outcome.problem() else { return };
         let may_be_a_blip = matches!(outcome, Outcome::Unknown(_))
             && self.outbox.failures_of(errand) < FAILURES_BEFORE_TELLING;
-        if may_be_a_blip || !self.outbox.note_warning_event(errand) {
+        let Some((what, work)) = self.work_behind(errand) else { return };
+        if may_be_a_blip || work.is_empty() || !self.outbox.note_warning_event(errand) {
             return;
         }
-        let Some((what, work)) = self.work_behind(errand) else { return };
         let message = format!("The API server did not take {what}: {}.", why.trim_end_matches('.'));
         for target in work {
             self.announce(target, Severity::Warning, "WriteRefused", message.clone(), now);
@@ -29,15 +32,20 @@ impl Control {
         let pod = |id: &PodId| self.pods.get(id).map(|pod| &pod.target);
         let group = |id: &GroupId| self.groups.get(id).map(|group| &group.status.target);
         let job = |key| self.jobs.target_of(key);
+        let held_back = |site: &Site| self.guard.pods_held_back(site).unique().map(pod).collect();
         let (what, work) = match errand {
             Errand::GroupStatus(id) => {
                 let members = self.engine.unbound_members(*id).map(|id| pod(&id));
                 ("the status of the group", members.chain([group(id)]).collect())
             }
-            Errand::Placeholder(site, name) => {
-                let id = self.group_of_placeholder(site, name)?;
-                ("a placeholder for the group's room", vec![group(&id)])
-            }
+            Errand::Placeholder(site, name) => match self.group_of_placeholder(site, name) {
+                Some(id) => ("a placeholder for the group's room", vec![group(&id)]),
+                None => ("the deletion of the placeholder in this pod's room", held_back(site)),
+            },
+            Errand::Taint(node) => (
+                "the taint that keeps other schedulers from this pod's room",
+                held_back(&Site::Node(*node)),
+            ),
             Errand::Remove(id) => ("the removal of this pod", vec![pod(id)]),
             Errand::JobStatus(key) => ("the status of the job", vec![job(key)]),
             Errand::Job(

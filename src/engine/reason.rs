@@ -108,6 +108,8 @@ pub enum Reason {
 
     NoSuchGroup(Text),
     NoSuchPodGroup(Text),
+    /// The group that its pods ask for, and the API server's answer.
+    GroupRefused(Text, String),
     Gathering {
         group: Text,
         present: usize,
@@ -168,6 +170,7 @@ impl Reason {
             Self::ResourceClaims => "UnsupportedRule",
             Self::Claim(..) => "VolumeNotReady",
             Self::BindingRefused(_) => "BindingRefused",
+            Self::GroupRefused(..) => "GroupRefused",
             Self::NamespaceUnseen => "NamespaceNotFound",
             Self::NoSuchPriorityClass(_) => "PriorityClassNotFound",
             Self::NoSuchQueue(_) => "QueueNotFound",

@@ -166,6 +166,9 @@ impl fmt::Display for Reason {
             Self::NoSuchPodGroup(group) => {
                 write!(f, "PodGroup {group} does not exist in this namespace")
             }
+            Self::GroupRefused(group, message) => {
+                write!(f, "the API server refused group {group}, made from its pods: {message}")
+            }
             Self::Gathering { group, present, size } if present >= size => {
                 write!(
                     f,

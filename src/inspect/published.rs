@@ -10,8 +10,15 @@ use crate::translate::conditions::told_place;
 use crate::translate::objects::{DagJob, Object, PlacementGroup, Pod};
 use crate::translate::pod::{node_of, record};
 
-const NOTABLE: [&str; 6] =
-    ["Preempted", "Displaced", "BundleLost", "GaveWay", "MaxRuntimeReached", "VolumesOverdue"];
+const NOTABLE: [&str; 7] = [
+    "Preempted",
+    "Displaced",
+    "BundleLost",
+    "GaveWay",
+    "MaxRuntimeReached",
+    "VolumesOverdue",
+    "WriteRefused",
+];
 const MOST_HAPPENINGS: usize = 3;
 
 pub struct Published<'a>(pub &'a [Object]);
@@ -165,7 +172,7 @@ fn of_job(target: &Target, job: &DagJob) -> Answer {
     by_condition(target, state, &status.conditions)
 }
 
-/// The latest preemptions and losses of the target or, for a job, of its pods.
+/// The latest preemptions, losses and refused writes of the target or, for a job, of its pods.
 pub fn happenings(target: &Target, events: &[Event]) -> Vec<String> {
     let notable = events
         .iter()

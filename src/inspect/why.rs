@@ -15,6 +15,8 @@ use crate::translate::group::holding;
 use crate::translate::objects::Kind;
 
 const MOST_HOLDERS_NAMED: usize = 5;
+/// Only the leader knows of these, since the replica's writes are never refused.
+const REFUSALS: [&str; 3] = ["BindingRefused", "GroupRefused", "PodRefused"];
 const ONE_POD: &str = "These were tried for that pod alone, with the job's other pods as they are.";
 const NO_REMEDY: &str = "No one change to its size, its priority or its queue would start it now.";
 
@@ -26,7 +28,9 @@ impl Replica {
         let waiting = subjects.iter().find_map(|&subject| self.wait_of(subject, &mut explainer));
         if let Some((subject, reason)) = waiting {
             self.describe_wait(&mut answer, subject, &reason);
-        } else if let Some(message) = self.describe_room(target, &subjects) {
+        } else if !answer.reason.as_deref().is_some_and(|reason| REFUSALS.contains(&reason))
+            && let Some(message) = self.describe_room(target, &subjects)
+        {
             answer.state =
                 if answer.state == State::Running { State::Running } else { State::Starting };
             (answer.message, answer.reason, answer.through) = (message, None, None);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth::control::{Outcome, Write};
 use berth::translate::kind::Kind;
 use berth::translate::placeholder::Template;
 use serde_json::{Value, json};
@@ -202,6 +203,39 @@ fn berth_in_another_namespace_takes_over_the_reservations_and_replaces_the_place
     assert_eq!((placeholders(world.settle()).len(), cpus_taken(&world)), (0, 4));
     assert!(!world.events("group/g").contains(&"BundleLost"));
     assert_eq!(world.member("m", "cpu: 2", "g").settle().running("m"), ["m"]);
+}
+
+#[test]
+fn placeholders_that_cannot_be_replaced_stay_when_another_namespace_takes_over() {
+    let mut world = guarded(1, "cpu: 4");
+    world.group("g", TWO_BUNDLES).settle().cluster.settings.remit.namespace = "elsewhere".into();
+    let is_pod = |write: &Write| matches!(write, Write::Create { kind: Kind::Pod, .. });
+    world.refuse(is_pod, Outcome::Refused("exceeded quota".into())).restart().wait(60);
+    assert_eq!((held(&world), is_tainted(&world)), (vec![2, 2], false));
+    assert!(world.events("group/g").contains(&"WriteRefused"));
+    assert_eq!((held(world.allow_writes().wait(15)).len(), cpus_taken(&world)), (0, 4));
+}
+
+#[test]
+fn a_member_waits_and_is_told_why_while_its_handover_is_refused() {
+    let is_taint = |write: &Write| matches!(write, Write::Patch(Kind::Node, ..));
+    let is_deletion = |write: &Write| matches!(write, Write::Purge(_));
+    for is_refused in [is_taint, is_deletion] {
+        let mut world = guarded(1, "cpu: 4");
+        world.group("g", TWO_BUNDLES).settle().refuse(is_refused, Outcome::Refused("no".into()));
+        world.member("m", "cpu: 2", "g").wait(8);
+        assert_eq!((held(&world), world.node_of("m")), (vec![2, 2], None));
+        assert!(world.events("m").contains(&"WriteRefused") && !is_tainted(&world));
+
+        world.allow_writes();
+        for _ in 0..30 {
+            crawl(&mut world, |world| {
+                assert!(cpus_taken(world) == 4 || (cpus_taken(world) < 4 && is_tainted(world)));
+                true
+            });
+        }
+        assert_eq!((world.running("m").len(), is_tainted(&world)), (1, false));
+    }
 }
 
 fn terms<'a>(world: &'a World, prefix: &str) -> Vec<&'a Value> {

@@ -1,6 +1,6 @@
 //! What `berth why` suggests is applied to the running cluster, and must work there.
 
-use berth::control::Settings;
+use berth::control::{Outcome, Settings, Write};
 use berth::inspect::{Answer, Edit, Replica, State, Target, TargetKind};
 use berth::sim::input::{self, Source};
 use berth::translate::objects::{Kind, Object};
@@ -381,4 +381,18 @@ fn a_heavy_group_gets_advice_however_much_its_neighbours_have_cost() {
     world.queue("small", "state: Stopped").create("group/endless", endless()).wait(1);
     world.create("group/heavy", limited).settle();
     assert_eq!(suggestions(&world, "group/heavy").len(), 1);
+}
+
+#[test]
+fn work_that_has_room_but_is_refused_is_not_said_to_be_starting() {
+    let is_refused = |write: &Write| matches!(write, Write::Bind { .. } | Write::Create { .. });
+    let gang = "metadata: {labels: {berth.dev/group: g}, annotations: {berth.dev/group-size: '1'}}";
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.refuse(is_refused, Outcome::Refused("not now".into()));
+    world.pod("lone", "cpu: 1").pod_with("member", "cpu: 1", gang).settle();
+    for (pod, reason) in [("lone", "BindingRefused"), ("member", "GroupRefused")] {
+        let answer = why(&world, pod);
+        assert_eq!((answer.state, answer.reason.as_deref()), (State::Waiting, Some(reason)));
+        assert!(answer.message.contains("not now"), "{}", answer.message);
+    }
 }

@@ -143,3 +143,8 @@ async fn roles_grant_exactly_what_berth_says_it_needs() -> Result<()> {
     assert_eq!(berth.process.log().matches("ERROR").count(), 1);
     Ok(())
 }
+
+#[test]
+fn install_manifest_has_no_hook_since_kubectl_would_run_it_at_once() {
+    assert!(!include_str!("../../../manifests/install.yaml").contains("helm.sh/hook"));
+}
