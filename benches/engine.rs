@@ -3,10 +3,9 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use berth::engine::resources::{CPU, MEMORY, PODS};
 use berth::engine::{
-    BundleKind, Decision, Engine, GroupFacts, GroupId, Key, Name, NodeFacts, NodeRules, PodFacts,
-    PodId, PodWork, QueueFacts, Quota, Resources, Shapes, Time,
+    BundleKind, CPU, Decision, Engine, GroupFacts, GroupId, Key, MEMORY, Name, NodeFacts,
+    NodeRules, PODS, PodFacts, PodId, PodWork, QueueFacts, Quota, Resources, Shapes, Time,
 };
 use procfs::process::Process;
 
@@ -38,7 +37,7 @@ impl Bench {
             soft_taints: Vec::new(),
             allocatable,
         };
-        self.engine.set_node(node_name(index), Some(facts));
+        self.engine.set_node(&node_name(index), Some(facts));
     }
 
     fn add_pod(&mut self, request: &Resources, node: Option<Name>) -> PodId {
@@ -54,10 +53,10 @@ impl Bench {
         self.pods += 1;
         let name = format!("pod-{}", self.pods);
         let facts = PodFacts {
-            key: Key { namespace: *NAMESPACE, name: name.as_str().into() },
+            key: Key { namespace: NAMESPACE.clone(), name: name.as_str().into() },
             uid: name.into(),
             shape: self.shapes.get(request, NodeRules::default(), Default::default()),
-            node,
+            node: node.clone(),
             terminating: false,
             lifetime: Default::default(),
             started: node.map(|_| self.now),
@@ -81,19 +80,20 @@ impl Bench {
 /// Any waiting pod fits the room of the one that ends, so every shape wakes.
 fn next_decision_on_a_full_cluster(waiting: u64, shapes: u64, queues: u64) {
     let mut bench = Bench::default();
-    bench.engine.set_namespace("default".into(), Some(Default::default()));
-    let size = |cpu, memory| Resources::from_iter([(*CPU, cpu), (*MEMORY, memory)]);
+    bench.engine.set_namespace(&"default".into(), Some(Default::default()));
+    let size = |cpu, memory| Resources::from_iter([(CPU.clone(), cpu), (MEMORY.clone(), memory)]);
     let mut running = Vec::new();
     for node in 0..NODES {
         let mut allocatable = size(1000, 1 << 30).times(PODS_PER_NODE as u32);
-        *allocatable.entry(*PODS) = 110;
+        *allocatable.entry(&*PODS) = 110;
         bench.add_node(node, allocatable);
         running.extend(
             (0..PODS_PER_NODE).map(|_| bench.add_pod(&size(1000, 1 << 30), Some(node_name(node)))),
         );
     }
     let queue = |index: u64| Name::from(&format!("queue-{}", index % queues));
-    (0..queues).for_each(|index| bench.engine.set_queue(queue(index), Some(QueueFacts::default())));
+    (0..queues)
+        .for_each(|index| bench.engine.set_queue(&queue(index), Some(QueueFacts::default())));
     for pod in 0..waiting {
         // Each queue has as many different shapes as it can.
         let memory = i128::from(pod % shapes + 1) << 20;
@@ -124,10 +124,10 @@ fn next_decision_on_a_full_cluster(waiting: u64, shapes: u64, queues: u64) {
 /// Every node is full of borrowers, and the gang needs half of the nodes whole.
 fn reclaim_for_a_large_gang() -> Duration {
     let mut bench = Bench::default();
-    bench.engine.set_namespace("default".into(), Some(Default::default()));
-    let cpu = |cores: u64| Resources::from_iter([(*CPU, i128::from(cores) * 1000)]);
+    bench.engine.set_namespace(&"default".into(), Some(Default::default()));
+    let cpu = |cores: u64| Resources::from_iter([(&*CPU, i128::from(cores) * 1000)]);
     for node in 0..2 * GANG {
-        bench.add_node(node, cpu(PODS_PER_NODE).iter().chain([(*PODS, 110)]).collect());
+        bench.add_node(node, cpu(PODS_PER_NODE).iter().chain([(&*PODS, 110)]).collect());
         for _ in 0..PODS_PER_NODE {
             bench.add_pod(&cpu(1), Some(node_name(node)));
         }
@@ -135,7 +135,7 @@ fn reclaim_for_a_large_gang() -> Duration {
     let guaranteed = cpu(GANG * PODS_PER_NODE);
     let quota = Quota { partition: "default".into(), guaranteed, limit: Resources::default() };
     bench.engine.set_queue(
-        "owner".into(),
+        &"owner".into(),
         Some(QueueFacts { quotas: vec![quota], ..QueueFacts::default() }),
     );
     bench.decide();
@@ -179,15 +179,20 @@ fn reclaim_for_a_large_gang() -> Duration {
 fn fill_a_huge_cluster() {
     const HUGE: u64 = 100_000;
     let (mut bench, start) = (Bench::default(), Instant::now());
-    bench.engine.set_namespace("default".into(), Some(Default::default()));
+    bench.engine.set_namespace(&"default".into(), Some(Default::default()));
     for node in 0..HUGE {
         bench.add_node(
             node,
-            Resources::from_iter([(*CPU, 32_000), (*MEMORY, 128 << 30), (*PODS, 110)]),
+            Resources::from_iter([
+                (CPU.clone(), 32_000),
+                (MEMORY.clone(), 128 << 30),
+                (PODS.clone(), 110),
+            ]),
         );
     }
     for shape in (0..10 * i128::from(HUGE)).map(|pod| pod % 1000) {
-        let size = [(*CPU, 100 * (1 + shape % 40)), (*MEMORY, (1 + shape / 40) << 29)];
+        let size =
+            [(CPU.clone(), 100 * (1 + shape % 40)), (MEMORY.clone(), (1 + shape / 40) << 29)];
         bench.add_pod(&Resources::from_iter(size), None);
     }
     assert_eq!(bench.decide().len() as u64, bench.pods);

@@ -16,6 +16,9 @@ pub use group::{
     PlacementGroupStatus, Strategy, Topology,
 };
 pub use job::{Attempts, DagJob, DagJobSpec, DagJobStatus, JobPhase, StagePhase, StageStatus};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use kube::core::Rule;
 pub use node_rules::{
     NodeAffinity, NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, PreferredNodes,
     Toleration, TolerationOperator,
@@ -23,10 +26,6 @@ pub use node_rules::{
 pub use quantity::{Quantity, ResourceList};
 pub use queue::{Earmark, PartitionUsage, Queue, QueueSpec, QueueState, QueueStatus, Quota};
 pub use stage::{Checkpoint, Edge, Gang, Need, Output, Placement, Stage};
-
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
-use kube::core::Rule;
 
 /// The definitions of all of Berth's resources.
 pub fn crds() -> Vec<CustomResourceDefinition> {

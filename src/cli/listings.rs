@@ -70,7 +70,7 @@ fn queue_table(tree: &[QueueView]) -> String {
 fn usage_cells(usage: &Usage) -> [String; 5] {
     let figure =
         |figure: &Option<Figure>| figure.as_ref().map_or("-".into(), |own| own.text.clone());
-    let partition = usage.partition.map_or("(all)".into(), |name| name.to_string());
+    let partition = usage.partition.clone().map_or("(all)".into(), |name| name.to_string());
     [
         partition,
         usage.resource.to_string(),

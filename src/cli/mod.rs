@@ -23,9 +23,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use connection::Connection;
 
 use crate::text::printable;
-use connection::Connection;
 
 /// A Kubernetes scheduler for batch and ML work: gangs, queues and DAG jobs.
 #[derive(Parser)]

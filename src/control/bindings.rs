@@ -9,7 +9,7 @@ use super::extension::Relay;
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Write};
 use crate::api::names::annotation;
-use crate::engine::{PodId, Reason, Subject, Time};
+use crate::engine::{PodId, Reason, Subject, Time, report};
 use crate::translate::placeholder::KEEP_NODE;
 
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
@@ -20,28 +20,32 @@ impl Control {
             return self.strangers.binding(id);
         }
         // The engine asks again when the wait is over.
-        let plan =
-            self.engine.planned_binding(id).filter(|_| self.engine.volume_wait(id).is_none());
+        let plan = self
+            .engine
+            .cluster()
+            .planned_binding(id)
+            .filter(|_| self.engine.cluster().volume_wait(id).is_none());
         let (node, record, group) = plan?;
-        let (is_seated, record) = (record.bundle.is_some(), json!(record).to_string());
+        let (has_bundle, record) = (record.bundle.is_some(), json!(record).to_string());
+        let node = node.clone();
         if group.is_some_and(|group| self.await_record(group, Errand::Bind(id)))
-            || self.await_handover(node, Errand::Bind(id), now)
+            || self.await_handover(&node, Errand::Bind(id), now)
         {
             return None;
         }
         let entry = self.pods.get_mut(&id)?;
         // The taint of a hand-over would keep kube-scheduler from relaying it.
         if entry.relay.as_ref().is_some_and(|relay| !relay.is_cleared)
-            && !self.guard.is_handing_over(node)
+            && !self.guard.is_handing_over(&node)
         {
             self.outbox.push(Errand::Wake(id));
             return None;
         }
         let mut annotations = Map::from_iter([(annotation::BINDING.into(), record.into())]);
-        if is_seated && !entry.minds_autoscalers {
+        if has_bundle && !entry.minds_autoscalers {
             annotations.extend(KEEP_NODE.map(|(key, value)| (key.into(), value.into())));
         }
-        entry.sent_to = Some(node);
+        entry.sent_to = Some(node.clone());
         self.engine.binding_sent(id);
         Some(Write::Bind { pod: entry.target.clone(), node, annotations })
     }
@@ -51,11 +55,11 @@ impl Control {
             return self.conclude_stranger(id, outcome, now);
         }
         let Some(entry) = self.pods.get_mut(&id) else { return Next::Done };
-        match (entry.doubt.weigh(outcome, now), entry.sent_to) {
+        match (entry.doubt.weigh(outcome, now), entry.sent_to.clone()) {
             (Outcome::Done(_), Some(node)) => {
                 let key = &entry.target.key;
                 let message = format!("Assigned {}/{} to {node}.", key.namespace, key.name);
-                if let Some((queue, created)) = self.engine.queue_and_birth(id) {
+                if let Some((queue, created)) = report::queue_and_birth(&self.engine, id) {
                     self.settings.meters.count_binding(queue, now.since(created));
                 }
                 // kube-scheduler has an event of its own.
@@ -66,7 +70,7 @@ impl Control {
                 Next::Done
             }
             (Outcome::Invalid(message) | Outcome::Refused(message), _) => {
-                self.set_back(id, format!("the API server refused its binding: {message}"), now);
+                self.hold_back(id, format!("the API server refused its binding: {message}"), now);
                 Next::Done
             }
             // It keeps its room until the watch shows it bound or gone.
@@ -74,13 +78,13 @@ impl Control {
         }
     }
 
-    pub(super) fn set_back(&mut self, id: PodId, refusal: String, now: Time) {
+    pub(super) fn hold_back(&mut self, id: PodId, refusal: String, now: Time) {
         self.pods
             .get_mut(&id)
             .and_then(|pod| pod.relay.as_deref_mut())
             .into_iter()
             .for_each(Relay::start_over);
-        self.engine.set_back(id, Some(Reason::BindingRefused(refusal)));
+        self.engine.hold_back(id, Some(Reason::BindingRefused(refusal)));
         self.notices.review_now(Subject::Pod(id), now);
         self.resume_later(id, now);
     }
@@ -90,9 +94,9 @@ impl Control {
     }
 
     pub(super) fn resume(&mut self, id: PodId) {
-        match self.engine.node_of(id) {
+        match self.engine.cluster().node_of(id) {
             Some(_) => self.engine.review_late_binding(id),
-            None => self.engine.set_back(id, None),
+            None => self.engine.hold_back(id, None),
         }
     }
 }

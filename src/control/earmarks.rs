@@ -12,11 +12,15 @@ impl Control {
     pub(super) fn recall_earmarks(&mut self) {
         let listed = self.queues.values().flat_map(|queue| &queue.observed.earmarks);
         let venues =
-            listed.map(|earmark| (&*earmark.uid, queue::venue_of(earmark))).into_group_map();
+            listed.map(|earmark| (&*earmark.uid, queue::scope_of(earmark))).into_group_map();
         let pods = self.pods.iter().map(|(&id, pod)| (Subject::Pod(id), &pod.target));
         let groups = self.groups.iter().map(|(&id, own)| (Subject::Group(id), &own.status.target));
         let listed = pods.chain(groups).flat_map(|(subject, target)| {
-            venues.get(&*target.uid).into_iter().flatten().map(move |&venue| (subject, venue))
+            venues
+                .get(&*target.uid)
+                .into_iter()
+                .flatten()
+                .map(move |venue| (subject, venue.clone()))
         });
         let pods = (self.pods.iter())
             .filter_map(|(&id, pod)| Some((Subject::Pod(id), &pod.shown.as_ref()?.message)));

@@ -31,9 +31,11 @@ impl Control {
     pub fn has_editable_group(&self, subject: Subject) -> bool {
         let group = match subject {
             Subject::Group(_) => Some(subject),
-            Subject::Pod(pod) => {
-                self.engine.group_of(pod).and_then(|key| self.subject(Kind::PlacementGroup, key))
-            }
+            Subject::Pod(pod) => self
+                .engine
+                .cluster()
+                .group_of(pod)
+                .and_then(|key| self.subject(Kind::PlacementGroup, key)),
         };
         matches!(group, Some(Subject::Group(id)) if self.groups.get(&id).is_some_and(|own| own.made_from_pods.is_none() && own.job.is_none()))
     }

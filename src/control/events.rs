@@ -56,7 +56,7 @@ impl Control {
 
 impl Events {
     pub fn namespace_of(&self, id: u64) -> Option<Name> {
-        self.waiting.get(&id).map(|event| event.about.key.namespace)
+        self.waiting.get(&id).map(|event| event.about.key.namespace.clone())
     }
 
     pub fn write(&self, id: u64) -> Option<Write> {
@@ -82,7 +82,7 @@ impl Events {
             "lastTimestamp": timestamp(*time),
             "count": 1,
         });
-        Some(Write::Event { namespace: about.key.namespace, event })
+        Some(Write::Event { namespace: about.key.namespace.clone(), event })
     }
 
     pub fn conclude(&mut self, id: u64, outcome: &Outcome) -> Next {

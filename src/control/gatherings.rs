@@ -11,7 +11,7 @@ use super::outbox::Next;
 use super::pod_groups::PodGroups;
 use super::{Control, Errand, Outcome, Write};
 use crate::api::{GroupPhase, PlacementGroup};
-use crate::engine::{GroupId, Key, PodId, Reason, Text, Time};
+use crate::engine::{GroupId, Key, PodId, Reason, Text, Time, holds_spare_bundles};
 use crate::translate::gang::{self, Applicant, Role};
 use crate::translate::objects::Kind;
 
@@ -60,7 +60,7 @@ impl Gathering {
                 Err(reason) => return Some(Err(reason)),
             },
         };
-        let short = || Err(Reason::Gathering { group: key.name.clone(), present, size }.into());
+        let short = || Err(Reason::TooFewMembers { group: key.name.clone(), present, size }.into());
         Some(
             group
                 .map_or_else(short, |group| group.map_err(|problem| invalid(key, &problem).into())),
@@ -131,9 +131,9 @@ impl Control {
             return self.make_group(key, now);
         };
         let id = GroupId(known.id);
-        if self.engine.holds_spare_room(key) {
+        if holds_spare_bundles(self.engine.cluster(), key) {
             self.engine
-                .keep_spare_room_for(id, &self.pod_groups.unclaimed(key).unwrap_or_default());
+                .keep_spare_bundles_for(id, &self.pod_groups.unclaimed(key).unwrap_or_default());
         }
         self.end_if_outlived(key, id)
     }
@@ -146,7 +146,7 @@ impl Control {
                 gathering.obstacle.take_if(|reason| {
                     !matches!(reason, Reason::Invalid(_) | Reason::GroupRefused(..))
                 });
-                Some(Write::create(Kind::PlacementGroup, key.namespace, json!(group)))
+                Some(Write::create(Kind::PlacementGroup, key.namespace.clone(), json!(group)))
             }
             Err(reason) => {
                 gathering.obstacle = Some(*reason);
@@ -160,15 +160,15 @@ impl Control {
     fn end_if_outlived(&mut self, key: &Key, id: GroupId) -> Option<Write> {
         let entry = self.groups.get_mut(&id)?;
         let spec = entry.made_from_pods.as_deref()?;
-        let is_unstarted = self.engine.phase(id) == Some(GroupPhase::Pending)
-            && !self.engine.has_running_members(key);
+        let is_unstarted = self.engine.cluster().phase(id) == Some(GroupPhase::Pending)
+            && !self.engine.cluster().has_member_on_a_node(key);
         let gathering = self.gatherings.by_group.get_mut(key).filter(|_| is_unstarted);
         let is_outdated = gathering.is_some_and(|gathering| {
             let differs = |new: Proposal| !new.is_ok_and(|new| new.spec == *spec);
             take(&mut gathering.is_changed)
                 && gathering.proposal(key, &self.pod_groups).is_some_and(differs)
         });
-        if !entry.is_ending && !is_outdated && self.engine.has_members(key) {
+        if !entry.is_ending && !is_outdated && self.engine.cluster().pod_index().has_members(key) {
             return None;
         }
         entry.is_ending = true;

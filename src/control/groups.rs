@@ -8,7 +8,7 @@ use super::status::StatusSlot;
 use super::{Control, Errand, Write};
 use crate::api::names::label;
 use crate::api::{GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
-use crate::engine::{GroupId, Loss, Name, Subject, Surrender, Text, Time};
+use crate::engine::{GroupId, Loss, Name, ReleaseReason, Subject, Text, Time};
 use crate::text::counted;
 use crate::translate::group;
 use crate::translate::objects::{Kind, PlacementGroup};
@@ -99,7 +99,9 @@ impl Control {
     }
 
     pub(super) fn group_changed(&mut self, id: GroupId, now: Time) {
-        let (Some(entry), Some(phase)) = (self.groups.get_mut(&id), self.engine.phase(id)) else {
+        let (Some(entry), Some(phase)) =
+            (self.groups.get_mut(&id), self.engine.cluster().phase(id))
+        else {
             return;
         };
         entry.awaiting_record.get_or_insert_default();
@@ -115,7 +117,7 @@ impl Control {
         self.outbox.push(Errand::Gather(entry.status.target.key.clone()));
         self.notices.forget(Subject::Group(id));
         let target = entry.status.target.clone();
-        let Some(held) = self.engine.reservation(id) else { return };
+        let Some(held) = self.engine.cluster().reservation(id) else { return };
         let (severity, reason, message) = match (phase, &held.preemption) {
             (GroupPhase::Reserved, _) => {
                 (Severity::Normal, "Reserved", format!("Reserved {}.", group::holding(&held)))
@@ -134,16 +136,16 @@ impl Control {
         self.announce(target, severity, reason, message, now);
     }
 
-    pub(super) fn group_gave_up(&mut self, id: GroupId, why: Surrender, now: Time) {
+    pub(super) fn group_gave_up(&mut self, id: GroupId, why: ReleaseReason, now: Time) {
         let (reason, message) = match why {
-            Surrender::Standoff => {
+            ReleaseReason::RepairDeadlock => {
                 ("GaveWay", "It gave up its room, which an earlier group under repair needs.")
             }
-            Surrender::VolumesElsewhere => (
+            ReleaseReason::VolumesElsewhere => (
                 "VolumesElsewhere",
                 "A member did not get the volume that was planned, so it is placed again.",
             ),
-            Surrender::VolumesOverdue => {
+            ReleaseReason::VolumesOverdue => {
                 ("VolumesOverdue", "It gave up its room until its members' claims are bound.")
             }
         };
@@ -186,11 +188,11 @@ impl Control {
 
     pub(super) fn group_status(&mut self, id: GroupId, now: Time) -> Option<Write> {
         self.guard_group_by_id(id);
-        let held = self.engine.reservation(id)?;
+        let held = self.engine.cluster().reservation(id)?;
         let GroupEntry { status: slot, last_loss, .. } = self.groups.get_mut(&id)?;
         let notice = self.notices.get(Subject::Group(id));
         let wait = notice.map(|notice| (notice.code, &*notice.sentence));
-        let place = notice.and_then(|notice| notice.place);
+        let place = notice.and_then(|notice| notice.place.as_ref());
         let wanted = group::status(
             &held,
             wait,

@@ -12,7 +12,7 @@ use super::handover::{Handover, Situation};
 use super::outbox::Next;
 use super::pending_allowance::PendingAllowance;
 use super::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{GroupId, Key, Name, PodId, Subject, Time};
+use crate::engine::{GroupId, Key, Name, PodId, Subject, Time, is_outbid_on, report};
 use crate::translate::conditions::timestamp;
 use crate::translate::node::{is_handing_over, taints_with_handover};
 use crate::translate::objects::{Kind, Node, Pod, Taint};
@@ -77,7 +77,7 @@ impl Guard {
         self.handovers.values().filter_map(Handover::next_wake).chain(at_once).min()
     }
 
-    pub fn is_handing_over(&self, node: Name) -> bool {
+    pub fn is_handing_over(&self, node: &Name) -> bool {
         self.handovers.contains_key(&node)
     }
 
@@ -112,7 +112,7 @@ impl Guard {
         }
     }
 
-    pub fn forget_node(&mut self, name: Name) {
+    pub fn forget_node(&mut self, name: &Name) {
         self.nodes.remove(&name);
         self.tainted.remove(&name);
     }
@@ -122,12 +122,12 @@ impl Control {
     pub(super) fn guard_node(&mut self, node: &Node) {
         let (name, taints) = (Name::from(&node.metadata.name), &node.spec.taints);
         let (guard, is_tainted) = (&mut self.guard, is_handing_over(taints));
-        if is_tainted || guard.tainted.contains(&name) || guard.is_handing_over(name) {
-            guard.to_review.insert(Site::Node(name));
-            self.outbox.push(Errand::Taint(name));
+        if is_tainted || guard.tainted.contains(&name) || guard.is_handing_over(&name) {
+            guard.to_review.insert(Site::Node(name.clone()));
+            self.outbox.push(Errand::Taint(name.clone()));
         }
-        guard.forget_node(name);
-        guard.tainted.extend(is_tainted.then_some(name));
+        guard.forget_node(&name);
+        guard.tainted.extend(is_tainted.then_some(name.clone()));
         if is_tainted || self.settings.guard.is_some() {
             guard.nodes.insert(name, (Target::new(Kind::Node, &node.metadata), taints.clone()));
         }
@@ -140,8 +140,8 @@ impl Control {
     }
 
     /// Holds a binding back while a placeholder has its room. Returns whether it did.
-    pub(super) fn await_handover(&mut self, node: Name, errand: Errand, now: Time) -> bool {
-        let site = Site::Node(node);
+    pub(super) fn await_handover(&mut self, node: &Name, errand: Errand, now: Time) -> bool {
+        let site = Site::Node(node.clone());
         if self.guard.posts.contains_key(&site) {
             self.review_site(&site, now);
         }
@@ -151,7 +151,7 @@ impl Control {
 
     pub(super) fn review_guard(&mut self, now: Time) {
         let mut sites = take(&mut self.guard.to_review);
-        sites.extend(self.guard.handovers.keys().copied().map(Site::Node));
+        sites.extend(self.guard.handovers.keys().cloned().map(Site::Node));
         if self.settings.guard.is_some() {
             sites.extend(self.engine.take_nodes_with_changed_bundles().into_iter().map(Site::Node));
         }
@@ -161,11 +161,11 @@ impl Control {
     fn review_site(&mut self, site: &Site, now: Time) {
         let mut post = self.guard.posts.remove(site).unwrap_or_default();
         post.wanted = self.wanted_at(site, take(&mut post.wanted));
-        if let &Site::Node(node) = site {
+        if let Site::Node(node) = site {
             post.awaits_dry_run = !post.has_passed_dry_run
                 && post.lacks_any()
                 && post.stale().any(|key| key.namespace != self.settings.remit.namespace)
-                && !self.engine.expects_binding_on(node);
+                && !report::expects_binding_on(&self.engine, node);
             self.review_handover(node, &post, now);
         }
         if !post.has_stale() {
@@ -187,15 +187,18 @@ impl Control {
         let Some(template) = &self.settings.guard else { return BTreeMap::new() };
         let namespace = Name::from(&self.settings.remit.namespace);
         match site {
-            &Site::Node(node) => (self.engine.idle_bundles_on(node).iter())
+            Site::Node(node) => (report::idle_bundles_on(&self.engine, node).iter())
                 .map(|bundle| {
-                    let key = Key { namespace, name: placeholder::name_on(node, bundle) };
+                    let key = Key {
+                        namespace: namespace.clone(),
+                        name: placeholder::name_on(node, bundle),
+                    };
                     let pod = before.remove(&key).unwrap_or_else(|| template.on_node(node, bundle));
                     (key, pod)
                 })
                 .collect(),
             Site::Line(group) => {
-                let lack = self.engine.shortfall(group).filter(|lack| {
+                let lack = report::shortfall(&self.engine, group).filter(|lack| {
                     self.notices.get(Subject::Group(lack.id)).is_some_and(|n| n.wants_nodes)
                 });
                 let (allowed, label) =
@@ -206,12 +209,12 @@ impl Control {
                 let next = self.guard.pending.grant(group, pods.len());
                 self.guard.to_review.extend(next.map(Site::Line));
                 let pods = pods.into_iter().take(allowed);
-                pods.map(|(name, pod)| (Key { namespace, name }, pod)).collect()
+                pods.map(|(name, pod)| (Key { namespace: namespace.clone(), name }, pod)).collect()
             }
         }
     }
 
-    fn review_handover(&mut self, node: Name, post: &Post, now: Time) {
+    fn review_handover(&mut self, node: &Name, post: &Post, now: Time) {
         let is_active = self.guard.is_handing_over(node);
         if !is_active && !post.has_stale() {
             return;
@@ -219,20 +222,20 @@ impl Control {
         let situation = Situation {
             has_stale: post.has_stale(),
             has_heir: (post.lacks_any() && !post.awaits_dry_run)
-                || self.engine.expects_binding_on(node),
+                || report::expects_binding_on(&self.engine, node),
             is_tainted: self.guard.tainted.contains(&node),
         };
         let before = self.guard.handovers.remove(&node);
         let may_taint = self.settings.guard.is_some() && self.guard.nodes.contains_key(&node);
         let after = Handover::advance(before, situation, now).filter(|_| may_taint);
-        self.guard.handovers.extend(after.map(|handover| (node, handover)));
+        self.guard.handovers.extend(after.map(|handover| (node.clone(), handover)));
         if after.is_some_and(Handover::wants_taint) != situation.is_tainted {
-            self.outbox.push(Errand::Taint(node));
+            self.outbox.push(Errand::Taint(node.clone()));
         }
     }
 
     /// Only if the node is as it was seen, since a patch replaces all its taints.
-    pub(super) fn taint(&self, node: Name) -> Option<Write> {
+    pub(super) fn taint(&self, node: &Name) -> Option<Write> {
         let (target, taints) = self.guard.nodes.get(&node)?;
         let is_wanted = self.guard.handovers.get(&node).is_some_and(|own| own.wants_taint());
         (is_wanted != is_handing_over(taints)).then(|| {
@@ -251,7 +254,7 @@ impl Control {
     pub(super) fn placeholder(&mut self, site: &Site, key: &Key, now: Time) -> Option<Write> {
         let is_outbid = matches!(
             (site, self.group_of_placeholder(site, key)),
-            (&Site::Node(node), Some(group)) if self.engine.is_outbid_on(node, group)
+            (Site::Node(node), Some(group)) if is_outbid_on(self.engine.cluster(), node, group)
         );
         let handover =
             if let Site::Node(node) = site { self.guard.handovers.get(node) } else { None };
@@ -266,7 +269,7 @@ impl Control {
             }
             (_, Some(Presence::Failed(_))) => Some(purge()),
             (Some(pod), None) if post.awaits_dry_run => {
-                let (namespace, object) = (key.namespace, pod.clone());
+                let (namespace, object) = (key.namespace.clone(), pod.clone());
                 Some(Write::Create { kind: Kind::Pod, namespace, object, dry_run: true })
             }
             (None, _) if post.awaits_dry_run => None,
@@ -286,7 +289,7 @@ impl Control {
                 None
             }
             (Some(pod), None | Some(Presence::Asked)) => {
-                let write = Write::create(Kind::Pod, key.namespace, pod.clone());
+                let write = Write::create(Kind::Pod, key.namespace.clone(), pod.clone());
                 post.present.insert(key.clone(), Presence::Asked);
                 Some(write)
             }

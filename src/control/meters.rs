@@ -10,8 +10,7 @@ use prometheus::{
 };
 
 use super::Control;
-use crate::engine::resources::as_number;
-use crate::engine::{Name, Resources, Subject};
+use crate::engine::{Name, Resources, Subject, as_number, report};
 
 /// Stands for every queue that is named but does not exist. No queue can have this name.
 const NO_SUCH_QUEUE: &str = "(none)";
@@ -127,29 +126,29 @@ impl Control {
         meters.clear_gauges();
         meters.leader.set(1);
         meters.outage.set(self.outage().is_some().into());
-        for name in engine.queue_names() {
-            let Some(queue) = engine.queue_facts(name) else { continue };
+        for name in report::queue_names(engine) {
+            let Some(queue) = report::queue_facts(engine, &name) else { continue };
             meters.preemptions.with_label_values(&[name.as_str()]);
             meters.pod_wait.with_label_values(&[name.as_str()]);
-            add_amounts(&meters.overall_limit, &[name], &queue.limit);
+            add_amounts(&meters.overall_limit, &[&name], &queue.limit);
             for quota in &queue.quotas {
-                add_amounts(&meters.guarantee, &[name, quota.partition], &quota.guaranteed);
-                add_amounts(&meters.limit, &[name, quota.partition], &quota.limit);
+                add_amounts(&meters.guarantee, &[&name, &quota.partition], &quota.guaranteed);
+                add_amounts(&meters.limit, &[&name, &quota.partition], &quota.limit);
             }
-            for (partition, used) in engine.queue_usage(name) {
+            for (partition, used) in report::queue_usage(engine, &name) {
                 // A pod that is bound past Berth may ask for any resource.
                 let named = [
                     &queue.limit,
-                    queue.limit_in(Some(partition)),
-                    queue.guaranteed_in(partition),
-                    engine.capacity_of(partition),
+                    queue.limit_in(Some(&partition)),
+                    queue.guaranteed_in(&partition),
+                    engine.cluster().nodes().capacity_of(&partition),
                 ];
                 let known = used
                     .filter(|resource, _| named.iter().any(|own| own.named(resource).is_some()));
-                add_amounts(&meters.usage, &[name, partition], &known);
+                add_amounts(&meters.usage, &[&name, &partition], &known);
             }
         }
-        for (queue, partition, room) in engine.idle_room() {
+        for (queue, partition, room) in report::idle_reserved(engine) {
             add_amounts(&meters.idle, &[queue, partition], &room.without_pod_slots().positive());
         }
         self.count_waiting();
@@ -157,25 +156,22 @@ impl Control {
 
     fn count_waiting(&self) {
         let engine = &self.engine;
-        let pods = engine.waiting_pods().into_iter().map(|id| {
-            (Subject::Pod(id), "Pod", engine.queue_and_birth(id).map(|(queue, _)| queue))
-        });
-        let groups = engine.waiting_groups().filter(|&id| engine.lacks_bundles(id));
-        let groups =
-            groups.map(|id| (Subject::Group(id), "PlacementGroup", engine.queue_of_group(id)));
-        for (subject, kind, queue) in pods.chain(groups) {
-            let queue = queue.filter(|&queue| engine.queue_facts(queue).is_some());
+        let pods = report::waiting_pods(engine).into_iter().map(|id| (Subject::Pod(id), "Pod"));
+        let groups = report::waiting_groups(engine).filter(|&id| report::lacks_bundles(engine, id));
+        for (subject, kind) in pods.chain(groups.map(|id| (Subject::Group(id), "PlacementGroup"))) {
+            let queue = report::queue_of_subject(engine, subject)
+                .filter(|queue| report::queue_facts(engine, queue).is_some());
             let reason = self.notices.get(subject).map_or("Pending", |notice| notice.code);
-            let labels = [queue.map_or(NO_SUCH_QUEUE, |queue| queue.as_str()), kind, reason];
+            let labels = [queue.as_deref().unwrap_or(NO_SUCH_QUEUE), kind, reason];
             self.settings.meters.waiting.with_label_values(&labels).inc();
         }
     }
 }
 
 /// In cores, bytes and pieces, with the resource as the last label.
-fn add_amounts(gauge: &GaugeVec, labels: &[Name], amounts: &Resources) {
+fn add_amounts(gauge: &GaugeVec, labels: &[&Name], amounts: &Resources) {
     for (resource, amount) in amounts.iter() {
-        let labels: Vec<_> = labels.iter().chain([&resource]).map(Name::as_str).collect();
+        let labels: Vec<_> = labels.iter().copied().chain([resource]).map(Name::as_str).collect();
         gauge.with_label_values(&labels).add(as_number(resource, amount));
     }
 }

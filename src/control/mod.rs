@@ -32,36 +32,35 @@ mod write;
 
 use std::collections::BTreeMap;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
-pub use extension::{Clearance, Verdicts};
-pub use meters::Meters;
-pub use nodes::Outage;
-pub use outbox::Errand;
-pub use settings::{Outlook, Settings};
-pub use write::{Outcome, Reply, Target, Write};
-
-use crate::api::QueueStatus;
-use crate::engine::{
-    Decision, Engine, GroupId, Key, Name, Objection, PodId, PriorityFacts, Reason, Removal, Shapes,
-    Text, Time,
-};
-use crate::translate::budget;
-use crate::translate::objects::{Kind, Object, job_key};
 use events::Events;
 use extension::Strangers;
+pub use extension::{Clearance, Verdicts};
 use gatherings::Gatherings;
 use groups::GroupEntry;
 use guard::Guard;
 use jobs::Jobs;
 use kept_nodes::KeptNodes;
+pub use meters::Meters;
 use nodes::Nodes;
+pub use nodes::Outage;
 use notices::Notices;
+pub use outbox::Errand;
 use outbox::{Delay, Next, Outbox};
 use pod_groups::PodGroups;
 use pods::PodEntry;
+use rustc_hash::{FxHashMap, FxHashSet};
+pub use settings::{Outlook, Settings};
 use status::StatusSlot;
 use volumes::Volumes;
+pub use write::{Outcome, Reply, Target, Write};
+
+use crate::api::QueueStatus;
+use crate::engine::{
+    Decision, Engine, FilterFailure, GroupId, Key, Name, PodId, PriorityFacts, Reason, Removal,
+    Shapes, Text, Time, filter_failures,
+};
+use crate::translate::budget;
+use crate::translate::objects::{Kind, Object, job_key};
 
 #[derive(Debug)]
 pub enum Event {
@@ -132,10 +131,14 @@ impl Control {
         &self.engine
     }
 
-    /// See [`Engine::objections`].
-    pub fn objections(&mut self, pod: Key) -> Result<Vec<(Name, Vec<Objection>)>, Box<Reason>> {
+    /// See [`filter_failures`].
+    pub fn filter_failures(
+        &mut self,
+        pod: Key,
+    ) -> Result<Vec<(Name, Vec<FilterFailure>)>, Box<Reason>> {
         let id = self.known.get(&(Kind::Pod, pod)).map(|known| PodId(known.id));
-        id.map_or(Ok(Vec::new()), |id| self.engine.objections(id))
+        self.engine.refresh_profiles();
+        id.map_or(Ok(Vec::new()), |id| filter_failures(self.engine.cluster(), id))
     }
 
     pub fn handle(&mut self, event: Event, now: Time) {
@@ -178,7 +181,7 @@ impl Control {
             match decision {
                 Decision::Bind(pod) => self.outbox.push(Errand::Bind(pod)),
                 Decision::Remove(pod) => self.outbox.push(Errand::Remove(pod)),
-                Decision::Supply(claim) => self.outbox.push(Errand::Supply(claim)),
+                Decision::BindVolume(claim) => self.outbox.push(Errand::Supply(claim)),
                 Decision::GaveUp(group, why) => self.group_gave_up(group, why, now),
                 Decision::GroupChanged(group) => self.group_changed(group, now),
                 Decision::BundlesLost { group, node, count, loss } => {
@@ -243,7 +246,7 @@ impl Control {
             Object::Namespace(namespace) => {
                 let (name, labels) =
                     (Name::from(&namespace.metadata.name), namespace.metadata.labels);
-                if self.engine.set_namespace(name, Some(labels)) {
+                if self.engine.set_namespace(&name, Some(labels)) {
                     self.jobs.wake_all();
                 }
             }
@@ -256,7 +259,7 @@ impl Control {
                 self.engine.set_priority_class(Name::from(&class.metadata.name), Some(facts));
             }
             Object::PodDisruptionBudget(object) => {
-                self.engine.set_budget(object.metadata.key(), budget::facts(*object));
+                self.engine.set_disruption_budget(object.metadata.key(), budget::facts(*object));
             }
             Object::Node(node) => self.apply_node(&node, now),
             Object::Storage(kind, object) => self.apply_storage(kind, *object),
@@ -275,12 +278,12 @@ impl Control {
         let name = || Name::from(&key.name);
         let Some(Known { uid, id }) = self.known.remove(&(kind, key.clone())) else { return };
         match kind {
-            Kind::Namespace => _ = self.engine.set_namespace(name(), None),
+            Kind::Namespace => _ = self.engine.set_namespace(&name(), None),
             Kind::PriorityClass => self.engine.set_priority_class(name(), None),
-            Kind::PodDisruptionBudget => self.engine.set_budget(key, None),
-            Kind::Node => self.forget_node(name()),
+            Kind::PodDisruptionBudget => self.engine.set_disruption_budget(key, None),
+            Kind::Node => self.forget_node(&name()),
             Kind::Storage(kind) => self.forget_storage(kind, key),
-            Kind::Queue => self.forget_queue(name()),
+            Kind::Queue => self.forget_queue(&name()),
             Kind::PlacementGroup => self.forget_group(GroupId(id)),
             Kind::DagJob => self.forget_job(&job_key(&key.namespace, &uid)),
             Kind::ConfigMap => self.jobs.forget_records(&key),
@@ -298,10 +301,10 @@ impl Control {
         use Errand::*;
         match errand {
             Bind(pod) | Resume(pod) | Remove(pod) | Wake(pod) | PodCondition(pod) => {
-                Some(self.pods.get(pod)?.target.key.namespace)
+                Some(self.pods.get(pod)?.target.key.namespace.clone())
             }
-            GroupStatus(group) => Some(self.groups.get(group)?.status.target.key.namespace),
-            Gather(key) | Supply(key) | PodGroupStatus((key, _)) => Some(key.namespace),
+            GroupStatus(group) => Some(self.groups.get(group)?.status.target.key.namespace.clone()),
+            Gather(key) | Supply(key) | PodGroupStatus((key, _)) => Some(key.namespace.clone()),
             JobStatus(job) | Job(job, _) => Some(job.split_once('/')?.0.into()),
             Taint(_) | Placeholder(..) => Some(Name::from(&self.settings.remit.namespace)),
             Event(id) => self.events.namespace_of(*id),
@@ -313,15 +316,15 @@ impl Control {
     fn prepare(&mut self, errand: &Errand, now: Time) -> Option<Write> {
         match errand {
             Errand::GroupStatus(group) => self.group_status(*group, now),
-            Errand::QueueStatus(queue) => self.queue_status(*queue, now),
+            Errand::QueueStatus(queue) => self.queue_status(queue, now),
             Errand::JobStatus(job) => self.job_status(job, now),
             Errand::Gather(key) => self.gather(key, now),
             Errand::Supply(claim) => self.supply(claim),
             Errand::Bind(pod) => self.binding(*pod, now),
             Errand::Wake(pod) if self.strangers.has(*pod) => self.wake_stranger(*pod, now),
             Errand::Wake(pod) => self.wake_relayed(*pod, now),
-            Errand::Taint(node) => self.taint(*node),
-            Errand::KeepNode(node) => self.kept_nodes.patch(*node),
+            Errand::Taint(node) => self.taint(node),
+            Errand::KeepNode(node) => self.kept_nodes.patch(node),
             Errand::Placeholder(site, name) => self.placeholder(site, name, now),
             Errand::PodGroupStatus(group) => self.pod_group_status(group),
             Errand::Resume(pod) => {

@@ -54,7 +54,7 @@ impl Nodes {
         self.timers.first().map(|timer| timer.0)
     }
 
-    pub fn is_unready(&self, node: Name) -> bool {
+    pub fn is_unready(&self, node: &Name) -> bool {
         self.unready.contains_key(&node)
     }
 
@@ -82,7 +82,7 @@ impl Nodes {
             Clock::StoppedByOutage => now,
         };
         self.clock = Clock::RunningSince(since);
-        self.timers.extend(self.ailing.keys().map(|&name| (now, name)));
+        self.timers.extend(self.ailing.keys().map(|name| (now, name.clone())));
     }
 }
 
@@ -101,33 +101,35 @@ impl Control {
         nodes.ready.remove(&name);
         let earlier = nodes.unready.remove(&name);
         match node::readiness(object) {
-            Readiness::Ready(since) => nodes.ready.insert(name, since.min(now)),
+            Readiness::Ready(since) => nodes.ready.insert(name.clone(), since.min(now)),
             // Going from False to Unknown is a transition, but no recovery.
             Readiness::NotReady(since) => {
-                nodes.unready.insert(name, earlier.unwrap_or(since.min(now)))
+                nodes.unready.insert(name.clone(), earlier.unwrap_or(since.min(now)))
             }
         };
-        if earlier.is_some() != nodes.is_unready(name) {
-            self.jobs.note_node(name);
+        if earlier.is_some() != nodes.is_unready(&name) {
+            self.jobs.note_node(&name);
         }
         let before = nodes.ailing.remove(&name);
         let mut tainted_since = FxHashMap::default();
         for taint in facts.taints.iter_mut().filter(|taint| !taint.lasting) {
             let seen = before.as_ref().and_then(|before| before.tainted_since.get(&taint.key));
-            tainted_since.insert(taint.key, seen.copied().unwrap_or(now));
+            tainted_since.insert(taint.key.clone(), seen.copied().unwrap_or(now));
             let mut old_taints = before.iter().flat_map(|before| &before.facts.taints);
             taint.lasting = old_taints.any(|old| old.key == taint.key && old.lasting);
         }
         let is_lost = before.is_some_and(|own| own.is_lost) && nodes.unready.contains_key(&name);
         if !tainted_since.is_empty() {
-            nodes.ailing.insert(name, Ailing { facts: facts.clone(), tainted_since, is_lost });
+            nodes
+                .ailing
+                .insert(name.clone(), Ailing { facts: facts.clone(), tainted_since, is_lost });
             // Whether this is an outage shows only once the rest of the batch has been seen.
-            nodes.timers.insert((now, name));
+            nodes.timers.insert((now, name.clone()));
         }
-        self.set_node(name, (!is_lost).then_some(facts));
+        self.set_node(&name, (!is_lost).then_some(facts));
     }
 
-    pub(super) fn forget_node(&mut self, name: Name) {
+    pub(super) fn forget_node(&mut self, name: &Name) {
         self.nodes.ready.remove(&name);
         self.nodes.unready.remove(&name);
         self.nodes.ailing.remove(&name);
@@ -141,15 +143,14 @@ impl Control {
         let Clock::RunningSince(start) = self.nodes.clock else {
             return self.nodes.timers.clear();
         };
-        while let Some(&(time, name)) = self.nodes.timers.first()
-            && time <= now
+        while self.nodes.timers.first().is_some_and(|&(time, _)| time <= now)
+            && let Some((_, name)) = self.nodes.timers.pop_first()
         {
-            self.nodes.timers.pop_first();
-            self.age_node(name, start, now);
+            self.age_node(&name, start, now);
         }
     }
 
-    fn age_node(&mut self, name: Name, clock_start: Time, now: Time) {
+    fn age_node(&mut self, name: &Name, clock_start: Time, now: Time) {
         let Nodes { ailing, unready, timers, .. } = &mut self.nodes;
         let Some(Ailing { facts, tainted_since, is_lost }) = ailing.get_mut(&name) else { return };
         let deadline = |since: &Time| clock_start.max(*since) + self.settings.node_lost_after;
@@ -159,14 +160,14 @@ impl Control {
         }
         *is_lost |= unready.get(&name).is_some_and(is_overdue);
         let deadlines = tainted_since.values().chain(unready.get(&name)).map(deadline);
-        timers.extend(deadlines.filter(|&time| time > now).map(|time| (time, name)));
+        timers.extend(deadlines.filter(|&time| time > now).map(|time| (time, name.clone())));
         let facts = (!*is_lost).then(|| facts.clone());
         self.set_node(name, facts);
         self.notices.note_change(now);
     }
 
-    fn set_node(&mut self, name: Name, facts: Option<NodeFacts>) {
-        if self.engine.is_live(name) != facts.is_some() {
+    fn set_node(&mut self, name: &Name, facts: Option<NodeFacts>) {
+        if self.engine.cluster().is_live(name) != facts.is_some() {
             self.jobs.note_node(name);
         }
         self.engine.set_node(name, facts);

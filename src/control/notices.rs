@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::events::Severity;
 use super::{Control, Errand, Write};
-use crate::engine::{Explainer, Place, PodId, Reason, Subject, Text, Time};
+use crate::engine::{Explainer, Place, PodId, Reason, Subject, Text, Time, report};
 use crate::translate::conditions::{shorten, timestamp};
 
 /// Most pods are bound sooner, and need no reason.
@@ -36,7 +36,7 @@ impl Notice {
         Self {
             code: reason.code(),
             sentence: shorten(&reason.sentence()).into(),
-            place: reason.place(),
+            place: reason.place().cloned(),
             wants_nodes: reason.wants_nodes(),
             since,
         }
@@ -113,11 +113,11 @@ impl Control {
         }
         let notices = &mut self.notices;
         if notices.sweep.is_empty() && notices.sweep_at.take_if(|time| *time <= now).is_some() {
-            let waiting = self.engine.waiting_groups().map(Subject::Group);
+            let waiting = report::waiting_groups(&self.engine).map(Subject::Group);
             let explained =
                 notices.published.keys().copied().filter(|s| matches!(s, Subject::Group(_)));
             notices.sweep.extend(waiting.chain(explained).collect::<BTreeSet<_>>());
-            notices.sweep.extend(self.engine.waiting_pods().into_iter().map(Subject::Pod));
+            notices.sweep.extend(report::waiting_pods(&self.engine).into_iter().map(Subject::Pod));
         }
         for (subject, notice) in self.explain_slice(now) {
             self.weigh(subject, notice, now);
@@ -157,7 +157,10 @@ impl Control {
     }
 
     fn in_light_of_gathering(&self, pod: PodId, reason: Reason) -> Option<Reason> {
-        match (reason, self.engine.group_of(pod).filter(|key| self.gatherings.is_asked_for(key))) {
+        match (
+            reason,
+            self.engine.cluster().group_of(pod).filter(|key| self.gatherings.is_asked_for(key)),
+        ) {
             (Reason::NoSuchGroup(_), Some(key)) => self.why_ungathered(key),
             // Its job makes the group once all the pods exist.
             (Reason::NoSuchGroup(_), None) if self.jobs.is_gang_member(pod) => None,
@@ -256,8 +259,8 @@ impl Control {
     }
 
     pub(super) fn pod_condition(&self, id: PodId, now: Time) -> Option<Write> {
-        let waits =
-            self.engine.planned_binding(id).is_none() || self.engine.volume_wait(id).is_some();
+        let waits = self.engine.cluster().planned_binding(id).is_none()
+            || self.engine.cluster().volume_wait(id).is_some();
         let entry = self.pods.get(&id).filter(|entry| !entry.is_bound && waits)?;
         let notice = self.notices.get(Subject::Pod(id))?;
         let shown = entry.shown.as_deref().filter(|shown| shown.status == "False");

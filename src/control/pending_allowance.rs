@@ -32,7 +32,7 @@ impl PendingAllowance {
     /// Gives a group as many as it wants, within its allowance. Returns a group that may now have more.
     pub fn grant(&mut self, group: &Key, wanted: usize) -> Option<Key> {
         let granted = wanted.min(self.of(group));
-        let usage = self.0.entry(group.namespace).or_default();
+        let usage = self.0.entry(group.namespace.clone()).or_default();
         usage.total = usage.total + granted - usage.by_group.remove(&group.name).unwrap_or(0);
         usage.by_group.extend((granted > 0).then(|| (group.name.clone(), granted)));
         usage.cut_short.remove(&group.name);
@@ -41,6 +41,6 @@ impl PendingAllowance {
         if usage.total == 0 && next.is_none() {
             self.0.remove(&group.namespace);
         }
-        next.map(|name| Key { namespace: group.namespace, name })
+        next.map(|name| Key { namespace: group.namespace.clone(), name })
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{Key, PodId, Reason, Resources, Text};
+use crate::engine::{Key, PodId, Reason, Resources, Text, holds_spare_bundles};
 use crate::translate::kind::PodGroupKind;
 use crate::translate::objects::{Kind, Pod};
 use crate::translate::pod::node_of;
@@ -179,8 +179,8 @@ impl Control {
             Part { state, size: pod_size::request(pod), controller, is_ours, is_expected: false };
         entry.alive += &part.size_if_alive();
         let is_ordered = entry.order().is_some_and(|order| entry.alive.within(&order.resources));
-        let is_expected =
-            was_expected.unwrap_or(is_ordered && self.engine.holds_spare_room(&group.0));
+        let is_expected = was_expected
+            .unwrap_or(is_ordered && holds_spare_bundles(self.engine.cluster(), &group.0));
         part.is_expected = is_expected;
         entry.pods.insert(id, part);
         groups.of_pods.insert(id, group.clone());

@@ -60,8 +60,10 @@ impl Control {
         let is_bound = ours.node.is_some();
         let garbled_record = pod::record(object).err();
         let before = self.pods.remove(&id);
-        let planned = self.engine.planned_binding(id).map(|(node, record, _)| (node, record));
-        let landed = ours.node.zip(ours.work.as_ref().and_then(|work| work.record.as_deref()));
+        let planned =
+            self.engine.cluster().planned_binding(id).map(|(node, record, _)| (node, record));
+        let landed =
+            ours.node.as_ref().zip(ours.work.as_ref().and_then(|work| work.record.as_deref()));
         let is_late = before.as_ref().is_some_and(|before| !before.is_bound)
             && landed.is_some_and(|landed| planned != Some(landed));
         let relay = (keeper == Keeper::Extender).then(|| {
@@ -76,7 +78,7 @@ impl Control {
             minds_autoscalers: KEEP_NODE.iter().any(|(key, _)| metadata.annotation(key).is_some()),
             target: Target::new(Kind::Pod, metadata),
             is_bound,
-            sent_to: before.as_ref().and_then(|before| before.sent_to),
+            sent_to: before.as_ref().and_then(|before| before.sent_to.clone()),
             doubt: before.as_ref().map(|before| before.doubt).unwrap_or_default(),
             evictions: before.as_ref().map(|before| before.evictions).unwrap_or_default(),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
@@ -104,7 +106,7 @@ impl Control {
         }
         self.pods.insert(id, entry);
         self.engine.set_pod(id, facts);
-        if let Some(group) = self.engine.group_of(id).cloned() {
+        if let Some(group) = self.engine.cluster().group_of(id).cloned() {
             self.guard_group(&group);
         }
         if is_late {
@@ -123,7 +125,7 @@ impl Control {
 
     /// For before a pod changes, since it may be the last member of a group made from pods.
     fn review_group_of(&mut self, id: PodId) {
-        if let Some(key) = self.engine.group_of(id).cloned() {
+        if let Some(key) = self.engine.cluster().group_of(id).cloned() {
             self.guard_group(&key);
             self.outbox.push(Errand::Gather(key));
         }

@@ -2,7 +2,7 @@
 
 use super::status::StatusSlot;
 use super::{Control, Write};
-use crate::engine::{Name, Time};
+use crate::engine::{Name, Time, report};
 use crate::translate::objects::{Kind, Queue};
 use crate::translate::queue;
 
@@ -14,28 +14,28 @@ impl Control {
             Some(slot) => slot.update(status),
             None => {
                 self.engine.adopt_children(
-                    name,
+                    &name,
                     status.observed.children.iter().map(|child| child.as_str().into()),
                 );
-                self.queues.insert(name, status);
+                self.queues.insert(name.clone(), status);
             }
         }
         let facts = queue::facts(spec);
-        if self.engine.queue_facts(name) != Some(&facts) {
+        if report::queue_facts(&self.engine, &name) != Some(&facts) {
             self.jobs.wake_all();
         }
-        self.engine.set_queue(name, Some(facts));
+        self.engine.set_queue(&name, Some(facts));
     }
 
-    pub(super) fn forget_queue(&mut self, name: Name) {
+    pub(super) fn forget_queue(&mut self, name: &Name) {
         self.queues.remove(&name);
         self.jobs.wake_all();
         self.engine.set_queue(name, None);
     }
 
-    pub(super) fn queue_status(&mut self, name: Name, now: Time) -> Option<Write> {
+    pub(super) fn queue_status(&mut self, name: &Name, now: Time) -> Option<Write> {
         let slot = self.queues.get_mut(&name)?;
         let conditions = slot.conditions(&slot.observed.conditions, now);
-        slot.write(queue::status(&self.engine.queue_report(name), &conditions))
+        slot.write(queue::status(&report::queue_report(&self.engine, name), &conditions))
     }
 }

@@ -35,7 +35,9 @@ impl Control {
         let held_back = |site: &Site| self.guard.pods_held_back(site).unique().map(pod).collect();
         let (what, work) = match errand {
             Errand::GroupStatus(id) => {
-                let members = self.engine.unbound_members(*id).map(|id| pod(&id));
+                let cluster = self.engine.cluster();
+                let unbound = cluster.members_of(*id).filter(|&id| cluster.node_of(id).is_none());
+                let members = unbound.map(|id| pod(&id));
                 ("the status of the group", members.chain([group(id)]).collect())
             }
             Errand::Placeholder(site, name) => match self.group_of_placeholder(site, name) {
@@ -44,7 +46,7 @@ impl Control {
             },
             Errand::Taint(node) => (
                 "the taint that keeps other schedulers from this pod's room",
-                held_back(&Site::Node(*node)),
+                held_back(&Site::Node(node.clone())),
             ),
             Errand::Remove(id) => ("the removal of this pod", vec![pod(id)]),
             Errand::JobStatus(key) => ("the status of the job", vec![job(key)]),
@@ -55,7 +57,7 @@ impl Control {
             Errand::Job(key, JobErrand::Expire) => ("the deletion of the job", vec![job(key)]),
             Errand::KeepNode(node) => (
                 "the annotations that keep autoscalers from a node with the job's outputs",
-                self.kept_nodes.jobs_on(*node).map(job).collect(),
+                self.kept_nodes.jobs_on(node).map(job).collect(),
             ),
             _ => return None,
         };

@@ -5,14 +5,14 @@ use serde_json::json;
 use super::events::Severity;
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Write};
-use crate::engine::{PodId, Removal, Time};
+use crate::engine::{PodId, Removal, Time, report};
 
 impl Control {
     pub(super) fn removal(&mut self, id: PodId) -> Option<Write> {
         if let Some(deletion) = self.jobs.deletion(id) {
             return Some(deletion);
         }
-        let (removal, group) = self.engine.removal(id)?;
+        let (removal, group) = self.engine.cluster().removal(id)?;
         if group.is_some_and(|group| self.await_record(group, Errand::Remove(id))) {
             return None;
         }
@@ -24,7 +24,7 @@ impl Control {
             return Some(Write::Patch(pod.kind, pod.key, patch));
         }
         let write = if removal == Removal::Replaced { Write::Delete } else { Write::Evict };
-        let queue = self.engine.queue_and_birth(id).map(|(queue, _)| queue);
+        let queue = report::queue_and_birth(&self.engine, id).map(|(queue, _)| queue);
         self.removals.insert(id, (pod.clone(), removal, queue));
         Some(write(pod))
     }
@@ -55,7 +55,7 @@ impl Control {
             }
             _ if gives_up => {
                 // No other pod can go in its place.
-                if self.engine.must_go_as_late(id) {
+                if self.engine.cluster().must_go_as_late(id) {
                     self.resume_later(id, now);
                 }
                 if self.engine.spare(id) {

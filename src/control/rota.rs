@@ -21,7 +21,7 @@ impl<K, T> Default for Rota<K, T> {
 
 impl<K: Ord, T> Rota<K, T> {
     pub fn push(&mut self, namespace: Name, key: K, item: T) {
-        let own = self.waiting.entry(namespace).or_default();
+        let own = self.waiting.entry(namespace.clone()).or_default();
         if own.is_empty() {
             self.turns.push_back(namespace);
         }
@@ -44,7 +44,7 @@ impl<K: Ord, T> Rota<K, T> {
         if own.is_empty() {
             self.waiting.remove(&namespace);
         } else {
-            self.turns.push_back(namespace);
+            self.turns.push_back(namespace.clone());
         }
         Some((namespace, item))
     }

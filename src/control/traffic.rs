@@ -117,8 +117,8 @@ impl Traffic {
         if total >= 2 * PLACES || on_road >= 2 * road.width() {
             return None;
         }
-        waiting.pop(|&namespace| {
-            let (own_total, own_on_road) = count(&|flight| flight.namespace == namespace);
+        waiting.pop(|namespace| {
+            let (own_total, own_on_road) = count(&|flight| flight.namespace == *namespace);
             let may_go = own_on_road < road.width()
                 && (total < PLACES || own_total == 0)
                 && (on_road < road.width() || own_on_road == 0);

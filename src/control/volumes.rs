@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::outbox::Next;
 use super::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{Key, StorageFact, Supply, Time};
+use crate::engine::{Key, StorageFact, Time, VolumeChoice};
 use crate::translate::kind::StorageKind;
 use crate::translate::objects::{Kind, Meta};
 use crate::translate::storage;
@@ -30,11 +30,11 @@ impl Control {
     }
 
     pub(super) fn supply(&mut self, key: &Key) -> Option<Write> {
-        let (supply, group) = self.engine.supply(key)?;
+        let (supply, group) = self.engine.cluster().volume_choice(key)?;
         let claim = self.volumes.0.get(key)?;
         let write = match supply {
-            Supply::Provision(node) => patch(claim, storage::select_node(*node)),
-            Supply::Volume(name) => {
+            VolumeChoice::Provision(node) => patch(claim, storage::select_node(node.clone())),
+            VolumeChoice::Volume(name) => {
                 let volume =
                     self.volumes.0.get(&Key { namespace: "".into(), name: name.clone() })?;
                 patch(volume, storage::promise_to(key, &claim.uid))
@@ -48,13 +48,13 @@ impl Control {
     /// It is tried again until the watch shows that there is nothing left to do.
     pub(super) fn conclude_supply(&mut self, claim: &Key, outcome: Outcome, now: Time) -> Next {
         if let Outcome::Invalid(message) | Outcome::Refused(message) = outcome
-            && let Some(pod) = self.engine.first_consumer(claim)
+            && let Some(pod) = self.engine.cluster().first_consumer(claim)
         {
             let refusal = format!(
                 "the API server refused its binding: for volume claim {}, {message}",
                 claim.name
             );
-            self.set_back(pod, refusal, now);
+            self.hold_back(pod, refusal, now);
         }
         Next::Retry
     }

@@ -68,15 +68,15 @@ impl Progress {
                     position,
                     ancestors: node.ancestors.clone(),
                     path: paths[position],
-                    held_by: stage.held_by.map(|ancestor| self.graph.stages[ancestor].name),
+                    held_by: stage.held_by.map(|ancestor| self.graph.stages[ancestor].name.clone()),
                     stopping: stage.stopping.clone(),
-                    is_gathering: node.is_gang && !stage.launching.is_clear(),
+                    is_incomplete_gang: node.is_gang && !stage.launching.is_clear(),
                     lacking: stage.lacking.clone(),
                     has_active_descendants: above_active[position],
                     is_awaited: awaited[position],
                     upcoming: upcoming.get(&shapes[position]).copied(),
                 };
-                (node.name, facts)
+                (node.name.clone(), facts)
             },
         );
         stages.collect()

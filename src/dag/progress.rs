@@ -44,8 +44,8 @@ impl Progress {
         Self { stages: stages.collect(), graph }
     }
 
-    pub fn task(&self, stage: Name, index: usize) -> Option<TaskId> {
-        let stage = self.graph.position(stage)?;
+    pub fn task(&self, stage: &Name, index: usize) -> Option<TaskId> {
+        let stage = self.graph.position(stage.clone())?;
         (index < self.graph.stages[stage].tasks).then_some(TaskId { stage, index })
     }
 

@@ -22,9 +22,8 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilde
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use tokio::time::{sleep, timeout};
-
 pub use tls::Tls;
+use tokio::time::{sleep, timeout};
 use verbs::{Failure, Verb};
 use wire::ErrorReply;
 

@@ -17,8 +17,7 @@ pub use published::{Published, happenings};
 pub use queues::{QueueView, Usage, queue_tree};
 pub use replica::Replica;
 
-use crate::engine::Name;
-use crate::engine::resources::{Amount, as_number, quantity_text};
+use crate::engine::{Amount, Name, as_number, quantity_text};
 
 /// An amount both as Kubernetes spells it, and as a number of cores, bytes or pieces.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -28,7 +27,7 @@ pub struct Figure {
 }
 
 impl Figure {
-    pub fn new(resource: Name, amount: Amount) -> Self {
-        Self { text: quantity_text(resource, amount), value: as_number(resource, amount) }
+    pub fn new(resource: &Name, amount: Amount) -> Self {
+        Self { text: quantity_text(&resource, amount), value: as_number(&resource, amount) }
     }
 }

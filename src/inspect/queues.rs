@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use super::Figure;
 use crate::api::{QueueState, QueueStatus};
-use crate::engine::resources::GROUPS;
-use crate::engine::{Name, QueueFacts, Resources, Text};
+use crate::engine::{GROUPS, Name, QueueFacts, Resources, Text};
 use crate::translate::objects::Queue;
 use crate::translate::quantity::{in_thousandths, round_up};
 use crate::translate::queue;
@@ -42,10 +41,13 @@ pub struct Usage {
 pub fn queue_tree<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> Vec<QueueView> {
     let mut left: BTreeMap<_, _> =
         queues.into_iter().map(|queue| (queue.metadata.name.clone(), view(queue))).collect();
-    let children =
-        left.values().filter_map(|own| Some((own.parent?, own.name.clone()))).into_group_map();
-    let has_parent =
-        |own: &QueueView| own.parent.is_some_and(|parent| left.contains_key(parent.as_str()));
+    let children = left
+        .values()
+        .filter_map(|own| Some((own.parent.clone()?, own.name.clone())))
+        .into_group_map();
+    let has_parent = |own: &QueueView| {
+        own.parent.clone().is_some_and(|parent| left.contains_key(parent.as_str()))
+    };
     let roots_last = left.values().rev().sorted_by_key(|own| !has_parent(own));
     let mut stack = roots_last.map(|own| (own.name.clone(), 0)).collect_vec();
     let mut tree = Vec::new();
@@ -64,7 +66,7 @@ fn view(object: &Queue) -> QueueView {
     let problems = status.conditions.iter().filter(|condition| condition.status == "False");
     QueueView {
         name: object.metadata.name.clone(),
-        parent: facts.parent,
+        parent: facts.parent.clone(),
         depth: 0,
         state: if facts.stopped { QueueState::Stopped } else { QueueState::Open },
         priority: facts.priority,
@@ -82,21 +84,26 @@ fn usage(facts: &QueueFacts, status: &QueueStatus) -> Vec<Usage> {
         .iter()
         .map(|own| (Name::from(&own.partition), round_up(&in_thousandths(&own.resources))));
     let mut by_partition: BTreeMap<_, _> = by_partition.collect();
-    facts.quotas.iter().for_each(|quota| _ = by_partition.entry(quota.partition).or_default());
-    let row = |partition: Option<Name>, resource, used: &Resources| {
+    facts
+        .quotas
+        .iter()
+        .for_each(|quota| _ = by_partition.entry(quota.partition.clone()).or_default());
+    let row = |partition: Option<&Name>, resource: &Name, used: &Resources| {
         let figure = |amount| Figure::new(resource, amount);
-        let guaranteed =
-            partition.and_then(|partition| facts.guaranteed_in(partition).named(resource));
+        let guaranteed = partition
+            .and_then(|partition| facts.guaranteed_in(partition).named(resource))
+            .map(figure);
         let (used, limit) =
-            (figure(used.get(resource)), facts.limit_in(partition).named(resource).map(figure));
-        Usage { partition, resource, used, guaranteed: guaranteed.map(figure), limit }
+            (figure(used.get(&resource)), facts.limit_in(partition).named(&resource).map(figure));
+        let (partition, resource) = (partition.cloned(), resource.clone());
+        Usage { partition, resource, used, guaranteed, limit }
     };
     let total: Resources = by_partition.values().flat_map(Resources::iter).collect();
-    let overall = facts.limit.iter().map(|entry| entry.0).filter(|&name| name != *GROUPS);
+    let overall = facts.limit.iter().map(|entry| entry.0).filter(|&name| *name != *GROUPS);
     let mut rows = overall.map(|resource| row(None, resource, &total)).collect_vec();
-    for (&partition, used) in &by_partition {
+    for (partition, used) in &by_partition {
         let named =
-            facts.guaranteed_in(partition).iter().chain(facts.limit_in(Some(partition)).iter());
+            facts.guaranteed_in(&partition).iter().chain(facts.limit_in(Some(&partition)).iter());
         // With one partition, the overall row has said it.
         let is_news = |name| by_partition.len() > 1 || facts.limit.named(name).is_none();
         let in_use = used.iter().filter(|&(name, amount)| amount > 0 && is_news(name));

@@ -3,8 +3,7 @@
 use itertools::Itertools;
 
 use super::answer::{Edit, Suggestion};
-use crate::engine::resources::{GROUPS, Measure, quantity_text};
-use crate::engine::{Change, Remedy, Subject, sentence};
+use crate::engine::{Change, GROUPS, Measure, Remedy, Subject, quantity_text, sentence};
 
 pub fn suggestion(
     Remedy { changes, preempts }: &Remedy,
@@ -26,23 +25,24 @@ fn describe(change: &Change, subject: Subject, is_editable: bool) -> (String, Ed
     let is_pod = matches!(subject, Subject::Pod(_));
     let give = if is_editable && !is_pod { "give it" } else { "submit it with" };
     match change {
-        &Change::Limit { queue, partition, resource, from, to } => {
-            let place = partition.map(|name| format!(" in partition {name}")).unwrap_or_default();
-            let limit = if resource == *GROUPS { "maxGroups" } else { "limit" };
+        Change::Limit { queue, partition, resource, from, to } => {
+            let place =
+                partition.as_ref().map(|name| format!(" in partition {name}")).unwrap_or_default();
+            let limit = if *resource == *GROUPS { "maxGroups" } else { "limit" };
             let text = format!(
                 "raise the {limit} of queue {queue}{place} from {} to {}",
-                quantity_text(resource, from),
-                Measure(resource, to)
+                quantity_text(&resource, *from),
+                Measure(resource.clone(), *to)
             );
             let (queue, partition) =
-                (Some(queue.to_string()), partition.map(|name| name.to_string()));
+                (Some(queue.to_string()), partition.as_ref().map(|name| name.to_string()));
             (
                 text,
                 Edit {
                     queue,
                     partition,
                     resource: Some(resource.to_string()),
-                    ..edit("limit", &quantity_text(resource, to))
+                    ..edit("limit", &quantity_text(resource, *to))
                 },
             )
         }
@@ -63,7 +63,7 @@ fn describe(change: &Change, subject: Subject, is_editable: bool) -> (String, Ed
             };
             (text, Edit { bundle: Some(kind.to_string()), ..edit("count", to) })
         }
-        &Change::Request { ref kind, resource, from, to } => {
+        Change::Request { kind, resource, from, to } => {
             let each = match kind {
                 Some(kind) if is_editable => format!(" for each {kind:?} bundle"),
                 Some(kind) if !["pod", "task"].contains(&&**kind) => {
@@ -74,8 +74,8 @@ fn describe(change: &Change, subject: Subject, is_editable: bool) -> (String, Ed
             };
             let text = format!(
                 "submit it with {} in place of {}{each}",
-                Measure(resource, to),
-                quantity_text(resource, from)
+                Measure(resource.clone(), *to),
+                quantity_text(&resource, *from)
             );
             let bundle = kind.as_deref().map(String::from);
             (
@@ -83,7 +83,7 @@ fn describe(change: &Change, subject: Subject, is_editable: bool) -> (String, Ed
                 Edit {
                     bundle,
                     resource: Some(resource.to_string()),
-                    ..edit("request", &quantity_text(resource, to))
+                    ..edit("request", &quantity_text(resource, *to))
                 },
             )
         }

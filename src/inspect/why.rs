@@ -6,10 +6,8 @@ use super::Replica;
 use super::answer::{Answer, Holder, Name, State, Target, TargetKind};
 use super::published::Published;
 use super::remedies::suggestion;
-use crate::engine::resources::quantity_text;
-use crate::engine::{
-    Explainer, GroupId, Holding, Occupant, PodId, Preference, Reason, Siting, Subject,
-};
+use crate::engine::report::{self, Holding, NodeChoice, Occupant};
+use crate::engine::{Explainer, GroupId, PodId, Preference, Reason, Subject, quantity_text};
 use crate::text::counted;
 use crate::translate::group::holding;
 use crate::translate::objects::Kind;
@@ -35,8 +33,9 @@ impl Replica {
                 if answer.state == State::Running { State::Running } else { State::Starting };
             (answer.message, answer.reason, answer.through) = (message, None, None);
             (answer.place_in_line, answer.promised_start, answer.has_earmark) = (None, None, false);
-            let queue =
-                subjects.first().and_then(|&first| self.control.engine().queue_of_subject(first));
+            let queue = subjects
+                .first()
+                .and_then(|&first| report::queue_of_subject(self.control.engine(), first));
             answer.queue = queue.map(|queue| queue.to_string());
         }
         answer
@@ -45,7 +44,7 @@ impl Replica {
     /// Leaves out the pods that would get the same answer as an earlier member of their group.
     pub fn one_for_each_gang(&self, targets: Vec<Target>) -> Vec<Target> {
         let waiter = |target: &Target| match self.subjects_of(target)[..] {
-            [Subject::Pod(pod)] => Ok(self.control.engine().waiter(pod)),
+            [Subject::Pod(pod)] => Ok(report::waiter(self.control.engine(), pod)),
             [group @ Subject::Group(_)] => Ok(group),
             _ => Err(target.clone()),
         };
@@ -66,9 +65,9 @@ impl Replica {
     fn wait_of(&self, subject: Subject, explainer: &mut Explainer) -> Option<(Subject, Reason)> {
         let engine = self.control.engine();
         let subject = match subject {
-            Subject::Pod(pod) => engine.waiter(pod),
+            Subject::Pod(pod) => report::waiter(engine, pod),
             Subject::Group(group) => {
-                engine.first_waiting_member(group).map_or(subject, Subject::Pod)
+                report::first_waiting_member(engine, group).map_or(subject, Subject::Pod)
             }
         };
         Some((subject, self.control.reason(subject, explainer)?))
@@ -86,8 +85,8 @@ impl Replica {
     fn describe_wait(&mut self, answer: &mut Answer, subject: Subject, reason: &Reason) {
         let remedies = self.control.remedies(subject);
         let engine = self.control.engine();
-        let place = engine.place_of(subject).filter(|_| reason.ends_with_its_turn());
-        let holdings = engine.holdings_against(subject, reason);
+        let place = report::place_of(engine, subject).filter(|_| reason.ends_with_its_turn());
+        let holdings = report::holdings_against(engine, subject, reason);
         let is_editable = self.control.has_editable_group(subject);
         let is_stuck = remedies.is_empty() && reason.ends_with_its_turn();
         let is_one_of_many = answer.about.kind.is_job()
@@ -99,9 +98,9 @@ impl Replica {
             through: self.name_of(subject).filter(|name| *name != answer.about),
             reason: Some(reason.code().into()),
             message: reason.without_place().sentence(),
-            queue: engine.queue_of_subject(subject).map(|queue| queue.to_string()),
-            place_in_line: place.map(|place| place.number),
-            has_earmark: place.is_some_and(|place| place.has_earmark),
+            queue: report::queue_of_subject(engine, subject).map(|queue| queue.to_string()),
+            place_in_line: place.as_ref().map(|place| place.number),
+            has_earmark: place.as_ref().is_some_and(|place| place.has_earmark),
             promised_start: place
                 .and_then(|place| place.promised_start)
                 .map(|time| time.to_string()),
@@ -120,11 +119,17 @@ impl Replica {
     fn describe_room(&self, target: &Target, subjects: &[Subject]) -> Option<String> {
         let engine = self.control.engine();
         match (target.kind, *subjects.first()?) {
-            (TargetKind::Pod, Subject::Pod(pod)) => Some(self.why_there(pod, &engine.siting(pod)?)),
+            (TargetKind::Pod, Subject::Pod(pod)) => {
+                Some(self.why_there(pod, &report::node_choice(engine, pod)?))
+            }
             (_, Subject::Group(group)) => self.why_those_nodes(group),
             _ => {
                 let pods = subjects.iter().filter_map(|own| {
-                    if let Subject::Pod(pod) = own { engine.siting(*pod) } else { None }
+                    if let Subject::Pod(pod) = own {
+                        report::node_choice(engine, *pod)
+                    } else {
+                        None
+                    }
                 });
                 let nodes = pods.map(|siting| siting.node).collect_vec();
                 let (pods, on) =
@@ -134,12 +139,12 @@ impl Replica {
         }
     }
 
-    fn why_there(&self, id: PodId, siting: &Siting) -> String {
-        let Siting { node, partition, suitable: (suitable, nodes), .. } = siting;
+    fn why_there(&self, id: PodId, siting: &NodeChoice) -> String {
+        let NodeChoice { node, partition, suitable: (suitable, nodes), .. } = siting;
         let engine = self.control.engine();
-        let choice = match (&siting.preference, siting.local_input) {
+        let choice = match (&siting.preference, &siting.local_input) {
             (_, Some(bytes)) => {
-                format!("that node has {} of its input", quantity_text(bytes.0, bytes.1))
+                format!("that node has {} of its input", quantity_text(&bytes.0, bytes.1))
             }
             (Preference::Pack, _) => {
                 "of those with room, Berth takes the fullest that best meets its preferences".into()
@@ -155,7 +160,7 @@ impl Replica {
             "Its rules, size and queue allow {suitable} of {}; {choice}.",
             counted(*nodes, "node")
         );
-        let why = match (engine.group_of(id), engine.bundle_of(id).filter(|_| siting.is_seated)) {
+        let why = match (engine.cluster().group_of(id), &siting.bundle) {
             (Some(group), Some(bundle)) => {
                 format!(
                     "That is where group {} has reserved its bundle {} {}.",
@@ -172,11 +177,13 @@ impl Replica {
 
     fn why_those_nodes(&self, id: GroupId) -> Option<String> {
         let engine = self.control.engine();
-        let held = engine.reservation(id).filter(|held| !held.bundles.is_empty())?;
+        let held = engine.cluster().reservation(id).filter(|held| !held.bundles.is_empty())?;
         let nodes = held.bundles.iter().map(|(_, node)| node).unique().collect_vec();
         let more = if nodes.len() > MOST_HOLDERS_NAMED { ", …" } else { "" };
-        let (names, strategy) =
-            (nodes.iter().take(MOST_HOLDERS_NAMED).join(", "), engine.strategy_of(id)?);
+        let (names, strategy) = (
+            nodes.iter().take(MOST_HOLDERS_NAMED).join(", "),
+            engine.cluster().group(id)?.facts().strategy,
+        );
         Some(format!(
             "Its place is {} ({names}{more}), arranged by its strategy, {strategy:?}.",
             holding(&held)

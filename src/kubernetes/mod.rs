@@ -19,14 +19,13 @@ pub mod unguard;
 mod unparsed;
 mod watch;
 
-pub use clock::wall_time;
-pub use handle::Handle;
-pub use lease::Candidacy;
-pub use operator::Operator;
-
 use std::time::Duration;
 
+pub use clock::wall_time;
+pub use handle::Handle;
 use kube::core::Status;
+pub use lease::Candidacy;
+pub use operator::Operator;
 
 use crate::translate::objects::{Kind, is_a_name};
 

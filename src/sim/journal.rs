@@ -98,7 +98,7 @@ impl Journal {
             _ => return None,
         };
         (work.state, self.last_change) = (state, now);
-        Some((transition, work.queue))
+        Some((transition, work.queue.clone()))
     }
 
     fn admit(
@@ -115,7 +115,7 @@ impl Journal {
             kind: identity.0,
             key: key_of(object),
             uid: uid_of(object).into(),
-            queue,
+            queue: queue.clone(),
             state,
             waits: Vec::new(),
             preemptions: 0,

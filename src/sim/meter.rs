@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::series::Series;
 use super::store::Change;
 use crate::api::ResourceList;
-use crate::engine::{Engine, Name, Resources, Time};
+use crate::engine::{Engine, Name, Resources, Time, report};
 use crate::translate::objects::Kind;
 use crate::translate::quantity::{in_thousandths, round_up};
 
@@ -31,13 +31,13 @@ impl Meter {
                 let offered = ResourceList::deserialize(&object["status"]["allocatable"]);
                 for (name, amount) in round_up(&in_thousandths(&offered.unwrap_or_default())).iter()
                 {
-                    let series = self.capacity.entry(name).or_default();
+                    let series = self.capacity.entry(name.clone()).or_default();
                     series.set(now, series.last() + amount as f64);
                 }
             }
             Kind::Queue => {
                 let name = Name::from(object["metadata"]["name"].as_str().unwrap_or_default());
-                self.follow(name);
+                self.follow(name.clone());
                 self.parents.extend(object["spec"]["parent"].as_str().map(|p| (name, p.into())));
             }
             _ => {}
@@ -48,32 +48,32 @@ impl Meter {
         self.usage.entry(queue).or_default();
     }
 
-    pub fn has_children(&self, queue: Name) -> bool {
-        self.parents.values().any(|&parent| parent == queue)
+    pub fn has_children(&self, queue: &Name) -> bool {
+        self.parents.values().any(|parent| parent == queue)
     }
 
     pub fn resources_in_use(&self) -> BTreeSet<Name> {
-        self.usage.values().flat_map(|amounts| amounts.keys().copied()).collect()
+        self.usage.values().flat_map(|amounts| amounts.keys().cloned()).collect()
     }
 
     pub fn read(&mut self, engine: &Engine, now: Time) {
         let mut held: BTreeMap<Name, Resources> = BTreeMap::new();
-        for &queue in self.usage.keys() {
-            for used in engine.queue_usage(queue).values() {
-                *held.entry(queue).or_default() += used;
+        for queue in self.usage.keys() {
+            for used in report::queue_usage(engine, &queue).values() {
+                *held.entry(queue.clone()).or_default() += used;
                 // A queue's report includes its children.
-                if let Some(&parent) = self.parents.get(&queue) {
-                    *held.entry(parent).or_default() -= used;
+                if let Some(parent) = self.parents.get(&queue) {
+                    *held.entry(parent.clone()).or_default() -= used;
                 }
             }
         }
         for (queue, amounts) in &mut self.usage {
             let held = held.remove(queue).unwrap_or_default().positive().without_pod_slots();
             for (resource, _) in held.iter() {
-                amounts.entry(resource).or_default();
+                amounts.entry(resource.clone()).or_default();
             }
-            for (&resource, series) in amounts {
-                let amount = held.get(resource) as f64;
+            for (resource, series) in amounts {
+                let amount = held.get(&resource) as f64;
                 if amount != series.last() {
                     series.set(now, amount);
                     self.last_change = now;

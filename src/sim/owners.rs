@@ -39,7 +39,8 @@ impl Owners {
                 if let Some(group) =
                     group_of(pod).filter(|_| !has_ended(pod) && !is_terminating(pod))
                 {
-                    *owners.members_left.entry(Key { namespace, ..group }).or_default() += count;
+                    let group = Key { namespace: namespace.clone(), ..group };
+                    *owners.members_left.entry(group).or_default() += count;
                 }
             };
             match kind {

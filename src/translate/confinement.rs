@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::api::names::DEFAULT_PARTITION;
-use crate::engine::Confinement;
+use crate::engine::report::Confinement;
 
 /// On a task's pod: what Berth added to its node affinity, as JSON.
 pub const ANNOTATION: &str = "berth.dev/confinement";
@@ -45,7 +45,7 @@ fn ways(
     } else {
         vec![Some(one_of(partition_label, names))]
     };
-    let by_domain = domain.map(|(key, value)| one_of(&key, vec![value.as_str()]));
+    let by_domain = domain.clone().map(|(key, value)| one_of(&key, vec![value.as_str()]));
     by_partition
         .into_iter()
         .map(|test| test.into_iter().chain(by_domain.clone()).collect())

@@ -4,7 +4,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::objects::Pod;
-use crate::engine::{Attachment, Badge, ClaimRef, Clash, Key, Name, PeerRules, Reach, Text};
+use crate::engine::{
+    Attachment, ClaimRef, Conflict, Key, Name, PodRules, Text, TopologyScope, TopologyTerm,
+};
 
 /// Kubernetes' own provisioners, and the CSI drivers that do their work. In the order of
 /// [`Volume::attachment`].
@@ -109,7 +111,7 @@ pub fn claims(Pod { metadata, spec, .. }: &Pod) -> Vec<ClaimRef> {
 }
 
 /// Two pods on a node may share one of these disks only if both just read it, and an EBS volume never.
-pub fn add_to(rules: &mut PeerRules, volumes: &[Volume]) {
+pub fn add_to(rules: &mut PodRules, volumes: &[Volume]) {
     for volume in volumes {
         rules.attachments.extend(volume.attachment());
         let exclusive = [
@@ -126,12 +128,16 @@ pub fn add_to(rules: &mut PeerRules, volumes: &[Volume]) {
                 disk.monitors.iter().map(Some).chain(disk.monitors.is_empty().then_some(None));
             for server in servers {
                 let [user, writer] = ["user", "writer"].map(|role| {
-                    Badge::new((role, source, server, &disk.pool, &disk.id), Reach::Node)
+                    TopologyTerm::new(
+                        (role, source, server, &disk.pool, &disk.id),
+                        TopologyScope::Node,
+                    )
                 });
-                rules
-                    .shuns
-                    .push((if writes { user.clone() } else { writer.clone() }, Clash::DiskInUse));
-                rules.wears.extend([user].into_iter().chain(writes.then_some(writer)));
+                rules.avoids.push((
+                    if writes { user.clone() } else { writer.clone() },
+                    Conflict::DiskInUse,
+                ));
+                rules.matches.extend([user].into_iter().chain(writes.then_some(writer)));
             }
         }
     }

@@ -55,7 +55,7 @@ pub fn role(pod: &Pod, facts: Option<&PodFacts>) -> Option<(Key, Role)> {
         shape: facts.shape.clone(),
         bundle: membership.bundle.clone(),
         index: membership.index,
-        queue: work.queue,
+        queue: work.queue.clone(),
         priority_class: spec.priority_class_name.clone().filter(|name| !name.is_empty()),
     };
     Some((key, Role::Waiting(applicant)))
@@ -65,7 +65,7 @@ pub fn role(pod: &Pod, facts: Option<&PodFacts>) -> Option<(Key, Role)> {
 pub fn group(key: &Key, pods: &[&Applicant]) -> Result<PlacementGroup, String> {
     // By name, so that the order in which they were seen does not matter.
     let pods = pods.iter().copied().sorted_by_key(|pod| &pod.name).collect_vec();
-    let queues = pods.iter().filter_map(|pod| Some((&pod.name, pod.queue?)));
+    let queues = pods.iter().filter_map(|pod| Some((&pod.name, pod.queue.clone()?)));
     if let Some(((a, one), (b, other))) = queues.tuple_windows().find(|(a, b)| a.1 != b.1) {
         return Err(format!("pod {a} names queue {one}, but pod {b} names queue {other}"));
     }
@@ -78,7 +78,7 @@ pub fn group(key: &Key, pods: &[&Applicant]) -> Result<PlacementGroup, String> {
         Some(bundle_for(name, &by_kind[&kind]))
     });
     let spec = PlacementGroupSpec {
-        queue: pods.iter().find_map(|pod| pod.queue).map(|queue| queue.to_string()),
+        queue: pods.iter().find_map(|pod| pod.queue.clone()).map(|queue| queue.to_string()),
         priority_class_name: pods.iter().find_map(|pod| pod.priority_class.clone()),
         bundles: bundles.flatten().try_collect()?,
         ..PlacementGroupSpec::default()

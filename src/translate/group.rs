@@ -12,10 +12,9 @@ use crate::api::{
     self, Bundle, BundlePlacement, GroupPhase, NodeAffinity, PlacementGroupSpec,
     PlacementGroupStatus,
 };
-use crate::engine::resources::PODS;
 use crate::engine::{
-    BundleKind, BundleRef, GroupFacts, HOSTNAME, Name, NodeRules, PeerRules, Place, Reservation,
-    Shapes, Text, Time, Topology,
+    BundleKind, BundleRef, GroupFacts, HOSTNAME, Name, NodeRules, PODS, Place, PodRules,
+    Reservation, Shapes, Text, Time, Topology,
 };
 use crate::text::counted;
 
@@ -70,7 +69,7 @@ fn kind(
 ) -> Result<BundleKind, String> {
     let path = format!("spec.bundles[{index}]");
     let resources = checked(&bundle.resources, &format!("{path}.resources"))?;
-    if resources.named(*PODS).is_some() {
+    if resources.named(&*PODS).is_some() {
         return Err(format!(
             "{path}.resources.pods: a bundle holds one pod slot, and takes no number for it"
         ));
@@ -96,7 +95,7 @@ fn kind(
         count,
         min_count: min_count
             .ok_or_else(|| format!("{path}.minCount: it must be from 1 to count"))?,
-        shape: shapes.get(&resources, rules, PeerRules::default()),
+        shape: shapes.get(&resources, rules, PodRules::default()),
         resources,
         is_spare: is_for_pod_group(metadata) && bundle.name == pod_group::SPARE,
     })
@@ -113,8 +112,9 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
         let node = Name::from(&placement.node);
         kinds.flat_map(move |kind| {
             let indexes = ranges::parse(&placement.indexes, MOST_BUNDLES);
+            let node = node.clone();
             indexes.map(move |index| {
-                (BundleRef { name: kind.name.clone(), index: index as u32 }, node)
+                (BundleRef { name: kind.name.clone(), index: index as u32 }, node.clone())
             })
         })
     });
@@ -133,7 +133,7 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
 pub fn status(
     held: &Reservation,
     wait: Option<(&str, &str)>,
-    place: Option<Place>,
+    place: Option<&Place>,
     last_loss: &str,
     conditions: &Conditions,
 ) -> PlacementGroupStatus {
@@ -173,12 +173,12 @@ pub fn status(
     PlacementGroupStatus {
         observed_generation: conditions.generation,
         phase: held.phase,
-        queue: held.queue.map(|queue| queue.to_string()),
+        queue: held.queue.clone().map(|queue| queue.to_string()),
         reserved_at: held.since.map(timestamp),
         placements,
         growing: held.is_growing,
         preemption: held.preemption.as_deref().map(String::from),
-        reclaimed_for: held.guarantor.map(|queue| queue.to_string()),
+        reclaimed_for: held.guarantor.clone().map(|queue| queue.to_string()),
         place_in_line: place.map(|place| count(place.number)),
         promised_start: place.and_then(|place| place.promised_start).map(promised),
         conditions: vec![conditions.make(condition::RESERVED, is_reserved, reason, &message)],

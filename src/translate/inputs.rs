@@ -8,7 +8,7 @@ use super::quantity::{resource_list, thousandths};
 use super::records::{self, StageRecords, TASKS_IN_A_SHARD, node_key, parents};
 use super::task_pod::Launch;
 use crate::dag::{Need, TaskId};
-use crate::engine::resources::{Amount, MEMORY};
+use crate::engine::{Amount, MEMORY};
 
 /// With more inputs, a pod names only the newest result of each ConfigMap, which keeps it small.
 const MOST_INPUTS_NAMED: usize = 1000;
@@ -17,7 +17,7 @@ const PAGE: usize = 4096;
 const MEBIBYTE: usize = 1 << 20;
 
 fn records_of<'a>(plan: &Plan, stage: usize, launch: &Launch<'a>) -> Option<&'a StageRecords> {
-    launch.records?.get(plan.graph.stages[stage].name)
+    launch.records?.get(&plan.graph.stages[stage].name)
 }
 
 /// For each parent stage, the sources of a projected volume. A kubelet does not start the pod while a
@@ -82,7 +82,7 @@ pub fn make_room(plan: &Plan, task: TaskId, launch: &Launch, spec: &mut Value) {
         if let Some(list) = spec.pointer_mut(&format!("{holder}/{list}"))
             && let Some(before) = memory(list)
         {
-            let after = resource_list(&[(*MEMORY, before + needed)].into_iter().collect());
+            let after = resource_list(&[(MEMORY.clone(), before + needed)].into_iter().collect());
             list["memory"] = json!(after["memory"]);
         }
     }

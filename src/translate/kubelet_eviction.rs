@@ -4,7 +4,7 @@
 use super::disks::Volume;
 use super::objects::Pod;
 use super::quantity::thousandths;
-use crate::engine::resources::Amount;
+use crate::engine::Amount;
 
 const SIGNS_OF_A_PASSED_LIMIT: [&str; 3] = [
     "ephemeral local storage usage exceeds",

@@ -9,8 +9,7 @@ use super::duration;
 use super::objects::Meta;
 use super::quantity::thousandths;
 use crate::api::names::annotation::{INPUTS, LOCALITY_WAIT};
-use crate::engine::resources::Amount;
-use crate::engine::{Locality, MOST_INPUT_NODES, Name};
+use crate::engine::{Amount, Locality, MOST_INPUT_NODES, Name};
 
 const USUAL_WAIT: Duration = Duration::from_secs(3);
 
@@ -60,5 +59,7 @@ pub fn write(inputs: Vec<(Name, Amount)>) -> Option<String> {
 /// The most first.
 fn by_node(inputs: Vec<(Name, Amount)>) -> Vec<(Name, Amount)> {
     let sums = inputs.into_iter().filter(|input| input.1 > 0).into_grouping_map().sum();
-    sums.into_iter().sorted_unstable_by_key(|&(node, bytes)| (Reverse(bytes), node)).collect()
+    sums.into_iter()
+        .sorted_unstable_by_key(|(node, bytes)| (Reverse(*bytes), node.clone()))
+        .collect()
 }

@@ -6,22 +6,23 @@ use kube::core::{Expression, Selector};
 use super::disks;
 use super::objects::{Meta, Pod, PodAffinityTerm, PodSpec, SpreadConstraint};
 use crate::engine::{
-    Badge, Clash, CountedNodes, Name, NodeRules, PeerRules, PodSelector, Reach, Role, Term,
+    Conflict, CountedNodes, Name, NodeRules, PodRules, PodSelector, SelectorTerm, TermRole,
+    TopologyScope, TopologyTerm,
 };
 
 const ANY_ADDRESS: &str = "0.0.0.0";
 
 /// Without `node_rules`, only what binds other pods.
-pub fn rules(Pod { metadata, spec, .. }: &Pod, node_rules: Option<&NodeRules>) -> PeerRules {
-    let mut rules = PeerRules::default();
+pub fn rules(Pod { metadata, spec, .. }: &Pod, node_rules: Option<&NodeRules>) -> PodRules {
+    let mut rules = PodRules::default();
     let (affinity, anti_affinity) = (&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity);
     let term = |role, term: &PodAffinityTerm| {
-        Term::new(role, vec![pods_of(term, metadata)], Name::from(&term.topology_key), None)
+        SelectorTerm::new(role, vec![pods_of(term, metadata)], Name::from(&term.topology_key), None)
     };
-    rules.terms.extend(anti_affinity.required.iter().map(|own| term(Role::AntiAffinity, own)));
+    rules.terms.extend(anti_affinity.required.iter().map(|own| term(TermRole::AntiAffinity, own)));
     for (list, sign) in [(&affinity.preferred, 1), (&anti_affinity.preferred, -1)] {
         let weighted = list.iter().map(|own| {
-            term(Role::Preferred(own.weight.saturating_mul(sign)), &own.pod_affinity_term)
+            term(TermRole::Preferred(own.weight.saturating_mul(sign)), &own.pod_affinity_term)
         });
         rules.terms.extend(weighted);
     }
@@ -29,7 +30,7 @@ pub fn rules(Pod { metadata, spec, .. }: &Pod, node_rules: Option<&NodeRules>) -
         // Only a pod that matches every required term is company.
         let all = || affinity.required.iter().map(|term| pods_of(term, metadata)).collect();
         let keys = affinity.required.iter().map(|term| Name::from(&term.topology_key));
-        rules.terms.extend(keys.map(|key| Term::new(Role::Affinity, all(), key, None)));
+        rules.terms.extend(keys.map(|key| SelectorTerm::new(TermRole::Affinity, all(), key, None)));
         let spreads = spec.topology_spread_constraints.iter();
         rules.terms.extend(spreads.map(|own| spread(own, metadata, spec, node_rules)));
     }
@@ -79,7 +80,12 @@ fn with_label_keys(
     Some(selector)
 }
 
-fn spread(own: &SpreadConstraint, owner: &Meta, spec: &PodSpec, node_rules: &NodeRules) -> Term {
+fn spread(
+    own: &SpreadConstraint,
+    owner: &Meta,
+    spec: &PodSpec,
+    node_rules: &NodeRules,
+) -> SelectorTerm {
     let is_soft = |constraint: &SpreadConstraint| constraint.when_unsatisfiable == "ScheduleAnyway";
     let alike =
         spec.topology_spread_constraints.iter().filter(|other| is_soft(other) == is_soft(own));
@@ -97,26 +103,28 @@ fn spread(own: &SpreadConstraint, owner: &Meta, spec: &PodSpec, node_rules: &Nod
         namespaces: vec![Name::from(&owner.namespace)],
         namespace_selector: None,
     };
-    let hard =
-        Role::Spread { max_skew: own.max_skew.max(1), min_domains: own.min_domains.unwrap_or(1) };
-    let role = if is_soft(own) { Role::SoftSpread } else { hard };
+    let hard = TermRole::Spread {
+        max_skew: own.max_skew.max(1),
+        min_domains: own.min_domains.unwrap_or(1),
+    };
+    let role = if is_soft(own) { TermRole::SoftSpread } else { hard };
     let counted = CountedNodes::new(keys, rules, honours_taints);
-    Term::new(role, vec![pods], Name::from(&own.topology_key), Some(counted))
+    SelectorTerm::new(role, vec![pods], Name::from(&own.topology_key), Some(counted))
 }
 
-fn add_host_ports(spec: &PodSpec, rules: &mut PeerRules) {
+fn add_host_ports(spec: &PodSpec, rules: &mut PodRules) {
     let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
     let ports = spec.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
     for port in ports.filter(|port| port.host_port > 0) {
         let protocol = if port.protocol.is_empty() { "TCP" } else { &port.protocol };
         let address = if port.host_ip.is_empty() { ANY_ADDRESS } else { &port.host_ip };
         // Without an address, it is worn by all that use the port.
-        let badge = |address: Option<&str>| {
-            Badge::new(("port", protocol, port.host_port, address), Reach::Node)
+        let term = |address: Option<&str>| {
+            TopologyTerm::new(("port", protocol, port.host_port, address), TopologyScope::Node)
         };
-        rules.wears.extend([badge(None), badge(Some(address))]);
+        rules.matches.extend([term(None), term(Some(address))]);
         let overlapping: &[_] =
             if address == ANY_ADDRESS { &[None] } else { &[Some(address), Some(ANY_ADDRESS)] };
-        rules.shuns.extend(overlapping.iter().map(|&address| (badge(address), Clash::HostPort)));
+        rules.avoids.extend(overlapping.iter().map(|&address| (term(address), Conflict::HostPort)));
     }
 }

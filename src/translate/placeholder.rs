@@ -12,7 +12,8 @@ use super::pod::node_of;
 use super::quantity::resource_list;
 use crate::api::Strategy;
 use crate::api::names::label;
-use crate::engine::{GroupFacts, HOSTNAME, IdleBundle, Key, Name, Resources, Shortfall, Text};
+use crate::engine::report::{IdleBundle, Shortfall};
+use crate::engine::{GroupFacts, HOSTNAME, Key, Name, Resources, Text};
 
 /// Nobody answers to it, so a pending placeholder stays pending. A policy keeps it from tenants.
 pub const NO_SCHEDULER: &str = "berth-placeholder";
@@ -59,8 +60,8 @@ fn name(group: &GroupFacts, identity: impl Hash) -> Text {
     format!("{}-{digest:016x}", group.key.name).into()
 }
 
-pub fn name_on(node: Name, bundle: &IdleBundle) -> Text {
-    name(bundle.group, (node.as_str(), bundle.kind, bundle.index, text_of(&bundle.room)))
+pub fn name_on(node: &Name, bundle: &IdleBundle) -> Text {
+    name(bundle.group, (node.as_str(), bundle.kind, bundle.index, text_of(&bundle.resources)))
 }
 
 fn text_of(room: &Resources) -> String {
@@ -68,9 +69,9 @@ fn text_of(room: &Resources) -> String {
 }
 
 impl Template {
-    pub fn on_node(&self, node: Name, bundle: &IdleBundle) -> Value {
+    pub fn on_node(&self, node: &Name, bundle: &IdleBundle) -> Value {
         let spec = json!({"nodeName": node, "tolerations": [{"operator": "Exists"}]});
-        self.pod(bundle.group, &name_on(node, bundle), &bundle.room, spec)
+        self.pod(bundle.group, &name_on(node, bundle), &bundle.resources, spec)
     }
 
     /// Up to `most` of them, each with its name.
@@ -139,10 +140,11 @@ fn limits(room: &Resources) -> Value {
 /// The group's strict rules, as rules between its placeholders.
 fn arrangement(group: &GroupFacts) -> Value {
     let fellows = json!({"matchLabels": {label::PLACEHOLDER: group.uid}});
-    let rule = |key: Name| json!({REQUIRED: [{"labelSelector": fellows, "topologyKey": key}]});
+    let rule = |key: &Name| json!({REQUIRED: [{"labelSelector": fellows, "topologyKey": key}]});
     let apart = (group.strategy == Strategy::StrictSpread)
-        .then(|| rule(group.topology.spread_by.unwrap_or(HOSTNAME.into())));
-    let rules = [("podAffinity", group.topology.required.map(rule)), ("podAntiAffinity", apart)];
+        .then(|| rule(group.topology.spread_by.as_ref().unwrap_or(&HOSTNAME.into())));
+    let rules =
+        [("podAffinity", group.topology.required.as_ref().map(rule)), ("podAntiAffinity", apart)];
     let rules = rules.into_iter().filter_map(|(kind, rule)| Some((kind, rule?)));
     json!({"affinity": Value::from_iter(rules)})
 }

@@ -14,8 +14,7 @@ use super::{duration, limits, locality, positive};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, Stage};
 use crate::dag::{Controls, Graph, MOST_UNBOUND_PODS, TaskId};
-use crate::engine::resources::Amount;
-use crate::engine::{Key, Text};
+use crate::engine::{Amount, Key, Text};
 
 pub struct Plan {
     pub key: Key,

@@ -8,8 +8,8 @@ use super::{disks, duration, locality, peers, pod_group, pod_size, task};
 use crate::api::NodeAffinity;
 use crate::api::names::{annotation, label};
 use crate::engine::{
-    BindingRecord, Lifetime, Membership, Name, NodeRules, PeerRules, PodFacts, PodWork, Preference,
-    Reason, Shapes, Stranger, Time,
+    BindingRecord, ForeignPod, Lifetime, Membership, Name, NodeRules, PodFacts, PodRules, PodWork,
+    Preference, Reason, Shapes, Time,
 };
 
 /// None for a pod that takes no room and is not for Berth to place now.
@@ -25,12 +25,12 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
     let rules = (is_ours && is_within_limits).then(|| node_rules(pod));
     let is_refused = node.is_none() && !is_within_limits;
     let peer_rules =
-        if is_refused { PeerRules::default() } else { peers::rules(pod, rules.as_ref()) };
+        if is_refused { PodRules::default() } else { peers::rules(pod, rules.as_ref()) };
     Some(PodFacts {
         key: metadata.key(),
         uid: metadata.uid.clone(),
         shape: shapes.get(&pod_size::request(pod), rules.unwrap_or_default(), peer_rules),
-        node,
+        node: node.clone(),
         terminating,
         lifetime: lifetime(spec),
         started: node.and_then(|_| started(pod)),
@@ -40,9 +40,9 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
     })
 }
 
-pub fn stranger(pod: &Pod, shapes: &mut Shapes) -> Stranger {
-    let shape = shapes.get(&pod_size::request(pod), node_rules(pod), PeerRules::default());
-    Stranger { shape, lifetime: lifetime(&pod.spec) }
+pub fn stranger(pod: &Pod, shapes: &mut Shapes) -> ForeignPod {
+    let shape = shapes.get(&pod_size::request(pod), node_rules(pod), PodRules::default());
+    ForeignPod { shape, lifetime: lifetime(&pod.spec) }
 }
 
 pub fn nominated(pod: &Pod) -> Option<Name> {

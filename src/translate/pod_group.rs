@@ -14,8 +14,7 @@ use super::objects::{Meta, Parsed, Parts};
 use super::quantity::{checked, resource_list};
 use crate::api::names::{DEFAULT_QUEUE, label};
 use crate::api::{Bundle, PlacementGroup, ResourceList, Toleration, TolerationOperator};
-use crate::engine::resources::Amount;
-use crate::engine::{Key, Resources, Text};
+use crate::engine::{Amount, Key, Resources, Text};
 
 /// The value of `berth.dev/made-from-pods` on the group that Berth makes for one.
 pub const ORIGIN: &str = "PodGroup";
@@ -85,7 +84,7 @@ pub fn group_key(Key { namespace, name }: &Key) -> Key {
         let start = name[..name.floor_char_boundary(46)].trim_end_matches(['.', '-']);
         format!("{start}-{:016x}", FxBuildHasher.hash_one(name)).into()
     });
-    Key { namespace: *namespace, name: shortened.unwrap_or(name.clone()) }
+    Key { namespace: namespace.clone(), name: shortened.unwrap_or(name.clone()) }
 }
 
 /// An error names the field.

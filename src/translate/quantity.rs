@@ -1,8 +1,7 @@
 //! Kubernetes quantities, parsed exactly.
 
 use crate::api::{Quantity, ResourceList};
-use crate::engine::Resources;
-use crate::engine::resources::{Amount, CPU, quantity_text};
+use crate::engine::{Amount, CPU, Name, Resources, quantity_text};
 
 /// Larger quantities count as this, as they do in Kubernetes.
 const MOST_THOUSANDTHS: Amount = i64::MAX as Amount * 1000;
@@ -65,7 +64,7 @@ fn scale(suffix: &str) -> Option<(u32, i32)> {
 pub fn in_thousandths(list: &ResourceList) -> Resources {
     let amounts = list
         .iter()
-        .map(|(name, quantity)| (name.as_str().into(), thousandths(&quantity.0).unwrap_or(0)));
+        .map(|(name, quantity)| (Name::from(name), thousandths(&quantity.0).unwrap_or(0)));
     amounts.collect()
 }
 
@@ -75,7 +74,9 @@ pub fn round_up(thousandths: &Resources) -> Resources {
 }
 
 fn in_units(thousandths: &Resources, slack: Amount) -> Resources {
-    let unit = |(name, n)| (name, if name == *CPU { n } else { (n + slack) / 1000 });
+    let unit = |(name, n): (&Name, Amount)| {
+        (name.clone(), if *name == *CPU { n } else { (n + slack) / 1000 })
+    };
     thousandths.iter().map(unit).collect()
 }
 
@@ -151,7 +152,7 @@ mod tests {
     proptest! {
         #[test]
         fn a_printed_amount_reads_back(amount in 0..i128::from(i64::MAX), shift in 0..63u32, name in "cpu|memory") {
-            let resources = Resources::from_iter([(name.as_str().into(), amount >> shift << shift)]);
+            let resources = Resources::from_iter([(Name::from(name.as_str()), amount >> shift << shift)]);
             prop_assert_eq!(checked(&resource_list(&resources), "limit"), Ok(resources));
         }
 

@@ -9,8 +9,8 @@ use super::objects::{Kind, Parsed};
 use super::quantity::{checked_limit, resource_list};
 use crate::api::names::condition;
 use crate::api::{Earmark, PartitionUsage, QueueSpec, QueueState, QueueStatus};
-use crate::engine::resources::GROUPS;
-use crate::engine::{EarmarkReport, Name, QueueFacts, QueueReport, Quota, Venue, sentence};
+use crate::engine::report::{EarmarkReport, QueueReport};
+use crate::engine::{EarmarkScope, GROUPS, Name, QueueFacts, Quota, sentence};
 
 pub fn facts(spec: Parsed<QueueSpec>) -> QueueFacts {
     let spec = spec.at("spec");
@@ -32,7 +32,7 @@ fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
     });
     let mut limit = checked_limit(&spec.limit, "spec.limit")?;
     if let Some(most) = spec.max_groups {
-        *limit.entry(*GROUPS) = most.into();
+        *limit.entry(&*GROUPS) = most.into();
     }
     Ok(QueueFacts {
         parent: None,
@@ -48,8 +48,10 @@ fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
 }
 
 pub fn status(report: &QueueReport, conditions: &Conditions) -> QueueStatus {
-    let ready = match &report.flaw {
-        Some(flaw) => conditions.make(condition::READY, false, flaw.code(), &sentence(flaw)),
+    let ready = match &report.problem {
+        Some(problem) => {
+            conditions.make(condition::READY, false, problem.code(), &sentence(problem))
+        }
         None => conditions.make(condition::READY, true, "Valid", "The spec is valid."),
     };
     let (has_nodes, reason, message) = match report.empty_partitions.as_slice() {
@@ -76,10 +78,10 @@ pub fn status(report: &QueueReport, conditions: &Conditions) -> QueueStatus {
     }
 }
 
-fn earmark(EarmarkReport { venue, uid, is_group, start }: &EarmarkReport) -> Earmark {
-    let (partition, limit_of) = match venue {
-        Venue::Partition(partition) => (Some(partition.to_string()), None),
-        Venue::Quota(queue) => (None, Some(queue.to_string())),
+fn earmark(EarmarkReport { scope, uid, is_group, start }: &EarmarkReport) -> Earmark {
+    let (partition, limit_of) = match scope {
+        EarmarkScope::Partition(partition) => (Some(partition.to_string()), None),
+        EarmarkScope::Quota(queue) => (None, Some(queue.to_string())),
     };
     Earmark {
         kind: if *is_group { Kind::PlacementGroup } else { Kind::Pod }.name(),
@@ -90,7 +92,7 @@ fn earmark(EarmarkReport { venue, uid, is_group, start }: &EarmarkReport) -> Ear
     }
 }
 
-pub fn venue_of(earmark: &Earmark) -> Option<Venue> {
-    let room = earmark.partition.as_ref().map(|name| Venue::Partition(name.into()));
-    room.or(earmark.limit_of.as_ref().map(|name| Venue::Quota(name.into())))
+pub fn scope_of(earmark: &Earmark) -> Option<EarmarkScope> {
+    let room = earmark.partition.as_ref().map(|name| EarmarkScope::Partition(name.into()));
+    room.or(earmark.limit_of.as_ref().map(|name| EarmarkScope::Quota(name.into())))
 }

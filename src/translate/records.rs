@@ -15,8 +15,7 @@ use serde_json::{Map, Value, json};
 use super::objects::ConfigMap;
 use super::plan::Plan;
 use crate::dag::{Need, TaskId};
-use crate::engine::Name;
-use crate::engine::resources::Amount;
+use crate::engine::{Amount, Name};
 
 /// With the longest node names and all of a stage's results, one stays under 1 MiB.
 pub const TASKS_IN_A_SHARD: usize = 500;
@@ -63,7 +62,7 @@ impl Version {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Record {
     node: Name,
     length: usize,
@@ -76,7 +75,7 @@ struct Record {
 struct Outputs(Amount, Amount);
 
 impl Record {
-    fn outputs(self) -> Outputs {
+    fn outputs(&self) -> Outputs {
         Outputs(self.bytes.unwrap_or(0).into(), self.bytes.is_none().into())
     }
 }
@@ -91,13 +90,15 @@ impl StageRecords {
             .ok()
             .filter(|_| result.trim_start().starts_with('{'));
         let new = Record { node, length: result.len(), bytes: sized.map(|sized| sized.bytes) };
-        let old = self.tasks.insert(index, new);
+        let old = self.tasks.insert(index, new.clone());
         self.found.remove(&index);
-        self.result_bytes = self.result_bytes + new.length - old.map_or(0, |old| old.length);
+        self.result_bytes =
+            self.result_bytes + new.length - old.as_ref().map_or(0, |old| old.length);
         self.empty_results += usize::from(new.length == 0);
-        self.empty_results -= usize::from(old.is_some_and(|old| old.length == 0));
+        self.empty_results -= usize::from(old.as_ref().is_some_and(|old| old.length == 0));
         for (record, sign) in old.map(|old| (old, -1)).into_iter().chain([(new, 1)]) {
-            let (sum, own) = (self.on_nodes.entry(record.node).or_default(), record.outputs());
+            let (sum, own) =
+                (self.on_nodes.entry(record.node.clone()).or_default(), record.outputs());
             *sum = Outputs(sum.0 + sign * own.0, sum.1 + sign * own.1);
         }
     }
@@ -130,26 +131,26 @@ impl StageRecords {
     }
 
     /// Whether an earlier process stored just this.
-    pub fn was_found(&self, index: usize, node: Name, result: &str) -> bool {
-        self.found.get(&index) == Some(&fingerprint(&node, result))
+    pub fn was_found(&self, index: usize, node: &Name, result: &str) -> bool {
+        self.found.get(&index) == Some(&fingerprint(node, result))
     }
 
-    pub fn node_of(&self, index: usize) -> Option<Name> {
-        self.tasks.get(&index).map(|record| record.node)
+    pub fn node_of(&self, index: usize) -> Option<&Name> {
+        self.tasks.get(&index).map(|record| &record.node)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = (usize, Name)> {
-        self.tasks.iter().map(|(&index, record)| (index, record.node))
+    pub fn nodes(&self) -> impl Iterator<Item = (usize, &Name)> {
+        self.tasks.iter().map(|(&index, record)| (index, &record.node))
     }
 }
 
 impl Records {
-    pub fn of(&mut self, stage: Name) -> &mut StageRecords {
-        self.0.entry(stage).or_default()
+    pub fn of(&mut self, stage: &Name) -> &mut StageRecords {
+        self.0.entry(stage.clone()).or_default()
     }
 
-    pub fn get(&self, stage: Name) -> Option<&StageRecords> {
-        self.0.get(&stage)
+    pub fn get(&self, stage: &Name) -> Option<&StageRecords> {
+        self.0.get(stage)
     }
 
     /// The bytes that a task would read from each node. A node may come several times.
@@ -161,10 +162,14 @@ impl Records {
                 Some(index) => records
                     .tasks
                     .get(&index)
-                    .map(|own| (own.node, own.outputs()))
+                    .map(|own| (own.node.clone(), own.outputs()))
                     .into_iter()
                     .collect_vec(),
-                None => records.on_nodes.iter().map(|(&node, &outputs)| (node, outputs)).collect(),
+                None => records
+                    .on_nodes
+                    .iter()
+                    .map(|(node, &outputs)| (node.clone(), outputs))
+                    .collect(),
             };
             Some(
                 outputs
@@ -189,7 +194,10 @@ pub fn name(plan: &Plan, stage: usize, shard: usize) -> String {
 }
 
 /// A merge patch that stores these tasks, each with its index, node and result.
-pub fn patch<'a>(tasks: impl Iterator<Item = (usize, Name, &'a str)>, version: Version) -> Value {
+pub fn patch<'a>(
+    tasks: impl Iterator<Item = (usize, &'a Name, &'a str)>,
+    version: Version,
+) -> Value {
     let keys = tasks.flat_map(|(index, node, result)| {
         [(index.to_string(), json!(result)), (node_key(index), json!(node))]
     });

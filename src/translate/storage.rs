@@ -13,10 +13,9 @@ use super::quantity::thousandths;
 use crate::api::{
     NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, Quantity, ResourceList,
 };
-use crate::engine::resources::Amount;
 use crate::engine::{
-    CapacityFacts, ClaimFacts, ClaimState, ClassFacts, Key, Labels, Name, Site, StorageFact, Text,
-    VolumeFacts, VolumeTerms,
+    Amount, CapacityFacts, ClaimFacts, ClaimState, ClassFacts, Key, Labels, Name, StorageFact,
+    Text, VolumeFacts, VolumeTerms, VolumeTopology,
 };
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -118,7 +117,10 @@ fn volume(metadata: &Meta, spec: VolumeSpec, Status { phase }: &Status) -> Volum
         labels: metadata.labels.clone(),
         is_available: phase == "Available" && metadata.deletion_timestamp.is_none(),
         claim: spec.claim_ref.map(|claim| (claim.key(), claim.uid)),
-        site: Site { affinity: spec.node_affinity.required, zones: zones(&metadata.labels) },
+        topology: VolumeTopology {
+            affinity: spec.node_affinity.required,
+            zones: zones(&metadata.labels),
+        },
         attachment: spec.source.attachment(),
     }
 }
@@ -239,7 +241,10 @@ impl Class {
         ClassFacts {
             provisioner: provisions.then(|| disks::driver_of(&self.provisioner)),
             waits_for_consumer: self.volume_binding_mode == "WaitForFirstConsumer",
-            topologies: Site { affinity: is_confined.then(|| any_of(terms)), zones: None },
+            topologies: VolumeTopology {
+                affinity: is_confined.then(|| any_of(terms)),
+                zones: None,
+            },
         }
     }
 }
@@ -271,7 +276,7 @@ impl Capacity {
         let affinity = (!tests.is_empty()).then(|| any_of([tests].into_iter()));
         Some(CapacityFacts {
             class: self.storage_class_name,
-            nodes: Site { affinity, zones: None },
+            nodes: VolumeTopology { affinity, zones: None },
             largest_volume: size(&self.maximum_volume_size.or(self.capacity)?),
         })
     }

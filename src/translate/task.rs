@@ -8,7 +8,8 @@ use super::pod::{is_disrupted, node_of, started};
 use super::{confinement, kubelet_eviction};
 use crate::api::names::annotation;
 use crate::dag::{Attempt, PodState};
-use crate::engine::{Confinement, Name, Text, Time};
+use crate::engine::report::Confinement;
+use crate::engine::{Name, Text, Time};
 
 /// On a pod that was made before its inputs were complete, until they are.
 pub const EARLY: &str = "berth.dev/early";
@@ -97,7 +98,7 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         confinement: (metadata.annotation(confinement::ANNOTATION))
             .and_then(|text| serde_json::from_str(text).ok())
             .unwrap_or_default(),
-        node,
+        node: node.clone(),
         state,
         terminating: metadata.deletion_timestamp.is_some(),
         is_gated: !spec.scheduling_gates.is_empty(),

@@ -14,7 +14,8 @@ use super::{confinement, gang_stage, inputs, locality};
 use crate::api::Placement;
 use crate::api::names::{SCHEDULER, annotation, label, variable};
 use crate::dag::{Attempt, StageProgress, TaskId};
-use crate::engine::{Confinement, Name};
+use crate::engine::Name;
+use crate::engine::report::Confinement;
 
 pub const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 const USUAL_RESULT_PATH: &str = "/dev/termination-log";

@@ -4,16 +4,14 @@ mod access;
 mod layout;
 mod overview;
 
-pub use access::Secret;
-
 use std::sync::{Arc, Mutex, PoisonError};
 
-use axum::Router;
+pub use access::Secret;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::middleware;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use axum::{Router, middleware};
 use http::HeaderValue;
 use http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,

@@ -9,8 +9,8 @@ use serde_json::json;
 use crate::api::JobPhase;
 use crate::api::names::{DEFAULT_QUEUE, label};
 use crate::control::Settings;
-use crate::engine::resources::as_number;
-use crate::engine::{Engine, Explainer, Name, NodeSurvey, Subject, Text, Time};
+use crate::engine::report::{self, NodeUsage};
+use crate::engine::{Engine, Explainer, Name, Subject, Text, Time, as_number};
 use crate::inspect::{ObjectName, Published, QueueView, Replica, State, TargetKind, queue_tree};
 use crate::translate::conditions::Conditions;
 use crate::translate::objects::{DagJob, Object, Queue};
@@ -82,10 +82,9 @@ pub fn of_cluster(objects: Vec<Object>, settings: &Settings, now: Time) -> Overv
     if queues.iter().all(|queue| *queue.metadata.name != *DEFAULT_QUEUE) {
         queues.extend(implicit_queue(engine, now));
     }
-    let nodes = engine
-        .survey()
-        .map(|node| node_view(&node, rack_label))
-        .sorted_by_key(|node| (node.name.len(), node.name));
+    let nodes = report::node_usage(engine)
+        .map(|node| node_view(&node, rack_label.clone()))
+        .sorted_by_key(|node| (node.name.len(), node.name.clone()));
     Overview {
         only_namespace: None,
         queues: queue_tree(&queues),
@@ -97,7 +96,7 @@ pub fn of_cluster(objects: Vec<Object>, settings: &Settings, now: Time) -> Overv
 
 /// The queue `default`, which takes work although nobody has made it.
 fn implicit_queue(engine: &Engine, now: Time) -> Option<Queue> {
-    let report = Some(engine.queue_report(DEFAULT_QUEUE.into()))
+    let report = Some(report::queue_report(engine, &DEFAULT_QUEUE.into()))
         .filter(|own| own.running + own.waiting > 0)?;
     let status = queue::status(&report, &Conditions { before: &[], generation: 0, now });
     serde_json::from_str(
@@ -108,12 +107,16 @@ fn implicit_queue(engine: &Engine, now: Time) -> Option<Queue> {
 
 fn lines(replica: &Replica) -> Vec<Line> {
     let engine = replica.control().engine();
-    let (places, mut explainer) = (engine.all_places(), Explainer::new(engine));
-    let groups =
-        engine.waiting_groups().filter(|&group| engine.lacks_bundles(group)).map(Subject::Group);
-    let waiting =
-        engine.waiting_pods().into_iter().map(|pod| engine.waiter(pod)).chain(groups).unique();
-    let by_queue = waiting.into_group_map_by(|&subject| engine.queue_of_subject(subject));
+    let (places, mut explainer) = (report::all_places(engine), Explainer::new(engine));
+    let groups = report::waiting_groups(engine)
+        .filter(|&group| report::lacks_bundles(engine, group))
+        .map(Subject::Group);
+    let waiting = report::waiting_pods(engine)
+        .into_iter()
+        .map(|pod| report::waiter(engine, pod))
+        .chain(groups)
+        .unique();
+    let by_queue = waiting.into_group_map_by(|&subject| report::queue_of_subject(engine, subject));
     let lines = by_queue.into_iter().sorted().map(|(queue, subjects)| {
         let in_order = subjects.iter().k_smallest_by_key(MOST_WAITING_SHOWN, |&own| {
             (places.get(own).map_or(usize::MAX, |place| place.number), own)
@@ -141,17 +144,17 @@ fn lines(replica: &Replica) -> Vec<Line> {
     lines.collect()
 }
 
-fn node_view(node: &NodeSurvey, rack_label: Name) -> NodeView {
+fn node_view(node: &NodeUsage, rack_label: Name) -> NodeView {
     let parts = [&node.facts.allocatable, &node.used, &node.reserved, &node.earmarked];
     let room = node
         .facts
         .allocatable
         .iter()
-        .map(|(name, _)| (name, parts.map(|part| as_number(name, part.get(name)))));
+        .map(|(name, _)| (name.clone(), parts.map(|part| as_number(name, part.get(name)))));
     NodeView {
-        name: node.name,
-        partition: node.facts.partition,
-        rack: node.facts.label(rack_label),
+        name: node.name.clone(),
+        partition: node.facts.partition.clone(),
+        rack: node.facts.label(&rack_label).cloned(),
         room: room.collect(),
     }
 }

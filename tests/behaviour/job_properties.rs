@@ -158,7 +158,7 @@ fn wait(world: &mut World, seconds: u64) {
     loop {
         step(world, 1000);
         if world.cluster.now == end {
-            return world.cluster.control().engine().audit().unwrap();
+            return berth::engine::audit(world.cluster.control().engine()).unwrap();
         }
         world.cluster.now = world.cluster.next_wake().map_or(end, |time| time.min(end));
     }

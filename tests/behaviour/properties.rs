@@ -230,7 +230,7 @@ proptest! {
         let mut world = start();
         for (step, action) in actions.iter().enumerate() {
             act(&mut world, step, action);
-            prop_assert_eq!(world.cluster.control().engine().audit(), Ok(()));
+            prop_assert_eq!(berth::engine::audit(world.cluster.control().engine()), Ok(()));
         }
         assert_drains(&mut world);
     }

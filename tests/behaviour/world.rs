@@ -207,7 +207,7 @@ impl World {
 
     pub fn wait(&mut self, seconds: u64) -> &mut Self {
         self.cluster.run_until(self.cluster.now + Duration::from_secs(seconds));
-        self.cluster.control().engine().audit().unwrap();
+        berth::engine::audit(self.cluster.control().engine()).unwrap();
         self
     }
 

@@ -11,7 +11,7 @@ pub use relays::Relay;
 pub use strangers::Strangers;
 
 use super::{Control, Errand};
-use crate::engine::{Closure, Gate, Key, PodId, Text, Time, doubled};
+use crate::engine::{ForeignPodFilter, Key, PodId, Rejection, Text, Time, doubled};
 use crate::translate::objects::{Kind, Pod};
 use crate::translate::pod;
 
@@ -53,10 +53,10 @@ impl Alarm {
     }
 }
 
-fn message(closure: Closure) -> &'static str {
+fn message(closure: Rejection) -> &'static str {
     match closure {
-        Closure::Taken => "node(s) had too little room beside what Berth has reserved",
-        Closure::Earmarked => "node(s) had room that Berth has earmarked for waiting work",
+        Rejection::Taken => "node(s) had too little room beside what Berth has reserved",
+        Rejection::Earmarked => "node(s) had room that Berth has earmarked for waiting work",
     }
 }
 
@@ -65,11 +65,12 @@ impl Control {
         if self.settings.remit.keeper(pod).has_queue() {
             return self.filter_relayed(self.id_of(pod.metadata.key(), &pod.metadata.uid), nodes);
         }
-        let texts = [Closure::Taken, Closure::Earmarked].map(|closure| Arc::from(message(closure)));
+        let texts =
+            [Rejection::Taken, Rejection::Earmarked].map(|closure| Arc::from(message(closure)));
         let refusals = self.at_gate(pod, |gate| {
             nodes
                 .iter()
-                .map(|node| Some(Text::clone(&texts[gate.closure(node)? as usize])))
+                .map(|node| Some(Text::clone(&texts[gate.rejection(node)? as usize])))
                 .collect()
         });
         Verdicts { refusals, are_early: false }
@@ -80,10 +81,11 @@ impl Control {
         let score = |is_good| if is_good { HIGHEST_SCORE } else { 0 };
         if self.settings.remit.keeper(pod).has_queue() {
             let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
-            let planned = id.and_then(|id| self.engine.planned_binding(id)).map(|plan| plan.0);
+            let planned =
+                id.and_then(|id| self.engine.cluster().planned_binding(id)).map(|plan| plan.0);
             return nodes
                 .iter()
-                .map(|node| score(planned.is_some_and(|own| own == *node)))
+                .map(|node| score(planned.is_some_and(|own| own == node)))
                 .collect();
         }
         self.at_gate(pod, |gate| nodes.iter().map(|node| score(gate.is_unwanted(node))).collect())
@@ -104,7 +106,7 @@ impl Control {
     /// Checks again, since kube-scheduler binds while it filters the next pods.
     pub fn clear_binding(&mut self, pod: Key, uid: &str, node: &str) -> Clearance {
         let Some(id) = self.id_of(pod, uid) else { return Clearance::Unseen };
-        let cleared = match self.engine.node_of(id) {
+        let cleared = match self.engine.cluster().node_of(id) {
             Some(own) if own == node => return Clearance::Bound,
             Some(other) => Err(format!("the pod is on node {other} already")),
             None if self.pods.contains_key(&id) => self.clear_relayed(id, node),
@@ -121,10 +123,10 @@ impl Control {
         known.map(|known| PodId(known.id))
     }
 
-    fn at_gate<T>(&mut self, pod: &Pod, judge: impl FnOnce(&Gate) -> T) -> T {
+    fn at_gate<T>(&mut self, pod: &Pod, judge: impl FnOnce(&ForeignPodFilter) -> T) -> T {
         let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
         let stranger = pod::stranger(pod, &mut self.shapes);
         self.engine.renew_promises();
-        judge(&self.engine.gate(id, &stranger))
+        judge(&self.engine.foreign_pod_filter(id, &stranger))
     }
 }

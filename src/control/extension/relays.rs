@@ -29,29 +29,30 @@ pub struct Relay {
 impl Control {
     /// The node that the pod may be bound to now.
     fn turn_of(&self, id: PodId) -> Option<Name> {
-        let (node, _, group) = self.engine.planned_binding(id)?;
+        let (node, _, group) = self.engine.cluster().planned_binding(id)?;
         let is_recorded = group.is_none_or(|group| self.is_recorded(group));
-        (is_recorded && self.engine.volume_wait(id).is_none()).then_some(node)
+        (is_recorded && self.engine.cluster().volume_wait(id).is_none()).then_some(node.clone())
     }
 
     pub(super) fn filter_relayed(&mut self, id: Option<PodId>, nodes: &[&str]) -> Verdicts {
         let mut turn = id.and_then(|id| self.turn_of(id));
-        if let Some((id, node)) = id.zip(turn)
-            && self.pods.get(&id).and_then(|pod| pod.relay.as_ref()?.nominated) == turn
-            && !nodes.iter().any(|offered| node == *offered)
+        if let Some((id, node)) = id.zip(turn.as_ref())
+            && self.pods.get(&id).and_then(|pod| pod.relay.as_ref()?.nominated.as_ref())
+                == Some(node)
+            && !nodes.iter().any(|offered| node == offered)
         {
             // kube-scheduler has tried that node, and has a rule of its own against it.
-            self.engine.move_plan(id, nodes);
+            self.engine.move_planned_binding(id, nodes);
             self.outbox.push(Errand::Wake(id));
             turn = self.turn_of(id);
         }
         let notice = id.and_then(|id| self.notices.get(Subject::Pod(id)));
-        let why: Text = match (turn, notice) {
+        let why: Text = match (&turn, notice) {
             (Some(_), _) => "node(s) were not the one that Berth chose".into(),
             (None, Some(notice)) if nodes.len() <= MOST_NODES_TOLD_WHY => notice.sentence.clone(),
             (None, _) => "node(s) were closed to it until its turn comes in Berth".into(),
         };
-        let is_own = |node: &&str| turn.is_some_and(|own| own == *node);
+        let is_own = |node: &&str| turn.as_ref().is_some_and(|own| own == node);
         Verdicts {
             refusals: nodes.iter().map(|node| (!is_own(node)).then(|| why.clone())).collect(),
             are_early: turn.is_none() && id.is_none_or(|id| self.awaits_only_its_record(id)),
@@ -59,7 +60,8 @@ impl Control {
     }
 
     fn awaits_only_its_record(&self, id: PodId) -> bool {
-        self.engine.planned_binding(id).is_some() && self.engine.volume_wait(id).is_none()
+        self.engine.cluster().planned_binding(id).is_some()
+            && self.engine.cluster().volume_wait(id).is_none()
     }
 
     pub(super) fn clear_relayed(&mut self, id: PodId, node: &str) -> Result<(), String> {
@@ -87,12 +89,13 @@ impl Control {
         let relay = pod.relay.as_mut().filter(|relay| !relay.is_cleared)?;
         let mut patch =
             json!({"metadata": {"uid": pod.target.uid}, "status": {"nominatedNodeName": turn}});
-        let Some(node) = turn else {
+        let Some(node) = &turn else {
             relay.alarm = Alarm::default();
             // kube-scheduler would go on keeping that room for it.
             return relay
                 .nominated
-                .map(|_| Write::PatchStatus(Kind::Pod, pod.target.key.clone(), patch));
+                .is_some()
+                .then(|| Write::PatchStatus(Kind::Pod, pod.target.key.clone(), patch));
         };
         let due =
             if relay.nominated == turn { relay.woken_at + PATIENCE } else { relay.alarm.next };
@@ -104,7 +107,7 @@ impl Control {
             return None;
         }
         if relay.alarm.rings >= MOST_WAKES {
-            self.set_back(id, format!("kube-scheduler does not take it to node {node}"), now);
+            self.hold_back(id, format!("kube-scheduler does not take it to node {node}"), now);
             self.outbox.push(Errand::Wake(id));
             return None;
         }
@@ -118,6 +121,6 @@ impl Control {
 impl Relay {
     /// After its plan has come to nothing.
     pub fn start_over(&mut self) {
-        *self = Self { nominated: self.nominated, ..Self::default() };
+        *self = Self { nominated: self.nominated.clone(), ..Self::default() };
     }
 }

@@ -12,7 +12,7 @@ use super::{Alarm, SIGNATURE, WOKEN, message};
 use crate::control::doubt::Doubt;
 use crate::control::outbox::Next;
 use crate::control::{Control, Errand, Outcome, Target, Write};
-use crate::engine::{Arrival, Name, PodId, Stranger, Time};
+use crate::engine::{Arrival, ForeignPod, Name, PodId, Time};
 use crate::translate::objects::{Kind, Pod};
 use crate::translate::pod;
 
@@ -27,7 +27,7 @@ pub struct Strangers {
 
 struct Entry {
     target: Target,
-    facts: Stranger,
+    facts: ForeignPod,
     /// kube-scheduler is evicting pods there for it.
     nominated: Option<Name>,
     priority: i32,
@@ -55,7 +55,7 @@ impl Strangers {
         let entry = self.entries.get(&id)?;
         Some(Write::Bind {
             pod: entry.target.clone(),
-            node: entry.cleared_for?,
+            node: entry.cleared_for.clone()?,
             annotations: Map::new(),
         })
     }
@@ -67,7 +67,7 @@ impl Control {
         let before = self.strangers.entries.remove(&id);
         self.strangers.turned_away.remove(&id);
         let Some(pod) = pod else {
-            return before.into_iter().for_each(|_| self.engine.hold_for_stranger(id, None));
+            return before.into_iter().for_each(|_| self.engine.hold_for_foreign_pod(id, None));
         };
         let (cleared_for, alarm, doubt) =
             before.map(|old| (old.cleared_for, old.alarm, old.doubt)).unwrap_or_default();
@@ -91,20 +91,22 @@ impl Control {
         let entry = self.strangers.entries.get(&id);
         let place = entry.and_then(|Entry { cleared_for, nominated, priority, facts, .. }| {
             let nomination = Arrival::Nominated { priority: *priority };
-            let binding = cleared_for.map(|node| (node, facts, Arrival::Binding));
-            binding.or(nominated.map(|node| (node, facts, nomination)))
+            let binding = cleared_for.as_ref().map(|node| (node, facts, Arrival::Binding));
+            binding.or(nominated.as_ref().map(|node| (node, facts, nomination)))
         });
-        self.engine.hold_for_stranger(id, place);
+        self.engine.hold_for_foreign_pod(id, place);
     }
 
     pub(super) fn clear_stranger(&mut self, id: PodId, node: &str) -> Result<(), String> {
         let entry =
             self.strangers.entries.get_mut(&id).ok_or("the pod does not wait for a node")?;
-        if let Some(other) = entry.cleared_for.filter(|&other| other != node) {
+        if let Some(other) = entry.cleared_for.clone().filter(|other| other != node) {
             return Err(format!("the pod's binding to node {other} is on its way"));
         }
         self.engine.renew_promises();
-        if let Some(closure) = self.engine.gate(Some(id), &entry.facts).closure(node) {
+        if let Some(closure) =
+            self.engine.foreign_pod_filter(Some(id), &entry.facts).rejection(node)
+        {
             return Err(message(closure).replace("node(s)", &format!("node {node}")));
         }
         entry.cleared_for = Some(node.into());
@@ -136,13 +138,16 @@ impl Control {
             return;
         }
         self.engine.renew_promises();
-        let mut last: Option<(Stranger, bool)> = None;
+        let mut last: Option<(ForeignPod, bool)> = None;
         for &id in &self.strangers.turned_away {
             let Some(entry) = self.strangers.entries.get_mut(&id) else { continue };
             // Equal pods come together, and share one look.
             last.take_if(|(last, _)| *last != entry.facts || entry.nominated.is_some());
             let look = || {
-                (entry.facts.clone(), self.engine.gate(Some(id), &entry.facts).is_open_anywhere())
+                (
+                    entry.facts.clone(),
+                    self.engine.foreign_pod_filter(Some(id), &entry.facts).is_open_anywhere(),
+                )
             };
             if last.get_or_insert_with(look).1 {
                 self.outbox.push_at(entry.alarm.next.max(now), Errand::Wake(id));

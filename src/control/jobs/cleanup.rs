@@ -36,7 +36,7 @@ impl Run {
                 .places
                 .remove(&id)
                 .and_then(|(shelf, serial)| ended.shelves.get_mut(&shelf)?.remove(&serial));
-        } else if let Some(task) = self.progress.task(pod.stage, pod.index)
+        } else if let Some(task) = self.progress.task(&pod.stage, pod.index)
             && !pod.state.is_alive()
             && !pod.terminating
             && !ended.places.contains_key(&id)

@@ -21,7 +21,7 @@ impl Jobs {
     pub(super) fn service(&self, uid: &Text, stage: usize) -> Option<Write> {
         let plan = &self.run(uid)?.plan;
         let object = gang_stage::service(plan, stage);
-        Some(Write::create(Kind::Service, plan.key.namespace, object))
+        Some(Write::create(Kind::Service, plan.key.namespace.clone(), object))
     }
 }
 
@@ -37,8 +37,9 @@ impl Control {
 
     pub(super) fn gang_group(&mut self, uid: &Text, stage: usize) -> Option<Write> {
         let run = self.jobs.run_mut(uid)?;
-        let (progress, namespace) = (&run.progress.stages[stage], run.plan.key.namespace);
-        let key = Key { namespace, name: gang_stage::name(&run.plan, stage).into() };
+        let (progress, namespace) = (&run.progress.stages[stage], run.plan.key.namespace.clone());
+        let key =
+            Key { namespace: namespace.clone(), name: gang_stage::name(&run.plan, stage).into() };
         let avoided = run.avoided_nodes(stage);
         let known = self.known.get(&(Kind::PlacementGroup, key.clone()));
         if let Some(group) = known.and_then(|known| self.groups.get(&GroupId(known.id))) {
@@ -62,7 +63,8 @@ impl Control {
             pod.task.stage == stage && !run.progress.must_go(pod.task, pod.number)
         });
         let are_confined = members.clone().any(|(_, pod)| !pod.confinement.is_none());
-        let shapes = members.filter_map(|(&id, _)| self.engine.shape_of(id)).collect_vec();
+        let shapes =
+            members.filter_map(|(&id, _)| self.engine.cluster().shape_of(id)).collect_vec();
         (shapes.len() == run.plan.graph.stages[stage].tasks).then(|| {
             Write::create(
                 Kind::PlacementGroup,

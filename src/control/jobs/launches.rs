@@ -20,7 +20,7 @@ impl Jobs {
         let object = plan.sample(stage).ok()?;
         Some(Write::Create {
             kind: Kind::Pod,
-            namespace: plan.key.namespace,
+            namespace: plan.key.namespace.clone(),
             object,
             dry_run: true,
         })
@@ -97,7 +97,7 @@ impl Control {
             partition_label: &self.settings.partition_label,
         };
         let object = task_pod::manifest(&run.plan, task, &launch).ok()?;
-        Some(Write::create(Kind::Pod, run.plan.key.namespace, object))
+        Some(Write::create(Kind::Pod, run.plan.key.namespace.clone(), object))
     }
 
     pub(super) fn conclude_launch(

@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::Duration;
 
+use run::Run;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outbox::Next;
@@ -26,7 +27,6 @@ use crate::translate::objects::{DagJob, Kind, job_key};
 use crate::translate::plan::Plan;
 use crate::translate::records::Records;
 use crate::translate::task::TaskPod;
-use run::Run;
 
 /// What a job may have to write, besides its status and the deletion of its pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -88,8 +88,8 @@ impl Jobs {
         !(self.news.is_empty() && self.changed_nodes.is_empty())
     }
 
-    pub fn note_node(&mut self, node: Name) {
-        self.changed_nodes.insert(node);
+    pub fn note_node(&mut self, node: &Name) {
+        self.changed_nodes.insert(node.clone());
     }
 
     pub fn wake(&mut self, uid: &Text) {
@@ -195,7 +195,7 @@ impl Control {
             for uid in self.jobs.entries.keys().cloned().collect::<Vec<_>>() {
                 self.jobs.replay(&uid, |pod| {
                     pod.state == PodState::Running
-                        && pod.node.is_some_and(|node| changed.contains(&node))
+                        && pod.node.clone().is_some_and(|node| changed.contains(&node))
                 });
                 self.jobs.run_mut(&uid).into_iter().for_each(|run| run.nodes_changed = true);
             }

@@ -16,7 +16,7 @@ impl Run {
             self.plan.graph.stages.iter().enumerate().filter(|(_, node)| node.has_local_output)
         {
             for (index, place) in
-                records.of(node.name).nodes().filter(|&(index, _)| index < node.tasks)
+                records.of(&node.name).nodes().filter(|&(index, _)| index < node.tasks)
             {
                 let is_lost = self.is_lost(place, engine);
                 self.progress.stages[position].lost.set(index, is_lost);
@@ -36,9 +36,9 @@ impl Run {
         self.next_look_at_outputs = now + PAUSE_BETWEEN_LOOKS;
         let needed = self.progress.needed_outputs();
         let nodes = stages.iter().zip(&needed).flat_map(|(stage, tasks)| {
-            let records = records.get(stage.name);
+            let records = records.get(&stage.name);
             tasks.ones().filter_map(move |index| records?.node_of(index))
         });
-        Some(nodes.filter(|node| !self.lost_nodes.contains(node)).collect())
+        Some(nodes.filter(|node| !self.lost_nodes.contains(node)).cloned().collect())
     }
 }

@@ -22,14 +22,14 @@ struct Pause {
 }
 
 impl Rejections {
-    pub fn note(&mut self, stage: usize, node: Name, now: Time) {
+    pub fn note(&mut self, stage: usize, node: &Name, now: Time) {
         let pauses = self.0.entry(stage).or_default();
         let before = pauses.get(&node).filter(|pause| now < pause.until + LONGEST_PAUSE);
         // The pods that were on their way there already are no new evidence.
         if before.is_none_or(|pause| pause.is_over) {
             let earlier = before.map_or(0, |pause| pause.earlier.saturating_add(1));
             let until = now + doubled(FIRST_PAUSE, earlier, LONGEST_PAUSE);
-            pauses.insert(node, Pause { earlier, until, is_over: false });
+            pauses.insert(node.clone(), Pause { earlier, until, is_over: false });
         }
     }
 
@@ -39,9 +39,9 @@ impl Rejections {
     }
 
     /// The nodes that a stage leaves out now, each with until when.
-    pub fn of(&self, stage: usize) -> impl Iterator<Item = (Name, Time)> {
+    pub fn of(&self, stage: usize) -> impl Iterator<Item = (&Name, Time)> {
         let pauses = self.0.get(&stage).into_iter().flatten();
-        pauses.filter(|(_, pause)| !pause.is_over).map(|(&node, pause)| (node, pause.until))
+        pauses.filter(|(_, pause)| !pause.is_over).map(|(node, pause)| (node, pause.until))
     }
 
     pub fn next_wake(&self) -> Option<Time> {

@@ -44,15 +44,15 @@ impl Run {
         if pod.message.len() >= pod.result_limit && self.fails_for_cut_result(task, pod) {
             return;
         }
-        let (node, records) = (pod.node.unwrap_or_default(), records.of(pod.stage));
+        let (node, records) = (pod.node.clone().unwrap_or_default(), records.of(&pod.stage));
         let runtime = pod.started.map(|started| pod.finished.unwrap_or(now).since(started));
         // Its consumers may have pods already, which a wait for another write would cost them.
-        if records.was_found(task.index, node, &pod.message) {
+        if records.was_found(task.index, &node, &pod.message) {
             self.nodes_changed = true;
             return self.progress.store(task, pod.attempt.number, runtime);
         }
         let is_first = !records.has(task.index);
-        records.set(task.index, node, &pod.message);
+        records.set(task.index, node.clone(), &pod.message);
         if records.result_bytes > MOST_RESULT_BYTES {
             records.set(task.index, node, "");
             let cause = format!(
@@ -103,7 +103,7 @@ impl Jobs {
     pub fn apply_records(&mut self, map: &ConfigMap) {
         if let Some((uid, stage)) = map.metadata.stage() {
             self.record_owners.insert(map.metadata.key(), uid.clone());
-            self.records.entry(uid).or_default().of(stage).read(map);
+            self.records.entry(uid).or_default().of(&stage).read(map);
         }
     }
 
@@ -121,10 +121,10 @@ impl Jobs {
         let Batch { endings, wanted, sent } = unstored.0.get_mut(&(stage, shard))?;
         endings.values_mut().for_each(|ending| ending.is_sent = true);
         *sent = *wanted;
-        let tasks = endings.iter().map(|(&index, ending)| (index, ending.node, &*ending.result));
+        let tasks = endings.iter().map(|(&index, ending)| (index, &ending.node, &*ending.result));
         let patch = records::patch(tasks, *sent);
-        let (name, namespace) = (records::name(plan, stage, shard), plan.key.namespace);
-        if self.records.get_mut(uid)?.of(plan.graph.stages[stage].name).shards.contains_key(&shard)
+        let (name, namespace) = (records::name(plan, stage, shard), plan.key.namespace.clone());
+        if self.records.get_mut(uid)?.of(&plan.graph.stages[stage].name).shards.contains_key(&shard)
         {
             return Some(Write::Patch(
                 Kind::ConfigMap,
@@ -150,7 +150,7 @@ impl Control {
         let Some((run, records)) = run.zip(self.jobs.records.get_mut(uid)) else {
             return Next::Done;
         };
-        let shards = &mut records.of(run.plan.graph.stages[stage].name).shards;
+        let shards = &mut records.of(&run.plan.graph.stages[stage].name).shards;
         match outcome {
             Outcome::Done(_) | Outcome::Conflict => _ = shards.entry(shard).or_default(),
             Outcome::Gone => drop(shards.remove(&shard)),
@@ -163,7 +163,7 @@ impl Control {
         shards.entry(shard).or_default().merge(batch.sent);
         for (index, ending) in batch.endings.extract_if(.., |_, ending| ending.is_sent) {
             let is_lost = run.plan.graph.stages[stage].has_local_output
-                && run.is_lost(ending.node, &self.engine);
+                && run.is_lost(&ending.node, &self.engine);
             run.progress.stages[stage].lost.set(index, is_lost);
             run.progress.store(TaskId { stage, index }, ending.number, ending.runtime);
         }

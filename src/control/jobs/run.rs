@@ -16,7 +16,8 @@ use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
 use crate::control::events::Severity;
 use crate::control::{Control, Errand};
 use crate::dag::{PodState, Progress, StageProgress, TaskId};
-use crate::engine::{Confinement, Engine, JobId, Key, Name, PodId, Text, Time};
+use crate::engine::report::{self, Confinement};
+use crate::engine::{Engine, JobId, Key, Name, PodId, Text, Time};
 use crate::translate::objects::Meta;
 use crate::translate::plan::Plan;
 use crate::translate::records::Records;
@@ -132,27 +133,29 @@ impl Run {
         must_look
     }
 
-    pub fn is_lost(&self, node: Name, engine: &Engine) -> bool {
-        !engine.is_live(node) || self.lost_nodes.contains(&node)
+    pub fn is_lost(&self, node: &Name, engine: &Engine) -> bool {
+        !engine.cluster().is_live(node) || self.lost_nodes.contains(&node)
     }
 
     /// A member of a group that the job does not own goes where that group's queue lets it.
     pub fn confinement(&self, stage: usize, engine: &Engine) -> Confinement {
-        let (plan, namespace) = (&self.plan, self.plan.key.namespace);
+        let (plan, namespace) = (&self.plan, &self.plan.key.namespace);
         if plan.template_label(stage, label::GROUP).is_some() {
             return Confinement::default();
         }
-        let group = plan.graph.stages[stage]
-            .is_gang
-            .then(|| Key { namespace, name: gang_stage::name(plan, stage).into() });
-        engine.confinement(plan.queue_of(stage).map(Name::from), namespace, group.as_ref())
+        let group = plan.graph.stages[stage].is_gang.then(|| Key {
+            namespace: namespace.clone(),
+            name: gang_stage::name(plan, stage).into(),
+        });
+        let queue = plan.queue_of(stage).map(Name::from);
+        report::confinement(engine, queue.as_ref(), &namespace, group.as_ref())
     }
 
     /// The nodes that a stage's pods keep off: those that the job treats as lost, and those that have
     /// just rejected one.
     pub fn avoided_nodes(&self, stage: usize) -> Vec<Name> {
         let rejecting = self.rejections.of(stage).map(|(node, _)| node);
-        self.lost_nodes.iter().copied().chain(rejecting).collect()
+        self.lost_nodes.iter().chain(rejecting).cloned().collect()
     }
 
     /// A waiting pod whose rules are outdated is made again, since its node affinity cannot be changed.
@@ -194,7 +197,7 @@ impl Run {
         engine: &Engine,
         now: Time,
     ) {
-        let Some(task) = self.progress.task(pod.stage, pod.index) else { return };
+        let Some(task) = self.progress.task(&pod.stage, pod.index) else { return };
         let number = pod.attempt.number;
         if pod.state.is_alive() {
             let is_going =
@@ -208,7 +211,10 @@ impl Run {
                     confinement: pod.confinement.clone(),
                     avoided_nodes: pod.avoided_nodes.clone(),
                     is_early: pod.is_early,
-                    is_on_lost_node: pod.node.is_some_and(|node| !engine.is_live(node)),
+                    is_on_lost_node: pod
+                        .node
+                        .as_ref()
+                        .is_some_and(|node| !engine.cluster().is_live(&node)),
                     is_going,
                 },
             );
@@ -223,8 +229,8 @@ impl Run {
             pod.attempt.failures = 0;
             pod.state = if pod.state.is_alive() { pod.state } else { PodState::Interrupted };
         }
-        let node = pod.node.filter(|_| pod.state == PodState::Running);
-        if node.is_some_and(|node| !engine.is_live(node)) {
+        let node = pod.node.as_ref().filter(|_| pod.state == PodState::Running);
+        if node.is_some_and(|node| !engine.cluster().is_live(&node)) {
             pod.state = PodState::Interrupted;
         }
         self.note_trouble(id, &pod, now);
@@ -235,11 +241,11 @@ impl Run {
             return;
         }
         self.progress.stages[task.stage].early.set(task.index, pod.is_early);
-        if let Some(node) = pod.node.filter(|_| pod.is_rejected) {
-            self.rejections.note(task.stage, node, now);
+        if let Some(node) = pod.node.as_ref().filter(|_| pod.is_rejected) {
+            self.rejections.note(task.stage, &node, now);
         }
         match pod.state {
-            _ if node.is_some_and(|node| self.is_lost(node, engine)) => {
+            _ if node.is_some_and(|node| self.is_lost(&node, engine)) => {
                 self.progress.lose_node(task)
             }
             PodState::Succeeded => self.note_result(task, &pod, records, now),
@@ -314,7 +320,9 @@ impl Control {
         for (id, mut pod) in news.into_iter().sorted_by_key(|(_, pod)| Reverse(pod.attempt.number))
         {
             // Nobody knows whether a pod on a silent node is still in the trouble that it last reported.
-            if pod.state.is_alive() && pod.node.is_some_and(|node| self.nodes.is_unready(node)) {
+            if pod.state.is_alive()
+                && pod.node.as_ref().is_some_and(|node| self.nodes.is_unready(&node))
+            {
                 pod.message = Text::default();
             }
             run.note_end(id, &pod, jobs.pods.contains_key(&id));
@@ -334,7 +342,8 @@ impl Control {
         for errand in take(&mut run.errands) {
             // The engine would fill the rejecting node before the watch brings the patched pod.
             if let JobErrand::AvoidNodes(id) = errand
-                && let Some((shape, pod)) = self.engine.shape_of(id).zip(run.alive.get(&id))
+                && let Some((shape, pod)) =
+                    self.engine.cluster().shape_of(id).zip(run.alive.get(&id))
             {
                 self.engine.set_shape(id, self.shapes.avoiding(shape, pod.avoided_nodes.clone()));
             }

@@ -79,7 +79,7 @@ impl Run {
         let before = self.stuck.get(&id).filter(goes_on);
         let since = before.map_or(warned_at.unwrap_or(now), |before| before.since);
         let warned_at = warned_at.max(before.and_then(|before| before.warned_at));
-        if let Some(task) = self.progress.task(pod.stage, pod.index) {
+        if let Some(task) = self.progress.task(&pod.stage, pod.index) {
             let failures = self.progress.stages[task.stage]
                 .attempts
                 .get(&task.index)

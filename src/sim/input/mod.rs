@@ -13,9 +13,8 @@ mod yaml;
 
 pub use checks::duration;
 pub use scenario::{Assumptions, Inputs, Scenario, Submission};
-pub use source::{InputError, Source};
-
 use serde_json::Value;
+pub use source::{InputError, Source};
 
 use crate::translate::objects::Kind;
 

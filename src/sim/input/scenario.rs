@@ -248,8 +248,9 @@ impl<'a> Inputs<'a> {
     }
 
     fn add_namespaces(&mut self) {
-        let used = self.positions.keys().map(|(_, key)| key.namespace.as_str());
-        for name in used.filter(|name| !name.is_empty()).chain(["default"]).collect::<BTreeSet<_>>()
+        let used = self.positions.keys().map(|(_, key)| key.namespace.clone());
+        for name in
+            used.filter(|name| !name.is_empty()).chain(["default".into()]).collect::<BTreeSet<_>>()
         {
             let namespace = json!({"metadata": {"name": name}});
             if !self.positions.contains_key(&(Kind::Namespace, key_of(&namespace))) {

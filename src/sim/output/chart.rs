@@ -36,9 +36,10 @@ struct Panel {
 }
 
 pub fn chart(history: &History) -> String {
-    let busy = history.work.iter().map(|work| work.queue);
+    let busy = history.work.iter().map(|work| work.queue.clone());
     let holding = history.meter.usage.iter().filter(|(_, usage)| !usage.is_empty());
-    let queues = busy.chain(holding.map(|(&queue, _)| queue)).unique().sorted().collect_vec();
+    let queues =
+        busy.chain(holding.map(|(queue, _)| queue.clone())).unique().sorted().collect_vec();
     let names = queues.iter().map(|queue| printable(queue)).collect_vec();
     let resources = history.meter.resources_in_use();
     let usage = resources.into_iter().map(|resource| usage_panel(history, &queues, resource));
@@ -77,7 +78,7 @@ fn usage_panel(history: &History, queues: &[Name], resource: Name) -> Panel {
 
 fn backlog_panel(history: &History, queues: &[Name]) -> Panel {
     let layers =
-        queues.iter().map(|&queue| columns(&backlog(history, queue), history)).collect_vec();
+        queues.iter().map(|queue| columns(&backlog(history, queue.clone()), history)).collect_vec();
     let stacks = (0..COLUMNS as usize).map(|x| layers.iter().map(|layer| layer[x]).sum::<f64>());
     // A multiple of four, so that the grid lines are whole numbers.
     let top = (stacks.fold(1.0, f64::max) / 4.0 - 1e-9).ceil() * 4.0;

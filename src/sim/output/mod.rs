@@ -6,12 +6,12 @@ mod table;
 
 use std::time::Duration;
 
-use itertools::Itertools;
-
-use crate::text::printable;
 pub use chart::chart;
+use itertools::Itertools;
 pub use report::Report;
 pub use table::table;
+
+use crate::text::printable;
 
 /// In its two largest units, such as `3d 4h` or `1m 30s`.
 pub fn short_duration(duration: Duration) -> String {

@@ -53,11 +53,11 @@ pub struct Unfinished {
 impl Report {
     pub fn new(history: &History) -> Self {
         let History { work, meter, .. } = history;
-        let by_queue = work.iter().into_group_map_by(|work| work.queue);
-        let queues = meter.usage.iter().filter_map(|(&queue, usage)| {
+        let by_queue = work.iter().into_group_map_by(|work| work.queue.clone());
+        let queues = meter.usage.iter().filter_map(|(queue, usage)| {
             let work = by_queue.get(&queue).map_or(&[][..], Vec::as_slice);
             let is_shown = !work.is_empty() || !meter.has_children(queue);
-            is_shown.then(|| (queue, Figures::new(work, &[usage], history)))
+            is_shown.then(|| (queue.clone(), Figures::new(work, &[usage], history)))
         });
         Self {
             duration_seconds: history.end.since(history.start).as_secs_f64(),
@@ -107,7 +107,8 @@ fn utilisation(
 ) -> BTreeMap<Name, f64> {
     let shares = meter.resources_in_use().into_iter().map(|resource| {
         let mean = |amounts: &Amounts| amounts.get(&resource).map_or(0.0, |s| s.mean(*start, *end));
-        (resource, ratio(usage.iter().copied().map(mean).sum(), mean(&meter.capacity)))
+        let share = ratio(usage.iter().copied().map(mean).sum(), mean(&meter.capacity));
+        (resource, share)
     });
     shares.collect()
 }

@@ -7,8 +7,7 @@ use itertools::Itertools;
 
 use super::report::{Figures, Report, Unfinished};
 use super::{short_duration, title};
-use crate::text::counted;
-use crate::text::printable;
+use crate::text::{counted, printable};
 
 const HEADINGS: [&str; 7] =
     ["QUEUE", "FINISHED", "UNFINISHED", "MEAN WAIT", "P95 WAIT", "MAX WAIT", "PREEMPTIONS"];

@@ -6,11 +6,10 @@ mod pod;
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+pub use pod::*;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
-
-pub use pod::*;
 
 pub use super::kind::Kind;
 use super::kind::PodGroupKind;

@@ -118,7 +118,7 @@ impl Run {
                 Some(next) => self.now = self.now.max(next),
                 None => {
                     self.now = end;
-                    return self.leader.control.engine().audit().unwrap();
+                    return berth::engine::audit(self.leader.control.engine()).unwrap();
                 }
             }
         }

@@ -11,7 +11,6 @@ use std::num::NonZeroUsize;
 use anyhow::Result;
 use berth_e2e::until_interrupted;
 use clap::{Parser, ValueEnum};
-
 use contender::Contender;
 use workload::Workload;
 

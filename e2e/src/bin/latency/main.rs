@@ -12,10 +12,9 @@ use berth_e2e::{Berth, BoundPods, Cluster, until_interrupted};
 use clap::{Parser, ValueEnum};
 use http::Request;
 use itertools::Itertools;
+use noise::Noise;
 use serde_json::json;
 use tokio::time::sleep;
-
-use noise::Noise;
 
 const BETWEEN_PODS: Duration = Duration::from_millis(50);
 

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{Cluster, Kubelet, until_interrupted};
-use clap::Parser;
-
 use checker::Checker;
+use clap::Parser;
 use faults::Saboteur;
 
 /// Runs mixed load on a real control plane while things break, and checks what Berth does

@@ -11,10 +11,11 @@ use anyhow::{Result, ensure};
 use axum::Router;
 use axum::routing::post;
 use berth::control::{Control, Event};
-use berth::engine::{Clash, Key, Mismatch, Objection, Time};
+use berth::engine::{Conflict, FilterFailure, Key, Mismatch, Time};
 use berth::translate::objects::{Kind, Object};
 use berth_e2e::inspect::why_unscheduled;
 use berth_e2e::{Cluster, eventually};
+use cluster::Generator;
 use http::Request;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
@@ -22,8 +23,6 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-
-use cluster::Generator;
 
 const PROBES: usize = 100;
 
@@ -47,7 +46,7 @@ async fn berth_finds_the_same_feasible_nodes_as_kube_scheduler() -> Result<()> {
                 namespace: pod.namespace().unwrap_or_default().as_str().into(),
                 name: pod.name_any().into(),
             };
-            let verdicts = berth.objections(key);
+            let verdicts = berth.filter_failures(key);
             let mut own = BTreeSet::new();
             for (node, objections) in verdicts.iter().flatten() {
                 own.extend(objections.is_empty().then(|| node.to_string()));
@@ -78,20 +77,20 @@ const RULES: [&str; 15] = [
     "Taint",
     "HostPort",
     "ClaimInUse",
-    "Clash(AntiAffinity)",
+    "Conflict(AntiAffinity)",
     "OthersAntiAffinity",
-    "Clash(Affinity)",
+    "Conflict(Affinity)",
     "Spread",
     "Unlabelled",
     "AttachLimit",
     "NoVolume",
 ];
 
-fn rule_of(objection: &Objection) -> String {
+fn rule_of(objection: &FilterFailure) -> String {
     match objection {
-        Objection::Busy(resource) => format!("Busy({resource})"),
-        Objection::KeptOff(Mismatch::Taint(_)) => "Taint".into(),
-        Objection::Clash(Clash::Unlabelled(_)) => "Unlabelled".into(),
+        FilterFailure::Busy(resource) => format!("Busy({resource})"),
+        FilterFailure::KeptOff(Mismatch::Taint(_)) => "Taint".into(),
+        FilterFailure::Conflict(Conflict::Unlabelled(_)) => "Unlabelled".into(),
         other => format!("{other:?}"),
     }
 }

@@ -1,0 +1,242 @@
+//! Grants and ends earmarks, and keeps their promises up to date. It reads the cluster and never changes it.
+
+use itertools::Itertools;
+
+use super::earmarks::{EarmarkGrant, Earmarks};
+use super::promise::{Promise, snapshot_for_promise};
+use super::rules::Backfill;
+use crate::engine::budget::SearchBudget;
+use crate::engine::cluster::{Book, Cluster};
+use crate::engine::model::{EarmarkScope, Ending, Tier, Workload};
+use crate::engine::pending::PendingQueue;
+use crate::engine::placement::{Horizon, PlacementRequest, Snapshot, StartOptions};
+
+pub struct Earmarking<'a> {
+    cluster: &'a Cluster,
+    pending: &'a mut PendingQueue,
+    earmarks: &'a mut Earmarks,
+    budget: &'a mut SearchBudget,
+}
+
+impl<'a> Earmarking<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        pending: &'a mut PendingQueue,
+        earmarks: &'a mut Earmarks,
+        budget: &'a mut SearchBudget,
+    ) -> Self {
+        Self { cluster, pending, earmarks, budget }
+    }
+
+    fn rules(&self) -> Backfill<'_> {
+        Backfill::new(self.cluster, self.pending.workloads(), self.earmarks, self.budget)
+    }
+
+    /// The earmark that a workload which could not start may have, unless it has one on nodes already.
+    pub fn seek(&mut self, workload: Workload, asked: &PlacementRequest) -> Option<EarmarkGrant> {
+        match self.earmarks.get(workload) {
+            Some(earmark) if earmark.asked() != asked => self.give_up(workload),
+            Some(earmark) if earmark.has_nodes() => return None,
+            _ => {}
+        }
+        if self.pending.workloads().get(workload)?.last_attempt().is_hopeless
+            || self.cluster.is_fully_nominated(workload)
+        {
+            return None;
+        }
+        let ways = asked
+            .per_partition(self.cluster)
+            .into_iter()
+            .map(|way| (self.scopes_for(workload, &way), way));
+        let ways = ways.sorted_by_key(|(scopes, _)| matches!(scopes[..], [EarmarkScope::Quota(_)]));
+        let mut is_hopeless = true;
+        for (scopes, request) in ways.collect_vec() {
+            if !scopes.iter().all(|scope| self.rules().may_take(workload, scope)) {
+                is_hopeless = false;
+            } else if self.fits_eventually(&request) {
+                return Some(EarmarkGrant { asked: asked.clone(), request, scopes });
+            }
+        }
+        self.pending.record(workload, |last| last.is_hopeless = is_hopeless);
+        None
+    }
+
+    /// The nearest limit that blocks a request, or else its partitions.
+    fn scopes_for(&mut self, workload: Workload, request: &PlacementRequest) -> Vec<EarmarkScope> {
+        let limiting = self.cluster.queues().limiting(&request.queue).collect_vec();
+        let mut holders =
+            if limiting.is_empty() { Vec::new() } else { self.renewed_holders_near(workload) };
+        holders.retain(|&holder| !self.rules().may_pass(workload, holder));
+        let snapshot = Snapshot::now(self.cluster).with_limits(self.rules().limits(
+            workload,
+            &holders,
+            Ending::Never,
+        ));
+        match limiting.into_iter().find(|queue| !snapshot.covers(&request.quota_in(queue))) {
+            Some(queue) => vec![EarmarkScope::Quota(queue.clone())],
+            None => request.charges().into_keys().map(EarmarkScope::Partition).collect(),
+        }
+    }
+
+    fn fits_eventually(&mut self, request: &PlacementRequest) -> bool {
+        let mut spent = 0;
+        let placement = snapshot_for_promise(self.cluster, request, Horizon::Eventually)
+            .try_placing(request, &mut spent);
+        self.budget.spend(spent);
+        placement.is_some()
+    }
+
+    /// Gives a workload an earmark. The holders that it displaces lose all of theirs.
+    pub fn grant(&mut self, workload: Workload, grant: EarmarkGrant) {
+        for scope in &grant.scopes {
+            if let Some(displaced) = self.earmarks.holder_of(scope) {
+                self.end(displaced, false);
+            }
+        }
+        self.earmarks.insert(workload, grant, self.cluster.queues());
+        self.pending.rerank(workload, |rank| rank.tier = Tier::Earmarked);
+    }
+
+    pub fn give_up(&mut self, workload: Workload) {
+        self.end(workload, true);
+    }
+
+    fn end(&mut self, workload: Workload, reopens: bool) {
+        if self.earmarks.remove(workload, reopens) {
+            self.pending.rerank(workload, |rank| rank.tier = Tier::ByAge);
+        }
+    }
+
+    /// After a change to the queues, an earmark stays with its workload unless that may no longer use it.
+    pub fn review_after_queues_changed(&mut self) {
+        for workload in self.holders() {
+            let is_valid = self.earmarks.get(workload).is_some_and(|earmark| {
+                let limiting =
+                    self.cluster.queues().limiting(&earmark.request().queue).collect_vec();
+                earmark.asked().per_partition(self.cluster).contains(earmark.request())
+                    && earmark
+                        .scopes()
+                        .iter()
+                        .filter_map(EarmarkScope::queue)
+                        .all(|own| limiting.contains(&own))
+            });
+            if is_valid {
+                self.earmarks.reset_promise(workload, self.cluster.queues());
+            } else {
+                self.give_up(workload);
+            }
+        }
+    }
+
+    /// Grants again the earmarks that the last leader published, the oldest workload first.
+    pub fn resume(&mut self) {
+        let reminders =
+            self.earmarks.take_reminders().into_iter().filter_map(|(subject, scopes)| {
+                let workload = self.cluster.workload_of(subject)?;
+                Some((self.pending.workloads().info(workload)?.rank.age, workload, scopes))
+            });
+        for (_, workload, scopes) in reminders.sorted() {
+            if let Some(grant) = self.grant_as_before(workload, scopes) {
+                self.grant(workload, grant);
+            }
+        }
+    }
+
+    fn grant_as_before(
+        &mut self,
+        workload: Workload,
+        mut scopes: Vec<EarmarkScope>,
+    ) -> Option<EarmarkGrant> {
+        let options =
+            StartOptions::of(self.cluster, workload, self.pending.workloads().info(workload)?)?;
+        let asked = options.least();
+        let limiting = self.cluster.queues().limiting(&asked.queue).collect_vec();
+        scopes.retain(|scope| {
+            scope.queue().is_none_or(|queue| limiting.contains(&queue))
+                && self.rules().may_take(workload, scope)
+        });
+        let on_nodes =
+            scopes.iter().filter(|scope| scope.queue().is_none()).cloned().sorted().collect_vec();
+        let way = asked.per_partition(self.cluster).into_iter().find(|way| {
+            let partitions = way.charges().into_keys().map(EarmarkScope::Partition).collect_vec();
+            (on_nodes.is_empty() || partitions == on_nodes) && self.fits_eventually(way)
+        });
+        match way.filter(|_| !scopes.is_empty()) {
+            Some(request) => Some(EarmarkGrant { asked: asked.clone(), request, scopes }),
+            None => self.seek(workload, asked),
+        }
+    }
+
+    /// Brings every promise up to date.
+    pub fn renew_promises(&mut self) {
+        for workload in self.holders() {
+            self.renew_promise(workload);
+        }
+    }
+
+    /// The holders of the earmarks near a workload, with their promises brought up to date.
+    pub fn renewed_holders_near(&mut self, workload: Workload) -> Vec<Workload> {
+        let mut holders = self.rules().holders_near(workload).collect_vec();
+        holders.retain(|&holder| self.renew_promise(holder));
+        holders
+    }
+
+    /// Keeps the capacity that the earmark has, unless other capacity is strictly better: an earmark that
+    /// wandered would never see its nodes come free. Returns false if the workload turns out hopeless.
+    fn renew_promise(&mut self, workload: Workload) -> bool {
+        let Some(earmark) = self.earmarks.get(workload) else { return false };
+        if earmark.promise().is_some_and(|old| old.is_current(self.cluster)) {
+            return true;
+        }
+        let (now, mut spent) = (self.cluster.now(), 0);
+        let snapshot = snapshot_for_promise(self.cluster, earmark.request(), Horizon::Now);
+        let kept = earmark.promise().and_then(|old| old.renewed(earmark.request(), &snapshot));
+        let is_worth_a_search = kept.is_none() || self.budget.allows_background_search(now);
+        let new = is_worth_a_search.then(|| Promise::best(earmark, snapshot, &mut spent));
+        self.budget.spend_in_background(spent, now);
+        let Some(promise) = kept.into_iter().chain(new.flatten()).min_by_key(Promise::forecast)
+        else {
+            self.give_up(workload);
+            self.pending.record(workload, |last| last.is_hopeless = true);
+            return false;
+        };
+        self.earmarks.set_promise(workload, promise);
+        true
+    }
+
+    /// Finds these holders other capacity that comes free no later, so that a workload may take `taken`.
+    /// Returns whether all that were in the way could move. If one cannot, none does.
+    pub fn move_aside(&mut self, workload: Workload, taken: &Book, holders: &[Workload]) -> bool {
+        let (rules, mut spent) = (self.rules(), 0);
+        let is_in_the_way =
+            |holder: &&Workload| !rules.snapshot_for_start(workload, &[**holder]).covers(taken);
+        let mut other_promise = |holder| {
+            let earmark = self.earmarks.get(holder).filter(|own| rules.could_move(own))?;
+            let snapshot = snapshot_for_promise(self.cluster, earmark.request(), Horizon::Now);
+            let promise = Promise::best(earmark, snapshot.taking(taken.clone()), &mut spent)?;
+            (promise.forecast() <= earmark.promise()?.forecast()).then_some((holder, promise))
+        };
+        let moved: Result<Vec<_>, Workload> = holders
+            .iter()
+            .filter(is_in_the_way)
+            .map(|&holder| other_promise(holder).ok_or(holder))
+            .collect();
+        self.budget.spend_in_background(spent, self.cluster.now());
+        match moved {
+            Ok(moved) => {
+                moved
+                    .into_iter()
+                    .for_each(|(holder, promise)| self.earmarks.set_promise(holder, promise));
+                true
+            }
+            Err(stuck) => {
+                self.earmarks.set_stuck(stuck, self.cluster.ledger().version());
+                false
+            }
+        }
+    }
+
+    fn holders(&self) -> Vec<Workload> {
+        self.earmarks.iter().map(|(holder, _)| holder).collect()
+    }
+}

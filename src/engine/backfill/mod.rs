@@ -1,0 +1,22 @@
+//! Earmarks and promised starts: how a large workload is kept from starving behind small ones.
+//!
+//! Each partition has one earmark, for the first pending workload that could ever fit it, and so has each
+//! queue's limit. An earmark holds nothing in the ledger. It has a *promise*: the capacity that would let
+//! its workload start soonest. Other workloads may *backfill* that capacity only if they end in time.
+//!
+//! - [`Earmarks`] is the state.
+//! - [`Backfill`] answers questions about it, such as who may pass whom.
+//! - [`Earmarking`] grants and ends earmarks, and keeps their promises up to date.
+//!
+//! What must hold: a scope has at most one holder, and every holder is pending.
+
+mod earmarking;
+mod earmarks;
+mod promise;
+mod rules;
+mod slots;
+
+pub use earmarking::Earmarking;
+pub use earmarks::{Earmark, EarmarkGrant, Earmarks};
+pub use rules::Backfill;
+pub use slots::{SLOT_KEPT_FOR, heirs_of, node_to_keep_slot_on, slots_yielding_to};

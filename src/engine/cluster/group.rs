@@ -1,0 +1,404 @@
+//! One placement group: which bundles it holds, and which members are assigned to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::nodes::Nodes;
+use super::workload_counts::CountedAs;
+use crate::api::GroupPhase;
+use crate::api::names::DEFAULT_QUEUE;
+use crate::engine::model::{
+    BindingRecord, BundleId, BundleKind, BundleRef, BundleSelector, Ending, GroupFacts, GroupRef,
+    Lifetime, Membership, Name, NodeId, PodClassId, PodFacts, PodId, Reason, Removal, Reservation,
+    Resources, Shape, Text, Time, check_index,
+};
+
+#[derive(Clone)]
+pub struct Group {
+    facts: GroupFacts,
+    admission: Option<Admission>,
+    /// The group's phase while it has no admission: Pending, Idle or Finished.
+    unadmitted_phase: GroupPhase,
+    /// The group lacks bundles because it was asked for more, and has lost none.
+    is_growing: bool,
+    /// The message for the members, if the group lost its last reservation to preemption.
+    preemption: Option<Text>,
+    guarantor: Option<Name>,
+    bundles: BTreeMap<BundleId, Bundle>,
+    /// How many bundles of each kind are placed.
+    placed: Vec<u32>,
+    classes: BTreeSet<PodClassId>,
+    ending: Ending,
+    idle_since: Option<Time>,
+    /// What the group counts as in [`WorkloadCounts`](super::WorkloadCounts) now.
+    counted_as: Option<(Name, CountedAs)>,
+}
+
+/// A group's right to hold bundles. It keeps its queue for as long as it has one, whatever its spec says.
+#[derive(Clone, Debug)]
+pub struct Admission {
+    pub queue: Name,
+    pub since: Time,
+}
+
+/// A bundle that is placed on a node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bundle {
+    node: NodeId,
+    members: BTreeSet<PodId>,
+    used: Resources,
+    terminating: u32,
+}
+
+impl Bundle {
+    pub(super) fn new(node: NodeId) -> Self {
+        Self { node, members: BTreeSet::new(), used: Resources::default(), terminating: 0 }
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    pub fn members(&self) -> &BTreeSet<PodId> {
+        &self.members
+    }
+
+    /// The sum of the members' sizes.
+    pub fn used(&self) -> &Resources {
+        &self.used
+    }
+
+    pub fn has_terminating_member(&self) -> bool {
+        self.terminating > 0
+    }
+
+    pub(super) fn assign(&mut self, id: PodId, pod: &PodFacts) {
+        let is_new = self.members.insert(id);
+        debug_assert!(is_new, "{id:?} is assigned to one bundle twice");
+        self.used += pod.shape.size();
+        self.terminating += u32::from(pod.terminating);
+    }
+
+    pub(super) fn unassign(&mut self, id: PodId, pod: &PodFacts) {
+        if self.members.remove(&id) {
+            self.used -= pod.shape.size();
+            self.terminating -= u32::from(pod.terminating);
+        }
+    }
+}
+
+impl Group {
+    /// A group in the phase that `held` gives. Its bundles are placed afterwards.
+    pub fn new(facts: GroupFacts, held: &Reservation) -> Self {
+        let mut group = Self {
+            placed: vec![0; facts.kinds.len()],
+            facts,
+            admission: None,
+            unadmitted_phase: GroupPhase::Pending,
+            is_growing: false,
+            preemption: None,
+            guarantor: None,
+            bundles: BTreeMap::new(),
+            classes: BTreeSet::new(),
+            ending: Ending::Unknown,
+            idle_since: None,
+            counted_as: None,
+        };
+        match held.phase {
+            GroupPhase::Reserved | GroupPhase::Repairing if group.facts.problem.is_none() => {
+                let queue = held.queue.as_ref().or(group.facts.queue.as_ref());
+                group.admission = Some(Admission {
+                    queue: queue.cloned().unwrap_or(DEFAULT_QUEUE.into()),
+                    since: held.since.unwrap_or(group.facts.created),
+                });
+                group.guarantor.clone_from(&held.guarantor);
+                group.is_growing = held.phase == GroupPhase::Reserved || held.is_growing;
+            }
+            GroupPhase::Idle | GroupPhase::Finished => group.unadmitted_phase = held.phase,
+            _ => group.preemption.clone_from(&held.preemption),
+        }
+        group
+    }
+
+    pub fn facts(&self) -> &GroupFacts {
+        &self.facts
+    }
+
+    pub fn kind(&self, bundle: BundleId) -> &BundleKind {
+        &self.facts.kinds[bundle.kind]
+    }
+
+    /// None while the group holds nothing.
+    pub fn admission(&self) -> Option<&Admission> {
+        self.admission.as_ref()
+    }
+
+    pub fn admitted_queue(&self) -> Option<&Name> {
+        self.admission.as_ref().map(|admission| &admission.queue)
+    }
+
+    /// The queue for whose guarantee the group's capacity was reclaimed.
+    pub fn guarantor(&self) -> Option<&Name> {
+        self.guarantor.as_ref()
+    }
+
+    /// The bundles that are placed.
+    pub fn bundles(&self) -> &BTreeMap<BundleId, Bundle> {
+        &self.bundles
+    }
+
+    /// The classes of the group's pending members.
+    pub fn classes(&self) -> &BTreeSet<PodClassId> {
+        &self.classes
+    }
+
+    /// The ending of the group's holds.
+    pub fn ending(&self) -> Ending {
+        self.ending
+    }
+
+    /// Since when the group has held bundles and had no member.
+    pub fn idle_since(&self) -> Option<Time> {
+        self.idle_since
+    }
+
+    /// How many bundles the group has when every kind is at its `count`.
+    pub fn size(&self) -> usize {
+        self.facts.kinds.iter().map(|kind| kind.count as usize).sum()
+    }
+
+    /// For each kind, how many bundles the group is short of its `minCount`.
+    pub fn lacking(&self) -> impl Iterator<Item = u32> {
+        self.facts.kinds.iter().zip(&self.placed).map(|(kind, &n)| kind.min_count.saturating_sub(n))
+    }
+
+    /// Whether the group holds the `minCount` of every kind.
+    pub fn is_whole(&self) -> bool {
+        self.admission.is_some() && self.lacking().all(|lacking| lacking == 0)
+    }
+
+    /// Whether members may be bound.
+    pub fn is_open(&self) -> bool {
+        self.is_whole() || self.is_growing
+    }
+
+    pub fn is_under_repair(&self) -> bool {
+        self.admission.is_some() && !self.is_open()
+    }
+
+    pub fn phase(&self) -> GroupPhase {
+        match self.admission {
+            None => self.unadmitted_phase,
+            Some(_) if self.is_whole() => GroupPhase::Reserved,
+            Some(_) => GroupPhase::Repairing,
+        }
+    }
+
+    /// When the group reaches its maxRuntime.
+    pub fn deadline(&self) -> Option<Time> {
+        Some(self.admission.as_ref()?.since + self.facts.max_runtime?)
+    }
+
+    /// The lifetime of the bundles that the group gets next.
+    pub fn lifetime(&self) -> Lifetime {
+        let from_start = self.facts.max_runtime.map(Lifetime::AtMost);
+        self.deadline().map(Lifetime::Until).or(from_start).unwrap_or_default()
+    }
+
+    /// As many bundles of each kind as the group has beyond `minCount`, taken from those that pass a
+    /// test, the highest indexes first.
+    pub fn surplus_among(
+        &self,
+        passes: impl Fn(&Bundle) -> bool + Copy,
+    ) -> impl Iterator<Item = BundleId> {
+        self.facts.kinds.iter().enumerate().flat_map(move |(kind, facts)| {
+            let of_kind =
+                self.bundles.range(BundleId { kind, index: 0 }..BundleId { kind, index: u32::MAX });
+            let passing = of_kind.rev().filter(move |(_, bundle)| passes(bundle));
+            passing
+                .take(self.placed[kind].saturating_sub(facts.min_count) as usize)
+                .map(|(&id, _)| id)
+        })
+    }
+
+    /// Whether a bundle that the group does not have yet could hold this member.
+    pub fn could_grow_for(&self, shape: &Shape, selector: BundleSelector) -> bool {
+        self.facts.kinds.iter().enumerate().any(|(kind, facts)| {
+            let is_missing = |index| {
+                index < facts.count && !self.bundles.contains_key(&BundleId { kind, index })
+            };
+            self.placed[kind] < facts.count
+                && facts.could_hold(shape.size())
+                && selector.kind.is_none_or(|selected| selected == kind)
+                && selector.index.is_none_or(is_missing)
+        })
+    }
+
+    /// All of the group's bundles, placed or not, in order.
+    pub fn bundle_ids(&self) -> impl Iterator<Item = BundleId> {
+        let kinds = self.facts.kinds.iter().enumerate();
+        kinds.flat_map(|(kind, facts)| (0..facts.count).map(move |index| BundleId { kind, index }))
+    }
+
+    /// Whether a bundle's index is within its kind's `count`.
+    pub fn may_have(&self, id: BundleId) -> bool {
+        id.index < self.kind(id).count
+    }
+
+    pub fn bundle_id(&self, bundle: &BundleRef) -> Option<BundleId> {
+        let kind = self.facts.kinds.iter().position(|kind| kind.name == bundle.name)?;
+        Some(BundleId { kind, index: bundle.index })
+    }
+
+    fn bundle_ref(&self, id: BundleId) -> BundleRef {
+        BundleRef { name: self.kind(id).name.clone(), index: id.index }
+    }
+
+    /// What a member's binding records. A member that overflows has no bundle.
+    pub fn record(&self, queue: Name, bundle: Option<BundleId>) -> BindingRecord {
+        let group = GroupRef { name: self.facts.key.name.clone(), uid: self.facts.uid.clone() };
+        let bundle = bundle.map(|id| self.bundle_ref(id));
+        BindingRecord { queue, group: Some(group), bundle, reclaimed_for: None }
+    }
+
+    pub(super) fn reservation(&self, queue: Option<Name>, nodes: &Nodes) -> Reservation {
+        let bundles = self.bundles.iter();
+        Reservation {
+            phase: self.phase(),
+            queue,
+            since: self.admission.as_ref().map(|admission| admission.since),
+            bundles: bundles
+                .map(|(&id, own)| (self.bundle_ref(id), nodes[own.node].name().clone()))
+                .collect(),
+            is_growing: self.is_growing,
+            preemption: self.preemption.clone(),
+            guarantor: self.guarantor.clone(),
+        }
+    }
+
+    /// The bundles that a member asks for, or why none of them could ever hold it.
+    pub fn selector_for(
+        &self,
+        shape: &Shape,
+        labels: Option<&Membership>,
+    ) -> Result<BundleSelector, Box<Reason>> {
+        let group = || self.facts.key.name.clone();
+        if let Some(problem) = &self.facts.problem {
+            return Err(
+                Reason::GroupWaits(group(), Box::new(Reason::Invalid(problem.clone()))).into()
+            );
+        }
+        if self.phase() == GroupPhase::Finished {
+            return Err(Reason::GroupFinished(group()).into());
+        }
+        let (name, index) = labels.map(|own| (own.bundle.clone(), own.index)).unwrap_or_default();
+        let kinds = self.facts.kinds.iter().enumerate().filter(|(_, kind)| {
+            name.as_ref().is_none_or(|name| kind.name == *name)
+                && index.is_none_or(|index| index < kind.count)
+        });
+        let Some((position, largest)) = kinds.clone().max_by_key(|(_, kind)| kind.resources.bulk())
+        else {
+            if self.facts.lets_misfits_overflow {
+                // A kind past the last selects no bundle.
+                return Ok(BundleSelector { kind: Some(self.facts.kinds.len()), index });
+            }
+            return Err(Reason::NoSuchBundle { group: group(), name, index }.into());
+        };
+        if !self.facts.lets_misfits_overflow
+            && !kinds.clone().any(|(_, kind)| kind.could_hold(shape.size()))
+        {
+            let (size, largest) = (shape.size().clone(), largest.resources.clone());
+            return Err(Reason::LargerThanBundles { group: group(), size, largest }.into());
+        }
+        Ok(BundleSelector { kind: name.map(|_| position), index })
+    }
+
+    /// Why a member with this binding must go, given that it is in no bundle on its node.
+    pub fn displacement(&self, record: &BindingRecord) -> Option<Removal> {
+        match self.phase() {
+            _ if self.facts.problem.is_some() => None,
+            GroupPhase::Finished => Some(Removal::OutOfTime),
+            GroupPhase::Pending | GroupPhase::Idle => {
+                Some(self.preemption.clone().map_or(Removal::GaveWay, Removal::Preempted))
+            }
+            GroupPhase::Reserved | GroupPhase::Repairing => {
+                let bundle = self.bundle_id(record.bundle.as_ref()?)?;
+                self.bundles.contains_key(&bundle).then_some(Removal::Replaced)
+            }
+        }
+    }
+}
+
+/// The changes that do not touch the ledger.
+impl Group {
+    pub fn set_guarantor(&mut self, queue: Name) {
+        self.guarantor = Some(queue);
+    }
+
+    pub fn set_idle_since(&mut self, time: Option<Time>) {
+        self.idle_since = time;
+    }
+
+    pub fn set_preemption(&mut self, message: Text) {
+        self.preemption = Some(message);
+    }
+
+    pub fn stop_growing(&mut self) {
+        self.is_growing = false;
+    }
+
+    /// An Idle group waits for its bundles again.
+    pub fn end_idleness(&mut self) {
+        self.unadmitted_phase = GroupPhase::Pending;
+    }
+}
+
+/// The changes that the cluster must also make in its ledger or its indexes.
+impl Group {
+    pub(super) fn admit(&mut self, admission: Admission) {
+        self.admission.get_or_insert(admission);
+        self.preemption = None;
+    }
+
+    pub(super) fn end_admission(&mut self, phase: GroupPhase) {
+        debug_assert!(self.bundles.is_empty(), "a group that is not admitted holds no bundles");
+        (self.admission, self.guarantor, self.unadmitted_phase) = (None, None, phase);
+    }
+
+    pub(super) fn set_ending(&mut self, ending: Ending) {
+        self.ending = ending;
+    }
+
+    pub(super) fn insert_bundle(&mut self, id: BundleId, node: NodeId) {
+        self.placed[id.kind] += u32::from(self.bundles.insert(id, Bundle::new(node)).is_none());
+    }
+
+    pub(super) fn remove_bundle(&mut self, id: BundleId) -> Option<Bundle> {
+        self.bundles.remove(&id).inspect(|_| self.placed[id.kind] -= 1)
+    }
+
+    pub(super) fn bundle_mut(&mut self, id: BundleId) -> Option<&mut Bundle> {
+        self.bundles.get_mut(&id)
+    }
+
+    pub(super) fn add_class(&mut self, class: PodClassId) {
+        self.classes.insert(class);
+    }
+
+    pub(super) fn remove_class(&mut self, class: PodClassId) {
+        self.classes.remove(&class);
+    }
+
+    pub(super) fn counted_as(&self) -> Option<(&Name, CountedAs)> {
+        self.counted_as.as_ref().map(|(queue, kind)| (queue, *kind))
+    }
+
+    pub(super) fn set_counted_as(&mut self, counted_as: Option<(Name, CountedAs)>) {
+        self.counted_as = counted_as;
+    }
+
+    pub(super) fn audit(&self) -> Result<(), String> {
+        let mut placed = vec![0; self.facts.kinds.len()];
+        self.bundles.keys().for_each(|id| placed[id.kind] += 1);
+        check_index("placed bundles", &self.placed, &placed)
+    }
+}

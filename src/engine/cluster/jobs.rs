@@ -1,0 +1,141 @@
+//! The DagJobs' graphs, as far as they decide which tasks may be placed and who gives way to whom.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::Cluster;
+use super::events::ClusterEvent;
+use super::pod_classes::PodClass;
+use crate::engine::model::{
+    JobFacts, JobId, Name, PodClassId, PodFacts, PodId, QueuedInfo, Reason, StageFacts, StageId,
+    check_index, remove_from,
+};
+
+#[derive(Clone, Default)]
+pub struct Jobs {
+    facts: FxHashMap<JobId, JobFacts>,
+    /// The classes of each job's pending tasks.
+    classes: FxHashMap<JobId, BTreeSet<PodClassId>>,
+    /// The jobs with running tasks that lack inputs.
+    with_early_tasks: BTreeSet<JobId>,
+    /// The jobs whose pending tasks may be out of order.
+    unordered: BTreeSet<JobId>,
+}
+
+impl Jobs {
+    pub fn stage(&self, id: &StageId) -> Option<&StageFacts> {
+        self.facts.get(&id.job)?.get(&id.name)
+    }
+
+    pub fn classes_of(&self, job: JobId) -> impl Iterator<Item = PodClassId> {
+        self.classes.get(&job).into_iter().flatten().copied()
+    }
+
+    /// Whether a running task cannot end without this workload.
+    pub fn is_awaited(&self, info: &QueuedInfo) -> bool {
+        info.stage.as_ref().and_then(|id| self.stage(id)).is_some_and(|stage| stage.is_awaited)
+    }
+
+    /// Whether `other` depends on `one`, directly or not.
+    pub fn is_ancestor(&self, one: &StageId, other: &StageId) -> bool {
+        let both = self.stage(one).zip(self.stage(other)).filter(|_| one.job == other.job);
+        both.is_some_and(|(one, other)| other.ancestors.contains(one.position))
+    }
+
+    pub fn lacks_inputs(&self, stage: &StageId, index: usize) -> bool {
+        self.stage(stage).is_some_and(|stage| stage.lacking.contains(index))
+    }
+
+    /// Whether some running task may have to give way to a ready task of this stage.
+    pub fn may_outrank_tasks(&self, id: &StageId) -> bool {
+        !self.with_early_tasks.is_empty()
+            || self.stage(id).is_some_and(|stage| stage.has_active_descendants)
+    }
+
+    /// Why a stage gets no new capacity.
+    pub fn why_held(&self, id: &StageId) -> Option<Reason> {
+        self.stage(id)?.held_by.clone().map(Reason::AncestorWaits)
+    }
+
+    /// Why a task's pod may not be placed. A member is held for an ancestor only with its whole group.
+    pub fn obstacle(&self, pod: &PodFacts, is_member: bool) -> Option<Reason> {
+        let (id, index) = pod.task()?;
+        let stage = self.stage(id)?;
+        let stopping = stage.stopping.contains(*index).then_some(Reason::Withdrawn);
+        let incomplete = stage.is_incomplete_gang.then_some(Reason::GangIncomplete);
+        stopping.or(incomplete).or_else(|| self.why_held(id).filter(|_| !is_member))
+    }
+
+    pub(super) fn note_pod_joined(&mut self, job: JobId, class: PodClassId) {
+        self.classes.entry(job).or_default().insert(class);
+        self.unordered.insert(job);
+    }
+
+    pub(super) fn note_pod_left(&mut self, job: JobId, class: PodClassId, was_last: bool) {
+        if was_last {
+            remove_from(&mut self.classes, &job, &class);
+        }
+        self.unordered.insert(job);
+    }
+
+    pub(super) fn audit(&self, classes: &FxHashMap<PodClassId, PodClass>) -> Result<(), String> {
+        let mut recount = Self::default();
+        for (&id, class) in classes {
+            class.stage().into_iter().for_each(|stage| recount.note_pod_joined(stage.job, id));
+        }
+        check_index("classes by job", &self.classes, &recount.classes)
+    }
+}
+
+impl Cluster {
+    /// None for a job that is gone.
+    pub fn set_job(&mut self, job: JobId, facts: Option<JobFacts>) {
+        let old = self.jobs.facts.remove(&job).unwrap_or_default();
+        let new = facts.unwrap_or_default();
+        if new.values().any(|stage| stage.is_awaited) {
+            self.jobs.with_early_tasks.insert(job);
+        } else {
+            self.jobs.with_early_tasks.remove(&job);
+        }
+        let changed = |is_same: fn(&StageFacts, &StageFacts) -> bool| -> BTreeSet<Name> {
+            let names = new.keys().chain(old.keys().filter(|_| new.is_empty()));
+            let both = |name| old.get(name).zip(new.get(name));
+            names.filter(|name| !both(*name).is_some_and(|(a, b)| is_same(a, b))).cloned().collect()
+        };
+        let with_new_obstacles = changed(|a, b| {
+            (&a.held_by, a.is_incomplete_gang) == (&b.held_by, b.is_incomplete_gang)
+                && (&a.stopping, &a.lacking) == (&b.stopping, &b.lacking)
+        });
+        let with_new_rights = changed(|a, b| {
+            (a.is_awaited, a.has_active_descendants) == (b.is_awaited, b.has_active_descendants)
+        });
+        if !with_new_rights.is_empty() {
+            self.events.push(ClusterEvent::JobGraphChanged);
+            self.ledger.bump_version();
+        }
+        self.jobs.unordered.insert(job);
+        self.jobs.facts.extend(Some((job, new)).filter(|(_, new)| !new.is_empty()));
+        if !with_new_obstacles.is_empty() {
+            self.refresh_stages(job, &with_new_obstacles);
+        }
+    }
+
+    /// The jobs whose pending tasks or graph have changed since the last call.
+    pub fn take_unordered_jobs(&mut self) -> BTreeSet<JobId> {
+        take(&mut self.jobs.unordered)
+    }
+
+    fn refresh_stages(&mut self, job: JobId, stages: &BTreeSet<Name>) {
+        let is_affected = |&id: &PodId| {
+            self[id].facts().task().is_some_and(|(stage, _)| stages.contains(&stage.name))
+        };
+        let pods = self.pod_index.unbound_tasks(job).filter(is_affected).collect_vec();
+        let groups = pods.iter().filter_map(|&pod| self.group_id(self.group_of(pod)?));
+        let groups = groups.unique().collect_vec();
+        pods.into_iter().for_each(|pod| self.refresh(pod));
+        groups.into_iter().for_each(|group| self.review_group(group));
+    }
+}

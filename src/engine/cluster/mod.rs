@@ -1,0 +1,210 @@
+//! The state of the cluster: nodes, queues, pods, groups and storage, and the ledger of who holds what.
+//!
+//! [`Cluster`] is the only owner of that state. It never calls the layers above it. A change records a
+//! [`ClusterEvent`] or an entry in the [`DirtySet`], and the scheduler passes those on.
+//!
+//! What must hold:
+//!
+//! - Facts may come in any order. A pod's [`PodState`] is worked out from them, so a restart and a
+//!   running process reach the same state.
+//! - Free capacity and queues' usage change only through the [`Ledger`], and nothing is counted twice.
+//! - Every index equals a recount. `audit.rs` checks that.
+
+mod audit;
+mod book;
+mod bundles;
+mod configuration;
+mod disruption_budgets;
+mod events;
+mod evictions;
+mod feasible_nodes;
+mod free_capacity_index;
+mod group;
+mod groups;
+mod id_map;
+mod jobs;
+mod ledger;
+mod locality;
+mod nodes;
+mod nominations;
+mod pod_classes;
+mod pod_index;
+mod pod_state;
+mod pods;
+mod profiles;
+mod queue_tree;
+mod queues;
+mod ranks;
+mod slots;
+mod storage;
+mod term_index;
+mod volumes;
+mod workload_counts;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+
+pub use book::{Account, Book};
+use bundles::VacatedBundles;
+use disruption_budgets::DisruptionBudgets;
+pub use events::ClusterEvent;
+use events::DirtySet;
+pub use evictions::EvictionState;
+pub use group::{Bundle, Group};
+use id_map::IdMap;
+use itertools::Itertools;
+use jobs::Jobs;
+pub use ledger::{Freed, Hold, Holder, Ledger};
+use locality::LocalityWaits;
+pub use nodes::{Node, Nodes, Partition};
+use nominations::{ForeignNominations, Nominations};
+pub use pod_classes::PodClass;
+use pod_index::PodIndex;
+pub use pod_state::PodPhase;
+pub use pods::Pod;
+pub use queues::{AllowedPartitions, Queues};
+use rustc_hash::{FxHashMap, FxHashSet};
+pub use slots::Slot;
+use slots::Slots;
+pub use storage::Storage;
+use term_index::TermIndex;
+pub use volumes::VolumeWait;
+pub use workload_counts::CountedAs;
+use workload_counts::WorkloadCounts;
+
+use crate::engine::model::{Decision, GroupId, Key, Name, PodClassId, PodId, PriorityFacts, Time};
+
+#[derive(Clone, Default)]
+pub struct Cluster {
+    /// The time of the last scheduling pass.
+    now: Time,
+
+    ledger: Ledger,
+    queues: Queues,
+    counts: WorkloadCounts,
+    priority_classes: BTreeMap<Name, PriorityFacts>,
+    disruption_budgets: DisruptionBudgets,
+
+    pods: IdMap<PodId, Box<Pod>>,
+    pod_index: PodIndex,
+    classes: FxHashMap<PodClassId, PodClass>,
+    terms: TermIndex,
+    locality: LocalityWaits,
+    storage: Storage,
+    volume_waits: BTreeMap<PodId, VolumeWait>,
+
+    groups: BTreeMap<GroupId, Group>,
+    group_ids: FxHashMap<Key, GroupId>,
+    vacated: VacatedBundles,
+    returning_members: BTreeSet<PodId>,
+
+    jobs: Jobs,
+    slots: Slots,
+    nominations: Nominations,
+    foreign_nominations: ForeignNominations,
+
+    dirty: DirtySet,
+    events: Vec<ClusterEvent>,
+    decisions: Vec<Decision>,
+}
+
+impl Cluster {
+    /// The nodes that share a value of `rack_label` are a rack.
+    pub fn new(rack_label: Name) -> Self {
+        Self { locality: LocalityWaits::new(rack_label), ..Self::default() }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn set_now(&mut self, now: Time) {
+        self.now = now;
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn nodes(&self) -> &Nodes {
+        self.ledger.nodes()
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    pub fn counts(&self) -> &WorkloadCounts {
+        &self.counts
+    }
+
+    pub fn priority_classes(&self) -> &BTreeMap<Name, PriorityFacts> {
+        &self.priority_classes
+    }
+
+    pub fn disruption_budgets(&self) -> &DisruptionBudgets {
+        &self.disruption_budgets
+    }
+
+    pub fn pod_index(&self) -> &PodIndex {
+        &self.pod_index
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn jobs(&self) -> &Jobs {
+        &self.jobs
+    }
+
+    pub fn slots(&self) -> &Slots {
+        &self.slots
+    }
+
+    pub fn nominations(&self) -> &Nominations {
+        &self.nominations
+    }
+
+    pub fn foreign_nominations(&self) -> &ForeignNominations {
+        &self.foreign_nominations
+    }
+
+    pub fn dirty(&mut self) -> &mut DirtySet {
+        &mut self.dirty
+    }
+
+    /// Whether some change has not been followed up by a scheduling pass.
+    pub fn is_dirty(&self) -> bool {
+        !(self.dirty.is_empty() && self.ledger.freed().is_empty() && self.events.is_empty())
+            || self.locality.has_changed_pods()
+    }
+
+    /// The events since the last call, the earliest first.
+    pub fn take_events(&mut self) -> Vec<ClusterEvent> {
+        take(&mut self.events)
+    }
+
+    /// Where capacity and quota have come free since the last call.
+    pub fn take_freed(&mut self) -> Freed {
+        self.ledger.take_freed()
+    }
+
+    /// A queue whose usage or number of workloads has changed since it was last returned.
+    pub fn pop_changed_queue(&mut self) -> Option<Name> {
+        self.ledger.pop_charged_queue().or_else(|| self.counts.pop_changed_queue())
+    }
+
+    /// The nodes whose bundles have changed since the last call.
+    pub fn take_nodes_with_changed_bundles(&mut self) -> FxHashSet<Name> {
+        self.ledger.take_nodes_with_changed_bundles()
+    }
+
+    pub fn decide(&mut self, decision: Decision) {
+        self.decisions.push(decision);
+    }
+
+    pub fn take_decisions(&mut self) -> Vec<Decision> {
+        take(&mut self.decisions)
+    }
+}

@@ -1,0 +1,118 @@
+//! Works out why something waits. That costs a look at every node, so it is done only on request.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::reasons::{why_member_waits, why_no_bundles, why_unplaced};
+use super::report::published_places;
+use crate::engine::cluster::PodPhase;
+use crate::engine::model::{GroupId, Name, Place, PodClassId, PodId, Reason, Subject, Workload};
+use crate::engine::scheduler::Engine;
+
+/// Explains one state of the engine, and each pod class and group only once.
+pub struct Explainer<'a> {
+    engine: &'a Engine,
+    known: FxHashMap<Workload, Option<Reason>>,
+    /// The first few places in line, by queue.
+    places: FxHashMap<Name, FxHashMap<Subject, Place>>,
+    cost: usize,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(engine: &'a Engine) -> Self {
+        Self { engine, known: FxHashMap::default(), places: FxHashMap::default(), cost: 0 }
+    }
+
+    /// Roughly how many nodes the explainer has looked at.
+    pub fn cost(&self) -> usize {
+        self.cost
+    }
+
+    /// Why a pod waits. None if it has its capacity, or is about to get some.
+    pub fn pod(&mut self, pod: PodId) -> Option<Reason> {
+        let cluster = self.engine.cluster();
+        match cluster.pod(pod)?.state().phase {
+            PodPhase::Blocked(ref reason) => Some((**reason).clone()),
+            PodPhase::Pending(class @ PodClassId::Lone { .. }) => {
+                let nominations = cluster.nominations().count(Workload::Pods(class));
+                if cluster.class(class)?.pods().take(nominations).contains(&pod) {
+                    return Some(Reason::Preempting);
+                }
+                self.class(class)
+                    .map(|reason| self.with_place(reason, Workload::Pods(class), Subject::Pod(pod)))
+            }
+            PodPhase::Pending(class) => self.class(class),
+            PodPhase::OnNode { .. } => cluster.volume_wait(pod),
+        }
+    }
+
+    /// Why a group waits or, if it is whole, why its first pending members do. None if it has yet to be
+    /// tried.
+    pub fn group(&mut self, id: GroupId) -> Option<Reason> {
+        let cluster = self.engine.cluster();
+        let group = cluster.group(id)?;
+        if group.is_whole() {
+            let first = cluster.member_classes(group).min_by_key(|(.., class)| class.first());
+            let reason = first.and_then(|(class, ..)| self.class(class));
+            return reason.or_else(|| cluster.member_awaiting_volumes(&group.facts().key));
+        }
+        self.missing_bundles(id)
+    }
+
+    fn missing_bundles(&mut self, id: GroupId) -> Option<Reason> {
+        let (engine, workload) = (self.engine, Workload::Group(id));
+        engine.workloads().get(workload).filter(|entry| entry.is_parked())?;
+        let reason = self.known.entry(workload).or_insert_with(|| {
+            let group = &engine.cluster()[id];
+            self.cost +=
+                engine.cluster().nodes().count() * group.facts().kinds.len() + group.size();
+            why_no_bundles(engine, id)
+        });
+        let reason = reason.clone()?;
+        Some(self.with_place(reason, workload, Subject::Group(id)))
+    }
+
+    /// Adds the place in line to a wait that ends when the workload's turn comes.
+    fn with_place(&mut self, reason: Reason, workload: Workload, subject: Subject) -> Reason {
+        let info = self.engine.workloads().info(workload).filter(|_| reason.ends_with_its_turn());
+        let Some(queue) = info.map(|info| &info.queue) else { return reason };
+        let places = self
+            .places
+            .entry(queue.clone())
+            .or_insert_with(|| published_places(self.engine, queue));
+        match places.get(&subject) {
+            Some(place) => Reason::InLine(Box::new(reason), place.clone()),
+            None => reason,
+        }
+    }
+
+    fn class(&mut self, id: PodClassId) -> Option<Reason> {
+        if let Some(known) = self.known.get(&Workload::Pods(id)) {
+            return known.clone();
+        }
+        let (engine, cluster) = (self.engine, self.engine.cluster());
+        let shape = cluster.class(id)?.shape();
+        let reason = match id {
+            PodClassId::Lone { .. } => {
+                let info = engine.workloads().info(Workload::Pods(id))?;
+                why_unplaced(engine, id, &info.queue, &info.namespace)
+            }
+            PodClassId::Members { group: group_id, selector, .. } => {
+                let group = &cluster[group_id];
+                let name = group.facts().key.name.clone();
+                if !group.is_open() {
+                    return Some(Reason::GroupWaits(name, Box::new(self.group(group_id)?)));
+                }
+                if group.could_grow_for(shape, selector)
+                    && let Some(reason) = self.missing_bundles(group_id)
+                {
+                    return Some(Reason::GroupGrows(name, Box::new(reason)));
+                }
+                why_member_waits(engine, group, id, selector, shape)
+            }
+        };
+        self.cost += cluster.nodes().count();
+        self.known.insert(Workload::Pods(id), reason.clone());
+        reason
+    }
+}

@@ -1,0 +1,20 @@
+//! Everything that only reads the engine: why something waits, what would start it, and the figures for
+//! statuses, metrics and the page. It has no state, and no decision depends on it.
+//!
+//! - `explainer.rs` picks the reason, with `reasons.rs` and `diagnosis.rs`. `wording/` has its sentence.
+//! - `remedies/` tries changes on a copy of the engine.
+//! - `report/` has the figures.
+
+mod diagnosis;
+mod explainer;
+mod reasons;
+mod remedies;
+pub mod report;
+mod told_place;
+mod wording;
+
+pub use diagnosis::filter_failures;
+pub use explainer::Explainer;
+pub use remedies::{Advisor, Change, Remedy};
+pub use told_place::ToldPlace;
+pub use wording::sentence;

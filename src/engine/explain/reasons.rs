@@ -1,0 +1,318 @@
+//! Which reason a pod, a group or a member gets. Each function tries the possible reasons in order, the
+//! most lasting first, and gives the first that holds.
+
+use itertools::Itertools;
+
+use super::diagnosis::Ask;
+use crate::api::Strategy;
+use crate::engine::budget::Backoff;
+use crate::engine::cluster::{Bundle, Cluster, Group, Node, Nodes};
+use crate::engine::model::{
+    BundleSelector, Diagnosis, FullGroup, GroupId, Key, Measure, Name, NodeFacts, NodeId,
+    PodClassId, Reason, Resources, Shape, WayOut, Workload,
+};
+use crate::engine::placement::{
+    AssumedPods, BundleSet, Horizon, Matching, PlacementRequest, PodFilter, PodSet, Snapshot,
+    Unassigned, admitting_queue, group_options,
+};
+use crate::engine::scheduler::Engine;
+
+const MOST_HOLDERS_NAMED: usize = 3;
+
+/// Why the pods of a class get no node outside a bundle.
+pub fn why_unplaced(
+    engine: &Engine,
+    class: PodClassId,
+    queue: &Name,
+    namespace: &Name,
+) -> Option<Reason> {
+    let cluster = engine.cluster();
+    let shape = cluster.class(class)?.shape();
+    let (size, shapes) = (shape.size(), std::slice::from_ref(shape));
+    let (snapshot, nobody) = (Snapshot::now(cluster), AssumedPods::default());
+    let filter = shape.profile().map(|profile| PodFilter::new(&snapshot, profile, &nobody));
+    let (quota, filters) = (&snapshot.remaining_quota(queue), filter.as_slice());
+    let ask = Ask { size, shapes, quota, charge: size, only_in: None, domain: None, filters };
+    (cluster.queues().refusal(queue, namespace))
+        .or_else(|| exceeded_limit(cluster, queue, None, size))
+        .or_else(|| shape.locality_scope().cloned().map(Reason::Locality))
+        .or_else(|| why_no_node(cluster, queue, &ask))
+        .or_else(|| why_behind_earmark(engine, Workload::Pods(class)))
+}
+
+/// Why a group does not get the bundles that it lacks.
+pub fn why_no_bundles(engine: &Engine, id: GroupId) -> Option<Reason> {
+    let (cluster, workload) = (engine.cluster(), Workload::Group(id));
+    let queue = &match admitting_queue(cluster, id) {
+        Ok(_) if cluster.nominations().has_any(workload) => return Some(Reason::Preempting),
+        Ok(queue) => queue,
+        Err(reason) => return Some(*reason),
+    };
+    let options = group_options(cluster, id, queue)?;
+    let (group, request) = (&cluster[id], options.least());
+    let (total, bundles) = (request.total(), request.count() as usize);
+    let backoff = engine.budget().backoff(id).map(|backoff| match backoff {
+        Backoff::OutOfSteps { .. } => Reason::SearchLimit { bundles },
+        Backoff::PlacementsTooLarge => Reason::PlacementsTooLarge,
+    });
+    let partition_limit = || {
+        let snapshot = Snapshot::now(cluster);
+        let partitions = snapshot.quota_for(request).partitions;
+        let limit = partitions
+            .iter()
+            .find_map(|(partition, _)| exceeded_limit(cluster, queue, Some(partition), &total));
+        limit.filter(|_| {
+            snapshot.with_quota_at(Horizon::Empty).try_placing(request, &mut 0).is_some()
+        })
+    };
+    let awaits_search = || engine.budget().awaits_first_search(id, &group.facts().key.namespace);
+    let reason = (exceeded_limit(cluster, queue, None, &request.charge()))
+        .or_else(|| why_too_few_fit(cluster, group, request))
+        .or_else(|| why_no_domain(cluster.nodes(), request))
+        .or_else(|| why_too_few_domains(cluster.nodes(), request))
+        .or(backoff)
+        .or_else(|| awaits_search().then_some(Reason::AwaitsSearch))
+        .or_else(|| why_behind_earmark(engine, workload))
+        .or_else(partition_limit);
+    Some(reason.unwrap_or(Reason::NoArrangement {
+        bundles,
+        total,
+        strategy: request.strategy,
+        spread_by: request.spread_key().cloned(),
+        required: request.topology.required.clone(),
+        has_member_rules: request.is_constrained(),
+    }))
+}
+
+/// Why the members of a class get no bundle in their open group.
+pub fn why_member_waits(
+    engine: &Engine,
+    group: &Group,
+    class: PodClassId,
+    selector: BundleSelector,
+    shape: &Shape,
+) -> Option<Reason> {
+    let (cluster, nodes) = (engine.cluster(), engine.cluster().nodes());
+    let (queue, Key { namespace, name }) = (group.admitted_queue()?, &group.facts().key);
+    let matching = Matching::blank(cluster, group, queue, BundleSet::Placed);
+    let node_of = |bundle: usize| Some(&nodes[matching.assignments()[bundle].node?]);
+    let why = matching.why_unassigned(selector, shape);
+    let overflows = why.overflows(group, selector);
+    let ids =
+        matching.selected(selector).map(|bundle| matching.assignments()[bundle].id).collect_vec();
+    let closed = ids.iter().find_map(|id| {
+        let bundle = group.bundles().get(id)?;
+        let (node, mut wanted) = (&nodes[bundle.node()], shape.size().clone());
+        wanted += bundle.used();
+        let mismatch = shape.mismatch(node.name(), node.facts()?)?;
+        group
+            .kind(*id)
+            .could_hold(&wanted)
+            .then(|| Reason::BundleNodeClosed(node.name().clone(), mismatch))
+    });
+    let outside = || why_unplaced(engine, class, queue, namespace);
+    let way_out = match why {
+        Unassigned::Full if group.facts().lets_misfits_overflow => return outside(),
+        Unassigned::Full if closed.is_some() => return closed,
+        Unassigned::KeptOff => return Some(Reason::KeptOffBundles(name.clone())),
+        Unassigned::ShortOutside(bundle) => {
+            let (node, extra) = (node_of(bundle)?, matching.extra_for(shape, bundle));
+            let Some(resource) = matching.shortage(shape, bundle) else {
+                let exceeded = |partition| exceeded_limit(cluster, queue, partition, &extra);
+                return exceeded(None).or_else(|| exceeded(node.partition()));
+            };
+            let [asked, free] = [shape.size(), node.free()]
+                .map(|own| Measure(resource.clone(), own.get(&resource).max(0)));
+            return Some(Reason::NodeShort { node: node.name().clone(), asked, free });
+        }
+        Unassigned::Conflict(..) if overflows => return outside(),
+        Unassigned::Conflict(bundle, conflict) => {
+            return Some(Reason::BundleNodeConflict(node_of(bundle)?.name().clone(), conflict));
+        }
+        Unassigned::AwaitsGrowth => return None,
+        Unassigned::MemberLeaving => WayOut::MemberLeaving,
+        Unassigned::Full if overflows => WayOut::OverflowBlocked(outside()?),
+        Unassigned::Full => match selector.index {
+            Some(index) => WayOut::ThatBundle(index),
+            None => WayOut::AllowOverflow { free_outside: free_for(cluster, queue, shape) },
+        },
+    };
+    let capacity: Resources =
+        ids.iter().flat_map(|&id| group.kind(id).shape.size().iter()).collect();
+    let holders = ids.iter().filter_map(|id| group.bundles().get(id)).flat_map(Bundle::members);
+    let names = holders.clone().map(|&pod| cluster[pod].facts().key.name.clone());
+    Some(Reason::GroupFull(Box::new(FullGroup {
+        group: name.clone(),
+        room: capacity.filter(|name, _| shape.size().get(name) > 0),
+        holders: names.take(MOST_HOLDERS_NAMED).collect(),
+        holder_count: holders.count(),
+        size: shape.size().clone(),
+        way_out,
+    })))
+}
+
+/// What is free of a shape's resources, on all the nodes that it and its queue may use.
+fn free_for(cluster: &Cluster, queue: &Name, shape: &Shape) -> Resources {
+    let (nodes, partitions) =
+        (cluster.nodes(), cluster.queues().partitions(queue, cluster.nodes()).names);
+    let usable = nodes
+        .live()
+        .filter(|&(id, _, facts)| partitions.contains(&facts.partition) && shape.allows(id, nodes));
+    let free: Resources =
+        usable.flat_map(|(_, node, _)| node.free().iter().filter(|own| own.1 > 0)).collect();
+    shape.size().names().map(|name| (name, free.get(name))).collect()
+}
+
+fn why_behind_earmark(engine: &Engine, workload: Workload) -> Option<Reason> {
+    let last = engine.workloads().get(workload)?.last_attempt();
+    let ahead = engine.backfill().holders_ahead_of(workload);
+    let start = ahead.map(|holder| engine.earmarks().promised_start(holder)).min();
+    // A workload that was not woken for earmarked capacity has not found that out for itself.
+    let was_skipped =
+        engine.pending().has_skipped_earmarked_capacity() && start.is_some() && !last.is_hopeless;
+    (last.is_behind_earmark || was_skipped).then(|| Reason::Earmarked(start.flatten()))
+}
+
+/// The nearest limit that this much more would exceed, in one partition or, for None, overall.
+fn exceeded_limit(
+    cluster: &Cluster,
+    queue: &Name,
+    partition: Option<&Name>,
+    size: &Resources,
+) -> Option<Reason> {
+    cluster.queues().limiting(queue).find_map(|queue| {
+        let (limit, used) = (
+            cluster.queues().get(queue).limit_in(partition),
+            cluster.ledger().used(queue, partition),
+        );
+        let resource = size.over(&limit.left_after(used))?.clone();
+        let [limit, used, asked] = [limit, used, size].map(|amounts| amounts.get(&resource));
+        Some(Reason::OverLimit {
+            queue: queue.clone(),
+            partition: partition.cloned(),
+            resource,
+            limit,
+            used,
+            asked,
+        })
+    })
+}
+
+/// Why no one node takes something whole. None if one does.
+fn why_no_node(cluster: &Cluster, queue: &Name, ask: &Ask) -> Option<Reason> {
+    let (diagnosis, size) = (ask.diagnose(cluster.nodes()), ask.size.clone());
+    if !diagnosis.copies_now.is_empty() {
+        return None;
+    }
+    Some(match limit_in_the_way(cluster, queue, ask, &diagnosis) {
+        Some(limit) => limit,
+        None if diagnosis.copies_ever.is_empty() && diagnosis.nodes > 0 => {
+            Reason::NeverFits { size, diagnosis }
+        }
+        None => Reason::NoRoom { size, diagnosis },
+    })
+}
+
+/// A partition's limit, unless the workload also waits for capacity in another partition.
+fn limit_in_the_way(
+    cluster: &Cluster,
+    queue: &Name,
+    ask: &Ask,
+    diagnosis: &Diagnosis,
+) -> Option<Reason> {
+    let is_all_at_limit = ask.quota.partitions_for(ask.charge).next().is_none();
+    let first =
+        ask.quota.partitions.first().map(|(partition, _)| partition).filter(|_| is_all_at_limit);
+    let is_only_limit = !diagnosis.has_busy_nodes() && diagnosis.copies_now.is_empty();
+    let partition = diagnosis.partition_at_limit().filter(|_| is_only_limit).or(first)?;
+    exceeded_limit(cluster, queue, Some(partition), ask.charge)
+}
+
+/// A reason if no domain of the required level has the capacity, even with each pod set counted by itself.
+fn why_no_domain(nodes: &Nodes, request: &PlacementRequest) -> Option<Reason> {
+    let key = request.topology.required.as_ref()?;
+    let domains = nodes.live().filter_map(|live| Some((live.2.label(key)?, live))).into_group_map();
+    [true, false].into_iter().find_map(|ever| {
+        let fit = |domain: &Vec<(NodeId, &Node, &NodeFacts)>| {
+            let of_pod_sets = request.pod_sets.iter().map(|pod_set| {
+                let allowed = domain.iter().filter(|(id, ..)| ever || pod_set.allows(*id, nodes));
+                let copies = allowed.map(|(_, node, facts)| {
+                    pod_set.size.copies_in(if ever { &facts.allocatable } else { node.free() })
+                });
+                copies.fold(0, u32::saturating_add).min(pod_set.count())
+            });
+            of_pod_sets.sum::<u32>()
+        };
+        let (wanted, most) = (request.count(), domains.values().map(fit).max()?);
+        (most < wanted).then(|| Reason::NoDomain { key: key.clone(), wanted, most, ever })
+    })
+}
+
+fn why_too_few_domains(nodes: &Nodes, request: &PlacementRequest) -> Option<Reason> {
+    let key = request.spread_key().filter(|_| request.strategy == Strategy::StrictSpread)?;
+    let present = nodes.live().filter_map(|(.., facts)| facts.label(key)).unique().count();
+    let wanted = request.count() as usize + request.held.len();
+    (present < wanted).then(|| Reason::TooFewDomains { key: key.clone(), wanted, present })
+}
+
+/// A reason if some pod set does not fit even by itself.
+fn why_too_few_fit(cluster: &Cluster, group: &Group, request: &PlacementRequest) -> Option<Reason> {
+    let PlacementRequest { queue, strategy, pod_sets, held, .. } = request;
+    let (snapshot, nobody) = (Snapshot::now(cluster), AssumedPods::default());
+    let (quota, filters) = (&snapshot.quota_for(request), snapshot.filters_of(request, &nobody));
+    let domain = pod_sets.first()?.domain.as_ref();
+    if *strategy == Strategy::StrictPack {
+        let (size, shapes) =
+            (&request.total(), &pod_sets.iter().flat_map(|own| own.shapes.clone()).collect_vec());
+        let Some(node) = held.keys().next().map(|&node| &cluster.nodes()[node]) else {
+            let filters = &filters.into_iter().flatten().collect_vec();
+            return why_no_node(
+                cluster,
+                queue,
+                &Ask { size, shapes, quota, charge: size, only_in: None, domain, filters },
+            );
+        };
+        let facts = node.facts()?;
+        let mismatch = shapes.iter().find_map(|shape| shape.mismatch(node.name(), facts));
+        let is_closed = mismatch.is_some() || !size.fits_in(node.free());
+        return is_closed.then(|| Reason::Pinned {
+            node: node.name().clone(),
+            size: size.clone(),
+            mismatch,
+        });
+    }
+    pod_sets.iter().zip(&filters).find_map(|(pod_set, filters)| {
+        let (PodSet { size, shapes, partition, .. }, wanted) = (pod_set, pod_set.count());
+        let ask = Ask {
+            size,
+            shapes,
+            quota,
+            charge: &size.times(wanted),
+            only_in: partition.as_ref(),
+            domain,
+            filters,
+        };
+        let diagnosis = ask.diagnose(cluster.nodes());
+        let is_apart = *strategy == Strategy::StrictSpread
+            || pod_set.members.iter().any(|member| member.is_one_to_a_node());
+        let most_per_node = if is_apart { 1 } else { wanted };
+        let sum = |copies: &[u32]| {
+            copies.iter().fold(0, |sum, &n| wanted.min(sum + n.min(most_per_node)))
+        };
+        let (now, ever) = (sum(&diagnosis.copies_now), sum(&diagnosis.copies_ever));
+        (now < wanted).then(|| {
+            limit_in_the_way(cluster, queue, &ask, &diagnosis).unwrap_or_else(|| {
+                let is_never = ever < wanted && diagnosis.nodes > 0;
+                Reason::TooFewFit {
+                    kind: group.facts().kinds[pod_set.kind].name.clone(),
+                    size: size.clone(),
+                    wanted,
+                    fit: if is_never { ever } else { now },
+                    ever: is_never,
+                    is_apart,
+                    diagnosis,
+                }
+            })
+        })
+    })
+}

@@ -1,0 +1,22 @@
+//! What statuses, metrics, commands and the guard show of the engine's state.
+
+mod holdings;
+mod nodes;
+mod places;
+mod queues;
+mod unseen;
+mod waiting;
+
+pub use holdings::{Holding, Occupant, holdings_against};
+pub use nodes::{NodeChoice, NodeUsage, node_choice, node_usage};
+pub use places::{all_places, place_of, published_places};
+pub use queues::{
+    EarmarkReport, QueueReport, idle_reserved, queue_facts, queue_names, queue_report, queue_usage,
+};
+pub use unseen::{
+    Confinement, IdleBundle, Shortfall, confinement, expects_binding_on, idle_bundles_on, shortfall,
+};
+pub use waiting::{
+    asked_by, first_waiting_member, lacks_bundles, queue_and_birth, queue_of_subject, waiter,
+    waiting_groups, waiting_pods,
+};

@@ -1,0 +1,82 @@
+//! What the capacity of each node is doing, and why a pod is where it is.
+
+use itertools::Itertools;
+
+use crate::engine::cluster::Holder;
+use crate::engine::model::{
+    Amount, BundleRef, Ending, MEMORY, Measure, Name, NodeFacts, PodId, Preference, Resources,
+};
+use crate::engine::scheduler::Engine;
+
+pub struct NodeUsage<'a> {
+    pub name: &'a Name,
+    pub facts: &'a NodeFacts,
+    /// What pods take.
+    pub used: Resources,
+    /// What is held for pods that have not come.
+    pub reserved: Resources,
+    /// What is free, and kept for a pending workload.
+    pub earmarked: Resources,
+}
+
+/// What speaks for the node that a pod has.
+pub struct NodeChoice {
+    pub node: Name,
+    pub partition: Name,
+    /// The bundle that the pod is assigned to.
+    pub bundle: Option<BundleRef>,
+    /// How many nodes the pod's rules, size and queue allow, and how many there are.
+    pub suitable: (usize, usize),
+    pub preference: Preference,
+    pub local_input: Option<Measure>,
+}
+
+pub fn node_usage(engine: &Engine) -> impl Iterator<Item = NodeUsage<'_>> {
+    let (ledger, limits) =
+        (engine.cluster().ledger(), engine.earmarks().limits_on_nodes(Ending::Never));
+    ledger.nodes().live().map(move |(id, node, facts)| {
+        let [mut used, mut reserved, mut promised] = Default::default();
+        for (holder, hold) in
+            ledger.holders_on(id).filter_map(|holder| Some((holder, ledger.hold(holder)?)))
+        {
+            let sum: &mut Resources =
+                if matches!(holder, Holder::Pod(_)) { &mut used } else { &mut reserved };
+            *sum += &*hold.resources;
+        }
+        limits.iter().for_each(|limit| promised += limit.needs.on(id));
+        let at_most = |amounts: &Resources, most: &Resources| {
+            amounts.beyond(&amounts.beyond(&most.positive()))
+        };
+        // A preemptor's nomination overlaps its victims.
+        let reserved = at_most(&reserved, &facts.allocatable.beyond(&used));
+        NodeUsage {
+            name: node.name(),
+            facts,
+            earmarked: at_most(&promised, node.free()),
+            used,
+            reserved,
+        }
+    })
+}
+
+pub fn node_choice(engine: &Engine, id: PodId) -> Option<NodeChoice> {
+    let (cluster, nodes) = (engine.cluster(), engine.cluster().nodes());
+    let pod = cluster.pod(id)?;
+    let (node, work, shape) = (pod.state().node()?, pod.facts().work.as_ref()?, &pod.facts().shape);
+    let partitions = cluster.queues().partitions(pod.state().queue.as_ref()?, nodes).names;
+    let suitable = nodes.live().filter(|&(id, _, facts)| {
+        partitions.contains(&facts.partition)
+            && shape.size().fits_in(&facts.allocatable)
+            && shape.allows(id, nodes)
+    });
+    let inputs = work.locality.iter().flat_map(|locality| &locality.inputs);
+    let local: Option<Amount> = inputs.filter(|input| input.0 == *node).map(|input| input.1).sum1();
+    Some(NodeChoice {
+        node: node.clone(),
+        partition: nodes.facts_of(node)?.partition.clone(),
+        bundle: pod.state().bundle().and_then(|_| pod.record()?.bundle.clone()),
+        suitable: (suitable.count(), nodes.live().count()),
+        preference: work.preference.clone(),
+        local_input: local.map(|bytes| Measure(MEMORY.clone(), bytes)),
+    })
+}

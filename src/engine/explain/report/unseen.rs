@@ -1,0 +1,123 @@
+//! What other schedulers and autoscalers cannot see: the capacity that groups hold or lack without a pod
+//! to show for it, and the limits on where Berth would place a pod.
+
+use std::hash::Hash;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::cluster::{Cluster, Holder};
+use crate::engine::model::{BundleId, GroupFacts, GroupId, Key, Name, Resources};
+use crate::engine::scheduler::Engine;
+
+/// The part of a bundle that no member is about to use.
+pub struct IdleBundle<'a> {
+    pub group: &'a GroupFacts,
+    pub kind: usize,
+    pub index: u32,
+    pub resources: Resources,
+}
+
+/// What a group lacks, while it has no pending pods to show for it.
+pub struct Shortfall<'a> {
+    pub id: GroupId,
+    pub group: &'a GroupFacts,
+    /// How many bundles of each kind the group lacks.
+    pub lacking: Vec<u32>,
+    pub confinement: Confinement,
+}
+
+/// Where Berth would place a pod, beyond what the pod's own rules say. An autoscaler must know that, or
+/// it adds nodes that the pod may not use. A stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Confinement {
+    /// Empty allows any partition.
+    pub partitions: Vec<Name>,
+    /// A node label and its value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub domain: Option<(Name, Name)>,
+}
+
+impl Confinement {
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether this rules out no node that the other allows.
+    pub fn covers(&self, other: &Self) -> bool {
+        let has_partitions = !other.partitions.is_empty()
+            && other.partitions.iter().all(|name| self.partitions.contains(name));
+        (self.partitions.is_empty() || has_partitions)
+            && (self.domain.is_none() || other.domain == self.domain)
+    }
+}
+
+/// How a pod is confined by its queue, and by the bundles that its group holds already.
+pub fn confinement(
+    engine: &Engine,
+    queue: Option<&Name>,
+    namespace: &Name,
+    group: Option<&Key>,
+) -> Confinement {
+    let (cluster, nodes) = (engine.cluster(), engine.cluster().nodes());
+    let group = group.and_then(|key| cluster.group(cluster.group_id(key)?));
+    let bundles = group.iter().flat_map(|group| group.bundles().values());
+    let mut held = bundles.filter_map(|bundle| nodes[bundle.node()].facts());
+    let listed = cluster
+        .queues()
+        .resolve(queue, namespace)
+        .map(|own| cluster.queues().partitions(&own, nodes));
+    let mut partitions =
+        listed.filter(|listed| listed.are_ranked).map(|listed| listed.names).unwrap_or_default();
+    if !partitions.is_empty() {
+        partitions.extend(held.clone().map(|node| node.partition.clone()));
+    }
+    let key = group.and_then(|group| group.facts().topology.required.as_ref());
+    let domain =
+        key.and_then(|key| Some((key.clone(), held.find_map(|node| node.label(key))?.clone())));
+    Confinement { partitions: partitions.into_iter().unique().collect(), domain }
+}
+
+/// A member that waits for its volumes is not about to use its bundle.
+pub fn idle_bundles_on<'a>(engine: &'a Engine, node: &Name) -> Vec<IdleBundle<'a>> {
+    let cluster = engine.cluster();
+    let bundles = holders_on(cluster, node).filter_map(|holder| {
+        let Holder::Bundle(group, id) = holder else { return None };
+        let group = &cluster[group];
+        let coming = group.bundles()[&id]
+            .members()
+            .iter()
+            .filter(|&&pod| cluster.volume_wait(pod).is_none());
+        let used: Resources =
+            coming.flat_map(|&pod| cluster[pod].facts().shape.size().iter()).collect();
+        let (resources, BundleId { kind, index }) = (group.kind(id).resources.beyond(&used), id);
+        (!resources.is_empty()).then_some(IdleBundle {
+            group: group.facts(),
+            kind,
+            index,
+            resources,
+        })
+    });
+    bundles.collect()
+}
+
+/// Whether a pod is about to be bound to a node, or may be once a group's status has let go of a bundle there.
+pub fn expects_binding_on(engine: &Engine, node: &Name) -> bool {
+    let cluster = engine.cluster();
+    holders_on(cluster, node).any(|holder| match holder {
+        Holder::Pod(id) => cluster.node_of(id).is_none() && cluster.volume_wait(id).is_none(),
+        other => matches!(other, Holder::Vacated(..)),
+    })
+}
+
+pub fn shortfall<'a>(engine: &'a Engine, key: &Key) -> Option<Shortfall<'a>> {
+    let id = engine.cluster().group_id(key)?;
+    let group = engine.cluster().group(id).filter(|group| group.classes().is_empty())?;
+    let confinement = confinement(engine, group.facts().queue.as_ref(), &key.namespace, Some(key));
+    Some(Shortfall { id, group: group.facts(), lacking: group.lacking().collect(), confinement })
+}
+
+fn holders_on(cluster: &Cluster, node: &Name) -> impl Iterator<Item = Holder> {
+    cluster.nodes().find(node).into_iter().flat_map(|node| cluster.ledger().holders_on(node))
+}

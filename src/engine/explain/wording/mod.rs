@@ -1,0 +1,263 @@
+//! The sentence for each [`Reason`]. `phrases.rs` has the words for the values inside them.
+
+mod phrases;
+
+use std::fmt;
+
+use itertools::Itertools;
+
+use crate::engine::model::{FullGroup, Measure, QueueProblem, Reason, WayOut};
+
+/// A clause with a capital and a full stop.
+pub fn sentence(clause: impl fmt::Display) -> String {
+    let mut text = format!("{clause}.");
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
+}
+
+impl Reason {
+    pub fn sentence(&self) -> String {
+        sentence(self)
+    }
+}
+
+impl fmt::Display for Reason {
+    /// Writes a clause, so that one reason can contain another.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid(problem) => write!(f, "invalid {problem}"),
+            Self::ResourceClaims => {
+                write!(f, "it has resource claims, which Berth cannot allocate")
+            }
+            Self::Claim(claim, problem) => write!(f, "its volume claim {claim} {problem}"),
+            Self::MemberWaits(pod, reason) => write!(f, "member {pod} cannot be placed: {reason}"),
+            Self::BindingRefused(message) => {
+                write!(f, "{message}")
+            }
+            Self::NamespaceUnseen => write!(f, "its namespace was not found"),
+            Self::NoSuchPriorityClass(name) => write!(f, "priority class {name} does not exist"),
+
+            Self::NoSuchQueue(queue) => write!(f, "queue {queue} does not exist"),
+            Self::QueueNotReady(queue, QueueProblem::Invalid(problem)) => {
+                write!(f, "queue {queue} has an invalid {problem}")
+            }
+            Self::QueueNotReady(queue, problem) => {
+                write!(f, "queue {queue} is not ready: {problem}")
+            }
+            Self::QueueIsParent { queue, child } => write!(
+                f,
+                "queue {queue} has children, such as {child}, and only queues without children take work"
+            ),
+            Self::QueueStopped(queue) => write!(f, "queue {queue} is stopped"),
+            Self::NamespaceRefused { queue, namespace } => {
+                write!(
+                    f,
+                    "the namespaceSelector of queue {queue} does not match namespace {namespace}"
+                )
+            }
+            Self::OverLimit { queue, partition, resource, limit, used, asked } => {
+                let place = partition
+                    .as_ref()
+                    .map(|name| format!(" in partition {name}"))
+                    .unwrap_or_default();
+                let [most, used, needed] =
+                    [limit, used, asked].map(|&amount| Measure(resource.clone(), amount));
+                write!(f, "queue {queue} has a limit of {most}{place}")?;
+                if asked > limit {
+                    write!(f, ", and this alone needs {needed}")
+                } else {
+                    write!(f, " and uses {used}, and this needs {needed}")
+                }
+            }
+
+            Self::NoRoom { size, diagnosis } if diagnosis.has_conflicts() => {
+                write!(f, "no node can take it now: it needs {size}, and {diagnosis}")
+            }
+            Self::NoRoom { size, diagnosis } => {
+                write!(f, "no node has room for {size}: {diagnosis}")
+            }
+            Self::NeverFits { size, diagnosis } => {
+                write!(f, "no node could ever fit it: it needs {size}, and {diagnosis}")
+            }
+
+            Self::Earmarked(start) => {
+                write!(
+                    f,
+                    "the room or quota that it would take is earmarked for work that is ahead of it"
+                )?;
+                start.iter().try_for_each(|time| {
+                    write!(
+                        f,
+                        ", and only work whose deadline or maxRuntime ends by {time} may use it"
+                    )
+                })
+            }
+            Self::Preempting => {
+                write!(f, "room is held for it, and the work that has it is leaving")
+            }
+            Self::AncestorWaits(stage) => write!(
+                f,
+                "stage {stage}, which it depends on, has tasks waiting, and they go first"
+            ),
+            Self::Withdrawn => write!(f, "its job is about to delete it"),
+            Self::GangIncomplete => write!(f, "its job has yet to make the other pods of its gang"),
+            Self::Locality(scope) => {
+                write!(f, "it waits for room on {scope}, where most of its input is")
+            }
+            Self::InLine(reason, place) => write!(f, "{reason}; {place}"),
+
+            Self::TooFewFit { kind, size, wanted, fit, ever, is_apart, diagnosis } => {
+                let when = if *ever { "could ever fit" } else { "fit now" };
+                let apart = if *is_apart { " on a node of their own" } else { "" };
+                let bundles = if *wanted == 1 { "bundle" } else { "bundles" };
+                write!(
+                    f,
+                    "it needs {wanted} {kind:?} {bundles} of {size}{apart}, and {fit} {when}: {diagnosis}"
+                )
+            }
+            Self::Pinned { node, size, mismatch } => {
+                write!(f, "under StrictPack it needs {size} more on node {node}, which ")?;
+                mismatch
+                    .as_ref()
+                    .map_or("has no room for that".into(), |mismatch| mismatch.to_string())
+                    .fmt(f)
+            }
+            Self::NoArrangement {
+                bundles,
+                total,
+                strategy,
+                spread_by,
+                required,
+                has_member_rules,
+            } => {
+                match bundles {
+                    1 => write!(f, "its bundle of {total} does not fit the free room")?,
+                    _ => write!(
+                        f,
+                        "its {bundles} bundles, {total} in all, do not fit the free room together"
+                    )?,
+                }
+                write!(f, " under {strategy:?}")?;
+                spread_by.iter().try_for_each(|key| write!(f, " by {key}"))?;
+                required.iter().try_for_each(|key| write!(f, " in one domain of {key}"))?;
+                f.write_str(if *has_member_rules {
+                    ", with its members' rules about pods and volumes"
+                } else {
+                    ""
+                })
+            }
+            Self::NoDomain { key, wanted, most, ever } => {
+                let when = if *ever { "could ever fit in any" } else { "fit in any now" };
+                write!(
+                    f,
+                    "it needs {wanted} bundles in one domain of {key}, and at most {most} {when}"
+                )
+            }
+            Self::TooFewDomains { key, wanted, present } => write!(
+                f,
+                "under StrictSpread it needs {wanted} domains of {key}, and the cluster has {present}"
+            ),
+            Self::SearchLimit { bundles } => write!(
+                f,
+                "the search for a placement of its {bundles} bundles ran out of steps, and will run again when room comes free"
+            ),
+            Self::AwaitsSearch => write!(
+                f,
+                "the search for its placement waits its turn, after costly searches in its namespace that failed"
+            ),
+            Self::PlacementsTooLarge => write!(
+                f,
+                "its placements would pass the limit of 1 MiB, or of 1,500 KiB with its spec and annotations"
+            ),
+
+            Self::NoSuchGroup(group) => {
+                write!(f, "PlacementGroup {group} does not exist in this namespace")
+            }
+            Self::NoSuchPodGroup(group) => {
+                write!(f, "PodGroup {group} does not exist in this namespace")
+            }
+            Self::GroupRefused(group, message) => {
+                write!(f, "the API server refused group {group}, made from its pods: {message}")
+            }
+            Self::TooFewMembers { group, present, size } if present >= size => {
+                write!(
+                    f,
+                    "group {group} has {present} pods, but too few of one of the tasks in its minTaskMember"
+                )
+            }
+            Self::TooFewMembers { group, present, size } => {
+                write!(f, "group {group} has {present} of its {size} pods so far")
+            }
+            Self::GroupWaits(group, reason) => {
+                write!(f, "group {group} is not reserved, because {reason}")
+            }
+            Self::GroupGrows(group, reason) => {
+                write!(
+                    f,
+                    "group {group} has no bundle free, and cannot add one yet because {reason}"
+                )
+            }
+            Self::GroupFinished(group) => write!(f, "group {group} has reached its maxRuntime"),
+            Self::MembersLeaving(count) => {
+                let verb = if *count == 1 { "has" } else { "have" };
+                write!(f, "{count} of the members of its last reservation {verb} yet to go")
+            }
+            Self::NoSuchBundle { group, name, index } => {
+                write!(f, "group {group} has no bundle")?;
+                name.iter().try_for_each(|name| write!(f, " named {name}"))?;
+                index.iter().try_for_each(|index| write!(f, " with the index {index}"))
+            }
+            Self::LargerThanBundles { group, size, largest } => write!(
+                f,
+                "no bundle of group {group} could ever hold it: it needs {size}, and the largest that it may use has {largest}"
+            ),
+            Self::KeptOffBundles(group) => write!(
+                f,
+                "its node selector, affinity, tolerations or volumes keep it off every bundle of group {group} that could hold it"
+            ),
+            Self::NodeShort { node, asked, free } => write!(
+                f,
+                "its bundle has room, but it needs {asked} from node {node} itself, which has {free} free"
+            ),
+            Self::BundleNodeClosed(node, mismatch) => {
+                write!(f, "its bundle has room, but node {node} {mismatch}")
+            }
+            Self::BundleNodeConflict(node, conflict) => {
+                write!(f, "its bundle has room, but node {node} is ruled out by {conflict}")
+            }
+            Self::GroupFull(full) => full.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for FullGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { group, room, holders, holder_count, size, way_out } = self;
+        let more = if *holder_count > holders.len() { ", …" } else { "" };
+        let members = format!("its own members ({}{more})", holders.iter().join(", "));
+        match way_out {
+            WayOut::ThatBundle(index) => write!(
+                f,
+                "in group {group}, the {room} at bundle index {index} are held by {members}; the end of one would free {size}"
+            ),
+            WayOut::MemberLeaving => {
+                write!(
+                    f,
+                    "group {group}'s {room} are held by {members}, and one of them is terminating"
+                )
+            }
+            WayOut::AllowOverflow { free_outside } => write!(
+                f,
+                "group {group}'s {room} are held by {members}, while {free_outside} are free outside it; \
+                 another {size} bundle or overflow: Queue would end the wait"
+            ),
+            WayOut::OverflowBlocked(reason) => write!(
+                f,
+                "group {group}'s {room} are held by {members}, and it cannot overflow because {reason}; \
+                 the end of a member would free {size}"
+            ),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Who goes before whom: the order among queues, their shares, and who outranks whom.
+//!
+//! This folder has no state and changes nothing. Within one queue the order is that of
+//! [`Rank`](super::model::Rank). Between queues it is that of [`Position`], compared among the children of
+//! each queue on the way down the tree.
+
+mod position;
+mod task_order;
+
+pub use position::{
+    Position, Precedence, is_within_guarantee, outranks, precedence, usable_partitions,
+    weighted_share,
+};
+pub use task_order::ages_by_critical_path;

@@ -1,0 +1,85 @@
+//! Where a workload stands among those of sibling queues.
+
+use std::cmp::Reverse;
+
+use crate::engine::cluster::Cluster;
+use crate::engine::model::{Age, Amount, Name, QueuedInfo, Tier, Urgency};
+
+/// What lets a workload of one queue pass the earmark of a sibling's. Lower wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Precedence {
+    /// The workload is not within the queue's guarantee.
+    pub borrows: bool,
+    pub priority: Reverse<i32>,
+}
+
+/// The order among sibling queues, by the first workload of each. Lower goes first, and the first field
+/// weighs most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub urgency: Urgency,
+    pub precedence: Precedence,
+    pub lacks_earmark: bool,
+    pub weighted_share: Amount,
+    pub age: Age,
+}
+
+impl Position {
+    /// The position of `queue`, which is the workload's own or an ancestor of it. The share counts in the
+    /// partition where capacity is `offered`, or else in the first one that the workload could use.
+    pub fn of(cluster: &Cluster, queue: &Name, info: &QueuedInfo, offered: Option<&Name>) -> Self {
+        let partition = offered.cloned().or_else(|| usable_partitions(cluster, info).next());
+        Self {
+            urgency: info.rank.urgency,
+            precedence: precedence(cluster, queue, info),
+            lacks_earmark: info.rank.tier != Tier::Earmarked,
+            weighted_share: weighted_share(cluster, queue, partition.as_ref()),
+            age: info.rank.age,
+        }
+    }
+}
+
+/// A queue's dominant share of a partition, divided by its weight.
+pub fn weighted_share(cluster: &Cluster, queue: &Name, partition: Option<&Name>) -> Amount {
+    let share = partition.map_or(0, |name| {
+        cluster.ledger().used(queue, partition).dominant_share_of(cluster.nodes().capacity_of(name))
+    });
+    share / Amount::from(cluster.queues().get(queue).weight.max(1))
+}
+
+/// The partitions that a workload's queue allows, and in which some part of the workload could run.
+pub fn usable_partitions(cluster: &Cluster, info: &QueuedInfo) -> impl Iterator<Item = Name> {
+    let allowed = cluster.queues().partitions(&info.queue, cluster.nodes()).names;
+    allowed.into_iter().filter(|name| info.could_run_in(name, cluster.nodes()))
+}
+
+pub fn precedence(cluster: &Cluster, queue: &Name, info: &QueuedInfo) -> Precedence {
+    let priority = Reverse(cluster.queues().get(queue).priority);
+    Precedence { borrows: !is_within_guarantee(cluster, queue, info), priority }
+}
+
+/// Whether a pending workload is within the guarantee of `queue`, which is its own or an ancestor of it.
+pub fn is_within_guarantee(cluster: &Cluster, queue: &Name, info: &QueuedInfo) -> bool {
+    let facts = cluster.queues().get(queue);
+    facts.quotas.iter().any(|quota| info.size.asks_for_any_of(&quota.guaranteed))
+        && usable_partitions(cluster, info).any(|partition| {
+            facts.guarantees([(&partition, &info.size)], |own| cluster.staying(queue, own))
+        })
+}
+
+/// Whether a repair, a guarantee or a higher priority puts one workload before the other. Shares and
+/// age do not count. For workloads of different queues, it compares the two branches just below their
+/// common ancestor: for `org/a/x` and `org/b/y`, those are `a` and `b`.
+pub fn outranks(cluster: &Cluster, one: &QueuedInfo, other: &QueuedInfo) -> bool {
+    if one.rank.urgency != other.rank.urgency {
+        return one.rank.urgency < other.rank.urgency;
+    }
+    if one.queue == other.queue {
+        return one.priority() > other.priority();
+    }
+    let of_branch = |own: &QueuedInfo, rival: &QueuedInfo| {
+        let branch = cluster.queues().tree().branch(&own.queue, &rival.queue);
+        branch.last().map(|queue| precedence(cluster, queue, own))
+    };
+    of_branch(one, other).zip(of_branch(other, one)).is_some_and(|(a, b)| a < b)
+}

@@ -1,0 +1,142 @@
+//! Assigns the pending members of an open group to its bundles. For members that find it full, the group
+//! grows or they overflow.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::lifecycle::shed_bundles;
+use crate::engine::cluster::{Cluster, Freed, Holder};
+use crate::engine::model::{Decision, GroupId, Name, Shape, Time, Workload};
+use crate::engine::placement::{Assignment, BundleSet, Matching, Unassigned};
+
+/// Remembers the groups whose members are kept out of free bundles by something outside the group.
+#[derive(Clone, Default)]
+pub struct MemberAssigner {
+    /// These are assigned again when their queue uses less.
+    short_of_quota: BTreeSet<GroupId>,
+    /// These are assigned again when other pods or volumes change.
+    with_conflicts: BTreeSet<GroupId>,
+}
+
+impl MemberAssigner {
+    pub fn forget(&mut self, id: GroupId) {
+        self.short_of_quota.remove(&id);
+        self.with_conflicts.remove(&id);
+    }
+
+    /// Returns the steps that it took.
+    pub fn assign(&mut self, cluster: &mut Cluster, id: GroupId) -> u64 {
+        self.forget(id);
+        let Some(group) = cluster.group(id) else { return 0 };
+        let Some(queue) = group.admitted_queue().filter(|_| group.is_open()).cloned() else {
+            for class in group.classes().clone() {
+                cluster.dequeue(Workload::Pods(class));
+            }
+            return 0;
+        };
+        let (mut steps, mut awaits_growth_since) = (0, None);
+        if !group.classes().is_empty() {
+            steps = (group.size() + group.classes().len()) as u64;
+            let assignments =
+                Matching::of_members(cluster, group, &queue, BundleSet::Placed).into_assignments();
+            if plan_members(cluster, id, &queue, assignments) {
+                // Planning has marked the group dirty again, so the members that are left come next.
+                cluster.decide(Decision::GroupChanged(id));
+                return steps;
+            }
+            awaits_growth_since = self.direct_unassigned(cluster, id, &queue);
+        }
+        let (is_whole, workload) = (cluster[id].is_whole(), Workload::Group(id));
+        let unused = cluster[id].surplus_among(|bundle| bundle.members().is_empty()).collect_vec();
+        shed_bundles(cluster, id, &unused);
+        match awaits_growth_since.and_then(|since| cluster.queued_info_of(id, since)) {
+            _ if !is_whole => {}
+            Some(info) => cluster.keep_queued(workload, info),
+            None => cluster.dequeue(workload),
+        }
+        steps
+    }
+
+    /// Queues the members that may overflow. Returns when the oldest that awaits growth was created.
+    fn direct_unassigned(
+        &mut self,
+        cluster: &mut Cluster,
+        id: GroupId,
+        queue: &Name,
+    ) -> Option<Time> {
+        let group = &cluster[id];
+        let matching = Matching::blank(cluster, group, queue, BundleSet::Placed);
+        let classes = cluster.member_classes(group).filter_map(|(class_id, selector, class)| {
+            let why = matching.why_unassigned(selector, class.shape());
+            let info = class.queued_info(queue, &group.facts().key.namespace)?;
+            Some((Workload::Pods(class_id), why.overflows(group, selector), why, info))
+        });
+        let mut ages = Vec::new();
+        for (workload, overflows, why, info) in classes.collect_vec() {
+            if info.shapes().filter_map(Shape::profile).any(|own| own.is_constrained()) {
+                self.with_conflicts.insert(id);
+            }
+            match why {
+                Unassigned::ShortOutside(_) => _ = self.short_of_quota.insert(id),
+                Unassigned::AwaitsGrowth => ages.push(info.rank.age.0),
+                _ => {}
+            }
+            if overflows { cluster.keep_queued(workload, info) } else { cluster.dequeue(workload) }
+        }
+        ages.into_iter().min()
+    }
+
+    /// Marks the groups dirty whose pending members may get a bundle now that this has come free.
+    pub fn note_freed(&self, cluster: &mut Cluster, freed: &Freed) {
+        let holders = freed.nodes.iter().flat_map(|&node| cluster.ledger().holders_on(node));
+        let on_freed_nodes = holders
+            .filter_map(|own| if let Holder::Bundle(group, _) = own { Some(group) } else { None });
+        let in_freed_queues = self.short_of_quota.iter().copied().filter(|&id| {
+            let mut limiting = cluster[id]
+                .admitted_queue()
+                .into_iter()
+                .flat_map(|own| cluster.queues().limiting(own));
+            limiting.any(|queue| freed.queues.contains(queue))
+        });
+        let with_changed_terms = self.with_conflicts.iter().copied().filter(|&id| {
+            let mut profiles = cluster
+                .member_classes(&cluster[id])
+                .filter_map(|(.., class)| class.shape().profile());
+            profiles.any(|own| own.may_be_helped_by(&freed.terms))
+        });
+        let groups = on_freed_nodes.chain(in_freed_queues).chain(with_changed_terms);
+        let groups = groups.filter(|&id| !cluster[id].classes().is_empty()).collect_vec();
+        cluster.dirty().groups.extend(groups);
+    }
+
+    /// A queue's limit may have been raised.
+    pub fn note_queues_changed(&mut self, cluster: &mut Cluster) {
+        cluster.dirty().groups.append(&mut self.short_of_quota);
+    }
+}
+
+/// Plans the bindings of the newcomers in these placed bundles. Returns whether there were any.
+pub fn plan_members(
+    cluster: &mut Cluster,
+    id: GroupId,
+    queue: &Name,
+    assignments: Vec<Assignment>,
+) -> bool {
+    let mut is_any = false;
+    for assignment in assignments.into_iter().sorted_by_key(|own| own.volume_order) {
+        for pod in assignment.newcomers {
+            let group = &cluster[id];
+            debug_assert!(
+                group.is_open(),
+                "a member of {id:?} is planned while the group is short"
+            );
+            let (node, record) = (
+                group.bundles()[&assignment.id].node(),
+                group.record(queue.clone(), Some(assignment.id)),
+            );
+            is_any |= cluster.plan_binding(pod, node, record);
+        }
+    }
+    is_any
+}

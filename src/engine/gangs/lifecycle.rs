@@ -1,0 +1,107 @@
+//! How a group enters the engine, is edited, gives up its bundles, and expires.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::spare::drop_spent_spare_bundles;
+use crate::api::GroupPhase;
+use crate::engine::cluster::{Cluster, Group};
+use crate::engine::model::{
+    BundleId, Decision, Ending, GroupFacts, GroupId, ReleaseReason, Reservation, Text, Workload,
+};
+use crate::engine::timers::{Timer, Timers};
+
+/// A group that is new to the engine takes up what its status has `recorded`. From then on the engine's
+/// own state is the truth.
+pub fn set_group(cluster: &mut Cluster, id: GroupId, mut facts: GroupFacts, recorded: Reservation) {
+    drop_spent_spare_bundles(&mut facts, cluster.group(id), &recorded);
+    if cluster.group(id).is_some_and(|group| *group.facts() == facts) {
+        return;
+    }
+    let held = cluster.reservation(id).unwrap_or(recorded);
+    let mut group = Group::new(facts, &held);
+    let kept = held.bundles.into_iter().filter(|_| group.admission().is_some());
+    let kept: BTreeMap<_, _> =
+        kept.filter_map(|(bundle, node)| Some((group.bundle_id(&bundle)?, node))).collect();
+    let edited_away = kept.keys().copied().filter(|&bundle| !group.may_have(bundle)).collect_vec();
+    if let Some(old) = cluster.remove_group(id, |bundle| kept.contains_key(&bundle)) {
+        group.set_idle_since(old.idle_since());
+    }
+    cluster.insert_group(id, group, kept);
+    // The stored status still lists these, so they are vacated like any others.
+    shed_bundles(cluster, id, &edited_away);
+    // Members that ran on after their bundles were edited away may now have them back.
+    let members = cluster.members_of(id).collect_vec();
+    cluster.dirty().unassigned_members.extend(members);
+    cluster.review_group(id);
+}
+
+/// Gives up bundles that a group can do without.
+pub fn shed_bundles(cluster: &mut Cluster, id: GroupId, bundles: &[BundleId]) {
+    for &bundle in bundles {
+        let members = cluster[id].bundles().get(&bundle).map(|bundle| bundle.members().clone());
+        cluster.vacate_bundle(id, bundle);
+        members.into_iter().flatten().for_each(|member| cluster.refresh(member));
+        cluster.decide(Decision::GroupChanged(id));
+    }
+}
+
+/// Takes a group's whole reservation for a preemptor. Its members are evicted with this message.
+pub fn preempt_group(cluster: &mut Cluster, id: GroupId, message: Text) {
+    if let Some(group) = cluster.group_mut(id) {
+        group.set_preemption(message);
+        end_reservation(cluster, id, GroupPhase::Pending);
+    }
+}
+
+/// A group releases its reservation by itself, and waits for a new one.
+pub fn release_reservation(cluster: &mut Cluster, id: GroupId, why: ReleaseReason) {
+    cluster.decide(Decision::GaveUp(id, why));
+    end_reservation(cluster, id, GroupPhase::Pending);
+}
+
+/// The group holds nothing from here on, and its members go.
+fn end_reservation(cluster: &mut Cluster, id: GroupId, phase: GroupPhase) {
+    cluster.end_admission(id, phase);
+    cluster.forfeit(Workload::Group(id));
+    close_group(cluster, id);
+}
+
+/// After a group has lost bundles, no more of its members are bound until it is whole again.
+pub fn close_group(cluster: &mut Cluster, id: GroupId) {
+    cluster.group_mut(id).into_iter().for_each(Group::stop_growing);
+    for member in cluster.members_of(id).collect_vec() {
+        cluster.withdraw_if_unsent(member);
+    }
+    cluster.refresh_members(id);
+    cluster.review_group(id);
+}
+
+/// Applies a group's maxRuntime and idleTimeout, and sets when its capacity is expected to come free.
+pub fn review_expiry(cluster: &mut Cluster, timers: &mut Timers, id: GroupId) {
+    let (now, has_members) = (cluster.now(), cluster.members_of(id).next().is_some());
+    let Some(group) = cluster.group_mut(id) else { return };
+    let is_unused = group.admission().is_some() && !has_members;
+    group.set_idle_since(is_unused.then(|| group.idle_since().unwrap_or(now)));
+    let idle_at =
+        group.idle_since().zip(group.facts().idle_timeout).map(|(since, wait)| since + wait);
+    let deadline = group.deadline();
+    let expiry = deadline.into_iter().chain(idle_at).min();
+    timers.set(Timer::GroupExpiry(id), expiry);
+
+    if expiry.is_some_and(|time| time <= now) {
+        end_reservation(
+            cluster,
+            id,
+            if expiry == deadline { GroupPhase::Finished } else { GroupPhase::Idle },
+        );
+    } else if group.phase() == GroupPhase::Idle && has_members {
+        group.end_idleness();
+        cluster.review_group(id);
+    } else {
+        let otherwise =
+            if has_members || idle_at.is_some() { Ending::Unknown } else { Ending::Never };
+        cluster.set_group_ending(id, deadline.map_or(otherwise, Ending::At));
+    }
+}

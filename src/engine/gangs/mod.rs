@@ -1,0 +1,24 @@
+//! A placement group's life: it is reserved, its members are assigned to bundles, it is repaired or grows,
+//! and it ends. These functions change the [`Cluster`](super::cluster::Cluster) and nothing else.
+//!
+//! What must hold:
+//!
+//! - A group gets the bundles that it lacks all at once or not at all.
+//! - No member is planned while its group is short of `minCount`, unless the group is only growing.
+//! - A bundle that is given up keeps its capacity until the group's stored status no longer lists it.
+
+mod assignment;
+mod lifecycle;
+mod repair;
+mod reserve;
+mod spare;
+mod unassigned_members;
+mod volume_waits;
+
+pub use assignment::MemberAssigner;
+pub use lifecycle::{preempt_group, review_expiry, set_group, shed_bundles};
+pub use repair::{break_repair_deadlock, drop_lost_bundles};
+pub use reserve::reserve;
+pub use spare::{holds_spare_bundles, keep_spare_bundles_for};
+pub use unassigned_members::{offer_to_returning_members, review_unassigned_members};
+pub use volume_waits::{give_up_on_volumes, review_volumes};

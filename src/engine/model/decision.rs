@@ -1,0 +1,59 @@
+//! What the engine decides.
+
+use super::ids::{GroupId, Key, PodId};
+use super::name::{Name, Text};
+use super::node_rules::Mismatch;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    /// The pod holds capacity. Its planned binding says where, unless that has been withdrawn since.
+    Bind(PodId),
+    /// The pod must be deleted or evicted, for as long as it has a [`Removal`].
+    Remove(PodId),
+    /// A volume or a node has been chosen for this claim.
+    BindVolume(Key),
+    /// The group has released its whole reservation.
+    GaveUp(GroupId, ReleaseReason),
+    /// The group's reservation, or its reason for waiting, may have changed.
+    GroupChanged(GroupId),
+    BundlesLost {
+        group: GroupId,
+        node: Name,
+        count: usize,
+        loss: Loss,
+    },
+}
+
+/// Why a running pod must go.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Removal {
+    /// The pod's bundle has been placed on another node.
+    Replaced,
+    /// The pod's group released its reservation to an earlier group under repair.
+    GaveWay,
+    /// The pod is preempted, and gets this message.
+    Preempted(Text),
+    /// The pod's group has reached its maxRuntime.
+    OutOfTime,
+}
+
+/// Why a group released its reservation without being preempted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReleaseReason {
+    /// An earlier group under repair needs the capacity.
+    RepairDeadlock,
+    /// Its members' claims were not bound in time.
+    VolumesOverdue,
+    /// A member's volume was bound where the member's bundle is not.
+    VolumesElsewhere,
+}
+
+/// How a bundle was lost.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Loss {
+    NodeLost,
+    KeptOff(Mismatch),
+    Overbooked,
+    /// A pod that Berth did not place has taken the bundle's capacity.
+    Taken,
+}

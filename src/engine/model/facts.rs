@@ -1,0 +1,245 @@
+//! What the engine is told about nodes, queues and pods: small records, free of Kubernetes' wire formats.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kube::core::Selector;
+use serde::{Deserialize, Serialize};
+
+use super::ids::{Key, StageId};
+use super::job_facts::Locality;
+use super::name::{Name, Text};
+use super::reason::Reason;
+use super::resources::{NOTHING, Resources};
+use super::shape::Shape;
+use super::storage_facts::ClaimRef;
+use super::time::{Lifetime, Time};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// What a workload takes in each partition.
+pub type Charges = BTreeMap<Name, Resources>;
+
+/// A node that is neither deleted nor lost.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeFacts {
+    pub partition: Name,
+    pub labels: Vec<(Name, Name)>,
+    /// The taints that keep pods off. A cordon counts as one.
+    pub taints: Vec<Taint>,
+    /// The taints with the effect PreferNoSchedule.
+    pub soft_taints: Vec<Taint>,
+    pub allocatable: Resources,
+}
+
+impl NodeFacts {
+    pub fn label(&self, key: &Name) -> Option<&Name> {
+        self.labels.iter().find(|label| label.0 == *key).map(|label| &label.1)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: Name,
+    /// An empty bundle moves off a node with a lasting taint, and waits out any other taint.
+    pub lasting: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueFacts {
+    pub parent: Option<Name>,
+    pub priority: i32,
+    pub weight: u32,
+    pub namespaces: Selector,
+    /// The limit over all partitions. It includes `maxGroups`, as the resource `groups`.
+    pub limit: Resources,
+    pub min_runtime: Duration,
+    /// The partitions that the queue may use, the preferred one first. Empty allows every partition.
+    pub quotas: Vec<Quota>,
+    pub stopped: bool,
+    /// What is wrong with the queue's spec.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quota {
+    pub partition: Name,
+    pub guaranteed: Resources,
+    pub limit: Resources,
+}
+
+impl QueueFacts {
+    pub fn quota(&self, partition: &Name) -> Option<&Quota> {
+        self.quotas.iter().find(|quota| quota.partition == *partition)
+    }
+
+    /// The limit in one partition, or for None the limit over all of them.
+    pub fn limit_in(&self, partition: Option<&Name>) -> &Resources {
+        let Some(partition) = partition else { return &self.limit };
+        self.quota(partition).map_or(&NOTHING, |quota| &quota.limit)
+    }
+
+    pub fn guaranteed_in(&self, partition: &Name) -> &Resources {
+        self.quota(partition).map_or(&NOTHING, |quota| &quota.guaranteed)
+    }
+
+    pub fn is_limited(&self) -> bool {
+        !self.limit.is_empty() || self.quotas.iter().any(|quota| !quota.limit.is_empty())
+    }
+
+    /// Whether a workload is within the guarantee: it asks for some guaranteed resource, and in each
+    /// partition it fits beside what `others` use there. Pending and running workloads get the same
+    /// test, so capacity never goes back and forth between them.
+    pub fn guarantees<'c>(
+        &self,
+        charges: impl IntoIterator<Item = (&'c Name, &'c Resources)>,
+        others: impl Fn(&Name) -> Resources,
+    ) -> bool {
+        let mut is_named = false;
+        let fits = charges.into_iter().all(|(partition, size)| {
+            let guaranteed = self.guaranteed_in(partition);
+            is_named |= size.asks_for_any_of(guaranteed);
+            guaranteed.is_empty() || size.within(&guaranteed.left_after(&others(partition)))
+        });
+        fits && is_named
+    }
+}
+
+/// A PriorityClass.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PriorityFacts {
+    pub value: i32,
+    pub is_default: bool,
+    pub never_preempts: bool,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BudgetFacts {
+    pub pods: Selector,
+    /// How many of the selected pods may be evicted now.
+    pub allowed: u32,
+}
+
+/// A pod that has not ended, and is on a node or is Berth's to place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodFacts {
+    pub key: Key,
+    pub uid: Text,
+    pub shape: Shape,
+    pub node: Option<Name>,
+    pub terminating: bool,
+    pub lifetime: Lifetime,
+    pub started: Option<Time>,
+    pub labels: Labels,
+    pub claims: Vec<ClaimRef>,
+    /// None for another scheduler's pod, which takes capacity and is charged to no queue.
+    pub work: Option<PodWork>,
+}
+
+impl PodFacts {
+    pub fn task(&self) -> Option<&(StageId, usize)> {
+        self.work.as_ref()?.task.as_ref()
+    }
+
+    /// Where the pod's inputs are. None once the pod is bound.
+    pub fn locality(&self) -> Option<&Locality> {
+        self.work.as_ref().filter(|_| self.node.is_none())?.locality.as_deref()
+    }
+}
+
+/// What the engine knows only of the pods that Berth places.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodWork {
+    pub queue: Option<Name>,
+    pub priority: i32,
+    pub never_preempts: bool,
+    pub created: Time,
+    pub preference: Preference,
+    pub locality: Option<Box<Locality>>,
+    pub checkpoint_interval: Option<Duration>,
+    /// For a DagJob's pod, its stage and its index in the stage.
+    pub task: Option<(StageId, usize)>,
+    pub membership: Option<Box<Membership>>,
+    /// The UIDs of the pods that own this pod.
+    pub parents: Vec<Text>,
+    /// Why the pod cannot be placed, however much capacity is free.
+    pub obstacle: Option<Box<Reason>>,
+    pub record: Option<Box<BindingRecord>>,
+    /// The pod's group gives up spare bundles for it, so it is first in line for their capacity.
+    pub is_expected: bool,
+}
+
+/// How a lone pod chooses among the nodes that it fits.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Preference {
+    /// The fullest node.
+    #[default]
+    Pack,
+    /// A node without other pods of this owner, and of those the fullest.
+    PackApart(Text),
+    /// A node without other pods of this owner, and of those the emptiest.
+    Spread(Text),
+}
+
+impl Preference {
+    pub fn owner(&self) -> Option<&Text> {
+        match self {
+            Self::Pack => None,
+            Self::PackApart(owner) | Self::Spread(owner) => Some(owner),
+        }
+    }
+}
+
+/// The group that a pod's labels name. `bundle` and `index` narrow it to some of that group's bundles.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Membership {
+    pub group: Text,
+    pub bundle: Option<Text>,
+    pub index: Option<u32>,
+}
+
+/// What a binding writes on its pod, so that a restart charges it as before. A stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BindingRecord {
+    pub queue: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<GroupRef>,
+    /// None for a member that overflowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<BundleRef>,
+    /// For a pod outside any bundle, the queue for whose guarantee its capacity was reclaimed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reclaimed_for: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupRef {
+    pub name: Text,
+    pub uid: Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BundleRef {
+    pub name: Text,
+    pub index: u32,
+}
+
+/// An unbound pod that another scheduler places, and that is in no queue.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignPod {
+    pub shape: Shape,
+    pub lifetime: Lifetime,
+}
+
+/// Why capacity on a node is held for a foreign pod that is not there yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arrival {
+    /// The pod's binding is on its way.
+    Binding,
+    /// The pod's scheduler is evicting pods there for it.
+    Nominated { priority: i32 },
+}

@@ -1,0 +1,96 @@
+//! What the engine is told about a placement group.
+
+use std::hash::Hash;
+use std::time::Duration;
+
+use super::facts::BundleRef;
+use super::ids::{BundleId, Key, StageId};
+use super::name::{Name, Text};
+use super::resources::Resources;
+use super::shape::Shape;
+use super::time::Time;
+use crate::api::{GroupPhase, Overflow, Strategy};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupFacts {
+    pub key: Key,
+    pub uid: Text,
+    pub created: Time,
+    pub queue: Option<Name>,
+    pub priority_class: Option<Name>,
+    pub strategy: Strategy,
+    pub topology: Topology,
+    /// The DagJob stage that the group was made for.
+    pub stage: Option<StageId>,
+    pub kinds: Vec<BundleKind>,
+    pub overflow: Overflow,
+    pub capture_children: bool,
+    /// A member that no bundle could ever take overflows, since its PodGroup may have any pods.
+    pub lets_misfits_overflow: bool,
+    pub max_runtime: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+    /// How many bytes of JSON the group's status has left for its placements.
+    pub room_for_placements: usize,
+    /// What is wrong with the group's spec.
+    pub problem: Option<String>,
+}
+
+/// The keys of the node labels by which a group's bundles are kept together or apart.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Topology {
+    pub required: Option<Name>,
+    /// The preferred levels, the widest first.
+    pub preferred: Vec<Name>,
+    /// None spreads over nodes.
+    pub spread_by: Option<Name>,
+}
+
+/// One entry of a group's `bundles`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BundleKind {
+    pub name: Text,
+    pub count: u32,
+    pub min_count: u32,
+    /// The resources that the entry names, which limit the members of one bundle together.
+    pub resources: Resources,
+    pub shape: Shape,
+    /// A spare bundle takes no members. It holds capacity for pods that a PodGroup has announced.
+    pub is_spare: bool,
+}
+
+impl BundleKind {
+    /// Whether an empty bundle holds a member of this size. A resource that the bundle omits comes
+    /// from the node, and is not checked here.
+    pub fn could_hold(&self, size: &Resources) -> bool {
+        !self.is_spare && size.within(&self.resources)
+    }
+}
+
+/// What a group holds, as its status records it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reservation {
+    pub phase: GroupPhase,
+    pub queue: Option<Name>,
+    pub since: Option<Time>,
+    /// Each bundle with its node.
+    pub bundles: Vec<(BundleRef, Name)>,
+    /// The group lacks bundles because it was asked for more, and has lost none.
+    pub is_growing: bool,
+    /// The message for the group's members, if it lost its last reservation to preemption.
+    pub preemption: Option<Text>,
+    /// The queue for whose guarantee the group's capacity was reclaimed.
+    pub guarantor: Option<Name>,
+}
+
+/// The bundles to which a member's labels narrow it. None allows any kind, or any index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BundleSelector {
+    pub kind: Option<usize>,
+    pub index: Option<u32>,
+}
+
+impl BundleSelector {
+    pub fn includes(self, id: BundleId) -> bool {
+        self.kind.is_none_or(|kind| kind == id.kind) && self.index.is_none_or(|i| i == id.index)
+    }
+}

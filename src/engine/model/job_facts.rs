@@ -1,0 +1,67 @@
+//! What the engine is told about a DagJob's graph, and about where its tasks' inputs are.
+
+use std::hash::Hash;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fixedbitset::FixedBitSet;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::facts::NodeFacts;
+use super::name::Name;
+use super::resources::Amount;
+
+/// A job's stages, by name.
+pub type JobFacts = FxHashMap<Name, StageFacts>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StageFacts {
+    pub position: usize,
+    /// The positions of the stages that this one depends on, directly or not.
+    pub ancestors: Rc<FixedBitSet>,
+    /// The critical path: the expected time from the start of one of its tasks to the job's end.
+    pub path: Duration,
+    /// An ancestor that has ready tasks waiting, which go first.
+    pub held_by: Option<Name>,
+    /// The tasks whose pod is to be deleted.
+    pub stopping: FixedBitSet,
+    /// The tasks whose inputs are not complete.
+    pub lacking: FixedBitSet,
+    /// The stage is a gang, and some of its pods do not exist yet.
+    pub is_incomplete_gang: bool,
+    pub has_active_descendants: bool,
+    /// Tasks that are running wait for this stage's results.
+    pub is_awaited: bool,
+    /// The longest critical path among the job's pods of this shape that are about to be made.
+    pub upcoming: Option<Duration>,
+}
+
+/// No node is worth a wait if a pod's input is scattered over more nodes than this.
+pub const MOST_INPUT_NODES: usize = 8;
+
+/// Where a pod's inputs are, and how long it waits to run near them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Locality {
+    /// The bytes on each node, the most first.
+    pub inputs: Vec<(Name, Amount)>,
+    /// How long the pod waits for the node, and then again for the rack. None waits for ever.
+    pub wait: Option<Duration>,
+}
+
+/// The only nodes that a pod accepts while it waits to run near its inputs.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct LocalityScope {
+    /// The label of which `names` are values. None if they are the names of nodes.
+    pub rack_label: Option<Name>,
+    pub names: Vec<Name>,
+    /// The pod will accept more nodes after a while.
+    pub will_widen: bool,
+}
+
+impl LocalityScope {
+    pub fn includes(&self, name: &Name, node: &NodeFacts) -> bool {
+        let own = self.rack_label.as_ref().map_or(Some(name), |key| node.label(key));
+        own.is_some_and(|own| self.names.contains(own))
+    }
+}

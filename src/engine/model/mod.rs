@@ -1,0 +1,39 @@
+//! Plain values: what the engine is told, what it decides, and the words for both.
+//!
+//! Nothing here knows the state of the cluster, and nothing here imports from the rest of the engine.
+
+mod decision;
+mod facts;
+mod group_facts;
+mod ids;
+mod job_facts;
+mod maps;
+mod name;
+mod node_rules;
+mod pod_rules;
+mod profile;
+mod reason;
+mod resources;
+mod shape;
+mod storage_facts;
+mod time;
+mod topology_terms;
+mod workload;
+
+pub use decision::*;
+pub use facts::*;
+pub use group_facts::*;
+pub use ids::*;
+pub use job_facts::*;
+pub use maps::*;
+pub use name::*;
+pub use node_rules::*;
+pub use pod_rules::*;
+pub use profile::*;
+pub use reason::*;
+pub use resources::*;
+pub use shape::*;
+pub use storage_facts::*;
+pub use time::*;
+pub use topology_terms::*;
+pub use workload::*;

@@ -1,0 +1,330 @@
+//! Why something waits: a typed value, which `explain/wording/` turns into one sentence.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::job_facts::LocalityScope;
+use super::name::{Name, Text};
+use super::node_rules::Mismatch;
+use super::resources::{Amount, Measure, Resources};
+use super::storage_facts::ClaimProblem;
+use super::time::Time;
+use super::topology_terms::Conflict;
+use crate::api::Strategy;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    /// The field and what is wrong with it.
+    Invalid(String),
+    ResourceClaims,
+    /// The name of a volume claim, and what is wrong with it.
+    Claim(Text, ClaimProblem),
+    BindingRefused(String),
+    NamespaceUnseen,
+    NoSuchPriorityClass(Name),
+
+    NoSuchQueue(Name),
+    QueueNotReady(Name, QueueProblem),
+    QueueIsParent {
+        queue: Name,
+        child: Name,
+    },
+    QueueStopped(Name),
+    NamespaceRefused {
+        queue: Name,
+        namespace: Name,
+    },
+    OverLimit {
+        queue: Name,
+        partition: Option<Name>,
+        resource: Name,
+        limit: Amount,
+        used: Amount,
+        asked: Amount,
+    },
+
+    NoRoom {
+        size: Resources,
+        diagnosis: Diagnosis,
+    },
+    NeverFits {
+        size: Resources,
+        diagnosis: Diagnosis,
+    },
+
+    /// The workload fits, but would delay an earmarked one, whose promised start is given if known.
+    Earmarked(Option<Time>),
+    /// This stage, which the task depends on, has ready tasks waiting.
+    AncestorWaits(Name),
+    /// The pod's job is about to delete it.
+    Withdrawn,
+    /// The pod's job has yet to make the other pods of its gang.
+    GangIncomplete,
+    Locality(LocalityScope),
+    /// The workload has a nomination, and its victims are leaving.
+    Preempting,
+    InLine(Box<Reason>, Place),
+
+    /// Too few bundles of one kind fit: now or, if `ever` is set, even on empty nodes.
+    TooFewFit {
+        kind: Text,
+        size: Resources,
+        wanted: u32,
+        fit: u32,
+        ever: bool,
+        /// Each bundle needs a node of its own.
+        is_apart: bool,
+        diagnosis: Diagnosis,
+    },
+    NoArrangement {
+        bundles: usize,
+        total: Resources,
+        strategy: Strategy,
+        spread_by: Option<Name>,
+        required: Option<Name>,
+        has_member_rules: bool,
+    },
+    NoDomain {
+        key: Name,
+        wanted: u32,
+        most: u32,
+        ever: bool,
+    },
+    TooFewDomains {
+        key: Name,
+        wanted: usize,
+        present: usize,
+    },
+    /// The rest of a StrictPack group cannot join its other bundles on this node.
+    Pinned {
+        node: Name,
+        size: Resources,
+        mismatch: Option<Mismatch>,
+    },
+    SearchLimit {
+        bundles: usize,
+    },
+    AwaitsSearch,
+    PlacementsTooLarge,
+    MemberWaits(Text, Box<Reason>),
+    MembersLeaving(usize),
+
+    NoSuchGroup(Text),
+    NoSuchPodGroup(Text),
+    /// The group that the pods ask for, and the API server's answer to its creation.
+    GroupRefused(Text, String),
+    /// Too few of the pods that make up an implicit group exist.
+    TooFewMembers {
+        group: Text,
+        present: usize,
+        size: usize,
+    },
+    GroupWaits(Text, Box<Reason>),
+    GroupGrows(Text, Box<Reason>),
+    GroupFinished(Text),
+    NoSuchBundle {
+        group: Text,
+        name: Option<Text>,
+        index: Option<u32>,
+    },
+    LargerThanBundles {
+        group: Text,
+        size: Resources,
+        largest: Resources,
+    },
+    KeptOffBundles(Text),
+    NodeShort {
+        node: Name,
+        asked: Measure,
+        free: Measure,
+    },
+    BundleNodeClosed(Name, Mismatch),
+    BundleNodeConflict(Name, Conflict),
+    GroupFull(Box<FullGroup>),
+}
+
+/// Who holds the bundles that a member waits for, and what would end its wait.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FullGroup {
+    pub group: Text,
+    /// The capacity of those bundles, in the resources that the member asks for.
+    pub room: Resources,
+    /// The names of the first few members in those bundles.
+    pub holders: Vec<Text>,
+    pub holder_count: usize,
+    pub size: Resources,
+    pub way_out: WayOut,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WayOut {
+    MemberLeaving,
+    /// The member names this bundle index, so no other bundle will do.
+    ThatBundle(u32),
+    AllowOverflow {
+        free_outside: Resources,
+    },
+    OverflowBlocked(Reason),
+}
+
+/// Where a pod or group stands in its queue's line.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub queue: Name,
+    /// The first in line has the number 1.
+    pub number: usize,
+    pub has_earmark: bool,
+    pub promised_start: Option<Time>,
+}
+
+/// Why a node cannot take a pod or bundle. Where there is a name, it is that of a resource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FilterFailure {
+    Busy(Name),
+    Conflict(Conflict),
+    /// The queue is at its limit in this partition, which is the node's.
+    AtLimit(Name),
+    TooSmall(Name),
+    KeptOff(Mismatch),
+    /// The node is outside the domain that this label and value give.
+    OtherDomain(Name, Name),
+    OtherPartition,
+}
+
+/// The nodes, counted by what keeps a pod or bundle off them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Diagnosis {
+    pub nodes: usize,
+    /// For each failure, how many nodes have it, and the most that any of them has of the resource.
+    pub failures: BTreeMap<FilterFailure, (usize, Amount)>,
+    /// For each feasible node, how many copies it takes now.
+    pub copies_now: Vec<u32>,
+    /// For each node that time could make feasible, how many copies it would take if it were empty.
+    pub copies_ever: Vec<u32>,
+}
+
+pub const MOST_QUEUE_DEPTH: usize = 16;
+
+/// What can be wrong with a queue or its place in the tree.
+#[derive(Clone, Debug, PartialEq)]
+pub enum QueueProblem {
+    /// The field and what is wrong with it.
+    Invalid(String),
+    InvalidAncestor(Name),
+    NoSuchParent {
+        child: Name,
+        parent: Name,
+    },
+    Cycle(Vec<Name>),
+    TooDeep,
+    /// The children's guarantees exceed their parent's. A queue with this problem still admits work.
+    Overpromised {
+        parent: Name,
+        partition: Name,
+        promised: Measure,
+        held: Measure,
+    },
+}
+
+impl QueueProblem {
+    /// The problem as the `reason` of a condition.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => "InvalidSpec",
+            Self::InvalidAncestor(_) => "ParentInvalid",
+            Self::NoSuchParent { .. } => "ParentNotFound",
+            Self::Cycle(_) => "ParentCycle",
+            Self::TooDeep => "TreeTooDeep",
+            Self::Overpromised { .. } => "GuaranteesExceedParent",
+        }
+    }
+}
+
+impl Reason {
+    /// The reason as the `reason` of a condition.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => "InvalidSpec",
+            Self::ResourceClaims => "UnsupportedRule",
+            Self::Claim(..) => "VolumeNotReady",
+            Self::BindingRefused(_) => "BindingRefused",
+            Self::GroupRefused(..) => "GroupRefused",
+            Self::NamespaceUnseen => "NamespaceNotFound",
+            Self::NoSuchPriorityClass(_) => "PriorityClassNotFound",
+            Self::NoSuchQueue(_) => "QueueNotFound",
+            Self::QueueNotReady(..) => "QueueInvalid",
+            Self::QueueIsParent { .. } => "QueueHasChildren",
+            Self::Earmarked(_) => "Earmarked",
+            Self::Preempting => "Preempting",
+            Self::AncestorWaits(_) => "AncestorWaits",
+            Self::Withdrawn => "Withdrawn",
+            Self::Locality(_) => "WaitingForLocality",
+            Self::MembersLeaving(_) => "MembersLeaving",
+            Self::GroupFinished(_) => "GroupFinished",
+            Self::QueueStopped(_) => "QueueStopped",
+            Self::NamespaceRefused { .. } => "NamespaceNotAllowed",
+            Self::OverLimit { .. } => "QueueLimit",
+            Self::NeverFits { .. }
+            | Self::TooFewFit { ever: true, .. }
+            | Self::NoDomain { ever: true, .. }
+            | Self::TooFewDomains { .. } => "NeverFits",
+            Self::NoRoom { .. }
+            | Self::TooFewFit { .. }
+            | Self::NoArrangement { .. }
+            | Self::NoDomain { .. } => "NoRoom",
+            Self::SearchLimit { .. } | Self::AwaitsSearch => "SearchLimit",
+            Self::PlacementsTooLarge => "PlacementsTooLarge",
+            Self::NoSuchGroup(_) | Self::NoSuchPodGroup(_) => "GroupNotFound",
+            Self::TooFewMembers { .. } | Self::GangIncomplete => "WaitingForMembers",
+            Self::GroupWaits(_, reason)
+            | Self::GroupGrows(_, reason)
+            | Self::MemberWaits(_, reason)
+            | Self::InLine(reason, _) => reason.code(),
+            Self::NoSuchBundle { .. }
+            | Self::LargerThanBundles { .. }
+            | Self::KeptOffBundles(_) => "NoBundleFits",
+            Self::NodeShort { .. } => "BundleNodeFull",
+            Self::BundleNodeClosed(..) | Self::BundleNodeConflict(..) => "BundleNodeClosed",
+            Self::Pinned { .. } => "NodePinned",
+            Self::GroupFull(_) => "GroupFull",
+        }
+    }
+
+    /// Whether another node could end the wait. Autoscalers act on that.
+    pub fn wants_nodes(&self) -> bool {
+        match self {
+            Self::GroupFull(full) => {
+                matches!(&full.way_out, WayOut::OverflowBlocked(why) if why.wants_nodes())
+            }
+            _ => matches!(self.code(), "NoRoom" | "NeverFits"),
+        }
+    }
+
+    /// Whether the wait ends when the workload's turn comes, so that it has a place in line.
+    pub fn ends_with_its_turn(&self) -> bool {
+        ["NoRoom", "QueueLimit", "Earmarked"].contains(&self.cause().code())
+    }
+
+    /// The innermost reason, for reasons that only wrap another.
+    pub fn cause(&self) -> &Self {
+        match self {
+            Self::InLine(inner, _) | Self::GroupWaits(_, inner) | Self::GroupGrows(_, inner) => {
+                inner.cause()
+            }
+            Self::GroupFull(full) => match &full.way_out {
+                WayOut::OverflowBlocked(inner) => inner.cause(),
+                _ => self,
+            },
+            _ => self,
+        }
+    }
+
+    pub fn without_place(&self) -> &Self {
+        if let Self::InLine(inner, _) = self { inner } else { self }
+    }
+
+    pub fn place(&self) -> Option<&Place> {
+        if let Self::InLine(_, place) = self { Some(place) } else { None }
+    }
+}

@@ -1,0 +1,152 @@
+//! Works out which bundles a group asks for.
+
+use std::collections::BTreeMap;
+use std::iter::successors;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::matching::{Assignment, BundleSet, Matching};
+use super::request::{PlacementRequest, PodSet, RequiredDomain, StartOptions};
+use crate::engine::cluster::{Cluster, PodPhase};
+use crate::engine::model::{GroupFacts, GroupId, Name, Profile, Reason, Shape};
+
+/// The queue that takes a group, or why the group gets no bundles however much capacity is free.
+pub fn admitting_queue(cluster: &Cluster, id: GroupId) -> Result<Name, Box<Reason>> {
+    let (group, facts) = (&cluster[id], cluster[id].facts());
+    // A repair goes on even in a queue that has been stopped.
+    if let Some(queue) = group.admitted_queue().filter(|_| group.is_under_repair()) {
+        return Ok(queue.clone());
+    }
+    if let Some(problem) = &facts.problem {
+        return Err(Reason::Invalid(problem.clone()).into());
+    }
+    let queue = cluster.queue_of(group).ok_or(Reason::NamespaceUnseen)?;
+    cluster.queues().refusal(&queue, &facts.key.namespace).map_or(Ok(()), Err)?;
+    if group.admission().is_some() {
+        return Ok(queue);
+    }
+    cluster.priority_of(group)?;
+    facts.stage.as_ref().and_then(|stage| cluster.jobs().why_held(stage)).map_or(Ok(()), Err)?;
+    let mut leaving = 0;
+    for pod in cluster.members_of(id).map(|member| &cluster[member]) {
+        match &pod.state().phase {
+            // Placing the other members without this one would split the gang.
+            PodPhase::Blocked(reason)
+                if matches!(
+                    **reason,
+                    Reason::ResourceClaims | Reason::Claim(..) | Reason::Invalid(_)
+                ) =>
+            {
+                return Err(
+                    Reason::MemberWaits(pod.facts().key.name.clone(), reason.clone()).into()
+                );
+            }
+            PodPhase::OnNode { is_live: true, .. } => {
+                leaving += usize::from(cluster.recorded_group(pod) == Some(id));
+            }
+            _ => {}
+        }
+    }
+    // Members of the group's last reservation must not run on beside those of the next.
+    if leaving > 0 { Err(Reason::MembersLeaving(leaving).into()) } else { Ok(queue) }
+}
+
+/// A group needs `minCount` bundles of each kind. Beyond that it takes what its members want: all at
+/// once if it can, or else as much as fits. None if it lacks nothing.
+pub fn group_options(cluster: &Cluster, id: GroupId, queue: &Name) -> Option<StartOptions> {
+    let group = &cluster[id];
+    let which = if group.is_open() { BundleSet::Missing } else { BundleSet::All };
+    let assignments = Matching::of_members(cluster, group, queue, which).into_assignments();
+    let missing = assignments.iter().filter(|own| own.node.is_none());
+    let mut lacking = group.lacking().collect_vec();
+    let (mut needed, mut wanted) = (Vec::new(), Vec::new());
+    for bundle in missing.sorted_by_key(|own| (own.newcomers.is_empty(), own.is_awaited)) {
+        if lacking[bundle.id.kind] > 0 {
+            lacking[bundle.id.kind] -= 1;
+            needed.push(bundle);
+        } else if !bundle.newcomers.is_empty() {
+            wanted.push(bundle);
+        }
+    }
+    let request = |bundles: Vec<&Assignment>| request_for(cluster, id, queue, bundles);
+    let requests = match (needed.is_empty(), wanted.is_empty()) {
+        (true, true) => return None,
+        (true, false) => in_ever_smaller_parts(request(wanted)),
+        (false, false) if group.admission().is_none() => {
+            vec![request([needed.clone(), wanted].concat()), request(needed)]
+        }
+        (false, _) => vec![request(needed)],
+    };
+    Some(StartOptions { requests, assignments })
+}
+
+fn request_for(
+    cluster: &Cluster,
+    id: GroupId,
+    queue: &Name,
+    bundles: Vec<&Assignment>,
+) -> PlacementRequest {
+    let (group, nodes) = (&cluster[id], cluster.nodes());
+    let GroupFacts { strategy, topology, .. } = group.facts();
+    let placed = || group.bundles().iter().map(|(id, bundle)| (id.kind, &nodes[bundle.node()]));
+    let partitions: BTreeMap<_, _> =
+        placed().map(|(kind, node)| (kind, node.partition())).collect();
+    let domain = topology.required.as_ref().map(|key| RequiredDomain {
+        key: key.clone(),
+        value: placed().find_map(|(_, node)| node.label(key)).cloned(),
+    });
+    let mut pod_sets: Vec<PodSet> = Vec::new();
+    let mut positions = FxHashMap::default();
+    for bundle in bundles.into_iter().sorted_by_key(|bundle| bundle.id) {
+        let rules = bundle.shapes.iter().map(Shape::rules).collect_vec();
+        let profiles = bundle.profiles.iter().map(Profile::fingerprint).collect_vec();
+        let alike = (bundle.id.kind, rules, &bundle.extra, profiles);
+        let position = *positions.entry(alike).or_insert(pod_sets.len());
+        if position == pod_sets.len() {
+            let own = &group.kind(bundle.id).shape;
+            let mut size = own.size().clone();
+            size += &bundle.extra;
+            pod_sets.push(PodSet {
+                kind: bundle.id.kind,
+                indexes: Vec::new(),
+                size,
+                shapes: [own].into_iter().chain(&bundle.shapes).cloned().collect(),
+                members: bundle.profiles.to_vec(),
+                partition: partitions.get(&bundle.id.kind).copied().flatten().cloned(),
+                domain: domain.clone(),
+            });
+        }
+        pod_sets[position].indexes.push(bundle.id.index);
+    }
+    let mut held = BTreeMap::new();
+    for bundle in group.bundles().values() {
+        *held.entry(bundle.node()).or_default() += 1;
+    }
+    PlacementRequest {
+        queue: queue.clone(),
+        pod_sets,
+        strategy: *strategy,
+        topology: topology.clone(),
+        group: Some(id),
+        held,
+        is_new_group: group.admission().is_none(),
+    }
+}
+
+/// The whole request, then each of its pod sets alone, halved again and again down to a single bundle.
+fn in_ever_smaller_parts(all: PlacementRequest) -> Vec<PlacementRequest> {
+    let without_pod_sets = PlacementRequest { pod_sets: Vec::new(), ..all.clone() };
+    let parts = all.pod_sets.iter().rev().flat_map(|pod_set| {
+        let counts =
+            successors(Some(pod_set.indexes.len()), |&count| (count > 1).then_some(count / 2));
+        counts.map(|count| PlacementRequest {
+            pod_sets: vec![PodSet {
+                indexes: pod_set.indexes[..count].to_vec(),
+                ..pod_set.clone()
+            }],
+            ..without_pod_sets.clone()
+        })
+    });
+    [all.clone()].into_iter().chain(parts).dedup().collect()
+}

@@ -1,0 +1,34 @@
+//! Which nodes: a [`PlacementRequest`] and a [`Snapshot`] of the cluster give a [`Placement`].
+//!
+//! This folder has no state and changes nothing. Starting, promising a start and preempting all use the
+//! same search, each in a different snapshot, so a rule that is added here holds for all three.
+//!
+//! - `single_pod.rs` chooses the node for one pod.
+//! - `group_request.rs` works out what a group asks for, `arrange/` chooses its nodes, and `search/` is
+//!   the bin packing underneath.
+//! - `matching.rs` assigns a group's members to its bundles.
+//! - `constraints/` has the rules about other pods and volumes.
+
+mod accelerators;
+mod arrange;
+mod clearing;
+mod constraints;
+mod foreign_pod_filter;
+mod group_request;
+mod matching;
+mod remaining_quota;
+mod request;
+mod search;
+mod single_pod;
+mod snapshot;
+
+pub use arrange::Goal;
+pub use constraints::{AssumedPods, PodFilter};
+pub use foreign_pod_filter::{ForeignPodFilter, Rejection};
+pub use group_request::{admitting_queue, group_options};
+pub use matching::{Assignment, BundleSet, Matching, Unassigned};
+pub use remaining_quota::RemainingQuota;
+pub use request::{Allocation, Placement, PlacementRequest, PodSet, RequiredDomain, StartOptions};
+pub use search::{Failure, SHORT_STEPS, Steps, steps_for};
+pub use single_pod::{is_as_good_as_any, other_node_for, place_pod};
+pub use snapshot::{BackfillLimit, Horizon, Snapshot};

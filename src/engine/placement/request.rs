@@ -1,0 +1,271 @@
+//! What a workload needs in order to start, and where it would go.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+use super::group_request::{admitting_queue, group_options};
+use super::matching::Assignment;
+use super::search::steps_for;
+use crate::api::Strategy;
+use crate::engine::cluster::{Account, Book, Cluster, Hold, Ledger, Nodes};
+use crate::engine::model::{
+    Charges, Ending, GROUPS, GroupId, Name, NodeFacts, NodeId, Profile, QueuedInfo, Resources,
+    Shape, TermId, Topology, Workload,
+};
+
+/// Missing bundles that are alike in size and rules, their pending members considered. A lone pod is a
+/// pod set of one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSet {
+    pub kind: usize,
+    /// The indexes of the bundles within their kind.
+    pub indexes: Vec<u32>,
+    /// The size of each bundle, with what its members take from the node besides.
+    pub size: Resources,
+    /// The kind's shape, then the members' shapes.
+    pub shapes: Vec<Shape>,
+    /// The profiles of the members of each bundle, as far as they have one.
+    pub members: Vec<Profile>,
+    /// The only partition that the pod set may use.
+    pub partition: Option<Name>,
+    pub domain: Option<RequiredDomain>,
+}
+
+/// All of a group's bundles must be on nodes with one value of this label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RequiredDomain {
+    pub key: Name,
+    /// None while any value will do.
+    pub value: Option<Name>,
+}
+
+impl RequiredDomain {
+    pub fn includes(&self, node: &NodeFacts) -> bool {
+        node.label(&self.key)
+            .is_some_and(|own| self.value.as_ref().is_none_or(|value| value == own))
+    }
+}
+
+/// Pod sets that must be placed all together or not at all.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlacementRequest {
+    pub queue: Name,
+    pub pod_sets: Vec<PodSet>,
+    pub strategy: Strategy,
+    pub topology: Topology,
+    /// The group that the request is for, or that its pod overflows.
+    pub group: Option<GroupId>,
+    /// How many of the group's bundles each node has already.
+    pub held: BTreeMap<NodeId, u32>,
+    /// Whether the request adds to the groups that count against `maxGroups`.
+    pub is_new_group: bool,
+}
+
+/// Some bundles of one pod set, on one node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allocation {
+    pub pod_set: usize,
+    pub node: NodeId,
+    pub count: u32,
+}
+
+pub type Placement = Vec<Allocation>;
+
+/// The ways in which a workload could start.
+pub struct StartOptions {
+    /// From the most that the workload wants to the least that will do. Never empty.
+    pub requests: Vec<PlacementRequest>,
+    /// For a group, the members that its new bundles would take.
+    pub assignments: Vec<Assignment>,
+}
+
+impl StartOptions {
+    /// None if the workload cannot start, however much capacity is free.
+    pub fn of(cluster: &Cluster, workload: Workload, info: &QueuedInfo) -> Option<Self> {
+        match workload {
+            Workload::Pods(id) => {
+                let shape = cluster.class(id)?.shape();
+                cluster.queues().refusal(&info.queue, &info.namespace).is_none().then(|| Self {
+                    requests: vec![PlacementRequest::for_pod(
+                        shape,
+                        info.queue.clone(),
+                        id.group(),
+                    )],
+                    assignments: Vec::new(),
+                })
+            }
+            Workload::Group(id) => group_options(cluster, id, &admitting_queue(cluster, id).ok()?),
+        }
+    }
+
+    /// The least with which the workload would start.
+    pub fn least(&self) -> &PlacementRequest {
+        &self.requests[self.requests.len() - 1]
+    }
+
+    /// The steps for all of the workload's searches together. Only a small minimum earns the most.
+    pub fn steps(&self) -> u64 {
+        steps_for(if self.least().is_new_group { self.least() } else { &self.requests[0] }.count())
+    }
+}
+
+impl PodSet {
+    pub fn count(&self) -> u32 {
+        self.indexes.len() as u32
+    }
+
+    /// Whether a node passes the static filters of the bundles and all their members.
+    pub fn allows(&self, node: NodeId, nodes: &Nodes) -> bool {
+        self.shapes.iter().all(|shape| shape.allows(node, nodes))
+            && self.partition.as_ref().is_none_or(|own| nodes[node].partition() == Some(own))
+            && self.domain.as_ref().is_none_or(|domain| {
+                nodes[node].facts().is_some_and(|facts| domain.includes(facts))
+            })
+    }
+}
+
+impl PlacementRequest {
+    fn for_pod(shape: &Shape, queue: Name, group: Option<GroupId>) -> Self {
+        let (size, shapes) = (shape.size().clone(), vec![shape.clone()]);
+        let members = shape.profile().into_iter().cloned().collect();
+        let (partition, domain, strategy, topology, held) = Default::default();
+        let pod_sets =
+            vec![PodSet { kind: 0, indexes: vec![0], size, shapes, members, partition, domain }];
+        Self { queue, pod_sets, strategy, topology, group, held, is_new_group: false }
+    }
+
+    pub fn spreads(&self) -> bool {
+        matches!(self.strategy, Strategy::Spread | Strategy::StrictSpread)
+    }
+
+    /// The label over whose domains the request spreads, if those are not nodes.
+    pub fn spread_key(&self) -> Option<&Name> {
+        self.topology.spread_by.as_ref().filter(|_| self.spreads())
+    }
+
+    /// The members of one bundle of each pod set.
+    pub fn members(&self) -> impl Iterator<Item = &Profile> {
+        self.pod_sets.iter().flat_map(|pod_set| &pod_set.members)
+    }
+
+    /// The members of all the bundles of an allocation.
+    pub fn members_at(&self, at: &Allocation) -> impl Iterator<Item = &Profile> + use<'_> {
+        std::iter::repeat_n(&self.pod_sets[at.pod_set].members, at.count as usize).flatten()
+    }
+
+    pub fn is_constrained(&self) -> bool {
+        self.members().any(|member| member.is_constrained())
+    }
+
+    /// Whether several members have a profile, so that their rules could be about each other.
+    pub fn has_several_profiles(&self) -> bool {
+        self.pod_sets.iter().map(|own| own.members.len() * own.indexes.len()).sum::<usize>() > 1
+    }
+
+    /// The terms that one member may find matched by another.
+    pub fn terms_matched_within(&self) -> FxHashSet<TermId> {
+        let members = self.has_several_profiles().then(|| self.members()).into_iter().flatten();
+        members.flat_map(|member| &member.matches).map(|term| term.id).collect()
+    }
+
+    /// Whether some member has a soft rule about other members.
+    pub fn has_soft_rules_within(&self) -> bool {
+        let matched = self.terms_matched_within();
+        self.members().flat_map(|member| member.soft_terms()).any(|term| matched.contains(&term))
+    }
+
+    /// The request, confined to one domain of its required topology level.
+    pub fn pinned_to(&self, value: &Name) -> Self {
+        let mut pinned = self.clone();
+        let domains = pinned.pod_sets.iter_mut().filter_map(|pod_set| pod_set.domain.as_mut());
+        domains.for_each(|domain| domain.value = Some(value.clone()));
+        pinned
+    }
+
+    /// The request with each kind of bundle in one partition, in one way for each partition that the
+    /// request could use. A kind that cannot go there takes the first partition that it can.
+    pub fn per_partition(&self, cluster: &Cluster) -> Vec<Self> {
+        let nodes = cluster.nodes();
+        let allowed = cluster.queues().partitions(&self.queue, nodes).names;
+        let kinds = self.pod_sets.iter().into_group_map_by(|pod_set| pod_set.kind);
+        let choices: BTreeMap<usize, Vec<&Name>> = (kinds.into_iter())
+            .map(|(kind, pod_sets)| {
+                let shapes = || pod_sets.iter().flat_map(|pod_set| &pod_set.shapes);
+                let suits = |name: &&Name| shapes().all(|shape| shape.could_run_in(name, nodes));
+                let fixed = pod_sets.iter().find_map(|pod_set| pod_set.partition.as_ref());
+                (
+                    kind,
+                    fixed.map_or_else(|| allowed.iter().filter(suits).collect(), |own| vec![own]),
+                )
+            })
+            .collect();
+        let ways = choices.values().flatten().filter_map(|wanted| {
+            let choose = |pod_set: &PodSet| {
+                let choices = &choices[&pod_set.kind];
+                choices.iter().find(|&choice| choice == wanted).or(choices.first()).copied()
+            };
+            self.pod_sets.iter().map(choose).collect::<Option<Vec<&Name>>>()
+        });
+        let confine = |partitions: Vec<&Name>| {
+            let mut confined = self.clone();
+            for (pod_set, partition) in confined.pod_sets.iter_mut().zip(partitions) {
+                pod_set.partition = Some(partition.clone());
+            }
+            confined
+        };
+        ways.unique().map(confine).collect()
+    }
+
+    /// How many bundles the request is for.
+    pub fn count(&self) -> u32 {
+        self.pod_sets.iter().map(PodSet::count).sum()
+    }
+
+    pub fn total(&self) -> Resources {
+        self.pod_sets.iter().flat_map(|pod_set| pod_set.size.times(pod_set.count())).collect()
+    }
+
+    /// What the request adds to its queue's usage over all partitions.
+    pub fn charge(&self) -> Resources {
+        self.total().iter().chain(self.is_new_group.then(|| (&*GROUPS, 1))).collect()
+    }
+
+    /// What the pod sets that are confined to a partition take there.
+    pub fn charges(&self) -> Charges {
+        let mut charges = Charges::new();
+        for pod_set in &self.pod_sets {
+            if let Some(partition) = &pod_set.partition {
+                *charges.entry(partition.clone()).or_default() +=
+                    &pod_set.size.times(pod_set.count());
+            }
+        }
+        charges
+    }
+
+    /// What a request from [`Self::per_partition`] asks of one queue's limits.
+    pub fn quota_in(&self, queue: &Name) -> Book {
+        let by_partition =
+            self.charges().into_iter().map(|(partition, size)| (Some(partition), size));
+        let all = by_partition.chain([(None, self.charge())]);
+        all.map(|(partition, size)| (Account::Queue(queue.clone(), partition), size)).collect()
+    }
+
+    /// What the request would hold, placed like this.
+    pub fn holds(&self, placement: &[Allocation], ending: Ending) -> Vec<Hold> {
+        let hold = |node, resources: Resources| {
+            Hold::new(node, resources, Some(self.queue.clone()), ending)
+        };
+        let on_nodes = placement.iter().map(|at| Hold {
+            profiles: self.members_at(at).cloned().collect(),
+            ..hold(Some(at.node), self.pod_sets[at.pod_set].size.times(at.count))
+        });
+        on_nodes.chain(self.is_new_group.then(|| hold(None, Resources::one_group()))).collect()
+    }
+
+    /// What the request would take of each node and each queue, placed like this.
+    pub fn needs(&self, placement: &[Allocation], ledger: &Ledger) -> Book {
+        ledger.book_of(&self.holds(placement, Ending::Unknown))
+    }
+}

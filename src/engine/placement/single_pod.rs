@@ -1,0 +1,174 @@
+//! Chooses the node for one pod that is outside any bundle: a lone pod, or a member that overflows.
+
+use std::cmp::Reverse;
+
+use itertools::{Either, Itertools};
+use rustc_hash::FxHashMap;
+
+use super::accelerators::{strands_accelerators, wastes_accelerators};
+use super::constraints::{AssumedPods, PodFilter};
+use super::search::Steps;
+use super::snapshot::Snapshot;
+use crate::engine::cluster::{Bundle, Cluster, Holder};
+use crate::engine::model::{
+    Amount, Bulk, Name, NodeId, Penalty, PodClassId, PodFacts, PodId, Preference, Shape,
+};
+
+/// What placing one pod counts as in a pass.
+const STEPS_PER_POD: u64 = 100;
+
+/// Places the first pod of a class. `only_on` narrows the search to the nodes where capacity has come
+/// free since the class was last tried.
+pub fn place_pod(
+    snapshot: &Snapshot,
+    class: PodClassId,
+    queue: &Name,
+    only_on: Option<&[NodeId]>,
+    steps: &mut Steps,
+) -> Option<NodeId> {
+    steps.spent += STEPS_PER_POD;
+    let cluster = snapshot.cluster();
+    let (pod, nobody) = (cluster[cluster.first_pod_of(class)?].facts(), AssumedPods::default());
+    let (scorer, quota) =
+        (NodeScorer::new(snapshot, pod, &nobody), snapshot.remaining_quota(queue));
+    let partitions = || quota.partitions_for(pod.shape.size());
+    let is_feasible = |&node: &NodeId| partitions().any(|own| scorer.score(node, own).is_some());
+    if let Some(nominated) = snapshot.nominated_nodes().filter(is_feasible).min() {
+        return Some(nominated);
+    }
+    // A member that overflows prefers a node where its group has a bundle, so false sorts first.
+    let mut best = partitions().filter_map(|partition| {
+        let bundles = class.group().into_iter().flat_map(|group| cluster[group].bundles().values());
+        if let Some(beside_group) = scorer.best_of(bundles.map(Bundle::node), partition) {
+            return Some((false, beside_group));
+        }
+        let elsewhere = match only_on {
+            Some(nodes) => scorer.best_of(nodes.iter().copied(), partition),
+            None => scorer.best_in(partition, steps),
+        };
+        elsewhere.map(|score| (true, score))
+    });
+    if quota.are_ranked { best.next() } else { best.min() }.map(|(_, score)| score.node)
+}
+
+/// Whether the first pod of a class fits this node, and no other node of its partition has fewer drawbacks.
+pub fn is_as_good_as_any(cluster: &Cluster, class: PodClassId, queue: &Name, node: NodeId) -> bool {
+    let (snapshot, nobody) = (Snapshot::now(cluster), AssumedPods::default());
+    let Some((pod, partition)) = cluster.first_pod_of(class).zip(cluster.nodes()[node].partition())
+    else {
+        return false;
+    };
+    let pod = cluster[pod].facts();
+    let scorer = NodeScorer::new(&snapshot, pod, &nobody);
+    snapshot.remaining_quota(queue).partitions_for(pod.shape.size()).contains(partition)
+        && scorer.score(node, partition).is_some_and(|own| {
+            let best = scorer.best_in(partition, &mut Steps::new(0));
+            best.is_none_or(|best| own.drawbacks <= best.drawbacks)
+        })
+}
+
+/// The best of these nodes for a planned pod, in the partition that it was planned for. None for a pod
+/// that is in a bundle or has volumes, since those tie it to its node.
+pub fn other_node_for(mut snapshot: Snapshot, id: PodId, candidates: &[&str]) -> Option<NodeId> {
+    let (cluster, nobody) = (snapshot.cluster(), AssumedPods::default());
+    let pod = cluster.pod(id).filter(|pod| pod.is_planned_and_unsent())?;
+    if !pod.facts().claims.is_empty() || pod.record()?.bundle.is_some() {
+        return None;
+    }
+    let partition = cluster.nodes()[cluster.ledger().hold(Holder::Pod(id))?.node?].partition()?;
+    snapshot.lift(Holder::Pod(id));
+    let known = candidates.iter().filter_map(|name| cluster.nodes().find(name));
+    Some(NodeScorer::new(&snapshot, pod.facts(), &nobody).best_of(known, partition)?.node)
+}
+
+/// Filters and scores nodes for one pod.
+struct NodeScorer<'a> {
+    snapshot: &'a Snapshot<'a>,
+    shape: &'a Shape,
+    filter: Option<PodFilter<'a>>,
+    /// How many of the pods that this one keeps apart from are on each node.
+    siblings: Option<&'a FxHashMap<Name, u32>>,
+    /// The pod asked for Spread.
+    spreads: bool,
+}
+
+/// A feasible node. Lower is better.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Score {
+    drawbacks: Drawbacks,
+    /// The emptiest node is best under Spread, and otherwise the fullest.
+    free: Either<Reverse<Bulk>, Bulk>,
+    node: NodeId,
+}
+
+/// What speaks against a node, the gravest first.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Drawbacks {
+    penalty: Penalty,
+    siblings_under_spread: u32,
+    /// How many fewer bytes of the pod's input the node has than the best node.
+    remote_input: Amount,
+    wastes_accelerators: bool,
+    siblings: u32,
+    stranded_accelerators: Amount,
+}
+
+impl<'a> NodeScorer<'a> {
+    fn new(snapshot: &'a Snapshot<'a>, pod: &'a PodFacts, nobody: &'a AssumedPods) -> Self {
+        let preference = pod.work.as_ref().map_or(&Preference::Pack, |work| &work.preference);
+        Self {
+            snapshot,
+            shape: &pod.shape,
+            filter: pod.shape.profile().map(|profile| PodFilter::new(snapshot, profile, nobody)),
+            siblings: preference
+                .owner()
+                .and_then(|own| snapshot.cluster().pod_index().siblings(own)),
+            spreads: matches!(preference, Preference::Spread(_)),
+        }
+    }
+
+    /// Looks in order of free capacity, and so can stop at the first node without a drawback.
+    fn best_in(&self, partition: &Name, steps: &mut Steps) -> Option<Score> {
+        let open = self.snapshot.nodes().with_free(partition, self.shape.size().bulk());
+        let in_order = if self.spreads { Either::Left(open.rev()) } else { Either::Right(open) };
+        let is_attracted = self.filter.as_ref().is_some_and(PodFilter::is_attracted);
+        let may_be_bettered =
+            |score: &Score| is_attracted || score.drawbacks != Drawbacks::default();
+        let scores =
+            in_order.inspect(|_| steps.spent += 1).filter_map(|node| self.score(node, partition));
+        scores.take_while_inclusive(may_be_bettered).min()
+    }
+
+    fn best_of(&self, nodes: impl Iterator<Item = NodeId>, partition: &Name) -> Option<Score> {
+        nodes.filter_map(|node| self.score(node, partition)).min()
+    }
+
+    /// None if the pod cannot go there, or the node is in another partition.
+    fn score(&self, id: NodeId, partition: &Name) -> Option<Score> {
+        let (node, size) = (self.snapshot.nodes().get(id)?, self.shape.size());
+        let is_feasible = node.partition() == Some(partition)
+            && self.snapshot.fits(self.shape, id)
+            && self.filter.as_ref().is_none_or(|filter| filter.passes(id));
+        is_feasible.then(|| {
+            let by_pods = self.filter.as_ref().map(|filter| filter.penalty(id));
+            let siblings = self.siblings.and_then(|on| on.get(node.name())).copied().unwrap_or(0);
+            let drawbacks = Drawbacks {
+                penalty: self.shape.penalty(node) + by_pods.unwrap_or_default(),
+                siblings_under_spread: if self.spreads { siblings } else { 0 },
+                remote_input: self.remote_input(node.name()),
+                wastes_accelerators: wastes_accelerators(node, size),
+                siblings,
+                stranded_accelerators: strands_accelerators(node, size, node.free()),
+            };
+            let bulk = node.free().bulk();
+            let free = if self.spreads { Either::Left(Reverse(bulk)) } else { Either::Right(bulk) };
+            Score { drawbacks, free, node: id }
+        })
+    }
+
+    fn remote_input(&self, node: &Name) -> Amount {
+        let inputs = self.shape.profile().map_or(&[][..], |profile| &profile.inputs);
+        let bytes = |input: Option<&(Name, Amount)>| input.map_or(0, |input| input.1);
+        bytes(inputs.first()) - bytes(inputs.iter().find(|input| input.0 == *node))
+    }
+}

@@ -1,0 +1,96 @@
+//! Quick tests of whether a workload should look for victims, and whether its nominations still hold.
+
+use itertools::{Either, Itertools};
+
+use crate::engine::cluster::{Account, Cluster, Hold, Holder};
+use crate::engine::fairness::is_within_guarantee;
+use crate::engine::model::{GroupId, Name, NominationId, QueuedInfo, Shape, Workload};
+use crate::engine::pending::{Entry, Workloads};
+use crate::engine::placement::{Horizon, PlacementRequest, Snapshot};
+
+/// Whether an attempt has a point for preemption. A workload with nominations must see whether they hold.
+pub fn should_seek_victims(cluster: &Cluster, workload: Workload, entry: &Entry) -> bool {
+    cluster.nominations().has_any(workload) || may_find_victims(cluster, entry)
+}
+
+/// Whether a workload may be entitled to others' capacity, and has not just looked in vain.
+pub fn may_find_victims(cluster: &Cluster, entry: &Entry) -> bool {
+    let info = entry.info();
+    let is_due = |(version, time)| version != cluster.ledger().version() && time <= cluster.now();
+    let by_queues = || {
+        let mut lineage = cluster.queues().lineage(&info.queue).iter();
+        cluster.counts().runs_any_below(&info.queue, info.priority())
+            || cluster.foreign_nominations().has_any_below(info.priority())
+            || lineage.any(|queue| is_within_guarantee(cluster, queue, info))
+    };
+    entry.last_attempt().found_no_victims.is_none_or(is_due)
+        && (outranks_tasks(cluster, info) || (info.may_preempt && by_queues()))
+}
+
+/// Whether a task may evict other tasks by its place in the graph. Its preemption policy does not count,
+/// or jobs could wait for each other for ever. It first waits out its locality.
+pub fn outranks_tasks(cluster: &Cluster, info: &QueuedInfo) -> bool {
+    info.stage.as_ref().is_some_and(|stage| cluster.jobs().may_outrank_tasks(stage))
+        && !info.shapes().any(Shape::will_widen_locality)
+}
+
+/// The parked workloads for which a change may have made preemption possible, or spoilt it.
+pub fn parked_preemptors(
+    cluster: &Cluster,
+    workloads: &Workloads,
+    queues_with_rights: &[Name],
+) -> Vec<Workload> {
+    // A workload of any queue may outrank a nominated foreign pod.
+    let queues = match cluster.foreign_nominations().is_empty() {
+        true => Either::Left(queues_with_rights.iter()),
+        false => Either::Right(workloads.queues()),
+    };
+    let nominees =
+        cluster.nominations().nominees().filter_map(|own| Some((own, workloads.get(own)?)));
+    let entries = queues.flat_map(|queue| workloads.entries_in(queue)).chain(nominees);
+    let due = entries.filter(|&(workload, entry)| {
+        entry.is_parked() && should_seek_victims(cluster, workload, entry)
+    });
+    due.map(|(workload, _)| workload).collect()
+}
+
+/// A workload's latest nomination whose capacity will not come free after all.
+pub fn overbooked_nomination(cluster: &Cluster, workload: Workload) -> Option<NominationId> {
+    let (ledger, soon) = (cluster.ledger(), Snapshot::new(cluster, Horizon::Soon));
+    let is_overbooked = |hold: &Hold| {
+        ledger.accounts_of(hold).iter().any(|account| {
+            soon.spare(account).iter().any(|(name, left)| left < 0 && hold.resources.get(name) > 0)
+        })
+    };
+    let holds_of =
+        |id| cluster.nominations().holders_of(id).filter_map(|holder| ledger.hold(holder));
+    cluster.nominations().of(workload).rev().find(|&id| holds_of(id).any(is_overbooked))
+}
+
+/// Whether a workload has nominations, and would not fit even when all that is leaving has left.
+pub fn waits_in_vain(cluster: &Cluster, workload: Workload, request: &PlacementRequest) -> bool {
+    let soon = Snapshot::new(cluster, Horizon::Soon).for_workload(workload);
+    cluster.nominations().has_any(workload)
+        && (cluster.ledger().books().leaving.is_empty()
+            || soon.try_placing(request, &mut 0).is_none())
+}
+
+/// Whether a foreign pod of higher priority than a group's is nominated for more of a node than is free
+/// or coming free.
+pub fn is_outbid_on(cluster: &Cluster, node: &Name, group: GroupId) -> bool {
+    let Some((node, group)) = cluster.nodes().find(node).zip(cluster.group(group)) else {
+        return false;
+    };
+    let own = cluster.priority_of(group).unwrap_or_default().value;
+    let is_higher = |holder| match holder {
+        Holder::Foreign(id) => {
+            cluster.foreign_nominations().priority_of(id).is_some_and(|other| other > own)
+        }
+        _ => false,
+    };
+    cluster.ledger().holders_on(node).any(is_higher)
+        && Snapshot::new(cluster, Horizon::Soon)
+            .spare(&Account::Node(node))
+            .iter()
+            .any(|left| left.1 < 0)
+}

@@ -1,0 +1,26 @@
+//! Which victims: finds running pods and groups whose capacity a pending workload is entitled to.
+//!
+//! [`VictimSearch`] returns a [`PreemptionPlan`] and changes nothing. The scheduler then evicts the victims
+//! and gives the workload a nomination, which holds the capacity while they leave.
+//!
+//! - `eligibility.rs`: whether a workload should look for victims at all.
+//! - `candidates.rs`: who may be a victim, and at what cost.
+//! - `planner.rs`: the cheapest of those that let the workload fit.
+//! - `disruption_tracker.rs`: guarantees and disruption budgets, over all victims together.
+//!
+//! What must hold: the whole placement is planned first, so nobody is evicted for a workload that would
+//! still not fit, and no victim could be spared.
+
+mod candidates;
+mod disruption_tracker;
+mod eligibility;
+mod planner;
+mod search;
+mod victim;
+
+pub use eligibility::{
+    is_outbid_on, may_find_victims, overbooked_nomination, parked_preemptors, should_seek_victims,
+    waits_in_vain,
+};
+pub use search::{PreemptionPlan, VictimSearch};
+pub use victim::Unit;

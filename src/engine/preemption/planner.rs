@@ -1,0 +1,340 @@
+//! Chooses victims: the cheapest that let the preemptor fit, and none that could be spared.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fixedbitset::FixedBitSet;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::disruption_tracker::DisruptionTracker;
+use super::victim::{Cost, Unit, Victim};
+use crate::api::Strategy;
+use crate::engine::cluster::{Account, Holder};
+use crate::engine::model::{Amount, Constraints, Ending, GroupId, NodeId, Resources};
+use crate::engine::placement::{
+    AssumedPods, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
+};
+
+/// The steps for trying to spare a victim by placing the preemptor differently.
+const REPRIEVE_STEPS: u64 = 10_000;
+
+/// Victims are named by their positions in `victims`, so a lower number is a cheaper victim.
+pub struct Planner<'a> {
+    request: &'a PlacementRequest,
+    snapshot: Snapshot<'a>,
+    tracker: DisruptionTracker<'a>,
+    victims: &'a [Victim],
+    /// For each group, the victims that go along with its gang.
+    parts: FxHashMap<GroupId, Vec<usize>>,
+    /// For each group, the victim that is its gang.
+    gangs: FxHashMap<GroupId, usize>,
+    /// The victims that may be taken by themselves.
+    eligible: Vec<usize>,
+    spent: &'a mut u64,
+}
+
+/// Victims that together free the capacity for one more pod or bundle on a node.
+struct NodeVictims {
+    cost: Cost,
+    victims: Vec<usize>,
+}
+
+impl<'a> Planner<'a> {
+    /// With `spares_required`, pods that the preemptor has affinity to are not taken.
+    pub fn new(
+        request: &'a PlacementRequest,
+        snapshot: Snapshot<'a>,
+        tracker: DisruptionTracker<'a>,
+        victims: &'a [Victim],
+        spares_required: bool,
+        spent: &'a mut u64,
+    ) -> Self {
+        let parts = victims.iter().enumerate().filter_map(|(i, v)| Some((v.part_of?, i)));
+        let gangs = victims.iter().enumerate().filter_map(|(i, v)| match v.unit {
+            Unit::Gang(group) => Some((group, i)),
+            _ => None,
+        });
+        let (parts, gangs) = (parts.into_group_map().into_iter().collect(), gangs.collect());
+        let mut planner =
+            Self { request, snapshot, tracker, victims, parts, gangs, eligible: Vec::new(), spent };
+        let is_kept = |victim| spares_required && planner.relates_to(victim, Constraints::requires);
+        planner.eligible =
+            (0..victims.len()).filter(|&v| victims[v].may_go_alone && !is_kept(v)).collect();
+        *planner.spent += victims.len() as u64;
+        planner
+    }
+
+    /// Whether one of the preemptor's pods has this relation to one of the victim's.
+    fn relates_to(&self, victim: usize, relation: fn(&Constraints, &Constraints) -> bool) -> bool {
+        let holds = self.victims[victim]
+            .holders
+            .iter()
+            .filter_map(|&holder| self.snapshot.ledger().hold(holder));
+        let mut theirs = holds.flat_map(|hold| hold.profiles.iter());
+        self.request.members().next().is_some()
+            && theirs.any(|other| self.request.members().any(|own| relation(own, other)))
+    }
+
+    /// The victims, and where the preemptor goes once they have left.
+    pub fn plan(mut self) -> Option<(Vec<usize>, Placement)> {
+        let steps = self.admissible_steps();
+        let holders = |step: &Vec<usize>| {
+            step.iter().flat_map(|&v| self.victims[v].holders.clone()).collect()
+        };
+        let (length, placement) =
+            self.snapshot.clear_for(self.request, steps.iter().map(holders), self.spent)?;
+        let chosen = steps[..length].iter().flatten().copied().sorted().collect();
+        Some(self.reprieve(chosen, placement))
+    }
+
+    /// Sets of victims, in the order in which to take them, that may all be taken together. Sets that
+    /// free a node come first. Single victims follow, for what they free of a wider domain or of quota.
+    fn admissible_steps(&mut self) -> Vec<Vec<usize>> {
+        let without_limits = self.snapshot.clone().with_quota_at(Horizon::Empty);
+        let lacks_nodes = without_limits.try_placing(self.request, self.spent).is_none();
+        let victim_sets = if lacks_nodes { self.victim_sets() } else { Vec::new() };
+        let victim_sets = victim_sets.into_iter().map(|set| set.victims);
+        let singles = self
+            .eligible
+            .iter()
+            .copied()
+            .sorted_by_cached_key(|&v| !self.relates_to(v, Constraints::is_hindered_by));
+
+        let (mut tracker, mut taken) =
+            (self.tracker.clone(), FixedBitSet::with_capacity(self.victims.len()));
+        let steps = victim_sets.chain(singles.map(|victim| vec![victim])).filter_map(|step| {
+            let step = self.charge(&mut tracker, &step, |victim| taken.contains(victim))?;
+            taken.extend(step.iter().copied());
+            (!step.is_empty()).then_some(step)
+        });
+        steps.collect()
+    }
+
+    /// Adds victims to the tracker if it allows them all. Returns those that were not taken yet, with
+    /// what goes along with them.
+    fn charge(
+        &self,
+        tracker: &mut DisruptionTracker,
+        victims: &[usize],
+        is_taken: impl Fn(usize) -> bool,
+    ) -> Option<Vec<usize>> {
+        let with_parts = victims.iter().filter(|&&victim| !is_taken(victim)).flat_map(|&victim| {
+            self.parts_of(victim).iter().map(|&part| (part, true)).chain([(victim, false)])
+        });
+        let new =
+            with_parts.filter(|&(v, _)| !is_taken(v)).unique_by(|entry| entry.0).collect_vec();
+        let mut after = tracker.clone();
+        new.iter().all(|&(victim, goes_along)| after.add(&self.victims[victim], goes_along)).then(
+            || {
+                std::mem::swap(tracker, &mut after);
+                new.into_iter().map(|entry| entry.0).collect()
+            },
+        )
+    }
+
+    fn parts_of(&self, victim: usize) -> &[usize] {
+        let Unit::Gang(group) = self.victims[victim].unit else { return &[] };
+        self.parts.get(&group).map_or(&[], Vec::as_slice)
+    }
+
+    /// For every node, the sets of victims that each let one more bundle fit there. The cheapest first.
+    fn victim_sets(&self) -> Vec<NodeVictims> {
+        let mut on_node: BTreeMap<NodeId, Vec<VictimOnNode>> = BTreeMap::new();
+        let mut without_conflicts = self.snapshot.clone();
+        for (victim, facts) in self.eligible.iter().map(|&victim| (victim, &self.victims[victim])) {
+            if self.relates_to(victim, Constraints::is_hindered_by)
+                && !self.relates_to(victim, Constraints::requires)
+            {
+                facts.holders.iter().for_each(|&holder| without_conflicts.lift(holder));
+            }
+            let with_parts =
+                self.parts_of(victim).iter().filter(|&&p| !self.victims[p].may_go_alone);
+            let holders = with_parts.flat_map(|&p| &self.victims[p].holders).chain(&facts.holders);
+            let mut freed: BTreeMap<NodeId, Resources> = BTreeMap::new();
+            for hold in holders.filter_map(|&holder| self.snapshot.ledger().hold(holder)) {
+                if let Some(node) = hold.node {
+                    *freed.entry(node).or_default() += &*hold.resources;
+                }
+            }
+            // A gang's loss is shared among the nodes on which the preemptor could gain by it.
+            let shares = freed.len().clamp(1, self.request.count().max(1) as usize) as Amount;
+            let cost = Cost { work_lost: facts.cost.work_lost / shares, ..facts.cost };
+            for (node, resources) in freed {
+                on_node.entry(node).or_default().push(VictimOnNode { victim, cost, resources });
+            }
+        }
+        let nobody = AssumedPods::default();
+        let filters = without_conflicts.filters_of(self.request, &nobody);
+        let victim_sets = on_node.into_iter().flat_map(|(node, on_node)| {
+            self.victim_sets_on(
+                node,
+                without_conflicts.pod_sets_for(node, self.request, &filters),
+                on_node,
+            )
+        });
+        victim_sets.sorted_by_key(|set| (set.cost, set.victims.first().copied())).collect()
+    }
+
+    fn victim_sets_on(
+        &self,
+        node: NodeId,
+        pod_sets: impl Iterator<Item = &'a PodSet>,
+        mut on_node: Vec<VictimOnNode>,
+    ) -> Vec<NodeVictims> {
+        let PlacementRequest { strategy, held, .. } = self.request;
+        let wanted = match strategy {
+            Strategy::StrictPack => {
+                pod_sets.take(1).map(|_| (self.request.total(), 1)).collect_vec()
+            }
+            Strategy::StrictSpread if held.contains_key(&node) => Vec::new(),
+            Strategy::StrictSpread => pod_sets.map(|pod_set| (pod_set.size.clone(), 1)).collect(),
+            _ => pod_sets.map(|pod_set| (pod_set.size.clone(), pod_set.count())).collect(),
+        };
+        let copies = |free: &Resources| -> u32 {
+            wanted.iter().map(|(size, most)| size.copies_in(free).min(*most)).sum()
+        };
+        let (mut free, mut tracker) =
+            (self.snapshot.free_on(node).into_owned(), self.tracker.clone());
+        let (mut victim_sets, mut gone) = (Vec::<NodeVictims>::new(), Vec::new());
+        // Pods that the preemptor must avoid have to go, however much is free.
+        let avoided = on_node
+            .extract_if(.., |own| self.relates_to(own.victim, Constraints::avoids))
+            .collect_vec();
+        if let Some(cost) =
+            Cost::total(avoided.iter().map(|own| own.cost)).filter(|_| !wanted.is_empty())
+        {
+            let victims = avoided.iter().map(|own| own.victim).collect_vec();
+            let Some(taken) = self.charge(&mut tracker, &victims, |_| false) else {
+                return victim_sets;
+            };
+            gone = taken;
+            avoided.iter().for_each(|own| free += &own.resources);
+            victim_sets.push(NodeVictims { cost, victims });
+        }
+        loop {
+            let before = copies(&free);
+            let next = wanted.iter().filter(|(size, most)| size.copies_in(&free) < *most);
+            let next = next.map(|(size, _)| size.times(size.copies_in(&free) + 1)).collect_vec();
+            let (mut chosen, mut tentative) = (Vec::<&VictimOnNode>::new(), tracker.clone());
+            for own in &on_node {
+                let is_taken = |v: usize| gone.contains(&v) || chosen.iter().any(|t| t.victim == v);
+                let helps =
+                    next.iter().any(|size| own.resources.asks_for_any_of(&size.beyond(&free)));
+                if copies(&free) > before {
+                    break;
+                } else if helps && self.charge(&mut tentative, &[own.victim], is_taken).is_some() {
+                    free += &own.resources;
+                    chosen.push(own);
+                }
+            }
+            if copies(&free) == before {
+                return victim_sets;
+            }
+            chosen.reverse();
+            chosen.retain(|own| {
+                let mut without = free.clone();
+                without -= &own.resources;
+                let is_needed = copies(&without) == before;
+                if !is_needed {
+                    free = without;
+                }
+                is_needed
+            });
+            let victims = chosen.iter().rev().map(|own| own.victim).collect_vec();
+            // A later set on a node needs the earlier ones, so it may not look cheaper.
+            let cost = Cost::total(chosen.iter().map(|own| own.cost))
+                .max(victim_sets.last().map(|o| o.cost));
+            gone.extend(
+                self.charge(&mut tracker, &victims, |v| gone.contains(&v)).unwrap_or_default(),
+            );
+            on_node.retain(|own| !victims.contains(&own.victim));
+            victim_sets.extend(cost.map(|cost| NodeVictims { cost, victims }));
+        }
+    }
+
+    /// Hands back every victim that is not needed, the dearest first: those that this placement does
+    /// not touch, then those that another placement would not.
+    fn reprieve(
+        &mut self,
+        chosen: Vec<usize>,
+        mut placement: Placement,
+    ) -> (Vec<usize>, Placement) {
+        let mut chosen: BTreeSet<usize> = chosen.into_iter().collect();
+        self.spare_untouched(&mut chosen, &placement);
+        let mut spent = 0;
+        for victim in self.dearest_first(&chosen) {
+            if spent > REPRIEVE_STEPS {
+                break;
+            }
+            let other = self.try_without(victim, &mut chosen, |planner| {
+                planner.snapshot.try_placing(planner.request, &mut spent)
+            });
+            if let Some(other) = other {
+                placement = other;
+                self.spare_untouched(&mut chosen, &placement);
+            }
+        }
+        *self.spent += spent;
+        (chosen.into_iter().collect(), placement)
+    }
+
+    fn spare_untouched(&mut self, chosen: &mut BTreeSet<usize>, placement: &Placement) {
+        let (ledger, needs_only_capacity) =
+            (self.snapshot.ledger(), !self.request.is_constrained());
+        let needs = ledger.book_of(&self.request.holds(placement, Ending::Unknown));
+        for victim in self.dearest_first(chosen) {
+            self.try_without(victim, chosen, |planner| {
+                let with_parts = planner.parts_of(victim).iter().chain([&victim]);
+                let holders = with_parts.flat_map(|&victim| &planner.victims[victim].holders);
+                let holds = holders.filter_map(|&holder| ledger.hold(holder));
+                let is_covered = |account: Account| {
+                    planner.snapshot.lacks(&account, needs.get(&account)).is_empty()
+                };
+                let is_plain =
+                    needs_only_capacity || holds.clone().all(|hold| hold.profiles.is_empty());
+                (holds.flat_map(|hold| ledger.accounts_of(hold)).all(is_covered)
+                    && (is_plain || planner.snapshot.upholds(planner.request, placement)))
+                .then_some(())
+            });
+        }
+    }
+
+    /// Gangs come first, since their parts can stay only if they do.
+    fn dearest_first(&self, chosen: &BTreeSet<usize>) -> Vec<usize> {
+        let order = chosen.iter().rev().copied();
+        order.sorted_by_key(|&victim| self.victims[victim].part_of.is_some()).collect()
+    }
+
+    /// Spares a victim if the test passes without it.
+    fn try_without<T>(
+        &mut self,
+        victim: usize,
+        chosen: &mut BTreeSet<usize>,
+        test: impl FnOnce(&Self) -> Option<T>,
+    ) -> Option<T> {
+        let Victim { part_of, .. } = self.victims[victim];
+        let gang = part_of.and_then(|group| self.gangs.get(&group));
+        if !chosen.contains(&victim) || gang.is_some_and(|gang| chosen.contains(gang)) {
+            return None;
+        }
+        let bound =
+            self.parts_of(victim).iter().copied().filter(|&part| !self.victims[part].may_go_alone);
+        let spared = bound.chain([victim]).collect_vec();
+        let holders: Vec<Holder> =
+            spared.iter().flat_map(|&v| self.victims[v].holders.clone()).collect();
+        holders.iter().for_each(|&holder| self.snapshot.put_back(holder));
+        let result = test(self);
+        match result {
+            Some(_) => spared.iter().for_each(|victim| _ = chosen.remove(victim)),
+            None => holders.iter().for_each(|&holder| self.snapshot.lift(holder)),
+        }
+        result
+    }
+}
+
+/// A victim's part of one node.
+struct VictimOnNode {
+    victim: usize,
+    cost: Cost,
+    resources: Resources,
+}

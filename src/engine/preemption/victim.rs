@@ -1,0 +1,105 @@
+//! A victim: what is preempted as one, why, and at what cost.
+
+use std::hash::Hash;
+
+use crate::engine::cluster::Holder;
+use crate::engine::model::{
+    Amount, BundleId, Charges, GroupId, Key, Name, NominationId, PodId, Text, Workload,
+};
+
+/// What is preempted as one. No hold is in two units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Unit {
+    /// Another preemptor's nomination. To take it evicts nobody.
+    Nomination(NominationId),
+    /// The capacity that another scheduler has nominated a pod for. To take it evicts nobody.
+    ForeignNomination(PodId),
+    /// A bundle beyond its kind's minCount.
+    Surplus(GroupId, BundleId),
+    /// A lone pod, or a member that overflowed.
+    Pod(PodId),
+    /// The bundles that a group cannot do without.
+    Gang(GroupId),
+}
+
+/// What entitles a preemptor to a victim's capacity.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// This queue, the preemptor's or an ancestor of it, reclaims what it is guaranteed.
+    Guarantee(Name),
+    Priority,
+    /// The victim depends on the preemptor's stage.
+    Descent,
+    /// The victim started early and lacks inputs, and the preemptor is a task that does not.
+    Readiness,
+}
+
+/// Lower goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    pub grade: Grade,
+    /// The victim's share of its partition, times how long it has run since it could last have saved
+    /// its progress.
+    pub work_lost: Amount,
+}
+
+/// What matters more than work lost. False goes before true, and the first field weighs most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Grade {
+    pub has_started: bool,
+    pub is_no_descendant: bool,
+    pub has_its_inputs: bool,
+    /// The victim is not a surplus bundle.
+    pub is_essential: bool,
+    pub is_of_own_queue: bool,
+    pub priority: i32,
+    pub queue_priority: i32,
+}
+
+impl Cost {
+    /// The cost of several victims: the dearest grade, and all the work lost.
+    pub fn total(costs: impl Iterator<Item = Self>) -> Option<Self> {
+        costs.reduce(|a, b| Self {
+            grade: a.grade.max(b.grade),
+            work_lost: a.work_lost + b.work_lost,
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Victim {
+    pub unit: Unit,
+    pub cause: Cause,
+    pub cost: Cost,
+    pub queue: Name,
+    pub namespace: Name,
+    pub holders: Vec<Holder>,
+    pub pods: Vec<PodId>,
+    pub charges: Charges,
+    /// The group that the victim is a part of. If that group's gang goes, this part goes with it.
+    pub part_of: Option<GroupId>,
+    /// If false, the victim goes only together with its gang.
+    pub may_go_alone: bool,
+    /// The queue for whose guarantee the victim's own capacity was reclaimed.
+    pub guarantor: Option<Name>,
+}
+
+impl Victim {
+    /// What the victim is told. It learns the name of a preemptor only in its own namespace.
+    pub fn message(&self, preemptor: Workload, key: Option<&Key>, queue: &Name) -> Text {
+        let who = match (preemptor, key.filter(|key| key.namespace == self.namespace)) {
+            (Workload::Pods(_), Some(key)) => format!("pod {}", key.name),
+            (Workload::Group(_), Some(key)) => format!("group {}", key.name),
+            (_, None) => "work".into(),
+        };
+        let why = match &self.cause {
+            Cause::Priority => " that has a higher priority".into(),
+            Cause::Descent => ", of a stage that this task depends on".into(),
+            Cause::Readiness => ", whose inputs are complete while this task's are not".into(),
+            Cause::Guarantee(queue) => {
+                format!(", to take back borrowed room that queue {queue} is guaranteed")
+            }
+        };
+        format!("Preempted by {who} in queue {queue}{why}.").into()
+    }
+}

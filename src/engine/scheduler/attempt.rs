@@ -1,0 +1,498 @@
+//! One attempt to schedule a workload. [`Engine::attempt`] finds an [`Outcome`], and [`Engine::commit`]
+//! makes it so. Only a commit gives or takes capacity.
+
+use itertools::Itertools;
+
+use super::Engine;
+use crate::engine::backfill::{Earmark, EarmarkGrant, slots_yielding_to};
+use crate::engine::budget::Backoff;
+use crate::engine::gangs::{preempt_group, reserve, shed_bundles};
+use crate::engine::model::{
+    BindingRecord, Decision, Ending, GroupFacts, GroupId, Name, NodeId, PodClassId, SlotId, Tier,
+    Workload,
+};
+use crate::engine::pending::{Entry, Wake};
+use crate::engine::placement::{
+    Allocation, Failure, Goal, Placement, PlacementRequest, SHORT_STEPS, Snapshot, StartOptions,
+    Steps, is_as_good_as_any, place_pod, steps_for,
+};
+use crate::engine::preemption::{
+    PreemptionPlan, Unit, VictimSearch, may_find_victims, overbooked_nomination,
+    should_seek_victims, waits_in_vain,
+};
+use crate::engine::timers::Timer;
+
+enum Outcome {
+    /// The request at this position in the options fits now.
+    Start(StartOptions, usize, Placement),
+    /// The workload fits past an earmark, but a shorter one of its queue may backfill first.
+    Defer,
+    /// These slots yield to the workload, which is then tried again.
+    TakeSlots(Vec<SlotId>),
+    Preempt(PreemptionPlan),
+    Earmark(EarmarkGrant),
+    /// The workload waits, and keeps its nominations and its earmark.
+    Blocked,
+    /// The workload could not start however much capacity were free.
+    Ineligible,
+}
+
+impl Outcome {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Start(..) => "start",
+            Self::Defer => "defer",
+            Self::TakeSlots(_) => "take slots",
+            Self::Preempt(_) => "preempt",
+            Self::Earmark(_) => "earmark",
+            Self::Blocked => "blocked",
+            Self::Ineligible => "ineligible",
+        }
+    }
+}
+
+/// Why a search for free capacity failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Miss {
+    Search(Failure),
+    /// The workload would fit but for an earmark.
+    Earmarked,
+}
+
+impl Engine {
+    pub(super) fn try_workload(&mut self, workload: Workload) {
+        match workload {
+            Workload::Group(group) if self.is_throttled(group) => self.try_heavy_group(group),
+            _ => {
+                let outcome = self.attempt(workload);
+                self.commit(workload, outcome);
+            }
+        }
+    }
+
+    fn attempt(&mut self, workload: Workload) -> Outcome {
+        // 1. What does the workload ask for?
+        let Some(options) = self.options_of(workload) else { return Outcome::Ineligible };
+        self.begin_attempt(workload, &options);
+        // 2. Does that fit in the free capacity, without delaying an earmark?
+        let snapshot = Snapshot::now(&self.cluster);
+        let sees_capacity =
+            self.workloads().get(workload).is_some_and(|entry| entry.sees_capacity(&snapshot));
+        if sees_capacity || self.cluster.nominations().has_any(workload) {
+            match self.find_capacity_for_any(workload, &options.requests) {
+                Ok(_) if self.backfill().should_defer(workload) => return Outcome::Defer,
+                Ok((chosen, placement)) => return Outcome::Start(options, chosen, placement),
+                Err(miss) => self.record_miss(workload, miss),
+            }
+        }
+        // 3. Does a job keep empty slots that yield to it?
+        if let Some(slots) = self.find_slots(workload) {
+            return Outcome::TakeSlots(slots);
+        }
+        // 4. Is it entitled to capacity that others hold?
+        if let Some(plan) = self.find_victims(workload, &options) {
+            return Outcome::Preempt(plan);
+        }
+        // 5. May it have an earmark on what comes free?
+        self.earmarking().seek(workload, options.least()).map_or(Outcome::Blocked, Outcome::Earmark)
+    }
+
+    fn commit(&mut self, workload: Workload, outcome: Outcome) {
+        tracing::trace!(
+            workload = self
+                .cluster
+                .key_of(workload, 0)
+                .map(|key| format!("{}/{}", key.namespace, key.name)),
+            kind = if matches!(workload, Workload::Group(_)) { "group" } else { "pod" },
+            queue = self.workloads().info(workload).map(|info| info.queue.as_str()),
+            outcome = outcome.name(),
+            "attempt"
+        );
+        match outcome {
+            Outcome::Start(options, chosen, placement) => {
+                self.start(workload, options, chosen, &placement)
+            }
+            Outcome::Defer => {
+                let tier = Tier::Backfill(self.backfill().ending_of(workload));
+                self.pending.rerank(workload, |rank| rank.tier = tier);
+            }
+            Outcome::TakeSlots(slots) => {
+                slots.into_iter().for_each(|slot| self.release_slot(slot));
+                self.wake(Wake::Workload(workload));
+            }
+            // The workload stays active, since the next pod of a class may need victims of its own.
+            Outcome::Preempt(plan) => self.preempt(workload, plan),
+            Outcome::Earmark(grant) => {
+                self.earmarking().grant(workload, grant);
+                self.pending.park(workload);
+            }
+            Outcome::Blocked => self.pending.park(workload),
+            Outcome::Ineligible => self.disqualify(workload),
+        }
+        self.deliver_events();
+    }
+
+    fn options_of(&self, workload: Workload) -> Option<StartOptions> {
+        let entry = self.workloads().get(workload)?;
+        if let Workload::Group(group) = workload
+            && self.budget.backoff(group) == Some(Backoff::PlacementsTooLarge)
+            && !entry.sees_capacity(&Snapshot::now(&self.cluster))
+        {
+            return None;
+        }
+        StartOptions::of(&self.cluster, workload, entry.info())
+    }
+
+    fn begin_attempt(&mut self, workload: Workload, options: &StartOptions) {
+        let Some(entry) = self.pending.workloads().get(workload) else { return };
+        let most = &options.requests[0];
+        self.budget.spend(options.assignments.len() as u64);
+        self.budget.begin_attempt(&entry.info().namespace, options.steps(), self.cluster.now());
+        if let Workload::Group(group) = workload {
+            self.budget.note_pod_sets_tried(group, most.pod_sets.len());
+        }
+        let constraints =
+            most.members().filter(|member| member.is_constrained()).cloned().collect_vec();
+        if entry.last_attempt().constraints != constraints {
+            self.pending.record(workload, |last| last.constraints = constraints);
+        }
+    }
+
+    /// The first of the requests that fits, with its position.
+    fn find_capacity_for_any(
+        &mut self,
+        workload: Workload,
+        requests: &[PlacementRequest],
+    ) -> Result<(usize, Placement), Miss> {
+        let mut miss = Miss::Search(Failure::Impossible);
+        for (position, request) in requests.iter().enumerate() {
+            match self.find_capacity(workload, request) {
+                Ok(placement) => return Ok((position, placement)),
+                Err(_) if miss == Miss::Earmarked => {}
+                Err(latest) => miss = latest,
+            }
+        }
+        Err(miss)
+    }
+
+    /// A placement that delays no promised start, or only one that the workload has a right to delay.
+    fn find_capacity(
+        &mut self,
+        workload: Workload,
+        request: &PlacementRequest,
+    ) -> Result<Placement, Miss> {
+        let best = self.search(workload, request, &[]).map_err(Miss::Search)?;
+        let near = self.earmarking().renewed_holders_near(workload);
+        if near.is_empty() {
+            return Ok(best);
+        }
+        let needs = request.needs(&best, self.cluster.ledger());
+        if self.backfill().snapshot_for_start(workload, &near).covers(&needs) {
+            return Ok(best);
+        }
+        if let Ok(clear_of_all) = self.search(workload, request, &near) {
+            return Ok(clear_of_all);
+        }
+        let ahead = near
+            .iter()
+            .copied()
+            .filter(|&holder| !self.backfill().may_pass(workload, holder))
+            .collect_vec();
+        if ahead.len() < near.len()
+            && let Ok(clear_of_those_ahead) = self.search(workload, request, &ahead)
+        {
+            return Ok(clear_of_those_ahead);
+        }
+        if self.earmarking().move_aside(workload, &needs, &ahead) {
+            Ok(best)
+        } else {
+            Err(Miss::Earmarked)
+        }
+    }
+
+    /// Searches the capacity that is free now, within the backfill limits of these holders.
+    fn search(
+        &mut self,
+        workload: Workload,
+        request: &PlacementRequest,
+        holders: &[Workload],
+    ) -> Result<Placement, Failure> {
+        let snapshot = self.backfill().snapshot_for_start(workload, holders);
+        let mut steps = Steps::new(
+            self.budget.left_in_attempt().clamp(SHORT_STEPS, steps_for(request.count())),
+        );
+        let found = match workload {
+            Workload::Pods(class) => {
+                let only_on =
+                    self.workloads().get(workload).and_then(|entry| entry.scope()?.nodes());
+                let node = place_pod(&snapshot, class, &request.queue, only_on, &mut steps);
+                node.map(|node| vec![Allocation { pod_set: 0, node, count: 1 }])
+                    .ok_or(Failure::Impossible)
+            }
+            Workload::Group(group)
+                if self.budget.backs_off_until(group, self.cluster.now()).is_some() =>
+            {
+                Err(Failure::OutOfSteps)
+            }
+            Workload::Group(_) => snapshot.place(request, Goal::Best, &mut steps),
+        };
+        self.budget.spend_in_attempt(steps.spent);
+        found
+    }
+
+    /// Notes what the workload is blocked on, so that the right events wake it.
+    fn record_miss(&mut self, workload: Workload, miss: Miss) {
+        let Some(entry) = self.workloads().get(workload) else { return };
+        let (info, is_earmarked) = (entry.info(), miss == Miss::Earmarked);
+        let (needs_quota, is_at_limit) = match workload {
+            _ if self.cluster.queues().limiting(&info.queue).next().is_none() => (false, false),
+            Workload::Pods(_) if !is_earmarked => {
+                let quota = Snapshot::now(&self.cluster).remaining_quota(&info.queue);
+                let open = quota.partitions_for(&info.size).count();
+                let needs_quota = open < quota.partitions.len();
+                (needs_quota, needs_quota && open == 0)
+            }
+            _ => (true, false),
+        };
+        let looked_everywhere = entry.scope().is_some_and(|scope| scope.nodes().is_none());
+        self.pending.record(workload, |last| {
+            (last.needs_quota, last.is_at_limit) = (needs_quota, is_at_limit);
+            last.is_behind_earmark = is_earmarked || (last.is_behind_earmark && !looked_everywhere);
+        });
+        if let Workload::Group(group) = workload {
+            self.record_miss_of_group(group, miss);
+        }
+    }
+
+    fn record_miss_of_group(&mut self, id: GroupId, miss: Miss) {
+        let (now, retry) = (self.cluster.now(), Timer::Retry(Workload::Group(id)));
+        // A group that is woken during its back-off must not miss the capacity that woke it.
+        if let Some(time) = self.budget.backs_off_until(id, now) {
+            return self.timers.set_no_later_than(retry, time);
+        }
+        let mut backoff = None;
+        if miss == Miss::Search(Failure::OutOfSteps) {
+            let (own, retry_at) =
+                self.budget.run_out_of_steps(id, &self.cluster[id].facts().key.namespace, now);
+            retry_at.into_iter().for_each(|time| self.timers.set_no_later_than(retry, time));
+            backoff = Some(own);
+        }
+        self.set_backoff(id, backoff);
+        self.has_failed_repair |= self.cluster[id].is_under_repair();
+    }
+
+    fn set_backoff(&mut self, id: GroupId, backoff: Option<Backoff>) {
+        if self.budget.set_backoff(id, backoff) {
+            self.cluster.decide(Decision::GroupChanged(id));
+        }
+    }
+
+    fn find_slots(&self, workload: Workload) -> Option<Vec<SlotId>> {
+        let entry =
+            self.workloads().get(workload).filter(|_| !self.cluster.slots().kept().is_empty())?;
+        let would_preempt = should_seek_victims(&self.cluster, workload, entry);
+        Some(slots_yielding_to(&self.cluster, entry.info(), would_preempt))
+            .filter(|slots| !slots.is_empty())
+    }
+
+    /// A plan for a group, or for one more pod of a class.
+    fn find_victims(
+        &mut self,
+        workload: Workload,
+        options: &StartOptions,
+    ) -> Option<PreemptionPlan> {
+        while let Some(nomination) = overbooked_nomination(&self.cluster, workload) {
+            self.change(|cluster| cluster.revoke_nomination(nomination));
+        }
+        if waits_in_vain(&self.cluster, workload, options.least()) {
+            self.change(|cluster| cluster.trim_nominations(workload, 0));
+        }
+        if !may_find_victims(&self.cluster, self.workloads().get(workload)?)
+            || self.cluster.is_fully_nominated(workload)
+        {
+            return None;
+        }
+        let mut ahead = self.earmarking().renewed_holders_near(workload);
+        let backfill = self.backfill();
+        ahead.retain(|&holder| {
+            !backfill.may_pass(workload, holder) && !backfill.reclaims_past(workload, holder)
+        });
+        let limits = backfill.limits(workload, &ahead, Ending::Never);
+        let mut search = VictimSearch::new(
+            &self.cluster,
+            self.workloads(),
+            self.workloads().info(workload)?,
+            limits,
+        );
+        // A new group preempts only for its minimum. One that has started reclaims all that it may grow by.
+        let plan = match options.least() {
+            least if least.is_new_group => search.plan(least),
+            _ => options.requests.iter().find_map(|request| search.plan(request)),
+        };
+        let (spent, retry_at) = (search.spent(), search.retry_at());
+        if plan.is_some() {
+            self.budget.spend(spent);
+            return plan;
+        }
+        let (now, version) = (self.cluster.now(), self.cluster.ledger().version());
+        let due = self.budget.spend_in_background(spent, now);
+        self.pending.record(workload, |last| last.found_no_victims = Some((version, due)));
+        if due > now {
+            self.timers.set(Timer::VictimSearch(due), Some(due));
+        }
+        if let Some(time) = retry_at {
+            self.timers.set_no_later_than(Timer::Retry(workload), time);
+        }
+        None
+    }
+
+    fn start(
+        &mut self,
+        workload: Workload,
+        options: StartOptions,
+        chosen: usize,
+        placement: &Placement,
+    ) {
+        let (request, node) = (&options.requests[chosen], placement.first().map(|at| at.node));
+        debug_assert!(
+            Snapshot::now(&self.cluster)
+                .for_workload(workload)
+                .covers(&request.needs(placement, self.cluster.ledger())),
+            "{workload:?} starts on capacity or quota that is not free"
+        );
+        let guarantor = self.cluster.use_nomination(workload, node);
+        match workload {
+            Workload::Pods(class) => self.start_pod(class, &request.queue, node, guarantor),
+            Workload::Group(id) => {
+                if let Some((group, queue)) = self.cluster.group_mut(id).zip(guarantor) {
+                    group.set_guarantor(queue);
+                }
+                if reserve(&mut self.cluster, id, request, placement, options.assignments) {
+                    self.budget.set_backoff(id, None);
+                } else {
+                    self.set_backoff(id, Some(Backoff::PlacementsTooLarge));
+                    self.disqualify(workload);
+                }
+            }
+        }
+    }
+
+    /// Plans the binding of the first pod of a class.
+    fn start_pod(
+        &mut self,
+        class: PodClassId,
+        queue: &Name,
+        node: Option<NodeId>,
+        reclaimed_for: Option<Name>,
+    ) {
+        let queue = queue.clone();
+        let record = match class.group() {
+            None => BindingRecord { queue, group: None, bundle: None, reclaimed_for },
+            Some(group) => {
+                BindingRecord { reclaimed_for, ..self.cluster[group].record(queue, None) }
+            }
+        };
+        let first = self.cluster.first_pod_of(class).zip(node);
+        if !first.is_some_and(|(pod, node)| {
+            self.change(|cluster| cluster.plan_binding(pod, node, record))
+        }) {
+            self.pending.park(Workload::Pods(class));
+        }
+    }
+
+    /// Starts the first pod of a class on the node of a slot, if no other node suits it better.
+    pub(super) fn start_in_slot(&mut self, class: PodClassId, node: &Name) -> bool {
+        let workload = Workload::Pods(class);
+        let Some((options, node)) = self.options_of(workload).zip(self.cluster.nodes().find(node))
+        else {
+            return false;
+        };
+        let queue = &options.least().queue;
+        let starts = !self.cluster.nominations().has_any(workload)
+            && is_as_good_as_any(&self.cluster, class, queue, node);
+        if starts {
+            self.start_pod(class, queue, Some(node), None);
+        }
+        starts
+    }
+
+    /// Evicts a plan's victims, and nominates the workload for their capacity.
+    fn preempt(&mut self, workload: Workload, plan: PreemptionPlan) {
+        let (guarantor, ending) = (plan.guarantor(), self.backfill().ending_of(workload));
+        let cluster = &mut self.cluster;
+        let key = cluster.key_of(workload, cluster.nominations().count(workload)).cloned();
+        for victim in &plan.victims {
+            let message = victim.message(workload, key.as_ref(), &plan.request.queue);
+            match victim.unit {
+                Unit::Nomination(id) => cluster.revoke_nomination(id),
+                Unit::ForeignNomination(pod) => cluster.hold_for_foreign_pod(pod, None),
+                Unit::Pod(pod) => cluster.preempt_pod(pod, message),
+                Unit::Surplus(group, bundle) => {
+                    victim.pods.iter().for_each(|&pod| cluster.preempt_pod(pod, message.clone()));
+                    shed_bundles(cluster, group, &[bundle]);
+                }
+                Unit::Gang(group) => preempt_group(cluster, group, message),
+            }
+        }
+        cluster.nominate(workload, plan.request.holds(&plan.placement, ending), guarantor);
+        self.deliver_events();
+        self.earmarking().give_up(workload);
+    }
+
+    /// Parks a workload without its nominations and its earmark.
+    fn disqualify(&mut self, workload: Workload) {
+        self.change(|cluster| cluster.forfeit(workload));
+        self.pending.park(workload);
+    }
+
+    /// Whether a group's attempts are paid for by its namespace. Capacity that is nominated, promised or
+    /// half held must not lie idle, so the groups that it is for are never throttled.
+    fn is_throttled(&self, id: GroupId) -> bool {
+        let (group, workload) = (&self.cluster[id], Workload::Group(id));
+        self.budget.is_heavy(id, group.facts().kinds.len(), self.cluster.nodes().count())
+            && !group.is_under_repair()
+            && !self.cluster.nominations().has_any(workload)
+            && !self.backfill().is_promise_due(workload)
+    }
+
+    fn try_heavy_group(&mut self, id: GroupId) {
+        let (workload, now) = (Workload::Group(id), self.cluster.now());
+        let GroupFacts { key, kinds, .. } = self.cluster[id].facts();
+        let (namespace, kinds) = (key.namespace.clone(), kinds.len());
+        let backs_off_until = self.budget.backs_off_until(id, now);
+        if let Some(time) = backs_off_until {
+            self.timers.set_no_later_than(Timer::Retry(workload), time);
+        }
+        if backs_off_until.is_some() || !self.budget.admit_heavy(id, &namespace, now) {
+            let outcome =
+                self.attempt_without_search(id).map_or(Outcome::Blocked, Outcome::Earmark);
+            return self.commit(workload, outcome);
+        }
+        if !self.budget.has_tried(id) {
+            // The group's reason may have been that it awaits this search.
+            self.cluster.decide(Decision::GroupChanged(id));
+        }
+        let before = self.budget.spent_in_pass();
+        let outcome = self.attempt(workload);
+        self.commit(workload, outcome);
+        self.end_postponed_attempts();
+        if self.workloads().get(workload).is_some_and(Entry::is_parked)
+            && self.budget.spent_in_pass() > before
+        {
+            self.budget.spend(self.budget.weight(id, kinds, self.cluster.nodes().count()));
+            self.budget.charge_heavy_failure(&namespace, self.budget.spent_in_pass() - before, now);
+        }
+    }
+
+    /// A throttled group that has been tried once still gets an earmark that comes free. Matching its
+    /// members is costly, so an earmark on nodes that it has already is not revised.
+    fn attempt_without_search(&mut self, id: GroupId) -> Option<EarmarkGrant> {
+        let workload = Workload::Group(id);
+        let may_seek = self.budget.has_tried(id)
+            && !self.earmarks.get(workload).is_some_and(Earmark::has_nodes)
+            && self.backfill().sees_open_earmark(self.workloads().get(workload)?);
+        let options = may_seek.then(|| self.options_of(workload))??;
+        self.budget.spend(u64::from(options.least().count()));
+        self.earmarking().seek(workload, options.least())
+    }
+}

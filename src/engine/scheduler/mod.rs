@@ -1,0 +1,454 @@
+//! [`Engine`] owns the state of all the other folders, and runs one scheduling pass over it.
+//!
+//! `inputs.rs` takes in facts, this file is the pass, and `attempt.rs` tries one workload and commits the
+//! outcome. After every step that changes the cluster, [`Engine::deliver_events`] passes its events on, so
+//! the scheduling queue and the earmarks never lag behind it.
+
+mod attempt;
+mod inputs;
+
+use std::collections::BTreeSet;
+use std::mem::{replace, take};
+
+use itertools::Itertools;
+
+use crate::engine::backfill::{
+    Backfill, Earmarking, Earmarks, SLOT_KEPT_FOR, heirs_of, node_to_keep_slot_on,
+};
+use crate::engine::budget::SearchBudget;
+use crate::engine::cluster::{Cluster, ClusterEvent};
+use crate::engine::fairness::ages_by_critical_path;
+use crate::engine::gangs::{
+    MemberAssigner, break_repair_deadlock, drop_lost_bundles, give_up_on_volumes,
+    offer_to_returning_members, review_expiry, review_unassigned_members, review_volumes,
+};
+use crate::engine::model::{
+    Decision, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency, Workload,
+};
+use crate::engine::pending::{
+    Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads,
+};
+use crate::engine::placement::BackfillLimit;
+use crate::engine::preemption::{parked_preemptors, should_seek_victims};
+use crate::engine::timers::{Timer, Timers};
+
+#[derive(Clone, Default)]
+pub struct Engine {
+    cluster: Cluster,
+    pending: PendingQueue,
+    earmarks: Earmarks,
+    members: MemberAssigner,
+    budget: SearchBudget,
+    timers: Timers,
+    /// A repair has failed since deadlocks among repairs were last looked for.
+    has_failed_repair: bool,
+    /// The ledger's version when parked workloads were last re-examined.
+    reexamined_at: u64,
+    /// The queues whose status may have changed.
+    changed_queues: BTreeSet<Name>,
+}
+
+impl Engine {
+    /// The nodes that share a value of `rack_label` are a rack.
+    pub fn new(rack_label: Name) -> Self {
+        Self { cluster: Cluster::new(rack_label), ..Self::default() }
+    }
+
+    /// One scheduling pass, of bounded length. Call it again for as long as [`Self::is_busy`].
+    pub fn decide(&mut self, now: Time) {
+        self.cluster.set_now(now);
+        self.budget.begin_pass();
+        // 1. Work out what the new facts mean for pods and groups.
+        self.refresh_profiles();
+        self.reroute();
+        self.change(drop_lost_bundles);
+        self.earmarking().resume();
+        // 2. Act on the time.
+        self.fire_timers();
+        // 3. Let jobs hand their ended tasks' slots to their next tasks.
+        self.pass_on_slots();
+        // 4. Take one step after another, until nothing is left to do or the pass is over.
+        while !self.budget.is_pass_over() && self.step() {}
+        self.timers.set(Timer::PostponedSearch, self.budget.next_due());
+    }
+
+    /// Returns false if there was nothing to do.
+    fn step(&mut self) -> bool {
+        self.budget.spend(1);
+        // 4a. Follow up on what the last step changed.
+        self.change(review_unassigned_members);
+        self.order_tasks();
+        self.wake_for_freed();
+        if let Some(group) = self.cluster.dirty().groups.pop_first() {
+            // 4b. A group that has changed comes first, since its members may need only to be bound.
+            review_expiry(&mut self.cluster, &mut self.timers, group);
+            self.budget.spend(self.members.assign(&mut self.cluster, group));
+        } else if !self.try_next_workload() // 4c.
+            && self.cluster.dirty().pods_with_claims.is_empty()
+            && !self.reexamine_parked()
+        // 4d.
+        {
+            return false;
+        }
+        self.review_volumes();
+        true
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.cluster.is_dirty()
+            || self.pending.is_busy()
+            || self.earmarks.is_dirty()
+            || self.has_failed_repair
+            || self.reexamined_at != self.cluster.ledger().version()
+    }
+
+    /// When time alone gives the engine something to decide.
+    pub fn next_wake(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    /// Decides all that there is to decide, as if every write were answered at once.
+    pub fn settle(&mut self, now: Time) {
+        loop {
+            self.decide(now);
+            for decision in self.take_decisions() {
+                if let Decision::GroupChanged(group) = decision {
+                    self.status_recorded(group);
+                }
+            }
+            self.renew_promises();
+            self.budget.refill();
+            if self.budget.next_due().is_none() && !self.is_busy() {
+                return;
+            }
+        }
+    }
+
+    /// Brings every pod's profile up to date with other pods' rules and with its volumes.
+    pub fn refresh_profiles(&mut self) {
+        self.cluster.refresh_all_profiles();
+        self.review_volumes();
+    }
+
+    fn review_volumes(&mut self) {
+        review_volumes(&mut self.cluster, &mut self.timers);
+        self.deliver_events();
+    }
+
+    /// Follows up on changes to queues, namespaces and priority classes.
+    fn reroute(&mut self) {
+        if self.change(Cluster::reroute) {
+            self.earmarking().review_after_queues_changed();
+            self.wake(Wake::Queues);
+            self.members.note_queues_changed(&mut self.cluster);
+            self.cluster.retry_returning_members(|_, _| true);
+        }
+    }
+
+    fn fire_timers(&mut self) {
+        let (now, mut locality_waits) = (self.cluster.now(), Vec::new());
+        self.end_postponed_attempts();
+        for group in self.budget.take_due_groups(now) {
+            self.wake(Wake::Workload(Workload::Group(group)));
+        }
+        for timer in self.timers.take_due(now) {
+            match timer {
+                Timer::Retry(workload) => self.wake(Wake::Workload(workload)),
+                Timer::VolumeWait(pod) => self.change(|cluster| give_up_on_volumes(cluster, pod)),
+                Timer::GroupExpiry(group) => _ = self.cluster.dirty().groups.insert(group),
+                Timer::VictimSearch(_) => _ = self.wake_preemptors(),
+                Timer::LocalityWait(pod) => locality_waits.push(pod),
+                // Every pass looks at these, so the timer has only to start one.
+                Timer::PostponedSearch | Timer::SlotExpiry(_) => {}
+            }
+        }
+        self.cluster.refresh_locality(locality_waits, &mut self.timers);
+        self.deliver_events();
+    }
+
+    fn end_postponed_attempts(&mut self) {
+        self.budget.end_finished_attempts(|group| {
+            self.pending.workloads().is_active(Workload::Group(group))
+        });
+    }
+
+    fn pass_on_slots(&mut self) {
+        let now = self.cluster.now();
+        for slot in self.cluster.take_left_slots() {
+            let rivals = self.queues_with_rights();
+            if let Some(node) = node_to_keep_slot_on(
+                &slot,
+                &self.cluster,
+                self.workloads(),
+                &self.earmarks,
+                &rivals,
+            ) {
+                let id = self.cluster.keep_slot(slot, node, now + SLOT_KEPT_FOR);
+                self.timers.set(Timer::SlotExpiry(id), Some(now + SLOT_KEPT_FOR));
+            }
+        }
+        for (id, (slot, until)) in self.cluster.slots().kept().clone() {
+            self.order_tasks();
+            let stage = self.cluster.jobs().stage(&slot.stage);
+            let upcoming = stage.and_then(|stage| stage.upcoming).filter(|_| now < until);
+            let heirs = heirs_of(&slot, &self.cluster, self.workloads(), upcoming);
+            if !heirs.is_empty() || upcoming.is_none() {
+                self.release_slot(id);
+                heirs.into_iter().any(|class| self.start_in_slot(class, &slot.node));
+            }
+        }
+    }
+
+    fn release_slot(&mut self, id: SlotId) {
+        self.cluster.release_slot(id);
+        self.timers.set(Timer::SlotExpiry(id), None);
+    }
+
+    fn order_tasks(&mut self) {
+        for job in self.cluster.take_unordered_jobs() {
+            let has_hope = |&class: &PodClassId| {
+                self.workloads()
+                    .get(Workload::Pods(class))
+                    .is_some_and(|own| !own.last_attempt().is_hopeless)
+            };
+            let ages = ages_by_critical_path(
+                &self.cluster,
+                self.cluster.jobs().classes_of(job).filter(has_hope),
+            );
+            self.budget.spend(ages.len() as u64);
+            for (class, age) in ages.into_iter().filter_map(|(class, age)| Some((class, age?))) {
+                self.change(|cluster| cluster.set_age_of_first(class, age));
+            }
+        }
+    }
+
+    /// Wakes the workloads that freed capacity, freed quota and ended earmarks may concern.
+    fn wake_for_freed(&mut self) {
+        let (mut freed, lifted) = (self.cluster.take_freed(), self.earmarks.take_lifted());
+        if !lifted.is_empty() {
+            self.wake(Wake::EarmarkMoved);
+        }
+        lifted.into_iter().for_each(|account| freed.add(account));
+        if self.earmarks.is_empty() {
+            self.pending.note_no_earmarks();
+        }
+        if !freed.is_empty() {
+            self.change(|cluster| offer_to_returning_members(cluster, &freed));
+            self.wake(Wake::Freed(&freed));
+            self.members.note_freed(&mut self.cluster, &freed);
+        }
+        if !(freed.nodes.is_empty() && freed.queues.is_empty()) {
+            let queues_with_rights = self.wake_preemptors();
+            self.wake_challengers(&queues_with_rights);
+        }
+        let scopes = self.earmarks.take_opened();
+        self.wake(Wake::EarmarksOpen { scopes: &scopes, has_new_hope: freed.lasting });
+    }
+
+    /// Wakes the parked workloads that may find victims now. Returns the queues that it looked in.
+    fn wake_preemptors(&mut self) -> Vec<Name> {
+        let queues = self.queues_with_rights();
+        for workload in parked_preemptors(&self.cluster, self.workloads(), &queues) {
+            self.wake(Wake::Preemptor(workload));
+        }
+        queues
+    }
+
+    /// Wakes the workloads of these queues that have come to outrank the holder of an earmark.
+    fn wake_challengers(&mut self, queues: &[Name]) {
+        if self.earmarks.begin_challenge(self.cluster.ledger().version()) {
+            let entries = queues.iter().flat_map(|queue| self.workloads().entries_in(queue));
+            let risen =
+                entries.filter(|(_, entry)| self.backfill().has_risen_above_an_earmark(entry));
+            for workload in risen.map(|(workload, _)| workload).collect_vec() {
+                self.wake(Wake::Workload(workload));
+            }
+        }
+    }
+
+    /// Returns false if no workload was active. A deadlock among repairs is broken once every repair has
+    /// had its attempt.
+    fn try_next_workload(&mut self) -> bool {
+        let next = self.next_workload();
+        let info = next.and_then(|workload| self.pending.workloads().info(workload));
+        if info.is_none_or(|info| info.rank.urgency != Urgency::Repair)
+            && take(&mut self.has_failed_repair)
+        {
+            let steps = self.change(break_repair_deadlock);
+            self.budget.spend(steps);
+            return true;
+        }
+        next.map(|workload| self.try_workload(workload)).is_some()
+    }
+
+    pub(super) fn next_workload(&mut self) -> Option<Workload> {
+        self.deliver_events();
+        let Self { cluster, pending, earmarks, budget, .. } = self;
+        pending.next(cluster, &Outlook { cluster, earmarks, budget })
+    }
+
+    /// Re-examines parked workloads after a change that frees no capacity, but may move a promise or allow
+    /// a preemption. Returns false if nothing has changed.
+    fn reexamine_parked(&mut self) -> bool {
+        let version = self.cluster.ledger().version();
+        if replace(&mut self.reexamined_at, version) == version {
+            return false;
+        }
+        if !self.workloads().listed(Listed::BehindEarmark).is_empty() {
+            self.renew_promises();
+        }
+        self.wake_preemptors();
+        true
+    }
+
+    /// Changes the cluster, and delivers the events that follow.
+    fn change<T>(&mut self, change: impl FnOnce(&mut Cluster) -> T) -> T {
+        let result = change(&mut self.cluster);
+        self.deliver_events();
+        result
+    }
+
+    fn deliver_events(&mut self) {
+        for event in self.cluster.take_events() {
+            self.deliver(event);
+        }
+        while let Some(queue) =
+            self.cluster.pop_changed_queue().or_else(|| self.earmarks.pop_changed_queue())
+        {
+            self.changed_queues.insert(queue.clone());
+            self.pending.note_usage_changed(queue);
+        }
+    }
+
+    fn deliver(&mut self, event: ClusterEvent) {
+        match event {
+            ClusterEvent::StillQueued(workload, info)
+                if self
+                    .workloads()
+                    .info(workload)
+                    .is_some_and(|old| old.priority() == info.priority()) => {}
+            ClusterEvent::Queued(workload, mut info)
+            | ClusterEvent::StillQueued(workload, mut info) => {
+                if self.earmarks.get(workload).is_some() {
+                    info.rank.tier = Tier::Earmarked;
+                }
+                self.timers.set(Timer::Retry(workload), None);
+                self.pending.insert(workload, *info);
+            }
+            ClusterEvent::Dequeued(workload) => {
+                self.earmarking().give_up(workload);
+                self.timers.set(Timer::Retry(workload), None);
+                self.pending.remove(workload);
+            }
+            ClusterEvent::Changed(workload) => self.wake(Wake::Workload(workload)),
+            ClusterEvent::LostPlace(workload) => self.earmarking().give_up(workload),
+            ClusterEvent::FirstPodChanged(class, first) => {
+                self.pending.rerank(Workload::Pods(class), |rank| {
+                    *rank = Rank { tier: rank.tier, ..first }
+                });
+            }
+            ClusterEvent::FirstPodLeft(class, first) => {
+                // The earmark was that pod's, and the next pod may not be the first in the partition.
+                self.earmarking().give_up(Workload::Pods(class));
+                self.pending.rerank(Workload::Pods(class), |rank| *rank = first);
+            }
+            ClusterEvent::PreemptorGrew(class) => self.wake(Wake::Preemptor(Workload::Pods(class))),
+            ClusterEvent::GroupRemoved(group) => {
+                self.members.forget(group);
+                self.budget.forget_group(group);
+                self.timers.set(Timer::GroupExpiry(group), None);
+            }
+            ClusterEvent::NodeChanged => self.pending.forget_positions(),
+            ClusterEvent::NamespaceChanged(name) => self.wake(Wake::Namespace(&name)),
+            ClusterEvent::NamespaceDeleted(name) => self.budget.forget_namespace(&name),
+            ClusterEvent::JobGraphChanged => {
+                self.earmarks.lift_all();
+                self.pending.forget_positions();
+            }
+        }
+    }
+
+    pub(super) fn wake(&mut self, cause: Wake) {
+        self.pending.wake(&self.cluster, cause);
+    }
+
+    fn queues_with_rights(&mut self) -> Vec<Name> {
+        self.deliver_events();
+        self.pending.queues_with_rights(&self.cluster)
+    }
+
+    fn earmarking(&mut self) -> Earmarking<'_> {
+        Earmarking::new(&self.cluster, &mut self.pending, &mut self.earmarks, &mut self.budget)
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub(super) fn pending(&self) -> &PendingQueue {
+        &self.pending
+    }
+
+    pub(super) fn workloads(&self) -> &Workloads {
+        self.pending.workloads()
+    }
+
+    pub(super) fn earmarks(&self) -> &Earmarks {
+        &self.earmarks
+    }
+
+    pub(super) fn budget(&self) -> &SearchBudget {
+        &self.budget
+    }
+
+    pub(super) fn backfill(&self) -> Backfill<'_> {
+        Backfill::new(&self.cluster, self.workloads(), &self.earmarks, &self.budget)
+    }
+}
+
+/// Answers the scheduling queue's questions about earmarks and preemption.
+struct Outlook<'a> {
+    cluster: &'a Cluster,
+    earmarks: &'a Earmarks,
+    budget: &'a SearchBudget,
+}
+
+impl Outlook<'_> {
+    fn backfill<'a>(&'a self, workloads: &'a Workloads) -> Backfill<'a> {
+        Backfill::new(self.cluster, workloads, self.earmarks, self.budget)
+    }
+}
+
+impl Prospects for Outlook<'_> {
+    fn is_earmark_open(&self, partition: &Name) -> bool {
+        self.earmarks.holder_in(partition).is_none()
+    }
+
+    fn may_earmark_or_preempt(
+        &self,
+        workloads: &Workloads,
+        workload: Workload,
+        entry: &Entry,
+    ) -> bool {
+        self.backfill(workloads).sees_open_earmark(entry)
+            || should_seek_victims(self.cluster, workload, entry)
+    }
+
+    fn sees_only_earmarked(
+        &self,
+        workloads: &Workloads,
+        workload: Workload,
+        entry: &Entry,
+    ) -> bool {
+        self.backfill(workloads).sees_only_earmarked(workload, entry)
+    }
+
+    fn firm_limits<'a>(
+        &'a self,
+        workloads: &'a Workloads,
+        queue: &Name,
+        summary: &SubtreeSummary,
+    ) -> Option<Vec<BackfillLimit<'a>>> {
+        self.backfill(workloads).firm_limits(queue, summary)
+    }
+}
