@@ -85,7 +85,7 @@ fn next_decision_on_a_full_cluster(waiting: u64, shapes: u64, queues: u64) {
     let mut running = Vec::new();
     for node in 0..NODES {
         let mut allocatable = size(1000, 1 << 30).times(PODS_PER_NODE as u32);
-        *allocatable.entry(&*PODS) = 110;
+        *allocatable.entry(&PODS) = 110;
         bench.add_node(node, allocatable);
         running.extend(
             (0..PODS_PER_NODE).map(|_| bench.add_pod(&size(1000, 1 << 30), Some(node_name(node)))),

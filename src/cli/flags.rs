@@ -1,7 +1,7 @@
 //! Flags that several commands share.
 
 use crate::api::names::label;
-use crate::control::{Outlook, Settings};
+use crate::control::{Settings, SharedSettings};
 use crate::engine::ZONE;
 
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub struct NodeLabels {
 
 impl NodeLabels {
     /// The leader's own flags win, where it has published them.
-    pub fn unless(&self, published: Option<Outlook>) -> Settings {
+    pub fn unless(&self, published: Option<SharedSettings>) -> Settings {
         published.map_or_else(|| self.settings(), Settings::from)
     }
 

@@ -26,8 +26,8 @@ async fn readiness(State(operator): State<Handle>) -> (StatusCode, String) {
 
 async fn metrics(State(operator): State<Handle>) -> impl IntoResponse {
     if operator.ask(|control| control.read_gauges()).await.is_none() {
-        operator.meters.clear_gauges();
+        operator.metrics.clear_gauges();
     }
-    let text = operator.meters.text().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    let text = operator.metrics.text().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

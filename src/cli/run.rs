@@ -12,7 +12,7 @@ use super::listen::Address;
 use super::{extender, guard, logging, probes};
 use crate::control::Settings;
 use crate::kubernetes::{Candidacy, Operator};
-use crate::translate::remit::Remit;
+use crate::translate::scope::SchedulerScope;
 
 /// A list has no deadline of its own. The API server gives up on one after a minute.
 const LONGEST_SILENCE: Duration = Duration::from_secs(70);
@@ -64,14 +64,14 @@ pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()
     (config.read_timeout, config.reset_reader_on_write) = (Some(LONGEST_SILENCE), true);
     tracing::info!("using the API server at {}", config.cluster_url);
     let namespace = config.default_namespace.clone();
-    let remit = Remit {
+    let scope = SchedulerScope {
         scheduler_names: options.scheduler_name,
         extended_names: options.extender.extended_names(),
         namespace: namespace.clone(),
     };
     let settings = Settings {
         node_lost_after: options.node_lost_after.into(),
-        remit,
+        scope,
         guard: options.guard.template(),
         ..options.labels.settings()
     };
@@ -83,7 +83,7 @@ pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()
         takes_lease: options.leader_elect,
         duration: options.lease_duration,
         extender,
-        outlook: settings.into(),
+        shared_settings: settings.into(),
     };
 
     let listener = options.listen.listen().and_then(TcpListener::from_std);

@@ -26,10 +26,10 @@ pub async fn ui(connection: &Connection, Options { port, labels }: Options) -> R
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
     let listener = listener
         .with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    let (live, outlook) = tokio::join!(Live::start(&reader), reader.leaders_outlook());
+    let (live, shared_settings) = tokio::join!(Live::start(&reader), reader.leaders_outlook());
     let secret = ui::Secret::random();
     let url = format!("http://{}{}", listener.local_addr()?, secret.home());
-    let routes = ui::routes(live?, labels.unless(outlook), secret);
+    let routes = ui::routes(live?, labels.unless(shared_settings), secret);
     print(&format!(
         "Berth's page is at {url}\nKeep the address to yourself: it shows what you may read. Ctrl-C stops it.\n"
     ))?;

@@ -65,10 +65,10 @@ async fn about_submitted(reader: &Reader, options: &Options) -> Result<Answer> {
         );
         return Ok(Answer { history, ..Published(&[]).answer(&target) });
     };
-    let (everything, outlook) = tokio::join!(reader.everything(), reader.leaders_outlook());
+    let (everything, shared_settings) = tokio::join!(reader.everything(), reader.leaders_outlook());
     let mut answer = match everything? {
         Some(objects) => {
-            Replica::new(with(object, objects), options.labels.unless(outlook), wall_time())
+            Replica::new(with(object, objects), options.labels.unless(shared_settings), wall_time())
                 .why(&target)
         }
         None => {
@@ -142,13 +142,13 @@ async fn about_files(reader: &Reader, options: &Options) -> Result<Vec<Answer>> 
             manifests.extend(objects);
         }
     }
-    let (everything, outlook) = tokio::join!(reader.everything(), reader.leaders_outlook());
+    let (everything, shared_settings) = tokio::join!(reader.everything(), reader.leaders_outlook());
     let Some(objects) = everything? else {
         bail!(
             "-f takes read access to the whole cluster; submit the work, and ask about it by name"
         );
     };
-    let mut replica = Replica::new(objects, options.labels.unless(outlook), wall_time());
+    let mut replica = Replica::new(objects, options.labels.unless(shared_settings), wall_time());
     let targets = replica.submit(manifests).map_err(anyhow::Error::msg)?;
     ensure!(!targets.is_empty(), "there is no Pod, PlacementGroup, DagJob or Job to ask about");
     let targets = replica.one_for_each_gang(targets);

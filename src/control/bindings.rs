@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::{Map, json};
 
 use super::events::Severity;
-use super::extension::Relay;
+use super::extension::ExtenderBinding;
 use super::outbox::Next;
-use super::{Control, Errand, Outcome, Write};
+use super::{Control, Outcome, Write, WriteKey};
 use crate::api::names::annotation;
 use crate::engine::{PodId, Reason, Subject, Time, report};
 use crate::translate::placeholder::KEEP_NODE;
@@ -16,10 +16,10 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 impl Control {
     pub(super) fn binding(&mut self, id: PodId, now: Time) -> Option<Write> {
-        if self.strangers.has(id) {
-            return self.strangers.binding(id);
+        if self.foreign_pods.has(id) {
+            return self.foreign_pods.binding(id);
         }
-        // The engine asks again when the wait is over.
+        // The engine decides on the binding again once the pod's volumes are bound.
         let plan = self
             .engine
             .cluster()
@@ -28,21 +28,22 @@ impl Control {
         let (node, record, group) = plan?;
         let (has_bundle, record) = (record.bundle.is_some(), json!(record).to_string());
         let node = node.clone();
-        if group.is_some_and(|group| self.await_record(group, Errand::Bind(id)))
-            || self.await_handover(&node, Errand::Bind(id), now)
+        if group.is_some_and(|group| self.await_record(group, WriteKey::Bind(id)))
+            || self.await_handover(&node, WriteKey::Bind(id), now)
         {
             return None;
         }
         let entry = self.pods.get_mut(&id)?;
-        // The taint of a hand-over would keep kube-scheduler from relaying it.
-        if entry.relay.as_ref().is_some_and(|relay| !relay.is_cleared)
+        // kube-scheduler binds an extender's pod, except during a hand-over, when the taint would
+        // stop it.
+        if entry.extender.as_ref().is_some_and(|extender| !extender.is_approved)
             && !self.guard.is_handing_over(&node)
         {
-            self.outbox.push(Errand::Wake(id));
+            self.outbox.push(WriteKey::Wake(id));
             return None;
         }
         let mut annotations = Map::from_iter([(annotation::BINDING.into(), record.into())]);
-        if has_bundle && !entry.minds_autoscalers {
+        if has_bundle && !entry.has_autoscaler_annotation {
             annotations.extend(KEEP_NODE.map(|(key, value)| (key.into(), value.into())));
         }
         entry.sent_to = Some(node.clone());
@@ -51,21 +52,21 @@ impl Control {
     }
 
     pub(super) fn conclude_binding(&mut self, id: PodId, outcome: Outcome, now: Time) -> Next {
-        if self.strangers.has(id) {
-            return self.conclude_stranger(id, outcome, now);
+        if self.foreign_pods.has(id) {
+            return self.conclude_foreign_binding(id, outcome, now);
         }
         let Some(entry) = self.pods.get_mut(&id) else { return Next::Done };
-        match (entry.doubt.weigh(outcome, now), entry.sent_to.clone()) {
+        match (entry.unknown_outcome.weigh(outcome, now), entry.sent_to.clone()) {
             (Outcome::Done(_), Some(node)) => {
                 let key = &entry.target.key;
                 let message = format!("Assigned {}/{} to {node}.", key.namespace, key.name);
                 if let Some((queue, created)) = report::queue_and_birth(&self.engine, id) {
-                    self.settings.meters.count_binding(queue, now.since(created));
+                    self.settings.metrics.count_binding(queue, now.since(created));
                 }
                 // kube-scheduler has an event of its own.
-                if entry.relay.as_ref().is_none_or(|relay| !relay.is_cleared) {
+                if entry.extender.as_ref().is_none_or(|extender| !extender.is_approved) {
                     let target = entry.target.clone();
-                    self.announce(target, Severity::Normal, "Scheduled", message, now);
+                    self.record_event(target, Severity::Normal, "Scheduled", message, now);
                 }
                 Next::Done
             }
@@ -73,7 +74,7 @@ impl Control {
                 self.hold_back(id, format!("the API server refused its binding: {message}"), now);
                 Next::Done
             }
-            // It keeps its room until the watch shows it bound or gone.
+            // The pod keeps its capacity until the watch shows it bound or gone.
             _ => Next::Retry,
         }
     }
@@ -81,16 +82,16 @@ impl Control {
     pub(super) fn hold_back(&mut self, id: PodId, refusal: String, now: Time) {
         self.pods
             .get_mut(&id)
-            .and_then(|pod| pod.relay.as_deref_mut())
+            .and_then(|pod| pod.extender.as_deref_mut())
             .into_iter()
-            .for_each(Relay::start_over);
+            .for_each(ExtenderBinding::start_over);
         self.engine.hold_back(id, Some(Reason::BindingRefused(refusal)));
-        self.notices.review_now(Subject::Pod(id), now);
+        self.reasons.review_now(Subject::Pod(id), now);
         self.resume_later(id, now);
     }
 
     pub(super) fn resume_later(&mut self, id: PodId, now: Time) {
-        self.outbox.push_at(now + PAUSE_AFTER_REFUSAL, Errand::Resume(id));
+        self.outbox.push_at(now + PAUSE_AFTER_REFUSAL, WriteKey::Resume(id));
     }
 
     pub(super) fn resume(&mut self, id: PodId) {

@@ -1,11 +1,11 @@
-//! Kubernetes events. They are a courtesy: under strain the oldest are dropped.
+//! Kubernetes events. They are best effort: when too many wait, the oldest are dropped.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
 use super::outbox::Next;
-use super::{Control, Errand, Outcome, Target, Write};
+use super::{Control, Outcome, Target, Write, WriteKey};
 use crate::api::names::SCHEDULER;
 use crate::engine::{Name, Time};
 use crate::translate::conditions::{shorten, timestamp};
@@ -33,7 +33,7 @@ pub struct Events {
 }
 
 impl Control {
-    pub(super) fn announce(
+    pub(super) fn record_event(
         &mut self,
         about: Target,
         severity: Severity,
@@ -50,7 +50,7 @@ impl Control {
         if events.waiting.len() > MOST_WAITING {
             events.waiting.pop_first();
         }
-        self.outbox.push(Errand::Event(events.made));
+        self.outbox.push(WriteKey::Event(events.made));
     }
 }
 
@@ -64,7 +64,7 @@ impl Events {
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            // The same on a retry, so that it is stored once.
+            // The name is the same on a retry, so that the event is stored once.
             "metadata": {"name": format!("{}.{:x}.{id:x}", about.uid, time.0)},
             "involvedObject": {
                 "apiVersion": about.kind.api_version(),

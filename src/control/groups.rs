@@ -5,7 +5,7 @@ use std::mem::take;
 
 use super::events::Severity;
 use super::status::StatusSlot;
-use super::{Control, Errand, Write};
+use super::{Control, Write, WriteKey};
 use crate::api::names::label;
 use crate::api::{GroupPhase, PlacementGroupSpec, PlacementGroupStatus};
 use crate::engine::{GroupId, Loss, Name, ReleaseReason, Subject, Text, Time};
@@ -15,19 +15,19 @@ use crate::translate::objects::{Kind, PlacementGroup};
 
 pub struct GroupEntry {
     pub status: StatusSlot<PlacementGroupStatus>,
-    /// Its spec, if Berth made it.
+    /// The spec, if this is an implicit group.
     pub made_from_pods: Option<Box<PlacementGroupSpec>>,
-    /// The key of the DagJob that it is for.
+    /// The key of the DagJob that owns the group.
     pub job: Option<Text>,
     pub lost_nodes: Vec<Name>,
-    /// It is being deleted, and the engine has forgotten it.
+    /// The group is being deleted, and the engine has forgotten it.
     pub is_ending: bool,
-    /// What befell its present reservation last, as a sentence.
+    /// A sentence about the last bundles that the present reservation lost.
     last_loss: String,
-    /// In the engine, when last looked at.
+    /// The engine's phase for the group when it last changed.
     phase: GroupPhase,
     /// None while the stored status shows what the engine holds. Else the errands that wait for that.
-    awaiting_record: Option<Vec<Errand>>,
+    awaiting_record: Option<Vec<WriteKey>>,
 }
 
 impl Control {
@@ -72,8 +72,8 @@ impl Control {
         }
         entry.awaiting_record.get_or_insert_default();
         self.engine.set_group(id, facts, recorded);
-        self.outbox.push(Errand::GroupStatus(id));
-        self.outbox.push(Errand::Gather(metadata.key()));
+        self.outbox.push(WriteKey::GroupStatus(id));
+        self.outbox.push(WriteKey::ImplicitGroup(metadata.key()));
     }
 
     pub(super) fn forget_group(&mut self, id: GroupId) {
@@ -81,15 +81,15 @@ impl Control {
         self.end_group(id);
         if let Some(entry) = self.groups.remove(&id) {
             entry.job.iter().for_each(|job| self.jobs.wake(job));
-            self.outbox.push(Errand::Gather(entry.status.target.key));
+            self.outbox.push(WriteKey::ImplicitGroup(entry.status.target.key));
         }
     }
 
     pub(super) fn end_group(&mut self, id: GroupId) {
         self.engine.retire_group(id);
         self.guard_group_by_id(id);
-        self.notices.forget(Subject::Group(id));
-        self.release_errands(id);
+        self.reasons.forget(Subject::Group(id));
+        self.release_writes(id);
     }
 
     fn guard_group_by_id(&mut self, id: GroupId) {
@@ -105,8 +105,8 @@ impl Control {
             return;
         };
         entry.awaiting_record.get_or_insert_default();
-        self.outbox.push(Errand::GroupStatus(id));
-        self.notices.review_now(Subject::Group(id), now);
+        self.outbox.push(WriteKey::GroupStatus(id));
+        self.reasons.review_now(Subject::Group(id), now);
         if std::mem::replace(&mut entry.phase, phase) == phase {
             return;
         }
@@ -114,16 +114,16 @@ impl Control {
             entry.last_loss.clear();
         }
         entry.job.iter().for_each(|job| self.jobs.wake(job));
-        self.outbox.push(Errand::Gather(entry.status.target.key.clone()));
-        self.notices.forget(Subject::Group(id));
+        self.outbox.push(WriteKey::ImplicitGroup(entry.status.target.key.clone()));
+        self.reasons.forget(Subject::Group(id));
         let target = entry.status.target.clone();
         let Some(held) = self.engine.cluster().reservation(id) else { return };
         let (severity, reason, message) = match (phase, &held.preemption) {
             (GroupPhase::Reserved, _) => {
                 (Severity::Normal, "Reserved", format!("Reserved {}.", group::holding(&held)))
             }
-            (GroupPhase::Pending, Some(notice)) => {
-                (Severity::Warning, "Preempted", notice.to_string())
+            (GroupPhase::Pending, Some(message)) => {
+                (Severity::Warning, "Preempted", message.to_string())
             }
             (GroupPhase::Idle, _) => {
                 (Severity::Normal, "Idle", "It had no member for its idleTimeout.".into())
@@ -133,7 +133,7 @@ impl Control {
             }
             (GroupPhase::Pending | GroupPhase::Repairing, _) => return,
         };
-        self.announce(target, severity, reason, message, now);
+        self.record_event(target, severity, reason, message, now);
     }
 
     pub(super) fn group_gave_up(&mut self, id: GroupId, why: ReleaseReason, now: Time) {
@@ -150,7 +150,7 @@ impl Control {
             }
         };
         if let Some(entry) = self.groups.get(&id) {
-            self.announce(
+            self.record_event(
                 entry.status.target.clone(),
                 Severity::Warning,
                 reason,
@@ -172,7 +172,7 @@ impl Control {
             let message = format!("Lost {} on {node}: {loss}.", counted(count, "bundle"));
             entry.last_loss.clone_from(&message);
             let target = entry.status.target.clone();
-            self.announce(target, Severity::Warning, "BundleLost", message, now);
+            self.record_event(target, Severity::Warning, "BundleLost", message, now);
         }
     }
 
@@ -181,18 +181,18 @@ impl Control {
     }
 
     /// Holds an errand back if the group's status is behind. Returns whether it did.
-    pub(super) fn await_record(&mut self, id: GroupId, errand: Errand) -> bool {
+    pub(super) fn await_record(&mut self, id: GroupId, write_key: WriteKey) -> bool {
         let waiting = self.groups.get_mut(&id).and_then(|entry| entry.awaiting_record.as_mut());
-        waiting.map(|errands| errands.push(errand)).is_some()
+        waiting.map(|write_keys| write_keys.push(write_key)).is_some()
     }
 
     pub(super) fn group_status(&mut self, id: GroupId, now: Time) -> Option<Write> {
         self.guard_group_by_id(id);
         let held = self.engine.cluster().reservation(id)?;
         let GroupEntry { status: slot, last_loss, .. } = self.groups.get_mut(&id)?;
-        let notice = self.notices.get(Subject::Group(id));
-        let wait = notice.map(|notice| (notice.code, &*notice.sentence));
-        let place = notice.and_then(|notice| notice.place.as_ref());
+        let published = self.reasons.get(Subject::Group(id));
+        let wait = published.map(|published| (published.code, &*published.sentence));
+        let place = published.and_then(|published| published.place.as_ref());
         let wanted = group::status(
             &held,
             wait,
@@ -205,19 +205,19 @@ impl Control {
                 && (stored.growing, &stored.preemption) == (wanted.growing, &wanted.preemption)
                 && (wanted.phase == GroupPhase::Pending || stored.queue == wanted.queue)
         });
-        let is_explained = wait.is_some() || !self.notices.is_under_review(Subject::Group(id));
+        let is_explained = wait.is_some() || !self.reasons.is_under_review(Subject::Group(id));
         let write = if is_explained || !is_recorded { slot.write(wanted) } else { None };
         if is_recorded {
             self.engine.status_recorded(id);
-            self.release_errands(id);
+            self.release_writes(id);
         }
         write
     }
 
-    fn release_errands(&mut self, id: GroupId) {
+    fn release_writes(&mut self, id: GroupId) {
         let waiting = self.groups.get_mut(&id).and_then(|entry| take(&mut entry.awaiting_record));
-        for errand in waiting.unwrap_or_default() {
-            self.outbox.push(errand);
+        for write_key in waiting.unwrap_or_default() {
+            self.outbox.push(write_key);
         }
     }
 }

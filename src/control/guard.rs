@@ -1,5 +1,5 @@
-//! Keeps placeholders in step with the room that groups hold or want, and hands a placeholder's room
-//! over behind a taint. With the guard off it only removes what an earlier process left.
+//! Keeps placeholders in step with the capacity that groups hold or lack, and hands a placeholder's
+//! capacity over behind a taint. With the guard off, it only removes what an earlier process left.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -11,22 +11,22 @@ use serde_json::{Value, json};
 use super::handover::{Handover, Situation};
 use super::outbox::Next;
 use super::pending_allowance::PendingAllowance;
-use super::{Control, Errand, Outcome, Target, Write};
+use super::{Control, Outcome, Target, Write, WriteKey};
 use crate::engine::{GroupId, Key, Name, PodId, Subject, Time, is_outbid_on, report};
 use crate::translate::conditions::timestamp;
 use crate::translate::node::{is_handing_over, taints_with_handover};
 use crate::translate::objects::{Kind, Node, Pod, Taint};
 use crate::translate::placeholder::{self, Site};
 
-/// Before one that its kubelet rejected is made again.
+/// The pause before a placeholder that its kubelet rejected is created again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
-/// Between looks at whether a nominated pod still needs the room of one.
+/// The pause between checks whether a nominated foreign pod still needs a placeholder's capacity.
 const PAUSE_WHILE_OUTBID: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Guard {
-    posts: FxHashMap<Site, Post>,
-    /// Of each placeholder that the watch shows.
+    by_site: FxHashMap<Site, Placeholders>,
+    /// The site of each placeholder that the watch shows.
     sites: FxHashMap<Key, Site>,
     pending: PendingAllowance,
     nodes: FxHashMap<Name, (Target, Vec<Taint>)>,
@@ -37,26 +37,27 @@ pub struct Guard {
 
 /// The placeholders of one site. Those outside Berth's namespace are never wanted.
 #[derive(Default)]
-struct Post {
+struct Placeholders {
     wanted: BTreeMap<Key, Value>,
     present: BTreeMap<Key, Presence>,
     /// Bindings that wait for those that are not wanted to go.
-    held_back: Vec<Errand>,
+    held_back: Vec<WriteKey>,
     /// Another namespace's placeholders stay until a dry run shows that Berth can make its own.
     awaits_dry_run: bool,
     has_passed_dry_run: bool,
 }
 
 enum Presence {
-    /// It may exist, though the watch has not shown it.
+    /// The placeholder may exist, though the watch has not shown it.
     Asked,
-    /// With its version, if it is pending and does not yet say that it is unschedulable.
+    /// The watch shows the placeholder. It has a target if it is pending and not yet marked
+    /// unschedulable.
     Seen(Option<Target>),
     Failed(Time),
 }
 
-impl Post {
-    /// Those that take room and should not.
+impl Placeholders {
+    /// The placeholders that take capacity and are no longer wanted.
     fn stale(&self) -> impl Iterator<Item = &Key> {
         let takes_room = self.present.iter().filter(|(_, it)| !matches!(it, Presence::Failed(_)));
         takes_room.map(|(key, _)| key).filter(|&key| !self.wanted.contains_key(key))
@@ -78,13 +79,16 @@ impl Guard {
     }
 
     pub fn is_handing_over(&self, node: &Name) -> bool {
-        self.handovers.contains_key(&node)
+        self.handovers.contains_key(node)
     }
 
     /// The pods whose bindings wait for placeholders of this site to go.
     pub fn pods_held_back(&self, site: &Site) -> impl Iterator<Item = &PodId> {
-        let errands = self.posts.get(site).into_iter().flat_map(|post| &post.held_back);
-        errands.filter_map(|errand| if let Errand::Bind(pod) = errand { Some(pod) } else { None })
+        let write_keys =
+            self.by_site.get(site).into_iter().flat_map(|placeholders| &placeholders.held_back);
+        write_keys.filter_map(
+            |write_key| if let WriteKey::Bind(pod) = write_key { Some(pod) } else { None },
+        )
     }
 
     pub fn has_handovers(&self) -> bool {
@@ -95,26 +99,26 @@ impl Guard {
         let (site, key) = (placeholder::site(pod), pod.metadata.key());
         self.forget_placeholder(&key);
         let is_silent =
-            matches!(site, Site::Line(_)) && pod.status.condition("PodScheduled").is_none();
+            matches!(site, Site::PendingGroup(_)) && pod.status.condition("PodScheduled").is_none();
         let presence = match pod.status.has_ended() {
             true => Presence::Failed(now),
             false => Presence::Seen(is_silent.then(|| Target::new(Kind::Pod, &pod.metadata))),
         };
-        self.posts.entry(site.clone()).or_default().present.insert(key.clone(), presence);
+        self.by_site.entry(site.clone()).or_default().present.insert(key.clone(), presence);
         self.sites.insert(key, site.clone());
         self.to_review.insert(site);
     }
 
     pub fn forget_placeholder(&mut self, key: &Key) {
         if let Some(site) = self.sites.remove(key) {
-            self.posts.get_mut(&site).and_then(|post| post.present.remove(key));
+            self.by_site.get_mut(&site).and_then(|placeholders| placeholders.present.remove(key));
             self.to_review.insert(site);
         }
     }
 
     pub fn forget_node(&mut self, name: &Name) {
-        self.nodes.remove(&name);
-        self.tainted.remove(&name);
+        self.nodes.remove(name);
+        self.tainted.remove(name);
     }
 }
 
@@ -124,7 +128,7 @@ impl Control {
         let (guard, is_tainted) = (&mut self.guard, is_handing_over(taints));
         if is_tainted || guard.tainted.contains(&name) || guard.is_handing_over(&name) {
             guard.to_review.insert(Site::Node(name.clone()));
-            self.outbox.push(Errand::Taint(name.clone()));
+            self.outbox.push(WriteKey::Taint(name.clone()));
         }
         guard.forget_node(&name);
         guard.tainted.extend(is_tainted.then_some(name.clone()));
@@ -135,18 +139,19 @@ impl Control {
 
     pub(super) fn guard_group(&mut self, group: &Key) {
         if self.settings.guard.is_some() {
-            self.guard.to_review.insert(Site::Line(group.clone()));
+            self.guard.to_review.insert(Site::PendingGroup(group.clone()));
         }
     }
 
-    /// Holds a binding back while a placeholder has its room. Returns whether it did.
-    pub(super) fn await_handover(&mut self, node: &Name, errand: Errand, now: Time) -> bool {
+    /// Holds a binding back while a placeholder has its capacity. Returns whether it did.
+    pub(super) fn await_handover(&mut self, node: &Name, write_key: WriteKey, now: Time) -> bool {
         let site = Site::Node(node.clone());
-        if self.guard.posts.contains_key(&site) {
+        if self.guard.by_site.contains_key(&site) {
             self.review_site(&site, now);
         }
-        let post = self.guard.posts.get_mut(&site).filter(|post| post.has_stale());
-        post.map(|post| post.held_back.push(errand)).is_some()
+        let placeholders =
+            self.guard.by_site.get_mut(&site).filter(|placeholders| placeholders.has_stale());
+        placeholders.map(|placeholders| placeholders.held_back.push(write_key)).is_some()
     }
 
     pub(super) fn review_guard(&mut self, now: Time) {
@@ -159,33 +164,33 @@ impl Control {
     }
 
     fn review_site(&mut self, site: &Site, now: Time) {
-        let mut post = self.guard.posts.remove(site).unwrap_or_default();
-        post.wanted = self.wanted_at(site, take(&mut post.wanted));
+        let mut placeholders = self.guard.by_site.remove(site).unwrap_or_default();
+        placeholders.wanted = self.wanted_at(site, take(&mut placeholders.wanted));
         if let Site::Node(node) = site {
-            post.awaits_dry_run = !post.has_passed_dry_run
-                && post.lacks_any()
-                && post.stale().any(|key| key.namespace != self.settings.remit.namespace)
+            placeholders.awaits_dry_run = !placeholders.has_passed_dry_run
+                && placeholders.lacks_any()
+                && placeholders.stale().any(|key| key.namespace != self.settings.scope.namespace)
                 && !report::expects_binding_on(&self.engine, node);
-            self.review_handover(node, &post, now);
+            self.review_handover(node, &placeholders, now);
         }
-        if !post.has_stale() {
-            post.held_back.drain(..).for_each(|errand| self.outbox.push(errand));
+        if !placeholders.has_stale() {
+            placeholders.held_back.drain(..).for_each(|write_key| self.outbox.push(write_key));
         }
-        for key in post.wanted.keys().chain(post.present.keys()) {
-            let is_settled = matches!(post.present.get(key), Some(Presence::Seen(None)))
-                && post.wanted.contains_key(key);
+        for key in placeholders.wanted.keys().chain(placeholders.present.keys()) {
+            let is_settled = matches!(placeholders.present.get(key), Some(Presence::Seen(None)))
+                && placeholders.wanted.contains_key(key);
             if !is_settled {
-                self.outbox.push(Errand::Placeholder(site.clone(), key.clone()));
+                self.outbox.push(WriteKey::Placeholder(site.clone(), key.clone()));
             }
         }
-        if !(post.wanted.is_empty() && post.present.is_empty()) {
-            self.guard.posts.insert(site.clone(), post);
+        if !(placeholders.wanted.is_empty() && placeholders.present.is_empty()) {
+            self.guard.by_site.insert(site.clone(), placeholders);
         }
     }
 
     fn wanted_at(&mut self, site: &Site, mut before: BTreeMap<Key, Value>) -> BTreeMap<Key, Value> {
         let Some(template) = &self.settings.guard else { return BTreeMap::new() };
-        let namespace = Name::from(&self.settings.remit.namespace);
+        let namespace = Name::from(&self.settings.scope.namespace);
         match site {
             Site::Node(node) => (report::idle_bundles_on(&self.engine, node).iter())
                 .map(|bundle| {
@@ -197,9 +202,9 @@ impl Control {
                     (key, pod)
                 })
                 .collect(),
-            Site::Line(group) => {
+            Site::PendingGroup(group) => {
                 let lack = report::shortfall(&self.engine, group).filter(|lack| {
-                    self.notices.get(Subject::Group(lack.id)).is_some_and(|n| n.wants_nodes)
+                    self.reasons.get(Subject::Group(lack.id)).is_some_and(|n| n.wants_nodes)
                 });
                 let (allowed, label) =
                     (self.guard.pending.of(group), &self.settings.partition_label);
@@ -207,37 +212,38 @@ impl Control {
                 let pods =
                     lack.map_or(Vec::new(), |lack| template.pending(&lack, label, allowed + 1));
                 let next = self.guard.pending.grant(group, pods.len());
-                self.guard.to_review.extend(next.map(Site::Line));
+                self.guard.to_review.extend(next.map(Site::PendingGroup));
                 let pods = pods.into_iter().take(allowed);
                 pods.map(|(name, pod)| (Key { namespace: namespace.clone(), name }, pod)).collect()
             }
         }
     }
 
-    fn review_handover(&mut self, node: &Name, post: &Post, now: Time) {
+    fn review_handover(&mut self, node: &Name, placeholders: &Placeholders, now: Time) {
         let is_active = self.guard.is_handing_over(node);
-        if !is_active && !post.has_stale() {
+        if !is_active && !placeholders.has_stale() {
             return;
         }
         let situation = Situation {
-            has_stale: post.has_stale(),
-            has_heir: (post.lacks_any() && !post.awaits_dry_run)
+            has_stale: placeholders.has_stale(),
+            has_successor: (placeholders.lacks_any() && !placeholders.awaits_dry_run)
                 || report::expects_binding_on(&self.engine, node),
-            is_tainted: self.guard.tainted.contains(&node),
+            is_tainted: self.guard.tainted.contains(node),
         };
-        let before = self.guard.handovers.remove(&node);
-        let may_taint = self.settings.guard.is_some() && self.guard.nodes.contains_key(&node);
+        let before = self.guard.handovers.remove(node);
+        let may_taint = self.settings.guard.is_some() && self.guard.nodes.contains_key(node);
         let after = Handover::advance(before, situation, now).filter(|_| may_taint);
         self.guard.handovers.extend(after.map(|handover| (node.clone(), handover)));
         if after.is_some_and(Handover::wants_taint) != situation.is_tainted {
-            self.outbox.push(Errand::Taint(node.clone()));
+            self.outbox.push(WriteKey::Taint(node.clone()));
         }
     }
 
-    /// Only if the node is as it was seen, since a patch replaces all its taints.
+    /// Adds or removes the taint. A patch replaces all taints, so it applies only to the version
+    /// that was seen.
     pub(super) fn taint(&self, node: &Name) -> Option<Write> {
-        let (target, taints) = self.guard.nodes.get(&node)?;
-        let is_wanted = self.guard.handovers.get(&node).is_some_and(|own| own.wants_taint());
+        let (target, taints) = self.guard.nodes.get(node)?;
+        let is_wanted = self.guard.handovers.get(node).is_some_and(|own| own.wants_taint());
         (is_wanted != is_handing_over(taints)).then(|| {
             let spec = json!({"taints": taints_with_handover(taints, is_wanted)});
             let patch = json!({"metadata": {"resourceVersion": target.version}, "spec": spec});
@@ -245,9 +251,9 @@ impl Control {
         })
     }
 
-    /// For a placeholder that is wanted.
+    /// The group that a wanted placeholder stands for.
     pub(super) fn group_of_placeholder(&self, site: &Site, key: &Key) -> Option<GroupId> {
-        let group = placeholder::group_of(self.guard.posts.get(site)?.wanted.get(key)?);
+        let group = placeholder::group_of(self.guard.by_site.get(site)?.wanted.get(key)?);
         self.known.get(&(Kind::PlacementGroup, group)).map(|known| GroupId(known.id))
     }
 
@@ -259,20 +265,20 @@ impl Control {
         let handover =
             if let Site::Node(node) = site { self.guard.handovers.get(node) } else { None };
         let may_remove = handover.is_none_or(|handover| handover.is_covered());
-        let post = self.guard.posts.get_mut(site)?;
+        let placeholders = self.guard.by_site.get_mut(site)?;
         let purge = || Write::Purge(key.clone());
-        match (post.wanted.get(key), post.present.get(key)) {
+        match (placeholders.wanted.get(key), placeholders.present.get(key)) {
             (Some(_), Some(&Presence::Failed(time))) if now < time + PAUSE_AFTER_FAILURE => {
-                let again = Errand::Placeholder(site.clone(), key.clone());
+                let again = WriteKey::Placeholder(site.clone(), key.clone());
                 self.outbox.push_at(time + PAUSE_AFTER_FAILURE, again);
                 None
             }
             (_, Some(Presence::Failed(_))) => Some(purge()),
-            (Some(pod), None) if post.awaits_dry_run => {
+            (Some(pod), None) if placeholders.awaits_dry_run => {
                 let (namespace, object) = (key.namespace.clone(), pod.clone());
                 Some(Write::Create { kind: Kind::Pod, namespace, object, dry_run: true })
             }
-            (None, _) if post.awaits_dry_run => None,
+            (None, _) if placeholders.awaits_dry_run => None,
             (None, presence) => presence.filter(|_| may_remove).map(|_| purge()),
             (Some(_), Some(Presence::Seen(silent))) => {
                 let condition = json!({
@@ -281,41 +287,41 @@ impl Control {
                 });
                 Some(Write::PodCondition(silent.clone()?, condition))
             }
-            (Some(_), None | Some(Presence::Asked)) if post.has_stale() => None,
-            // Its scheduler would only evict the placeholder again, without end.
+            (Some(_), None | Some(Presence::Asked)) if placeholders.has_stale() => None,
+            // The nominated pod's scheduler would evict the placeholder again and again.
             (Some(_), None | Some(Presence::Asked)) if is_outbid => {
-                let again = Errand::Placeholder(site.clone(), key.clone());
+                let again = WriteKey::Placeholder(site.clone(), key.clone());
                 self.outbox.push_at(now + PAUSE_WHILE_OUTBID, again);
                 None
             }
             (Some(pod), None | Some(Presence::Asked)) => {
                 let write = Write::create(Kind::Pod, key.namespace.clone(), pod.clone());
-                post.present.insert(key.clone(), Presence::Asked);
+                placeholders.present.insert(key.clone(), Presence::Asked);
                 Some(write)
             }
         }
     }
 
-    /// It is tried again until the watch shows that there is nothing left to do.
+    /// The write is retried until the watch shows that there is nothing left to do.
     pub(super) fn conclude_placeholder(
         &mut self,
         site: &Site,
         key: &Key,
         outcome: &Outcome,
     ) -> Next {
-        if let Some(post) = self.guard.posts.get_mut(site)
-            && post.awaits_dry_run
+        if let Some(placeholders) = self.guard.by_site.get_mut(site)
+            && placeholders.awaits_dry_run
             && matches!(outcome, Outcome::Done(_))
         {
-            post.has_passed_dry_run = true;
+            placeholders.has_passed_dry_run = true;
             self.guard.to_review.insert(site.clone());
         }
         let is_absent =
             matches!(outcome, Outcome::Gone | Outcome::Invalid(_) | Outcome::Refused(_));
-        if let Some(post) = self.guard.posts.get_mut(site).filter(|_| is_absent)
-            && matches!(post.present.get(key), Some(Presence::Asked))
+        if let Some(placeholders) = self.guard.by_site.get_mut(site).filter(|_| is_absent)
+            && matches!(placeholders.present.get(key), Some(Presence::Asked))
         {
-            post.present.remove(key);
+            placeholders.present.remove(key);
             self.guard.to_review.insert(site.clone());
         }
         Next::Retry

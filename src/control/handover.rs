@@ -1,23 +1,25 @@
-//! Passes a placeholder's room to its heir. Between the placeholder's end and the heir's binding,
-//! kube-scheduler would see free room, so the node is tainted from just before until just after.
+//! Passes a placeholder's capacity to its successor: a member, or another placeholder. In between,
+//! kube-scheduler would see free capacity, so the node is tainted from just before until just
+//! after.
 
 use std::time::Duration;
 
 use crate::engine::Time;
 
-/// For kube-scheduler to see the taint before the room, and the heir before the taint's end.
+/// Time for kube-scheduler to see the taint before the free capacity, and the successor before the
+/// taint's removal.
 const MARGIN: Duration = Duration::from_millis(100);
 /// A hand-over that keeps the node tainted for longer lifts the taint, and starts again after a pause.
 const LONGEST: Duration = Duration::from_secs(5);
 const PAUSE_WHEN_OVERDUE: Duration = Duration::from_secs(15);
 
-/// On one node.
+/// The state of one node.
 #[derive(Clone, Copy)]
 pub struct Situation {
-    /// A placeholder takes room that it should not.
+    /// A placeholder that is no longer wanted takes capacity.
     pub has_stale: bool,
     /// A binding or a new placeholder is to come.
-    pub has_heir: bool,
+    pub has_successor: bool,
     pub is_tainted: bool,
 }
 
@@ -30,12 +32,13 @@ pub struct Handover {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
-    /// Lasts for as long as the taint is refused: without it, the node could be overbooked.
+    /// The taint has been asked for. This lasts for as long as it is refused, since without it the
+    /// node could be overbooked.
     Tainting,
     /// The taint is on, and the placeholders may go from this time.
     Settling(Time),
     Passing,
-    /// The heirs are there, and the taint may go from this time.
+    /// The successors exist, and the taint may go from this time.
     Lingering(Time),
     /// The taint is off until this time.
     Overdue(Time),
@@ -44,9 +47,9 @@ enum Step {
 impl Handover {
     const NEW: Self = Self { deadline: None, step: Step::Tainting };
 
-    /// None if the node needs none, or no longer.
+    /// The hand-over's next state. None if the node needs no hand-over.
     pub fn advance(before: Option<Self>, node: Situation, now: Time) -> Option<Self> {
-        let needed = node.has_stale && node.has_heir;
+        let needed = node.has_stale && node.has_successor;
         let Self { mut deadline, step } = before.or(needed.then_some(Self::NEW))?;
         let step = match step {
             Step::Overdue(_) | Step::Tainting if !needed => return None,
@@ -60,7 +63,9 @@ impl Handover {
                 Step::Settling(now + MARGIN)
             }
             Step::Settling(time) if time <= now => Step::Passing,
-            Step::Passing if !node.has_stale && !node.has_heir => Step::Lingering(now + MARGIN),
+            Step::Passing if !node.has_stale && !node.has_successor => {
+                Step::Lingering(now + MARGIN)
+            }
             Step::Lingering(_) if needed => Step::Passing,
             Step::Lingering(time) if time <= now => return None,
             same => same,

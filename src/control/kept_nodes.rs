@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
-use super::{Control, Errand, Target, Write};
+use super::{Control, Target, Write, WriteKey};
 use crate::engine::{Name, Text, remove_from};
 use crate::translate::kept_node::Marks;
 use crate::translate::objects::{Kind, Node};
@@ -21,19 +21,20 @@ pub struct KeptNodes {
 
 impl KeptNodes {
     pub fn forget_node(&mut self, node: &Name) {
-        self.seen.remove(&node);
+        self.seen.remove(node);
     }
 
-    /// Only if the node is as it was seen, since an administrator may set the same annotations.
+    /// The patch applies only to the version that was seen, since an administrator may set the same
+    /// annotations.
     pub fn patch(&self, node: &Name) -> Option<Write> {
-        let (target, marks) = self.seen.get(&node)?;
-        let annotations = marks.patch(self.jobs_by_node.contains_key(&node))?;
+        let (target, marks) = self.seen.get(node)?;
+        let annotations = marks.patch(self.jobs_by_node.contains_key(node))?;
         let metadata = json!({"resourceVersion": target.version, "annotations": annotations});
         Some(Write::Patch(Kind::Node, target.key.clone(), json!({"metadata": metadata})))
     }
 
     pub fn jobs_on(&self, node: &Name) -> impl Iterator<Item = &Text> {
-        self.jobs_by_node.get(&node).into_iter().flatten()
+        self.jobs_by_node.get(node).into_iter().flatten()
     }
 }
 
@@ -50,7 +51,7 @@ impl Control {
     pub(super) fn keep_nodes_for(&mut self, job: &Text, nodes: BTreeSet<Name>) {
         let before = self.kept_nodes.nodes_by_job.remove(job).unwrap_or_default();
         for node in nodes.symmetric_difference(&before) {
-            match nodes.contains(&node) {
+            match nodes.contains(node) {
                 true => {
                     _ = self
                         .kept_nodes
@@ -59,9 +60,9 @@ impl Control {
                         .or_default()
                         .insert(job.clone())
                 }
-                false => remove_from(&mut self.kept_nodes.jobs_by_node, &node, job),
+                false => remove_from(&mut self.kept_nodes.jobs_by_node, node, job),
             }
-            self.review_kept_node(&node);
+            self.review_kept_node(node);
         }
         if !nodes.is_empty() {
             self.kept_nodes.nodes_by_job.insert(job.clone(), nodes);
@@ -70,7 +71,7 @@ impl Control {
 
     fn review_kept_node(&mut self, node: &Name) {
         if self.settings.reports {
-            self.outbox.push(Errand::KeepNode(node.clone()));
+            self.outbox.push(WriteKey::KeepNode(node.clone()));
         }
     }
 }

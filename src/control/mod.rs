@@ -2,54 +2,54 @@
 //! [`Control::poll_write`]. The caller brings the time.
 
 mod bindings;
-mod doubt;
 mod earmarks;
-mod enquiry;
 mod events;
 mod extension;
-mod gatherings;
+mod fair_queue;
 mod groups;
 mod guard;
 mod handover;
+mod implicit_groups;
 mod jobs;
 mod kept_nodes;
-mod meters;
+mod metrics;
 mod nodes;
-mod notices;
 mod outbox;
 mod pending_allowance;
 mod pod_groups;
 mod pods;
+mod queries;
 mod queues;
+mod reasons;
 mod refusals;
 mod removals;
-mod rota;
 mod settings;
 mod status;
-mod traffic;
+mod unknown_outcome;
 mod volumes;
 mod write;
+mod write_pools;
 
 use std::collections::BTreeMap;
 
 use events::Events;
-use extension::Strangers;
-pub use extension::{Clearance, Verdicts};
-use gatherings::Gatherings;
+use extension::ForeignPods;
+pub use extension::{BindResult, FilterResult};
 use groups::GroupEntry;
 use guard::Guard;
+use implicit_groups::ImplicitGroups;
 use jobs::Jobs;
 use kept_nodes::KeptNodes;
-pub use meters::Meters;
+pub use metrics::Metrics;
 use nodes::Nodes;
 pub use nodes::Outage;
-use notices::Notices;
-pub use outbox::Errand;
+pub use outbox::WriteKey;
 use outbox::{Delay, Next, Outbox};
 use pod_groups::PodGroups;
 use pods::PodEntry;
+use reasons::Reasons;
 use rustc_hash::{FxHashMap, FxHashSet};
-pub use settings::{Outlook, Settings};
+pub use settings::{Settings, SharedSettings};
 use status::StatusSlot;
 use volumes::Volumes;
 pub use write::{Outcome, Reply, Target, Write};
@@ -69,7 +69,7 @@ pub enum Event {
     ListEnded(Kind),
     Applied(Object),
     Deleted(Kind, Key),
-    Wrote(Errand, Reply),
+    Wrote(WriteKey, Reply),
 }
 
 #[derive(Default)]
@@ -88,15 +88,16 @@ pub struct Control {
     queues: FxHashMap<Name, StatusSlot<QueueStatus>>,
     pods: FxHashMap<PodId, PodEntry>,
     groups: FxHashMap<GroupId, GroupEntry>,
-    gatherings: Gatherings,
+    implicit_groups: ImplicitGroups,
     pod_groups: PodGroups,
-    strangers: Strangers,
+    foreign_pods: ForeignPods,
     guard: Guard,
     volumes: Volumes,
-    /// Those in flight, each with its queue. The pod may be gone before the answer comes.
+    /// The removals in flight, each with the pod's queue. The pod may be gone before the answer
+    /// comes.
     removals: FxHashMap<PodId, (Target, Removal, Option<Name>)>,
     jobs: Jobs,
-    notices: Notices,
+    reasons: Reasons,
     events: Events,
     outbox: Outbox,
 }
@@ -111,7 +112,7 @@ impl Control {
         Self { engine: Engine::new(Name::from(&settings.rack_label)), settings, ..Self::default() }
     }
 
-    /// Whether it has a consistent read of every kind. Until then it decides nothing.
+    /// Whether every watched kind has been listed once. Until then Berth decides nothing.
     pub fn is_caught_up(&self) -> bool {
         self.listed.len() == Kind::WATCHED.len()
     }
@@ -121,10 +122,10 @@ impl Control {
         self.guard.has_handovers()
     }
 
-    /// For one that began without reports.
+    /// Turns on [`Settings::reports`] in a `Control` that started without them.
     pub fn begin_reports(&mut self, now: Time) {
         self.settings.reports = true;
-        self.notices.note_change(now);
+        self.reasons.note_change(now);
     }
 
     pub fn engine(&self) -> &Engine {
@@ -152,20 +153,25 @@ impl Control {
                     self.forget(kind, key);
                 }
                 if self.listed.insert(kind) && self.is_caught_up() {
-                    self.recall_earmarks();
+                    self.restore_earmarks();
                 }
             }
             Event::Applied(object) => self.apply(object, now),
             Event::Deleted(kind, key) => self.forget(kind, key),
-            Event::Wrote(errand, Reply { outcome, retry_after }) => {
-                self.show_refusal(&errand, &outcome, now);
+            Event::Wrote(write_key, Reply { outcome, retry_after }) => {
+                self.show_refusal(&write_key, &outcome, now);
                 let is_throttled = matches!(outcome, Outcome::Unknown(_)) && !retry_after.is_zero();
-                let next = self.conclude(&errand, outcome, now);
-                return self.outbox.finish(errand, next, Delay { retry_after, is_throttled }, now);
+                let next = self.conclude(&write_key, outcome, now);
+                return self.outbox.finish(
+                    write_key,
+                    next,
+                    Delay { retry_after, is_throttled },
+                    now,
+                );
             }
         }
-        self.notices.note_change(now);
-        self.strangers.note_change(now);
+        self.reasons.note_change(now);
+        self.foreign_pods.note_change(now);
     }
 
     /// Acts on the events so far and on the time. Call it before [`Self::poll_write`].
@@ -179,39 +185,39 @@ impl Control {
         self.engine.decide(now);
         for decision in self.engine.take_decisions() {
             match decision {
-                Decision::Bind(pod) => self.outbox.push(Errand::Bind(pod)),
-                Decision::Remove(pod) => self.outbox.push(Errand::Remove(pod)),
-                Decision::BindVolume(claim) => self.outbox.push(Errand::Supply(claim)),
+                Decision::Bind(pod) => self.outbox.push(WriteKey::Bind(pod)),
+                Decision::Remove(pod) => self.outbox.push(WriteKey::Remove(pod)),
+                Decision::BindVolume(claim) => self.outbox.push(WriteKey::BindVolume(claim)),
                 Decision::GaveUp(group, why) => self.group_gave_up(group, why, now),
                 Decision::GroupChanged(group) => self.group_changed(group, now),
                 Decision::BundlesLost { group, node, count, loss } => {
                     self.bundles_lost(group, node, count, loss, now)
                 }
             }
-            self.notices.note_change(now);
+            self.reasons.note_change(now);
         }
         self.review_guard(now);
-        self.review_strangers(now);
+        self.review_foreign_pods(now);
         if !self.settings.reports {
             return;
         }
         self.explain_waits(now);
         for queue in self.engine.take_changed_queues() {
-            self.outbox.push(Errand::QueueStatus(queue));
+            self.outbox.push(WriteKey::QueueStatus(queue));
         }
     }
 
     /// The next write to send. Its outcome must come back as [`Event::Wrote`].
-    pub fn poll_write(&mut self, now: Time) -> Option<(Errand, Write)> {
+    pub fn poll_write(&mut self, now: Time) -> Option<(WriteKey, Write)> {
         while self.is_caught_up() {
-            for errand in self.outbox.take_unsorted() {
-                self.outbox.sort_in(self.namespace_of(&errand).unwrap_or_default(), errand);
+            for write_key in self.outbox.take_unsorted() {
+                self.outbox.sort_in(self.namespace_of(&write_key).unwrap_or_default(), write_key);
             }
-            let (namespace, errand) = self.outbox.pop()?;
-            if let Some(write) = self.prepare(&errand, now) {
-                return Some((self.outbox.start(namespace, errand, now), write));
+            let (namespace, write_key) = self.outbox.pop()?;
+            if let Some(write) = self.prepare(&write_key, now) {
+                return Some((self.outbox.start(namespace, write_key, now), write));
             }
-            self.outbox.drop_errand(&errand);
+            self.outbox.discard(&write_key);
         }
         None
     }
@@ -224,8 +230,8 @@ impl Control {
             self.outbox.next_wake(),
             self.nodes.next_wake(),
             self.guard.next_wake(),
-            self.strangers.next_wake(),
-            self.notices.next_wake().filter(|_| self.settings.reports),
+            self.foreign_pods.next_wake(),
+            self.reasons.next_wake().filter(|_| self.settings.reports),
         ];
         timers.into_iter().chain([at_once]).flatten().min().filter(|_| self.is_caught_up())
     }
@@ -296,72 +302,79 @@ impl Control {
         }
     }
 
-    /// Whose turn an errand takes. None for those that take turns as one.
-    fn namespace_of(&self, errand: &Errand) -> Option<Name> {
-        use Errand::*;
-        match errand {
+    /// The namespace whose share of the write pools a write uses. None for cluster-scoped objects,
+    /// which share one.
+    fn namespace_of(&self, write_key: &WriteKey) -> Option<Name> {
+        use WriteKey::*;
+        match write_key {
             Bind(pod) | Resume(pod) | Remove(pod) | Wake(pod) | PodCondition(pod) => {
                 Some(self.pods.get(pod)?.target.key.namespace.clone())
             }
             GroupStatus(group) => Some(self.groups.get(group)?.status.target.key.namespace.clone()),
-            Gather(key) | Supply(key) | PodGroupStatus((key, _)) => Some(key.namespace.clone()),
+            ImplicitGroup(key) | BindVolume(key) | PodGroupStatus((key, _)) => {
+                Some(key.namespace.clone())
+            }
             JobStatus(job) | Job(job, _) => Some(job.split_once('/')?.0.into()),
-            Taint(_) | Placeholder(..) => Some(Name::from(&self.settings.remit.namespace)),
+            Taint(_) | Placeholder(..) => Some(Name::from(&self.settings.scope.namespace)),
             Event(id) => self.events.namespace_of(*id),
             QueueStatus(_) | KeepNode(_) => None,
         }
     }
 
-    /// The write that an errand calls for now, if any.
-    fn prepare(&mut self, errand: &Errand, now: Time) -> Option<Write> {
-        match errand {
-            Errand::GroupStatus(group) => self.group_status(*group, now),
-            Errand::QueueStatus(queue) => self.queue_status(queue, now),
-            Errand::JobStatus(job) => self.job_status(job, now),
-            Errand::Gather(key) => self.gather(key, now),
-            Errand::Supply(claim) => self.supply(claim),
-            Errand::Bind(pod) => self.binding(*pod, now),
-            Errand::Wake(pod) if self.strangers.has(*pod) => self.wake_stranger(*pod, now),
-            Errand::Wake(pod) => self.wake_relayed(*pod, now),
-            Errand::Taint(node) => self.taint(node),
-            Errand::KeepNode(node) => self.kept_nodes.patch(node),
-            Errand::Placeholder(site, name) => self.placeholder(site, name, now),
-            Errand::PodGroupStatus(group) => self.pod_group_status(group),
-            Errand::Resume(pod) => {
+    /// Builds the write for a key from the present state. None if no write is needed, or not yet.
+    fn prepare(&mut self, write_key: &WriteKey, now: Time) -> Option<Write> {
+        match write_key {
+            WriteKey::GroupStatus(group) => self.group_status(*group, now),
+            WriteKey::QueueStatus(queue) => self.queue_status(queue, now),
+            WriteKey::JobStatus(job) => self.job_status(job, now),
+            WriteKey::ImplicitGroup(key) => self.implicit_group_write(key, now),
+            WriteKey::BindVolume(claim) => self.volume_binding(claim),
+            WriteKey::Bind(pod) => self.binding(*pod, now),
+            WriteKey::Wake(pod) if self.foreign_pods.has(*pod) => self.wake_foreign_pod(*pod, now),
+            WriteKey::Wake(pod) => self.wake_managed(*pod, now),
+            WriteKey::Taint(node) => self.taint(node),
+            WriteKey::KeepNode(node) => self.kept_nodes.patch(node),
+            WriteKey::Placeholder(site, name) => self.placeholder(site, name, now),
+            WriteKey::PodGroupStatus(group) => self.pod_group_status(group),
+            WriteKey::Resume(pod) => {
                 self.resume(*pod);
                 None
             }
-            Errand::Remove(pod) => self.removal(*pod),
-            Errand::Job(job, errand) => self.prepare_for_job(job, *errand, now),
-            Errand::PodCondition(pod) => self.pod_condition(*pod, now),
-            Errand::Event(id) => self.events.write(*id),
+            WriteKey::Remove(pod) => self.removal(*pod),
+            WriteKey::Job(job, write_key) => self.prepare_for_job(job, *write_key, now),
+            WriteKey::PodCondition(pod) => self.pod_condition(*pod, now),
+            WriteKey::Event(id) => self.events.write(*id),
         }
     }
 
-    fn conclude(&mut self, errand: &Errand, outcome: Outcome, now: Time) -> Next {
-        match errand {
-            Errand::GroupStatus(group) => {
+    fn conclude(&mut self, write_key: &WriteKey, outcome: Outcome, now: Time) -> Next {
+        match write_key {
+            WriteKey::GroupStatus(group) => {
                 self.groups.get_mut(group).map_or(Next::Done, |g| g.status.conclude(&outcome))
             }
-            Errand::QueueStatus(queue) => self
+            WriteKey::QueueStatus(queue) => self
                 .queues
                 .get_mut(queue)
                 .map_or(Next::Done, |status| status.conclude(&outcome).paced()),
-            Errand::JobStatus(job) => self.jobs.conclude_status(job, &outcome).paced(),
-            Errand::Gather(key) => self.conclude_gathering(key, outcome, now),
-            Errand::Bind(pod) => self.conclude_binding(*pod, outcome, now),
-            Errand::Supply(claim) => self.conclude_supply(claim, outcome, now),
-            Errand::Resume(_) => Next::Done,
-            Errand::Remove(pod) => self.conclude_removal(*pod, &outcome, now),
-            Errand::Job(job, errand) => self.conclude_for_job(job, *errand, outcome, now),
-            // The watch brings the node's next version, and with it the next look.
-            Errand::Taint(_) | Errand::KeepNode(_) if outcome == Outcome::Conflict => Next::Done,
-            Errand::Placeholder(site, name) => self.conclude_placeholder(site, name, &outcome),
-            Errand::PodGroupStatus(group) => self.conclude_pod_group_status(group, &outcome),
-            Errand::Wake(_) | Errand::Taint(_) | Errand::KeepNode(_) | Errand::PodCondition(_) => {
-                outcome.retry_unless_settled()
+            WriteKey::JobStatus(job) => self.jobs.conclude_status(job, &outcome).paced(),
+            WriteKey::ImplicitGroup(key) => self.conclude_implicit_group(key, outcome, now),
+            WriteKey::Bind(pod) => self.conclude_binding(*pod, outcome, now),
+            WriteKey::BindVolume(claim) => self.conclude_volume_binding(claim, outcome, now),
+            WriteKey::Resume(_) => Next::Done,
+            WriteKey::Remove(pod) => self.conclude_removal(*pod, &outcome, now),
+            WriteKey::Job(job, write_key) => self.conclude_for_job(job, *write_key, outcome, now),
+            // After a conflict the watch brings the node's next version, which queues the write
+            // again.
+            WriteKey::Taint(_) | WriteKey::KeepNode(_) if outcome == Outcome::Conflict => {
+                Next::Done
             }
-            Errand::Event(id) => self.events.conclude(*id, &outcome),
+            WriteKey::Placeholder(site, name) => self.conclude_placeholder(site, name, &outcome),
+            WriteKey::PodGroupStatus(group) => self.conclude_pod_group_status(group, &outcome),
+            WriteKey::Wake(_)
+            | WriteKey::Taint(_)
+            | WriteKey::KeepNode(_)
+            | WriteKey::PodCondition(_) => outcome.retry_unless_settled(),
+            WriteKey::Event(id) => self.events.conclude(*id, &outcome),
         }
     }
 }

@@ -13,12 +13,12 @@ use crate::translate::objects::Node;
 
 #[derive(Default)]
 pub struct Nodes {
-    /// Since when each node that is Ready has been.
+    /// Since when each Ready node has been Ready.
     ready: FxHashMap<Name, Time>,
-    /// Since when each other node has not been.
+    /// Since when each other node has not been Ready.
     unready: FxHashMap<Name, Time>,
-    /// The nodes that time may yet change.
-    ailing: FxHashMap<Name, Ailing>,
+    /// The nodes that may yet become lost, or whose taints may become lasting.
+    unhealthy: FxHashMap<Name, Unhealthy>,
     timers: BTreeSet<(Time, Name)>,
     clock: Clock,
 }
@@ -34,8 +34,8 @@ enum Clock {
     StoppedByOutage,
 }
 
-struct Ailing {
-    /// With the taints that have become lasting marked so.
+struct Unhealthy {
+    /// The node's facts, in which the taints that have become lasting are marked so.
     facts: NodeFacts,
     /// When each passing taint was first seen.
     tainted_since: FxHashMap<Name, Time>,
@@ -55,7 +55,7 @@ impl Nodes {
     }
 
     pub fn is_unready(&self, node: &Name) -> bool {
-        self.unready.contains_key(&node)
+        self.unready.contains_key(node)
     }
 
     fn count(&self) -> usize {
@@ -82,7 +82,7 @@ impl Nodes {
             Clock::StoppedByOutage => now,
         };
         self.clock = Clock::RunningSince(since);
-        self.timers.extend(self.ailing.keys().map(|name| (now, name.clone())));
+        self.timers.extend(self.unhealthy.keys().map(|name| (now, name.clone())));
     }
 }
 
@@ -110,7 +110,7 @@ impl Control {
         if earlier.is_some() != nodes.is_unready(&name) {
             self.jobs.note_node(&name);
         }
-        let before = nodes.ailing.remove(&name);
+        let before = nodes.unhealthy.remove(&name);
         let mut tainted_since = FxHashMap::default();
         for taint in facts.taints.iter_mut().filter(|taint| !taint.lasting) {
             let seen = before.as_ref().and_then(|before| before.tainted_since.get(&taint.key));
@@ -121,8 +121,8 @@ impl Control {
         let is_lost = before.is_some_and(|own| own.is_lost) && nodes.unready.contains_key(&name);
         if !tainted_since.is_empty() {
             nodes
-                .ailing
-                .insert(name.clone(), Ailing { facts: facts.clone(), tainted_since, is_lost });
+                .unhealthy
+                .insert(name.clone(), Unhealthy { facts: facts.clone(), tainted_since, is_lost });
             // Whether this is an outage shows only once the rest of the batch has been seen.
             nodes.timers.insert((now, name.clone()));
         }
@@ -130,9 +130,9 @@ impl Control {
     }
 
     pub(super) fn forget_node(&mut self, name: &Name) {
-        self.nodes.ready.remove(&name);
-        self.nodes.unready.remove(&name);
-        self.nodes.ailing.remove(&name);
+        self.nodes.ready.remove(name);
+        self.nodes.unready.remove(name);
+        self.nodes.unhealthy.remove(name);
         self.guard.forget_node(name);
         self.kept_nodes.forget_node(name);
         self.set_node(name, None);
@@ -151,19 +151,21 @@ impl Control {
     }
 
     fn age_node(&mut self, name: &Name, clock_start: Time, now: Time) {
-        let Nodes { ailing, unready, timers, .. } = &mut self.nodes;
-        let Some(Ailing { facts, tainted_since, is_lost }) = ailing.get_mut(&name) else { return };
+        let Nodes { unhealthy, unready, timers, .. } = &mut self.nodes;
+        let Some(Unhealthy { facts, tainted_since, is_lost }) = unhealthy.get_mut(name) else {
+            return;
+        };
         let deadline = |since: &Time| clock_start.max(*since) + self.settings.node_lost_after;
         let is_overdue = |since: &Time| deadline(since) <= now;
         for taint in &mut facts.taints {
             taint.lasting |= tainted_since.get(&taint.key).is_some_and(is_overdue);
         }
-        *is_lost |= unready.get(&name).is_some_and(is_overdue);
-        let deadlines = tainted_since.values().chain(unready.get(&name)).map(deadline);
+        *is_lost |= unready.get(name).is_some_and(is_overdue);
+        let deadlines = tainted_since.values().chain(unready.get(name)).map(deadline);
         timers.extend(deadlines.filter(|&time| time > now).map(|time| (time, name.clone())));
         let facts = (!*is_lost).then(|| facts.clone());
         self.set_node(name, facts);
-        self.notices.note_change(now);
+        self.reasons.note_change(now);
     }
 
     fn set_node(&mut self, name: &Name, facts: Option<NodeFacts>) {

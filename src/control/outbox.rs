@@ -1,5 +1,5 @@
-//! The errands that wait for their turn. An errand only names a subject: its write is made from the
-//! state at the moment it is sent, so changes in between coalesce.
+//! The writes that wait to be sent. A [`WriteKey`] only names a write's subject: the write is built
+//! from the state at the moment it is sent, so changes in between coalesce.
 
 use std::collections::BTreeSet;
 use std::mem::{replace, take};
@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::jobs::JobErrand;
+use super::jobs::JobWrite;
 use super::pod_groups::PodGroupId;
-use super::traffic::Traffic;
+use super::write_pools::WritePools;
 use crate::engine::{GroupId, Key, Name, PodId, Text, Time, doubled};
 use crate::translate::placeholder::Site;
 
@@ -17,21 +17,22 @@ const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 /// A wrong `Retry-After` must not stop work for good.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// Between two writes of a status that only reports.
+/// The pause between two writes of a status that no decision depends on.
 const STATUS_PAUSE: Duration = Duration::from_millis(250);
 
-/// Jobs are named by their namespaces and UIDs.
+/// Names what a write is about. At most one write for each key is queued or in flight. A job is
+/// named by its namespace and UID.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Errand {
+pub enum WriteKey {
     GroupStatus(GroupId),
     QueueStatus(Name),
     JobStatus(Text),
-    /// Make or delete a group for annotated pods.
-    Gather(Key),
+    /// Create or delete the implicit group with this key.
+    ImplicitGroup(Key),
     /// Choose a volume or a node for this claim.
-    Supply(Key),
+    BindVolume(Key),
     Bind(PodId),
-    /// Try again after a refusal: to bind a pod, or to undo its late binding.
+    /// Try again to bind this pod, or to undo its late binding, after a refusal.
     Resume(PodId),
     Remove(PodId),
     /// Have kube-scheduler try this pod again.
@@ -40,10 +41,10 @@ pub enum Errand {
     Taint(Name),
     /// Add or remove the annotations that keep autoscalers from a node.
     KeepNode(Name),
-    /// Make or delete this placeholder.
+    /// Create or delete this placeholder.
     Placeholder(Site, Key),
     PodGroupStatus(PodGroupId),
-    Job(Text, JobErrand),
+    Job(Text, JobWrite),
     PodCondition(PodId),
     Event(u64),
 }
@@ -52,9 +53,9 @@ pub enum Errand {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Next {
     Done,
-    /// Done, and not again for a moment.
+    /// The write is done, and the next one with its key waits for a moment.
     Pause,
-    /// Again, after a back-off.
+    /// The key is queued again after a back-off.
     Retry,
 }
 
@@ -74,11 +75,11 @@ pub struct Delay {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
-    Release(Errand),
-    Push(Errand),
+    Release(WriteKey),
+    Push(WriteKey),
 }
 
-/// The failures of an errand since it last succeeded.
+/// The failures of a key's writes since one last succeeded.
 #[derive(Clone, Copy, Default)]
 struct Failures {
     count: u32,
@@ -87,106 +88,112 @@ struct Failures {
 
 #[derive(Default)]
 pub struct Outbox {
-    /// Not yet in the traffic.
-    unsorted: Vec<Errand>,
-    traffic: Traffic,
-    queued: FxHashSet<Errand>,
-    /// Errands in flight or in a pause, and whether each is wanted again.
-    held: FxHashMap<Errand, bool>,
-    failures: FxHashMap<Errand, Failures>,
+    /// The keys whose namespace has not been looked up yet.
+    unsorted: Vec<WriteKey>,
+    write_pools: WritePools,
+    queued: FxHashSet<WriteKey>,
+    /// The keys in flight or in a pause, and whether each was pushed again meanwhile.
+    held: FxHashMap<WriteKey, bool>,
+    failures: FxHashMap<WriteKey, Failures>,
     timers: BTreeSet<(Time, Timer)>,
 }
 
 impl Outbox {
-    pub fn push(&mut self, errand: Errand) {
-        if let Some(is_wanted_again) = self.held.get_mut(&errand) {
+    pub fn push(&mut self, write_key: WriteKey) {
+        if let Some(is_wanted_again) = self.held.get_mut(&write_key) {
             *is_wanted_again = true;
-        } else if self.queued.insert(errand.clone()) {
-            self.unsorted.push(errand);
+        } else if self.queued.insert(write_key.clone()) {
+            self.unsorted.push(write_key);
         }
     }
 
-    pub fn push_at(&mut self, time: Time, errand: Errand) {
-        self.timers.insert((time, Timer::Push(errand)));
+    pub fn push_at(&mut self, time: Time, write_key: WriteKey) {
+        self.timers.insert((time, Timer::Push(write_key)));
     }
 
-    /// Each must come back through [`Self::sort_in`].
-    pub fn take_unsorted(&mut self) -> Vec<Errand> {
+    /// The newly queued keys. Hand each back to [`Self::sort_in`] with its namespace.
+    pub fn take_unsorted(&mut self) -> Vec<WriteKey> {
         take(&mut self.unsorted)
     }
 
-    pub fn sort_in(&mut self, namespace: Name, errand: Errand) {
-        self.traffic.push(namespace, errand);
+    pub fn sort_in(&mut self, namespace: Name, write_key: WriteKey) {
+        self.write_pools.push(namespace, write_key);
     }
 
-    /// Follow it with [`Self::start`] or [`Self::drop_errand`].
-    pub fn pop(&mut self) -> Option<(Name, Errand)> {
-        let (namespace, errand) = self.traffic.pop()?;
-        self.queued.remove(&errand);
-        Some((namespace, errand))
+    /// The next key to send. Follow this with [`Self::start`] or [`Self::discard`].
+    pub fn pop(&mut self) -> Option<(Name, WriteKey)> {
+        let (namespace, write_key) = self.write_pools.pop()?;
+        self.queued.remove(&write_key);
+        Some((namespace, write_key))
     }
 
-    pub fn start(&mut self, namespace: Name, errand: Errand, now: Time) -> Errand {
-        self.traffic.start(namespace, errand.clone(), now);
-        self.held.insert(errand.clone(), false);
-        errand
+    pub fn start(&mut self, namespace: Name, write_key: WriteKey, now: Time) -> WriteKey {
+        self.write_pools.start(namespace, write_key.clone(), now);
+        self.held.insert(write_key.clone(), false);
+        write_key
     }
 
-    pub fn drop_errand(&mut self, errand: &Errand) {
-        self.failures.remove(errand);
+    pub fn discard(&mut self, write_key: &WriteKey) {
+        self.failures.remove(write_key);
     }
 
-    pub fn failures_of(&self, errand: &Errand) -> u32 {
-        self.failures.get(errand).map_or(0, |failures| failures.count)
+    pub fn failures_of(&self, write_key: &WriteKey) -> u32 {
+        self.failures.get(write_key).map_or(0, |failures| failures.count)
     }
 
-    /// For an errand in flight. Returns false if this run of failures has had its warning event.
-    pub fn note_warning_event(&mut self, errand: &Errand) -> bool {
-        !replace(&mut self.failures.entry(errand.clone()).or_default().has_had_event, true)
+    /// Notes a warning event about a write in flight. Returns false if this run of failures has had
+    /// one.
+    pub fn note_warning_event(&mut self, write_key: &WriteKey) -> bool {
+        !replace(&mut self.failures.entry(write_key.clone()).or_default().has_had_event, true)
     }
 
-    pub fn finish(&mut self, errand: Errand, next: Next, delay: Delay, now: Time) {
+    pub fn finish(&mut self, write_key: WriteKey, next: Next, delay: Delay, now: Time) {
         if !delay.is_throttled {
-            self.traffic.finish(&errand);
+            self.write_pools.finish(&write_key);
         }
-        let before = self.failures.remove(&errand).unwrap_or_default();
+        let before = self.failures.remove(&write_key).unwrap_or_default();
         let pause = match next {
             Next::Done => Duration::ZERO,
             Next::Pause => STATUS_PAUSE,
             Next::Retry => {
-                self.held.insert(errand.clone(), true);
+                self.held.insert(write_key.clone(), true);
                 let after = Failures { count: before.count.saturating_add(1), ..before };
-                self.failures.insert(errand.clone(), after);
+                self.failures.insert(write_key.clone(), after);
                 doubled(FIRST_BACK_OFF, before.count, LONGEST_BACK_OFF)
             }
         };
         match pause.max(delay.retry_after.min(LONGEST_RETRY_AFTER)) {
-            Duration::ZERO => self.release(errand),
-            pause => _ = self.timers.insert((now + pause, Timer::Release(errand))),
+            Duration::ZERO => self.release(write_key),
+            pause => _ = self.timers.insert((now + pause, Timer::Release(write_key))),
         }
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.timers.first().map(|timer| timer.0).into_iter().chain(self.traffic.next_wake()).min()
+        self.timers
+            .first()
+            .map(|timer| timer.0)
+            .into_iter()
+            .chain(self.write_pools.next_wake())
+            .min()
     }
 
     pub fn release_due(&mut self, now: Time) {
-        self.traffic.note_slow_writes(now);
+        self.write_pools.note_slow_writes(now);
         while self.timers.first().is_some_and(|timer| timer.0 <= now) {
             match self.timers.pop_first() {
-                Some((_, Timer::Release(errand))) => {
-                    self.traffic.finish(&errand);
-                    self.release(errand);
+                Some((_, Timer::Release(write_key))) => {
+                    self.write_pools.finish(&write_key);
+                    self.release(write_key);
                 }
-                Some((_, Timer::Push(errand))) => self.push(errand),
+                Some((_, Timer::Push(write_key))) => self.push(write_key),
                 None => {}
             }
         }
     }
 
-    fn release(&mut self, errand: Errand) {
-        if self.held.remove(&errand) == Some(true) {
-            self.push(errand);
+    fn release(&mut self, write_key: WriteKey) {
+        if self.held.remove(&write_key) == Some(true) {
+            self.push(write_key);
         }
     }
 }
@@ -197,16 +204,17 @@ mod tests {
 
     const SEVEN_SECONDS: Duration = Duration::from_secs(7);
 
-    fn bind(pod: u64) -> Errand {
-        Errand::Bind(PodId(pod))
+    fn bind(pod: u64) -> WriteKey {
+        WriteKey::Bind(PodId(pod))
     }
 
-    fn send_all(outbox: &mut Outbox, now: Time) -> Vec<Errand> {
+    fn send_all(outbox: &mut Outbox, now: Time) -> Vec<WriteKey> {
         outbox.release_due(now);
-        for errand in outbox.take_unsorted() {
-            outbox.sort_in("one".into(), errand);
+        for write_key in outbox.take_unsorted() {
+            outbox.sort_in("one".into(), write_key);
         }
-        let next = || outbox.pop().map(|(namespace, errand)| outbox.start(namespace, errand, now));
+        let next =
+            || outbox.pop().map(|(namespace, write_key)| outbox.start(namespace, write_key, now));
         std::iter::from_fn(next).collect()
     }
 
@@ -229,9 +237,9 @@ mod tests {
         let mut outbox = Outbox::default();
         (0..100).for_each(|pod| outbox.push(bind(pod)));
         let sent = send_all(&mut outbox, Time(0));
-        for errand in sent.clone() {
+        for write_key in sent.clone() {
             let delay = Delay { retry_after: SEVEN_SECONDS, is_throttled: true };
-            outbox.finish(errand, Next::Retry, delay, Time(0));
+            outbox.finish(write_key, Next::Retry, delay, Time(0));
         }
         assert_eq!(send_all(&mut outbox, Time(6999)), []);
         assert_eq!(send_all(&mut outbox, Time(7000)).len(), sent.len());

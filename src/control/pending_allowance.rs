@@ -10,7 +10,7 @@ use crate::engine::{Key, Name, Text};
 /// An autoscaler adds nodes in rounds anyway.
 const MOST_IN_A_NAMESPACE: usize = 1000;
 
-/// By namespace.
+/// The pending placeholders of each namespace's groups.
 #[derive(Default)]
 pub struct PendingAllowance(FxHashMap<Name, Usage>);
 
@@ -23,7 +23,7 @@ struct Usage {
 }
 
 impl PendingAllowance {
-    /// How many the group may have, with those that it has.
+    /// How many pending placeholders the group may have in all.
     pub fn of(&self, group: &Key) -> usize {
         let Some(usage) = self.0.get(&group.namespace) else { return MOST_IN_A_NAMESPACE };
         MOST_IN_A_NAMESPACE - usage.total + usage.by_group.get(&group.name).unwrap_or(&0)

@@ -1,13 +1,13 @@
-//! Pod objects: hands each to the engine, to its job and to its gathering.
+//! Pod objects: hands each to the engine, to its job and to its implicit group.
 
-use super::doubt::{Doubt, EvictionTries};
 use super::events::Severity;
-use super::extension::Relay;
-use super::{Control, Errand, Target};
+use super::extension::ExtenderBinding;
+use super::unknown_outcome::{EvictionTries, UnknownOutcome};
+use super::{Control, Target, WriteKey};
 use crate::engine::{Name, PodFacts, PodId, Subject, Time};
 use crate::translate::objects::{Condition, Kind, Pod};
 use crate::translate::placeholder::KEEP_NODE;
-use crate::translate::remit::Keeper;
+use crate::translate::scope::ManagedBy;
 use crate::translate::{gang, pod, task};
 
 /// A pod that has not ended, and that Berth places or placed.
@@ -17,21 +17,21 @@ pub struct PodEntry {
     /// The node of the last binding that was sent.
     pub sent_to: Option<Name>,
     /// About its binding.
-    pub doubt: Doubt,
+    pub unknown_outcome: UnknownOutcome,
     pub evictions: EvictionTries,
-    /// Its PodScheduled condition, while it is unbound.
+    /// The pod's PodScheduled condition, while it is unbound.
     pub shown: Option<Box<Condition>>,
-    /// If kube-scheduler is to bind it.
-    pub relay: Option<Box<Relay>>,
-    /// Its author has told autoscalers what to do with it.
-    pub minds_autoscalers: bool,
+    /// Set if kube-scheduler is to bind the pod, through the extender.
+    pub extender: Option<Box<ExtenderBinding>>,
+    /// The pod's author has told autoscalers whether they may evict it.
+    pub has_autoscaler_annotation: bool,
     has_garbled_record: bool,
 }
 
 impl Control {
     pub(super) fn apply_pod(&mut self, id: PodId, object: &Pod, now: Time) {
-        let keeper = self.settings.remit.keeper(object);
-        if keeper == Keeper::Guard {
+        let managed_by = self.settings.scope.managed_by(object);
+        if managed_by == ManagedBy::Guard {
             self.forget_pod(id);
             return self.guard.apply_placeholder(object, now);
         }
@@ -39,14 +39,14 @@ impl Control {
             id,
             task::read(object).map(|task| (Target::new(Kind::Pod, &object.metadata), task)),
         );
-        let mut facts = pod::facts(object, keeper.has_queue(), &mut self.shapes);
+        let mut facts = pod::facts(object, managed_by.has_queue(), &mut self.shapes);
         let is_unplaced = facts.is_none()
             && !object.status.has_ended()
             && object.metadata.deletion_timestamp.is_none();
-        let is_stranger = keeper == Keeper::Other
-            && (self.settings.remit.has_extender() || pod::nominated(object).is_some());
-        self.set_stranger(id, (is_stranger && is_unplaced).then_some(object));
-        let is_expected = self.set_part(id, Some((object, keeper.has_queue())));
+        let is_foreign = managed_by == ManagedBy::Other
+            && (self.settings.scope.has_extender() || pod::nominated(object).is_some());
+        self.set_foreign_pod(id, (is_foreign && is_unplaced).then_some(object));
+        let is_expected = self.set_pod_group_member(id, Some((object, managed_by.has_queue())));
         facts
             .iter_mut()
             .filter_map(|facts| facts.work.as_mut())
@@ -66,20 +66,25 @@ impl Control {
             ours.node.as_ref().zip(ours.work.as_ref().and_then(|work| work.record.as_deref()));
         let is_late = before.as_ref().is_some_and(|before| !before.is_bound)
             && landed.is_some_and(|landed| planned != Some(landed));
-        let relay = (keeper == Keeper::Extender).then(|| {
-            let mut relay =
-                before.as_ref().and_then(|before| before.relay.clone()).unwrap_or_default();
-            relay.nominated = pod::nominated(object);
-            self.outbox.push(Errand::Wake(id));
-            relay
+        let extender = (managed_by == ManagedBy::Extender).then(|| {
+            let mut extender =
+                before.as_ref().and_then(|before| before.extender.clone()).unwrap_or_default();
+            extender.nominated = pod::nominated(object);
+            self.outbox.push(WriteKey::Wake(id));
+            extender
         });
         let entry = PodEntry {
-            relay,
-            minds_autoscalers: KEEP_NODE.iter().any(|(key, _)| metadata.annotation(key).is_some()),
+            extender,
+            has_autoscaler_annotation: KEEP_NODE
+                .iter()
+                .any(|(key, _)| metadata.annotation(key).is_some()),
             target: Target::new(Kind::Pod, metadata),
             is_bound,
             sent_to: before.as_ref().and_then(|before| before.sent_to.clone()),
-            doubt: before.as_ref().map(|before| before.doubt).unwrap_or_default(),
+            unknown_outcome: before
+                .as_ref()
+                .map(|before| before.unknown_outcome)
+                .unwrap_or_default(),
             evictions: before.as_ref().map(|before| before.evictions).unwrap_or_default(),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
             has_garbled_record: garbled_record.is_some(),
@@ -88,7 +93,7 @@ impl Control {
             garbled_record.filter(|_| before.as_ref().is_none_or(|b| !b.has_garbled_record))
         {
             let message = format!("Invalid {problem}. The pod is charged as a lone pod.");
-            self.announce(
+            self.record_event(
                 entry.target.clone(),
                 Severity::Warning,
                 "InvalidAnnotation",
@@ -97,12 +102,12 @@ impl Control {
             );
         }
         if before.is_none() && !is_bound {
-            self.notices.review_soon(Subject::Pod(id), now);
+            self.reasons.review_soon(Subject::Pod(id), now);
         }
         if is_bound {
-            self.notices.forget(Subject::Pod(id));
-        } else if entry.relay.is_none() && self.notices.get(Subject::Pod(id)).is_some() {
-            self.outbox.push(Errand::PodCondition(id));
+            self.reasons.forget(Subject::Pod(id));
+        } else if entry.extender.is_none() && self.reasons.get(Subject::Pod(id)).is_some() {
+            self.outbox.push(WriteKey::PodCondition(id));
         }
         self.pods.insert(id, entry);
         self.engine.set_pod(id, facts);
@@ -116,25 +121,25 @@ impl Control {
 
     pub(super) fn forget_pod(&mut self, id: PodId) {
         self.jobs.set_pod(id, None);
-        self.set_stranger(id, None);
-        self.set_part(id, None);
+        self.set_foreign_pod(id, None);
+        self.set_pod_group_member(id, None);
         self.set_role(id, None);
         self.review_group_of(id);
         self.release_pod(id, None);
     }
 
-    /// For before a pod changes, since it may be the last member of a group made from pods.
+    /// Call this before a pod changes, since it may be the last member of an implicit group.
     fn review_group_of(&mut self, id: PodId) {
         if let Some(key) = self.engine.cluster().group_of(id).cloned() {
             self.guard_group(&key);
-            self.outbox.push(Errand::Gather(key));
+            self.outbox.push(WriteKey::ImplicitGroup(key));
         }
     }
 
-    /// For a pod that is not, or no longer, Berth's to look after.
+    /// Stops tracking a pod that Berth does not manage, or no longer.
     fn release_pod(&mut self, id: PodId, facts: Option<PodFacts>) {
         self.pods.remove(&id);
-        self.notices.forget(Subject::Pod(id));
+        self.reasons.forget(Subject::Pod(id));
         self.engine.set_pod(id, facts);
     }
 }

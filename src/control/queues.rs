@@ -28,13 +28,13 @@ impl Control {
     }
 
     pub(super) fn forget_queue(&mut self, name: &Name) {
-        self.queues.remove(&name);
+        self.queues.remove(name);
         self.jobs.wake_all();
         self.engine.set_queue(name, None);
     }
 
     pub(super) fn queue_status(&mut self, name: &Name, now: Time) -> Option<Write> {
-        let slot = self.queues.get_mut(&name)?;
+        let slot = self.queues.get_mut(name)?;
         let conditions = slot.conditions(&slot.observed.conditions, now);
         slot.write(queue::status(&report::queue_report(&self.engine, name), &conditions))
     }

@@ -1,10 +1,11 @@
-//! Tells work that the API server does not take a write for it, where no reason or condition can.
+//! Warns with an event when the API server refuses a write that a pod, group or job depends on, and
+//! no reason or condition can say so.
 
 use itertools::Itertools;
 
 use super::events::Severity;
-use super::jobs::JobErrand;
-use super::{Control, Errand, Outcome, Target};
+use super::jobs::JobWrite;
+use super::{Control, Outcome, Target, WriteKey};
 use crate::engine::{GroupId, PodId, Time};
 use crate::translate::placeholder::Site;
 
@@ -12,50 +13,50 @@ use crate::translate::placeholder::Site;
 const FAILURES_BEFORE_TELLING: u32 = 3;
 
 impl Control {
-    /// With one event for each run of failures.
-    pub(super) fn show_refusal(&mut self, errand: &Errand, outcome: &Outcome, now: Time) {
+    /// Records one event for each run of failures.
+    pub(super) fn show_refusal(&mut self, write_key: &WriteKey, outcome: &Outcome, now: Time) {
         let Some(why) = outcome.problem() else { return };
         let may_be_a_blip = matches!(outcome, Outcome::Unknown(_))
-            && self.outbox.failures_of(errand) < FAILURES_BEFORE_TELLING;
-        let Some((what, work)) = self.work_behind(errand) else { return };
-        if may_be_a_blip || work.is_empty() || !self.outbox.note_warning_event(errand) {
+            && self.outbox.failures_of(write_key) < FAILURES_BEFORE_TELLING;
+        let Some((what, work)) = self.work_behind(write_key) else { return };
+        if may_be_a_blip || work.is_empty() || !self.outbox.note_warning_event(write_key) {
             return;
         }
         let message = format!("The API server did not take {what}: {}.", why.trim_end_matches('.'));
         for target in work {
-            self.announce(target, Severity::Warning, "WriteRefused", message.clone(), now);
+            self.record_event(target, Severity::Warning, "WriteRefused", message.clone(), now);
         }
     }
 
-    /// What the errand writes, and the objects that suffer without it.
-    fn work_behind(&self, errand: &Errand) -> Option<(&'static str, Vec<Target>)> {
+    /// What the write is, in words, and the objects that are held up without it.
+    fn work_behind(&self, write_key: &WriteKey) -> Option<(&'static str, Vec<Target>)> {
         let pod = |id: &PodId| self.pods.get(id).map(|pod| &pod.target);
         let group = |id: &GroupId| self.groups.get(id).map(|group| &group.status.target);
         let job = |key| self.jobs.target_of(key);
         let held_back = |site: &Site| self.guard.pods_held_back(site).unique().map(pod).collect();
-        let (what, work) = match errand {
-            Errand::GroupStatus(id) => {
+        let (what, work) = match write_key {
+            WriteKey::GroupStatus(id) => {
                 let cluster = self.engine.cluster();
                 let unbound = cluster.members_of(*id).filter(|&id| cluster.node_of(id).is_none());
                 let members = unbound.map(|id| pod(&id));
                 ("the status of the group", members.chain([group(id)]).collect())
             }
-            Errand::Placeholder(site, name) => match self.group_of_placeholder(site, name) {
+            WriteKey::Placeholder(site, name) => match self.group_of_placeholder(site, name) {
                 Some(id) => ("a placeholder for the group's room", vec![group(&id)]),
                 None => ("the deletion of the placeholder in this pod's room", held_back(site)),
             },
-            Errand::Taint(node) => (
+            WriteKey::Taint(node) => (
                 "the taint that keeps other schedulers from this pod's room",
                 held_back(&Site::Node(node.clone())),
             ),
-            Errand::Remove(id) => ("the removal of this pod", vec![pod(id)]),
-            Errand::JobStatus(key) => ("the status of the job", vec![job(key)]),
-            Errand::Job(
+            WriteKey::Remove(id) => ("the removal of this pod", vec![pod(id)]),
+            WriteKey::JobStatus(key) => ("the status of the job", vec![job(key)]),
+            WriteKey::Job(
                 key,
-                JobErrand::Release(_) | JobErrand::StopSidecars(_) | JobErrand::AvoidNodes(_),
+                JobWrite::Release(_) | JobWrite::StopSidecars(_) | JobWrite::AvoidNodes(_),
             ) => ("a change to a task's pod", vec![job(key)]),
-            Errand::Job(key, JobErrand::Expire) => ("the deletion of the job", vec![job(key)]),
-            Errand::KeepNode(node) => (
+            WriteKey::Job(key, JobWrite::Expire) => ("the deletion of the job", vec![job(key)]),
+            WriteKey::KeepNode(node) => (
                 "the annotations that keep autoscalers from a node with the job's outputs",
                 self.kept_nodes.jobs_on(node).map(job).collect(),
             ),

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::events::Severity;
 use super::outbox::Next;
-use super::{Control, Errand, Outcome, Write};
+use super::{Control, Outcome, Write, WriteKey};
 use crate::engine::{PodId, Removal, Time, report};
 
 impl Control {
@@ -13,13 +13,13 @@ impl Control {
             return Some(deletion);
         }
         let (removal, group) = self.engine.cluster().removal(id)?;
-        if group.is_some_and(|group| self.await_record(group, Errand::Remove(id))) {
+        if group.is_some_and(|group| self.await_record(group, WriteKey::Remove(id))) {
             return None;
         }
         let entry = self.pods.get(&id)?;
         let pod = entry.target.clone();
         if entry.evictions.is_check_due() {
-            // It changes nothing, and conflicts unless the pod is still at this version.
+            // This patch changes nothing, and conflicts unless the pod is still at this version.
             let patch = json!({"metadata": {"resourceVersion": pod.version}});
             return Some(Write::Patch(pod.kind, pod.key, patch));
         }
@@ -39,10 +39,10 @@ impl Control {
         match (outcome, self.removals.remove(&id)) {
             (Outcome::Done(_), Some((pod, removal, queue))) => {
                 if let (Removal::Preempted(_), Some(queue)) = (&removal, queue) {
-                    self.settings.meters.count_preemption(queue);
+                    self.settings.metrics.count_preemption(queue);
                 }
                 let (reason, message) = match &removal {
-                    Removal::Preempted(notice) => ("Preempted", &**notice),
+                    Removal::Preempted(message) => ("Preempted", &**message),
                     Removal::OutOfTime => {
                         ("MaxRuntimeReached", "Its group has reached its maxRuntime.")
                     }
@@ -51,10 +51,10 @@ impl Control {
                     }
                     Removal::Replaced => ("Displaced", "Its bundle was placed on another node."),
                 };
-                self.announce(pod, Severity::Warning, reason, message.into(), now);
+                self.record_event(pod, Severity::Warning, reason, message.into(), now);
             }
             _ if gives_up => {
-                // No other pod can go in its place.
+                // A late binding can only be undone by removing this very pod.
                 if self.engine.cluster().must_go_as_late(id) {
                     self.resume_later(id, now);
                 }

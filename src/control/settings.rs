@@ -1,39 +1,40 @@
-//! What the flags of `berth run` come to.
+//! The settings that `berth run` takes from its flags.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Meters;
+use super::Metrics;
 use crate::api::names::label;
 use crate::engine::ZONE;
 use crate::translate::placeholder::Template;
-use crate::translate::remit::Remit;
+use crate::translate::scope::SchedulerScope;
 
 #[derive(Clone)]
 pub struct Settings {
     pub partition_label: String,
     pub rack_label: String,
     pub node_lost_after: Duration,
-    pub remit: Remit,
-    /// None with the guard off.
+    pub scope: SchedulerScope,
+    /// The template for placeholders. None with the guard off.
     pub guard: Option<Template>,
     /// Whether to write what no decision depends on: reasons, events, Queues' statuses and the
     /// annotations for autoscalers.
     pub reports: bool,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<Metrics>,
 }
 
 /// The settings that another process needs in order to see the cluster as the leader does. A stored
 /// format.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outlook {
+pub struct SharedSettings {
     partition_label: String,
     rack_label: String,
     node_lost_after: Duration,
-    remit: Remit,
+    #[serde(rename = "remit")]
+    scope: SchedulerScope,
 }
 
 impl Default for Settings {
@@ -42,24 +43,26 @@ impl Default for Settings {
             partition_label: label::PARTITION.into(),
             rack_label: ZONE.into(),
             node_lost_after: Duration::from_secs(60),
-            remit: Remit::default(),
+            scope: SchedulerScope::default(),
             guard: None,
             reports: true,
-            meters: Arc::default(),
+            metrics: Arc::default(),
         }
     }
 }
 
-impl From<Outlook> for Settings {
-    fn from(Outlook { partition_label, rack_label, node_lost_after, remit }: Outlook) -> Self {
-        Self { partition_label, rack_label, node_lost_after, remit, ..Self::default() }
+impl From<SharedSettings> for Settings {
+    fn from(
+        SharedSettings { partition_label, rack_label, node_lost_after, scope }: SharedSettings,
+    ) -> Self {
+        Self { partition_label, rack_label, node_lost_after, scope, ..Self::default() }
     }
 }
 
-impl From<Settings> for Outlook {
+impl From<Settings> for SharedSettings {
     fn from(
-        Settings { partition_label, rack_label, node_lost_after, remit, .. }: Settings,
+        Settings { partition_label, rack_label, node_lost_after, scope, .. }: Settings,
     ) -> Self {
-        Self { partition_label, rack_label, node_lost_after, remit }
+        Self { partition_label, rack_label, node_lost_after, scope }
     }
 }

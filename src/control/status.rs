@@ -12,7 +12,7 @@ use crate::translate::objects::{Kind, Meta};
 
 pub struct StatusSlot<S> {
     pub target: Target,
-    /// As the watch last showed it.
+    /// The status as the watch last showed it.
     pub observed: S,
     generation: i64,
     /// What was written over the observed version, until the watch shows another.

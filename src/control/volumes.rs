@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::outbox::Next;
-use super::{Control, Errand, Outcome, Target, Write};
+use super::{Control, Outcome, Target, Write, WriteKey};
 use crate::engine::{Key, StorageFact, Time, VolumeChoice};
 use crate::translate::kind::StorageKind;
 use crate::translate::objects::{Kind, Meta};
@@ -29,10 +29,10 @@ impl Control {
         self.engine.set_storage(key, storage::deleted(kind));
     }
 
-    pub(super) fn supply(&mut self, key: &Key) -> Option<Write> {
-        let (supply, group) = self.engine.cluster().volume_choice(key)?;
+    pub(super) fn volume_binding(&mut self, key: &Key) -> Option<Write> {
+        let (choice, group) = self.engine.cluster().volume_choice(key)?;
         let claim = self.volumes.0.get(key)?;
-        let write = match supply {
+        let write = match choice {
             VolumeChoice::Provision(node) => patch(claim, storage::select_node(node.clone())),
             VolumeChoice::Volume(name) => {
                 let volume =
@@ -41,12 +41,17 @@ impl Control {
             }
         };
         let is_early =
-            group.is_some_and(|group| self.await_record(group, Errand::Supply(key.clone())));
+            group.is_some_and(|group| self.await_record(group, WriteKey::BindVolume(key.clone())));
         (!is_early).then_some(write)
     }
 
-    /// It is tried again until the watch shows that there is nothing left to do.
-    pub(super) fn conclude_supply(&mut self, claim: &Key, outcome: Outcome, now: Time) -> Next {
+    /// The write is retried until the watch shows that there is nothing left to do.
+    pub(super) fn conclude_volume_binding(
+        &mut self,
+        claim: &Key,
+        outcome: Outcome,
+        now: Time,
+    ) -> Next {
         if let Outcome::Invalid(message) | Outcome::Refused(message) = outcome
             && let Some(pod) = self.engine.cluster().first_consumer(claim)
         {
@@ -60,7 +65,8 @@ impl Control {
     }
 }
 
-/// Only if the object is as it was seen, since another scheduler may want it too.
+/// The patch applies only to the version that was seen, since another scheduler may want the object
+/// too.
 fn patch(target: &Target, mut patch: Value) -> Write {
     patch["metadata"]["resourceVersion"] = json!(target.version);
     Write::Patch(target.kind, target.key.clone(), patch)

@@ -48,7 +48,7 @@ pub enum Write {
     },
     /// A merge patch. A UID or a version in it is a precondition.
     Patch(Kind, Key, Value),
-    /// The same, to the status subresource.
+    /// A merge patch to the status subresource.
     PatchStatus(Kind, Key, Value),
     Delete(Target),
     /// Deletes a pod without waiting for its kubelet.
@@ -65,7 +65,7 @@ impl Write {
         Self::Create { kind, namespace, object, dry_run: false }
     }
 
-    /// Its name in metrics.
+    /// The write's `operation` label in metrics.
     pub fn operation(&self) -> &'static str {
         match self {
             Self::Bind { .. } => "bind",
@@ -81,18 +81,18 @@ impl Write {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    /// With the object's version after a status write.
+    /// The write was carried out. After a status write, this has the object's new version.
     Done(Text),
     /// A precondition failed, or the object exists already.
     Conflict,
     Gone,
     /// The object is wrong in itself, by the API server's own rules.
     Invalid(String),
-    /// It was not carried out, and may be allowed later.
+    /// The write was not carried out, and may be allowed later.
     Refused(String),
     /// A disruption budget forbids the eviction, so the pod was not terminating then.
     Protected(String),
-    /// It may have been carried out, or may yet be.
+    /// The write may have been carried out, or may yet be.
     Unknown(String),
 }
 
@@ -110,7 +110,7 @@ impl From<Outcome> for Reply {
 }
 
 impl Outcome {
-    /// Why it failed, or may have.
+    /// Why the write failed, or may have.
     pub fn problem(&self) -> Option<&str> {
         match self {
             Self::Done(_) | Self::Conflict | Self::Gone => None,

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::{Need, Progress, StageProgress, TaskId};
 use crate::engine::Time;
 
-/// A job's pods that may wait for a node at once. A stage with ready tasks always gets one, and a gang
-/// all of its own.
+/// How many of a job's pods may wait for a node at once. A stage with ready tasks always gets one
+/// pod, and a gang gets all of its pods.
 pub const MOST_UNBOUND_PODS: usize = 500;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,12 +19,12 @@ pub struct Controls {
     pub fails_fast: bool,
 }
 
-/// Of a stage's tasks.
+/// The state of the inputs of a stage's tasks, as sets of indexes.
 pub(super) struct Inputs {
     pub ready: FixedBitSet,
     complete: FixedBitSet,
-    /// They will never be complete.
-    doomed: FixedBitSet,
+    /// The tasks whose inputs will never be complete.
+    unreachable: FixedBitSet,
 }
 
 impl Progress {
@@ -32,7 +32,7 @@ impl Progress {
     pub fn advance(&mut self, controls: Controls, now: Time) -> Vec<TaskId> {
         for (stage, node) in self.stages.iter_mut().zip(&self.graph.stages) {
             stage.settle_gang(node.retries, now);
-            stage.resting.retain(|_, until| *until > now);
+            stage.backing_off.retain(|_, until| *until > now);
         }
         if controls.fails_fast && self.stages.iter().any(|stage| !stage.failed.is_clear()) {
             self.cut_short();
@@ -50,16 +50,20 @@ impl Progress {
 
     /// When the first back-off ends.
     pub fn next_wake(&self) -> Option<Time> {
-        self.stages.iter().flat_map(|stage| stage.resting.values()).min().copied()
+        self.stages.iter().flat_map(|stage| stage.backing_off.values()).min().copied()
     }
 
     fn review_inputs(&mut self, controls: Controls) {
         let mut waiting = FixedBitSet::with_capacity(self.stages.len());
         for position in self.graph.order.clone() {
-            let Inputs { ready, complete, doomed } =
+            let Inputs { ready, complete, unreachable } =
                 self.inputs_of(position, |parent| parent.succeeded.clone());
             let stage = &mut self.stages[position];
-            stage.skip(&if stage.gang.is_some() { doomed } else { &doomed & &stage.unfinished() });
+            stage.skip(&if stage.gang.is_some() {
+                unreachable
+            } else {
+                &unreachable & &stage.unfinished()
+            });
             (stage.ready, stage.lacking) = (ready, complete);
             stage.lacking.toggle_range(..);
             stage.lacking.difference_with(&stage.running.difference(&stage.early).collect());
@@ -84,8 +88,8 @@ impl Progress {
         done: impl Fn(&StageProgress) -> FixedBitSet,
     ) -> Inputs {
         let node = &self.graph.stages[stage];
-        let mut doomed = FixedBitSet::with_capacity(node.tasks);
-        let mut ready = doomed.clone();
+        let mut unreachable = FixedBitSet::with_capacity(node.tasks);
+        let mut ready = unreachable.clone();
         ready.insert_range(..);
         let mut complete = ready.clone();
         for &(parent, need) in &node.needs {
@@ -95,7 +99,7 @@ impl Progress {
                 Need::OwnIndex if !node.is_gang => {
                     ready.intersect_with(&done);
                     complete.intersect_with(&done);
-                    doomed.union_with(&never);
+                    unreachable.union_with(&never);
                 }
                 _ if done.is_full() => {}
                 need => {
@@ -104,12 +108,12 @@ impl Progress {
                         ready.clear();
                     }
                     if !never.is_clear() {
-                        doomed.insert_range(..);
+                        unreachable.insert_range(..);
                     }
                 }
             }
         }
-        Inputs { ready, complete, doomed }
+        Inputs { ready, complete, unreachable }
     }
 
     /// Tasks whose inputs are complete come before those that would start early.
@@ -157,15 +161,16 @@ impl Progress {
             }
             (waiting, active) = (waiting + allowed, others + stage.active());
             if allowed < wanted && !is_early {
-                self.make_way();
+                self.stop_an_early_task();
             }
             is_blocked |= allowed < wanted;
         }
         launches
     }
 
-    /// Under maxParallelism, tasks that wait for inputs must not keep those that make them from running.
-    fn make_way(&mut self) {
+    /// Under maxParallelism, a task that started early must not keep the tasks that make its inputs
+    /// from running.
+    fn stop_an_early_task(&mut self) {
         let early = self.graph.order.iter().rev().find_map(|&position| {
             let stage = &self.stages[position];
             let index = stage.lacking.intersection(&stage.with_pod()).next_back()?;

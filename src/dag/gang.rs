@@ -8,14 +8,14 @@ use crate::engine::Time;
 
 #[derive(Clone, Debug, Default)]
 pub struct GangAttempt {
-    /// None before the first.
+    /// The latest attempt. None before the first.
     pub attempt: Option<Attempt>,
     pub is_under_way: bool,
     /// The members whose results are stored.
     pub stored: FixedBitSet,
     is_broken: bool,
     /// The gang's failures, if this attempt counts as one.
-    pub blame: Option<u32>,
+    pub failures_if_counted: Option<u32>,
     is_excused: bool,
 }
 
@@ -24,7 +24,8 @@ impl GangAttempt {
         Self { attempt: Some(attempt), is_under_way: true, ..Self::default() }
     }
 
-    /// Once it is broken, members go because they are told to.
+    /// An interruption excuses the attempt only if it comes first: once the attempt is broken,
+    /// Berth stops the members itself.
     pub fn interrupt(&mut self) {
         self.is_excused |= !self.is_broken;
         self.is_broken = true;
@@ -35,7 +36,7 @@ impl GangAttempt {
     }
 
     pub fn fail(&mut self, failures: u32) {
-        (self.blame, self.is_broken) = (Some(failures), true);
+        (self.failures_if_counted, self.is_broken) = (Some(failures), true);
     }
 }
 
@@ -82,22 +83,23 @@ impl StageProgress {
         let Some(attempt) = gang.attempt.as_mut().filter(|_| self.stopping.is_clear()) else {
             return;
         };
-        let blame = gang.blame.filter(|_| !gang.is_excused);
-        attempt.failures = attempt.failures.max(blame.unwrap_or(0));
+        let failures_if_counted = gang.failures_if_counted.filter(|_| !gang.is_excused);
+        attempt.failures = attempt.failures.max(failures_if_counted.unwrap_or(0));
         gang.is_under_way = false;
         self.finishing.clear();
         self.attempts = (0..tasks).map(|index| (index, *attempt)).collect();
-        for (index, failures) in (0..tasks).filter_map(|index| Some((index, blame?))) {
-            self.blame(index, failures, retries, now);
+        for (index, failures) in (0..tasks).filter_map(|index| Some((index, failures_if_counted?)))
+        {
+            self.count_failure(index, failures, retries, now);
         }
     }
 
-    /// Of the present attempt. It may have succeeded since.
+    /// Whether a member of the present attempt has been bound. It may have succeeded since.
     pub fn has_a_bound_member(&self) -> bool {
         !(self.running.is_clear() && self.finishing.is_clear())
     }
 
-    /// Whether it has a use for a reservation: it keeps one between attempts.
+    /// Whether the gang needs a reservation. It keeps one between attempts.
     pub fn wants_reservation(&self) -> bool {
         let may_run = |gang: &GangAttempt| gang.is_under_way || self.ready.is_full();
         self.gang.as_ref().is_some_and(may_run) && self.ended().is_clear()

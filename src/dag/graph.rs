@@ -34,7 +34,7 @@ pub struct StageNode {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     OwnIndex,
-    /// So many of its tasks. It reads them all.
+    /// At least so many of the parent's tasks have succeeded. The task reads them all.
     AtLeast(usize),
 }
 
@@ -106,8 +106,8 @@ impl Graph {
         Ok(Self { stages, order, positions })
     }
 
-    pub fn position(&self, name: Name) -> Option<usize> {
-        self.positions.get(&name).copied()
+    pub fn position(&self, name: &Name) -> Option<usize> {
+        self.positions.get(name).copied()
     }
 }
 
@@ -118,8 +118,9 @@ fn dependency_order(stages: &[StageNode]) -> Result<Vec<usize>, GraphError> {
         graph.extend_with_edges(stage.needs.iter().map(|&(parent, _)| (ids[parent], ids[child])));
     }
     let order = toposort(&graph, None).map_err(|cycle| {
-        let knot = tarjan_scc(&graph).into_iter().find(|knot| knot.contains(&cycle.node_id()));
-        let names = knot
+        let component =
+            tarjan_scc(&graph).into_iter().find(|component| component.contains(&cycle.node_id()));
+        let names = component
             .into_iter()
             .flatten()
             .sorted()

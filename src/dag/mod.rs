@@ -1,9 +1,9 @@
 //! A job's progress: which tasks get a pod, which must give theirs up, and which will never run.
 
 mod advance;
+mod facts;
 mod gang;
 mod graph;
-mod outlook;
 mod outputs;
 mod progress;
 mod stage;

@@ -4,7 +4,8 @@ use fixedbitset::FixedBitSet;
 
 use super::{Need, Progress, StageProgress};
 
-/// Of one task. A node that is lost whenever the task has ended on it must not keep a job going for ever.
+/// How often one task runs again for a lost output. A node that is lost whenever the task has ended
+/// on it must not keep a job going for ever.
 const MOST_RERUNS: u32 = 5;
 
 /// The tasks of a parent that these tasks of a consumer read.
@@ -35,8 +36,8 @@ impl Progress {
         needed
     }
 
-    /// From the last stage back, so that a task which runs again asks for its own lost inputs.
-    /// Returns whether any task runs again or has failed.
+    /// Runs tasks again whose lost output is needed. It goes from the last stage back, so that such
+    /// a task asks for its own lost inputs. Returns whether any task runs again or has failed.
     pub(super) fn remake_lost_outputs(&mut self) -> bool {
         let mut is_any = false;
         for &consumer in self.graph.order.iter().rev() {

@@ -45,7 +45,7 @@ impl Progress {
     }
 
     pub fn task(&self, stage: &Name, index: usize) -> Option<TaskId> {
-        let stage = self.graph.position(stage.clone())?;
+        let stage = self.graph.position(stage)?;
         (index < self.graph.stages[stage].tasks).then_some(TaskId { stage, index })
     }
 
@@ -64,12 +64,12 @@ impl Progress {
         !stage.has_ended(task.index) && least.is_none_or(|least| number >= least.number)
     }
 
-    /// Of a pod that is alive.
+    /// Whether the live pod of this attempt must be deleted.
     pub fn must_go(&self, task: TaskId, number: u32) -> bool {
         !self.is_current(task, number) || self.stages[task.stage].stopping[task.index]
     }
 
-    /// Returns whether that is news of its task.
+    /// Takes in the state of a task's pod. Returns false if the pod no longer matters to the task.
     pub fn observe(&mut self, task: TaskId, attempt: Attempt, state: PodState, now: Time) -> bool {
         let index = task.index;
         if !self.is_current(task, attempt.number) || self.stages[task.stage].finishing[index] {
@@ -86,12 +86,13 @@ impl Progress {
         stage.attempts.insert(index, Attempt { failures: known.max(attempt.failures), ..attempt });
         stage.set_pod(index, state);
         if state == PodState::Failed {
-            stage.blame(index, attempt.failures.saturating_add(1), retries, now);
+            stage.count_failure(index, attempt.failures.saturating_add(1), retries, now);
         }
         true
     }
 
-    /// For a pod that somebody else stops or has stopped. Call it before [`Self::observe`].
+    /// Backs off a task whose pod somebody else stops or has stopped. Call this before
+    /// [`Self::observe`].
     pub fn note_disruption(&mut self, task: TaskId, number: u32, now: Time) {
         let stage = &self.stages[task.stage];
         let has_pod =
@@ -129,18 +130,23 @@ impl Progress {
         stage.stop(&only);
     }
 
-    /// The same, for a pod on a lost node.
+    /// Stops a task whose pod is on a lost node. That uses no retry.
     pub fn lose_node(&mut self, task: TaskId) {
         self.stages[task.stage].gang.iter_mut().for_each(GangAttempt::lose_node);
         self.stop(task);
     }
 
-    /// The same, for a pod that will not start. That uses a retry.
+    /// Stops a task whose pod will not start. That uses a retry.
     pub fn abandon(&mut self, task: TaskId, attempt: Attempt, now: Time) {
         let (stage, failures) = (&mut self.stages[task.stage], attempt.failures.saturating_add(1));
         match &mut stage.gang {
             Some(gang) => gang.fail(failures),
-            None => stage.blame(task.index, failures, self.graph.stages[task.stage].retries, now),
+            None => stage.count_failure(
+                task.index,
+                failures,
+                self.graph.stages[task.stage].retries,
+                now,
+            ),
         }
         self.stop(task);
     }

@@ -12,12 +12,12 @@ use crate::engine::{Time, doubled};
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 /// After so long without a disruption, the next one counts as the first.
-const PEACE: Duration = Duration::from_secs(600);
+const DISRUPTIONS_FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Attempt {
     pub number: u32,
-    /// Of the task so far.
+    /// How often the task has failed so far.
     pub failures: u32,
 }
 
@@ -40,7 +40,7 @@ impl PodState {
 /// The disruptions of a task, or of a gang, that have come close after each other.
 #[derive(Clone, Copy, Debug)]
 struct Disruptions {
-    /// Before the last.
+    /// How many came before the last one.
     earlier: u32,
     last_attempt: u32,
     last_time: Time,
@@ -48,36 +48,37 @@ struct Disruptions {
 
 #[derive(Clone, Debug, Default)]
 pub struct StageProgress {
-    /// With their results stored.
+    /// The tasks that succeeded, and whose results are stored.
     pub succeeded: FixedBitSet,
     pub failed: FixedBitSet,
     pub skipped: FixedBitSet,
     /// The latest attempt seen of each task that has begun and may run again.
     pub attempts: BTreeMap<usize, Attempt>,
-    /// Their next pod has been asked for and not seen.
+    /// The tasks whose next pod has been asked for, and not seen yet.
     pub launching: FixedBitSet,
     pub unbound: FixedBitSet,
     pub running: FixedBitSet,
-    /// Their pod succeeded. They wait for their result to be stored, or for the rest of their gang.
+    /// The tasks whose pod succeeded. They wait for their result to be stored, or for the rest of
+    /// their gang.
     pub(super) finishing: FixedBitSet,
-    /// Their pod must go.
+    /// The tasks whose pod must be deleted.
     pub(super) stopping: FixedBitSet,
-    /// Their output lies on a node that is lost.
+    /// The tasks whose output is on a lost node.
     pub lost: FixedBitSet,
-    /// They run again for a lost output, and no pod of that has been seen yet.
+    /// The tasks that run again for a lost output, until the first pod of that run is seen.
     pub(super) remaking: FixedBitSet,
-    /// How often each has run again for a lost output.
+    /// How often each task has run again for a lost output.
     pub reruns: BTreeMap<usize, u32>,
-    /// A gang's are under index 0.
+    /// Each task's recent disruptions. A gang's are under index 0.
     disruptions: BTreeMap<usize, Disruptions>,
-    /// Their inputs allow them to start.
+    /// The tasks whose inputs allow them to start.
     pub(super) ready: FixedBitSet,
-    /// Their pod has yet to be told that their inputs are complete.
+    /// The tasks whose pod has yet to be told that its inputs are complete.
     pub early: FixedBitSet,
-    /// Their inputs are not complete, and they are not running with the ones that they had.
+    /// The tasks whose inputs are not complete, except those that started when they were.
     pub lacking: FixedBitSet,
-    /// Until when each backs off.
-    pub(super) resting: BTreeMap<usize, Time>,
+    /// Until when each task backs off.
+    pub(super) backing_off: BTreeMap<usize, Time>,
     pub(super) gang: Option<GangAttempt>,
     /// An ancestor that has ready tasks waiting.
     pub(super) held_by: Option<usize>,
@@ -138,7 +139,7 @@ impl StageProgress {
         &(&self.succeeded | &self.failed) | &self.skipped
     }
 
-    /// Those that are yet to run to their end.
+    /// The tasks that have yet to run to their end.
     pub(super) fn unfinished(&self) -> FixedBitSet {
         let mut tasks = &self.ended() | &self.finishing;
         tasks.toggle_range(..);
@@ -149,7 +150,8 @@ impl StageProgress {
         &(&self.launching | &self.unbound) | &self.running
     }
 
-    /// Under maxParallelism. A gang counts for as long as it holds its room.
+    /// How many tasks count against maxParallelism. A gang counts for as long as it holds its
+    /// reservation.
     pub(super) fn active(&self) -> usize {
         let has_begun = self.gang.as_ref().is_some_and(|gang| gang.attempt.is_some());
         let keeps_share = has_begun
@@ -159,11 +161,11 @@ impl StageProgress {
         if keeps_share { self.succeeded.len() } else { self.with_pod().count_ones(..) }
     }
 
-    /// Those that want a pod now. A gang's all do, or none.
+    /// The tasks that need a pod now. In a gang, all do or none.
     pub(super) fn startable(&self) -> FixedBitSet {
         let mut tasks = &self.ready & &self.unfinished();
         tasks.difference_with(&self.with_pod());
-        self.resting.keys().for_each(|&index| tasks.remove(index));
+        self.backing_off.keys().for_each(|&index| tasks.remove(index));
         if self.gang.as_ref().is_some_and(|gang| gang.is_under_way || !tasks.is_full()) {
             tasks.clear();
         }
@@ -187,7 +189,7 @@ impl StageProgress {
         }
     }
 
-    /// Has these give up their pods.
+    /// Has these tasks give up their pods.
     pub(super) fn stop(&mut self, tasks: &FixedBitSet) {
         let is_hit = !tasks.is_disjoint(&self.with_pod());
         if let Some(gang) = self.gang.as_mut().filter(|_| is_hit) {
@@ -198,7 +200,7 @@ impl StageProgress {
     }
 
     /// Counts a failure, unless it has been counted.
-    pub(super) fn blame(&mut self, index: usize, failures: u32, retries: u32, now: Time) {
+    pub(super) fn count_failure(&mut self, index: usize, failures: u32, retries: u32, now: Time) {
         let known = &mut self.attempts.entry(index).or_default().failures;
         *known = failures.max(*known);
         let pause = doubled(FIRST_BACK_OFF, known.saturating_sub(1), LONGEST_BACK_OFF);
@@ -206,20 +208,23 @@ impl StageProgress {
             self.failed.insert(index);
             self.forget_pod(index);
         } else {
-            self.resting.entry(index).or_insert(now + pause);
+            self.backing_off.entry(index).or_insert(now + pause);
         }
     }
 
     /// A first disruption costs no time. Each that follows soon doubles the pause before the next attempt.
     pub(super) fn back_off(&mut self, index: usize, attempt: u32, now: Time) {
         let index = if self.gang.is_some() { 0 } else { index };
-        let before = self.disruptions.get(&index).filter(|before| now < before.last_time + PEACE);
+        let before = self
+            .disruptions
+            .get(&index)
+            .filter(|before| now < before.last_time + DISRUPTIONS_FORGOTTEN_AFTER);
         if before.is_some_and(|before| before.last_attempt == attempt) {
             return;
         }
         if let Some(before) = before {
             let pause = doubled(FIRST_BACK_OFF, before.earlier, LONGEST_BACK_OFF);
-            self.resting.insert(index, now + pause);
+            self.backing_off.insert(index, now + pause);
         }
         let earlier = before.map_or(0, |before| before.earlier.saturating_add(1));
         self.disruptions
@@ -233,10 +238,10 @@ impl StageProgress {
         }
     }
 
-    /// For a task that has ended. A pod that it still has is superseded.
+    /// Forgets the pod of a task that has ended. If that pod still exists, it will be deleted.
     pub(super) fn forget_pod(&mut self, index: usize) {
         self.set_pod(index, PodState::Interrupted);
-        self.resting.remove(&index);
+        self.backing_off.remove(&index);
     }
 }
 

@@ -15,7 +15,6 @@ use std::collections::VecDeque;
 use std::mem::{discriminant, replace};
 use std::time::Duration;
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::engine::model::{GroupId, Name, Time};

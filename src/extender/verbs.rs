@@ -12,7 +12,7 @@ use super::wire::{
     BindRequest, ErrorReply, FilterReply, HostScore, NodeList, NodesRequest, PreemptReply,
     PreemptRequest,
 };
-use crate::control::{Clearance, Outcome, Verdicts};
+use crate::control::{BindResult, FilterResult, Outcome};
 use crate::engine::{Key, Text};
 use crate::kubernetes::Handle;
 
@@ -74,7 +74,7 @@ async fn filter(operator: &Handle, request: NodesRequest) -> Reply {
         let own = request.clone();
         let answer = operator.ask(move |control| {
             let names = own.names().map_err(Failure::Malformed)?;
-            let Verdicts { refusals, are_early } = control.filter(&own.pod, &names);
+            let FilterResult { refusals, are_early } = control.filter(&own.pod, &names);
             let is_final = !are_early || Instant::now() >= deadline;
             is_final.then(|| reply(&filtered(&own, &names, &refusals))).transpose()
         });
@@ -142,20 +142,20 @@ async fn bind(operator: &Handle, request: BindRequest) -> Reply {
                 namespace: own.pod_namespace.as_str().into(),
                 name: own.pod_name.as_str().into(),
             };
-            match control.clear_binding(key, &own.pod_uid, &own.node) {
-                Clearance::Sending(errand) => Ok(errand),
+            match control.approve_binding(key, &own.pod_uid, &own.node) {
+                BindResult::Sending(write_key) => Ok(write_key),
                 other => Err(other),
             }
         });
         break match cleared.await.ok_or(Failure::NotLeading)? {
-            Ok(Outcome::Done(_)) | Err(Clearance::Bound) => String::new(),
+            Ok(Outcome::Done(_)) | Err(BindResult::Bound) => String::new(),
             Ok(
                 Outcome::Invalid(why)
                 | Outcome::Refused(why)
                 | Outcome::Protected(why)
                 | Outcome::Unknown(why),
             )
-            | Err(Clearance::Refused(why)) => why,
+            | Err(BindResult::Refused(why)) => why,
             Ok(Outcome::Gone) => "the pod is gone".into(),
             // The watch will show where it is bound.
             _ if Instant::now() < deadline => {

@@ -28,6 +28,6 @@ pub struct Figure {
 
 impl Figure {
     pub fn new(resource: &Name, amount: Amount) -> Self {
-        Self { text: quantity_text(&resource, amount), value: as_number(&resource, amount) }
+        Self { text: quantity_text(resource, amount), value: as_number(resource, amount) }
     }
 }

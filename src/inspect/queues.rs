@@ -46,7 +46,7 @@ pub fn queue_tree<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> Vec<QueueV
         .filter_map(|own| Some((own.parent.clone()?, own.name.clone())))
         .into_group_map();
     let has_parent = |own: &QueueView| {
-        own.parent.clone().is_some_and(|parent| left.contains_key(parent.as_str()))
+        own.parent.as_ref().is_some_and(|parent| left.contains_key(parent.as_str()))
     };
     let roots_last = left.values().rev().sorted_by_key(|own| !has_parent(own));
     let mut stack = roots_last.map(|own| (own.name.clone(), 0)).collect_vec();
@@ -94,7 +94,7 @@ fn usage(facts: &QueueFacts, status: &QueueStatus) -> Vec<Usage> {
             .and_then(|partition| facts.guaranteed_in(partition).named(resource))
             .map(figure);
         let (used, limit) =
-            (figure(used.get(&resource)), facts.limit_in(partition).named(&resource).map(figure));
+            (figure(used.get(resource)), facts.limit_in(partition).named(resource).map(figure));
         let (partition, resource) = (partition.cloned(), resource.clone());
         Usage { partition, resource, used, guaranteed, limit }
     };
@@ -103,7 +103,7 @@ fn usage(facts: &QueueFacts, status: &QueueStatus) -> Vec<Usage> {
     let mut rows = overall.map(|resource| row(None, resource, &total)).collect_vec();
     for (partition, used) in &by_partition {
         let named =
-            facts.guaranteed_in(&partition).iter().chain(facts.limit_in(Some(&partition)).iter());
+            facts.guaranteed_in(partition).iter().chain(facts.limit_in(Some(partition)).iter());
         // With one partition, the overall row has said it.
         let is_news = |name| by_partition.len() > 1 || facts.limit.named(name).is_none();
         let in_use = used.iter().filter(|&(name, amount)| amount > 0 && is_news(name));

@@ -31,7 +31,7 @@ fn describe(change: &Change, subject: Subject, is_editable: bool) -> (String, Ed
             let limit = if *resource == *GROUPS { "maxGroups" } else { "limit" };
             let text = format!(
                 "raise the {limit} of queue {queue}{place} from {} to {}",
-                quantity_text(&resource, *from),
+                quantity_text(resource, *from),
                 Measure(resource.clone(), *to)
             );
             let (queue, partition) =
@@ -75,7 +75,7 @@ fn describe(change: &Change, subject: Subject, is_editable: bool) -> (String, Ed
             let text = format!(
                 "submit it with {} in place of {}{each}",
                 Measure(resource.clone(), *to),
-                quantity_text(&resource, *from)
+                quantity_text(resource, *from)
             );
             let bundle = kind.as_deref().map(String::from);
             (

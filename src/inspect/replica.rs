@@ -59,9 +59,9 @@ impl Replica {
     pub(super) fn settle(&mut self) {
         loop {
             self.control.decide(self.now);
-            while let Some((errand, write)) = self.control.poll_write(self.now) {
+            while let Some((write_key, write)) = self.control.poll_write(self.now) {
                 let outcome = self.store.write(write, self.now);
-                self.control.handle(Event::Wrote(errand, outcome.into()), self.now);
+                self.control.handle(Event::Wrote(write_key, outcome.into()), self.now);
             }
             let events = self.store.take_events();
             if events.is_empty() && self.control.next_wake().is_none_or(|time| time > self.now) {

@@ -131,7 +131,7 @@ impl Replica {
                         None
                     }
                 });
-                let nodes = pods.map(|siting| siting.node).collect_vec();
+                let nodes = pods.map(|choice_of_node| choice_of_node.node).collect_vec();
                 let (pods, on) =
                     (counted(nodes.len(), "pod"), counted(nodes.iter().unique().count(), "node"));
                 (!nodes.is_empty()).then(|| format!("There is room for its next {pods}, on {on}."))
@@ -139,10 +139,10 @@ impl Replica {
         }
     }
 
-    fn why_there(&self, id: PodId, siting: &NodeChoice) -> String {
-        let NodeChoice { node, partition, suitable: (suitable, nodes), .. } = siting;
+    fn why_there(&self, id: PodId, choice_of_node: &NodeChoice) -> String {
+        let NodeChoice { node, partition, suitable: (suitable, nodes), .. } = choice_of_node;
         let engine = self.control.engine();
-        let choice = match (&siting.preference, &siting.local_input) {
+        let choice = match (&choice_of_node.preference, &choice_of_node.local_input) {
             (_, Some(bytes)) => {
                 format!("that node has {} of its input", quantity_text(&bytes.0, bytes.1))
             }
@@ -160,7 +160,7 @@ impl Replica {
             "Its rules, size and queue allow {suitable} of {}; {choice}.",
             counted(*nodes, "node")
         );
-        let why = match (engine.cluster().group_of(id), &siting.bundle) {
+        let why = match (engine.cluster().group_of(id), &choice_of_node.bundle) {
             (Some(group), Some(bundle)) => {
                 format!(
                     "That is where group {} has reserved its bundle {} {}.",

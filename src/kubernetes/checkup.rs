@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::permissions::Permission;
-use crate::control::Meters;
+use crate::control::Metrics;
 use crate::translate::objects::Kind;
 
 const PAUSE: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ pub struct Health {
     /// Why it leaves the cluster to another Berth. It is ready all the same, so that rollouts go on.
     why_yielding: watch::Sender<Option<String>>,
     latest_complaint: watch::Sender<String>,
-    meters: Arc<Meters>,
+    metrics: Arc<Metrics>,
 }
 
 enum Finding {
@@ -36,9 +36,9 @@ enum Finding {
 }
 
 impl Health {
-    pub fn new(meters: Arc<Meters>) -> Self {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
         let (is_caught_up, trouble, why_yielding, latest_complaint) = Default::default();
-        Self { is_caught_up, trouble, why_yielding, latest_complaint, meters }
+        Self { is_caught_up, trouble, why_yielding, latest_complaint, metrics }
     }
 
     /// None if it is ready.
@@ -63,7 +63,7 @@ impl Health {
 
     pub(super) fn complain(&self, operation: &'static str, complaint: String) {
         tracing::debug!("{complaint}");
-        self.meters.count_api_error(operation);
+        self.metrics.count_api_error(operation);
         self.latest_complaint.send_replace(complaint);
     }
 

@@ -7,17 +7,17 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::checkup::Health;
 use super::lease::Role;
-use crate::control::{Control, Errand, Meters, Outcome};
+use crate::control::{Control, Metrics, Outcome, WriteKey};
 
 /// Something for the leader to do with its control, between two batches.
 pub type Call = Box<dyn FnOnce(&mut Control, &mut Followers) + Send>;
-/// Who waits for the outcome of which errand.
-pub type Followers = Vec<(Errand, oneshot::Sender<Outcome>)>;
+/// The callers that wait for the outcome of a write.
+pub type Followers = Vec<(WriteKey, oneshot::Sender<Outcome>)>;
 
 #[derive(Clone)]
 pub struct Handle {
     pub health: Health,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<Metrics>,
     pub(super) calls: mpsc::Sender<Call>,
     pub(super) role: watch::Receiver<Role>,
     pub(super) is_deciding: watch::Receiver<bool>,
@@ -32,15 +32,15 @@ impl Handle {
         self.call(|control, _| question(control)).await
     }
 
-    /// The same, for a question whose answer may be the outcome of an errand.
+    /// Asks a question whose answer may be the outcome of a write.
     pub async fn ask_and_follow<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Control) -> Result<Errand, T> + Send + 'static,
+        question: impl FnOnce(&mut Control) -> Result<WriteKey, T> + Send + 'static,
     ) -> Option<Result<Outcome, T>> {
         let (report, outcome) = oneshot::channel();
         let follow = |control: &mut Control, followers: &mut Followers| {
             followers.retain(|(_, report)| !report.is_closed());
-            question(control).map(|errand| followers.push((errand, report)))
+            question(control).map(|write_key| followers.push((write_key, report)))
         };
         match self.call(follow).await? {
             Ok(()) => outcome.await.ok().map(Ok),

@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::checkup::Health;
 use super::rivals::{Rivals, Standing};
-use crate::control::Outlook;
+use crate::control::SharedSettings;
 
 pub const NAME: &str = "berth";
 /// Has the flags that decide how the leader sees the cluster, as JSON.
@@ -41,7 +41,7 @@ pub struct Candidacy {
     pub duration: Duration,
     /// Where standbys pass the extender's calls while it leads.
     pub extender: Option<SocketAddr>,
-    pub outlook: Outlook,
+    pub shared_settings: SharedSettings,
 }
 
 impl Candidacy {
@@ -78,7 +78,7 @@ pub struct Election {
     identity: String,
     duration: Duration,
     extender: Option<SocketAddr>,
-    outlook: String,
+    shared_settings: String,
     health: Health,
     role: watch::Sender<Role>,
     terms: u64,
@@ -91,7 +91,8 @@ pub struct Election {
 
 impl Election {
     pub fn new(candidacy: Candidacy, health: Health, role: watch::Sender<Role>) -> Self {
-        let Candidacy { client, namespace, takes_lease, duration, extender, outlook } = candidacy;
+        let Candidacy { client, namespace, takes_lease, duration, extender, shared_settings } =
+            candidacy;
         let host = gethostname::gethostname();
         Self {
             leases: Api::namespaced(client.clone(), &namespace),
@@ -101,7 +102,7 @@ impl Election {
             identity: format!("{}_{:08x}", host.display(), fastrand::u32(..)),
             duration,
             extender,
-            outlook: json!(outlook).to_string(),
+            shared_settings: json!(shared_settings).to_string(),
             health,
             role,
             terms: 0,
@@ -220,7 +221,7 @@ impl Election {
         lease.spec = Some(self.claim(lease.spec.take().unwrap_or_default()));
         lease.metadata.name = Some(NAME.into());
         for (key, value) in [
-            (OUTLOOK, Some(self.outlook.clone())),
+            (OUTLOOK, Some(self.shared_settings.clone())),
             (EXTENDER, self.extender.map(|own| own.to_string())),
             (CANDIDATE, (!self.is_held()).then(|| self.identity.clone())),
         ] {

@@ -14,10 +14,10 @@ use crate::engine::Key;
 use crate::translate::objects::{Kind, Meta, Object};
 
 #[derive(Default)]
-pub struct Mirror(BTreeMap<Kind, Shelf>);
+pub struct Mirror(BTreeMap<Kind, KindCache>);
 
 #[derive(Default)]
-struct Shelf {
+struct KindCache {
     objects: BTreeMap<Key, Object>,
     is_whole: bool,
     /// The latest version seen. A watch is in order, so it has brought all before.
@@ -56,13 +56,13 @@ fn version(metadata: &Meta) -> u64 {
 impl Mirror {
     pub fn apply(&mut self, event: Event) {
         match event {
-            Event::ListStarted(kind) => drop(self.0.insert(kind, Shelf::default())),
+            Event::ListStarted(kind) => drop(self.0.insert(kind, KindCache::default())),
             Event::ListEnded(kind) => self.0.entry(kind).or_default().is_whole = true,
             Event::Applied(object) => {
                 let (kind, metadata) = object.identity();
-                let shelf = self.0.entry(kind).or_default();
-                shelf.newest = shelf.newest.max(version(metadata));
-                shelf.objects.insert(metadata.key(), object);
+                let cache = self.0.entry(kind).or_default();
+                cache.newest = cache.newest.max(version(metadata));
+                cache.objects.insert(metadata.key(), object);
             }
             Event::Deleted(kind, key) => drop(self.0.entry(kind).or_default().objects.remove(&key)),
             Event::Wrote(..) => {}
@@ -70,30 +70,30 @@ impl Mirror {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.0.values().flat_map(|shelf| shelf.objects.values())
+        self.0.values().flat_map(|cache| cache.objects.values())
     }
 
     pub fn has_all(&self, kinds: &[Kind]) -> bool {
-        kinds.iter().all(|kind| self.0.get(kind).is_some_and(|shelf| shelf.is_whole))
+        kinds.iter().all(|kind| self.0.get(kind).is_some_and(|cache| cache.is_whole))
     }
 
     /// Whether it has seen every change from before the inventory was taken. The watch of a quiet
     /// kind never reaches the inventory's own version, so the objects are compared.
     pub fn has_reached(&self, inventory: &Inventory) -> bool {
-        self.0.get(&inventory.kind).is_some_and(|shelf| {
+        self.0.get(&inventory.kind).is_some_and(|cache| {
             let misses_no_deletion =
-                || shelf.objects.keys().all(|key| inventory.keys.contains(key));
-            shelf.is_whole
-                && (shelf.newest >= inventory.taken_at
-                    || (shelf.newest >= inventory.newest && misses_no_deletion()))
+                || cache.objects.keys().all(|key| inventory.keys.contains(key));
+            cache.is_whole
+                && (cache.newest >= inventory.taken_at
+                    || (cache.newest >= inventory.newest && misses_no_deletion()))
         })
     }
 
     /// As if each kind were listed.
     pub fn into_events(self) -> impl Iterator<Item = Event> {
-        self.0.into_iter().flat_map(|(kind, shelf)| {
-            let objects = shelf.objects.into_values().map(Event::Applied);
-            objects.chain(shelf.is_whole.then_some(Event::ListEnded(kind)))
+        self.0.into_iter().flat_map(|(kind, cache)| {
+            let objects = cache.objects.into_values().map(Event::Applied);
+            objects.chain(cache.is_whole.then_some(Event::ListEnded(kind)))
         })
     }
 }

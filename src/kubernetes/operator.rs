@@ -47,7 +47,7 @@ impl Operator {
         let (sender, calls) = mpsc::channel(MOST_CALLS_WAITING);
         let operator = Self {
             client,
-            health: Health::new(settings.meters.clone()),
+            health: Health::new(settings.metrics.clone()),
             settings,
             role: latest::Sender::new(Role::Undecided),
             is_deciding: latest::Sender::new(false),
@@ -57,7 +57,7 @@ impl Operator {
         };
         let handle = Handle {
             health: operator.health.clone(),
-            meters: operator.settings.meters.clone(),
+            metrics: operator.settings.metrics.clone(),
             calls: sender,
             role: operator.role.subscribe(),
             is_deciding: operator.is_deciding.subscribe(),
@@ -161,15 +161,15 @@ impl Operator {
 
     /// Returns when its term is over.
     async fn lead(&mut self, term: u64, mirror: Mirror, mut watches: Watches) {
-        let (clock, meters) = (Clock::start(), self.settings.meters.clone());
+        let (clock, metrics) = (Clock::start(), self.settings.metrics.clone());
         let (mut control, mut roles) = (Control::new(self.settings.clone()), self.role.subscribe());
         let mut followers = Followers::new();
         let mut events: Vec<_> = mirror.into_events().collect();
         while roles.borrow_and_update().term() == Some(term) {
             let (began, now) = (Instant::now(), clock.now());
             for event in events {
-                if let Event::Wrote(errand, reply) = &event {
-                    let waiting = followers.extract_if(.., |(own, _)| own == errand);
+                if let Event::Wrote(write_key, reply) = &event {
+                    let waiting = followers.extract_if(.., |(own, _)| own == write_key);
                     waiting.for_each(|(_, report)| drop(report.send(reply.outcome.clone())));
                 }
                 control.handle(event, now);
@@ -178,14 +178,14 @@ impl Operator {
             control.decide(now);
             log_outage(outage_before, control.outage());
             while roles.borrow().may_write()
-                && let Some((errand, write)) = control.poll_write(now)
+                && let Some((write_key, write)) = control.poll_write(now)
             {
-                let reply = send::send(self.client.clone(), meters.clone(), write);
-                self.writes.push(reply.map(|reply| Event::Wrote(errand, reply)).boxed());
+                let reply = send::send(self.client.clone(), metrics.clone(), write);
+                self.writes.push(reply.map(|reply| Event::Wrote(write_key, reply)).boxed());
             }
             self.is_handing_over.send_replace(control.is_handing_over());
             let pass = began.elapsed();
-            meters.decision_time.observe(pass.as_secs_f64());
+            metrics.decision_time.observe(pass.as_secs_f64());
             if control.is_caught_up() && !*self.is_deciding.borrow() {
                 tracing::info!("caught up with the cluster; scheduling");
                 self.health.set_caught_up(true);

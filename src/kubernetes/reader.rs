@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::list::{Reading, list};
 use super::unparsed::Unparsed;
 use super::{Forbidden, collection, in_time, is_a_name, lease, plainly};
-use crate::control::Outlook;
+use crate::control::SharedSettings;
 use crate::engine::Key;
 use crate::inspect::{Target, TargetKind};
 use crate::translate::objects::{Kind, Object};
@@ -113,7 +113,7 @@ impl Reader {
     }
 
     /// The flags that the leader has published with its Lease, if that can be found.
-    pub async fn leaders_outlook(&self) -> Option<Outlook> {
+    pub async fn leaders_outlook(&self) -> Option<SharedSettings> {
         let named = ListParams::default().fields(&format!("metadata.name={}", lease::NAME));
         let mut leases =
             in_time(Api::<Lease>::all(self.client.clone()).list(&named)).await.ok()?.ok()?.items;
@@ -129,12 +129,12 @@ impl Reader {
         let candidates = usual.map_or(&leases[..], std::slice::from_ref);
         let outlooks =
             candidates.iter().filter_map(|lease| lease.annotations().get(lease::OUTLOOK));
-        let outlook = outlooks.unique().at_most_one().map_err(drop).inspect_err(|()| {
+        let shared_settings = outlooks.unique().at_most_one().map_err(drop).inspect_err(|()| {
             (self.note)(
                 "the Leases named berth disagree, so --partition-label and --rack-label apply",
             );
         });
-        serde_json::from_str(outlook.ok()??).ok()
+        serde_json::from_str(shared_settings.ok()??).ok()
     }
 
     /// Every version of one object, and None if it is deleted.

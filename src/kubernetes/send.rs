@@ -14,13 +14,13 @@ use tokio::time::timeout;
 use super::unparsed::Versioned;
 use super::{collection, words_of};
 use crate::api::names::SCHEDULER;
-use crate::control::{Meters, Outcome, Reply, Target, Write};
+use crate::control::{Metrics, Outcome, Reply, Target, Write};
 use crate::engine::Key;
 use crate::translate::objects::Kind;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Reply {
+pub async fn send(client: Client, metrics: Arc<Metrics>, write: Write) -> Reply {
     let operation = write.operation();
     let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
     let is_create = matches!(write, Write::Create { .. });
@@ -53,7 +53,7 @@ pub async fn send(client: Client, meters: Arc<Meters>, write: Write) -> Reply {
     match reply.outcome.problem().filter(|_| !is_dry_run) {
         Some(why) => {
             tracing::warn!("{method} {path}: {why:?}");
-            meters.count_api_error(operation);
+            metrics.count_api_error(operation);
         }
         None => tracing::debug!("{method} {path}: {:?}", reply.outcome),
     }

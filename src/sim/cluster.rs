@@ -75,10 +75,10 @@ impl Cluster {
             self.control.decide(self.now);
             let writes_before = self.writes;
             while most_writes > 0
-                && let Some((errand, write)) = self.control.poll_write(self.now)
+                && let Some((write_key, write)) = self.control.poll_write(self.now)
             {
                 let outcome = self.store.write(write, self.now);
-                self.control.handle(Event::Wrote(errand, outcome.into()), self.now);
+                self.control.handle(Event::Wrote(write_key, outcome.into()), self.now);
                 (self.writes, most_writes) = (self.writes + 1, most_writes - 1);
             }
             if most_writes == 0 {

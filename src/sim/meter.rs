@@ -59,10 +59,10 @@ impl Meter {
     pub fn read(&mut self, engine: &Engine, now: Time) {
         let mut held: BTreeMap<Name, Resources> = BTreeMap::new();
         for queue in self.usage.keys() {
-            for used in report::queue_usage(engine, &queue).values() {
+            for used in report::queue_usage(engine, queue).values() {
                 *held.entry(queue.clone()).or_default() += used;
                 // A queue's report includes its children.
-                if let Some(parent) = self.parents.get(&queue) {
+                if let Some(parent) = self.parents.get(queue) {
                     *held.entry(parent.clone()).or_default() -= used;
                 }
             }
@@ -73,7 +73,7 @@ impl Meter {
                 amounts.entry(resource.clone()).or_default();
             }
             for (resource, series) in amounts {
-                let amount = held.get(&resource) as f64;
+                let amount = held.get(resource) as f64;
                 if amount != series.last() {
                     series.set(now, amount);
                     self.last_change = now;

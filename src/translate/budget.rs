@@ -5,7 +5,7 @@ use kube::core::Selector;
 use super::objects::PodDisruptionBudget;
 use crate::engine::BudgetFacts;
 
-/// None for one that selects no pod.
+/// None for a budget that selects no pod.
 pub fn facts(
     PodDisruptionBudget { metadata, spec, status }: PodDisruptionBudget,
 ) -> Option<BudgetFacts> {

@@ -8,7 +8,8 @@ use crate::engine::{Time, ToldPlace};
 /// The limit on an event's note, which suits a condition too.
 const MOST_MESSAGE_BYTES: usize = 1024;
 
-/// Makes the conditions of one status. One that keeps its truth keeps its transition time.
+/// Makes the conditions of one status. A condition whose status stays the same keeps its transition
+/// time.
 pub struct Conditions<'a> {
     pub before: &'a [Condition],
     pub generation: i64,
@@ -31,14 +32,14 @@ impl Conditions<'_> {
     }
 }
 
-/// In whole seconds, as it is stored.
+/// A time in whole seconds, as Kubernetes stores it.
 pub fn timestamp(time: Time) -> meta::Time {
     meta::Time(
         k8s_openapi::jiff::Timestamp::from_second(time.0.div_euclid(1000)).unwrap_or_default(),
     )
 }
 
-/// Rounded so that it is not missed.
+/// A promised time, rounded up so that it is not missed.
 pub fn promised(time: Time) -> meta::Time {
     meta::Time(time.rounded_up())
 }
@@ -50,7 +51,7 @@ pub fn shorten(message: &str) -> String {
     format!("{}…", &message[..message.floor_char_boundary(MOST_MESSAGE_BYTES - "…".len())])
 }
 
-/// For counts in a status.
+/// A count as a status stores it.
 pub fn count(number: usize) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
 }

@@ -1,4 +1,4 @@
-//! A confinement as node affinity.
+//! Writes the nodes that a queue allows as node affinity, so that autoscalers see them too.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -17,19 +17,20 @@ pub fn impose(confinement: &Confinement, partition_label: &str, spec: &mut Value
     }
     let own = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].as_array().cloned();
     let terms = own.unwrap_or(vec![json!({})]).into_iter();
-    let terms =
-        terms.cartesian_product(ways(confinement, partition_label)).map(|(mut term, way)| {
+    let terms = terms.cartesian_product(node_selector_terms(confinement, partition_label)).map(
+        |(mut term, way)| {
             let own = term["matchExpressions"].as_array().into_iter().flatten().cloned();
             let tests = own.chain(way).collect_vec();
             json_patch::merge(&mut term, &json!({"matchExpressions": tests}));
             term
-        });
+        },
+    );
     let affinity = json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms.collect_vec()}}});
     json_patch::merge(spec, &json!({"affinity": affinity}));
 }
 
-/// A node must pass all the tests of one of these.
-fn ways(
+/// A node must meet all the requirements of at least one of these terms.
+fn node_selector_terms(
     Confinement { partitions, domain }: &Confinement,
     partition_label: &str,
 ) -> Vec<Vec<Value>> {
@@ -45,7 +46,7 @@ fn ways(
     } else {
         vec![Some(one_of(partition_label, names))]
     };
-    let by_domain = domain.clone().map(|(key, value)| one_of(&key, vec![value.as_str()]));
+    let by_domain = domain.as_ref().map(|(key, value)| one_of(&key, vec![value.as_str()]));
     by_partition
         .into_iter()
         .map(|test| test.into_iter().chain(by_domain.clone()).collect())

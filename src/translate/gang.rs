@@ -12,13 +12,13 @@ use crate::engine::{Key, Name, NodeRules, PodFacts, Resources, Shape, Text, Time
 
 /// How a pod counts towards its group's size.
 pub enum Role {
-    Waiting(Applicant),
+    Waiting(WaitingPod),
     Succeeded { controller: Text },
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Applicant {
-    /// None if its PodGroup says.
+pub struct WaitingPod {
+    /// The size of the group, from the pod's annotation. None if a PodGroup gives it.
     pub group_size: Option<usize>,
     pub controller: Option<Text>,
     pub name: Text,
@@ -30,7 +30,7 @@ pub struct Applicant {
     priority_class: Option<String>,
 }
 
-/// With the group that the pod asks for.
+/// The group that the pod asks for, and how the pod counts towards it.
 pub fn role(pod: &Pod, facts: Option<&PodFacts>) -> Option<(Key, Role)> {
     let Pod { metadata, spec, status } = pod;
     let (key, group_size) = match pod_group::joined_by(metadata) {
@@ -47,7 +47,7 @@ pub fn role(pod: &Pod, facts: Option<&PodFacts>) -> Option<(Key, Role)> {
     let facts = facts.filter(|facts| facts.node.is_none())?;
     let work = facts.work.as_ref()?;
     let membership = work.membership.as_ref()?;
-    let applicant = Applicant {
+    let waiting_pod = WaitingPod {
         group_size,
         controller,
         name: facts.key.name.clone(),
@@ -58,11 +58,11 @@ pub fn role(pod: &Pod, facts: Option<&PodFacts>) -> Option<(Key, Role)> {
         queue: work.queue.clone(),
         priority_class: spec.priority_class_name.clone().filter(|name| !name.is_empty()),
     };
-    Some((key, Role::Waiting(applicant)))
+    Some((key, Role::Waiting(waiting_pod)))
 }
 
 /// A group with a bundle for each pod. An error says why the pods cannot all start together.
-pub fn group(key: &Key, pods: &[&Applicant]) -> Result<PlacementGroup, String> {
+pub fn group(key: &Key, pods: &[&WaitingPod]) -> Result<PlacementGroup, String> {
     // By name, so that the order in which they were seen does not matter.
     let pods = pods.iter().copied().sorted_by_key(|pod| &pod.name).collect_vec();
     let queues = pods.iter().filter_map(|pod| Some((&pod.name, pod.queue.clone()?)));
@@ -93,12 +93,13 @@ pub fn group(key: &Key, pods: &[&Applicant]) -> Result<PlacementGroup, String> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind<'a> {
     Named(&'a str),
-    /// Their indexes count within one kind, whatever their sizes.
+    /// Pods that name a bundle index. They are of one kind whatever their sizes, since indexes
+    /// count within a kind.
     Indexed,
     Shape(&'a Resources, &'a NodeRules),
 }
 
-impl Applicant {
+impl WaitingPod {
     fn kind(&self) -> Kind<'_> {
         match (&self.bundle, self.index) {
             (Some(name), _) => Kind::Named(name),
@@ -108,7 +109,7 @@ impl Applicant {
     }
 }
 
-fn bundle_for(name: String, pods: &[&Applicant]) -> Result<Bundle, String> {
+fn bundle_for(name: String, pods: &[&WaitingPod]) -> Result<Bundle, String> {
     let indexed = pods.iter().filter_map(|pod| Some((pod.index? as usize, &pod.name))).sorted();
     if let Some(((index, a), (_, b))) = indexed.clone().tuple_windows().find(|(a, b)| a.0 == b.0) {
         return Err(format!("pods {a} and {b} both have the {} {index}", label::BUNDLE_INDEX));
@@ -120,7 +121,8 @@ fn bundle_for(name: String, pods: &[&Applicant]) -> Result<Bundle, String> {
     Ok(Bundle { count: count(pods.len().max(highest)), min_count, ..bundle_holding(name, &shapes) })
 }
 
-/// One for each of these, that holds any of them. Rules that they do not share are theirs to bring.
+/// A kind of bundle with one bundle for each of these shapes, large enough for any of them. It has
+/// only the rules that all of them share.
 pub fn bundle_holding(name: String, shapes: &[&Shape]) -> Bundle {
     let mut size = Resources::default();
     shapes.iter().for_each(|shape| size.raise_to(shape.size()));

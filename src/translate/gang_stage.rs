@@ -11,10 +11,11 @@ use crate::api::{Gang, Overflow, PlacementGroupSpec};
 use crate::dag::TaskId;
 use crate::engine::{Name, Shape};
 
-/// PyTorch's default.
+/// PyTorch's default port.
 const MASTER_PORT: u16 = 29500;
 
-/// Of both. A Service's name has at most 63 characters, no dots, and a letter first.
+/// The name of the stage's group and Service. A Service's name has at most 63 characters, no dots,
+/// and a letter first.
 pub fn name(plan: &Plan, stage: usize) -> String {
     let (job, own) = (plan.key.name.replace('.', "-"), &plan.spec.stages[stage].name);
     let prefix = if job.starts_with(char::is_alphabetic) { "" } else { "job-" };
@@ -44,14 +45,15 @@ pub fn variables(plan: &Plan, task: TaskId, attempt: u32) -> Vec<(&'static str, 
     values.into_iter().flat_map(|(names, value)| names.map(|name| (name, value.clone()))).collect()
 }
 
-/// Its members must find each other before they are ready.
+/// The Service publishes pods that are not ready, since members must find each other in order to
+/// become so.
 pub fn service(plan: &Plan, stage: usize) -> Value {
     let name = name(plan, stage);
     let spec = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {label::GROUP: name}});
     json!({"apiVersion": "v1", "kind": "Service", "metadata": plan.metadata(stage, &name), "spec": spec})
 }
 
-/// It is made from the pods, since only they show what admission has added to the template.
+/// The group is made from the pods, since only they show what admission has added to the template.
 pub fn group(
     plan: &Plan,
     stage: usize,

@@ -55,7 +55,7 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
 fn topology(api::Topology { required, preferred, spread_by }: api::Topology) -> Topology {
     let levels = preferred.iter().filter(|&key| Some(key) != required.as_ref());
     Topology {
-        preferred: levels.unique().map(|key| Name::from(key)).collect(),
+        preferred: levels.unique().map(Name::from).collect(),
         required: required.as_deref().map(Name::from),
         spread_by: spread_by.as_deref().filter(|&key| key != HOSTNAME).map(Name::from),
     }
@@ -69,7 +69,7 @@ fn kind(
 ) -> Result<BundleKind, String> {
     let path = format!("spec.bundles[{index}]");
     let resources = checked(&bundle.resources, &format!("{path}.resources"))?;
-    if resources.named(&*PODS).is_some() {
+    if resources.named(&PODS).is_some() {
         return Err(format!(
             "{path}.resources.pods: a bundle holds one pod slot, and takes no number for it"
         ));
@@ -105,7 +105,8 @@ fn is_for_pod_group(metadata: &Meta) -> bool {
     metadata.label(label::MADE_FROM_PODS) == Some(pod_group::ORIGIN)
 }
 
-/// It includes bundles past a count that has been lowered since.
+/// The reservation that a status records. It includes bundles past a count that has been lowered
+/// since.
 pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reservation {
     let bundles = status.placements.iter().flat_map(|placement| {
         let kinds = facts.kinds.iter().filter(|kind| *kind.name == placement.bundle);
@@ -173,19 +174,19 @@ pub fn status(
     PlacementGroupStatus {
         observed_generation: conditions.generation,
         phase: held.phase,
-        queue: held.queue.clone().map(|queue| queue.to_string()),
+        queue: held.queue.as_ref().map(|queue| queue.to_string()),
         reserved_at: held.since.map(timestamp),
         placements,
         growing: held.is_growing,
         preemption: held.preemption.as_deref().map(String::from),
-        reclaimed_for: held.guarantor.clone().map(|queue| queue.to_string()),
+        reclaimed_for: held.guarantor.as_ref().map(|queue| queue.to_string()),
         place_in_line: place.map(|place| count(place.number)),
         promised_start: place.and_then(|place| place.promised_start).map(promised),
         conditions: vec![conditions.make(condition::RESERVED, is_reserved, reason, &message)],
     }
 }
 
-/// Such as `5 bundles on 3 nodes`.
+/// What a group holds, in words such as `5 bundles on 3 nodes`.
 pub fn holding(held: &Reservation) -> String {
     let nodes = held.bundles.iter().map(|(_, node)| node).unique().count();
     format!("{} on {}", counted(held.bundles.len(), "bundle"), counted(nodes, "node"))

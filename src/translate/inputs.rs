@@ -56,9 +56,10 @@ pub fn sources(plan: &Plan, task: TaskId, launch: &Launch) -> Vec<(usize, Vec<Va
             };
             let update = version.and_then(|version| version.update_key());
             let keys = named.iter().map(usize::to_string).chain(update).collect_vec();
-            // In this order, the whole is read no earlier than the keys that vouch for it.
-            let vouchers = (!keys.is_empty()).then(|| source(shard, Some(keys), false));
-            vouchers.into_iter().chain([source(shard, None, version.is_none())])
+            // The kubelet reads the sources in order, so the whole ConfigMap is no older than the
+            // required keys.
+            let required_keys = (!keys.is_empty()).then(|| source(shard, Some(keys), false));
+            required_keys.into_iter().chain([source(shard, None, version.is_none())])
         });
         (parent, shards.collect())
     });
@@ -102,7 +103,7 @@ fn tmpfs_bytes(plan: &Plan, task: TaskId, launch: &Launch) -> usize {
     pages.sum::<usize>() * PAGE
 }
 
-/// In bytes, from a list of resources in a template.
+/// The memory, in bytes, in a template's list of resources.
 fn memory(list: &Value) -> Option<Amount> {
     let text = list["memory"].as_str().map_or_else(|| list["memory"].to_string(), String::from);
     Some(thousandths(text.trim()).ok()? / 1000)

@@ -13,7 +13,7 @@ use crate::dag::{Attempt, Progress, StageProgress};
 use crate::engine::Time;
 use crate::text::counted;
 
-/// So that the statuses of 1,000 stages stay small.
+/// Failure messages are cut to this length, so that the status of 1,000 stages stays small.
 const MOST_FAILURE_CHARS: usize = 200;
 
 /// What a job's status says besides its progress.
@@ -21,7 +21,7 @@ pub struct Circumstances {
     pub is_suspended: bool,
     pub is_overdue: bool,
     /// The code and the sentence of what holds tasks up.
-    pub hindrance: Option<(&'static str, String)>,
+    pub blocker: Option<(&'static str, String)>,
 }
 
 pub fn progress(plan: &Plan, recorded: &DagJobStatus) -> Progress {
@@ -54,7 +54,7 @@ pub fn restore(plan: &Plan, position: usize, recorded: &DagJobStatus, stage: &mu
     stage.last_failure = status.last_failure.clone();
 }
 
-/// None until it has ended.
+/// When the job ended, if it has.
 pub fn ended_at(status: &DagJobStatus) -> Option<Time> {
     let outcome = status.conditions.iter().find(|condition| condition.status == "True")?;
     Some(Time::from(outcome.last_transition_time.0))
@@ -65,7 +65,7 @@ pub fn status(
     circumstances: Circumstances,
     conditions: &Conditions,
 ) -> DagJobStatus {
-    let Circumstances { is_suspended, is_overdue, hindrance } = circumstances;
+    let Circumstances { is_suspended, is_overdue, blocker } = circumstances;
     let named = progress.graph.stages.iter().zip(&progress.stages);
     let stages = named.map(|(node, stage)| stage_status(&node.name, stage)).collect_vec();
     let sum = |part: fn(&StageStatus) -> i32| stages.iter().map(part).sum::<i32>() as usize;
@@ -96,7 +96,7 @@ pub fn status(
             (JobPhase::Suspended, "Suspended", format!("{tally}, and the job is suspended."))
         }
         phase => {
-            let (reason, why) = hindrance.unwrap_or(("InProgress", String::new()));
+            let (reason, why) = blocker.unwrap_or(("InProgress", String::new()));
             (
                 phase,
                 reason,
@@ -107,7 +107,7 @@ pub fn status(
     with_outcome(phase, stages, reason, &message, conditions)
 }
 
-/// For a job that cannot run at all.
+/// The status of a job that cannot run at all.
 pub fn invalid_status(problem: &str, conditions: &Conditions) -> DagJobStatus {
     with_outcome(
         JobPhase::Failed,

@@ -8,7 +8,7 @@ use super::objects::Meta;
 /// Names, between commas, the annotations that Berth has set, so that it removes no administrator's.
 /// A stored format.
 const KEPT_FOR_OUTPUTS: &str = "berth.dev/kept-for-outputs";
-/// Cluster Autoscaler's and Karpenter's.
+/// The annotations that Cluster Autoscaler and Karpenter respect.
 const KEEP: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 

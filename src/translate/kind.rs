@@ -12,12 +12,12 @@ pub enum Kind {
     Queue,
     PlacementGroup,
     DagJob,
-    /// Its CRD need not be installed.
+    /// Another scheduler's PodGroup. Its CRD need not be installed.
     PodGroup(PodGroupKind),
     Pod,
     ConfigMap,
     Event,
-    /// Made, but not watched.
+    /// Berth creates Services, but does not watch them.
     Service,
 }
 
@@ -89,7 +89,7 @@ impl Kind {
         }
     }
 
-    /// Empty for the core group.
+    /// The API group, which is empty for the core group.
     pub fn group(self) -> &'static str {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
@@ -134,7 +134,7 @@ impl Kind {
         }
     }
 
-    /// Whether Berth works without it.
+    /// Whether Berth works if the cluster lacks this kind.
     pub fn is_optional(self) -> bool {
         matches!(self, Self::PodGroup(_))
     }

@@ -16,9 +16,9 @@ const MOST_PLACEMENT_BYTES: usize = 1 << 20;
 /// A little less than etcd stores. A group past it could never record its reservation.
 const MOST_GROUP_BYTES: usize = 1500 << 10;
 const MOST_SPEC_BYTES: usize = 768 << 10;
-/// Of what Berth adds to the containers of one pod. etcd would not store more.
+/// The most bytes that Berth adds to the containers of one pod. etcd would not store more.
 const MOST_ADDED_TO_A_POD: usize = 1536 << 10;
-/// The same for one pod of each stage together.
+/// The most bytes that Berth adds to one pod of each of a job's stages together.
 const MOST_ADDED_TO_A_JOB: usize = 64 << 20;
 /// Roughly, for each container: Berth's own variables, and the mount of one input.
 const VARIABLES_BYTES: usize = 300;
@@ -38,7 +38,7 @@ pub fn room_for_placements(metadata: &Meta, spec: &PlacementGroupSpec) -> usize 
     MOST_GROUP_BYTES.saturating_sub(taken).min(MOST_PLACEMENT_BYTES)
 }
 
-/// The limit that a pod passes.
+/// An error names the limit that the pod exceeds.
 pub fn pod(pod: &Pod) -> Result<(), String> {
     let (spec, none) = (&pod.spec, NodeAffinity::default());
     let terms = |own: &PodAffinity| own.required.len() + own.preferred.len();
@@ -54,7 +54,7 @@ pub fn pod(pod: &Pod) -> Result<(), String> {
         .map_err(|problem| format!("spec: {problem}"))
 }
 
-/// Those that count of a pod that names too many resources, since it may run all the same.
+/// The resources that count, if a pod names too many: another scheduler may run it all the same.
 /// Kubernetes' own come first. None for a pod within the limit.
 pub fn counted_resources(pod: &Pod) -> Option<Vec<&String>> {
     requests(pod).map(|own| own.0).unique().nth(MOST_RESOURCES)?;

@@ -34,7 +34,7 @@ pub fn read(metadata: &Meta) -> Result<Option<Locality>, String> {
     Ok((!inputs.is_empty()).then_some(Locality { inputs, wait }))
 }
 
-/// None for ever.
+/// How long a pod waits for its inputs' node. None means for ever.
 pub fn wait(text: Option<&str>, path: &str) -> Result<Option<Duration>, String> {
     match text {
         Some("Forever") => Ok(None),
@@ -56,7 +56,7 @@ pub fn write(inputs: Vec<(Name, Amount)>) -> Option<String> {
     })
 }
 
-/// The most first.
+/// The bytes on each node, the largest first.
 fn by_node(inputs: Vec<(Name, Amount)>) -> Vec<(Name, Amount)> {
     let sums = inputs.into_iter().filter(|input| input.1 > 0).into_grouping_map().sum();
     sums.into_iter()

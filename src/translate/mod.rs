@@ -26,7 +26,7 @@ pub mod quantity;
 pub mod queue;
 pub mod ranges;
 pub mod records;
-pub mod remit;
+pub mod scope;
 pub mod storage;
 pub mod task;
 pub mod task_pod;

@@ -39,11 +39,11 @@ pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
     }
 }
 
-/// Each with the time since when.
+/// Whether a node is Ready, and since when.
 pub enum Readiness {
-    /// Also a node that has never said.
+    /// A node without a Ready condition counts as Ready.
     Ready(Time),
-    /// Since the far future, if it does not say since when.
+    /// The time is the far future if the condition has none.
     NotReady(Time),
 }
 

@@ -12,7 +12,7 @@ use crate::engine::{
 
 const ANY_ADDRESS: &str = "0.0.0.0";
 
-/// Without `node_rules`, only what binds other pods.
+/// Without `node_rules`, this gives only the rules that constrain other pods.
 pub fn rules(Pod { metadata, spec, .. }: &Pod, node_rules: Option<&NodeRules>) -> PodRules {
     let mut rules = PodRules::default();
     let (affinity, anti_affinity) = (&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity);
@@ -27,7 +27,7 @@ pub fn rules(Pod { metadata, spec, .. }: &Pod, node_rules: Option<&NodeRules>) -
         rules.terms.extend(weighted);
     }
     if let Some(node_rules) = node_rules {
-        // Only a pod that matches every required term is company.
+        // Another pod satisfies the affinity only if it matches every required term.
         let all = || affinity.required.iter().map(|term| pods_of(term, metadata)).collect();
         let keys = affinity.required.iter().map(|term| Name::from(&term.topology_key));
         rules.terms.extend(keys.map(|key| SelectorTerm::new(TermRole::Affinity, all(), key, None)));
@@ -40,7 +40,7 @@ pub fn rules(Pod { metadata, spec, .. }: &Pod, node_rules: Option<&NodeRules>) -
 }
 
 fn pods_of(term: &PodAffinityTerm, owner: &Meta) -> PodSelector {
-    let mut namespaces: Vec<Name> = term.namespaces.iter().map(|name| Name::from(name)).collect();
+    let mut namespaces: Vec<Name> = term.namespaces.iter().map(Name::from).collect();
     if namespaces.is_empty() && term.namespace_selector.is_none() {
         namespaces.push(Name::from(&owner.namespace));
     }
@@ -118,7 +118,7 @@ fn add_host_ports(spec: &PodSpec, rules: &mut PodRules) {
     for port in ports.filter(|port| port.host_port > 0) {
         let protocol = if port.protocol.is_empty() { "TCP" } else { &port.protocol };
         let address = if port.host_ip.is_empty() { ANY_ADDRESS } else { &port.host_ip };
-        // Without an address, it is worn by all that use the port.
+        // Every pod that uses the port matches the term without an address.
         let term = |address: Option<&str>| {
             TopologyTerm::new(("port", protocol, port.host_port, address), TopologyScope::Node)
         };

@@ -1,5 +1,5 @@
-//! Placeholders: pods that only take room. One on a node keeps other schedulers off an idle bundle,
-//! and one that is pending shows an autoscaler a bundle that fits nowhere.
+//! Placeholders: pods that only take capacity. One on a node keeps other schedulers off an idle
+//! bundle, and one that is pending shows an autoscaler a bundle that fits nowhere.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -15,7 +15,8 @@ use crate::api::names::label;
 use crate::engine::report::{IdleBundle, Shortfall};
 use crate::engine::{GroupFacts, HOSTNAME, Key, Name, Resources, Text};
 
-/// Nobody answers to it, so a pending placeholder stays pending. A policy keeps it from tenants.
+/// No scheduler has this name, so a pending placeholder stays pending. An admission policy keeps
+/// tenants from using it.
 pub const NO_SCHEDULER: &str = "berth-placeholder";
 const GROUP: &str = "berth.dev/placeholder-for";
 /// Cluster Autoscaler and Karpenter leave the node of a pod that has these.
@@ -26,9 +27,9 @@ pub const KEEP_NODE: [(&str, &str); 2] = [
 
 #[derive(Clone, Debug)]
 pub struct Template {
-    /// It is run with the argument `hold`.
+    /// The image is run with the argument `hold`.
     pub image: String,
-    /// Without one, a placeholder has its group's.
+    /// Without this, a placeholder has its group's priority class.
     pub priority_class: Option<String>,
 }
 
@@ -37,11 +38,12 @@ pub struct Template {
 pub enum Site {
     Node(Name),
     /// A group that waits.
-    Line(Key),
+    PendingGroup(Key),
 }
 
 pub fn site(pod: &Pod) -> Site {
-    node_of(pod).map_or_else(|| Site::Line(group_key(pod.metadata.annotation(GROUP))), Site::Node)
+    node_of(pod)
+        .map_or_else(|| Site::PendingGroup(group_key(pod.metadata.annotation(GROUP))), Site::Node)
 }
 
 /// The group that the manifest of a placeholder is for.
@@ -64,8 +66,8 @@ pub fn name_on(node: &Name, bundle: &IdleBundle) -> Text {
     name(bundle.group, (node.as_str(), bundle.kind, bundle.index, text_of(&bundle.resources)))
 }
 
-fn text_of(room: &Resources) -> String {
-    json!(resource_list(room)).to_string()
+fn text_of(resources: &Resources) -> String {
+    json!(resource_list(resources)).to_string()
 }
 
 impl Template {
@@ -74,7 +76,7 @@ impl Template {
         self.pod(bundle.group, &name_on(node, bundle), &bundle.resources, spec)
     }
 
-    /// Up to `most` of them, each with its name.
+    /// Up to `most` pending placeholders for what a group lacks, each with its name.
     pub fn pending(
         &self,
         shortfall: &Shortfall,
@@ -83,21 +85,21 @@ impl Template {
     ) -> Vec<(Text, Value)> {
         let Shortfall { group, lacking, confinement, .. } = shortfall;
         let kinds = group.kinds.iter().zip(lacking).filter(|(_, count)| **count > 0);
-        let mut lots: Vec<_> = kinds
+        let mut pod_sets: Vec<_> = kinds
             .map(|(kind, &count)| (kind.resources.clone(), kind.shape.rules(), count))
             .collect();
-        if let (Strategy::StrictPack, Some(&(_, rules, _))) = (group.strategy, lots.first()) {
+        if let (Strategy::StrictPack, Some(&(_, rules, _))) = (group.strategy, pod_sets.first()) {
             let mut total = Resources::default();
-            lots.iter().for_each(|(size, _, count)| total += &size.times(*count));
-            lots = vec![(total, rules, 1)];
+            pod_sets.iter().for_each(|(size, _, count)| total += &size.times(*count));
+            pod_sets = vec![(total, rules, 1)];
         }
-        let pods = lots.iter().enumerate().flat_map(|(lot, (size, rules, count))| {
+        let pods = pod_sets.iter().enumerate().flat_map(|(pod_set, (size, rules, count))| {
             let mut spec = arrangement(group);
             let affinity = json!({"nodeAffinity": rules.affinity.as_ref().map(|own| json!({REQUIRED: own}))});
             let own = json!({"nodeSelector": rules.selector, "tolerations": rules.tolerations, "affinity": affinity});
             json_patch::merge(&mut spec, &own);
             confinement::impose(confinement, partition_label, &mut spec);
-            let identity = (lot, text_of(size), spec.to_string());
+            let identity = (pod_set, text_of(size), spec.to_string());
             (0..*count).map(move |index| {
                 let name = name(group, (&identity, index));
                 (name.clone(), self.pod(group, &name, size, spec.clone()))
@@ -106,12 +108,12 @@ impl Template {
         pods.take(most).collect()
     }
 
-    /// It meets the restricted Pod Security level.
-    fn pod(&self, group: &GroupFacts, name: &str, room: &Resources, mut spec: Value) -> Value {
-        let resources = resource_list(&room.without_pod_slots());
+    /// A placeholder's manifest. It meets the restricted Pod Security level.
+    fn pod(&self, group: &GroupFacts, name: &str, resources: &Resources, mut spec: Value) -> Value {
+        let requests = resource_list(&resources.without_pod_slots());
         let container = json!({
             "name": "hold", "image": self.image, "args": ["hold"],
-            "resources": {"requests": resources, "limits": limits(room)},
+            "resources": {"requests": requests, "limits": limits(resources)},
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         });
         let class = self.priority_class.as_deref().or(group.priority_class.as_deref());
@@ -131,16 +133,16 @@ impl Template {
 }
 
 /// Kubernetes wants a limit for all that cannot be overcommitted.
-fn limits(room: &Resources) -> Value {
+fn limits(resources: &Resources) -> Value {
     json!(resource_list(
-        &room.filter(|name, _| name.contains('/') || name.starts_with("hugepages-"))
+        &resources.filter(|name, _| name.contains('/') || name.starts_with("hugepages-"))
     ))
 }
 
 /// The group's strict rules, as rules between its placeholders.
 fn arrangement(group: &GroupFacts) -> Value {
-    let fellows = json!({"matchLabels": {label::PLACEHOLDER: group.uid}});
-    let rule = |key: &Name| json!({REQUIRED: [{"labelSelector": fellows, "topologyKey": key}]});
+    let same_group = json!({"matchLabels": {label::PLACEHOLDER: group.uid}});
+    let rule = |key: &Name| json!({REQUIRED: [{"labelSelector": same_group, "topologyKey": key}]});
     let apart = (group.strategy == Strategy::StrictSpread)
         .then(|| rule(group.topology.spread_by.as_ref().unwrap_or(&HOSTNAME.into())));
     let rules =

@@ -23,7 +23,7 @@ pub struct Plan {
     pub graph: Graph,
     pub deadline: Option<Duration>,
     pub stages: Vec<StagePlan>,
-    /// For each stage, the first whose pods have the same size and node rules.
+    /// For each stage, the first stage whose pods have the same size and node rules.
     pub shapes: Vec<usize>,
 }
 
@@ -57,7 +57,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// It holds even for a job that cannot run.
+    /// The time to live applies even to a job that cannot run.
     pub fn time_to_live(spec: &DagJobSpec) -> Option<Duration> {
         humantime::parse_duration(spec.ttl_after_finished.as_deref()?).ok()
     }
@@ -68,7 +68,7 @@ impl Plan {
         Controls { is_suspended: suspend, max_parallelism, fails_fast: fail_fast }
     }
 
-    /// If the job or the stage's template names one.
+    /// The queue that the job or the stage's template names.
     pub fn queue_of(&self, stage: usize) -> Option<&str> {
         self.spec.queue.as_deref().or_else(|| self.template_label(stage, label::QUEUE))
     }
@@ -78,12 +78,13 @@ impl Plan {
         labels[key].as_str().filter(|value| !value.is_empty())
     }
 
-    /// Unique to this job, even among those that have had its name.
+    /// The name that a stage's objects start with. It is unique to this job, even among those that
+    /// have had its name.
     pub fn name_in(&self, stage: usize) -> String {
         format!("{}-{:.5}-{}", self.key.name, self.uid, self.spec.stages[stage].name)
     }
 
-    /// Of an object that the job owns.
+    /// The metadata of an object that the job owns.
     pub fn metadata(&self, stage: usize, name: &str) -> Value {
         json!({
             "name": name,

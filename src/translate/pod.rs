@@ -12,7 +12,7 @@ use crate::engine::{
     Preference, Reason, Shapes, Time,
 };
 
-/// None for a pod that takes no room and is not for Berth to place now.
+/// None for a pod that takes no capacity and is not for Berth to place now.
 pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> {
     let Pod { metadata, spec, status } = pod;
     let node = node_of(pod);
@@ -40,15 +40,13 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
     })
 }
 
-pub fn stranger(pod: &Pod, shapes: &mut Shapes) -> ForeignPod {
+pub fn foreign_pod(pod: &Pod, shapes: &mut Shapes) -> ForeignPod {
     let shape = shapes.get(&pod_size::request(pod), node_rules(pod), PodRules::default());
     ForeignPod { shape, lifetime: lifetime(&pod.spec) }
 }
 
 pub fn nominated(pod: &Pod) -> Option<Name> {
-    Some(&pod.status.nominated_node_name)
-        .filter(|name| !name.is_empty())
-        .map(|name| Name::from(name))
+    Some(&pod.status.nominated_node_name).filter(|name| !name.is_empty()).map(Name::from)
 }
 
 fn lifetime(spec: &PodSpec) -> Lifetime {
@@ -60,13 +58,14 @@ fn lifetime(spec: &PodSpec) -> Lifetime {
     }
 }
 
-/// When its kubelet took it up, from which its deadline counts. Until then, when it was bound.
+/// When the kubelet accepted the pod, from which its deadline counts. Until then, when it was
+/// bound.
 pub fn started(Pod { status, .. }: &Pod) -> Option<Time> {
     let bound = || status.condition("PodScheduled")?.last_transition_time.as_deref();
     status.start_time.as_deref().or_else(bound).and_then(parse_time)
 }
 
-/// Whether it was told to stop. A process that then exits with 0 has not finished its work.
+/// Whether the pod was told to stop. A process that then exits with 0 has not finished its work.
 pub fn is_disrupted(Pod { metadata, status, .. }: &Pod) -> bool {
     metadata.deletion_timestamp.is_some()
         || status.condition("DisruptionTarget").is_some_and(|c| c.status == "True")
@@ -113,7 +112,7 @@ fn work(pod: &Pod) -> PodWork {
     let preference = preference(pod).unwrap_or_default();
     let is_drawn_to_inputs =
         !matches!(preference, Preference::Spread(_)) && metadata.label(label::GROUP).is_none();
-    // With a garbled index it is still a member, and so holds up its gang.
+    // A pod with a garbled index is still a member, and so holds up its gang.
     let membership = membership(metadata).unwrap_or_else(|_| membership_at(metadata, None));
     PodWork {
         queue: metadata.label(label::QUEUE).map(Name::from),

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
-use super::gang::{self, Applicant};
+use super::gang::{self, WaitingPod};
 use super::kind::PodGroupKind;
 use super::objects::{Meta, Parsed, Parts};
 use super::quantity::{checked, resource_list};
@@ -18,7 +18,7 @@ use crate::engine::{Amount, Key, Resources, Text};
 
 /// The value of `berth.dev/made-from-pods` on the group that Berth makes for one.
 pub const ORIGIN: &str = "PodGroup";
-/// The kind of bundle that holds room for pods that are yet to be created.
+/// The kind of bundle that holds capacity for pods that are yet to be created.
 pub const SPARE: &str = "spare";
 const TASK: &str = "volcano.sh/task-spec";
 const MOST_SPARE_BUNDLES: Amount = 1000;
@@ -47,7 +47,7 @@ pub struct Status {
 
 /// What a PodGroup asks for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Order {
+pub struct GangRequest {
     pub members: usize,
     members_by_task: BTreeMap<String, usize>,
     pub resources: Resources,
@@ -88,7 +88,7 @@ pub fn group_key(Key { namespace, name }: &Key) -> Key {
 }
 
 /// An error names the field.
-pub fn order(metadata: &Meta, spec: Parsed<Spec>) -> Result<Order, String> {
+pub fn request(metadata: &Meta, spec: Parsed<Spec>) -> Result<GangRequest, String> {
     let spec = spec.at("spec")?;
     let whole = |number: i64| usize::try_from(number).unwrap_or(0);
     let members_by_task: BTreeMap<_, _> =
@@ -100,7 +100,7 @@ pub fn order(metadata: &Meta, spec: Parsed<Spec>) -> Result<Order, String> {
     });
     // Volcano's CRD fills in `default`, which must not hide the namespace's queue.
     let queue = Some(spec.queue).filter(|name| !name.is_empty() && name != DEFAULT_QUEUE);
-    Ok(Order {
+    Ok(GangRequest {
         members: whole(spec.min_member)
             .max(members_by_task.values().fold(0, |a, &b| b.saturating_add(a))),
         members_by_task,
@@ -110,8 +110,8 @@ pub fn order(metadata: &Meta, spec: Parsed<Spec>) -> Result<Order, String> {
     })
 }
 
-impl Order {
-    /// What is left of it beside so many pods that have started, with these sizes together.
+impl GangRequest {
+    /// What is left of the request once so many pods, of this total size, have started.
     pub fn without(&self, pods: usize, sizes: &Resources) -> Self {
         let mut left = self.clone();
         (left.members, left.resources) =
@@ -123,7 +123,10 @@ impl Order {
     }
 
     /// The pods that must start together, oldest first. None until there are enough.
-    fn gang<'a>(&self, waiting: impl Iterator<Item = &'a Applicant>) -> Option<Vec<&'a Applicant>> {
+    fn gang<'a>(
+        &self,
+        waiting: impl Iterator<Item = &'a WaitingPod>,
+    ) -> Option<Vec<&'a WaitingPod>> {
         let mut seen = BTreeMap::new();
         let ranked = waiting.sorted_by_key(|pod| (pod.created, &pod.name)).map(|pod| {
             let earlier = seen.entry(pod.bundle.as_deref()).and_modify(|n| *n += 1).or_insert(0);
@@ -150,11 +153,11 @@ impl Order {
         Some(gang)
     }
 
-    /// None until there are enough pods.
+    /// The PlacementGroup for the request. None until there are enough pods.
     pub fn group<'a>(
         &self,
         key: &Key,
-        waiting: impl Iterator<Item = &'a Applicant>,
+        waiting: impl Iterator<Item = &'a WaitingPod>,
     ) -> Option<Result<PlacementGroup, String>> {
         let gang = self.gang(waiting)?;
         Some(gang::group(key, &gang).map(|mut group| {
@@ -169,13 +172,13 @@ impl Order {
     }
 }
 
-fn total_size(pods: &[&Applicant]) -> Resources {
+fn total_size(pods: &[&WaitingPod]) -> Resources {
     pods.iter().flat_map(|pod| pod.shape.size().iter()).collect()
 }
 
 /// Bundles for what minResources has beyond the pods that exist. The pods to come are unknown, so each
 /// has one device, or else is no larger than the largest pod so far.
-fn spare(rest: &Resources, gang: &[&Applicant]) -> Option<Bundle> {
+fn spare(rest: &Resources, gang: &[&WaitingPod]) -> Option<Bundle> {
     let mut largest = Resources::default();
     gang.iter().for_each(|pod| largest.raise_to(pod.shape.size()));
     let rest = Some(rest.positive()).filter(|rest| !rest.is_empty())?;

@@ -32,7 +32,7 @@ fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
     });
     let mut limit = checked_limit(&spec.limit, "spec.limit")?;
     if let Some(most) = spec.max_groups {
-        *limit.entry(&*GROUPS) = most.into();
+        *limit.entry(&GROUPS) = most.into();
     }
     Ok(QueueFacts {
         parent: None,

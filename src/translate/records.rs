@@ -17,14 +17,14 @@ use super::plan::Plan;
 use crate::dag::{Need, TaskId};
 use crate::engine::{Amount, Name};
 
-/// With the longest node names and all of a stage's results, one stays under 1 MiB.
+/// With the longest node names and all of a stage's results, a shard stays under 1 MiB.
 pub const TASKS_IN_A_SHARD: usize = 500;
 pub const MOST_RESULT_BYTES: usize = 512 << 10;
 /// The index of the result that was last added to a ConfigMap.
 const NEWEST: &str = "berth.dev/newest-result";
 const UPDATE_PREFIX: &str = ".update-";
 
-/// By stage. It has all but the text of the results.
+/// What is known of each stage's results, except their text.
 #[derive(Default)]
 pub struct Records(FxHashMap<Name, StageRecords>);
 
@@ -33,7 +33,7 @@ pub struct StageRecords {
     tasks: FxHashMap<usize, Record>,
     /// Fingerprints of the records that were read, and have not been set since.
     found: FxHashMap<usize, u64>,
-    /// Those whose ConfigMap exists.
+    /// The shards whose ConfigMap exists.
     pub shards: BTreeMap<usize, Version>,
     pub result_bytes: usize,
     /// How many of the results are empty.
@@ -51,7 +51,7 @@ pub struct Version {
 }
 
 impl Version {
-    /// After a write with the keys of `newer`.
+    /// Becomes the version that follows a write with the keys of `newer`.
     pub fn merge(&mut self, newer: Self) {
         *self =
             Self { newest: newer.newest.or(self.newest), update: newer.update.max(self.update) };
@@ -70,7 +70,7 @@ struct Record {
     bytes: Option<u64>,
 }
 
-/// Of several tasks: the sum of the sizes that are given, and how many give none.
+/// The outputs of several tasks: the sum of the sizes that are given, and how many give none.
 #[derive(Clone, Copy, Default)]
 struct Outputs(Amount, Amount);
 
@@ -107,12 +107,13 @@ impl StageRecords {
         self.tasks.contains_key(&index)
     }
 
-    /// Takes up a ConfigMap's data, for the tasks that it knows nothing of.
+    /// Reads the records in a ConfigMap, except those of tasks that have one already.
     pub fn read(&mut self, ConfigMap { metadata, data }: &ConfigMap) {
         let mut shard = None;
         for (key, result) in data {
             let Ok(index) = key.parse::<usize>() else { continue };
-            // A second create would not show that it exists, if a full quota refuses that first.
+            // Another create may not reveal that the ConfigMap exists, since a full quota refuses
+            // it first.
             self.shards.entry(index / TASKS_IN_A_SHARD).or_default();
             if !self.tasks.contains_key(&index)
                 && let Some(node) = data.get(&node_key(index))
@@ -130,7 +131,7 @@ impl StageRecords {
         }
     }
 
-    /// Whether an earlier process stored just this.
+    /// Whether an earlier process stored exactly this result.
     pub fn was_found(&self, index: usize, node: &Name, result: &str) -> bool {
         self.found.get(&index) == Some(&fingerprint(node, result))
     }
@@ -181,7 +182,7 @@ impl Records {
     }
 }
 
-/// Each once, with the one index that the task reads there, or None for all.
+/// The parent stages of a task, each with the one index that the task reads there, or None for all.
 pub fn parents(plan: &Plan, task: TaskId) -> impl Iterator<Item = (usize, Option<usize>)> {
     let needs = plan.graph.stages[task.stage].needs.iter();
     let reads =

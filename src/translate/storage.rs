@@ -20,7 +20,7 @@ use crate::engine::{
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
-/// Each with the key that replaced it.
+/// The labels that give a volume's zone or region, each with the key that replaced it.
 const ZONE_LABELS: [(&str, Option<&str>); 4] = [
     ("topology.kubernetes.io/zone", None),
     ("topology.kubernetes.io/region", None),
@@ -79,12 +79,12 @@ pub fn deleted(kind: StorageKind) -> StorageFact {
     }
 }
 
-/// For a claim. Its provisioner then makes a volume that the node can reach.
+/// A patch for a claim, whose provisioner then makes a volume that the node can reach.
 pub fn select_node(node: Name) -> Value {
     json!({"metadata": {"annotations": {SELECTED_NODE: node}}})
 }
 
-/// For a volume. Kubernetes' volume controller then binds the claim to it.
+/// A patch for a volume, to which Kubernetes' volume controller then binds the claim.
 pub fn promise_to(claim: &Key, uid: &str) -> Value {
     let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": claim.namespace, "name": claim.name, "uid": uid});
     json!({"metadata": {"annotations": {"pv.kubernetes.io/bound-by-controller": "yes"}}, "spec": {"claimRef": claim}})
@@ -267,7 +267,7 @@ struct NodeLabels {
 }
 
 impl Capacity {
-    /// None if no node can use it.
+    /// None if no node can use this capacity.
     fn facts(self) -> Option<CapacityFacts> {
         let NodeLabels { match_labels, match_expressions: mut tests } = self.node_topology?;
         tests.extend(

@@ -1,4 +1,4 @@
-//! How a task's pod fares.
+//! Reads the state of a task's pod, and makes the patches for it.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -37,7 +37,7 @@ pub struct TaskPod {
     pub stage: Name,
     pub index: usize,
     pub attempt: Attempt,
-    /// The job's annotation, when the pod was made.
+    /// The value of the job's retry annotation when the pod was created.
     pub retry: Text,
     pub avoided_nodes: Vec<Name>,
     pub confinement: Confinement,
@@ -45,19 +45,20 @@ pub struct TaskPod {
     pub state: PodState,
     pub terminating: bool,
     pub is_gated: bool,
-    /// Its kubelet has yet to mount its volumes and make its sandbox.
+    /// The kubelet has yet to mount the pod's volumes and create its sandbox.
     pub awaits_sandbox: bool,
-    /// Its kubelet would not admit it.
+    /// The kubelet would not admit the pod.
     pub is_rejected: bool,
-    /// Its own containers have ended, and only those that a webhook added keep it running.
+    /// The template's containers have ended, and only those that a webhook added keep the pod
+    /// running.
     pub has_lingering_sidecars: bool,
     pub is_early: bool,
     pub deadline_seconds: Option<i64>,
     pub started: Option<Time>,
     pub finished: Option<Time>,
-    /// Its result, or why it failed, or why it cannot start.
+    /// The pod's result, or why it failed, or why it cannot start.
     pub message: Text,
-    /// The length at which its kubelet cuts a result.
+    /// The length at which the kubelet cuts the pod's result.
     pub result_limit: usize,
 }
 
@@ -146,21 +147,21 @@ pub fn stop_sidecars(uid: &str) -> Value {
     json!({"metadata": {"uid": uid, "annotations": {FINISHED: "true"}}, "spec": {"activeDeadlineSeconds": 1}})
 }
 
-/// By its kubelet, before it ran, for any cause.
+/// Whether the kubelet rejected the pod before it ran, for any cause.
 fn is_rejected(status: &PodStatus) -> bool {
     is_turned_away(status)
         || status.reason == "UnexpectedAdmissionError"
         || status.message.starts_with("Pod was rejected")
 }
 
-/// By its kubelet, before it ran, for the state of the node.
+/// Whether the kubelet rejected the pod before it ran, because of the state of the node.
 fn is_turned_away(PodStatus { reason, message, .. }: &PodStatus) -> bool {
     reason.starts_with("OutOf")
         || reason == "NodeShutdown"
         || (reason == "Evicted" && message.starts_with("Pod was rejected"))
 }
 
-/// Its index and its attempt. The name is the one thing about a pod that nobody can edit.
+/// A task's index and attempt, from its pod's name: the one thing about a pod that nobody can edit.
 pub fn numbers(name: &str) -> Option<(usize, u32)> {
     let mut parts = name.rsplit('-');
     let number = parts.next()?.parse().ok()?;
@@ -173,7 +174,8 @@ pub fn avoid(nodes: &[Name]) -> Value {
     json!({"metadata": {"annotations": {annotation::LOST_NODES: list}}})
 }
 
-/// For a pod that started early. Any change also has its kubelet refresh its inputs at once.
+/// A patch for a pod that started early. Any change to a pod also makes its kubelet refresh its
+/// inputs at once.
 pub fn inputs_complete(uid: &str, deadline_seconds: Option<i64>) -> Value {
     json!({"metadata": {"uid": uid, "annotations": {EARLY: null}}, "spec": {"activeDeadlineSeconds": deadline_seconds}})
 }

@@ -30,7 +30,7 @@ pub struct Launch<'a> {
     pub retry: &'a str,
     pub avoided_nodes: &'a [Name],
     pub records: Option<&'a Records>,
-    /// Of every stage, or of none for a dry run.
+    /// The progress of every stage. Empty for a dry run.
     pub progress: &'a [StageProgress],
     pub confinement: Confinement,
     pub partition_label: &'a str,
@@ -108,7 +108,7 @@ fn complete_metadata(
     ];
     let present = |(key, value): (&str, Option<String>)| Some((key.to_owned(), json!(value?)));
     let mut annotations = take_object(&mut given, "annotations", path)?;
-    // Admission trusts Berth with this one, so a template could forge it through Berth.
+    // Admission trusts Berth to set this annotation, so a template could forge it through Berth.
     annotations.remove(annotation::BINDING);
     annotations.remove(confinement::ANNOTATION);
     for (key, value) in KEEP_NODE.into_iter().filter(|_| stage.gang.is_some()) {
@@ -162,7 +162,7 @@ fn complete_spec(
         lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
     {
         prepend(container, "volumeMounts", mounts.clone());
-        // First, so that the template's own variables can refer to them.
+        // Berth's variables come first, so that the template's own can refer to them.
         prepend(container, "env", variables(plan, task, launch.attempt, container));
     }
     Ok(spec)

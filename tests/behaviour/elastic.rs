@@ -1,3 +1,5 @@
+use berth::engine::report;
+
 use crate::world::World;
 
 const MEMBER: &str = "metadata: {labels: {berth.dev/group: g}}";
@@ -127,7 +129,7 @@ fn count_lowered_during_a_restart_frees_no_room_until_the_status_says_so() {
     world.group("g", &bundles(2, 2)).settle().pod("next", "cpu: 1").settle();
     world.patch("group/g", &format!("spec: {{{}}}", bundles(1, 1))).restart();
     world.cluster.step(0);
-    assert_eq!(berth::engine::report::waiting_pods(world.cluster.control().engine()).len(), 1);
+    assert_eq!(report::waiting_pods(world.cluster.control().engine()).len(), 1);
     assert_eq!(world.settle().node_of("next"), Some("n0"));
 }
 
@@ -136,7 +138,6 @@ fn a_member_whose_bundle_is_edited_away_is_never_counted_twice() {
     let mut world = World::with_nodes(1, "cpu: 2");
     world.queue("default", "").group("g", &bundles(2, 2)).pods("m", 2, "cpu: 1", MEMBER).settle();
     world.patch("group/g", &format!("spec: {{{}}}", bundles(1, 1))).cluster.step(0);
-    let usage =
-        berth::engine::report::queue_usage(world.cluster.control().engine(), &"default".into());
+    let usage = report::queue_usage(world.cluster.control().engine(), &"default".into());
     assert_eq!(usage.values().map(ToString::to_string).collect::<Vec<_>>(), ["2 CPU"]);
 }

@@ -4,7 +4,7 @@ use crate::world::World;
 
 impl World {
     /// A pod of a Job that asks for group g, with further labels.
-    fn applicant(&mut self, name: &str, cpu: u32, size: u32, labels: &str) -> &mut Self {
+    fn waiting_pod(&mut self, name: &str, cpu: u32, size: u32, labels: &str) -> &mut Self {
         let metadata = format!(
             "labels: {{berth.dev/group: g, {labels}}}, annotations: {{berth.dev/group-size: '{size}'}},
              ownerReferences: [{{kind: Job, name: j, uid: j, controller: true}}]");
@@ -28,14 +28,14 @@ fn annotated_pods_get_a_group_once_all_exist_and_it_ends_with_them() {
 fn the_replacement_of_a_failed_pod_does_not_wait_for_those_that_succeeded() {
     let mut world = World::with_nodes(1, "cpu: 2");
     world
-        .applicant("a", 1, 2, "")
-        .applicant("b", 1, 2, "")
+        .waiting_pod("a", 1, 2, "")
+        .waiting_pod("b", 1, 2, "")
         .settle()
         .succeed("a")
         .fail("b")
         .settle();
-    assert_eq!(world.restart().applicant("c", 1, 2, "").settle().running(""), ["c"]);
-    world.succeed("c").settle().applicant("next", 1, 2, "").settle();
+    assert_eq!(world.restart().waiting_pod("c", 1, 2, "").settle().running(""), ["c"]);
+    world.succeed("c").settle().waiting_pod("next", 1, 2, "").settle();
     world.assert_says("next", "Group g has 1 of its 2 pods so far.");
 }
 
@@ -44,7 +44,7 @@ fn indexed_pods_start_together_whatever_their_sizes_and_first_index() {
     for first in [0, 1] {
         let index = |offset| format!("berth.dev/bundle-index: '{}'", first + offset);
         let mut world = World::with_nodes(1, "cpu: 2");
-        world.applicant("a", 1, 2, &index(0)).applicant("b", 2, 2, &index(1)).settle();
+        world.waiting_pod("a", 1, 2, &index(0)).waiting_pod("b", 2, 2, &index(1)).settle();
         assert!(world.running("").is_empty());
         assert_eq!(world.node("n1", "cpu: 2").settle().running(""), ["a", "b"]);
     }
@@ -62,8 +62,8 @@ fn pods_that_cannot_start_together_are_told_why() {
     ] {
         let mut world = World::with_nodes(1, "cpu: 2");
         world
-            .applicant("a", 1, 2, one)
-            .applicant("b", 1, 2, other)
+            .waiting_pod("a", 1, 2, one)
+            .waiting_pod("b", 1, 2, other)
             .settle()
             .assert_says("b", cause);
         assert!(world.running("").is_empty());
@@ -73,8 +73,8 @@ fn pods_that_cannot_start_together_are_told_why() {
 #[test]
 fn a_waiting_group_follows_the_pods_that_replace_its_own() {
     let mut world = World::with_nodes(1, "cpu: 2");
-    world.applicant("a", 9, 2, "").applicant("b", 9, 2, "").settle();
-    world.applicant("c", 1, 2, "").applicant("d", 1, 2, "").delete("a").delete("b");
+    world.waiting_pod("a", 9, 2, "").waiting_pod("b", 9, 2, "").settle();
+    world.waiting_pod("c", 1, 2, "").waiting_pod("d", 1, 2, "").delete("a").delete("b");
     assert_eq!(world.settle().running(""), ["c", "d"]);
 }
 

@@ -13,7 +13,7 @@ const TWO_BUNDLES: &str = "bundles: [{name: w, count: 2, resources: {cpu: 2}}]";
 
 fn guarded(nodes: usize, allocatable: &str) -> World {
     let mut world = World::with_nodes(nodes, allocatable);
-    world.cluster.settings.remit.namespace = "berth".into();
+    world.cluster.settings.scope.namespace = "berth".into();
     world.cluster.settings.guard = Some(Template { image: "berth".into(), priority_class: None });
     world.restart();
     world
@@ -195,7 +195,7 @@ fn berth_in_another_namespace_takes_over_the_reservations_and_replaces_the_place
     let mut world = guarded(1, "cpu: 4");
     world.group("g", TWO_BUNDLES).group("waits", TWO_BUNDLES).settle();
     assert_eq!(placeholders(&world).len(), 4);
-    world.cluster.settings.remit.namespace = "elsewhere".into();
+    world.cluster.settings.scope.namespace = "elsewhere".into();
     crawl(world.restart(), |world| {
         assert!(cpus_taken(world) == 4 || (cpus_taken(world) < 4 && is_tainted(world)));
         true
@@ -208,7 +208,7 @@ fn berth_in_another_namespace_takes_over_the_reservations_and_replaces_the_place
 #[test]
 fn placeholders_that_cannot_be_replaced_stay_when_another_namespace_takes_over() {
     let mut world = guarded(1, "cpu: 4");
-    world.group("g", TWO_BUNDLES).settle().cluster.settings.remit.namespace = "elsewhere".into();
+    world.group("g", TWO_BUNDLES).settle().cluster.settings.scope.namespace = "elsewhere".into();
     let is_pod = |write: &Write| matches!(write, Write::Create { kind: Kind::Pod, .. });
     world.refuse(is_pod, Outcome::Refused("exceeded quota".into())).restart().wait(60);
     assert_eq!((held(&world), is_tainted(&world)), (vec![2, 2], false));

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use berth::engine::audit;
 use berth::translate::objects::Kind;
 use itertools::Itertools;
 use proptest::prelude::*;
@@ -158,7 +159,7 @@ fn wait(world: &mut World, seconds: u64) {
     loop {
         step(world, 1000);
         if world.cluster.now == end {
-            return berth::engine::audit(world.cluster.control().engine()).unwrap();
+            return audit(world.cluster.control().engine()).unwrap();
         }
         world.cluster.now = world.cluster.next_wake().map_or(end, |time| time.min(end));
     }

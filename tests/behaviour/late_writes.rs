@@ -75,13 +75,13 @@ fn second_in_which_room_is_given_away(first_outcome: Outcome) -> Option<u64> {
     (0..100).find(|&second| {
         let now = start + Duration::from_secs(second);
         control.decide(now);
-        while let Some((errand, write)) = control.poll_write(now) {
+        while let Some((write_key, write)) = control.poll_write(now) {
             if matches!(&write, Write::Bind { pod, .. } if &*pod.key.name == "p1") {
                 return true;
             }
             let first = first_outcome.take_if(|_| matches!(write, Write::Bind { .. }));
             let outcome = first.unwrap_or(Outcome::Refused("forbidden".into()));
-            control.handle(Event::Wrote(errand, outcome.into()), now);
+            control.handle(Event::Wrote(write_key, outcome.into()), now);
         }
         false
     })

@@ -92,7 +92,7 @@ fn pod_group_of_another_scheduler_is_left_alone() {
     world.joiner("w0", "cpu: 1", "theirs").patch("w0", "spec: {schedulerName: volcano}");
     assert_eq!(world.settle().cluster.writes, 0);
 
-    world.cluster.settings.remit.scheduler_names.push("volcano".into());
+    world.cluster.settings.scope.scheduler_names.push("volcano".into());
     world.restart().settle();
     assert_eq!(
         (world.phase("volcano/empty"), world.phase("volcano/theirs")),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth::engine::audit;
 use berth::translate::objects::Kind;
 use itertools::Itertools;
 use proptest::prelude::*;
@@ -230,7 +231,7 @@ proptest! {
         let mut world = start();
         for (step, action) in actions.iter().enumerate() {
             act(&mut world, step, action);
-            prop_assert_eq!(berth::engine::audit(world.cluster.control().engine()), Ok(()));
+            prop_assert_eq!(audit(world.cluster.control().engine()), Ok(()));
         }
         assert_drains(&mut world);
     }

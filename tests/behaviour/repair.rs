@@ -1,3 +1,5 @@
+use berth::engine::report;
+
 use crate::world::World;
 
 #[test]
@@ -92,7 +94,7 @@ fn room_that_a_group_gave_up_is_not_used_until_its_status_says_so() {
     world.patch("node/n0", "spec: {taints: [{key: k, effect: NoSchedule}]}");
     world.pod_with("p", "cpu: 1", "spec: {tolerations: [{key: k}]}");
     world.cluster.step(0);
-    assert_eq!(berth::engine::report::waiting_pods(world.cluster.control().engine()).len(), 1);
+    assert_eq!(report::waiting_pods(world.cluster.control().engine()).len(), 1);
     assert_eq!(world.wait(0).node_of("p"), Some("n0"));
 }
 

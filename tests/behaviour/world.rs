@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use berth::control::{Outcome, Settings, Write};
-use berth::engine::{HOSTNAME, Key, Time};
+use berth::engine::{HOSTNAME, Key, Time, audit};
 use berth::sim::Cluster;
 use berth::translate::kind::{Kind, PodGroupKind, StorageKind};
 use serde_json::{Value, json};
@@ -207,7 +207,7 @@ impl World {
 
     pub fn wait(&mut self, seconds: u64) -> &mut Self {
         self.cluster.run_until(self.cluster.now + Duration::from_secs(seconds));
-        berth::engine::audit(self.cluster.control().engine()).unwrap();
+        audit(self.cluster.control().engine()).unwrap();
         self
     }
 

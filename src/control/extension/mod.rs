@@ -1,16 +1,17 @@
-//! Answers kube-scheduler's calls. For a pod with Berth's labels the engine has decided, and
-//! kube-scheduler is led to that node. Any other pod is a stranger, and only keeps off Berth's room.
+//! Answers kube-scheduler's extender calls. The engine places a pod that has Berth's labels, and
+//! kube-scheduler is led to that node. Any other pod is foreign, and is only kept off the capacity
+//! that Berth has reserved or earmarked.
 
-mod relays;
-mod strangers;
+mod bindings;
+mod foreign_pods;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use relays::Relay;
-pub use strangers::Strangers;
+pub use bindings::ExtenderBinding;
+pub use foreign_pods::ForeignPods;
 
-use super::{Control, Errand};
+use super::{Control, WriteKey};
 use crate::engine::{ForeignPodFilter, Key, PodId, Rejection, Text, Time, doubled};
 use crate::translate::objects::{Kind, Pod};
 use crate::translate::pod;
@@ -22,15 +23,16 @@ const SIGNATURE: &str = "Berth";
 const HIGHEST_SCORE: i64 = 10;
 
 /// For each node asked about, why the pod may not go there.
-pub struct Verdicts {
+pub struct FilterResult {
     pub refusals: Vec<Option<Text>>,
-    /// In a moment they may be kinder: the pod has not been seen, or its group not recorded.
+    /// The answer may change in a moment: the watch has not shown the pod, or its group's status is
+    /// not stored yet.
     pub are_early: bool,
 }
 
-pub enum Clearance {
-    /// The outcome of this errand is the answer.
-    Sending(Errand),
+pub enum BindResult {
+    /// The outcome of this write is the answer.
+    Sending(WriteKey),
     Bound,
     Refused(String),
     Unseen,
@@ -38,48 +40,48 @@ pub enum Clearance {
 
 /// Spaces out the wakes of a pod that kube-scheduler keeps failing.
 #[derive(Clone, Copy, Default)]
-struct Alarm {
-    rings: u32,
+struct WakeBackOff {
+    wakes: u32,
     next: Time,
 }
 
-impl Alarm {
+impl WakeBackOff {
     const FIRST_PAUSE: Duration = Duration::from_millis(250);
     const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-    fn ring(&mut self, now: Time) {
-        self.next = now + doubled(Self::FIRST_PAUSE, self.rings, Self::LONGEST_PAUSE);
-        self.rings = self.rings.saturating_add(1);
+    fn note_wake(&mut self, now: Time) {
+        self.next = now + doubled(Self::FIRST_PAUSE, self.wakes, Self::LONGEST_PAUSE);
+        self.wakes = self.wakes.saturating_add(1);
     }
 }
 
-fn message(closure: Rejection) -> &'static str {
-    match closure {
+fn message(rejection: Rejection) -> &'static str {
+    match rejection {
         Rejection::Taken => "node(s) had too little room beside what Berth has reserved",
         Rejection::Earmarked => "node(s) had room that Berth has earmarked for waiting work",
     }
 }
 
 impl Control {
-    pub fn filter(&mut self, pod: &Pod, nodes: &[&str]) -> Verdicts {
-        if self.settings.remit.keeper(pod).has_queue() {
-            return self.filter_relayed(self.id_of(pod.metadata.key(), &pod.metadata.uid), nodes);
+    pub fn filter(&mut self, pod: &Pod, nodes: &[&str]) -> FilterResult {
+        if self.settings.scope.managed_by(pod).has_queue() {
+            return self.filter_managed(self.id_of(pod.metadata.key(), &pod.metadata.uid), nodes);
         }
         let texts =
-            [Rejection::Taken, Rejection::Earmarked].map(|closure| Arc::from(message(closure)));
-        let refusals = self.at_gate(pod, |gate| {
+            [Rejection::Taken, Rejection::Earmarked].map(|rejection| Arc::from(message(rejection)));
+        let refusals = self.with_filter_for(pod, |filter| {
             nodes
                 .iter()
-                .map(|node| Some(Text::clone(&texts[gate.rejection(node)? as usize])))
+                .map(|node| Some(Text::clone(&texts[filter.rejection(node)? as usize])))
                 .collect()
         });
-        Verdicts { refusals, are_early: false }
+        FilterResult { refusals, are_early: false }
     }
 
-    /// A stranger is steered away from the nodes where it could come to be in the way.
+    /// A foreign pod is steered away from the nodes where it could come to be in the way.
     pub fn prioritize(&mut self, pod: &Pod, nodes: &[&str]) -> Vec<i64> {
         let score = |is_good| if is_good { HIGHEST_SCORE } else { 0 };
-        if self.settings.remit.keeper(pod).has_queue() {
+        if self.settings.scope.managed_by(pod).has_queue() {
             let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
             let planned =
                 id.and_then(|id| self.engine.cluster().planned_binding(id)).map(|plan| plan.0);
@@ -88,33 +90,35 @@ impl Control {
                 .map(|node| score(planned.is_some_and(|own| own == node)))
                 .collect();
         }
-        self.at_gate(pod, |gate| nodes.iter().map(|node| score(gate.is_unwanted(node))).collect())
+        self.with_filter_for(pod, |filter| {
+            nodes.iter().map(|node| score(filter.is_unwanted(node))).collect()
+        })
     }
 
-    /// For each node with the UIDs of its victims, whether kube-scheduler may evict them. For work in
-    /// a queue it never may: the engine chooses those victims.
+    /// For each node and the UIDs of its victims, whether kube-scheduler may evict them. It never
+    /// may for a pod in one of Berth's queues, since the engine chooses those victims.
     pub fn allow_preemptions(&mut self, pod: &Pod, options: &[(String, Vec<String>)]) -> Vec<bool> {
-        let is_stranger = !self.settings.remit.keeper(pod).has_queue();
-        self.at_gate(pod, |gate| {
+        let is_foreign = !self.settings.scope.managed_by(pod).has_queue();
+        self.with_filter_for(pod, |filter| {
             let options = options.iter();
             options
-                .map(|(node, victims)| is_stranger && gate.allows_evicting(node, victims))
+                .map(|(node, victims)| is_foreign && filter.allows_evicting(node, victims))
                 .collect()
         })
     }
 
-    /// Checks again, since kube-scheduler binds while it filters the next pods.
-    pub fn clear_binding(&mut self, pod: Key, uid: &str, node: &str) -> Clearance {
-        let Some(id) = self.id_of(pod, uid) else { return Clearance::Unseen };
-        let cleared = match self.engine.cluster().node_of(id) {
-            Some(own) if own == node => return Clearance::Bound,
+    /// Checks the node again, since kube-scheduler binds one pod while it filters the next.
+    pub fn approve_binding(&mut self, pod: Key, uid: &str, node: &str) -> BindResult {
+        let Some(id) = self.id_of(pod, uid) else { return BindResult::Unseen };
+        let approval = match self.engine.cluster().node_of(id) {
+            Some(own) if own == node => return BindResult::Bound,
             Some(other) => Err(format!("the pod is on node {other} already")),
-            None if self.pods.contains_key(&id) => self.clear_relayed(id, node),
-            None => self.clear_stranger(id, node),
+            None if self.pods.contains_key(&id) => self.approve_managed(id, node),
+            None => self.approve_foreign(id, node),
         };
-        cleared.map_or_else(Clearance::Refused, |()| {
-            self.outbox.push(Errand::Bind(id));
-            Clearance::Sending(Errand::Bind(id))
+        approval.map_or_else(BindResult::Refused, |()| {
+            self.outbox.push(WriteKey::Bind(id));
+            BindResult::Sending(WriteKey::Bind(id))
         })
     }
 
@@ -123,10 +127,10 @@ impl Control {
         known.map(|known| PodId(known.id))
     }
 
-    fn at_gate<T>(&mut self, pod: &Pod, judge: impl FnOnce(&ForeignPodFilter) -> T) -> T {
+    fn with_filter_for<T>(&mut self, pod: &Pod, apply: impl FnOnce(&ForeignPodFilter) -> T) -> T {
         let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
-        let stranger = pod::stranger(pod, &mut self.shapes);
+        let foreign_pod = pod::foreign_pod(pod, &mut self.shapes);
         self.engine.renew_promises();
-        judge(&self.engine.foreign_pod_filter(id, &stranger))
+        apply(&self.engine.foreign_pod_filter(id, &foreign_pod))
     }
 }

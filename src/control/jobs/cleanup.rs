@@ -6,23 +6,24 @@ use rustc_hash::FxHashMap;
 
 use super::run::Run;
 use super::{JobEntry, Jobs};
-use crate::control::{Errand, Write};
+use crate::control::{Write, WriteKey};
 use crate::dag::{Attempt, PodState, TaskId};
 use crate::engine::{PodId, Time};
 use crate::translate::job;
 use crate::translate::task::{self, TaskPod};
 
-/// Of a stage's pods that succeeded, and of those that did not. They stay for their logs.
+/// How many of a stage's succeeded pods are kept for their logs, and how many of its other ended
+/// pods.
 const PODS_KEPT: usize = 100;
 
 /// A stage, and whether its pods there succeeded.
-type Shelf = (usize, bool);
+type Bucket = (usize, bool);
 
 #[derive(Default)]
 pub struct EndedPods {
-    /// By the order in which they ended.
-    shelves: BTreeMap<Shelf, BTreeMap<u64, (PodId, TaskId, Attempt)>>,
-    places: FxHashMap<PodId, (Shelf, u64)>,
+    /// Each bucket's pods, in the order in which they ended.
+    buckets: BTreeMap<Bucket, BTreeMap<u64, (PodId, TaskId, Attempt)>>,
+    places: FxHashMap<PodId, (Bucket, u64)>,
     discarded: BTreeSet<PodId>,
     seen: u64,
 }
@@ -35,33 +36,33 @@ impl Run {
             ended
                 .places
                 .remove(&id)
-                .and_then(|(shelf, serial)| ended.shelves.get_mut(&shelf)?.remove(&serial));
+                .and_then(|(bucket, serial)| ended.buckets.get_mut(&bucket)?.remove(&serial));
         } else if let Some(task) = self.progress.task(&pod.stage, pod.index)
             && !pod.state.is_alive()
             && !pod.terminating
             && !ended.places.contains_key(&id)
         {
-            let shelf = (task.stage, pod.state == PodState::Succeeded);
+            let bucket = (task.stage, pod.state == PodState::Succeeded);
             ended.seen += 1;
-            ended.places.insert(id, (shelf, ended.seen));
-            ended.shelves.entry(shelf).or_default().insert(ended.seen, (id, task, pod.attempt));
+            ended.places.insert(id, (bucket, ended.seen));
+            ended.buckets.entry(bucket).or_default().insert(ended.seen, (id, task, pod.attempt));
         }
     }
 
     pub fn discard_old_pods(&mut self, has_ended: bool) -> Vec<PodId> {
-        let mut going = Vec::new();
-        for shelf in self.ended.shelves.values_mut().filter(|shelf| shelf.len() > PODS_KEPT) {
-            let first_kept = shelf.keys().nth_back(PODS_KEPT - 1).copied().unwrap_or_default();
-            let recorded = shelf.extract_if(..first_kept, |_, (_, task, attempt)| {
+        let mut to_delete = Vec::new();
+        for bucket in self.ended.buckets.values_mut().filter(|bucket| bucket.len() > PODS_KEPT) {
+            let first_kept = bucket.keys().nth_back(PODS_KEPT - 1).copied().unwrap_or_default();
+            let recorded = bucket.extract_if(..first_kept, |_, (_, task, attempt)| {
                 let stage = &self.recorded[task.stage];
                 has_ended
                     || stage.has_ended(task.index)
                     || stage.attempts.get(&task.index).is_some_and(|last| last > attempt)
             });
-            going.extend(recorded.map(|(_, (id, ..))| id));
+            to_delete.extend(recorded.map(|(_, (id, ..))| id));
         }
-        self.ended.discarded.extend(&going);
-        going
+        self.ended.discarded.extend(&to_delete);
+        to_delete
     }
 }
 
@@ -71,20 +72,20 @@ impl Jobs {
         Some(Write::Patch(target.kind, target.key.clone(), task::stop_sidecars(&target.uid)))
     }
 
-    /// Of a pod that its job has no more use for. Its attempt must be recorded first, or a restart
-    /// could use that number again.
+    /// Deletes a pod that its job has no more use for. Its attempt must be recorded first, or a
+    /// restart could use that number again.
     pub fn deletion(&mut self, id: PodId) -> Option<Write> {
         let (target, pod) = self.pods.get(&id).filter(|(_, pod)| !pod.terminating)?;
         let run = self.entries.get_mut(&pod.job)?.run.as_mut().ok()?;
         if !run.ended.discarded.contains(&id) {
             let (task, number) =
-                (run.alive.get(&id).filter(|pod| pod.is_going)?.task, pod.attempt.number);
+                (run.alive.get(&id).filter(|pod| pod.is_being_deleted)?.task, pod.attempt.number);
             let is_recorded = run.recorded[task.stage]
                 .attempts
                 .get(&task.index)
                 .is_some_and(|last| last.number >= number);
             if !is_recorded && !run.progress.stages[task.stage].has_ended(task.index) {
-                run.awaiting_status.push(Errand::Remove(id));
+                run.awaiting_status.push(WriteKey::Remove(id));
                 return None;
             }
         }

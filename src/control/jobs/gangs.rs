@@ -31,7 +31,7 @@ impl Control {
             return Next::Retry;
         }
         let launches = self.jobs.run_mut(uid).and_then(|run| run.awaiting_service.remove(&stage));
-        launches.into_iter().flatten().for_each(|errand| self.outbox.push(errand));
+        launches.into_iter().flatten().for_each(|write_key| self.outbox.push(write_key));
         Next::Done
     }
 
@@ -43,18 +43,18 @@ impl Control {
         let avoided = run.avoided_nodes(stage);
         let known = self.known.get(&(Kind::PlacementGroup, key.clone()));
         if let Some(group) = known.and_then(|known| self.groups.get(&GroupId(known.id))) {
-            if !progress.wants_reservation() || run.forfeited.contains(&stage) {
+            if !progress.wants_reservation() || run.releasing_gangs.contains(&stage) {
                 return (!group.is_ending).then(|| Write::Delete(group.status.target.clone()));
             }
             let is_behind = group.lost_nodes != avoided;
             return is_behind
                 .then(|| Write::Patch(Kind::PlacementGroup, key, task::avoid(&avoided)));
         }
-        run.forfeited.remove(&stage);
+        run.releasing_gangs.remove(&stage);
         let index = progress.unbound.minimum().filter(|_| progress.launching.is_clear())?;
         if progress.has_a_bound_member() && !run.progress.must_go(TaskId { stage, index }, u32::MAX)
         {
-            // Its group was deleted while its members were being bound.
+            // The gang's group was deleted while its members were being bound.
             run.progress.stop(TaskId { stage, index });
             self.jobs.wake(uid);
             return None;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{JobErrand, Jobs};
+use super::{JobWrite, Jobs};
 use crate::control::outbox::Next;
-use crate::control::{Control, Errand, Outcome, Write};
+use crate::control::{Control, Outcome, Write, WriteKey};
 use crate::dag::TaskId;
 use crate::engine::{PodId, Text, Time};
 use crate::translate::objects::Kind;
@@ -57,7 +57,7 @@ impl Jobs {
         Some(Write::Patch(Kind::Pod, target.key.clone(), task::avoid(&run.avoided_nodes(stage))))
     }
 
-    /// Its maxRuntime counts from now.
+    /// Tells a pod that started early that its inputs are complete. Its maxRuntime counts from now.
     pub(super) fn release(&self, uid: &Text, id: PodId, now: Time) -> Option<Write> {
         let (run, (target, pod)) =
             (self.run(uid)?, self.pods.get(&id).filter(|(_, pod)| pod.is_early)?);
@@ -78,11 +78,11 @@ impl Control {
         let attempt = run.progress.launch(task).filter(|attempt| attempt.number == number)?;
         // After a restart, a status that says that the task has ended would disown the pod.
         if run.recorded[task.stage].has_ended(task.index) {
-            run.awaiting_status.push(Errand::Job(uid.clone(), JobErrand::Launch(task, number)));
+            run.awaiting_status.push(WriteKey::Job(uid.clone(), JobWrite::Launch(task, number)));
             return None;
         }
         if let Some(waiting) = run.awaiting_service.get_mut(&task.stage) {
-            waiting.push(Errand::Job(uid.clone(), JobErrand::Launch(task, number)));
+            waiting.push(WriteKey::Job(uid.clone(), JobWrite::Launch(task, number)));
             return None;
         }
         let run = self.jobs.run(uid)?;
@@ -111,7 +111,7 @@ impl Control {
         if !matches!(outcome, Outcome::Done(_) | Outcome::Conflict) {
             return Next::Retry;
         }
-        let again = Errand::Job(uid.clone(), JobErrand::Launch(task, number));
+        let again = WriteKey::Job(uid.clone(), JobWrite::Launch(task, number));
         self.outbox.push_at(now + CREATE_AGAIN_AFTER, again);
         Next::Done
     }

@@ -19,7 +19,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outbox::Next;
 use super::status::StatusSlot;
-use super::{Control, Errand, Outcome, Target, Write};
+use super::{Control, Outcome, Target, Write, WriteKey};
 use crate::api::{DagJobStatus, JobPhase};
 use crate::dag::{PodState, TaskId};
 use crate::engine::{JobId, Key, Name, PodId, Text, Time, remove_from};
@@ -30,8 +30,8 @@ use crate::translate::task::TaskPod;
 
 /// What a job may have to write, besides its status and the deletion of its pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum JobErrand {
-    /// Nothing: a timer has run out.
+pub enum JobWrite {
+    /// Writes nothing, and advances the job because a timer has run out.
     Wake,
     CheckTemplate(usize),
     /// Create the pod of this attempt.
@@ -42,7 +42,7 @@ pub enum JobErrand {
     StopSidecars(PodId),
     /// Tell a waiting pod which nodes its stage keeps off now.
     AvoidNodes(PodId),
-    /// A stage's results, in one shard.
+    /// Store the results of this stage that belong in this shard.
     Store(usize, usize),
     Group(usize),
     Service(usize),
@@ -58,24 +58,24 @@ pub struct Jobs {
     records: FxHashMap<Text, Records>,
     /// The job of each ConfigMap.
     record_owners: FxHashMap<Key, Text>,
-    /// For each job that is due, what its pods have done that it has not taken in.
-    news: BTreeMap<Text, Vec<(PodId, TaskPod)>>,
-    /// Those that fell silent, were lost or came back.
+    /// For each job that must advance, the changes to its pods that it has not taken in.
+    updates: BTreeMap<Text, Vec<(PodId, TaskPod)>>,
+    /// The nodes that became unready, were lost or came back.
     changed_nodes: FxHashSet<Name>,
 }
 
 struct JobEntry {
     status: StatusSlot<DagJobStatus>,
-    /// Or the field and the cause of why it cannot run.
+    /// An error has the field and the cause of why the job cannot run.
     run: Result<Run, String>,
     time_to_live: Option<Duration>,
     is_deleted: bool,
     /// The reason of the Complete condition that the last event told of.
-    announced: String,
+    last_event_reason: String,
 }
 
 impl JobEntry {
-    /// As its status has it, unless it is being retried.
+    /// Whether the stored status says that the job has ended, and no retry has been asked for.
     fn has_ended(&self) -> bool {
         let stored = &self.status.observed;
         let is_retried = self.run.as_ref().is_ok_and(|run| *run.retry != stored.retry);
@@ -85,7 +85,7 @@ impl JobEntry {
 
 impl Jobs {
     pub fn is_busy(&self) -> bool {
-        !(self.news.is_empty() && self.changed_nodes.is_empty())
+        !(self.updates.is_empty() && self.changed_nodes.is_empty())
     }
 
     pub fn note_node(&mut self, node: &Name) {
@@ -93,13 +93,13 @@ impl Jobs {
     }
 
     pub fn wake(&mut self, uid: &Text) {
-        self.news.entry(uid.clone()).or_default();
+        self.updates.entry(uid.clone()).or_default();
     }
 
-    /// For when the partitions that their pods may use have changed.
+    /// Advances every job, after a change to the partitions that their pods may use.
     pub fn wake_all(&mut self) {
         for uid in self.entries.keys() {
-            self.news.entry(uid.clone()).or_default();
+            self.updates.entry(uid.clone()).or_default();
         }
     }
 
@@ -113,7 +113,7 @@ impl Jobs {
 
     pub fn set_pod(&mut self, id: PodId, pod: Option<(Target, TaskPod)>) {
         let before = self.pods.remove(&id).map(|(_, task)| task);
-        let news = match (before, &pod) {
+        let updates = match (before, &pod) {
             (before, Some((_, task))) => (before.as_ref() != Some(task)).then(|| task.clone()),
             (Some(task), None) => {
                 remove_from(&mut self.pods_by_job, &task.job, &id);
@@ -121,8 +121,8 @@ impl Jobs {
             }
             (None, None) => None,
         };
-        if let Some(task) = news {
-            self.news.entry(task.job.clone()).or_default().push((id, task));
+        if let Some(task) = updates {
+            self.updates.entry(task.job.clone()).or_default().push((id, task));
         }
         if let Some(pod) = pod {
             self.pods_by_job.entry(pod.1.job.clone()).or_default().insert(id);
@@ -134,8 +134,8 @@ impl Jobs {
     fn replay(&mut self, uid: &Text, test: impl Fn(&TaskPod) -> bool) {
         let pods =
             self.pods_by_job.get(uid).into_iter().flatten().map(|&id| (id, &self.pods[&id].1));
-        let news = pods.filter(|(_, pod)| test(pod)).map(|(id, pod)| (id, pod.clone()));
-        self.news.entry(uid.clone()).or_default().extend(news);
+        let updates = pods.filter(|(_, pod)| test(pod)).map(|(id, pod)| (id, pod.clone()));
+        self.updates.entry(uid.clone()).or_default().extend(updates);
     }
 
     /// None for a job that cannot run, or is being deleted.
@@ -160,7 +160,7 @@ impl Control {
             None => {
                 let time_to_live = spec.as_ref().ok().and_then(Plan::time_to_live);
                 let plan = spec.clone().and_then(|spec| Plan::new(&metadata, spec));
-                let announced = status
+                let last_event_reason = status
                     .observed
                     .conditions
                     .first()
@@ -168,7 +168,7 @@ impl Control {
                     .unwrap_or_default();
                 self.jobs.replay(&uid, |_| true);
                 let run = plan.map(|plan| Run::new(plan, &status.observed));
-                JobEntry { run, status, time_to_live, is_deleted: false, announced }
+                JobEntry { run, status, time_to_live, is_deleted: false, last_event_reason }
             }
         };
         entry.is_deleted = metadata.deletion_timestamp.is_some();
@@ -176,7 +176,9 @@ impl Control {
             if run.follow(&metadata, &spec, &entry.status.observed) {
                 self.jobs.replay(&uid, |_| true);
             }
-            take(&mut run.awaiting_status).into_iter().for_each(|errand| self.outbox.push(errand));
+            take(&mut run.awaiting_status)
+                .into_iter()
+                .for_each(|write_key| self.outbox.push(write_key));
         }
         self.jobs.entries.insert(uid.clone(), entry);
         self.jobs.wake(&uid);
@@ -195,16 +197,16 @@ impl Control {
             for uid in self.jobs.entries.keys().cloned().collect::<Vec<_>>() {
                 self.jobs.replay(&uid, |pod| {
                     pod.state == PodState::Running
-                        && pod.node.clone().is_some_and(|node| changed.contains(&node))
+                        && pod.node.as_ref().is_some_and(|node| changed.contains(&node))
                 });
                 self.jobs.run_mut(&uid).into_iter().for_each(|run| run.nodes_changed = true);
             }
         }
-        for (uid, news) in take(&mut self.jobs.news) {
-            self.advance_job(&uid, news, now);
-            self.outbox.push(Errand::JobStatus(uid.clone()));
+        for (uid, updates) in take(&mut self.jobs.updates) {
+            self.advance_job(&uid, updates, now);
+            self.outbox.push(WriteKey::JobStatus(uid.clone()));
             if let Some(time) = self.jobs.entries.get(&uid).and_then(JobEntry::expiry) {
-                self.outbox.push_at(time, Errand::Job(uid, JobErrand::Expire));
+                self.outbox.push_at(time, WriteKey::Job(uid, JobWrite::Expire));
             }
         }
     }
@@ -212,23 +214,23 @@ impl Control {
     pub(super) fn prepare_for_job(
         &mut self,
         uid: &Text,
-        errand: JobErrand,
+        write_key: JobWrite,
         now: Time,
     ) -> Option<Write> {
-        match errand {
-            JobErrand::Wake => {
+        match write_key {
+            JobWrite::Wake => {
                 self.jobs.wake(uid);
                 None
             }
-            JobErrand::CheckTemplate(stage) => self.jobs.template_check(uid, stage),
-            JobErrand::Launch(task, number) => self.launch(uid, task, number),
-            JobErrand::Release(pod) => self.jobs.release(uid, pod, now),
-            JobErrand::StopSidecars(pod) => self.jobs.stop_sidecars(pod),
-            JobErrand::AvoidNodes(pod) => self.jobs.avoid_nodes(uid, pod),
-            JobErrand::Store(stage, shard) => self.jobs.store(uid, stage, shard),
-            JobErrand::Group(stage) => self.gang_group(uid, stage),
-            JobErrand::Service(stage) => self.jobs.service(uid, stage),
-            JobErrand::Expire => {
+            JobWrite::CheckTemplate(stage) => self.jobs.template_check(uid, stage),
+            JobWrite::Launch(task, number) => self.launch(uid, task, number),
+            JobWrite::Release(pod) => self.jobs.release(uid, pod, now),
+            JobWrite::StopSidecars(pod) => self.jobs.stop_sidecars(pod),
+            JobWrite::AvoidNodes(pod) => self.jobs.avoid_nodes(uid, pod),
+            JobWrite::Store(stage, shard) => self.jobs.store(uid, stage, shard),
+            JobWrite::Group(stage) => self.gang_group(uid, stage),
+            JobWrite::Service(stage) => self.jobs.service(uid, stage),
+            JobWrite::Expire => {
                 let entry = self.jobs.entries.get(uid).filter(|entry| !entry.is_deleted)?;
                 (entry.expiry()? <= now).then(|| Write::Delete(entry.status.target.clone()))
             }
@@ -238,31 +240,29 @@ impl Control {
     pub(super) fn conclude_for_job(
         &mut self,
         uid: &Text,
-        errand: JobErrand,
+        write_key: JobWrite,
         outcome: Outcome,
         now: Time,
     ) -> Next {
         if let Some(run) = self.jobs.run_mut(uid)
-            && run.note_refusal(errand, &outcome, now)
+            && run.note_refusal(write_key, &outcome, now)
         {
             self.jobs.wake(uid);
         }
-        match errand {
-            JobErrand::CheckTemplate(stage) => {
+        match write_key {
+            JobWrite::CheckTemplate(stage) => {
                 self.jobs.conclude_template_check(uid, stage, outcome)
             }
-            JobErrand::Launch(task, number) => {
-                self.conclude_launch(uid, task, number, outcome, now)
-            }
-            JobErrand::Store(stage, shard) => self.conclude_storing(uid, stage, shard, &outcome),
-            JobErrand::Service(stage) => self.conclude_service(uid, stage, &outcome),
-            // Until the watch shows that there is nothing left to do.
-            JobErrand::Group(_) => Next::Retry,
-            JobErrand::Wake
-            | JobErrand::Release(_)
-            | JobErrand::StopSidecars(_)
-            | JobErrand::AvoidNodes(_)
-            | JobErrand::Expire => outcome.retry_unless_settled(),
+            JobWrite::Launch(task, number) => self.conclude_launch(uid, task, number, outcome, now),
+            JobWrite::Store(stage, shard) => self.conclude_storing(uid, stage, shard, &outcome),
+            JobWrite::Service(stage) => self.conclude_service(uid, stage, &outcome),
+            // The write is retried until the watch shows that there is nothing left to do.
+            JobWrite::Group(_) => Next::Retry,
+            JobWrite::Wake
+            | JobWrite::Release(_)
+            | JobWrite::StopSidecars(_)
+            | JobWrite::AvoidNodes(_)
+            | JobWrite::Expire => outcome.retry_unless_settled(),
         }
     }
 }

@@ -7,7 +7,7 @@ use super::run::Run;
 use crate::engine::{Engine, Name, Time};
 use crate::translate::records::Records;
 
-/// Between two looks at which nodes are needed, since each costs as much as the job is large.
+/// The pause between two checks of which nodes are needed, since a check's cost grows with the job.
 const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 impl Run {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use crate::engine::{Name, Time, doubled};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
-/// Also for how long after a pause the next rejection doubles it.
+/// The longest pause. A rejection within this time after a pause doubles the next one.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
-/// By stage and node.
+/// The pauses, by stage and node.
 #[derive(Default)]
 pub struct Rejections(BTreeMap<usize, BTreeMap<Name, Pause>>);
 
@@ -24,7 +24,7 @@ struct Pause {
 impl Rejections {
     pub fn note(&mut self, stage: usize, node: &Name, now: Time) {
         let pauses = self.0.entry(stage).or_default();
-        let before = pauses.get(&node).filter(|pause| now < pause.until + LONGEST_PAUSE);
+        let before = pauses.get(node).filter(|pause| now < pause.until + LONGEST_PAUSE);
         // The pods that were on their way there already are no new evidence.
         if before.is_none_or(|pause| pause.is_over) {
             let earlier = before.map_or(0, |pause| pause.earlier.saturating_add(1));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::run::Run;
-use super::{JobErrand, Jobs};
+use super::{JobWrite, Jobs};
 use crate::control::outbox::Next;
 use crate::control::{Control, Outcome, Write};
 use crate::dag::TaskId;
@@ -18,15 +18,16 @@ use crate::translate::task::TaskPod;
 /// Each write costs the API server the whole ConfigMap, so those of a larger stage are spaced out.
 const MOST_TASKS_UNPACED: usize = 100;
 
-/// By stage and shard.
+/// The results that are yet to be stored, by stage and shard.
 #[derive(Default)]
 pub struct Unstored(BTreeMap<(usize, usize), Batch>);
 
 #[derive(Default)]
 struct Batch {
-    /// By index.
+    /// The tasks that have ended, by index.
     endings: BTreeMap<usize, Ending>,
-    /// What its ConfigMap will be with all of them, and with those that were last sent.
+    /// The version that the shard's ConfigMap has with all these results. `sent` is that of the
+    /// last write.
     wanted: Version,
     sent: Version,
 }
@@ -46,7 +47,8 @@ impl Run {
         }
         let (node, records) = (pod.node.clone().unwrap_or_default(), records.of(&pod.stage));
         let runtime = pod.started.map(|started| pod.finished.unwrap_or(now).since(started));
-        // Its consumers may have pods already, which a wait for another write would cost them.
+        // An earlier leader stored this result. Its consumers may have pods already, which they
+        // would lose in a wait for another write.
         if records.was_found(task.index, &node, &pod.message) {
             self.nodes_changed = true;
             return self.progress.store(task, pod.attempt.number, runtime);
@@ -77,11 +79,11 @@ impl Run {
             let stored = records.shards.get(&shard).and_then(|version| version.update);
             wanted.update = Some(stored.max(wanted.update).unwrap_or(0).saturating_add(1));
         }
-        self.errands.push(JobErrand::Store(task.stage, shard));
+        self.write_keys.push(JobWrite::Store(task.stage, shard));
     }
 
-    /// Nothing tells a result that was cut from one of just that length. Another try would only give
-    /// the same. Returns false, with a warning, if no stage needs the result.
+    /// Fails a task whose result has reached the kubelet's limit, since it may have been cut, and a
+    /// retry would give the same. If no stage needs the result, this only warns, and returns false.
     fn fails_for_cut_result(&mut self, task: TaskId, pod: &TaskPod) -> bool {
         let cause = format!(
             "its result reached {} bytes, the limit at which the kubelet cuts it",

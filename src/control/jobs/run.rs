@@ -6,7 +6,7 @@ use std::mem::{replace, take};
 
 use itertools::Itertools;
 
-use super::JobErrand;
+use super::JobWrite;
 use super::cleanup::EndedPods;
 use super::rejections::Rejections;
 use super::results::Unstored;
@@ -14,7 +14,7 @@ use super::stuck::{Refusal, Stuck};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
 use crate::control::events::Severity;
-use crate::control::{Control, Errand};
+use crate::control::{Control, WriteKey};
 use crate::dag::{PodState, Progress, StageProgress, TaskId};
 use crate::engine::report::{self, Confinement};
 use crate::engine::{Engine, JobId, Key, Name, PodId, Text, Time};
@@ -27,16 +27,16 @@ use crate::translate::{gang_stage, job};
 pub struct Run {
     pub plan: Plan,
     pub progress: Progress,
-    /// As the stored status has them.
+    /// The stages' progress as the stored status has it.
     pub recorded: Vec<StageProgress>,
-    pub awaiting_status: Vec<Errand>,
-    /// The value of the annotation, as far as it has been acted on.
+    pub awaiting_status: Vec<WriteKey>,
+    /// The last value of the retry annotation that has been acted on.
     pub retry: Text,
     pub lost_nodes: Vec<Name>,
     pub rejections: Rejections,
     pub nodes_changed: bool,
     pub next_look_at_outputs: Time,
-    /// None while it is suspended.
+    /// When the job started or was last resumed. None while it is suspended.
     pub started: Option<Time>,
     pub is_overdue: bool,
     /// Stages whose template awaits its dry run. No task starts before all have had it.
@@ -44,20 +44,20 @@ pub struct Run {
     pub alive: BTreeMap<PodId, LivePod>,
     pub ended: EndedPods,
     pub unstored: Unstored,
-    /// Those that have had their warning.
+    /// The stages that have had their warning about a truncated result.
     pub stages_with_cut_results: BTreeSet<usize>,
     pub stuck: BTreeMap<PodId, Stuck>,
     /// For each stage, the first of each kind of write that the API server does not take.
     pub refusals: Vec<Refusal>,
     /// Gang stages whose Service this process has asked for.
-    pub served: BTreeSet<usize>,
+    pub services_requested: BTreeSet<usize>,
     /// Gang stages that have never had a Service, each with the launches that wait for it. Members
     /// could not find each other, and would spend their retries.
-    pub awaiting_service: BTreeMap<usize, Vec<Errand>>,
-    /// Gang stages that could not make all their pods, and must give up their room.
-    pub forfeited: BTreeSet<usize>,
-    /// What is to be asked of the outbox.
-    pub errands: Vec<JobErrand>,
+    pub awaiting_service: BTreeMap<usize, Vec<WriteKey>>,
+    /// Gang stages that could not create all their pods, and must release their reservation.
+    pub releasing_gangs: BTreeSet<usize>,
+    /// The writes to queue at the end of this step.
+    pub write_keys: Vec<JobWrite>,
     /// Events about the job that are yet to be made, each with its reason.
     pub warnings: Vec<(&'static str, String)>,
 }
@@ -70,8 +70,8 @@ pub struct LivePod {
     avoided_nodes: Vec<Name>,
     is_early: bool,
     is_on_lost_node: bool,
-    /// Its deletion has been asked for.
-    pub is_going: bool,
+    /// The pod's deletion has been asked for.
+    pub is_being_deleted: bool,
 }
 
 impl Run {
@@ -96,15 +96,15 @@ impl Run {
             stages_with_cut_results: BTreeSet::new(),
             started: stored.start_time.as_ref().map(|time| Time::from(time.0)),
             is_overdue: false,
-            errands: unchecked.iter().copied().map(JobErrand::CheckTemplate).collect(),
+            write_keys: unchecked.iter().copied().map(JobWrite::CheckTemplate).collect(),
             unchecked,
             alive: BTreeMap::new(),
             ended: EndedPods::default(),
             unstored: Unstored::default(),
             stuck: BTreeMap::new(),
             refusals: Vec::new(),
-            served: BTreeSet::new(),
-            forfeited: BTreeSet::new(),
+            services_requested: BTreeSet::new(),
+            releasing_gangs: BTreeSet::new(),
         }
     }
 
@@ -134,7 +134,7 @@ impl Run {
     }
 
     pub fn is_lost(&self, node: &Name, engine: &Engine) -> bool {
-        !engine.cluster().is_live(node) || self.lost_nodes.contains(&node)
+        !engine.cluster().is_live(node) || self.lost_nodes.contains(node)
     }
 
     /// A member of a group that the job does not own goes where that group's queue lets it.
@@ -148,7 +148,7 @@ impl Run {
             name: gang_stage::name(plan, stage).into(),
         });
         let queue = plan.queue_of(stage).map(Name::from);
-        report::confinement(engine, queue.as_ref(), &namespace, group.as_ref())
+        report::confinement(engine, queue.as_ref(), namespace, group.as_ref())
     }
 
     /// The nodes that a stage's pods keep off: those that the job treats as lost, and those that have
@@ -185,7 +185,7 @@ impl Run {
         to_replace.into_iter().for_each(|task| self.progress.stop(task));
         for (id, stage) in to_annotate {
             self.alive.entry(id).and_modify(|pod| pod.avoided_nodes.clone_from(&avoided[&stage]));
-            self.errands.push(JobErrand::AvoidNodes(id));
+            self.write_keys.push(JobWrite::AvoidNodes(id));
         }
     }
 
@@ -200,8 +200,8 @@ impl Run {
         let Some(task) = self.progress.task(&pod.stage, pod.index) else { return };
         let number = pod.attempt.number;
         if pod.state.is_alive() {
-            let is_going =
-                pod.terminating || self.alive.get(&id).is_some_and(|known| known.is_going);
+            let is_being_deleted =
+                pod.terminating || self.alive.get(&id).is_some_and(|known| known.is_being_deleted);
             self.alive.insert(
                 id,
                 LivePod {
@@ -214,15 +214,15 @@ impl Run {
                     is_on_lost_node: pod
                         .node
                         .as_ref()
-                        .is_some_and(|node| !engine.cluster().is_live(&node)),
-                    is_going,
+                        .is_some_and(|node| !engine.cluster().is_live(node)),
+                    is_being_deleted,
                 },
             );
         } else {
             self.alive.remove(&id);
         }
         if pod.has_lingering_sidecars {
-            self.errands.push(JobErrand::StopSidecars(id));
+            self.write_keys.push(JobWrite::StopSidecars(id));
         }
         // A pod that ended before a retry does not count after it.
         if pod.retry != self.retry {
@@ -230,7 +230,7 @@ impl Run {
             pod.state = if pod.state.is_alive() { pod.state } else { PodState::Interrupted };
         }
         let node = pod.node.as_ref().filter(|_| pod.state == PodState::Running);
-        if node.is_some_and(|node| !engine.cluster().is_live(&node)) {
+        if node.is_some_and(|node| !engine.cluster().is_live(node)) {
             pod.state = PodState::Interrupted;
         }
         self.note_trouble(id, &pod, now);
@@ -242,10 +242,10 @@ impl Run {
         }
         self.progress.stages[task.stage].early.set(task.index, pod.is_early);
         if let Some(node) = pod.node.as_ref().filter(|_| pod.is_rejected) {
-            self.rejections.note(task.stage, &node, now);
+            self.rejections.note(task.stage, node, now);
         }
         match pod.state {
-            _ if node.is_some_and(|node| self.is_lost(&node, engine)) => {
+            _ if node.is_some_and(|node| self.is_lost(node, engine)) => {
                 self.progress.lose_node(task)
             }
             PodState::Succeeded => self.note_result(task, &pod, records, now),
@@ -278,36 +278,39 @@ impl Run {
             return;
         }
         for task in self.progress.advance(self.plan.controls(), now) {
-            self.errands.extend(
-                self.progress.launch(task).map(|attempt| JobErrand::Launch(task, attempt.number)),
+            self.write_keys.extend(
+                self.progress.launch(task).map(|attempt| JobWrite::Launch(task, attempt.number)),
             );
         }
         let gangs = self.plan.graph.stages.iter().positions(|stage| stage.is_gang);
         for stage in gangs {
-            self.errands.push(JobErrand::Group(stage));
-            if !self.progress.stages[stage].with_pod().is_clear() && self.served.insert(stage) {
-                self.errands.push(JobErrand::Service(stage));
+            self.write_keys.push(JobWrite::Group(stage));
+            if !self.progress.stages[stage].with_pod().is_clear()
+                && self.services_requested.insert(stage)
+            {
+                self.write_keys.push(JobWrite::Service(stage));
             }
         }
     }
 
-    /// Returns those that are to be deleted.
+    /// Returns the pods to delete.
     fn review_live_pods(&mut self) -> Vec<PodId> {
-        let mut going = Vec::new();
-        for (&id, pod) in self.alive.iter_mut().filter(|(_, pod)| !pod.is_going) {
-            pod.is_going = pod.is_on_lost_node || self.progress.must_go(pod.task, pod.number);
-            going.extend(pod.is_going.then_some(id));
+        let mut to_delete = Vec::new();
+        for (&id, pod) in self.alive.iter_mut().filter(|(_, pod)| !pod.is_being_deleted) {
+            pod.is_being_deleted =
+                pod.is_on_lost_node || self.progress.must_go(pod.task, pod.number);
+            to_delete.extend(pod.is_being_deleted.then_some(id));
             if pod.is_early && !self.progress.stages[pod.task.stage].lacking[pod.task.index] {
                 pod.is_early = false;
-                self.errands.push(JobErrand::Release(id));
+                self.write_keys.push(JobWrite::Release(id));
             }
         }
-        going
+        to_delete
     }
 }
 
 impl Control {
-    pub(super) fn advance_job(&mut self, uid: &Text, news: Vec<(PodId, TaskPod)>, now: Time) {
+    pub(super) fn advance_job(&mut self, uid: &Text, updates: Vec<(PodId, TaskPod)>, now: Time) {
         let jobs = &mut self.jobs;
         let Some(entry) = jobs.entries.get_mut(uid).filter(|entry| !entry.is_deleted) else {
             return;
@@ -317,11 +320,12 @@ impl Control {
         let records = jobs.records.entry(uid.clone()).or_default();
         run.rejections.end_due_pauses(now);
         // The latest attempt first, so that a list in any order gives the same state.
-        for (id, mut pod) in news.into_iter().sorted_by_key(|(_, pod)| Reverse(pod.attempt.number))
+        for (id, mut pod) in
+            updates.into_iter().sorted_by_key(|(_, pod)| Reverse(pod.attempt.number))
         {
             // Nobody knows whether a pod on a silent node is still in the trouble that it last reported.
             if pod.state.is_alive()
-                && pod.node.as_ref().is_some_and(|node| self.nodes.is_unready(&node))
+                && pod.node.as_ref().is_some_and(|node| self.nodes.is_unready(node))
             {
                 pod.message = Text::default();
             }
@@ -337,33 +341,33 @@ impl Control {
         run.step(now);
 
         for pod in run.review_live_pods().into_iter().chain(run.discard_old_pods(has_ended)) {
-            self.outbox.push(Errand::Remove(pod));
+            self.outbox.push(WriteKey::Remove(pod));
         }
-        for errand in take(&mut run.errands) {
+        for write_key in take(&mut run.write_keys) {
             // The engine would fill the rejecting node before the watch brings the patched pod.
-            if let JobErrand::AvoidNodes(id) = errand
+            if let JobWrite::AvoidNodes(id) = write_key
                 && let Some((shape, pod)) =
                     self.engine.cluster().shape_of(id).zip(run.alive.get(&id))
             {
                 self.engine.set_shape(id, self.shapes.avoiding(shape, pod.avoided_nodes.clone()));
             }
-            self.outbox.push(Errand::Job(uid.clone(), errand));
+            self.outbox.push(WriteKey::Job(uid.clone(), write_key));
         }
         let nodes_to_keep = run.nodes_to_keep(records, now);
         let timers = [
             run.deadline().filter(|_| !has_ended),
             run.progress.next_wake(),
-            run.next_surrender(now),
+            run.next_give_up(now),
             run.rejections.next_wake(),
             nodes_to_keep.is_none().then_some(run.next_look_at_outputs),
         ];
         if let Some(time) = timers.into_iter().flatten().filter(|&time| time > now).min() {
-            self.outbox.push_at(time, Errand::Job(uid.clone(), JobErrand::Wake));
+            self.outbox.push_at(time, WriteKey::Job(uid.clone(), JobWrite::Wake));
         }
-        self.engine.set_job(JobId::of(uid), Some(run.progress.outlook(&run.plan.shapes)));
+        self.engine.set_job(JobId::of(uid), Some(run.progress.job_facts(&run.plan.shapes)));
         let target = entry.status.target.clone();
         for (reason, message) in take(&mut run.warnings) {
-            self.announce(target.clone(), Severity::Warning, reason, message, now);
+            self.record_event(target.clone(), Severity::Warning, reason, message, now);
         }
         if let Some(nodes) = nodes_to_keep {
             self.keep_nodes_for(uid, nodes);

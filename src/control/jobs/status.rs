@@ -4,8 +4,8 @@ use super::Jobs;
 use super::run::Run;
 use crate::api::{DagJobStatus, JobPhase};
 use crate::control::events::Severity;
-use crate::control::notices::Notices;
 use crate::control::outbox::Next;
+use crate::control::reasons::Reasons;
 use crate::control::{Control, Outcome, Write};
 use crate::engine::{Subject, Text, Time};
 use crate::translate::conditions::promised;
@@ -16,7 +16,7 @@ impl Jobs {
         self.entries.get_mut(uid).map_or(Next::Done, |entry| entry.status.conclude(outcome))
     }
 
-    fn hindrance(&self, run: &Run, notices: &Notices, now: Time) -> Option<(&'static str, String)> {
+    fn blocker(&self, run: &Run, reasons: &Reasons, now: Time) -> Option<(&'static str, String)> {
         let name = |stage: usize| &run.plan.spec.stages[stage].name;
         let refused = run.refusals.first().map(|refusal| ("PodRefused", refusal.sentence.clone()));
         let stuck = run.stuck.values().find(|stuck| stuck.is_current(now)).map(|stuck| {
@@ -29,7 +29,8 @@ impl Jobs {
                 ),
             )
         });
-        let mut unbound = run.alive.iter().filter(|(_, pod)| !pod.is_bound && !pod.is_going);
+        let mut unbound =
+            run.alive.iter().filter(|(_, pod)| !pod.is_bound && !pod.is_being_deleted);
         refused.or(stuck).or_else(|| {
             unbound.find_map(|(id, pod)| {
                 let stage = name(pod.task.stage);
@@ -39,14 +40,14 @@ impl Jobs {
                         format!("Tasks of {stage} wait for their scheduling gates to be removed."),
                     ));
                 }
-                let notice = notices
+                let published = reasons
                     .get(Subject::Pod(*id))
-                    .filter(|notice| notice.code != "AncestorWaits")?;
+                    .filter(|published| published.code != "AncestorWaits")?;
                 let rejection = run.rejections.of(pod.task.stage).next().map(|(node, until)| {
                     format!(" Node {node} rejected one of them, and counts as lost to the stage until {until}.")
                 });
-                let (why, rejection) = (&notice.sentence, rejection.unwrap_or_default());
-                Some((notice.code, format!("Tasks of {stage} wait. {why}{rejection}")))
+                let (why, rejection) = (&published.sentence, rejection.unwrap_or_default());
+                Some((published.code, format!("Tasks of {stage} wait. {why}{rejection}")))
             })
         })
     }
@@ -60,11 +61,11 @@ impl Control {
         let wanted = match &entry.run {
             Err(problem) => job::invalid_status(problem, &conditions),
             Ok(run) => {
-                let hindrance = self.jobs.hindrance(run, &self.notices, now);
+                let blocker = self.jobs.blocker(run, &self.reasons, now);
                 let circumstances = Circumstances {
                     is_suspended: run.plan.spec.suspend,
                     is_overdue: run.is_overdue,
-                    hindrance,
+                    blocker,
                 };
                 let status = job::status(&run.progress, circumstances, &conditions);
                 DagJobStatus {
@@ -83,10 +84,12 @@ impl Control {
         };
         let entry = self.jobs.entries.get_mut(uid)?;
         let write = entry.status.write(wanted);
-        if let Some((severity, reason)) = event.filter(|_| entry.announced != complete.reason) {
-            entry.announced = complete.reason;
+        if let Some((severity, reason)) =
+            event.filter(|_| entry.last_event_reason != complete.reason)
+        {
+            entry.last_event_reason = complete.reason;
             let target = entry.status.target.clone();
-            self.announce(target, severity, reason, complete.message, now);
+            self.record_event(target, severity, reason, complete.message, now);
         }
         write
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::JobErrand;
+use super::JobWrite;
 use super::run::Run;
 use crate::control::{Control, Outcome};
 use crate::dag::{Attempt, PodState, TaskId};
@@ -12,10 +12,10 @@ use crate::engine::{PodId, Text, Time};
 use crate::translate::objects::{Event, Kind, parse_time};
 use crate::translate::task::TaskPod;
 
-/// Then the attempt has failed.
+/// An attempt whose pod is stuck for this long has failed.
 const TIME_TO_START: Duration = Duration::from_secs(300);
-/// Then a gang that has only some of its pods gives up its room, and begins again.
-const TIME_TO_GATHER: Duration = Duration::from_secs(60);
+/// A gang that has only some of its pods for this long releases its reservation, and begins again.
+const TIME_TO_CREATE_GANG: Duration = Duration::from_secs(60);
 /// A kubelet tries a mount again within this, so an older warning is not shown.
 const WARNING_LASTS: Duration = Duration::from_secs(180);
 /// A kubelet that has sent many events about a pod sends only one in five minutes. Warnings that lie
@@ -27,7 +27,7 @@ pub struct Stuck {
     attempt: Attempt,
     pub cause: Text,
     since: Time,
-    /// Of the last event that told of it. None if the pod's status does.
+    /// The time of the last event about the trouble. None if the pod's status shows it.
     warned_at: Option<Time>,
 }
 
@@ -36,7 +36,8 @@ impl Stuck {
         self.warned_at.is_none_or(|time| now < time + WARNING_LASTS)
     }
 
-    /// Nothing says when the cause of a warning has ended, so it takes one that comes after the time is up.
+    /// No event says that a trouble has ended, so only a warning that comes after the time is up
+    /// proves that it lasts.
     fn is_overdue(&self, now: Time) -> bool {
         self.since + TIME_TO_START <= self.warned_at.unwrap_or(now)
     }
@@ -44,8 +45,8 @@ impl Stuck {
 
 /// A write that the API server did not take.
 pub struct Refusal {
-    errand: JobErrand,
-    /// What it is a write of, and for which stage.
+    write_key: JobWrite,
+    /// What was written, in words, and for which stage.
     subject: (&'static str, usize),
     pub sentence: String,
     since: Time,
@@ -97,26 +98,27 @@ impl Run {
         }
     }
 
-    /// Returns whether that changes what the job has to say.
-    pub fn note_refusal(&mut self, errand: JobErrand, outcome: &Outcome, now: Time) -> bool {
-        let subject = match errand {
-            JobErrand::Launch(TaskId { stage, .. }, _) => Some(("a pod", stage)),
-            JobErrand::CheckTemplate(stage) if !matches!(outcome, Outcome::Refused(_)) => {
+    /// Notes the outcome of a write. Returns whether that changes the job's status.
+    pub fn note_refusal(&mut self, write_key: JobWrite, outcome: &Outcome, now: Time) -> bool {
+        let subject = match write_key {
+            JobWrite::Launch(TaskId { stage, .. }, _) => Some(("a pod", stage)),
+            JobWrite::CheckTemplate(stage) if !matches!(outcome, Outcome::Refused(_)) => {
                 Some(("a pod", stage))
             }
-            JobErrand::Store(stage, _) => Some(("the results", stage)),
-            JobErrand::Group(stage) => Some(("the group", stage)),
-            JobErrand::Service(stage) => Some(("the Service", stage)),
+            JobWrite::Store(stage, _) => Some(("the results", stage)),
+            JobWrite::Group(stage) => Some(("the group", stage)),
+            JobWrite::Service(stage) => Some(("the Service", stage)),
             _ => None,
         };
         let Some((subject, why)) = subject.zip(outcome.problem()) else {
-            return self.refusals.extract_if(.., |refusal| refusal.errand == errand).count() > 0;
+            return self.refusals.extract_if(.., |refusal| refusal.write_key == write_key).count()
+                > 0;
         };
         let is_new = self.refusals.iter().all(|refusal| refusal.subject != subject);
         if is_new {
             let (what, stage) = (subject.0, &self.plan.spec.stages[subject.1].name);
             let sentence = format!("The API server did not take {what} of stage {stage}: {why}.");
-            self.refusals.push(Refusal { errand, subject, sentence, since: now });
+            self.refusals.push(Refusal { write_key, subject, sentence, since: now });
         }
         is_new
     }
@@ -130,31 +132,31 @@ impl Run {
             }
         }
         for (task, _) in self.refused_members().filter(|&(_, time)| time <= now).collect_vec() {
-            self.forfeited.insert(task.stage);
+            self.releasing_gangs.insert(task.stage);
             self.progress.stop(task);
         }
-        self.refusals.retain(|refusal| match refusal.errand {
-            JobErrand::Launch(task, number) => {
+        self.refusals.retain(|refusal| match refusal.write_key {
+            JobWrite::Launch(task, number) => {
                 self.progress.launch(task).is_some_and(|own| own.number == number)
             }
-            JobErrand::CheckTemplate(_) => !self.progress.has_begun(),
-            JobErrand::Group(stage) => !self.progress.stages[stage].unbound.is_clear(),
+            JobWrite::CheckTemplate(_) => !self.progress.has_begun(),
+            JobWrite::Group(stage) => !self.progress.stages[stage].unbound.is_clear(),
             _ => true,
         });
     }
 
-    pub fn next_surrender(&self, now: Time) -> Option<Time> {
+    pub fn next_give_up(&self, now: Time) -> Option<Time> {
         let ends = self.stuck.values().filter(|stuck| stuck.is_current(now)).map(|stuck| {
             stuck.warned_at.map_or(stuck.since + TIME_TO_START, |time| time + WARNING_LASTS)
         });
         ends.chain(self.refused_members().map(|(_, time)| time)).min()
     }
 
-    /// Each with the time at which its gang gives up.
+    /// The gang members whose pod was refused, each with the time at which its gang gives up.
     fn refused_members(&self) -> impl Iterator<Item = (TaskId, Time)> {
-        self.refusals.iter().filter_map(|refusal| match refusal.errand {
-            JobErrand::Launch(task, _) if self.plan.graph.stages[task.stage].is_gang => {
-                Some((task, refusal.since + TIME_TO_GATHER))
+        self.refusals.iter().filter_map(|refusal| match refusal.write_key {
+            JobWrite::Launch(task, _) if self.plan.graph.stages[task.stage].is_gang => {
+                Some((task, refusal.since + TIME_TO_CREATE_GANG))
             }
             _ => None,
         })

@@ -19,4 +19,4 @@ mod slots;
 pub use earmarking::Earmarking;
 pub use earmarks::{Earmark, EarmarkGrant, Earmarks};
 pub use rules::Backfill;
-pub use slots::{SLOT_KEPT_FOR, heirs_of, node_to_keep_slot_on, slots_yielding_to};
+pub use slots::{SLOT_KEPT_FOR, node_to_keep_slot_on, slots_yielding_to, successors_of};

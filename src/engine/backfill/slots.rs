@@ -49,18 +49,18 @@ pub fn slots_yielding_to(cluster: &Cluster, info: &QueuedInfo, would_preempt: bo
 
 /// The classes whose first pod may take a slot, in order. A task is passed over if one with the longer
 /// critical path `upcoming` is about to be made.
-pub fn heirs_of(
+pub fn successors_of(
     slot: &Slot,
     cluster: &Cluster,
     workloads: &Workloads,
     upcoming: Option<Duration>,
 ) -> Vec<PodClassId> {
-    let heirs = cluster.jobs().classes_of(slot.stage.job).filter_map(|class| {
+    let successors = cluster.jobs().classes_of(slot.stage.job).filter_map(|class| {
         let info = workloads.info(Workload::Pods(class)).filter(|info| slot.is_for(info))?;
         (Some(cluster.jobs().stage(info.stage.as_ref()?)?.path) >= upcoming)
             .then_some((info.rank, class))
     });
-    heirs.sorted_unstable().map(|(_, class)| class).collect()
+    successors.sorted_unstable().map(|(_, class)| class).collect()
 }
 
 /// Whether a workload has a higher priority in the slot's queue, or a guarantee in another.

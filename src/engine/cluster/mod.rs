@@ -52,7 +52,6 @@ use events::DirtySet;
 pub use evictions::EvictionState;
 pub use group::{Bundle, Group};
 use id_map::IdMap;
-use itertools::Itertools;
 use jobs::Jobs;
 pub use ledger::{Freed, Hold, Holder, Ledger};
 use locality::LocalityWaits;

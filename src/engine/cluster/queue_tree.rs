@@ -1,7 +1,6 @@
 //! Which queue lies under which. Any set of parents makes a tree: a lineage ends where it would
 //! repeat itself or grow too long.
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::engine::model::{MOST_QUEUE_DEPTH, Name};

@@ -1,7 +1,5 @@
 //! Temporary.
 
-use itertools::Itertools;
-
 /// What a published reason says of a [`Place`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ToldPlace {

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::facts::NodeFacts;

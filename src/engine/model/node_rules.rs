@@ -3,8 +3,6 @@
 use std::hash::Hash;
 use std::ops::Add;
 
-use itertools::Itertools;
-
 use super::facts::{Labels, NodeFacts, Taint};
 use super::name::Name;
 use crate::api::{

@@ -3,7 +3,6 @@
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use itertools::Itertools;
 use kube::core::{Expression, Selector, SelectorExt};
 
 use super::facts::{Labels, PodFacts};

@@ -4,9 +4,6 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::rc::Rc;
 
-use itertools::Itertools;
-use kube::core::SelectorExt;
-
 use super::ids::Key;
 use super::job_facts::LocalityScope;
 use super::name::{Fingerprint, Name, Text};

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
-
 use super::job_facts::LocalityScope;
 use super::name::{Name, Text};
 use super::node_rules::Mismatch;

@@ -1,7 +1,6 @@
 //! A log of the nodes where capacity has come free, and of earmarks that have ended. Each queue
 //! remembers how far it has read.
 
-use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::workloads::{MOST_NODES_IN_SCOPE, SearchScope};

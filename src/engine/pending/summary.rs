@@ -3,7 +3,6 @@
 
 use std::cmp::Reverse;
 
-use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::workloads::{Entry, SearchScope, Workloads};

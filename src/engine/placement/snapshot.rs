@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use itertools::{Either, Itertools};
+use itertools::Either;
 
 use super::remaining_quota::RemainingQuota;
 use crate::engine::cluster::{

@@ -1,6 +1,6 @@
 //! Quick tests of whether a workload should look for victims, and whether its nominations still hold.
 
-use itertools::{Either, Itertools};
+use itertools::Either;
 
 use crate::engine::cluster::{Account, Cluster, Hold, Holder};
 use crate::engine::fairness::is_within_guarantee;

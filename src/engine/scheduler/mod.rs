@@ -13,7 +13,7 @@ use std::mem::{replace, take};
 use itertools::Itertools;
 
 use crate::engine::backfill::{
-    Backfill, Earmarking, Earmarks, SLOT_KEPT_FOR, heirs_of, node_to_keep_slot_on,
+    Backfill, Earmarking, Earmarks, SLOT_KEPT_FOR, node_to_keep_slot_on, successors_of,
 };
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Cluster, ClusterEvent};
@@ -191,10 +191,10 @@ impl Engine {
             self.order_tasks();
             let stage = self.cluster.jobs().stage(&slot.stage);
             let upcoming = stage.and_then(|stage| stage.upcoming).filter(|_| now < until);
-            let heirs = heirs_of(&slot, &self.cluster, self.workloads(), upcoming);
-            if !heirs.is_empty() || upcoming.is_none() {
+            let successors = successors_of(&slot, &self.cluster, self.workloads(), upcoming);
+            if !successors.is_empty() || upcoming.is_none() {
                 self.release_slot(id);
-                heirs.into_iter().any(|class| self.start_in_slot(class, &slot.node));
+                successors.into_iter().any(|class| self.start_in_slot(class, &slot.node));
             }
         }
     }

@@ -55,7 +55,7 @@ impl Report {
         let History { work, meter, .. } = history;
         let by_queue = work.iter().into_group_map_by(|work| work.queue.clone());
         let queues = meter.usage.iter().filter_map(|(queue, usage)| {
-            let work = by_queue.get(&queue).map_or(&[][..], Vec::as_slice);
+            let work = by_queue.get(queue).map_or(&[][..], Vec::as_slice);
             let is_shown = !work.is_empty() || !meter.has_children(queue);
             is_shown.then(|| (queue.clone(), Figures::new(work, &[usage], history)))
         });

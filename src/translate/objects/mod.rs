@@ -283,13 +283,14 @@ pub struct Event {
 }
 
 impl Event {
-    /// A pod's status does not show these.
+    /// Whether the event is about a trouble that the pod's status does not show.
     pub fn tells_of_a_stuck_pod(&self) -> bool {
         ["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"].contains(&&*self.reason)
     }
 }
 
-/// Other text would be read as part of a URL or a selector.
+/// Whether the text could be an object's name. Other text would be read as part of a URL or a
+/// selector.
 pub fn is_a_name(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.starts_with(is_plain) && text.chars().all(|c| is_plain(c) || "-.".contains(c))

@@ -43,7 +43,7 @@ pub struct Container {
 }
 
 impl Container {
-    /// Of an init container: whether it runs beside the others.
+    /// Whether this init container runs beside the other containers.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use berth::control::{Control, Errand, Event, Outcome, Settings, Write};
+use berth::control::{Control, Event, Outcome, Settings, Write, WriteKey};
 use berth::engine::{Key, Text, Time};
 use berth::sim::fields::{key_of, uid_of};
 use berth::sim::{Change, Store};
@@ -24,7 +24,7 @@ pub struct Leader {
     pub view: View,
     watches: BTreeMap<Kind, Watch>,
     /// The pod's UID, and until when its binding is in doubt.
-    bindings: BTreeMap<Errand, (Text, Time)>,
+    bindings: BTreeMap<WriteKey, (Text, Time)>,
 }
 
 /// All that a leader can know.
@@ -72,23 +72,23 @@ impl Leader {
         Self { control: Control::new(Settings::default()), view, watches, bindings }
     }
 
-    pub fn poll_write(&mut self, now: Time) -> Option<(Errand, Write)> {
-        let (errand, write) = self.control.poll_write(now)?;
+    pub fn poll_write(&mut self, now: Time) -> Option<(WriteKey, Write)> {
+        let (write_key, write) = self.control.poll_write(now)?;
         if let Write::Bind { pod, .. } = &write {
-            self.bindings.entry(errand.clone()).or_insert((pod.uid.clone(), now));
+            self.bindings.entry(write_key.clone()).or_insert((pod.uid.clone(), now));
         }
-        Some((errand, write))
+        Some((write_key, write))
     }
 
-    pub fn hear(&mut self, errand: Errand, outcome: Outcome, now: Time) {
-        match (&outcome, self.bindings.get_mut(&errand)) {
+    pub fn hear(&mut self, write_key: WriteKey, outcome: Outcome, now: Time) {
+        match (&outcome, self.bindings.get_mut(&write_key)) {
             (Outcome::Unknown(_), Some((_, until))) => *until = now + DOUBT,
             (Outcome::Refused(_) | Outcome::Invalid(_), Some((uid, until))) if now >= *until => {
                 self.view.sent.remove(uid);
             }
             _ => {}
         }
-        self.control.handle(Event::Wrote(errand, outcome.into()), now);
+        self.control.handle(Event::Wrote(write_key, outcome.into()), now);
     }
 
     pub fn next_wake(&self) -> Option<Time> {

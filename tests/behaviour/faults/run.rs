@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::Duration;
 
-use berth::control::{Errand, Outcome, Write};
-use berth::engine::{Text, Time};
+use berth::control::{Outcome, Write, WriteKey};
+use berth::engine::{Text, Time, audit};
 use berth::sim::fields::{items, key_of, uid_of};
 use berth::sim::{Change, Kubelets, Store};
 use berth::translate::objects::Kind;
@@ -43,8 +43,8 @@ pub struct Run {
 
 enum Message {
     /// With the errand, if the present leader waits for the reply.
-    Request(Option<Errand>, Write),
-    Reply(Errand, Outcome),
+    Request(Option<WriteKey>, Write),
+    Reply(WriteKey, Outcome),
 }
 
 impl Run {
@@ -118,7 +118,7 @@ impl Run {
                 Some(next) => self.now = self.now.max(next),
                 None => {
                     self.now = end;
-                    return berth::engine::audit(self.leader.control.engine()).unwrap();
+                    return audit(self.leader.control.engine()).unwrap();
                 }
             }
         }
@@ -131,8 +131,10 @@ impl Run {
             self.messages.first_entry().filter(|first| first.key().0 <= self.now)
         {
             match first.remove() {
-                Message::Reply(errand, outcome) => self.leader.hear(errand, outcome, self.now),
-                Message::Request(errand, write) => self.land(errand, write),
+                Message::Reply(write_key, outcome) => {
+                    self.leader.hear(write_key, outcome, self.now)
+                }
+                Message::Request(write_key, write) => self.land(write_key, write),
             }
         }
         self.spread_changes();
@@ -142,10 +144,10 @@ impl Run {
             self.inherited = promises::overbooked_by_pods_alone(&self.store);
         }
         self.leader.control.decide(self.now);
-        while let Some((errand, write)) = self.leader.poll_write(self.now) {
-            self.note(|| format!("sends {errand:?}"));
+        while let Some((write_key, write)) = self.leader.poll_write(self.now) {
+            self.note(|| format!("sends {write_key:?}"));
             promises::when_sent(&write, &mut self.leader.view);
-            self.send(errand, write);
+            self.send(write_key, write);
             if happens(&mut self.rng, self.weather.crash) {
                 self.replace_leader(LATE_WRITE_GRACE);
             } else if happens(&mut self.rng, self.weather.deposed) {
@@ -160,16 +162,16 @@ impl Run {
         self.messages.insert((due, self.sent), message);
     }
 
-    fn send(&mut self, errand: Errand, write: Write) {
+    fn send(&mut self, write_key: WriteKey, write: Write) {
         let (Weather { turned_away, reply_lost, repeated, overdue, .. }, at_once) =
             (self.weather, Duration::ZERO);
-        let unknown = |why: &str| Message::Reply(errand.clone(), Outcome::Unknown(why.into()));
+        let unknown = |why: &str| Message::Reply(write_key.clone(), Outcome::Unknown(why.into()));
         if happens(&mut self.rng, turned_away) {
             // Only a dry run may be believed that an object is invalid.
             let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
             let refusal =
                 if is_dry_run || self.rng.bool() { Outcome::Refused } else { Outcome::Invalid };
-            let forbidden = Message::Reply(errand.clone(), refusal("forbidden".into()));
+            let forbidden = Message::Reply(write_key.clone(), refusal("forbidden".into()));
             let reply = if self.rng.bool() { forbidden } else { unknown("too many requests") };
             self.post(at_once, reply);
         } else if happens(&mut self.rng, reply_lost) {
@@ -183,16 +185,16 @@ impl Run {
             if happens(&mut self.rng, repeated) {
                 self.post(at_once, Message::Request(None, write.clone()));
             }
-            self.post(at_once, Message::Request(Some(errand), write));
+            self.post(at_once, Message::Request(Some(write_key), write));
         }
     }
 
-    fn land(&mut self, errand: Option<Errand>, write: Write) {
+    fn land(&mut self, write_key: Option<WriteKey>, write: Write) {
         let outcome = self.store.write(write, self.now);
-        self.note(|| format!("lands {errand:?}: {outcome:?}"));
-        errand
-            .into_iter()
-            .for_each(|errand| self.post(Duration::ZERO, Message::Reply(errand, outcome.clone())));
+        self.note(|| format!("lands {write_key:?}: {outcome:?}"));
+        write_key.into_iter().for_each(|write_key| {
+            self.post(Duration::ZERO, Message::Reply(write_key, outcome.clone()))
+        });
         if self.is_orderly && !self.store.changes.is_empty() {
             promises::nothing_is_overbooked(&self.store);
         }

@@ -2,7 +2,6 @@
 //! that is one node short would be tried in every order.
 
 use itertools::Itertools;
-use kube::core::SelectorExt;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stepwise::StepwiseSearch;

@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
-use kube::core::SelectorExt;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Arranger, Rating};

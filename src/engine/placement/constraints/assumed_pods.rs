@@ -1,6 +1,5 @@
 //! The pods that a search has put on nodes so far. Each later pod is filtered as if they were there.
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::pod_filter::PodFilter;

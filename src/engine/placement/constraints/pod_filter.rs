@@ -3,7 +3,6 @@
 use std::iter::once_with;
 
 use itertools::Itertools;
-use kube::core::SelectorExt;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -65,8 +64,8 @@ impl<'a> PodFilter<'a> {
     pub fn conflicts(&self, node: NodeId) -> impl Iterator<Item = Conflict> {
         let (nodes, profile) = (self.snapshot.nodes(), self.profile);
         let avoided = profile.avoids.iter().filter_map(move |(term, conflict)| {
-            (self.possible_matches(term.id, term.scope.domain(node, nodes)?) > 0)
-                .then(|| conflict.clone())
+            let domain = term.scope.domain(node, nodes)?;
+            (self.possible_matches(term.id, domain) > 0).then(|| conflict.clone())
         });
         let in_domain = move |term: &TopologyTerm, passes: &dyn Fn(Domain) -> bool, conflict| match (
             term.scope.domain(node, nodes),

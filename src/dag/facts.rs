@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{Progress, StageProgress};
 use crate::engine::{JobFacts, StageFacts};
 
-/// So that a stage's path is always longer than its children's.
+/// Every stage counts for at least this, so that its path is longer than its children's.
 const SHORTEST_RUNTIME: Duration = Duration::from_millis(1);
 
 impl Progress {
@@ -45,7 +45,7 @@ impl Progress {
     }
 
     /// Stages with the same number in `shapes` have pods of the same shape.
-    pub fn outlook(&self, shapes: &[usize]) -> JobFacts {
+    pub fn job_facts(&self, shapes: &[usize]) -> JobFacts {
         let paths = self.paths();
         let mut above_active = FixedBitSet::with_capacity(self.stages.len());
         let mut awaited = above_active.clone();

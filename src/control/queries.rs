@@ -1,4 +1,5 @@
-//! For a control that is only asked, and whose writes go nowhere.
+//! Questions for `berth why` and the page, which run a `Control` of their own whose writes go
+//! nowhere.
 
 use super::Control;
 use crate::engine::{Advisor, GroupId, Key, PodId, Remedy, Subject, Time};
@@ -10,14 +11,14 @@ impl Control {
         self.engine.settle(now);
     }
 
-    /// For a pod or a group.
+    /// The subject for the pod or the group with this key.
     pub fn subject(&self, kind: Kind, key: &Key) -> Option<Subject> {
         let id = self.known.get(&(kind, key.clone()))?.id;
         Some(if kind == Kind::Pod { Subject::Pod(PodId(id)) } else { Subject::Group(GroupId(id)) })
     }
 
     pub fn would_place(&self, pod: &Pod) -> bool {
-        self.settings.remit.keeper(pod).has_queue()
+        self.settings.scope.managed_by(pod).has_queue()
     }
 
     pub fn key_of(&self, subject: Subject) -> Option<&Key> {
@@ -27,7 +28,7 @@ impl Control {
         }
     }
 
-    /// Whether the user wrote the group that this is or is in, and so can edit it.
+    /// Whether the subject is, or is a member of, a group that the user wrote and so can edit.
     pub fn has_editable_group(&self, subject: Subject) -> bool {
         let group = match subject {
             Subject::Group(_) => Some(subject),

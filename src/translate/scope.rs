@@ -1,4 +1,4 @@
-//! Whose a pod is.
+//! Which pods Berth manages.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,26 +10,26 @@ use crate::api::names::{SCHEDULER, annotation, label};
 /// The pods that this Berth answers for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Remit {
-    /// Besides its own.
+pub struct SchedulerScope {
+    /// The scheduler names that Berth answers to besides its own.
     pub scheduler_names: Vec<String>,
-    /// Of the kube-schedulers that call its extender. Empty without one.
+    /// The names of the kube-schedulers that call Berth's extender. Empty without an extender.
     pub extended_names: Vec<String>,
-    /// Its own, where no tenant can make a pod that passes for a placeholder. Empty for a reader that
-    /// has found no leader's Lease, and so takes the label's word.
+    /// Berth's own namespace, where no tenant can create a pod that passes for a placeholder. It is
+    /// empty for a reader that has found no leader's Lease, and so trusts the label.
     pub namespace: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Keeper {
+pub enum ManagedBy {
     Berth,
-    /// Berth decides, and kube-scheduler relays that.
+    /// Berth places the pod, and kube-scheduler binds it.
     Extender,
     Guard,
     Other,
 }
 
-impl Remit {
+impl SchedulerScope {
     pub fn answers_to(&self, scheduler: &str) -> bool {
         scheduler == SCHEDULER || self.scheduler_names.iter().any(|name| name == scheduler)
     }
@@ -38,29 +38,29 @@ impl Remit {
         !self.extended_names.is_empty()
     }
 
-    pub fn keeper(&self, pod: &Pod) -> Keeper {
+    pub fn managed_by(&self, pod: &Pod) -> ManagedBy {
         let Pod { metadata, spec, .. } = pod;
         let has = |key| metadata.label(key).is_some();
         let is_at_home = self.namespace.is_empty() || metadata.namespace == self.namespace;
-        // Elsewhere, an earlier Berth with another namespace has left it.
+        // A placeholder in another namespace was left by an earlier Berth that ran there.
         if has(label::PLACEHOLDER) && (is_at_home || spec.scheduler_name == NO_SCHEDULER) {
-            Keeper::Guard
+            ManagedBy::Guard
         } else if self.answers_to(&spec.scheduler_name) {
-            Keeper::Berth
+            ManagedBy::Berth
         } else if (has(label::QUEUE) || has(label::GROUP))
             && self.extended_names.contains(&spec.scheduler_name)
         {
-            Keeper::Extender
+            ManagedBy::Extender
         } else if metadata.annotation(annotation::BINDING).is_some() && node_of(pod).is_some() {
-            // It was bound under other flags.
-            Keeper::Berth
+            // Berth bound the pod when it ran with other flags.
+            ManagedBy::Berth
         } else {
-            Keeper::Other
+            ManagedBy::Other
         }
     }
 }
 
-impl Keeper {
+impl ManagedBy {
     pub fn has_queue(self) -> bool {
         matches!(self, Self::Berth | Self::Extender)
     }

@@ -8,13 +8,13 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::events::Severity;
-use super::{Control, Errand, Write};
+use super::{Control, Write, WriteKey};
 use crate::engine::{Explainer, Place, PodId, Reason, Subject, Text, Time, report};
 use crate::translate::conditions::{shorten, timestamp};
 
 /// Most pods are bound sooner, and need no reason.
 const FIRST_LOOK_AFTER: Duration = Duration::from_millis(100);
-/// From a change to the next look at all that waits.
+/// The delay from a change to the next sweep over everything that waits.
 const SWEEP_AFTER: Duration = Duration::from_secs(1);
 const NEW_NUMBERS_PER_SWEEP: usize = 20;
 /// One slice of explaining ends after this many subjects or nodes looked at, and a pause follows.
@@ -23,7 +23,7 @@ const SLICE_COST: usize = 100_000;
 const SLICE_PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug)]
-pub struct Notice {
+pub struct PublishedReason {
     pub code: &'static str,
     pub sentence: Text,
     pub place: Option<Place>,
@@ -31,7 +31,7 @@ pub struct Notice {
     since: Time,
 }
 
-impl Notice {
+impl PublishedReason {
     fn new(reason: &Reason, since: Time) -> Self {
         Self {
             code: reason.code(),
@@ -49,19 +49,20 @@ impl Notice {
 }
 
 #[derive(Default)]
-pub struct Notices {
-    published: FxHashMap<Subject, Notice>,
+pub struct Reasons {
+    published: FxHashMap<Subject, PublishedReason>,
     reviews: BTreeSet<(Time, Subject)>,
     review_times: FxHashMap<Subject, Time>,
     sweep: VecDeque<Subject>,
     sweep_at: Option<Time>,
-    /// Found in this sweep, each with the time of the notice that it would replace.
-    new_numbers: Vec<(Time, Subject, Notice)>,
+    /// The reasons whose numbers changed in this sweep, each with the time of the reason that it
+    /// would replace.
+    new_numbers: Vec<(Time, Subject, PublishedReason)>,
     paused_until: Time,
 }
 
-impl Notices {
-    pub fn get(&self, subject: Subject) -> Option<&Notice> {
+impl Reasons {
+    pub fn get(&self, subject: Subject) -> Option<&PublishedReason> {
         self.published.get(&subject)
     }
 
@@ -103,7 +104,7 @@ impl Notices {
 
 impl Control {
     pub(super) fn explain_waits(&mut self, now: Time) {
-        let is_due = self.notices.next_wake().is_some_and(|time| time <= now);
+        let is_due = self.reasons.next_wake().is_some_and(|time| time <= now);
         if !is_due || self.engine.is_busy() {
             return;
         }
@@ -111,38 +112,40 @@ impl Control {
         if self.engine.is_busy() {
             return;
         }
-        let notices = &mut self.notices;
-        if notices.sweep.is_empty() && notices.sweep_at.take_if(|time| *time <= now).is_some() {
+        let reasons = &mut self.reasons;
+        if reasons.sweep.is_empty() && reasons.sweep_at.take_if(|time| *time <= now).is_some() {
             let waiting = report::waiting_groups(&self.engine).map(Subject::Group);
             let explained =
-                notices.published.keys().copied().filter(|s| matches!(s, Subject::Group(_)));
-            notices.sweep.extend(waiting.chain(explained).collect::<BTreeSet<_>>());
-            notices.sweep.extend(report::waiting_pods(&self.engine).into_iter().map(Subject::Pod));
+                reasons.published.keys().copied().filter(|s| matches!(s, Subject::Group(_)));
+            reasons.sweep.extend(waiting.chain(explained).collect::<BTreeSet<_>>());
+            reasons.sweep.extend(report::waiting_pods(&self.engine).into_iter().map(Subject::Pod));
         }
-        for (subject, notice) in self.explain_slice(now) {
-            self.weigh(subject, notice, now);
+        for (subject, published) in self.explain_slice(now) {
+            self.update_reason(subject, published, now);
         }
-        if self.notices.sweep.is_empty() {
+        if self.reasons.sweep.is_empty() {
             self.publish_new_numbers(now);
         }
     }
 
-    fn explain_slice(&mut self, now: Time) -> Vec<(Subject, Option<Notice>)> {
+    fn explain_slice(&mut self, now: Time) -> Vec<(Subject, Option<PublishedReason>)> {
         let mut explainer = Explainer::new(&self.engine);
         let mut found = Vec::new();
-        let mut last: Option<(Reason, Notice)> = None;
-        while let Some(subject) = self.notices.next_subject(now) {
+        let mut last: Option<(Reason, PublishedReason)> = None;
+        while let Some(subject) = self.reasons.next_subject(now) {
             let reason = self.reason(subject, &mut explainer);
             // Equal pods come together, and share one sentence.
-            let notice = reason.map(|reason| {
+            let published = reason.map(|reason| {
                 last.take_if(|(last, _)| *last != reason);
-                last.get_or_insert_with(|| (reason.clone(), Notice::new(&reason, now))).1.clone()
+                last.get_or_insert_with(|| (reason.clone(), PublishedReason::new(&reason, now)))
+                    .1
+                    .clone()
             });
-            found.push((subject, notice));
+            found.push((subject, published));
             if found.len() >= SLICE_SUBJECTS || explainer.cost() >= SLICE_COST {
                 // One large group can cost several slices.
                 let slices = (explainer.cost() / SLICE_COST).max(1);
-                self.notices.paused_until = now + SLICE_PAUSE * slices as u32;
+                self.reasons.paused_until = now + SLICE_PAUSE * slices as u32;
                 break;
             }
         }
@@ -152,89 +155,93 @@ impl Control {
     pub fn reason(&self, subject: Subject, explainer: &mut Explainer) -> Option<Reason> {
         match subject {
             Subject::Group(group) => explainer.group(group),
-            Subject::Pod(pod) => self.in_light_of_gathering(pod, explainer.pod(pod)?),
+            Subject::Pod(pod) => self.refine_for_implicit_group(pod, explainer.pod(pod)?),
         }
     }
 
-    fn in_light_of_gathering(&self, pod: PodId, reason: Reason) -> Option<Reason> {
+    fn refine_for_implicit_group(&self, pod: PodId, reason: Reason) -> Option<Reason> {
         match (
             reason,
-            self.engine.cluster().group_of(pod).filter(|key| self.gatherings.is_asked_for(key)),
+            self.engine
+                .cluster()
+                .group_of(pod)
+                .filter(|key| self.implicit_groups.is_asked_for(key)),
         ) {
-            (Reason::NoSuchGroup(_), Some(key)) => self.why_ungathered(key),
-            // Its job makes the group once all the pods exist.
+            (Reason::NoSuchGroup(_), Some(key)) => self.why_not_created(key),
+            // The pod's job creates the group once all the pods exist.
             (Reason::NoSuchGroup(_), None) if self.jobs.is_gang_member(pod) => None,
-            // That takes a moment, or else the job says what was refused.
+            // The rest of the gang is created in a moment, or else the job says what was refused.
             (Reason::GangIncomplete, _) => None,
             (reason, _) => Some(reason),
         }
     }
 
-    fn weigh(&mut self, subject: Subject, new: Option<Notice>, now: Time) {
-        match (self.notices.get(subject), new) {
+    fn update_reason(&mut self, subject: Subject, new: Option<PublishedReason>, now: Time) {
+        match (self.reasons.get(subject), new) {
             (Some(old), Some(new))
                 if (old.code, old.wants_nodes) == (new.code, new.wants_nodes) =>
             {
                 if old.sentence != new.sentence {
-                    self.notices.new_numbers.push((old.since, subject, new));
+                    self.reasons.new_numbers.push((old.since, subject, new));
                 }
             }
             (_, Some(new)) => {
-                self.announce_wait(subject, &new, now);
+                self.record_wait_event(subject, &new, now);
                 self.publish(subject, new);
             }
             (_, None) => {
                 if let Subject::Group(group) = subject {
-                    self.notices.forget(subject);
-                    self.outbox.push(Errand::GroupStatus(group));
+                    self.reasons.forget(subject);
+                    self.outbox.push(WriteKey::GroupStatus(group));
                 }
             }
         }
     }
 
     fn publish_new_numbers(&mut self, now: Time) {
-        let mut changed = std::mem::take(&mut self.notices.new_numbers);
+        let mut changed = std::mem::take(&mut self.reasons.new_numbers);
         if changed.len() > NEW_NUMBERS_PER_SWEEP {
             changed.select_nth_unstable_by_key(NEW_NUMBERS_PER_SWEEP, |&(since, subject, _)| {
                 (since, subject)
             });
             changed.truncate(NEW_NUMBERS_PER_SWEEP);
-            self.notices.note_change(now);
+            self.reasons.note_change(now);
         }
-        for (since, subject, notice) in changed {
-            if self.notices.get(subject).is_some_and(|old| old.since == since) {
-                self.publish(subject, notice);
+        for (since, subject, published) in changed {
+            if self.reasons.get(subject).is_some_and(|old| old.since == since) {
+                self.publish(subject, published);
             }
         }
     }
 
-    fn publish(&mut self, subject: Subject, notice: Notice) {
-        let code = notice.code;
+    fn publish(&mut self, subject: Subject, published: PublishedReason) {
+        let code = published.code;
         let is_new_kind =
-            self.notices.published.insert(subject, notice).is_none_or(|old| old.code != code);
+            self.reasons.published.insert(subject, published).is_none_or(|old| old.code != code);
         match subject {
-            // Each write has kube-scheduler try it again, and put its own condition back.
+            // Each write makes kube-scheduler try the pod again, and put its own condition back.
             Subject::Pod(pod)
-                if !is_new_kind && self.pods.get(&pod).is_some_and(|own| own.relay.is_some()) => {}
-            Subject::Group(group) => self.outbox.push(Errand::GroupStatus(group)),
+                if !is_new_kind
+                    && self.pods.get(&pod).is_some_and(|own| own.extender.is_some()) => {}
+            Subject::Group(group) => self.outbox.push(WriteKey::GroupStatus(group)),
             Subject::Pod(pod) => {
-                self.outbox.push(Errand::PodCondition(pod));
+                self.outbox.push(WriteKey::PodCondition(pod));
                 if let Some(job) = self.jobs.job_of(pod) {
-                    self.outbox.push(Errand::JobStatus(job.clone()));
+                    self.outbox.push(WriteKey::JobStatus(job.clone()));
                 }
             }
         }
     }
 
-    /// Not if the status says so already, as it does after a restart.
-    fn announce_wait(&mut self, subject: Subject, notice: &Notice, now: Time) {
-        let is_first = self.notices.get(subject).is_none();
+    /// Records no event if the status shows the reason already, as it does after a restart.
+    fn record_wait_event(&mut self, subject: Subject, published: &PublishedReason, now: Time) {
+        let is_first = self.reasons.get(subject).is_none();
         let about = match subject {
-            // Its job has the event.
+            // A task's job gets the event in its place.
             Subject::Pod(pod) if self.jobs.job_of(pod).is_some() => None,
             Subject::Pod(pod) => self.pods.get(&pod).and_then(|entry| {
                 let is_shown =
-                    entry.shown.as_ref().is_some_and(|shown| shown.reason == notice.pod_code());
+                    entry.shown.as_ref().is_some_and(|shown| shown.reason == published.pod_code());
                 (!(is_first && is_shown)).then_some((&entry.target, "FailedScheduling"))
             }),
             Subject::Group(group) => self.groups.get(&group).and_then(|entry| {
@@ -243,16 +250,16 @@ impl Control {
                     .observed
                     .conditions
                     .iter()
-                    .any(|shown| shown.reason == notice.code);
-                (!(is_first && is_shown)).then_some((&entry.status.target, notice.code))
+                    .any(|shown| shown.reason == published.code);
+                (!(is_first && is_shown)).then_some((&entry.status.target, published.code))
             }),
         };
         if let Some((target, reason)) = about {
-            self.announce(
+            self.record_event(
                 target.clone(),
                 Severity::Warning,
                 reason,
-                notice.sentence.to_string(),
+                published.sentence.to_string(),
                 now,
             );
         }
@@ -262,10 +269,10 @@ impl Control {
         let waits = self.engine.cluster().planned_binding(id).is_none()
             || self.engine.cluster().volume_wait(id).is_some();
         let entry = self.pods.get(&id).filter(|entry| !entry.is_bound && waits)?;
-        let notice = self.notices.get(Subject::Pod(id))?;
+        let published = self.reasons.get(Subject::Pod(id))?;
         let shown = entry.shown.as_deref().filter(|shown| shown.status == "False");
         if shown.is_some_and(|shown| {
-            shown.reason == notice.pod_code() && shown.message == *notice.sentence
+            shown.reason == published.pod_code() && shown.message == *published.sentence
         }) {
             return None;
         }
@@ -273,8 +280,8 @@ impl Control {
         let condition = json!({
             "type": "PodScheduled",
             "status": "False",
-            "reason": notice.pod_code(),
-            "message": notice.sentence,
+            "reason": published.pod_code(),
+            "message": published.sentence,
             "lastTransitionTime": since.map_or_else(|| json!(timestamp(now)), |since| json!(since)),
         });
         Some(Write::PodCondition(entry.target.clone(), condition))

@@ -11,11 +11,11 @@ const LASTS: Duration = Duration::from_secs(60);
 
 /// Whether an earlier try of a write may have been carried out.
 #[derive(Clone, Copy, Default)]
-pub struct Doubt {
+pub struct UnknownOutcome {
     until: Time,
 }
 
-impl Doubt {
+impl UnknownOutcome {
     /// The outcome of all tries together, given that of the latest.
     pub fn weigh(&mut self, latest: Outcome, now: Time) -> Outcome {
         match latest {
@@ -31,14 +31,14 @@ impl Doubt {
     }
 }
 
-/// How long a victim's eviction is tried in the face of refusals that may pass.
+/// How long a victim's eviction is retried while it is refused.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Whether to give up on a victim and choose another. While an earlier try may have evicted it, that
 /// would cost two.
 #[derive(Clone, Copy, Default)]
 pub struct EvictionTries {
-    doubt: Doubt,
+    unknown_outcome: UnknownOutcome,
     first_refused: Option<Time>,
     /// A try had no clear answer, and nothing has shown since that the pod stays. The watch cannot,
     /// since it may be cut off for the same cause as the writes.
@@ -62,7 +62,7 @@ impl EvictionTries {
     /// this victim: it certainly stays, and its eviction will not be allowed.
     pub fn conclude_eviction(&mut self, outcome: &Outcome, now: Time) -> bool {
         self.is_unconfirmed |= matches!(outcome, Outcome::Unknown(_));
-        let gives_up = match self.doubt.weigh(outcome.clone(), now) {
+        let gives_up = match self.unknown_outcome.weigh(outcome.clone(), now) {
             Outcome::Protected(_) => true,
             Outcome::Invalid(_) | Outcome::Refused(_) => {
                 self.is_check_due = self.is_unconfirmed;

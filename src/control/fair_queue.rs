@@ -8,18 +8,18 @@ use rustc_hash::FxHashMap;
 use crate::engine::Name;
 
 /// Within a namespace the lowest key goes first.
-pub struct Rota<K, T> {
+pub struct FairQueue<K, T> {
     turns: VecDeque<Name>,
     waiting: FxHashMap<Name, BTreeMap<K, T>>,
 }
 
-impl<K, T> Default for Rota<K, T> {
+impl<K, T> Default for FairQueue<K, T> {
     fn default() -> Self {
         Self { turns: VecDeque::new(), waiting: FxHashMap::default() }
     }
 }
 
-impl<K: Ord, T> Rota<K, T> {
+impl<K: Ord, T> FairQueue<K, T> {
     pub fn push(&mut self, namespace: Name, key: K, item: T) {
         let own = self.waiting.entry(namespace.clone()).or_default();
         if own.is_empty() {
@@ -32,8 +32,8 @@ impl<K: Ord, T> Rota<K, T> {
         self.turns.is_empty()
     }
 
-    /// From the namespace with the least load, and of equals the one whose turn it is. One whose load
-    /// is None may not go, and keeps its place.
+    /// Pops from the namespace with the least load, taking equals in turn. A namespace whose load
+    /// is None is skipped, and keeps its turn.
     pub fn pop(&mut self, load: impl Fn(&Name) -> Option<usize>) -> Option<(Name, T)> {
         let loads =
             self.turns.iter().enumerate().filter_map(|(turn, own)| Some((load(own)?, turn)));

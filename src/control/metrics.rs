@@ -20,7 +20,7 @@ const DECISION_BUCKETS: [f64; 9] = [0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.
 const OPERATIONS: [&str; 9] =
     ["bind", "status", "create", "patch", "delete", "evict", "event", "watch", "lease"];
 
-pub struct Meters {
+pub struct Metrics {
     registry: Registry,
     leader: IntGauge,
     outage: IntGauge,
@@ -36,16 +36,16 @@ pub struct Meters {
     idle: GaugeVec,
 }
 
-impl Default for Meters {
+impl Default for Metrics {
     fn default() -> Self {
         Self::register().expect("the metrics' names are valid and distinct")
     }
 }
 
-impl Meters {
+impl Metrics {
     fn register() -> prometheus::Result<Self> {
-        fn add<M: Collector + Clone + 'static>(to: &Registry, meter: M) -> prometheus::Result<M> {
-            to.register(Box::new(meter.clone())).map(|()| meter)
+        fn add<M: Collector + Clone + 'static>(to: &Registry, metric: M) -> prometheus::Result<M> {
+            to.register(Box::new(metric.clone())).map(|()| metric)
         }
         let registry = Registry::new_custom(Some("berth".into()), None)?;
         let gauge =
@@ -64,7 +64,7 @@ impl Meters {
             histogram("pod_wait_seconds", "From a pod's creation to its binding.", &WAIT_BUCKETS);
         let outage = IntGauge::new("node_outage", "1 while most nodes are not Ready.")?;
         let amounts = &["queue", "partition", "resource"][..];
-        let meters = Self {
+        let metrics = Self {
             leader: add(&registry, IntGauge::new("leader", "1 while this replica decides.")?)?,
             outage: add(&registry, outage)?,
             decision_time: add(&registry, Histogram::with_opts(decision_time)?)?,
@@ -88,8 +88,8 @@ impl Meters {
             registry,
         };
         // A counter that first appears at 1 has no rate.
-        OPERATIONS.into_iter().for_each(|name| _ = meters.api_errors.with_label_values(&[name]));
-        Ok(meters)
+        OPERATIONS.into_iter().for_each(|name| _ = metrics.api_errors.with_label_values(&[name]));
+        Ok(metrics)
     }
 
     pub fn count_api_error(&self, operation: &'static str) {
@@ -122,18 +122,18 @@ impl Meters {
 
 impl Control {
     pub fn read_gauges(&self) {
-        let (meters, engine) = (&self.settings.meters, &self.engine);
-        meters.clear_gauges();
-        meters.leader.set(1);
-        meters.outage.set(self.outage().is_some().into());
+        let (metrics, engine) = (&self.settings.metrics, &self.engine);
+        metrics.clear_gauges();
+        metrics.leader.set(1);
+        metrics.outage.set(self.outage().is_some().into());
         for name in report::queue_names(engine) {
             let Some(queue) = report::queue_facts(engine, &name) else { continue };
-            meters.preemptions.with_label_values(&[name.as_str()]);
-            meters.pod_wait.with_label_values(&[name.as_str()]);
-            add_amounts(&meters.overall_limit, &[&name], &queue.limit);
+            metrics.preemptions.with_label_values(&[name.as_str()]);
+            metrics.pod_wait.with_label_values(&[name.as_str()]);
+            add_amounts(&metrics.overall_limit, &[&name], &queue.limit);
             for quota in &queue.quotas {
-                add_amounts(&meters.guarantee, &[&name, &quota.partition], &quota.guaranteed);
-                add_amounts(&meters.limit, &[&name, &quota.partition], &quota.limit);
+                add_amounts(&metrics.guarantee, &[&name, &quota.partition], &quota.guaranteed);
+                add_amounts(&metrics.limit, &[&name, &quota.partition], &quota.limit);
             }
             for (partition, used) in report::queue_usage(engine, &name) {
                 // A pod that is bound past Berth may ask for any resource.
@@ -145,11 +145,15 @@ impl Control {
                 ];
                 let known = used
                     .filter(|resource, _| named.iter().any(|own| own.named(resource).is_some()));
-                add_amounts(&meters.usage, &[&name, &partition], &known);
+                add_amounts(&metrics.usage, &[&name, &partition], &known);
             }
         }
-        for (queue, partition, room) in report::idle_reserved(engine) {
-            add_amounts(&meters.idle, &[queue, partition], &room.without_pod_slots().positive());
+        for (queue, partition, resources) in report::idle_reserved(engine) {
+            add_amounts(
+                &metrics.idle,
+                &[queue, partition],
+                &resources.without_pod_slots().positive(),
+            );
         }
         self.count_waiting();
     }
@@ -161,9 +165,9 @@ impl Control {
         for (subject, kind) in pods.chain(groups.map(|id| (Subject::Group(id), "PlacementGroup"))) {
             let queue = report::queue_of_subject(engine, subject)
                 .filter(|queue| report::queue_facts(engine, queue).is_some());
-            let reason = self.notices.get(subject).map_or("Pending", |notice| notice.code);
+            let reason = self.reasons.get(subject).map_or("Pending", |published| published.code);
             let labels = [queue.as_deref().unwrap_or(NO_SUCH_QUEUE), kind, reason];
-            self.settings.meters.waiting.with_label_values(&labels).inc();
+            self.settings.metrics.waiting.with_label_values(&labels).inc();
         }
     }
 }
