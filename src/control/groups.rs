@@ -1,9 +1,9 @@
 //! PlacementGroup objects and their status, which must record a reservation before it is used.
 
 use std::collections::hash_map::Entry;
-use std::mem::take;
 
 use super::events::Severity;
+use super::outbox::Barrier;
 use super::status::StatusSlot;
 use super::{Control, Write, WriteKey};
 use crate::api::names::label;
@@ -26,8 +26,8 @@ pub struct GroupEntry {
     last_loss: String,
     /// The engine's phase for the group when it last changed.
     phase: GroupPhase,
-    /// None while the stored status shows what the engine holds. Else the errands that wait for that.
-    awaiting_record: Option<Vec<WriteKey>>,
+    /// The stored status shows what the engine holds.
+    is_recorded: bool,
 }
 
 impl Control {
@@ -56,7 +56,7 @@ impl Control {
                 is_ending: false,
                 last_loss: String::new(),
                 phase: recorded.phase,
-                awaiting_record: None,
+                is_recorded: true,
             }),
         };
         entry.made_from_pods = made_from_pods;
@@ -70,7 +70,7 @@ impl Control {
         if entry.is_ending {
             return self.end_group(id);
         }
-        entry.awaiting_record.get_or_insert_default();
+        entry.is_recorded = false;
         self.engine.set_group(id, facts, recorded);
         self.outbox.push(WriteKey::GroupStatus(id));
         self.outbox.push(WriteKey::ImplicitGroup(metadata.key()));
@@ -89,7 +89,7 @@ impl Control {
         self.engine.retire_group(id);
         self.guard_group_by_id(id);
         self.reasons.forget(Subject::Group(id));
-        self.release_writes(id);
+        self.mark_recorded(id);
     }
 
     fn guard_group_by_id(&mut self, id: GroupId) {
@@ -104,7 +104,7 @@ impl Control {
         else {
             return;
         };
-        entry.awaiting_record.get_or_insert_default();
+        entry.is_recorded = false;
         self.outbox.push(WriteKey::GroupStatus(id));
         self.reasons.review_now(Subject::Group(id), now);
         if std::mem::replace(&mut entry.phase, phase) == phase {
@@ -177,13 +177,16 @@ impl Control {
     }
 
     pub(super) fn is_recorded(&self, id: GroupId) -> bool {
-        self.groups.get(&id).is_none_or(|entry| entry.awaiting_record.is_none())
+        self.groups.get(&id).is_none_or(|entry| entry.is_recorded)
     }
 
-    /// Holds an errand back if the group's status is behind. Returns whether it did.
+    /// Holds a write back while the group's stored status is behind. Returns whether it did.
     pub(super) fn await_record(&mut self, id: GroupId, write_key: WriteKey) -> bool {
-        let waiting = self.groups.get_mut(&id).and_then(|entry| entry.awaiting_record.as_mut());
-        waiting.map(|write_keys| write_keys.push(write_key)).is_some()
+        let is_behind = !self.is_recorded(id);
+        if is_behind {
+            self.outbox.push_after(Barrier::GroupStatus(id), write_key);
+        }
+        is_behind
     }
 
     pub(super) fn group_status(&mut self, id: GroupId, now: Time) -> Option<Write> {
@@ -209,15 +212,13 @@ impl Control {
         let write = if is_explained || !is_recorded { slot.write(wanted) } else { None };
         if is_recorded {
             self.engine.status_recorded(id);
-            self.release_writes(id);
+            self.mark_recorded(id);
         }
         write
     }
 
-    fn release_writes(&mut self, id: GroupId) {
-        let waiting = self.groups.get_mut(&id).and_then(|entry| take(&mut entry.awaiting_record));
-        for write_key in waiting.unwrap_or_default() {
-            self.outbox.push(write_key);
-        }
+    fn mark_recorded(&mut self, id: GroupId) {
+        self.groups.entry(id).and_modify(|entry| entry.is_recorded = true);
+        self.outbox.lift(&Barrier::GroupStatus(id));
     }
 }

@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::handover::{Handover, Situation};
-use super::outbox::Next;
+use super::outbox::{Barrier, Next};
 use super::pending_allowance::PendingAllowance;
 use super::{Control, Outcome, Target, Write, WriteKey};
-use crate::engine::{GroupId, Key, Name, PodId, Subject, Time, is_outbid_on, report};
+use crate::engine::{GroupId, Key, Name, Subject, Time, is_outbid_on, report};
 use crate::translate::conditions::timestamp;
 use crate::translate::node::{is_handing_over, taints_with_handover};
 use crate::translate::objects::{Kind, Node, Pod, Taint};
@@ -40,8 +40,6 @@ pub struct Guard {
 struct Placeholders {
     wanted: BTreeMap<Key, Value>,
     present: BTreeMap<Key, Presence>,
-    /// Bindings that wait for those that are not wanted to go.
-    held_back: Vec<WriteKey>,
     /// Another namespace's placeholders stay until a dry run shows that Berth can make its own.
     awaits_dry_run: bool,
     has_passed_dry_run: bool,
@@ -80,15 +78,6 @@ impl Guard {
 
     pub fn is_handing_over(&self, node: &Name) -> bool {
         self.handovers.contains_key(node)
-    }
-
-    /// The pods whose bindings wait for placeholders of this site to go.
-    pub fn pods_held_back(&self, site: &Site) -> impl Iterator<Item = &PodId> {
-        let write_keys =
-            self.by_site.get(site).into_iter().flat_map(|placeholders| &placeholders.held_back);
-        write_keys.filter_map(
-            |write_key| if let WriteKey::Bind(pod) = write_key { Some(pod) } else { None },
-        )
     }
 
     pub fn has_handovers(&self) -> bool {
@@ -149,9 +138,11 @@ impl Control {
         if self.guard.by_site.contains_key(&site) {
             self.review_site(&site, now);
         }
-        let placeholders =
-            self.guard.by_site.get_mut(&site).filter(|placeholders| placeholders.has_stale());
-        placeholders.map(|placeholders| placeholders.held_back.push(write_key)).is_some()
+        let has_stale = self.guard.by_site.get(&site).is_some_and(Placeholders::has_stale);
+        if has_stale {
+            self.outbox.push_after(Barrier::StalePlaceholders(site), write_key);
+        }
+        has_stale
     }
 
     pub(super) fn review_guard(&mut self, now: Time) {
@@ -174,7 +165,7 @@ impl Control {
             self.review_handover(node, &placeholders, now);
         }
         if !placeholders.has_stale() {
-            placeholders.held_back.drain(..).for_each(|write_key| self.outbox.push(write_key));
+            self.outbox.lift(&Barrier::StalePlaceholders(site.clone()));
         }
         for key in placeholders.wanted.keys().chain(placeholders.present.keys()) {
             let is_settled = matches!(placeholders.present.get(key), Some(Presence::Seen(None)))

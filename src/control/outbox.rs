@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::mem::{replace, take};
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::jobs::JobWrite;
 use super::pod_groups::PodGroupId;
@@ -47,6 +48,18 @@ pub enum WriteKey {
     Job(Text, JobWrite),
     PodCondition(PodId),
     Event(u64),
+}
+
+/// What a write must come after. When a barrier is lifted, the keys behind it are queued again, and
+/// each checks anew whether it may go.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Barrier {
+    /// The group's stored status shows its present reservation.
+    GroupStatus(GroupId),
+    /// The job's stored status has changed, or one of its Services has been created.
+    Job(Text),
+    /// The placeholders that are no longer wanted at this site are gone.
+    StalePlaceholders(Site),
 }
 
 /// What follows a write.
@@ -96,6 +109,7 @@ pub struct Outbox {
     held: FxHashMap<WriteKey, bool>,
     failures: FxHashMap<WriteKey, Failures>,
     timers: BTreeSet<(Time, Timer)>,
+    barriers: FxHashMap<Barrier, IndexSet<WriteKey, FxBuildHasher>>,
 }
 
 impl Outbox {
@@ -109,6 +123,19 @@ impl Outbox {
 
     pub fn push_at(&mut self, time: Time, write_key: WriteKey) {
         self.timers.insert((time, Timer::Push(write_key)));
+    }
+
+    /// Queues the key when the barrier is next lifted.
+    pub fn push_after(&mut self, barrier: Barrier, write_key: WriteKey) {
+        self.barriers.entry(barrier).or_default().insert(write_key);
+    }
+
+    pub fn lift(&mut self, barrier: &Barrier) {
+        self.barriers.remove(barrier).into_iter().flatten().for_each(|key| self.push(key));
+    }
+
+    pub fn keys_behind(&self, barrier: &Barrier) -> impl Iterator<Item = &WriteKey> + use<'_> {
+        self.barriers.get(barrier).into_iter().flatten()
     }
 
     /// The newly queued keys. Hand each back to [`Self::sort_in`] with its namespace.

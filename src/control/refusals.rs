@@ -1,10 +1,9 @@
 //! Warns with an event when the API server refuses a write that a pod, group or job depends on, and
 //! no reason or condition can say so.
 
-use itertools::Itertools;
-
 use super::events::Severity;
 use super::jobs::JobWrite;
+use super::outbox::Barrier;
 use super::{Control, Outcome, Target, WriteKey};
 use crate::engine::{GroupId, PodId, Time};
 use crate::translate::placeholder::Site;
@@ -33,7 +32,10 @@ impl Control {
         let pod = |id: &PodId| self.pods.get(id).map(|pod| &pod.target);
         let group = |id: &GroupId| self.groups.get(id).map(|group| &group.status.target);
         let job = |key| self.jobs.target_of(key);
-        let held_back = |site: &Site| self.guard.pods_held_back(site).unique().map(pod).collect();
+        let held_back = |site: &Site| {
+            let keys = self.outbox.keys_behind(&Barrier::StalePlaceholders(site.clone()));
+            keys.map(|key| if let WriteKey::Bind(id) = key { pod(id) } else { None }).collect()
+        };
         let (what, work) = match write_key {
             WriteKey::GroupStatus(id) => {
                 let cluster = self.engine.cluster();

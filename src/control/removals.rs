@@ -9,7 +9,7 @@ use crate::engine::{PodId, Removal, Time, report};
 
 impl Control {
     pub(super) fn removal(&mut self, id: PodId) -> Option<Write> {
-        if let Some(deletion) = self.jobs.deletion(id) {
+        if let Some(deletion) = self.jobs.deletion(id, &mut self.outbox) {
             return Some(deletion);
         }
         let (removal, group) = self.engine.cluster().removal(id)?;

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::run::Run;
 use super::{JobEntry, Jobs};
+use crate::control::outbox::{Barrier, Outbox};
 use crate::control::{Write, WriteKey};
 use crate::dag::{Attempt, PodState, TaskId};
 use crate::engine::{PodId, Time};
@@ -74,9 +75,9 @@ impl Jobs {
 
     /// Deletes a pod that its job has no more use for. Its attempt must be recorded first, or a
     /// restart could use that number again.
-    pub fn deletion(&mut self, id: PodId) -> Option<Write> {
+    pub fn deletion(&self, id: PodId, outbox: &mut Outbox) -> Option<Write> {
         let (target, pod) = self.pods.get(&id).filter(|(_, pod)| !pod.terminating)?;
-        let run = self.entries.get_mut(&pod.job)?.run.as_mut().ok()?;
+        let run = self.entries.get(&pod.job)?.run.as_ref().ok()?;
         if !run.ended.discarded.contains(&id) {
             let (task, number) =
                 (run.alive.get(&id).filter(|pod| pod.is_being_deleted)?.task, pod.attempt.number);
@@ -85,7 +86,7 @@ impl Jobs {
                 .get(&task.index)
                 .is_some_and(|last| last.number >= number);
             if !is_recorded && !run.progress.stages[task.stage].has_ended(task.index) {
-                run.awaiting_status.push(WriteKey::Remove(id));
+                outbox.push_after(Barrier::Job(pod.job.clone()), WriteKey::Remove(id));
                 return None;
             }
         }

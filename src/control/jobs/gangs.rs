@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Jobs;
-use crate::control::outbox::Next;
+use crate::control::outbox::{Barrier, Next};
 use crate::control::{Control, Outcome, Write};
 use crate::dag::TaskId;
 use crate::engine::{GroupId, Key, PodId, Text};
@@ -30,8 +30,9 @@ impl Control {
         if !matches!(outcome, Outcome::Done(_) | Outcome::Conflict) {
             return Next::Retry;
         }
-        let launches = self.jobs.run_mut(uid).and_then(|run| run.awaiting_service.remove(&stage));
-        launches.into_iter().flatten().for_each(|write_key| self.outbox.push(write_key));
+        if self.jobs.run_mut(uid).is_some_and(|run| run.awaiting_service.remove(&stage)) {
+            self.outbox.lift(&Barrier::Job(uid.clone()));
+        }
         Next::Done
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{JobWrite, Jobs};
-use crate::control::outbox::Next;
+use crate::control::outbox::{Barrier, Next};
 use crate::control::{Control, Outcome, Write, WriteKey};
 use crate::dag::TaskId;
 use crate::engine::{PodId, Text, Time};
@@ -74,18 +74,15 @@ impl Jobs {
 
 impl Control {
     pub(super) fn launch(&mut self, uid: &Text, task: TaskId, number: u32) -> Option<Write> {
-        let run = self.jobs.run_mut(uid)?;
+        let run = self.jobs.run(uid)?;
         let attempt = run.progress.launch(task).filter(|attempt| attempt.number == number)?;
         // After a restart, a status that says that the task has ended would disown the pod.
-        if run.recorded[task.stage].has_ended(task.index) {
-            run.awaiting_status.push(WriteKey::Job(uid.clone(), JobWrite::Launch(task, number)));
+        let is_recorded_as_ended = run.recorded[task.stage].has_ended(task.index);
+        if is_recorded_as_ended || run.awaiting_service.contains(&task.stage) {
+            let launch = WriteKey::Job(uid.clone(), JobWrite::Launch(task, number));
+            self.outbox.push_after(Barrier::Job(uid.clone()), launch);
             return None;
         }
-        if let Some(waiting) = run.awaiting_service.get_mut(&task.stage) {
-            waiting.push(WriteKey::Job(uid.clone(), JobWrite::Launch(task, number)));
-            return None;
-        }
-        let run = self.jobs.run(uid)?;
         let launch = Launch {
             attempt,
             is_early: run.progress.stages[task.stage].lacking[task.index],

@@ -17,7 +17,7 @@ use std::time::Duration;
 use run::Run;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::outbox::Next;
+use super::outbox::{Barrier, Next};
 use super::status::StatusSlot;
 use super::{Control, Outcome, Target, Write, WriteKey};
 use crate::api::{DagJobStatus, JobPhase};
@@ -172,14 +172,12 @@ impl Control {
             }
         };
         entry.is_deleted = metadata.deletion_timestamp.is_some();
-        if let (Ok(run), Ok(spec)) = (&mut entry.run, spec) {
-            if run.follow(&metadata, &spec, &entry.status.observed) {
-                self.jobs.replay(&uid, |_| true);
-            }
-            take(&mut run.awaiting_status)
-                .into_iter()
-                .for_each(|write_key| self.outbox.push(write_key));
+        if let (Ok(run), Ok(spec)) = (&mut entry.run, spec)
+            && run.follow(&metadata, &spec, &entry.status.observed)
+        {
+            self.jobs.replay(&uid, |_| true);
         }
+        self.outbox.lift(&Barrier::Job(uid.clone()));
         self.jobs.entries.insert(uid.clone(), entry);
         self.jobs.wake(&uid);
     }
@@ -187,6 +185,7 @@ impl Control {
     pub(super) fn forget_job(&mut self, uid: &Text) {
         self.jobs.entries.remove(uid);
         self.jobs.records.remove(uid);
+        self.outbox.lift(&Barrier::Job(uid.clone()));
         self.engine.set_job(JobId::of(uid), None);
         self.keep_nodes_for(uid, BTreeSet::new());
     }

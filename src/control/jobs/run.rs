@@ -29,7 +29,6 @@ pub struct Run {
     pub progress: Progress,
     /// The stages' progress as the stored status has it.
     pub recorded: Vec<StageProgress>,
-    pub awaiting_status: Vec<WriteKey>,
     /// The last value of the retry annotation that has been acted on.
     pub retry: Text,
     pub lost_nodes: Vec<Name>,
@@ -51,9 +50,9 @@ pub struct Run {
     pub refusals: Vec<Refusal>,
     /// Gang stages whose Service this process has asked for.
     pub services_requested: BTreeSet<usize>,
-    /// Gang stages that have never had a Service, each with the launches that wait for it. Members
-    /// could not find each other, and would spend their retries.
-    pub awaiting_service: BTreeMap<usize, Vec<WriteKey>>,
+    /// Gang stages that have never had a Service. Their launches wait for it, or the members could
+    /// not find each other, and would spend their retries.
+    pub awaiting_service: BTreeSet<usize>,
     /// Gang stages that could not create all their pods, and must release their reservation.
     pub releasing_gangs: BTreeSet<usize>,
     /// The writes to queue at the end of this step.
@@ -82,11 +81,10 @@ impl Run {
         let gangs = plan.graph.stages.iter().positions(|stage| stage.is_gang);
         let new_gangs = gangs.filter(|&stage| progress.stages[stage].attempts.is_empty());
         Self {
-            awaiting_service: new_gangs.map(|stage| (stage, Vec::new())).collect(),
+            awaiting_service: new_gangs.collect(),
             progress,
             plan,
             recorded: Vec::new(),
-            awaiting_status: Vec::new(),
             retry: stored.retry.as_str().into(),
             lost_nodes: Vec::new(),
             rejections: Rejections::default(),
