@@ -53,10 +53,10 @@ impl Control {
 
     pub(super) fn conclude_binding(&mut self, id: PodId, outcome: Outcome, now: Time) -> Next {
         if self.foreign_pods.has(id) {
-            return self.conclude_foreign_binding(id, outcome, now);
+            return self.conclude_foreign_binding(id, outcome);
         }
-        let Some(entry) = self.pods.get_mut(&id) else { return Next::Done };
-        match (entry.unknown_outcome.weigh(outcome, now), entry.sent_to.clone()) {
+        let Some(entry) = self.pods.get(&id) else { return Next::Done };
+        match (outcome, entry.sent_to.clone()) {
             (Outcome::Done(_), Some(node)) => {
                 let key = &entry.target.key;
                 let message = format!("Assigned {}/{} to {node}.", key.namespace, key.name);

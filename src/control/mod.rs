@@ -4,6 +4,7 @@
 mod bindings;
 mod earmarks;
 mod events;
+mod evictions;
 mod extension;
 mod fair_queue;
 mod groups;
@@ -161,6 +162,7 @@ impl Control {
             Event::Wrote(write_key, Reply { outcome, retry_after }) => {
                 self.show_refusal(&write_key, &outcome, now);
                 let is_throttled = matches!(outcome, Outcome::Unknown(_)) && !retry_after.is_zero();
+                let outcome = self.outbox.combined_outcome(&write_key, outcome, now);
                 let next = self.conclude(&write_key, outcome, now);
                 return self.outbox.finish(
                     write_key,

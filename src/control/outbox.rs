@@ -8,8 +8,10 @@ use std::time::Duration;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::Outcome;
 use super::jobs::JobWrite;
 use super::pod_groups::PodGroupId;
+use super::unknown_outcome::UnknownOutcomes;
 use super::write_pools::WritePools;
 use crate::engine::{GroupId, Key, Name, PodId, Text, Time, doubled};
 use crate::translate::placeholder::Site;
@@ -108,6 +110,7 @@ pub struct Outbox {
     /// The keys in flight or in a pause, and whether each was pushed again meanwhile.
     held: FxHashMap<WriteKey, bool>,
     failures: FxHashMap<WriteKey, Failures>,
+    unknown_outcomes: UnknownOutcomes,
     timers: BTreeSet<(Time, Timer)>,
     barriers: FxHashMap<Barrier, IndexSet<WriteKey, FxBuildHasher>>,
 }
@@ -172,6 +175,16 @@ impl Outbox {
     /// one.
     pub fn note_warning_event(&mut self, write_key: &WriteKey) -> bool {
         !replace(&mut self.failures.entry(write_key.clone()).or_default().has_had_event, true)
+    }
+
+    /// See [`UnknownOutcomes::combine`].
+    pub fn combined_outcome(
+        &mut self,
+        write_key: &WriteKey,
+        latest: Outcome,
+        now: Time,
+    ) -> Outcome {
+        self.unknown_outcomes.combine(write_key, latest, now)
     }
 
     pub fn finish(&mut self, write_key: WriteKey, next: Next, delay: Delay, now: Time) {

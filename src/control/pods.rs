@@ -1,8 +1,8 @@
 //! Pod objects: hands each to the engine, to its job and to its implicit group.
 
 use super::events::Severity;
+use super::evictions::EvictionTries;
 use super::extension::ExtenderBinding;
-use super::unknown_outcome::{EvictionTries, UnknownOutcome};
 use super::{Control, Target, WriteKey};
 use crate::engine::{Name, PodFacts, PodId, Subject, Time};
 use crate::translate::objects::{Condition, Kind, Pod};
@@ -16,8 +16,6 @@ pub struct PodEntry {
     pub is_bound: bool,
     /// The node of the last binding that was sent.
     pub sent_to: Option<Name>,
-    /// About its binding.
-    pub unknown_outcome: UnknownOutcome,
     pub evictions: EvictionTries,
     /// The pod's PodScheduled condition, while it is unbound.
     pub shown: Option<Box<Condition>>,
@@ -81,10 +79,6 @@ impl Control {
             target: Target::new(Kind::Pod, metadata),
             is_bound,
             sent_to: before.as_ref().and_then(|before| before.sent_to.clone()),
-            unknown_outcome: before
-                .as_ref()
-                .map(|before| before.unknown_outcome)
-                .unwrap_or_default(),
             evictions: before.as_ref().map(|before| before.evictions).unwrap_or_default(),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
             has_garbled_record: garbled_record.is_some(),

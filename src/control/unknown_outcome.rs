@@ -1,78 +1,57 @@
-//! A refusal says nothing of an earlier try, and an API server that has just started refuses
-//! everything until it has read its roles.
+//! The policy for a write whose outcome is unknown. It may still be carried out, so a refusal of the
+//! next try proves nothing: an API server that has just started refuses everything until it has read
+//! its roles.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Outcome;
+use rustc_hash::FxHashMap;
+
+use super::{Outcome, WriteKey};
 use crate::engine::Time;
 
 /// The API server gives up on a request within this time, by default.
-const LASTS: Duration = Duration::from_secs(60);
+const LONGEST_REQUEST: Duration = Duration::from_secs(60);
 
-/// Whether an earlier try of a write may have been carried out.
-#[derive(Clone, Copy, Default)]
-pub struct UnknownOutcome {
-    until: Time,
+/// The keys of which an earlier write may yet be carried out, each with until when.
+#[derive(Default)]
+pub struct UnknownOutcomes {
+    until: FxHashMap<WriteKey, Time>,
+    expiries: VecDeque<(Time, WriteKey)>,
 }
 
-impl UnknownOutcome {
-    /// The outcome of all tries together, given that of the latest.
-    pub fn weigh(&mut self, latest: Outcome, now: Time) -> Outcome {
+impl UnknownOutcomes {
+    /// The outcome of all of a key's tries together, given that of the latest.
+    pub fn combine(&mut self, key: &WriteKey, latest: Outcome, now: Time) -> Outcome {
+        self.expire(now);
         match latest {
-            Outcome::Unknown(_) => self.until = now + LASTS,
+            Outcome::Unknown(_) if key.is_given_up_when_refused() => {
+                self.until.insert(key.clone(), now + LONGEST_REQUEST);
+                self.expiries.push_back((now + LONGEST_REQUEST, key.clone()));
+                latest
+            }
             Outcome::Invalid(why) | Outcome::Refused(why) | Outcome::Protected(why)
-                if now < self.until =>
+                if self.until.contains_key(key) =>
             {
-                return Outcome::Unknown(why);
+                Outcome::Unknown(why)
             }
-            _ => {}
+            _ => latest,
         }
-        latest
+    }
+
+    fn expire(&mut self, now: Time) {
+        while let Some((time, key)) = self.expiries.pop_front_if(|(time, _)| *time <= now) {
+            if self.until.get(&key) == Some(&time) {
+                self.until.remove(&key);
+            }
+        }
     }
 }
 
-/// How long a victim's eviction is retried while it is refused.
-const PATIENCE: Duration = Duration::from_secs(30);
-
-/// Whether to give up on a victim and choose another. While an earlier try may have evicted it, that
-/// would cost two.
-#[derive(Clone, Copy, Default)]
-pub struct EvictionTries {
-    unknown_outcome: UnknownOutcome,
-    first_refused: Option<Time>,
-    /// A try had no clear answer, and nothing has shown since that the pod stays. The watch cannot,
-    /// since it may be cut off for the same cause as the writes.
-    is_unconfirmed: bool,
-    is_check_due: bool,
-}
-
-impl EvictionTries {
-    /// Whether the next write only asks if the pod is still as the watch shows it.
-    pub fn is_check_due(&self) -> bool {
-        self.is_check_due
-    }
-
-    /// Takes the outcome of that write.
-    pub fn conclude_check(&mut self, outcome: &Outcome) {
-        self.is_unconfirmed &= !matches!(outcome, Outcome::Done(_));
-        self.is_check_due = false;
-    }
-
-    /// Takes the outcome of an eviction. Returns true, and starts afresh, when it is time to give up on
-    /// this victim: it certainly stays, and its eviction will not be allowed.
-    pub fn conclude_eviction(&mut self, outcome: &Outcome, now: Time) -> bool {
-        self.is_unconfirmed |= matches!(outcome, Outcome::Unknown(_));
-        let gives_up = match self.unknown_outcome.weigh(outcome.clone(), now) {
-            Outcome::Protected(_) => true,
-            Outcome::Invalid(_) | Outcome::Refused(_) => {
-                self.is_check_due = self.is_unconfirmed;
-                *self.first_refused.get_or_insert(now) + PATIENCE <= now && !self.is_unconfirmed
-            }
-            _ => false,
-        };
-        if gives_up {
-            *self = Self::default();
-        }
-        gives_up
+impl WriteKey {
+    /// Whether a refusal makes Berth give the pod's capacity away, or choose another victim. For any
+    /// other write it does no harm to believe a refusal.
+    fn is_given_up_when_refused(&self) -> bool {
+        matches!(self, Self::Bind(_) | Self::Remove(_))
     }
 }

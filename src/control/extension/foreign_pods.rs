@@ -10,7 +10,6 @@ use serde_json::{Map, json};
 
 use super::{SIGNATURE, WOKEN, WakeBackOff, message};
 use crate::control::outbox::Next;
-use crate::control::unknown_outcome::UnknownOutcome;
 use crate::control::{Control, Outcome, Target, Write, WriteKey};
 use crate::engine::{Arrival, ForeignPod, Name, PodId, Time};
 use crate::translate::objects::{Kind, Pod};
@@ -33,7 +32,6 @@ struct Entry {
     priority: i32,
     approved_for: Option<Name>,
     back_off: WakeBackOff,
-    unknown_outcome: UnknownOutcome,
 }
 
 impl ForeignPods {
@@ -69,9 +67,8 @@ impl Control {
         let Some(pod) = pod else {
             return before.into_iter().for_each(|_| self.engine.hold_for_foreign_pod(id, None));
         };
-        let (approved_for, back_off, unknown_outcome) = before
-            .map(|old| (old.approved_for, old.back_off, old.unknown_outcome))
-            .unwrap_or_default();
+        let (approved_for, back_off) =
+            before.map(|old| (old.approved_for, old.back_off)).unwrap_or_default();
         let entry = Entry {
             target: Target::new(Kind::Pod, &pod.metadata),
             facts: pod::foreign_pod(pod, &mut self.shapes),
@@ -79,7 +76,6 @@ impl Control {
             priority: pod.spec.priority,
             approved_for,
             back_off,
-            unknown_outcome,
         };
         if pod.status.condition("PodScheduled").is_some_and(|c| c.message.contains(SIGNATURE)) {
             self.foreign_pods.rejected.insert(id);
@@ -121,10 +117,9 @@ impl Control {
         &mut self,
         id: PodId,
         outcome: Outcome,
-        now: Time,
     ) -> Next {
         let Some(entry) = self.foreign_pods.entries.get_mut(&id) else { return Next::Done };
-        match entry.unknown_outcome.weigh(outcome, now) {
+        match outcome {
             Outcome::Done(_) => Next::Done,
             Outcome::Invalid(_) | Outcome::Refused(_) => {
                 entry.approved_for = None;
