@@ -46,7 +46,7 @@ fn node_selector_terms(
     } else {
         vec![Some(one_of(partition_label, names))]
     };
-    let by_domain = domain.as_ref().map(|(key, value)| one_of(&key, vec![value.as_str()]));
+    let by_domain = domain.as_ref().map(|(key, value)| one_of(key, vec![value.as_str()]));
     by_partition
         .into_iter()
         .map(|test| test.into_iter().chain(by_domain.clone()).collect())

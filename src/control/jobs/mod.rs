@@ -196,7 +196,7 @@ impl Control {
             for uid in self.jobs.entries.keys().cloned().collect::<Vec<_>>() {
                 self.jobs.replay(&uid, |pod| {
                     pod.state == PodState::Running
-                        && pod.node.as_ref().is_some_and(|node| changed.contains(&node))
+                        && pod.node.as_ref().is_some_and(|node| changed.contains(node))
                 });
                 self.jobs.run_mut(&uid).into_iter().for_each(|run| run.nodes_changed = true);
             }

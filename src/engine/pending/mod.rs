@@ -12,6 +12,7 @@
 
 mod freed_log;
 mod order;
+mod plain_sort;
 mod summary;
 mod wake;
 mod workloads;
@@ -19,6 +20,7 @@ mod workloads;
 use freed_log::FreedLog;
 pub use order::Prospects;
 use order::{Subtree, Traversal};
+use plain_sort::first_by_plain_sort;
 pub use summary::SubtreeSummary;
 pub use wake::Wake;
 use workloads::LastAttempt;
@@ -26,6 +28,9 @@ pub use workloads::{Entry, Listed, Workloads};
 
 use crate::engine::cluster::Cluster;
 use crate::engine::model::{Name, QueuedInfo, Rank, Workload};
+
+/// With more pending queues than this, checking every choice would make a debug build crawl.
+const MOST_QUEUES_CHECKED: usize = 200;
 
 #[derive(Clone, Default)]
 pub struct PendingQueue {
@@ -86,7 +91,11 @@ impl PendingQueue {
     pub fn next(&mut self, cluster: &Cluster, prospects: &impl Prospects) -> Option<Workload> {
         self.update_tree(cluster);
         let Self { workloads, root, log } = self;
-        Traversal::new(cluster, prospects, workloads, log).first(root)
+        let next = Traversal::new(cluster, prospects, workloads, log).first(root);
+        if cfg!(debug_assertions) && workloads.queues().count() <= MOST_QUEUES_CHECKED {
+            assert_eq!(next, first_by_plain_sort(cluster, workloads), "a cached order is stale");
+        }
+        next
     }
 
     /// The queues whose pending workloads may be entitled to capacity that others hold.

@@ -83,12 +83,14 @@ impl Engine {
             // 4b. A group that has changed comes first, since its members may need only to be bound.
             review_expiry(&mut self.cluster, &mut self.timers, group);
             self.budget.spend(self.members.assign(&mut self.cluster, group));
-        } else if !self.try_next_workload() // 4c.
-            && self.cluster.dirty().pods_with_claims.is_empty()
-            && !self.reexamine_parked()
-        // 4d.
-        {
-            return false;
+        } else {
+            // 4c. Try the next active workload. With none left, look again at the parked ones.
+            let has_more = self.try_next_workload()
+                || !self.cluster.dirty().pods_with_claims.is_empty()
+                || self.reexamine_parked();
+            if !has_more {
+                return false;
+            }
         }
         self.review_volumes();
         true
@@ -139,10 +141,14 @@ impl Engine {
     fn reroute(&mut self) {
         if self.change(Cluster::reroute) {
             self.earmarking().review_after_queues_changed();
-            self.wake(Wake::Queues);
-            self.members.note_queues_changed(&mut self.cluster);
-            self.cluster.retry_returning_members(|_, _| true);
+            self.wake_everything();
         }
+    }
+
+    pub(super) fn wake_everything(&mut self) {
+        self.wake(Wake::Queues);
+        self.members.note_queues_changed(&mut self.cluster);
+        self.cluster.retry_returning_members(|_, _| true);
     }
 
     fn fire_timers(&mut self) {
