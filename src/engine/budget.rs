@@ -106,6 +106,11 @@ impl SearchBudget {
         self.background.allows(now)
     }
 
+    /// When the next search for victims or a promise is allowed.
+    pub fn next_background_search(&self) -> Time {
+        self.background.refilled_at
+    }
+
     /// Pays for a search for victims or a promise. Returns when the next one is allowed.
     pub fn spend_in_background(&mut self, steps: u64, now: Time) -> Time {
         self.spend(steps);

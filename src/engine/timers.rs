@@ -20,6 +20,8 @@ pub enum Timer {
     GroupExpiry(GroupId),
     /// The budget lets the workloads that were told this time look for victims again.
     VictimSearch(Time),
+    /// The budget allows a search that could move an earmark out of another workload's way.
+    EarmarkMove,
     /// A pod has waited long enough near its inputs.
     LocalityWait(PodId),
     /// A task's slot is no longer kept for its job.

@@ -100,13 +100,13 @@ impl History {
     }
 }
 
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("LARGE_SEEDS").map_or(1, |text| text.parse().unwrap())
+fn seeds(by_default: u64) -> std::ops::Range<u64> {
+    0..std::env::var("LARGE_SEEDS").map_or(by_default, |text| text.parse().unwrap())
 }
 
 #[test]
 fn a_crowded_deep_tree_passes_every_audit() {
-    for seed in seeds() {
+    for seed in seeds(1) {
         let mut history = History::new(seed, 32, 63);
         (0..200).for_each(|_| history.submit());
         history.churn(40);
@@ -116,7 +116,8 @@ fn a_crowded_deep_tree_passes_every_audit() {
 
 #[test]
 fn heavy_groups_on_a_full_cluster_pass_every_audit() {
-    for seed in seeds() {
+    // These seeds include one in which the search budget runs out while an earmark could move.
+    for seed in seeds(3) {
         let mut history = History::new(seed, crate::crowds::NODES, 15);
         (0..500).for_each(|_| history.submit());
         history.world.wait(1);

@@ -221,6 +221,7 @@ impl<'a> Earmarking<'a> {
             .filter(is_in_the_way)
             .map(|&holder| other_promise(holder).ok_or(holder))
             .collect();
+        let has_searched = self.budget.allows_background_search(self.cluster.now());
         self.budget.spend_in_background(spent, self.cluster.now());
         match moved {
             Ok(moved) => {
@@ -230,7 +231,9 @@ impl<'a> Earmarking<'a> {
                 true
             }
             Err(stuck) => {
-                self.earmarks.set_stuck(stuck, self.cluster.ledger().version());
+                if has_searched {
+                    self.earmarks.set_stuck(stuck, self.cluster.ledger().version());
+                }
                 false
             }
         }

@@ -182,9 +182,9 @@ impl Subtree {
     /// Until more is logged, the cached position is a bound on the subtree's, even if the first workload
     /// has lost its capacity.
     fn cached_bound(&self, latest: Offset) -> Option<Position> {
-        let is_in_doubt = self.is_volatile || self.all_read < latest;
+        let is_uncertain = self.is_volatile || self.all_read < latest;
         let (position, _) = self.first??;
-        (is_in_doubt && !self.may_rise && self.first_as_of == latest).then_some(position)
+        (is_uncertain && !self.may_rise && self.first_as_of == latest).then_some(position)
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Engine {
     has_failed_repair: bool,
     /// The ledger's version when parked workloads were last re-examined.
     reexamined_at: u64,
+    /// The ledger's version when [`Timer::EarmarkMove`] last fired.
+    moves_retried_at: u64,
     /// The queues whose status may have changed.
     changed_queues: BTreeSet<Name>,
 }
@@ -70,6 +72,20 @@ impl Engine {
         // 4. Take one step after another, until nothing is left to do or the pass is over.
         while !self.budget.is_pass_over() && self.step() {}
         self.timers.set(Timer::PostponedSearch, self.budget.next_due());
+        self.schedule_earmark_move();
+    }
+
+    /// While the budget is spent, no earmark moves out of a workload's way, so those that it holds back
+    /// get another attempt afterwards. Once for each version of the ledger, or it could go on for ever.
+    fn schedule_earmark_move(&mut self) {
+        let is_any_held_back = !self.workloads().listed(Listed::BehindEarmark).is_empty()
+            || self.pending.has_skipped_earmarked_capacity();
+        if is_any_held_back
+            && !self.budget.allows_background_search(self.cluster.now())
+            && self.moves_retried_at != self.cluster.ledger().version()
+        {
+            self.timers.set(Timer::EarmarkMove, Some(self.budget.next_background_search()));
+        }
     }
 
     /// Returns false if there was nothing to do.
@@ -163,6 +179,10 @@ impl Engine {
                 Timer::VolumeWait(pod) => self.change(|cluster| give_up_on_volumes(cluster, pod)),
                 Timer::GroupExpiry(group) => _ = self.cluster.dirty().groups.insert(group),
                 Timer::VictimSearch(_) => _ = self.wake_preemptors(),
+                Timer::EarmarkMove => {
+                    self.moves_retried_at = self.cluster.ledger().version();
+                    self.earmarks.lift_all();
+                }
                 Timer::LocalityWait(pod) => locality_waits.push(pod),
                 // Every pass looks at these, so the timer has only to start one.
                 Timer::PostponedSearch | Timer::SlotExpiry(_) => {}
