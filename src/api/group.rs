@@ -198,6 +198,9 @@ pub struct PlacementGroupStatus {
     /// Its place in its queue's line, from 1, if it is among the first ten.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place_in_line: Option<i32>,
+    /// Whether it holds an earmark. Set together with placeInLine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub has_earmark: Option<bool>,
     /// When it will be reserved at the latest, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promised_start: Option<Time>,

@@ -81,6 +81,9 @@ pub mod condition {
     pub const PARTITIONS_HAVE_NODES: &str = "PartitionsHaveNodes";
     /// A PlacementGroup holds all its bundles.
     pub const RESERVED: &str = "Reserved";
+    /// A pod is among the first ten in its queue's line. The message is its place, from 1, and the
+    /// reason is `Earmarked` if it holds an earmark, or else `Waiting`.
+    pub const IN_LINE: &str = "berth.dev/InLine";
     /// Every task of a DagJob succeeded.
     pub const COMPLETE: &str = "Complete";
     /// A DagJob ended without success.

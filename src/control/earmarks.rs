@@ -3,12 +3,13 @@
 use itertools::Itertools;
 
 use super::Control;
-use crate::engine::{Subject, ToldPlace};
+use crate::engine::Subject;
+use crate::translate::place::PublishedPlace;
 use crate::translate::queue;
 
 impl Control {
-    /// A Queue's status says what each is on. The published reasons count too: the queue `default`
-    /// may have no status, and a status of format version 1 has no UIDs.
+    /// A Queue's status says what each earmark is on. The places published on pods and groups count
+    /// too: the queue `default` may have no status, and a status of format version 1 has no UIDs.
     pub(super) fn restore_earmarks(&mut self) {
         let listed = self.queues.values().flat_map(|queue| &queue.observed.earmarks);
         let scopes =
@@ -23,15 +24,15 @@ impl Control {
                 .map(move |scope| (subject, scope.clone()))
         });
         let pods = (self.pods.iter())
-            .filter_map(|(&id, pod)| Some((Subject::Pod(id), &pod.shown.as_ref()?.message)));
+            .filter(|(_, pod)| pod.was_earmarked)
+            .map(|(&id, _)| Subject::Pod(id));
         let groups = self.groups.iter().filter_map(|(&id, group)| {
-            Some((Subject::Group(id), &group.status.observed.conditions.first()?.message))
+            PublishedPlace::of_group(&group.status.observed)?
+                .has_earmark
+                .then_some(Subject::Group(id))
         });
-        let told = pods
-            .chain(groups)
-            .filter(|(_, sentence)| ToldPlace::read(sentence).is_some_and(|own| own.has_earmark));
-        for (subject, scope) in listed.chain(told.map(|(subject, _)| (subject, None))).collect_vec()
-        {
+        let published = pods.chain(groups).map(|subject| (subject, None));
+        for (subject, scope) in listed.chain(published).collect_vec() {
             self.engine.remind_of_earmark(subject, scope);
         }
     }

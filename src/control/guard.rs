@@ -276,7 +276,7 @@ impl Control {
                     "type": "PodScheduled", "status": "False", "reason": "Unschedulable",
                     "message": "It stands for a bundle that fits on no node.", "lastTransitionTime": timestamp(now),
                 });
-                Some(Write::PodCondition(silent.clone()?, condition))
+                Some(Write::PodConditions(silent.clone()?, vec![condition]))
             }
             (Some(_), None | Some(Presence::Asked)) if placeholders.has_stale() => None,
             // The nominated pod's scheduler would evict the placeholder again and again.

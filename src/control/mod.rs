@@ -370,6 +370,10 @@ impl Control {
             WriteKey::Taint(_) | WriteKey::KeepNode(_) if outcome == Outcome::Conflict => {
                 Next::Done
             }
+            WriteKey::Wake(pod) if self.foreign_pods.has(*pod) && outcome.problem().is_some() => {
+                self.foreign_pods.reject(*pod);
+                Next::Done
+            }
             WriteKey::Placeholder(site, name) => self.conclude_placeholder(site, name, &outcome),
             WriteKey::PodGroupStatus(group) => self.conclude_pod_group_status(group, &outcome),
             WriteKey::Wake(_)

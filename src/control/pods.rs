@@ -6,6 +6,7 @@ use super::extension::ExtenderBinding;
 use super::{Control, Target, WriteKey};
 use crate::engine::{Name, PodFacts, PodId, Subject, Time};
 use crate::translate::objects::{Condition, Kind, Pod};
+use crate::translate::place::PublishedPlace;
 use crate::translate::placeholder::KEEP_NODE;
 use crate::translate::scope::ManagedBy;
 use crate::translate::{gang, pod, task};
@@ -19,6 +20,10 @@ pub struct PodEntry {
     pub evictions: EvictionTries,
     /// The pod's PodScheduled condition, while it is unbound.
     pub shown: Option<Box<Condition>>,
+    /// The place in line that the pod's condition shows.
+    pub shown_place: Option<PublishedPlace>,
+    /// The pod's status says that it holds an earmark.
+    pub was_earmarked: bool,
     /// Set if kube-scheduler is to bind the pod, through the extender.
     pub extender: Option<Box<ExtenderBinding>>,
     /// The pod's author has told autoscalers whether they may evict it.
@@ -81,6 +86,8 @@ impl Control {
             sent_to: before.as_ref().and_then(|before| before.sent_to.clone()),
             evictions: before.as_ref().map(|before| before.evictions).unwrap_or_default(),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
+            shown_place: PublishedPlace::in_condition_of(object),
+            was_earmarked: PublishedPlace::of_pod(object).is_some_and(|place| place.has_earmark),
             has_garbled_record: garbled_record.is_some(),
         };
         if let Some(problem) =
@@ -100,6 +107,9 @@ impl Control {
         }
         if is_bound {
             self.reasons.forget(Subject::Pod(id));
+            if entry.shown_place.is_some() && self.settings.reports {
+                self.outbox.push(WriteKey::PodCondition(id));
+            }
         } else if entry.extender.is_none() && self.reasons.get(Subject::Pod(id)).is_some() {
             self.outbox.push(WriteKey::PodCondition(id));
         }

@@ -5,12 +5,14 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::events::Severity;
 use super::{Control, Write, WriteKey};
 use crate::engine::{Explainer, Place, PodId, Reason, Subject, Text, Time, report};
 use crate::translate::conditions::{shorten, timestamp};
+use crate::translate::objects::Condition;
+use crate::translate::place::PublishedPlace;
 
 /// Most pods are bound sooner, and need no reason.
 const FIRST_LOOK_AFTER: Duration = Duration::from_millis(100);
@@ -45,6 +47,22 @@ impl PublishedReason {
     /// Autoscalers add nodes for `Unschedulable`, so no other wait may be called that.
     fn pod_code(&self) -> &'static str {
         if self.wants_nodes { "Unschedulable" } else { self.code }
+    }
+
+    /// The reason as a PodScheduled condition. None if the pod shows that already.
+    fn pod_scheduled(&self, shown: Option<&Condition>, now: Time) -> Option<Value> {
+        let shown = shown.filter(|shown| shown.status == "False");
+        if shown.is_some_and(|own| own.reason == self.pod_code() && own.message == *self.sentence) {
+            return None;
+        }
+        let since = shown.and_then(|shown| shown.last_transition_time.as_ref());
+        Some(json!({
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": self.pod_code(),
+            "message": self.sentence,
+            "lastTransitionTime": since.map_or_else(|| json!(timestamp(now)), |since| json!(since)),
+        }))
     }
 }
 
@@ -265,25 +283,18 @@ impl Control {
         }
     }
 
+    /// Publishes a waiting pod's reason and place in line, or takes the place off a bound pod.
     pub(super) fn pod_condition(&self, id: PodId, now: Time) -> Option<Write> {
-        let waits = self.engine.cluster().planned_binding(id).is_none()
-            || self.engine.cluster().volume_wait(id).is_some();
-        let entry = self.pods.get(&id).filter(|entry| !entry.is_bound && waits)?;
-        let published = self.reasons.get(Subject::Pod(id))?;
-        let shown = entry.shown.as_deref().filter(|shown| shown.status == "False");
-        if shown.is_some_and(|shown| {
-            shown.reason == published.pod_code() && shown.message == *published.sentence
-        }) {
-            return None;
-        }
-        let since = shown.and_then(|shown| shown.last_transition_time.as_ref());
-        let condition = json!({
-            "type": "PodScheduled",
-            "status": "False",
-            "reason": published.pod_code(),
-            "message": published.sentence,
-            "lastTransitionTime": since.map_or_else(|| json!(timestamp(now)), |since| json!(since)),
-        });
-        Some(Write::PodCondition(entry.target.clone(), condition))
+        let (cluster, entry) = (self.engine.cluster(), self.pods.get(&id)?);
+        let waits = cluster.planned_binding(id).is_none() || cluster.volume_wait(id).is_some();
+        let published = match entry.is_bound {
+            true => None,
+            false => Some(self.reasons.get(Subject::Pod(id)).filter(|_| waits)?),
+        };
+        let scheduled = published.and_then(|own| own.pod_scheduled(entry.shown.as_deref(), now));
+        let place = published.and_then(|own| own.place.as_ref()).map(PublishedPlace::from);
+        let in_line = (place != entry.shown_place).then(|| PublishedPlace::pod_condition(place));
+        let conditions: Vec<_> = scheduled.into_iter().chain(in_line).collect();
+        (!conditions.is_empty()).then(|| Write::PodConditions(entry.target.clone(), conditions))
     }
 }

@@ -38,8 +38,8 @@ pub enum Write {
     },
     /// Replaces the status, if the object is still at the target's version.
     Status(Target, Value),
-    /// Sets one condition, if the pod is still at the target's version.
-    PodCondition(Target, Value),
+    /// Sets or removes conditions, if the pod is still at the target's version.
+    PodConditions(Target, Vec<Value>),
     Create {
         kind: Kind,
         namespace: Name,
@@ -69,7 +69,7 @@ impl Write {
     pub fn operation(&self) -> &'static str {
         match self {
             Self::Bind { .. } => "bind",
-            Self::Status(..) | Self::PodCondition(..) | Self::PatchStatus(..) => "status",
+            Self::Status(..) | Self::PodConditions(..) | Self::PatchStatus(..) => "status",
             Self::Create { .. } => "create",
             Self::Patch(..) => "patch",
             Self::Delete(_) | Self::Purge(_) => "delete",

@@ -32,9 +32,7 @@ mod audit;
 
 pub use audit::audit;
 pub use cluster::Cluster;
-pub use explain::{
-    Advisor, Change, Explainer, Remedy, ToldPlace, filter_failures, report, sentence,
-};
+pub use explain::{Advisor, Change, Explainer, Remedy, filter_failures, report, sentence};
 pub use gangs::holds_spare_bundles;
 pub use model::*;
 pub use placement::{ForeignPodFilter, Rejection};

@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::answer::{Answer, Name, State, Target, TargetKind};
 use crate::api::{GroupPhase, JobPhase};
-use crate::translate::conditions::told_place;
 use crate::translate::objects::{DagJob, Object, PlacementGroup, Pod};
+use crate::translate::place::PublishedPlace;
 use crate::translate::pod::{node_of, record};
 
 const NOTABLE: [&str; 7] = [
@@ -43,7 +43,7 @@ impl<'a> Published<'a> {
         let metadata = object.identity().1;
         let target = |kind| Target { kind, key: metadata.key(), uid: metadata.uid.clone() };
         let with = |target: Target, answer: &dyn Fn(&Target) -> Answer| {
-            let (mut answer, place) = (answer(&target), told_place(object));
+            let (mut answer, place) = (answer(&target), PublishedPlace::of(object));
             answer.place_in_line = place.map(|place| place.number);
             answer.has_earmark = place.is_some_and(|place| place.has_earmark);
             Some((target, answer))

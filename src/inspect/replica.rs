@@ -6,8 +6,8 @@ use serde_json::json;
 use crate::control::{Control, Event, Settings};
 use crate::engine::Time;
 use crate::sim::Store;
-use crate::translate::conditions::told_place;
 use crate::translate::objects::{Kind, Object};
+use crate::translate::place::PublishedPlace;
 
 pub struct Replica {
     pub(super) control: Control,
@@ -20,7 +20,9 @@ pub struct Replica {
 impl Replica {
     pub fn new(mut objects: Vec<Object>, settings: Settings, now: Time) -> Self {
         // Of work made in one second, what the leader saw first goes first.
-        objects.sort_by_cached_key(|own| told_place(own).map_or(usize::MAX, |place| place.number));
+        objects.sort_by_cached_key(|own| {
+            PublishedPlace::of(own).map_or(usize::MAX, |place| place.number)
+        });
         let control = Control::new(Settings { reports: false, guard: None, ..settings });
         let mut replica = Self { control, objects, store: Store::default(), now };
         for object in &replica.objects {

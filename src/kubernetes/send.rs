@@ -25,7 +25,7 @@ pub async fn send(client: Client, metrics: Arc<Metrics>, write: Write) -> Reply 
     let is_dry_run = matches!(write, Write::Create { dry_run: true, .. });
     let is_create = matches!(write, Write::Create { .. });
     let media_type = match write {
-        Write::PodCondition(..) => "application/strategic-merge-patch+json",
+        Write::PodConditions(..) => "application/strategic-merge-patch+json",
         Write::Patch(..) | Write::PatchStatus(..) => "application/merge-patch+json",
         _ => "application/json",
     };
@@ -139,8 +139,8 @@ fn describe(write: Write) -> (Method, String, Value) {
             let object = json!({"apiVersion": version, "kind": kind, "metadata": exactly(&target), "status": status});
             (Method::PUT, path(&target, "/status"), object)
         }
-        Write::PodCondition(pod, condition) => {
-            let patch = json!({"metadata": exactly(&pod), "status": {"conditions": [condition]}});
+        Write::PodConditions(pod, conditions) => {
+            let patch = json!({"metadata": exactly(&pod), "status": {"conditions": conditions}});
             (Method::PATCH, path(&pod, "/status"), patch)
         }
         Write::Create { kind, namespace, object, dry_run } => {

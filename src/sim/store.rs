@@ -161,8 +161,10 @@ impl Store {
             Write::Status(target, status) => {
                 return self.edit_version(&target, |object| object["status"] = status);
             }
-            Write::PodCondition(pod, condition) => {
-                return self.edit_version(&pod, |object| set_condition(object, condition));
+            Write::PodConditions(pod, conditions) => {
+                return self.edit_version(&pod, |object| {
+                    conditions.into_iter().for_each(|own| set_condition(object, own))
+                });
             }
             Write::Patch(kind, key, patch) | Write::PatchStatus(kind, key, patch) => self
                 .get(kind, &key)
@@ -259,6 +261,6 @@ fn set_condition(pod: &mut Value, condition: Value) {
     let conditions = &mut pod["status"]["conditions"];
     let mut others = conditions.as_array().cloned().unwrap_or_default();
     others.retain(|other| other["type"] != condition["type"]);
-    others.push(condition);
+    others.extend(Some(condition).filter(|own| own["$patch"] != "delete"));
     *conditions = Value::Array(others);
 }

@@ -2,8 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, Condition};
 
-use super::objects::Object;
-use crate::engine::{Time, ToldPlace};
+use crate::engine::Time;
 
 /// The limit on an event's note, which suits a condition too.
 const MOST_MESSAGE_BYTES: usize = 1024;
@@ -54,13 +53,4 @@ pub fn shorten(message: &str) -> String {
 /// A count as a status stores it.
 pub fn count(number: usize) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
-}
-
-/// The place in line that Berth last published for a waiting pod or group.
-pub fn told_place(object: &Object) -> Option<ToldPlace> {
-    ToldPlace::read(match object {
-        Object::Pod(pod) => &pod.status.condition("PodScheduled")?.message,
-        Object::PlacementGroup(group) => &group.status.get()?.conditions.first()?.message,
-        _ => return None,
-    })
 }

@@ -181,6 +181,7 @@ pub fn status(
         preemption: held.preemption.as_deref().map(String::from),
         reclaimed_for: held.guarantor.as_ref().map(|queue| queue.to_string()),
         place_in_line: place.map(|place| count(place.number)),
+        has_earmark: place.map(|place| place.has_earmark),
         promised_start: place.and_then(|place| place.promised_start).map(promised),
         conditions: vec![conditions.make(condition::RESERVED, is_reserved, reason, &message)],
     }

@@ -17,6 +17,7 @@ pub mod locality;
 pub mod node;
 pub mod objects;
 mod peers;
+pub mod place;
 pub mod placeholder;
 pub mod plan;
 pub mod pod;

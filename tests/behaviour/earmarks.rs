@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::world::World;
+use crate::world::{World, locate};
 
 const RUNS_80S: &str = "metadata: {annotations: {berth.dev/run-time: 80s}}";
 
@@ -170,4 +170,57 @@ fn a_group_that_comes_within_its_guarantee_takes_over_a_borrowers_earmark() {
     let earmark =
         json!({"kind": "PlacementGroup", "uid": world.uid("group/g"), "partition": "default"});
     assert_eq!(status["earmarks"][0], earmark);
+}
+
+/// In the queue `default`, which has no object and so no status, `large` holds the earmark.
+fn earmarked_without_a_queue_status(large: impl FnOnce(&mut World)) -> World {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.queue("fresh", "").pod("holder", "cpu: 2").settle();
+    large(&mut world);
+    world.settle().pod_in("small", "cpu: 1", "fresh").settle();
+    world
+}
+
+#[test]
+fn a_pods_earmark_is_resumed_whatever_its_sentence_says() {
+    let mut world = earmarked_without_a_queue_status(|world| _ = world.pod("large", "cpu: 4"));
+    let (kind, key) = locate("large");
+    world.cluster.store.edit(kind, &key, |pod| {
+        let conditions = pod["status"]["conditions"].as_array_mut().unwrap();
+        let scheduled = conditions.iter_mut().find(|own| own["type"] == "PodScheduled").unwrap();
+        scheduled["message"] = "Other words.".into();
+    });
+    assert_eq!(world.restart().settle().running(""), ["holder"]);
+}
+
+#[test]
+fn a_groups_earmark_is_resumed_whatever_its_sentence_says() {
+    let bundles = "bundles: [{name: w, count: 1, resources: {cpu: 4}}]";
+    let mut world = earmarked_without_a_queue_status(|world| _ = world.group("large", bundles));
+    let (kind, key) = locate("group/large");
+    world.cluster.store.edit(kind, &key, |group| {
+        group["status"]["conditions"][0]["message"] = "Other words.".into();
+    });
+    assert_eq!(world.restart().settle().running(""), ["holder"]);
+}
+
+#[test]
+fn an_earmark_that_format_version_1_stored_in_a_sentence_is_resumed() {
+    let mut world = earmarked_without_a_queue_status(|world| _ = world.pod("large", "cpu: 4"));
+    let message = "It does not fit; it is first in line in queue default, and has an earmark.";
+    let condition = format!("{{type: PodScheduled, status: 'False', message: '{message}'}}");
+    world.patch("large", &format!("status: {{conditions: [{condition}]}}"));
+    assert_eq!(world.restart().settle().running(""), ["holder"]);
+}
+
+#[test]
+fn a_pod_shows_its_place_in_line_only_until_it_is_bound() {
+    let mut world = earmarked_without_a_queue_status(|world| _ = world.pod("large", "cpu: 4"));
+    let in_line = |world: &World| {
+        let conditions = world.status("large")["conditions"].as_array().unwrap();
+        conditions.iter().find(|own| own["type"] == "berth.dev/InLine").cloned()
+    };
+    let shown = in_line(&world).unwrap();
+    assert_eq!((&shown["reason"], &shown["message"]), (&json!("Earmarked"), &json!("1")));
+    assert_eq!(in_line(world.succeed("holder").settle()), None);
 }

@@ -18,8 +18,6 @@ use crate::translate::pod;
 
 /// Any change to a pod has kube-scheduler try it again.
 const WOKEN: &str = "berth.dev/woken";
-/// In the message of every node that is closed to a stranger, and so in the pod's condition.
-const SIGNATURE: &str = "Berth";
 const HIGHEST_SCORE: i64 = 10;
 
 /// For each node asked about, why the pod may not go there.
@@ -69,12 +67,18 @@ impl Control {
         }
         let texts =
             [Rejection::Taken, Rejection::Earmarked].map(|rejection| Arc::from(message(rejection)));
-        let refusals = self.with_filter_for(pod, |filter| {
+        let refusals: Vec<_> = self.with_filter_for(pod, |filter| {
             nodes
                 .iter()
                 .map(|node| Some(Text::clone(&texts[filter.rejection(node)? as usize])))
                 .collect()
         });
+        let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
+        self.foreign_pods.note_filtered(
+            id,
+            &pod.metadata.uid,
+            refusals.iter().any(Option::is_some),
+        );
         FilterResult { refusals, are_early: false }
     }
 

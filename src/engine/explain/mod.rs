@@ -10,11 +10,9 @@ mod explainer;
 mod reasons;
 mod remedies;
 pub mod report;
-mod told_place;
 mod wording;
 
 pub use diagnosis::filter_failures;
 pub use explainer::Explainer;
 pub use remedies::{Advisor, Change, Remedy};
-pub use told_place::ToldPlace;
 pub use wording::sentence;
