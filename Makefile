@@ -1,38 +1,45 @@
-.PHONY: image test test-monitoring test-page test-containers demo bench bench-packing soak fuzz generated crds tools container-tools
+.PHONY: image check test test-monitoring test-page test-containers demo bench bench-packing soak fuzz generated crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
+# Without --workspace, Cargo would choose other features, and build the dependencies again.
+build := cargo build --locked --workspace
+programs := --features berth-e2e/programs
 
-# Runs the tests that need only a control plane. The end-to-end tests start the berth binary, so it is built first.
-test: tools
-	cargo build --locked --workspace --bins --tests
-	cargo test --locked --workspace
+# Runs the tests that need no cluster.
+check:
+	cargo test --locked --workspace --lib --test behaviour --test simulate --test layers
+
+# Runs those, and the tests against a real control plane, which mostly wait and so run four at a time.
+test: check tools
+	$(build) --profile test --bin berth --bin kubectl-berth
+	cargo test --locked --workspace --test cluster -- --test-threads=4 $(ARGS)
 
 # Runs the tests with real kubelets and containers, as root. Each has a cluster of its own.
 test-containers: container-tools tools $(patsubst %,$(images)/%.tar,berth busybox kube-scheduler xgboost-example)
-	cargo build --locked --workspace --bins --test containers
+	$(build) --profile test --bin berth
 	cargo test --locked --workspace --test containers -- --test-threads=2 $(ARGS)
 
 # Checks the metrics, the alerts and the dashboard. It needs promtool.
 test-monitoring: tools
-	cargo build --locked --workspace --bins --test monitoring
+	$(build) --profile test --bin berth
 	cargo test --locked --workspace --test monitoring
 
 # Runs the web page in a browser. It needs chromium and chromedriver.
 test-page: tools
-	cargo build --locked --workspace --bins --test page
+	$(build) --profile test --bin berth
 	cargo test --locked --workspace --test page
 
 # Shows Berth at work on a local cluster. With STAY=1 the cluster stays up until Ctrl-C.
 demo: tools
-	cargo build --locked --workspace --bins
+	$(build) $(programs) --bin berth --bin demo
 	@$(target)/debug/demo $(if $(filter-out 0,$(STAY)),--stay)
 
 # Prints the figures of docs/benchmarks.md. It needs chromium and chromedriver.
 # ARGS go to the first cluster benchmark: try ARGS=--help.
 bench: tools
-	cargo build --locked --workspace --bins --release
-	cargo bench --locked --workspace --bench engine
+	$(build) $(programs) --release --bins
+	cargo bench --locked --workspace --bench engine --bench heap
 	$(target)/release/bench $(ARGS)
 	$(target)/release/bench --with-rules --rounds 1 --pods 5000 --contenders berth,berth-gangs,kube-scheduler
 	$(target)/release/latency
@@ -44,12 +51,12 @@ bench: tools
 
 # Measures GPU packing on Alibaba's trace: NODES and PODS name its two CSV files.
 bench-packing: tools
-	cargo build --locked --workspace --bins --release
+	$(build) $(programs) --release --bin berth --bin packing
 	$(target)/release/packing "$(NODES)" "$(PODS)"
 
 # Breaks a real control plane for 20 minutes while work runs. Try ARGS=--help.
 soak: tools
-	cargo build --locked --workspace --bins --release
+	$(build) $(programs) --release --bin berth --bin soak
 	$(target)/release/soak $(ARGS)
 
 # Fuzzes each parser for FUZZ_SECONDS. It needs cargo-fuzz and a C++ compiler.
@@ -62,7 +69,7 @@ image:
 
 # Regenerates the CRDs and docs/api.md from src/api, and manifests/install.yaml from the chart.
 generated crds: tools
-	cargo build --locked --workspace --bins
+	$(build) $(programs) --bin berth --bin reference
 	$(target)/debug/berth crds | tee crds/berth.yaml > charts/berth/files/crds.yaml
 	$(target)/debug/reference > docs/api.md
 	scripts/render-install.sh > manifests/install.yaml

@@ -17,6 +17,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::control_plane::Reach;
+use crate::etcd::Etcd;
 use crate::manifest::Manifest;
 use crate::programs::{repository, tool};
 use crate::wait::DEADLINE;
@@ -106,14 +107,14 @@ impl Cluster {
         control_plane::until_ready(&mut self.api_server, &self.client).await
     }
 
-    /// Has etcd forget every version but the latest.
-    pub async fn compact_etcd(&self) -> Result<()> {
-        control_plane::compact(&self.etcd_url).await
+    pub fn etcd(&self) -> Etcd<'_> {
+        Etcd { url: &self.etcd_url }
     }
 
-    /// Writes an object straight into etcd, so that it keeps its UID, its age and every field.
-    pub async fn restore(&self, object: Value) -> Result<()> {
-        control_plane::restore(&self.etcd_url, object).await
+    /// A client works only on the runtime that it was made on.
+    pub(crate) async fn reconnect(&mut self) -> Result<()> {
+        self.client = credentials::client(self.folder.path()).await?;
+        Ok(())
     }
 
     pub fn kubeconfig_of(&self, account: &str) -> PathBuf {

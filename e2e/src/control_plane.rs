@@ -6,9 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use http::Request;
-use itertools::Itertools;
-use k8s_openapi::ByteString;
-use kube::{Client, Config};
+use kube::Client;
 use serde_json::{Value, json};
 
 use crate::programs::tool;
@@ -98,34 +96,6 @@ pub async fn until_ready(api_server: &mut Process, client: &Client) -> Result<()
         api_server.wait_for(async |_| Ok(client.request_text(get()?).await?)).await?;
     }
     Ok(())
-}
-
-pub async fn compact(etcd_url: &str) -> Result<()> {
-    let status = call_etcd(etcd_url, "maintenance/status", json!({})).await?;
-    let latest = json!({"revision": status["header"]["revision"]});
-    call_etcd(etcd_url, "kv/compaction", latest).await.map(drop)
-}
-
-/// Puts an object where the API server keeps it. It reads JSON there, whatever the kind.
-pub async fn restore(etcd_url: &str, mut object: Value) -> Result<()> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let folder = match (&*text(&object["apiVersion"]), &*text(&object["kind"]).to_lowercase()) {
-        (_, "node") => "minions".into(),
-        (_, "service") => "services/specs".into(),
-        (version, kind) if version.starts_with("berth.dev/") => format!("berth.dev/{kind}s"),
-        (_, kind) => format!("{kind}s"),
-    };
-    let metadata = &object["metadata"];
-    let parts = [folder, text(&metadata["namespace"]), text(&metadata["name"])];
-    let key = format!("/registry/{}", parts.iter().filter(|part| !part.is_empty()).join("/"));
-    json_patch::merge(&mut object, &json!({"metadata": {"resourceVersion": null}}));
-    let [key, value] = [key, object.to_string()].map(|text| ByteString(text.into_bytes()));
-    call_etcd(etcd_url, "kv/put", json!({"key": key, "value": value})).await.map(drop)
-}
-
-async fn call_etcd(url: &str, method: &str, body: Value) -> Result<Value> {
-    let request = Request::post(format!("/v3/{method}")).body(body.to_string().into_bytes())?;
-    Ok(Client::try_from(Config::new(url.parse()?))?.request(request).await?)
 }
 
 /// Only workloads, volumes, roles and garbage collection: the node controller would find simulated nodes dead.

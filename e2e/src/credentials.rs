@@ -53,7 +53,11 @@ pub async fn write(folder: &Path, address: &str, port: u16) -> Result<Client> {
     ] {
         fs::write(folder.join(name), content)?;
     }
+    client(folder).await
+}
 
+/// The administrator's client for the cluster in this folder.
+pub async fn client(folder: &Path) -> Result<Client> {
     let kubeconfig = Kubeconfig::read_from(folder.join(KUBECONFIG))?;
     let mut config =
         Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;

@@ -6,5 +6,6 @@ mod command;
 mod listings;
 mod logs;
 mod output;
+mod repeatable;
 mod work;
 mod workflows;

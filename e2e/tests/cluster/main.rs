@@ -1,4 +1,4 @@
-//! End-to-end tests. Each has a control plane of its own, and runs the real `berth` binary.
+//! End-to-end tests. Each has a control plane to itself while it runs, and uses the real `berth` binary.
 
 mod bad_input;
 mod chart;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::manifest::{cpu, node};
-use berth_e2e::{Cluster, eventually};
+use berth_e2e::{Cluster, SharedCluster, eventually};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -49,7 +49,7 @@ pub async fn until_in_force(nodes: &Api<Node>, policy: &str) -> Result<()> {
 
 #[tokio::test]
 async fn berth_may_change_only_its_own_taint_and_annotations() -> Result<()> {
-    let cluster = Cluster::start().await?;
+    let cluster = SharedCluster::take().await?;
     let theirs = json!({"key": "gpu", "effect": "NoExecute", "timeAdded": "2025-01-01T00:00:00Z"});
     let own = json!({"key": "berth.dev/handover", "effect": "NoSchedule"});
     let furnished = node("n1", cpu(1)).annotation("theirs", "1").with(taints(json!([theirs])));

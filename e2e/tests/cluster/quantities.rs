@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use berth::translate::quantity::thousandths;
-use berth_e2e::Cluster;
 use berth_e2e::manifest::pod;
+use berth_e2e::{Cluster, SharedCluster};
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::PostParams;
@@ -49,7 +49,7 @@ fn value_of(answer: &str) -> i128 {
 
 #[tokio::test]
 async fn quantities_mean_what_they_do_to_the_api_server() -> Result<()> {
-    let (cluster, mut rng) = (Cluster::start().await?, Rng::with_seed(9));
+    let (cluster, mut rng) = (SharedCluster::take().await?, Rng::with_seed(9));
     let (dry_run, mut accepted) = (PostParams { dry_run: true, ..PostParams::default() }, 0);
     for text in std::iter::repeat_with(|| generate(&mut rng)).take(CASES) {
         let own = thousandths(&text).ok();

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use berth::api::{DagJob, DagJobStatus, JobPhase, PlacementGroup, Queue, QueueStatus};
 use berth_e2e::inspect::{node_of, phase, why_unscheduled};
 use berth_e2e::manifest::{HOSTNAME, Manifest, stage};
-use berth_e2e::{Cluster, Kubelet, eventually};
+use berth_e2e::{Cluster, Kubelet, SharedCluster, eventually};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::ListParams;
@@ -16,12 +16,12 @@ use serde_json::{Value, json};
 /// A cluster with a kubelet. Tests start Berth themselves.
 pub struct Scene {
     pub kubelet: Kubelet,
-    cluster: Cluster,
+    cluster: SharedCluster,
 }
 
 impl Scene {
     pub async fn with(objects: impl IntoIterator<Item = Manifest>) -> Result<Self> {
-        let cluster = Cluster::start().await?;
+        let cluster = SharedCluster::take().await?;
         let scene = Self { kubelet: Kubelet::start(&cluster), cluster };
         scene.create(objects).await?;
         Ok(scene)

@@ -86,7 +86,7 @@ impl<'a> Saboteur<'a> {
             Freeze => freeze(&self.leader, WITHIN_THE_LEASE).await,
             RestartApiServer => self.cluster.restart_api_server().await,
             RestartEtcd => self.cluster.restart_etcd().await,
-            CompactEtcd => eventually(async || self.cluster.compact_etcd().await).await,
+            CompactEtcd => eventually(async || self.cluster.etcd().compact().await).await,
             ReplaceNode => self.replace_node().await,
         }
     }

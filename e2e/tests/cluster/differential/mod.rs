@@ -14,7 +14,7 @@ use berth::control::{Control, Event};
 use berth::engine::{Conflict, FilterFailure, Key, Mismatch, Time};
 use berth::translate::objects::{Kind, Object};
 use berth_e2e::inspect::why_unscheduled;
-use berth_e2e::{Cluster, eventually};
+use berth_e2e::{Cluster, SharedCluster, eventually};
 use cluster::Generator;
 use http::Request;
 use itertools::Itertools;
@@ -35,7 +35,7 @@ async fn berth_finds_the_same_feasible_nodes_as_kube_scheduler() -> Result<()> {
     let clusters = std::env::var("DIFFERENTIAL_CLUSTERS").map_or(Ok(2), |text| text.parse())?;
     let mut deciders: BTreeMap<String, usize> = BTreeMap::new();
     for seed in 0..clusters {
-        let cluster = Cluster::start().await?;
+        let cluster = SharedCluster::take().await?;
         Generator::new(seed, cluster.client().apiserver_version().await?.minor.parse()?)
             .fill(&cluster, PROBES)
             .await?;

@@ -20,7 +20,7 @@ async fn work_stored_by_format_version_1_goes_on() -> Result<()> {
     let stored: Vec<Value> = serde_saphyr::from_multiple(include_str!("v1.yaml"))?;
     let scene = Scene::with([]).await?;
     for object in &stored {
-        scene.restore(object.clone()).await?;
+        scene.etcd().restore(object.clone()).await?;
     }
     let _berth = Berth::start(&scene).await?;
 
