@@ -94,7 +94,7 @@ impl Engine {
         // 4a. Follow up on what the last step changed.
         self.change(review_unassigned_members);
         self.order_tasks();
-        self.wake_for_freed();
+        self.pass_on_freed();
         if let Some(group) = self.cluster.dirty().groups.pop_first() {
             // 4b. A group that has changed comes first, since its members may need only to be bound.
             review_expiry(&mut self.cluster, &mut self.timers, group);
@@ -249,7 +249,7 @@ impl Engine {
     }
 
     /// Wakes the workloads that freed capacity, freed quota and ended earmarks may concern.
-    fn wake_for_freed(&mut self) {
+    fn pass_on_freed(&mut self) {
         let (mut freed, lifted) = (self.cluster.take_freed(), self.earmarks.take_lifted());
         if !lifted.is_empty() {
             self.wake(Wake::EarmarkMoved);
