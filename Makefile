@@ -6,28 +6,27 @@ images := .tools-containers/images
 build := cargo build --locked --workspace
 programs := --features berth-e2e/programs
 
-# Runs the tests that need no cluster.
+# Runs the tests that need no cluster. It also builds the berth binary, which `test` runs.
 check:
 	cargo test --locked --workspace --lib --test behaviour --test simulate --test layers
 
 # Runs those, and the tests against a real control plane, which mostly wait and so run four at a time.
 test: check tools
-	$(build) --profile test --bin berth --bin kubectl-berth
 	cargo test --locked --workspace --test cluster -- --test-threads=4 $(ARGS)
 
 # Runs the tests with real kubelets and containers, as root. Each has a cluster of its own.
 test-containers: container-tools tools $(patsubst %,$(images)/%.tar,berth busybox kube-scheduler xgboost-example)
-	$(build) --profile test --bin berth
+	$(build) --profile test --bin berth --test containers
 	cargo test --locked --workspace --test containers -- --test-threads=2 $(ARGS)
 
 # Checks the metrics, the alerts and the dashboard. It needs promtool.
 test-monitoring: tools
-	$(build) --profile test --bin berth
+	$(build) --profile test --bin berth --test monitoring
 	cargo test --locked --workspace --test monitoring
 
 # Runs the web page in a browser. It needs chromium and chromedriver.
 test-page: tools
-	$(build) --profile test --bin berth
+	$(build) --profile test --bin berth --test page
 	cargo test --locked --workspace --test page
 
 # Shows Berth at work on a local cluster. With STAY=1 the cluster stays up until Ctrl-C.

@@ -767,6 +767,10 @@ spec:
               growing:
                 description: Whether it is Repairing because a count was raised, and has lost no bundle.
                 type: boolean
+              hasEarmark:
+                description: Whether it holds an earmark. Set together with placeInLine.
+                nullable: true
+                type: boolean
               observedGeneration:
                 default: 0
                 description: The generation of the spec that this status describes.

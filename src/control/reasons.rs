@@ -49,6 +49,10 @@ impl PublishedReason {
         if self.wants_nodes { "Unschedulable" } else { self.code }
     }
 
+    fn published_place(&self) -> Option<PublishedPlace> {
+        self.place.as_ref().map(PublishedPlace::from)
+    }
+
     /// The reason as a PodScheduled condition. None if the pod shows that already.
     fn pod_scheduled(&self, shown: Option<&Condition>, now: Time) -> Option<Value> {
         let shown = shown.filter(|shown| shown.status == "False");
@@ -199,7 +203,7 @@ impl Control {
             (Some(old), Some(new))
                 if (old.code, old.wants_nodes) == (new.code, new.wants_nodes) =>
             {
-                if old.sentence != new.sentence {
+                if (&old.sentence, &old.place) != (&new.sentence, &new.place) {
                     self.reasons.new_numbers.push((old.since, subject, new));
                 }
             }
@@ -233,13 +237,14 @@ impl Control {
     }
 
     fn publish(&mut self, subject: Subject, published: PublishedReason) {
-        let code = published.code;
-        let is_new_kind =
-            self.reasons.published.insert(subject, published).is_none_or(|old| old.code != code);
+        let gist = |reason: &PublishedReason| (reason.code, reason.published_place());
+        let new = gist(&published);
+        let has_only_new_numbers =
+            self.reasons.published.insert(subject, published).is_some_and(|old| gist(&old) == new);
         match subject {
             // Each write makes kube-scheduler try the pod again, and put its own condition back.
             Subject::Pod(pod)
-                if !is_new_kind
+                if has_only_new_numbers
                     && self.pods.get(&pod).is_some_and(|own| own.extender.is_some()) => {}
             Subject::Group(group) => self.outbox.push(WriteKey::GroupStatus(group)),
             Subject::Pod(pod) => {
@@ -292,7 +297,7 @@ impl Control {
             false => Some(self.reasons.get(Subject::Pod(id)).filter(|_| waits)?),
         };
         let scheduled = published.and_then(|own| own.pod_scheduled(entry.shown.as_deref(), now));
-        let place = published.and_then(|own| own.place.as_ref()).map(PublishedPlace::from);
+        let place = published.and_then(PublishedReason::published_place);
         let in_line = (place != entry.shown_place).then(|| PublishedPlace::pod_condition(place));
         let conditions: Vec<_> = scheduled.into_iter().chain(in_line).collect();
         (!conditions.is_empty()).then(|| Write::PodConditions(entry.target.clone(), conditions))

@@ -224,3 +224,19 @@ fn a_pod_shows_its_place_in_line_only_until_it_is_bound() {
     assert_eq!((&shown["reason"], &shown["message"]), (&json!("Earmarked"), &json!("1")));
     assert_eq!(in_line(world.succeed("holder").settle()), None);
 }
+
+#[test]
+fn a_place_in_line_follows_even_where_the_sentence_is_cut_before_it() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.pod("holder", "cpu: 4").settle();
+    let long_names = (0..8).map(|index| format!("{}.io/r{index}: 1", "x".repeat(200)));
+    let requests = format!("cpu: 4, {}", long_names.collect::<Vec<_>>().join(", "));
+    world.node("large", &requests).pod("large-holder", &requests).settle();
+    world.pod("first", "cpu: 4").settle().pod("second", &requests).settle();
+    let place = |world: &World| {
+        let conditions = world.status("second")["conditions"].as_array().unwrap();
+        conditions.iter().find(|own| own["type"] == "berth.dev/InLine").unwrap()["message"].clone()
+    };
+    assert_eq!(place(&world), "2");
+    assert_eq!(place(world.delete("first").settle()), "1");
+}

@@ -53,7 +53,7 @@ impl ForeignPods {
         match id {
             Some(id) if is_rejected => self.reject(id),
             Some(id) => _ = self.rejected.remove(&id),
-            None if is_rejected => {
+            None if is_rejected && !self.rejected_unseen.contains(uid) => {
                 if self.rejected_unseen.len() == MOST_REJECTED_UNSEEN {
                     self.rejected_unseen.pop_front();
                 }
@@ -118,8 +118,7 @@ impl Control {
             .and_then(|at| unseen.remove(at))
             .is_some();
         // A new leader cannot know which of the pods that wait its predecessor has rejected.
-        let may_have_been_rejected = !self.is_caught_up()
-            && self.settings.scope.extended_names.contains(&pod.spec.scheduler_name);
+        let may_have_been_rejected = !self.is_caught_up() && self.settings.scope.has_extender();
         if was_rejected_unseen || may_have_been_rejected {
             self.foreign_pods.rejected.insert(id);
         }

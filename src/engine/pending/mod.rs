@@ -107,7 +107,12 @@ impl PendingQueue {
     fn update_tree(&mut self, cluster: &Cluster) {
         while let Some(queue) = self.workloads.pop_changed_queue() {
             let has_workloads = self.workloads.has_any_in(&queue);
-            self.root.update(cluster.queues().lineage(&queue), has_workloads, self.log.latest());
+            let lineage = cluster.queues().lineage(&queue);
+            self.root.update(lineage, has_workloads, self.log.latest());
+            // Queues in a cycle of parents lie on several paths of the tree.
+            if lineage.last().is_some_and(|top| cluster.queues().lineage(top).len() > 1) {
+                self.root.forget();
+            }
         }
     }
 }

@@ -75,15 +75,18 @@ impl Engine {
         self.schedule_earmark_move();
     }
 
-    /// While the budget is spent, no earmark moves out of a workload's way, so those that it holds back
-    /// get another attempt afterwards. Once for each version of the ledger, or it could go on for ever.
+    /// While the budget is spent, no earmark moves out of a workload's way, so the workloads that it
+    /// holds back get another attempt afterwards. That ends once a move has failed with this ledger.
     fn schedule_earmark_move(&mut self) {
         let is_any_held_back = !self.workloads().listed(Listed::BehindEarmark).is_empty()
             || self.pending.has_skipped_earmarked_capacity();
-        if is_any_held_back
-            && !self.budget.allows_background_search(self.cluster.now())
-            && self.moves_retried_at != self.cluster.ledger().version()
-        {
+        if !is_any_held_back || self.budget.allows_background_search(self.cluster.now()) {
+            return;
+        }
+        let version = self.cluster.ledger().version();
+        let has_failed = self.moves_retried_at == version
+            && self.earmarks.iter().any(|(_, earmark)| earmark.is_stuck_at(version));
+        if !has_failed {
             self.timers.set(Timer::EarmarkMove, Some(self.budget.next_background_search()));
         }
     }
