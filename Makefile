@@ -12,7 +12,7 @@ check:
 
 # Runs those, and the tests against a real control plane, which mostly wait and so run four at a time.
 test: check tools
-	cargo test --locked --workspace --test cluster -- --test-threads=4 $(ARGS)
+	GOGC=400 cargo test --locked --workspace --test cluster -- --test-threads=4 $(ARGS)
 
 # Runs the tests with real kubelets and containers, as root. Each has a cluster of its own.
 test-containers: container-tools tools $(patsubst %,$(images)/%.tar,berth busybox kube-scheduler xgboost-example)

@@ -1,5 +1,6 @@
 //! A child process that logs to a file and never outlives its owner.
 
+use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -30,6 +31,8 @@ pub fn command(program: &Path, folder: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir(folder).stdin(Stdio::null()).env_clear().env("HOME", folder);
     command.env("PATH", SYSTEM_PATH);
+    // `make test` has the Go programs collect garbage less often. Benchmarks leave them as they are.
+    command.envs(env::var_os("GOGC").map(|percent| ("GOGC", percent)));
     command.env("KUBECONFIG", folder.join(crate::credentials::KUBECONFIG));
     #[cfg(target_os = "linux")]
     // SAFETY: the closure makes one system call, and neither allocates nor locks.

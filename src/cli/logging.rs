@@ -1,4 +1,4 @@
-//! The log of `berth run`.
+//! The log of `berth run` and `berth simulate`.
 
 use std::io::IsTerminal;
 

@@ -13,6 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::connection::Connection;
 use super::files::{files_at, name_of, read};
 use super::flags::NodeLabels;
+use super::logging;
 use super::output::note;
 use crate::control::Settings;
 use crate::engine::Time;
@@ -55,6 +56,9 @@ enum Format {
 }
 
 pub fn simulate(connection: &Connection, options: Options) -> anyhow::Result<()> {
+    if std::env::var_os("BERTH_LOG").is_some() {
+        logging::start(logging::Format::Text);
+    }
     let scenario = read_scenario(connection, &options)?;
     scenario.notes.iter().for_each(|text| note(text));
     let settings = options.labels.settings();

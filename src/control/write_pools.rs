@@ -71,7 +71,8 @@ impl WriteKey {
             Self::BindVolume(_) | Self::Bind(_) | Self::Resume(_) | Self::Remove(_) => {
                 WriteClass::Bindings
             }
-            Self::Wake(_) | Self::Placeholder(Site::Node(_), _) => WriteClass::Bindings,
+            Self::Wake(_) => WriteClass::Bindings,
+            Self::Placeholder(Site::Node(_), _) => WriteClass::Launches,
             Self::Taint(_) => WriteClass::Records,
             Self::Placeholder(Site::PendingGroup(_), _) => WriteClass::Conditions,
             Self::PodGroupStatus(_) | Self::KeepNode(_) => WriteClass::OtherStatuses,
@@ -158,7 +159,7 @@ impl WritePools {
 mod tests {
     use super::*;
     use crate::dag::TaskId;
-    use crate::engine::PodId;
+    use crate::engine::{Key, PodId};
 
     fn launch(index: usize) -> WriteKey {
         WriteKey::Job("j".into(), JobWrite::Launch(TaskId { stage: 0, index }, 0))
@@ -194,6 +195,13 @@ mod tests {
 
         write_pools.finish(&launch(3));
         assert_eq!(send(&mut write_pools, "one", []), [launch(8)]);
+    }
+
+    #[test]
+    fn a_flood_of_placeholders_keeps_the_api_server_no_busier_than_one_of_tasks() {
+        let key = |index: usize| Key { namespace: "berth".into(), name: index.to_string().into() };
+        let flood = (0..500).map(|index| WriteKey::Placeholder(Site::Node("n".into()), key(index)));
+        assert_eq!(send(&mut WritePools::default(), "berth", flood).len(), 8);
     }
 
     #[test]

@@ -71,3 +71,16 @@ fn a_closed_pipe_is_no_error_and_the_svg_is_still_written() {
     assert!(status.unwrap().success());
     assert_says(&svg_of(&simulation), "</svg>");
 }
+
+#[test]
+fn the_trace_log_shows_each_attempt_and_its_outcome() {
+    let simulation = two_pods_in("team");
+    let output = simulation.command().env("BERTH_LOG", "berth=trace").output().unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    let outcomes = |pod: &str| {
+        let attempts = log.lines().filter(|line| line.contains(pod));
+        attempts.filter_map(|line| line.split("outcome=").nth(1)).dedup().join(" ")
+    };
+    assert_eq!(outcomes("default/a"), r#""start""#, "{log}");
+    assert_eq!(outcomes("default/b"), r#""earmark" "start""#, "{log}");
+}

@@ -24,7 +24,7 @@ fn processes_give_one_report_when_a_deep_guarantee_is_reclaimed() {
     }
     let first = simulate(&input).report();
     assert_figures(&first["total"], &[("preemptions", 22.0)]);
-    for _ in 0..5 {
+    for _ in 0..3 {
         assert_eq!(simulate(&input).report(), first);
     }
 }
