@@ -47,6 +47,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         cluster.store.create(kind, object, cluster.now);
     }
     cluster.run_until(cluster.now + Duration::from_secs(1));
-    cluster.control().engine().audit().unwrap();
+    berth::engine::audit(cluster.control().engine()).unwrap();
     assert_eq!(cluster.store.list(Kind::Pod).last().and_then(node_of), Some("n"));
 });

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::manifest::{cpu, node};
-use berth_e2e::{Cluster, SharedCluster, eventually};
+use berth_e2e::{SharedCluster, eventually};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use berth::translate::quantity::thousandths;
+use berth_e2e::SharedCluster;
 use berth_e2e::manifest::pod;
-use berth_e2e::{Cluster, SharedCluster};
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::PostParams;
