@@ -23,7 +23,8 @@ pub enum Wake<'a> {
     Namespace(&'a Name),
     /// Capacity or quota has come free, or pods or volumes have changed that rules depend on.
     Freed(&'a Freed),
-    /// An earmark has moved or ended. What it kept back follows as [`Self::Freed`].
+    /// An earmark has moved or ended, or may now be moved or passed.
+    /// What it kept back follows as [`Self::Freed`].
     EarmarkMoved,
     /// Earmarks have ended on these scopes, which may be none. With `has_new_hope`, capacity has come
     /// free that was not expected to, so a hopeless workload may now qualify for one.

@@ -325,6 +325,8 @@ impl Engine {
         }
         if !self.workloads().listed(Listed::BehindEarmark).is_empty() {
             self.renew_promises();
+            // Any change may let a workload outrank an earmark's holder, or let the earmark move.
+            self.wake(Wake::EarmarkMoved);
         }
         self.wake_preemptors();
         true

@@ -29,3 +29,11 @@ fn every_promise_holds_under_faults() {
     let failed = failed.inspect(|replay| println!("{replay}")).take(20).collect_vec();
     assert!(failed.is_empty(), "replay with {}", failed.join(" or "));
 }
+
+/// In the first the earmark comes to be able to move, and in the second a guarantee comes to outrank it.
+#[test]
+fn work_behind_an_earmark_is_woken_by_a_change_that_frees_nothing_for_it() {
+    for seed in [218, 408] {
+        run::Run::new(seed, false).play();
+    }
+}
