@@ -22,7 +22,7 @@ pub struct PodEntry {
     pub shown: Option<Box<Condition>>,
     /// The place in line that the pod's condition shows.
     pub shown_place: Option<PublishedPlace>,
-    /// The pod's status says that it holds an earmark.
+    /// The last leader published that the pod holds an earmark.
     pub was_earmarked: bool,
     /// Set if kube-scheduler is to bind the pod, through the extender.
     pub extender: Option<Box<ExtenderBinding>>,
@@ -87,7 +87,7 @@ impl Control {
             evictions: before.as_ref().map(|before| before.evictions).unwrap_or_default(),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
             shown_place: PublishedPlace::in_condition_of(object),
-            was_earmarked: PublishedPlace::of_pod(object).is_some_and(|place| place.has_earmark),
+            was_earmarked: !self.is_caught_up() && PublishedPlace::of_pod(object).is_some_and(|place| place.has_earmark),
             has_garbled_record: garbled_record.is_some(),
         };
         if let Some(problem) =

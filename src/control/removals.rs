@@ -5,7 +5,7 @@ use serde_json::json;
 use super::events::Severity;
 use super::outbox::Next;
 use super::{Control, Outcome, Write, WriteKey};
-use crate::engine::{PodId, Removal, Time, report};
+use crate::engine::{PodId, Removal, Subject, Time, report};
 
 impl Control {
     pub(super) fn removal(&mut self, id: PodId) -> Option<Write> {
@@ -24,7 +24,7 @@ impl Control {
             return Some(Write::Patch(pod.kind, pod.key, patch));
         }
         let write = if removal == Removal::Replaced { Write::Delete } else { Write::Evict };
-        let queue = report::queue_and_birth(&self.engine, id).map(|(queue, _)| queue);
+        let queue = report::queue_of_subject(&self.engine, Subject::Pod(id));
         self.removals.insert(id, (pod.clone(), removal, queue));
         Some(write(pod))
     }

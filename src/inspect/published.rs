@@ -105,7 +105,7 @@ fn gone(target: &Target) -> Answer {
 
 fn of_pod(target: &Target, pod: &Pod) -> Answer {
     let queue = record(pod).ok().flatten().map(|record| record.queue.to_string());
-    let condition = pod.status.condition("PodScheduled").filter(|own| own.status == "False");
+    let condition = pod.status.unscheduled();
     let answer = match (node_of(pod), condition) {
         _ if pod.status.has_ended() => Answer::new(
             target,

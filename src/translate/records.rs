@@ -5,7 +5,6 @@
 //! write adds a key: a task's first result, which an annotation names, or else `.update-<number>`.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -15,7 +14,7 @@ use serde_json::{Map, Value, json};
 use super::objects::ConfigMap;
 use super::plan::Plan;
 use crate::dag::{Need, TaskId};
-use crate::engine::{Amount, Name};
+use crate::engine::{Amount, Fingerprint, Name};
 
 /// With the longest node names and all of a stage's results, a shard stays under 1 MiB.
 pub const TASKS_IN_A_SHARD: usize = 500;
@@ -32,7 +31,7 @@ pub struct Records(FxHashMap<Name, StageRecords>);
 pub struct StageRecords {
     tasks: FxHashMap<usize, Record>,
     /// Fingerprints of the records that were read, and have not been set since.
-    found: FxHashMap<usize, u64>,
+    found: FxHashMap<usize, Fingerprint>,
     /// The shards whose ConfigMap exists.
     pub shards: BTreeMap<usize, Version>,
     pub result_bytes: usize,
@@ -210,8 +209,9 @@ pub fn patch<'a>(
     patch
 }
 
-fn fingerprint(node: &str, result: &str) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one((node, result))
+/// It takes plain text, since a [`Name`] hashes differently.
+fn fingerprint(node: &str, result: &str) -> Fingerprint {
+    Fingerprint::of((node, result))
 }
 
 pub fn node_key(index: usize) -> String {

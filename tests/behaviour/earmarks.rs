@@ -240,3 +240,17 @@ fn a_place_in_line_follows_even_where_the_sentence_is_cut_before_it() {
     assert_eq!(place(&world), "2");
     assert_eq!(place(world.delete("first").settle()), "1");
 }
+
+#[test]
+fn work_that_comes_within_its_guarantee_passes_an_earmark_even_in_a_crowd() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.node("small", "cpu: 1").queue("default", "minRuntime: 1h");
+    world.queue("owner", "quotas: [{guaranteed: {cpu: 2}}]");
+    world.pod("holder", "cpu: 6").pod_in("own", "cpu: 1", "owner").settle();
+    world.pod("large", "cpu: 8").settle();
+    for index in 0..20 {
+        world.pod(&format!("crowd{index}"), &format!("cpu: {}m", 1100 + index));
+    }
+    assert_eq!(world.pod_in("asker", "cpu: 2", "owner").settle().node_of("asker"), None);
+    assert_eq!(world.succeed("own").settle().node_of("asker"), Some("n0"));
+}

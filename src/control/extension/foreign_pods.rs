@@ -104,10 +104,7 @@ impl Control {
             facts: pod::foreign_pod(pod, &mut self.shapes),
             nominated: pod::nominated(pod),
             priority: pod.spec.priority,
-            is_unschedulable: pod
-                .status
-                .condition("PodScheduled")
-                .is_some_and(|own| own.status == "False"),
+            is_unschedulable: pod.status.unscheduled().is_some(),
             approved_for,
             back_off,
         };

@@ -62,18 +62,18 @@ fn message(rejection: Rejection) -> &'static str {
 
 impl Control {
     pub fn filter(&mut self, pod: &Pod, nodes: &[&str]) -> FilterResult {
+        let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
         if self.settings.scope.managed_by(pod).has_queue() {
-            return self.filter_managed(self.id_of(pod.metadata.key(), &pod.metadata.uid), nodes);
+            return self.filter_managed(id, nodes);
         }
         let texts =
             [Rejection::Taken, Rejection::Earmarked].map(|rejection| Arc::from(message(rejection)));
-        let refusals: Vec<_> = self.with_filter_for(pod, |filter| {
+        let refusals: Vec<_> = self.with_filter_for(id, pod, |filter| {
             nodes
                 .iter()
                 .map(|node| Some(Text::clone(&texts[filter.rejection(node)? as usize])))
                 .collect()
         });
-        let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
         self.foreign_pods.note_filtered(
             id,
             &pod.metadata.uid,
@@ -85,8 +85,8 @@ impl Control {
     /// A foreign pod is steered away from the nodes where it could come to be in the way.
     pub fn prioritize(&mut self, pod: &Pod, nodes: &[&str]) -> Vec<i64> {
         let score = |is_good| if is_good { HIGHEST_SCORE } else { 0 };
+        let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
         if self.settings.scope.managed_by(pod).has_queue() {
-            let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
             let planned =
                 id.and_then(|id| self.engine.cluster().planned_binding(id)).map(|plan| plan.0);
             return nodes
@@ -94,7 +94,7 @@ impl Control {
                 .map(|node| score(planned.is_some_and(|own| own == node)))
                 .collect();
         }
-        self.with_filter_for(pod, |filter| {
+        self.with_filter_for(id, pod, |filter| {
             nodes.iter().map(|node| score(filter.is_unwanted(node))).collect()
         })
     }
@@ -102,8 +102,9 @@ impl Control {
     /// For each node and the UIDs of its victims, whether kube-scheduler may evict them. It never
     /// may for a pod in one of Berth's queues, since the engine chooses those victims.
     pub fn allow_preemptions(&mut self, pod: &Pod, options: &[(String, Vec<String>)]) -> Vec<bool> {
+        let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
         let is_foreign = !self.settings.scope.managed_by(pod).has_queue();
-        self.with_filter_for(pod, |filter| {
+        self.with_filter_for(id, pod, |filter| {
             let options = options.iter();
             options
                 .map(|(node, victims)| is_foreign && filter.allows_evicting(node, victims))
@@ -131,8 +132,7 @@ impl Control {
         known.map(|known| PodId(known.id))
     }
 
-    fn with_filter_for<T>(&mut self, pod: &Pod, apply: impl FnOnce(&ForeignPodFilter) -> T) -> T {
-        let id = self.id_of(pod.metadata.key(), &pod.metadata.uid);
+    fn with_filter_for<T>(&mut self, id: Option<PodId>, pod: &Pod, apply: impl FnOnce(&ForeignPodFilter) -> T) -> T {
         let foreign_pod = pod::foreign_pod(pod, &mut self.shapes);
         self.engine.renew_promises();
         apply(&self.engine.foreign_pod_filter(id, &foreign_pod))

@@ -97,7 +97,7 @@ impl<'a> Backfill<'a> {
     }
 
     /// Whether a workload has come within its guarantee while it was parked, and now outranks the holder
-    /// of an earmark. One that may preempt, or needs quota, is woken anyway.
+    /// of an earmark. One that needs quota is woken anyway.
     pub fn has_risen_above_an_earmark(self, entry: &Entry) -> bool {
         let (info, last) = (entry.info(), entry.last_attempt());
         let is_outranked = |partition: Name| {
@@ -105,7 +105,7 @@ impl<'a> Backfill<'a> {
                 self.earmarks.holder_in(&partition).and_then(|own| self.workloads.info(own));
             holder.is_some_and(|holder| outranks(self.cluster, info, holder))
         };
-        !(info.may_preempt || last.needs_quota || last.is_hopeless)
+        !(last.needs_quota || last.is_hopeless)
             && info.rank.tier != Tier::Earmarked
             && usable_partitions(self.cluster, info).any(is_outranked)
     }

@@ -17,6 +17,8 @@ pub enum Wake<'a> {
     Workload(Workload),
     /// This workload may find victims now, or must check that its nominations still hold.
     Preemptor(Workload),
+    /// This workload has come to outrank the holder of an earmark.
+    Challenger(Workload),
     /// A queue's spec has changed, which may concern any workload.
     Queues,
     /// This namespace's labels have changed.
@@ -41,6 +43,7 @@ impl PendingQueue {
                 self.workloads.activate(workload, SearchScope::Everywhere);
             }
             Wake::Preemptor(workload) => self.workloads.activate(workload, SearchScope::nowhere()),
+            Wake::Challenger(workload) => self.workloads.activate(workload, SearchScope::Everywhere),
             Wake::Queues => {
                 // The tree may have changed. Waking every workload enters its queue again.
                 self.root = Subtree::default();

@@ -290,7 +290,7 @@ impl Engine {
             let risen =
                 entries.filter(|(_, entry)| self.backfill().has_risen_above_an_earmark(entry));
             for workload in risen.map(|(workload, _)| workload).collect_vec() {
-                self.wake(Wake::Workload(workload));
+                self.wake(Wake::Challenger(workload));
             }
         }
     }
@@ -310,7 +310,7 @@ impl Engine {
         next.map(|workload| self.try_workload(workload)).is_some()
     }
 
-    pub(super) fn next_workload(&mut self) -> Option<Workload> {
+    fn next_workload(&mut self) -> Option<Workload> {
         self.deliver_events();
         let Self { cluster, pending, earmarks, budget, .. } = self;
         pending.next(cluster, &Outlook { cluster, earmarks, budget })

@@ -133,6 +133,11 @@ impl PodStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
+
+    /// The condition by which a scheduler says that it has not placed the pod.
+    pub fn unscheduled(&self) -> Option<&Condition> {
+        self.condition("PodScheduled").filter(|own| own.status == "False")
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
