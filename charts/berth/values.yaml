@@ -17,6 +17,8 @@ partitionLabel: berth.dev/partition
 rackLabel: topology.kubernetes.io/zone
 # How long a node may be not Ready before its work is placed elsewhere.
 nodeLostAfter: 60s
+# The longest grace period of a preempted pod, and how long a disruption budget may delay a guarantee.
+maxPreemptionGrace: 10m
 # How long a leader may be silent before another replica takes over.
 leaseDuration: 15s
 # text or json.

@@ -12,6 +12,7 @@ use super::listen::Address;
 use super::{extender, guard, logging, probes};
 use crate::control::Settings;
 use crate::kubernetes::{Candidacy, Operator};
+use crate::engine::MaxPreemptionGrace;
 use crate::translate::scope::SchedulerScope;
 
 /// A list has no deadline of its own. The API server gives up on one after a minute.
@@ -27,6 +28,11 @@ pub struct Options {
     /// How long a node may be not Ready before its work is placed elsewhere
     #[arg(long, env = "BERTH_NODE_LOST_AFTER", value_name = "DURATION", default_value = "60s")]
     node_lost_after: humantime::Duration,
+    /// The longest grace period that a preempted pod gets, and how long a disruption budget may keep
+    /// borrowed capacity from a queue that is guaranteed it
+    #[arg(long, env = "BERTH_MAX_PREEMPTION_GRACE", value_name = "DURATION", default_value = "10m")]
+    #[arg(value_parser = preemption_grace)]
+    max_preemption_grace: MaxPreemptionGrace,
     /// Decide only while holding the Lease `berth`. With false, run one replica: it takes no Lease,
     /// but still yields to a Berth that holds one
     #[arg(long, env = "BERTH_LEADER_ELECT", value_name = "BOOL", default_value = "true")]
@@ -55,6 +61,13 @@ fn lease_duration(text: &str) -> anyhow::Result<Duration> {
     Ok(duration)
 }
 
+/// A grace period of 0 would remove a pod's object while its containers still run.
+fn preemption_grace(text: &str) -> anyhow::Result<MaxPreemptionGrace> {
+    let seconds = humantime::parse_duration(text)?.as_secs();
+    ensure!(seconds > 0, "it must be at least 1s");
+    Ok(MaxPreemptionGrace(Duration::from_secs(seconds)))
+}
+
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()> {
     options.extender.check()?;
@@ -71,6 +84,7 @@ pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()
     };
     let settings = Settings {
         node_lost_after: options.node_lost_after.into(),
+        max_preemption_grace: options.max_preemption_grace,
         scope,
         guard: options.guard.template(),
         ..options.labels.settings()

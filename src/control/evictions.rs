@@ -17,6 +17,16 @@ pub struct EvictionTries {
     /// since it may be cut off for the same cause as the writes.
     is_unconfirmed: bool,
     is_check_due: bool,
+    marking: Marking,
+}
+
+/// An eviction gives its pod the condition DisruptionTarget. Before a deletion, Berth does that itself.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Marking {
+    #[default]
+    NotSent,
+    InFlight,
+    Over,
 }
 
 impl EvictionTries {
@@ -25,7 +35,25 @@ impl EvictionTries {
         self.is_check_due
     }
 
-    /// Takes the outcome of that write.
+    /// Whether the next write marks the pod as disrupted. If so, that write counts as sent.
+    pub fn begin_marking(&mut self) -> bool {
+        let is_due = self.marking != Marking::Over;
+        if is_due {
+            self.marking = Marking::InFlight;
+        }
+        is_due
+    }
+
+    /// Returns false if the write was not one that marks the pod. A refusal does not save the pod.
+    pub fn conclude_marking(&mut self, outcome: &Outcome) -> bool {
+        let was_marking = self.marking == Marking::InFlight;
+        if was_marking {
+            self.marking = if *outcome == Outcome::Conflict { Marking::NotSent } else { Marking::Over };
+        }
+        was_marking
+    }
+
+    /// Takes the outcome of the write that asks whether the pod stays.
     pub fn conclude_check(&mut self, outcome: &Outcome) {
         self.is_unconfirmed &= !matches!(outcome, Outcome::Done(_));
         self.is_check_due = false;

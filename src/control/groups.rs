@@ -138,8 +138,8 @@ impl Control {
 
     pub(super) fn group_gave_up(&mut self, id: GroupId, why: ReleaseReason, now: Time) {
         let (reason, message) = match why {
-            ReleaseReason::RepairDeadlock => {
-                ("GaveWay", "It gave up its room, which an earlier group under repair needs.")
+            ReleaseReason::Deadlock => {
+                ("GaveWay", "It gave up its room, since it and an earlier group each held what the other lacks.")
             }
             ReleaseReason::VolumesElsewhere => (
                 "VolumesElsewhere",

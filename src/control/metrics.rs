@@ -131,8 +131,10 @@ impl Control {
             metrics.preemptions.with_label_values(&[name.as_str()]);
             metrics.pod_wait.with_label_values(&[name.as_str()]);
             add_amounts(&metrics.overall_limit, &[&name], &queue.limit);
+            for (partition, guaranteed) in engine.cluster().queues().guarantees(&name) {
+                add_amounts(&metrics.guarantee, &[&name, partition], guaranteed);
+            }
             for quota in &queue.quotas {
-                add_amounts(&metrics.guarantee, &[&name, &quota.partition], &quota.guaranteed);
                 add_amounts(&metrics.limit, &[&name, &quota.partition], &quota.limit);
             }
             for (partition, used) in report::queue_usage(engine, &name) {
@@ -140,7 +142,7 @@ impl Control {
                 let named = [
                     &queue.limit,
                     queue.limit_in(Some(&partition)),
-                    queue.guaranteed_in(&partition),
+                    engine.cluster().queues().guarantee(&name, &partition),
                     engine.cluster().nodes().capacity_of(&partition),
                 ];
                 let known = used

@@ -110,7 +110,7 @@ struct Known {
 
 impl Control {
     pub fn new(settings: Settings) -> Self {
-        Self { engine: Engine::new(Name::from(&settings.rack_label)), settings, ..Self::default() }
+        Self { engine: Engine::new(Name::from(&settings.rack_label), settings.max_preemption_grace), settings, ..Self::default() }
     }
 
     /// Whether every watched kind has been listed once. Until then Berth decides nothing.
@@ -189,6 +189,7 @@ impl Control {
             match decision {
                 Decision::Bind(pod) => self.outbox.push(WriteKey::Bind(pod)),
                 Decision::Remove(pod) => self.outbox.push(WriteKey::Remove(pod)),
+                Decision::Warn(pod) => self.warn(pod, now),
                 Decision::BindVolume(claim) => self.outbox.push(WriteKey::BindVolume(claim)),
                 Decision::GaveUp(group, why) => self.group_gave_up(group, why, now),
                 Decision::GroupChanged(group) => self.group_changed(group, now),
@@ -309,7 +310,7 @@ impl Control {
     fn namespace_of(&self, write_key: &WriteKey) -> Option<Name> {
         use WriteKey::*;
         match write_key {
-            Bind(pod) | Resume(pod) | Remove(pod) | Wake(pod) | PodCondition(pod) => {
+            Bind(pod) | Resume(pod) | Remove(pod) | Warn(pod) | Wake(pod) | PodCondition(pod) => {
                 Some(self.pods.get(pod)?.target.key.namespace.clone())
             }
             GroupStatus(group) => Some(self.groups.get(group)?.status.target.key.namespace.clone()),
@@ -342,7 +343,8 @@ impl Control {
                 self.resume(*pod);
                 None
             }
-            WriteKey::Remove(pod) => self.removal(*pod),
+            WriteKey::Remove(pod) => self.removal(*pod, now),
+            WriteKey::Warn(pod) => self.warning(*pod),
             WriteKey::Job(job, write_key) => self.prepare_for_job(job, *write_key, now),
             WriteKey::PodCondition(pod) => self.pod_condition(*pod, now),
             WriteKey::Event(id) => self.events.write(*id),
@@ -379,6 +381,7 @@ impl Control {
             WriteKey::Wake(_)
             | WriteKey::Taint(_)
             | WriteKey::KeepNode(_)
+            | WriteKey::Warn(_)
             | WriteKey::PodCondition(_) => outcome.retry_unless_settled(),
             WriteKey::Event(id) => self.events.conclude(*id, &outcome),
         }

@@ -38,6 +38,8 @@ pub enum WriteKey {
     /// Try again to bind this pod, or to undo its late binding, after a refusal.
     Resume(PodId),
     Remove(PodId),
+    /// Write on this pod that it may be deleted although it cannot be evicted.
+    Warn(PodId),
     /// Have kube-scheduler try this pod again.
     Wake(PodId),
     /// Add or remove the taint of a hand-over.

@@ -1,14 +1,43 @@
 //! Takes pods off nodes, and tells them why.
 
+use std::ops::Range;
+
 use serde_json::json;
 
 use super::events::Severity;
 use super::outbox::Next;
 use super::{Control, Outcome, Write, WriteKey};
-use crate::engine::{PodId, Removal, Subject, Time, report};
+use crate::api::names::condition::PREEMPTION_WARNING;
+use crate::translate::conditions::timestamp;
+use crate::engine::{PodId, Refusal, Removal, Subject, Time, report};
 
 impl Control {
-    pub(super) fn removal(&mut self, id: PodId) -> Option<Write> {
+    pub(super) fn warn(&mut self, id: PodId, now: Time) {
+        if let Some((entry, message)) = self.pods.get(&id).zip(self.warning_message(id)) {
+            self.record_event(entry.target.clone(), Severity::Warning, "PreemptionWarning", message, now);
+            self.outbox.push(WriteKey::Warn(id));
+        }
+    }
+
+    /// The condition from which the next leader knows of the warning.
+    pub(super) fn warning(&self, id: PodId) -> Option<Write> {
+        let condition = json!({
+            "type": PREEMPTION_WARNING, "status": "True", "reason": "CannotBeEvicted",
+            "message": self.warning_message(id)?,
+            "lastTransitionTime": timestamp(self.engine.cluster().pod(id)?.warned_at()?),
+        });
+        Some(Write::PodConditions(self.pods.get(&id)?.target.clone(), vec![condition]))
+    }
+
+    fn warning_message(&self, id: PodId) -> Option<String> {
+        let Range { start, end } = self.engine.cluster().deletion_window(id)?;
+        Some(format!(
+            "Other work is entitled to this pod's capacity, but a disruption budget or a webhook forbids its \
+             eviction. Unless that work finds other capacity, the pod is deleted between {start} and {end}."
+        ))
+    }
+
+    pub(super) fn removal(&mut self, id: PodId, now: Time) -> Option<Write> {
         if let Some(deletion) = self.jobs.deletion(id, &mut self.outbox) {
             return Some(deletion);
         }
@@ -16,23 +45,42 @@ impl Control {
         if group.is_some_and(|group| self.await_record(group, WriteKey::Remove(id))) {
             return None;
         }
-        let entry = self.pods.get(&id)?;
+        let entry = self.pods.get_mut(&id)?;
         let pod = entry.target.clone();
         if entry.evictions.is_check_due() {
             // This patch changes nothing, and conflicts unless the pod is still at this version.
             let patch = json!({"metadata": {"resourceVersion": pod.version}});
             return Some(Write::Patch(pod.kind, pod.key, patch));
         }
-        let write = if removal == Removal::Replaced { Write::Delete } else { Write::Evict };
+        let cluster = self.engine.cluster();
+        let (facts, grace) = (cluster[id].facts(), cluster.grace_as_victim(cluster[id].facts()));
+        let write = match &removal {
+            Removal::Replaced => Write::Delete(pod.clone()),
+            Removal::Preempted(message) if cluster.is_warning_over(id) => {
+                if entry.evictions.begin_marking() {
+                    let condition = json!({
+                        "type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler",
+                        "message": message, "lastTransitionTime": timestamp(now),
+                    });
+                    return Some(Write::PodConditions(pod, vec![condition]));
+                }
+                Write::DeleteVictim(pod.clone(), grace)
+            }
+            Removal::Preempted(_) => Write::Evict(pod.clone(), Some(grace).filter(|&cut| cut < facts.grace)),
+            Removal::GaveWay | Removal::OutOfTime => Write::Evict(pod.clone(), None),
+        };
         let queue = report::queue_of_subject(&self.engine, Subject::Pod(id));
-        self.removals.insert(id, (pod.clone(), removal, queue));
-        Some(write(pod))
+        self.removals.insert(id, (pod, removal, queue));
+        Some(write)
     }
 
     pub(super) fn conclude_removal(&mut self, id: PodId, outcome: &Outcome, now: Time) -> Next {
         let mut tries = self.pods.get_mut(&id).map(|pod| &mut pod.evictions);
         if let Some(tries) = tries.as_mut().filter(|tries| tries.is_check_due()) {
             tries.conclude_check(outcome);
+            return Next::Retry;
+        }
+        if tries.as_mut().is_some_and(|tries| tries.conclude_marking(outcome)) {
             return Next::Retry;
         }
         let gives_up = tries.is_some_and(|tries| tries.conclude_eviction(outcome, now));
@@ -47,7 +95,7 @@ impl Control {
                         ("MaxRuntimeReached", "Its group has reached its maxRuntime.")
                     }
                     Removal::GaveWay => {
-                        ("Displaced", "Its group gave way to an earlier one under repair.")
+                        ("Displaced", "Its group gave way to an earlier one that lacks bundles.")
                     }
                     Removal::Replaced => ("Displaced", "Its bundle was placed on another node."),
                 };
@@ -58,7 +106,8 @@ impl Control {
                 if self.engine.cluster().must_go_as_late(id) {
                     self.resume_later(id, now);
                 }
-                if self.engine.spare(id) {
+                let by_budget = matches!(outcome, Outcome::Protected(_));
+                if self.engine.spare(id, if by_budget { Refusal::DisruptionBudget } else { Refusal::Other }) {
                     return Next::Done;
                 }
             }

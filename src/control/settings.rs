@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Metrics;
 use crate::api::names::label;
-use crate::engine::ZONE;
+use crate::engine::{MaxPreemptionGrace, ZONE};
 use crate::translate::placeholder::Template;
 use crate::translate::scope::SchedulerScope;
 
@@ -16,6 +16,7 @@ pub struct Settings {
     pub partition_label: String,
     pub rack_label: String,
     pub node_lost_after: Duration,
+    pub max_preemption_grace: MaxPreemptionGrace,
     pub scope: SchedulerScope,
     /// The template for placeholders. None with the guard off.
     pub guard: Option<Template>,
@@ -33,6 +34,8 @@ pub struct SharedSettings {
     partition_label: String,
     rack_label: String,
     node_lost_after: Duration,
+    #[serde(default)]
+    max_preemption_grace: MaxPreemptionGrace,
     #[serde(rename = "remit")]
     scope: SchedulerScope,
 }
@@ -43,6 +46,7 @@ impl Default for Settings {
             partition_label: label::PARTITION.into(),
             rack_label: ZONE.into(),
             node_lost_after: Duration::from_secs(60),
+            max_preemption_grace: MaxPreemptionGrace::default(),
             scope: SchedulerScope::default(),
             guard: None,
             reports: true,
@@ -53,16 +57,16 @@ impl Default for Settings {
 
 impl From<SharedSettings> for Settings {
     fn from(
-        SharedSettings { partition_label, rack_label, node_lost_after, scope }: SharedSettings,
+        SharedSettings { partition_label, rack_label, node_lost_after, max_preemption_grace, scope }: SharedSettings,
     ) -> Self {
-        Self { partition_label, rack_label, node_lost_after, scope, ..Self::default() }
+        Self { partition_label, rack_label, node_lost_after, max_preemption_grace, scope, ..Self::default() }
     }
 }
 
 impl From<Settings> for SharedSettings {
     fn from(
-        Settings { partition_label, rack_label, node_lost_after, scope, .. }: Settings,
+        Settings { partition_label, rack_label, node_lost_after, max_preemption_grace, scope, .. }: Settings,
     ) -> Self {
-        Self { partition_label, rack_label, node_lost_after, scope }
+        Self { partition_label, rack_label, node_lost_after, max_preemption_grace, scope }
     }
 }

@@ -53,7 +53,10 @@ pub enum Write {
     Delete(Target),
     /// Deletes a pod without waiting for its kubelet.
     Purge(Key),
-    Evict(Target),
+    /// With a grace period, if the pod's own is cut.
+    Evict(Target, Option<Duration>),
+    /// Deletes a victim that cannot be evicted, with this grace period.
+    DeleteVictim(Target, Duration),
     Event {
         namespace: Name,
         event: Value,
@@ -72,8 +75,8 @@ impl Write {
             Self::Status(..) | Self::PodConditions(..) | Self::PatchStatus(..) => "status",
             Self::Create { .. } => "create",
             Self::Patch(..) => "patch",
-            Self::Delete(_) | Self::Purge(_) => "delete",
-            Self::Evict(_) => "evict",
+            Self::Delete(_) | Self::DeleteVictim(..) | Self::Purge(_) => "delete",
+            Self::Evict(..) => "evict",
             Self::Event { .. } => "event",
         }
     }

@@ -78,7 +78,7 @@ impl WriteKey {
             Self::PodGroupStatus(_) | Self::KeepNode(_) => WriteClass::OtherStatuses,
             Self::Job(_, JobWrite::CheckTemplate(_) | JobWrite::Launch(..)) => WriteClass::Launches,
             Self::Job(..) => WriteClass::Records,
-            Self::PodCondition(_) => WriteClass::Conditions,
+            Self::PodCondition(_) | Self::Warn(_) => WriteClass::Conditions,
             Self::Event(_) => WriteClass::Events,
         }
     }

@@ -9,7 +9,8 @@
 //! 3. A namespace pays for the failed attempts of its heavy groups from a token bucket. While that is
 //!    empty, they are postponed, and then go in order.
 //! 4. Searches that are worth repeating but not urgent, for victims or a better promise, share one
-//!    token bucket.
+//!    token bucket. Searches that do find victims have a faster one, so that a large reclaim pauses for
+//!    other workloads.
 
 use std::collections::VecDeque;
 use std::mem::{discriminant, replace};
@@ -37,6 +38,8 @@ pub struct SearchBudget {
     left_in_attempt: u64,
     /// The steps of these searches are slow ones, so this rate is about a tenth of a core.
     background: TokenBucket<500>,
+    /// This rate is about half a core.
+    preemptions: TokenBucket<2500, 200>,
     namespaces: FxHashMap<Name, NamespaceBudget>,
     groups: FxHashMap<GroupId, GroupHistory>,
 }
@@ -115,6 +118,16 @@ impl SearchBudget {
     pub fn spend_in_background(&mut self, steps: u64, now: Time) -> Time {
         self.spend(steps);
         self.background.spend(steps, now)
+    }
+
+    /// Until when nobody looks for victims, since others have just found many.
+    pub fn preemption_paused_until(&self, now: Time) -> Option<Time> {
+        (!self.preemptions.allows(now)).then_some(self.preemptions.refilled_at)
+    }
+
+    pub fn spend_on_preemption(&mut self, steps: u64, now: Time) {
+        self.spend(steps);
+        self.preemptions.spend(steps, now);
     }
 
     pub fn forget_group(&mut self, group: GroupId) {
@@ -232,24 +245,23 @@ impl SearchBudget {
         !self.has_tried(group) && own.is_some_and(|own| own.postponed.contains(&group))
     }
 
-    /// Refills the namespaces' buckets, for a copy of the engine whose clock stands still.
+    /// Refills the buckets that postpone attempts, for a copy of the engine whose clock stands still.
     pub fn refill(&mut self) {
+        self.preemptions = TokenBucket::default();
         self.namespaces.values_mut().for_each(|own| own.failures = TokenBucket::default());
     }
 }
 
-/// A token bucket that may go into debt, and holds at most one second's worth of steps.
+/// A token bucket that may go into debt, and holds at most the steps of one burst.
 #[derive(Clone, Default)]
-struct TokenBucket<const STEPS_PER_MILLISECOND: u64> {
+struct TokenBucket<const STEPS_PER_MILLISECOND: u64, const BURST_MILLISECONDS: i64 = 1000> {
     /// When all that was spent will have been paid for.
     refilled_at: Time,
     /// The steps that have not yet added up to a millisecond.
     remainder: u64,
 }
 
-impl<const STEPS_PER_MILLISECOND: u64> TokenBucket<STEPS_PER_MILLISECOND> {
-    const BURST_MILLISECONDS: i64 = 1000;
-
+impl<const STEPS_PER_MILLISECOND: u64, const BURST_MILLISECONDS: i64> TokenBucket<STEPS_PER_MILLISECOND, BURST_MILLISECONDS> {
     fn allows(&self, now: Time) -> bool {
         self.refilled_at <= now
     }
@@ -257,7 +269,7 @@ impl<const STEPS_PER_MILLISECOND: u64> TokenBucket<STEPS_PER_MILLISECOND> {
     /// Returns when the bucket allows the next search.
     fn spend(&mut self, steps: u64, now: Time) -> Time {
         let steps = self.remainder + steps;
-        let earliest = Time(now.0.saturating_sub(Self::BURST_MILLISECONDS));
+        let earliest = Time(now.0.saturating_sub(BURST_MILLISECONDS));
         let cost = Duration::from_millis(steps / STEPS_PER_MILLISECOND);
         self.refilled_at = self.refilled_at.max(earliest) + cost;
         self.remainder = steps % STEPS_PER_MILLISECOND;

@@ -10,7 +10,7 @@ use crate::engine::model::{GroupId, PodId, SlotId, Time, Workload};
 /// Due timers fire in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Timer {
-    /// A workload's back-off has ended, or a possible victim's minRuntime.
+    /// A workload's back-off has ended, or a possible victim's minRuntime or warning.
     Retry(Workload),
     /// A namespace's budget has recovered enough for its next postponed group.
     PostponedSearch,
@@ -24,6 +24,10 @@ pub enum Timer {
     EarmarkMove,
     /// A pod has waited long enough near its inputs.
     LocalityWait(PodId),
+    /// A terminating pod should be gone by now.
+    Overdue(PodId),
+    /// A pod whose eviction was refused may be a victim again.
+    Spared(PodId),
     /// A task's slot is no longer kept for its job.
     SlotExpiry(SlotId),
 }

@@ -10,12 +10,13 @@ use crate::translate::objects::{DagJob, Object, PlacementGroup, Pod};
 use crate::translate::place::PublishedPlace;
 use crate::translate::pod::{node_of, record};
 
-const NOTABLE: [&str; 7] = [
+const NOTABLE: [&str; 8] = [
     "Preempted",
     "Displaced",
     "BundleLost",
     "GaveWay",
     "MaxRuntimeReached",
+    "PreemptionWarning",
     "VolumesOverdue",
     "WriteRefused",
 ];

@@ -126,6 +126,9 @@ fn describe(write: Write) -> (Method, String, Value) {
     let path = |target: &Target, tail: &str| path_of(target.kind, &target.key) + tail;
     let exactly = |target: &Target| json!({"name": target.key.name, "uid": target.uid, "resourceVersion": target.version});
     let same_uid = |target: &Target| json!({"preconditions": {"uid": target.uid}});
+    let with_grace = |pod: &Target, grace: Option<Duration>| {
+        json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|own| own.as_secs())})
+    };
     match write {
         Write::Bind { pod, node, annotations } => {
             let metadata =
@@ -159,12 +162,13 @@ fn describe(write: Write) -> (Method, String, Value) {
             (Method::DELETE, path_of(Kind::Pod, &pod), json!({"gracePeriodSeconds": 0}))
         }
         Write::Delete(target) => (Method::DELETE, path(&target, ""), same_uid(&target)),
-        Write::Evict(pod) => {
+        Write::DeleteVictim(pod, grace) => (Method::DELETE, path(&pod, ""), with_grace(&pod, Some(grace))),
+        Write::Evict(pod, grace) => {
             let eviction = json!({
                 "apiVersion": "policy/v1",
                 "kind": "Eviction",
                 "metadata": {"name": pod.key.name},
-                "deleteOptions": same_uid(&pod),
+                "deleteOptions": with_grace(&pod, grace),
             });
             (Method::POST, path(&pod, "/eviction"), eviction)
         }

@@ -18,7 +18,7 @@ pub struct Cluster {
     /// Control takes them at its next restart.
     pub settings: Settings,
     pub(super) control: Control,
-    pub(super) kubelets: Kubelets,
+    pub kubelets: Kubelets,
 }
 
 impl Cluster {

@@ -21,6 +21,8 @@ pub struct Kubelets {
     timers: BTreeSet<(Time, Key, String, Action)>,
     /// The UIDs of early tasks whose run time is over, and which wait for the rest of their inputs.
     awaiting_inputs: BTreeSet<String>,
+    /// The UIDs of the pods that cannot be stopped.
+    hung: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +37,11 @@ impl Kubelets {
         self.timers.first().map(|timer| timer.0)
     }
 
+    /// The pod with this UID will be stuck terminating, as one is whose process cannot be killed.
+    pub fn hang(&mut self, uid: String) {
+        self.hung.insert(uid);
+    }
+
     /// What a kubelet does on seeing one of its pods.
     pub fn tend(&mut self, key: &Key, store: &mut Store, now: Time) {
         let pod = store.get(Kind::Pod, key);
@@ -43,7 +50,8 @@ impl Kubelets {
         };
         let uid = uid_of(pod).to_owned();
         let next = if is_terminating(pod) {
-            let grace = seconds(&pod["spec"]["terminationGracePeriodSeconds"]);
+            let grace = seconds(&pod["metadata"]["deletionGracePeriodSeconds"])
+                .or_else(|| seconds(&pod["spec"]["terminationGracePeriodSeconds"]));
             Some((now + grace.unwrap_or_default(), Action::Remove))
         } else if pod["status"]["phase"] != "Running" {
             let start = time(&pod["status"]["startTime"]).unwrap_or(now);
@@ -86,6 +94,7 @@ impl Kubelets {
                 continue;
             };
             match action {
+                Action::Remove if self.hung.contains(&uid) => {}
                 Action::Remove => {
                     self.awaiting_inputs.remove(&uid);
                     store.remove(Kind::Pod, &key);

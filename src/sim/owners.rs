@@ -158,7 +158,7 @@ impl Owners {
 }
 
 fn as_submitted(mut pod: Value) -> Value {
-    for field in ["uid", "creationTimestamp", "deletionTimestamp", "generation"] {
+    for field in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation"] {
         remove(&mut pod, "/metadata", field);
     }
     remove(&mut pod, "/metadata/annotations", annotation::BINDING);

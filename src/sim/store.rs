@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::fields::{fill, has_ended, key_of};
+use super::fields::{fill, has_ended, is_terminating, key_of};
 use crate::control::{Event, Outcome, Target, Write};
 use crate::engine::{Key, Time};
 use crate::translate::conditions::timestamp;
@@ -123,10 +124,20 @@ impl Store {
 
     /// A pod on a node stays, terminating, until its kubelet removes it.
     pub fn delete(&mut self, kind: Kind, key: &Key, now: Time) {
+        self.delete_with_grace(kind, key, None, now);
+    }
+
+    /// A pod that is terminating already has its grace period only ever shortened.
+    fn delete_with_grace(&mut self, kind: Kind, key: &Key, grace: Option<Duration>, now: Time) {
         let is_running = |pod: &Value| pod["spec"]["nodeName"].is_string() && !has_ended(pod);
         if kind == Kind::Pod && self.get(kind, key).is_some_and(is_running) {
             self.edit(kind, key, |pod| {
-                fill(&mut pod["metadata"]["deletionTimestamp"], json!(timestamp(now)))
+                let own = pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(0);
+                let (seconds, metadata) = (grace.map_or(own, |grace| grace.as_secs()), &mut pod["metadata"]);
+                if metadata["deletionGracePeriodSeconds"].as_u64().is_none_or(|before| seconds < before) {
+                    metadata["deletionTimestamp"] = json!(timestamp(now + Duration::from_secs(seconds)));
+                    metadata["deletionGracePeriodSeconds"] = json!(seconds);
+                }
             });
         } else {
             self.remove(kind, key);
@@ -194,10 +205,11 @@ impl Store {
             Write::Delete(target) => {
                 self.find(&target).map(drop).map(|()| self.delete(target.kind, &target.key, now))
             }
-            Write::Evict(pod) => self.use_budget(&pod).map(|()| {
+            Write::DeleteVictim(pod, grace) => self.find(&pod).map(drop).map(|()| self.delete_with_grace(Kind::Pod, &pod.key, Some(grace), now)),
+            Write::Evict(pod, grace) => self.use_budget(&pod).map(|()| {
                 let condition = json!({"type": "DisruptionTarget", "status": "True"});
                 self.edit(Kind::Pod, &pod.key, |object| set_condition(object, condition));
-                self.delete(Kind::Pod, &pod.key, now);
+                self.delete_with_grace(Kind::Pod, &pod.key, grace, now);
             }),
             Write::Event { event, .. } => {
                 self.events.push(event);
@@ -218,7 +230,7 @@ impl Store {
             key_of(budget).namespace == pod.key.namespace
                 && selector.is_ok_and(|s| Selector::try_from(s).is_ok_and(|s| s.matches(&labels)))
         });
-        let Some(budget) = selecting.filter(|_| object["status"]["phase"] == "Running") else {
+        let Some(budget) = selecting.filter(|_| object["status"]["phase"] == "Running" && !is_terminating(object)) else {
             return Ok(());
         };
         let allowed = budget["status"]["disruptionsAllowed"].as_u64().unwrap_or(0);

@@ -6,7 +6,7 @@ use super::limits::{self, MOST_BUNDLES};
 use super::objects::{Meta, Pod, PodSpec, parse_time};
 use super::{disks, duration, locality, peers, pod_group, pod_size, task};
 use crate::api::NodeAffinity;
-use crate::api::names::{annotation, label};
+use crate::api::names::{annotation, condition, label};
 use crate::engine::{
     BindingRecord, ForeignPod, Lifetime, Membership, Name, NodeRules, PodFacts, PodRules, PodWork,
     Preference, Reason, Shapes, Time,
@@ -31,7 +31,8 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
         uid: metadata.uid.clone(),
         shape: shapes.get(&pod_size::request(pod), rules.unwrap_or_default(), peer_rules),
         node: node.clone(),
-        terminating,
+        gone_by: metadata.deletion_timestamp.as_deref().map(|time| parse_time(time).unwrap_or_default()),
+        grace: grace(pod),
         lifetime: lifetime(spec),
         started: node.and_then(|_| started(pod)),
         labels: metadata.labels.clone(),
@@ -42,7 +43,7 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
 
 pub fn foreign_pod(pod: &Pod, shapes: &mut Shapes) -> ForeignPod {
     let shape = shapes.get(&pod_size::request(pod), node_rules(pod), PodRules::default());
-    ForeignPod { shape, lifetime: lifetime(&pod.spec) }
+    ForeignPod { shape, lifetime: lifetime(&pod.spec) + grace(pod) }
 }
 
 pub fn nominated(pod: &Pod) -> Option<Name> {
@@ -56,6 +57,11 @@ fn lifetime(spec: &PodSpec) -> Lifetime {
         (None, None | Some("Always")) => Lifetime::Endless,
         (None, _) => Lifetime::Unknown,
     }
+}
+
+fn grace(Pod { metadata, spec, .. }: &Pod) -> Duration {
+    let seconds = metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
+    Duration::from_secs(seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0))
 }
 
 /// When the kubelet accepted the pod, from which its deadline counts. Until then, when it was
@@ -125,6 +131,7 @@ fn work(pod: &Pod) -> PodWork {
             .filter(|_| is_drawn_to_inputs)
             .map(Box::new),
         checkpoint_interval: checkpoint_interval(metadata).unwrap_or_default(),
+        warned_at: pod.status.condition(condition::PREEMPTION_WARNING).and_then(|own| parse_time(own.last_transition_time.as_deref()?)),
         task: metadata
             .stage_id()
             .zip(task::numbers(&metadata.name))

@@ -113,7 +113,7 @@ fn evicting(first: Outcome, is_refused: fn(&Write) -> bool) -> (World, Rc<RefCel
     let (asked, mut first) = (Rc::new(RefCell::new(Vec::new())), Some(first));
     let log = asked.clone();
     world.cluster.store.admission = Some(Box::new(move |write| {
-        let victim = if let Write::Evict(pod) = write { Some(&pod.key.name) } else { None };
+        let victim = if let Write::Evict(pod, _) = write { Some(&pod.key.name) } else { None };
         log.borrow_mut().extend(victim.map(|name| name.to_string()));
         first.take_if(|_| victim.is_some()).or_else(|| is_refused(write).then(forbidden))
     }));
@@ -122,7 +122,7 @@ fn evicting(first: Outcome, is_refused: fn(&Write) -> bool) -> (World, Rc<RefCel
 }
 
 fn is_eviction(write: &Write) -> bool {
-    matches!(write, Write::Evict(_))
+    matches!(write, Write::Evict(..))
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_passing_refusal_of_an_eviction_changes_no_victim() {
 #[test]
 fn a_victim_whose_eviction_is_refused_for_good_is_replaced_once_it_is_known_to_stay() {
     let is_protected =
-        |write: &Write| matches!(write, Write::Evict(pod) if &*pod.key.name == "low1");
+        |write: &Write| matches!(write, Write::Evict(pod, _) if &*pod.key.name == "low1");
     for first in [forbidden(), Outcome::Unknown("timeout".into())] {
         let (mut world, _) = evicting(first, is_protected);
         assert_eq!(world.wait(120).running(""), ["high", "low1"]);

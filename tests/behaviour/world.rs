@@ -131,6 +131,15 @@ impl World {
         self
     }
 
+    /// A gang made from pods. `rest` is added to each.
+    pub fn gang_of_pods(&mut self, name: &str, size: usize, requests: &str, rest: &str) -> &mut Self {
+        let mut pod = yaml(rest);
+        pod["metadata"]["labels"]["berth.dev/group"] = name.into();
+        pod["metadata"]["annotations"]["berth.dev/group-size"] = size.to_string().into();
+        let text = pod.to_string();
+        self.pods(name, size, requests, &text[1..text.len() - 1])
+    }
+
     pub fn pod(&mut self, name: &str, requests: &str) -> &mut Self {
         self.pod_with(name, requests, "")
     }

@@ -42,6 +42,7 @@ spec:
         - {name: BERTH_PARTITION_LABEL, value: {{ quote .Values.partitionLabel }}}
         - {name: BERTH_RACK_LABEL, value: {{ quote .Values.rackLabel }}}
         - {name: BERTH_NODE_LOST_AFTER, value: {{ quote .Values.nodeLostAfter }}}
+        - {name: BERTH_MAX_PREEMPTION_GRACE, value: {{ quote (default "10m" .Values.maxPreemptionGrace) }}}
         - {name: BERTH_LEASE_DURATION, value: {{ quote .Values.leaseDuration }}}
         - {name: BERTH_LOG_FORMAT, value: {{ quote .Values.logFormat }}}
         - {name: BERTH_LOG, value: {{ quote .Values.logLevel }}}

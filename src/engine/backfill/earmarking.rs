@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::earmarks::{EarmarkGrant, Earmarks};
+use super::earmarks::{Earmark, EarmarkGrant, Earmarks};
 use super::promise::{Promise, snapshot_for_promise};
 use super::rules::Backfill;
 use crate::engine::budget::SearchBudget;
-use crate::engine::cluster::{Book, Cluster};
+use crate::engine::cluster::{Account, Book, Cluster};
 use crate::engine::model::{EarmarkScope, Ending, Tier, Workload};
 use crate::engine::pending::PendingQueue;
 use crate::engine::placement::{Horizon, PlacementRequest, Snapshot, StartOptions};
@@ -44,21 +44,28 @@ impl<'a> Earmarking<'a> {
         {
             return None;
         }
-        let ways = asked
-            .per_partition(self.cluster)
-            .into_iter()
-            .map(|way| (self.scopes_for(workload, &way), way));
-        let ways = ways.sorted_by_key(|(scopes, _)| matches!(scopes[..], [EarmarkScope::Quota(_)]));
         let mut is_hopeless = true;
-        for (scopes, request) in ways.collect_vec() {
-            if !scopes.iter().all(|scope| self.rules().may_take(workload, scope)) {
-                is_hopeless = false;
-            } else if self.fits_eventually(&request) {
-                return Some(EarmarkGrant { asked: asked.clone(), request, scopes });
+        for is_split in [false, true] {
+            let ways = self.ways(asked, is_split).into_iter().map(|way| (self.scopes_for(workload, &way), way));
+            let ways = ways.sorted_by_key(|(scopes, _)| matches!(scopes[..], [EarmarkScope::Quota(_)]));
+            for (scopes, request) in ways.collect_vec() {
+                if !scopes.iter().all(|scope| self.rules().may_take(workload, scope)) {
+                    is_hopeless = false;
+                } else if self.fits_eventually(&request) {
+                    return Some(EarmarkGrant { asked: asked.clone(), request, scopes });
+                }
             }
         }
         self.pending.record(workload, |last| last.is_hopeless = is_hopeless);
         None
+    }
+
+    /// A request confined to partitions: with its kinds together where they can be, or else split.
+    fn ways(&mut self, asked: &PlacementRequest, is_split: bool) -> Vec<PlacementRequest> {
+        let mut spent = 0;
+        let ways = if is_split { asked.across_partitions(self.cluster, &mut spent) } else { asked.per_partition(self.cluster) };
+        self.budget.spend(spent);
+        ways
     }
 
     /// The nearest limit that blocks a request, or else its partitions.
@@ -86,15 +93,26 @@ impl<'a> Earmarking<'a> {
         placement.is_some()
     }
 
-    /// Gives a workload an earmark. The holders that it displaces lose all of theirs.
+    /// Gives a workload an earmark. The holders that it displaces lose all of theirs, and others that it
+    /// outranks come after it.
     pub fn grant(&mut self, workload: Workload, grant: EarmarkGrant) {
+        let Some(node_set) = self.rules().node_set_of(workload) else { return };
         for scope in &grant.scopes {
-            if let Some(displaced) = self.earmarks.holder_of(scope) {
-                self.end(displaced, false);
+            if let Some(displaced) = self.earmarks.holder_of(scope, node_set) {
+                let keeps_nothing_else = self.earmarks.get(displaced).is_some_and(|own| own.scopes().iter().eq(&grant.scopes));
+                self.end(displaced, !keeps_nothing_else);
             }
         }
-        self.earmarks.insert(workload, grant, self.cluster.queues());
+        let outranked = self.rules().outranked_by(workload);
+        self.earmarks.insert(workload, grant, node_set, self.cluster.queues());
+        outranked.into_iter().for_each(|holder| self.earmarks.send_to_back(holder));
         self.pending.rerank(workload, |rank| rank.tier = Tier::Earmarked);
+    }
+
+    /// Follows up on changes to the nodes.
+    pub fn follow_nodes(&mut self) {
+        let (cluster, workloads) = (self.cluster, self.pending.workloads());
+        self.earmarks.follow_nodes(cluster.nodes().version(), |holder| Some(cluster.node_set_of(holder, workloads.info(holder)?)));
     }
 
     pub fn give_up(&mut self, workload: Workload) {
@@ -113,7 +131,7 @@ impl<'a> Earmarking<'a> {
             let is_valid = self.earmarks.get(workload).is_some_and(|earmark| {
                 let limiting =
                     self.cluster.queues().limiting(&earmark.request().queue).collect_vec();
-                earmark.asked().per_partition(self.cluster).contains(earmark.request())
+                earmark.asked().may_be_confined_as(earmark.request(), self.cluster)
                     && earmark
                         .scopes()
                         .iter()
@@ -157,7 +175,7 @@ impl<'a> Earmarking<'a> {
         });
         let on_nodes =
             scopes.iter().filter(|scope| scope.queue().is_none()).cloned().sorted().collect_vec();
-        let way = asked.per_partition(self.cluster).into_iter().find(|way| {
+        let way = [self.ways(asked, false), self.ways(asked, true)].into_iter().flatten().find(|way| {
             let partitions = way.charges().into_keys().map(EarmarkScope::Partition).collect_vec();
             (on_nodes.is_empty() || partitions == on_nodes) && self.fits_eventually(way)
         });
@@ -177,6 +195,7 @@ impl<'a> Earmarking<'a> {
     /// The holders of the earmarks near a workload, with their promises brought up to date.
     pub fn renewed_holders_near(&mut self, workload: Workload) -> Vec<Workload> {
         let mut holders = self.rules().holders_near(workload).collect_vec();
+        holders.sort_by_key(|&holder| self.earmarks.get(holder).map(Earmark::turn));
         holders.retain(|&holder| self.renew_promise(holder));
         holders
     }
@@ -189,13 +208,22 @@ impl<'a> Earmarking<'a> {
             return true;
         }
         let (now, mut spent) = (self.cluster.now(), 0);
-        let snapshot = snapshot_for_promise(self.cluster, earmark.request(), Horizon::Now);
-        let kept = earmark.promise().and_then(|old| old.renewed(earmark.request(), &snapshot));
-        let is_worth_a_search = kept.is_none() || self.budget.allows_background_search(now);
-        let new = is_worth_a_search.then(|| Promise::best(earmark, snapshot, &mut spent));
+        let alone = snapshot_for_promise(self.cluster, earmark.request(), Horizon::Now);
+        let kept_in = |snapshot: &Snapshot| earmark.promise()?.renewed(earmark.request(), snapshot);
+        let kept_alone = kept_in(&alone);
+        let is_worth_a_search = kept_alone.is_none() || self.budget.allows_background_search(now);
+        let mut best_in = |snapshot, kept: Option<Promise>| {
+            let new = is_worth_a_search.then(|| Promise::best(earmark, snapshot, &mut spent));
+            kept.into_iter().chain(new.flatten()).min_by_key(Promise::forecast)
+        };
+        // Only where it cannot fit beside the earlier earmarks does it wait behind them.
+        let beside_earlier = Some(self.promised_earlier(earmark)).filter(|taken| !taken.is_empty()).and_then(|taken| {
+            let snapshot = alone.clone().taking(taken);
+            best_in(snapshot.clone(), kept_in(&snapshot))
+        });
+        let promise = beside_earlier.or_else(|| best_in(alone, kept_alone));
         self.budget.spend_in_background(spent, now);
-        let Some(promise) = kept.into_iter().chain(new.flatten()).min_by_key(Promise::forecast)
-        else {
+        let Some(promise) = promise else {
             self.give_up(workload);
             self.pending.record(workload, |last| last.is_hopeless = true);
             return false;
@@ -204,21 +232,29 @@ impl<'a> Earmarking<'a> {
         true
     }
 
+    /// What the earmarks before this one are promised on nodes.
+    fn promised_earlier(&self, earmark: &Earmark) -> Book {
+        let needs = self.earmarks.earlier_than(earmark).filter_map(Earmark::promise).flat_map(|own| own.needs().iter());
+        let on_nodes = needs.filter(|(account, _)| matches!(account, Account::Node(_)));
+        on_nodes.map(|(account, amounts)| (account.clone(), amounts.clone())).collect()
+    }
+
     /// Finds these holders other capacity that comes free no later, so that a workload may take `taken`.
-    /// Returns whether all that were in the way could move. If one cannot, none does.
-    pub fn move_aside(&mut self, workload: Workload, taken: &Book, holders: &[Workload]) -> bool {
+    /// Returns whether all of them could move. If one cannot, none does.
+    pub fn move_aside(&mut self, taken: &Book, holders: &[Workload]) -> bool {
         let (rules, mut spent) = (self.rules(), 0);
-        let is_in_the_way =
-            |holder: &&Workload| !rules.snapshot_for_start(workload, &[**holder]).covers(taken);
         let mut other_promise = |holder| {
             let earmark = self.earmarks.get(holder).filter(|own| rules.could_move(own))?;
             let snapshot = snapshot_for_promise(self.cluster, earmark.request(), Horizon::Now);
-            let promise = Promise::best(earmark, snapshot.taking(taken.clone()), &mut spent)?;
+            let mut taken = taken.clone();
+            for (account, amounts) in self.promised_earlier(earmark).iter() {
+                taken.add(std::slice::from_ref(account), amounts);
+            }
+            let promise = Promise::best(earmark, snapshot.taking(taken), &mut spent)?;
             (promise.forecast() <= earmark.promise()?.forecast()).then_some((holder, promise))
         };
         let moved: Result<Vec<_>, Workload> = holders
             .iter()
-            .filter(is_in_the_way)
             .map(|&holder| other_promise(holder).ok_or(holder))
             .collect();
         let has_searched = self.budget.allows_background_search(self.cluster.now());
@@ -240,6 +276,6 @@ impl<'a> Earmarking<'a> {
     }
 
     fn holders(&self) -> Vec<Workload> {
-        self.earmarks.iter().map(|(holder, _)| holder).collect()
+        self.earmarks.iter().sorted_by_key(|(_, own)| own.turn()).map(|(holder, _)| holder).collect()
     }
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use super::promise::Promise;
 use crate::engine::cluster::{Account, Queues};
-use crate::engine::model::{EarmarkScope, Ending, Name, Subject, Time, Workload, check_index};
+use crate::engine::model::{EarmarkScope, Ending, Fingerprint, Name, Subject, Time, Workload, check_index, remove_from};
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{BackfillLimit, PlacementRequest};
 
@@ -18,6 +19,8 @@ pub struct Earmark {
     /// The same request, confined to partitions.
     request: PlacementRequest,
     scopes: BTreeSet<EarmarkScope>,
+    /// Stands for the nodes that the workload could use.
+    node_set: Fingerprint,
     queues: Vec<Name>,
     /// Rises in the order in which earmarks are granted.
     serial: u64,
@@ -29,7 +32,7 @@ pub struct Earmark {
 /// An earmark that a workload may have.
 pub struct EarmarkGrant {
     pub asked: PlacementRequest,
-    /// One of the requests that [`PlacementRequest::per_partition`] makes of `asked`.
+    /// The same request, confined to partitions.
     pub request: PlacementRequest,
     pub scopes: Vec<EarmarkScope>,
 }
@@ -37,8 +40,12 @@ pub struct EarmarkGrant {
 #[derive(Clone, Default)]
 pub struct Earmarks {
     by_workload: BTreeMap<Workload, Earmark>,
-    holders: BTreeMap<EarmarkScope, Workload>,
+    holders: FxHashMap<EarmarkScope, BTreeSet<Workload>>,
+    /// The holders of earmarks on nodes, by their queue.
+    by_queue: FxHashMap<Name, BTreeSet<Workload>>,
     granted: u64,
+    /// The version of the nodes from which the earmarks' node sets were worked out.
+    nodes_version: u64,
     /// The ledger's version when parked workloads were last compared with the holders.
     challenged_at: u64,
     /// What the last leader's earmarks were on, until the next pass grants them again.
@@ -46,6 +53,8 @@ pub struct Earmarks {
 
     /// The accounts in which promises kept capacity back before they moved or ended.
     lifted: Vec<Account>,
+    /// One of those promises kept pods away from its own.
+    has_lifted_clearance: bool,
     /// The scopes whose earmark has been given up.
     opened: BTreeSet<EarmarkScope>,
     /// The queues whose earmarks or promised starts have changed.
@@ -86,13 +95,22 @@ impl Earmark {
 
     /// What the earmark keeps from a workload with this ending. None if that would end in time.
     pub fn limit(&self, ending: Ending, binds_quota: bool) -> Option<BackfillLimit<'_>> {
-        let (needs, until) = self.promise().map(|own| (own.needs(), own.forecast().until()))?;
-        (ending > Ending::At(until)).then_some(BackfillLimit { needs, until, binds_quota })
+        let promise = self.promise()?;
+        let (needs, clearance, until) = (promise.needs(), promise.clearance(), promise.forecast().until());
+        (ending > Ending::At(until)).then_some(BackfillLimit { needs, clearance, until, binds_quota })
     }
 
-    /// Where two earmarks need the same quota, the lower has it first, so they never wait for each other.
-    pub fn seniority(&self) -> (bool, u64) {
+    /// Where two earmarks need the same capacity or quota, the lower has it first.
+    pub fn turn(&self) -> (bool, u64) {
         (!self.has_nodes(), self.serial)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = &Name> {
+        self.scopes.iter().filter_map(|scope| if let EarmarkScope::Partition(own) = scope { Some(own) } else { None })
+    }
+
+    fn has_clearance(&self) -> bool {
+        self.promise().is_some_and(|own| !own.clearance().is_empty())
     }
 
     fn accounts(&self) -> impl Iterator<Item = Account> {
@@ -113,17 +131,35 @@ impl Earmarks {
         self.by_workload.iter().map(|(&holder, earmark)| (holder, earmark))
     }
 
-    /// Each scope that has an earmark, with its holder. Partitions come first.
+    /// Each scope of each earmark, with the holder, in no particular order.
     pub fn holders(&self) -> impl Iterator<Item = (&EarmarkScope, Workload)> {
-        self.holders.iter().map(|(scope, &holder)| (scope, holder))
+        self.holders.iter().flat_map(|(scope, holders)| holders.iter().map(move |&holder| (scope, holder)))
     }
 
-    pub fn holder_of(&self, scope: &EarmarkScope) -> Option<Workload> {
-        self.holders.get(scope).copied()
+    /// The holder with whom a workload that could use this set of nodes competes for a scope.
+    pub fn holder_of(&self, scope: &EarmarkScope, node_set: Fingerprint) -> Option<Workload> {
+        let mut holders = self.holders.get(scope)?.iter().copied();
+        holders.find(|holder| scope.queue().is_some() || self.by_workload[holder].node_set == node_set)
     }
 
-    pub fn holder_in(&self, partition: &Name) -> Option<Workload> {
-        self.holder_of(&EarmarkScope::Partition(partition.clone()))
+    pub fn holder_in(&self, partition: &Name, node_set: Fingerprint) -> Option<Workload> {
+        self.holder_of(&EarmarkScope::Partition(partition.clone()), node_set)
+    }
+
+    /// The holders of all earmarks on a partition's nodes.
+    pub fn holders_in(&self, partition: &Name) -> impl Iterator<Item = Workload> + use<'_> {
+        self.holders.get(&EarmarkScope::Partition(partition.clone())).into_iter().flatten().copied()
+    }
+
+    /// The earmarks on nodes that come before this one.
+    pub fn earlier_than<'a>(&'a self, own: &'a Earmark) -> impl Iterator<Item = &'a Earmark> {
+        let holders = own.partitions().flat_map(|partition| self.holders_in(partition)).unique();
+        holders.map(|holder| &self.by_workload[&holder]).filter(|other| other.turn() < own.turn())
+    }
+
+    /// How many earmarks on nodes a queue's own workloads have.
+    pub fn count_in(&self, queue: &Name) -> usize {
+        self.by_queue.get(queue).map_or(0, BTreeSet::len)
     }
 
     /// The backfill limits for a pod with this ending that has no place in any queue.
@@ -131,15 +167,17 @@ impl Earmarks {
         self.by_workload.values().filter_map(|earmark| earmark.limit(ending, false)).collect()
     }
 
-    /// A start is promised only for an earmark on nodes that shares no quota with an earlier one, and
+    /// A start is promised only for an earmark on nodes that shares no quota and no node with an earlier one, and
     /// whose workload needs nothing but capacity.
     pub fn promised_start(&self, workload: Workload) -> Option<Time> {
         let own = self.get(workload).filter(|earmark| earmark.has_nodes())?;
         let is_behind_another = self.by_workload.values().any(|other| {
-            other.seniority() < own.seniority()
-                && other.queues.iter().any(|queue| own.queues.contains(queue))
+            other.turn() < own.turn() && other.queues.iter().any(|queue| own.queues.contains(queue))
         });
-        own.promise()?
+        let promise = own.promise()?;
+        let mut earlier_nodes = self.earlier_than(own).filter_map(Earmark::promise).flat_map(|other| other.needs().nodes());
+        let is_behind_another = is_behind_another || earlier_nodes.any(|node| !promise.needs().on(node).is_empty());
+        promise
             .forecast()
             .start()
             .filter(|_| !is_behind_another && !own.request.is_constrained())
@@ -154,6 +192,10 @@ impl Earmarks {
         take(&mut self.lifted)
     }
 
+    pub fn take_lifted_clearance(&mut self) -> bool {
+        take(&mut self.has_lifted_clearance)
+    }
+
     pub fn take_opened(&mut self) -> BTreeSet<EarmarkScope> {
         take(&mut self.opened)
     }
@@ -165,6 +207,7 @@ impl Earmarks {
     /// For a change to who may pass earmarks: all that they keep back is offered again.
     pub fn lift_all(&mut self) {
         self.lifted.extend(self.by_workload.values().flat_map(Earmark::accounts));
+        self.has_lifted_clearance |= self.by_workload.values().any(Earmark::has_clearance);
     }
 
     /// Who has an earmark depends on the past, so a new engine is told what the last one published.
@@ -184,11 +227,11 @@ impl Earmarks {
     }
 
     /// Adds the grant's scopes, which must be open, to any that the workload has.
-    pub(super) fn insert(&mut self, workload: Workload, grant: EarmarkGrant, queues: &Queues) {
+    pub(super) fn insert(&mut self, workload: Workload, grant: EarmarkGrant, node_set: Fingerprint, queues: &Queues) {
         let EarmarkGrant { asked, request, scopes } = grant;
         for scope in &scopes {
-            let earlier = self.holders.insert(scope.clone(), workload);
-            debug_assert!(earlier.is_none(), "{scope:?} has two holders");
+            debug_assert!(self.holder_of(scope, node_set).is_none(), "{scope:?} has two holders");
+            self.holders.entry(scope.clone()).or_default().insert(workload);
         }
         self.granted += 1;
         self.changed_queues.insert(request.queue.clone());
@@ -196,6 +239,7 @@ impl Earmarks {
             asked,
             request,
             scopes: scopes.into_iter().collect(),
+            node_set,
             queues: Vec::new(),
             serial: self.granted,
             promise: None,
@@ -210,14 +254,40 @@ impl Earmarks {
         };
         earmark.queues =
             queues.limiting(&earmark.request.queue).filter(|own| is_needed(own)).cloned().collect();
+        if earmark.has_nodes() {
+            self.by_queue.entry(earmark.request.queue.clone()).or_default().insert(workload);
+        }
         self.by_workload.insert(workload, earmark);
+    }
+
+    /// Puts an earmark after all others.
+    pub(super) fn send_to_back(&mut self, workload: Workload) {
+        self.granted += 1;
+        self.by_workload.entry(workload).and_modify(|own| own.serial = self.granted);
+        self.lift_all();
+    }
+
+    /// Takes the earmarks' node sets anew if the nodes have changed. Workloads whose node set was a
+    /// holder's may then differ from it, so they are woken to seek an earmark.
+    pub(super) fn follow_nodes(&mut self, version: u64, node_set_of: impl Fn(Workload) -> Option<Fingerprint>) {
+        if replace(&mut self.nodes_version, version) == version {
+            return;
+        }
+        for (&holder, earmark) in self.by_workload.iter_mut().filter(|(_, own)| own.has_nodes()) {
+            earmark.node_set = node_set_of(holder).unwrap_or(earmark.node_set);
+            self.opened.extend(earmark.partitions().cloned().map(EarmarkScope::Partition));
+        }
     }
 
     /// Ends a workload's earmark. With `reopens`, other workloads are then woken to seek its scopes.
     /// Returns whether it had one.
     pub(super) fn remove(&mut self, workload: Workload, reopens: bool) -> bool {
         let Some(earmark) = self.by_workload.remove(&workload) else { return false };
-        self.holders.retain(|_, holder| *holder != workload);
+        for scope in &earmark.scopes {
+            remove_from(&mut self.holders, scope, &workload);
+        }
+        remove_from(&mut self.by_queue, &earmark.request.queue, &workload);
+        self.has_lifted_clearance |= earmark.has_clearance();
         self.changed_queues.insert(earmark.request.queue.clone());
         self.lifted.extend(earmark.accounts());
         self.opened.extend(earmark.scopes.into_iter().filter(|_| reopens));
@@ -237,8 +307,9 @@ impl Earmarks {
         let Some(earmark) = self.by_workload.get_mut(&workload) else { return };
         let old = earmark.promise();
         if old.is_some_and(|old| {
-            old.forecast().until() < new.forecast().until() || old.needs() != new.needs()
+            old.forecast().until() < new.forecast().until() || old.needs() != new.needs() || old.clearance() != new.clearance()
         }) {
+            self.has_lifted_clearance |= earmark.has_clearance();
             self.lifted.extend(earmark.accounts());
         }
         if old.map(|old| old.forecast().start()) != Some(new.forecast().start()) {
@@ -257,9 +328,11 @@ impl Earmarks {
             .flat_map(|(holder, own)| own.scopes.iter().map(move |scope| (scope, holder)));
         check_index(
             "earmarks by scope",
-            &self.holders().collect_vec(),
+            &self.holders().sorted().collect_vec(),
             &scopes.sorted().collect(),
         )?;
+        let on_nodes = self.iter().filter(|(_, own)| own.has_nodes());
+        check_index("earmarks by queue", &self.by_queue.values().map(BTreeSet::len).sum(), &on_nodes.count())?;
         let absent = self.by_workload.keys().filter(|&&holder| workloads.get(holder).is_none());
         check_index("earmarks without a workload", &Vec::new(), &absent.collect())
     }

@@ -1,14 +1,16 @@
 //! Earmarks and promised starts: how a large workload is kept from starving behind small ones.
 //!
-//! Each partition has one earmark, for the first pending workload that could ever fit it, and so has each
-//! queue's limit. An earmark holds nothing in the ledger. It has a *promise*: the capacity that would let
-//! its workload start soonest. Other workloads may *backfill* that capacity only if they end in time.
+//! Among the workloads that could use the same nodes of a partition, the first that could ever fit has an
+//! earmark. So has the first that a queue's limit blocks. An earmark holds nothing in the ledger. It has a
+//! *promise*: the capacity that would let its workload start soonest. Other workloads may *backfill* that
+//! capacity only if they end in time.
 //!
 //! - [`Earmarks`] is the state.
 //! - [`Backfill`] answers questions about it, such as who may pass whom.
 //! - [`Earmarking`] grants and ends earmarks, and keeps their promises up to date.
 //!
-//! What must hold: a scope has at most one holder, and every holder is pending.
+//! What must hold: every holder is pending, and no holder waits for a later earmark, so holders never wait
+//! for each other in a circle.
 
 mod earmarking;
 mod earmarks;

@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::iter::{once, once_with};
+use std::rc::Rc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -12,7 +13,7 @@ use super::earmarks::Earmark;
 use crate::engine::cluster::{Account, Book, Cluster, Holder, Ledger, Nodes, Partition};
 use crate::engine::model::{Amount, Ending, NodeId, Resources, Time};
 use crate::engine::placement::{
-    AssumedPods, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
+    AssumedPods, Clearance, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
 };
 
 /// How many nodes beyond its needs a pod set rates before it looks at all of them.
@@ -22,6 +23,7 @@ const STEPS_PER_NODE_RATED: u64 = 5;
 #[derive(Clone)]
 pub struct Promise {
     needs: Book,
+    clearance: Rc<Clearance>,
     forecast: Forecast,
     /// The ledger's version when the forecast was made.
     version: u64,
@@ -67,6 +69,10 @@ impl Promise {
         &self.needs
     }
 
+    pub fn clearance(&self) -> &Clearance {
+        &self.clearance
+    }
+
     pub fn forecast(&self) -> Forecast {
         self.forecast
     }
@@ -81,16 +87,18 @@ impl Promise {
             (Snapshot::new(snapshot.cluster(), Horizon::Eventually), AssumedPods::default());
         let filters = eventually.filters_of(request, &nobody);
         let is_usable = |node| eventually.pod_sets_for(node, request, &filters).next().is_some();
-        self.needs.nodes().all(is_usable).then(|| Self::of(self.needs.clone(), snapshot))?
+        self.needs.nodes().all(is_usable).then(|| Self::of(self.needs.clone(), self.clearance.clone(), snapshot))?
     }
 
     /// Searches for the capacity that comes free soonest. None if none ever will.
     pub fn best(earmark: &Earmark, snapshot: Snapshot, spent: &mut u64) -> Option<Self> {
         let (request, mut needs) = (earmark.request(), Book::default());
+        let mut clearance = Clearance::default();
         if earmark.has_nodes() {
             let timed = snapshot.ledger().timed_holders().map(|holder| vec![holder]);
             let (_, placement) = (snapshot.clone().clear_for(request, timed, spent))
                 .or_else(|| nearest_to_free(request, &snapshot, spent))?;
+            clearance = Clearance::of(request.members_in(&placement), snapshot.nodes());
             for at in placement {
                 needs.add(
                     &[Account::Node(at.node)],
@@ -103,11 +111,11 @@ impl Promise {
                 .iter()
                 .for_each(|(account, amounts)| needs.add(std::slice::from_ref(account), amounts));
         }
-        Self::of(needs, &snapshot)
+        Self::of(needs, clearance.into(), &snapshot)
     }
 
     /// None if that capacity will never be free.
-    fn of(needs: Book, snapshot: &Snapshot) -> Option<Self> {
+    fn of(needs: Book, clearance: Rc<Clearance>, snapshot: &Snapshot) -> Option<Self> {
         let ledger = snapshot.ledger();
         let lacking =
             needs.iter().map(|(account, asked)| (account, snapshot.lacks(account, asked)));
@@ -132,7 +140,7 @@ impl Promise {
                     Forecast { is_open_ended: true, until, shortfall: shares.sum() }
                 }
             };
-        Some(Self { needs, forecast, version: ledger.version() })
+        Some(Self { needs, clearance, forecast, version: ledger.version() })
     }
 }
 

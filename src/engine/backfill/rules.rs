@@ -6,12 +6,14 @@ use super::earmarks::{Earmark, Earmarks};
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::Cluster;
 use crate::engine::fairness::{is_within_guarantee, outranks, precedence, usable_partitions};
-use crate::engine::model::{EarmarkScope, Ending, Name, QueuedInfo, Tier, Urgency, Workload};
+use crate::engine::model::{EarmarkScope, Ending, Fingerprint, Name, QueuedInfo, Tier, Urgency, Workload};
 use crate::engine::pending::{Entry, SubtreeSummary, Workloads};
 use crate::engine::placement::{BackfillLimit, Snapshot};
 
 /// With more active workloads than this in a queue, one of them is taken to be shorter.
 const MOST_RIVALS_SEEN: usize = 32;
+/// Every attempt nearby has an earmark's promise to keep up to date, so a queue gets only so many.
+const MOST_EARMARKS_ON_NODES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Backfill<'a> {
@@ -36,15 +38,35 @@ impl<'a> Backfill<'a> {
         let info = self.workloads.info(workload).filter(|_| !self.earmarks.is_empty());
         info.into_iter().flat_map(move |info| {
             let lineage = self.cluster.queues().lineage(&info.queue);
-            let partitions =
-                usable_partitions(self.cluster, info).map(EarmarkScope::Partition).collect_vec();
+            let partitions = usable_partitions(self.cluster, info).collect_vec();
             let near = self.earmarks.iter().filter(move |(holder, earmark)| {
                 *holder != workload
-                    && (partitions.iter().any(|scope| earmark.scopes().contains(scope))
+                    && ((earmark.partitions().any(|own| partitions.contains(own)) && self.may_meet(info, earmark))
                         || earmark.queues().iter().any(|queue| lineage.contains(queue)))
             });
             near.map(|(holder, _)| holder)
         })
+    }
+
+    /// Whether a workload could take one of the nodes that an earmark wants, or come too close to it.
+    fn may_meet(self, info: &QueuedInfo, earmark: &Earmark) -> bool {
+        let theirs = earmark.request().pod_sets.iter().filter_map(|pod_set| pod_set.shapes.first());
+        earmark.request().is_constrained()
+            || theirs.into_iter().any(|other| info.shapes().any(|own| own.shares_nodes_with(other, self.cluster.nodes())))
+    }
+
+    pub fn node_set_of(self, workload: Workload) -> Option<Fingerprint> {
+        Some(self.cluster.node_set_of(workload, self.workloads.info(workload)?))
+    }
+
+    /// The holders of the earmarks on nodes near a workload that it outranks, the earliest first.
+    pub fn outranked_by(self, workload: Workload) -> Vec<Workload> {
+        let outranked = self.holders_near(workload).filter_map(|holder| {
+            let (own, other) = self.workloads.info(workload).zip(self.workloads.info(holder))?;
+            let earmark = self.earmarks.get(holder).filter(|earmark| earmark.has_nodes())?;
+            outranks(self.cluster, own, other).then_some((earmark.turn(), holder))
+        });
+        outranked.sorted().map(|(_, holder)| holder).collect()
     }
 
     /// The holders of the earmarks near a workload that it may not pass.
@@ -57,7 +79,9 @@ impl<'a> Backfill<'a> {
     pub fn may_pass(self, workload: Workload, holder: Workload) -> bool {
         let (both, jobs) =
             (self.workloads.info(workload).zip(self.workloads.info(holder)), self.cluster.jobs());
+        let earmarks = self.earmarks.get(workload).zip(self.earmarks.get(holder));
         workload.is_overflow()
+            || earmarks.is_some_and(|(own, other)| own.has_nodes() && own.turn() < other.turn())
             || both.is_none_or(|(own, other)| {
                 own.rank.urgency == Urgency::Repair
                     || (jobs.is_awaited(own) && !jobs.is_awaited(other))
@@ -78,36 +102,39 @@ impl<'a> Backfill<'a> {
 
     /// Whether a scope is open, or the workload outranks its holder.
     pub fn may_take(self, workload: Workload, scope: &EarmarkScope) -> bool {
-        let Some(holder) = self.earmarks.holder_of(scope) else { return true };
+        let Some(info) = self.workloads.info(workload) else { return false };
+        let Some(holder) = self.earmarks.holder_of(scope, self.cluster.node_set_of(workload, info)) else {
+            return scope.queue().is_some() || self.has_earmarks_left(&info.queue) || !self.outranked_by(workload).is_empty();
+        };
         // A workload behind an earmark wakes whenever one changes hands, so it could start a circle.
         self.workloads.get(workload).zip(self.workloads.info(holder)).is_some_and(|(own, other)| {
             !own.last_attempt().is_behind_earmark && outranks(self.cluster, own.info(), other)
         })
     }
 
+    fn has_earmarks_left(self, queue: &Name) -> bool {
+        self.earmarks.count_in(queue) < MOST_EARMARKS_ON_NODES
+    }
+
     /// A quick test of whether a workload could get an earmark that nobody has.
-    pub fn sees_open_earmark(self, entry: &Entry) -> bool {
-        let is_open = |partition: &Name| self.earmarks.holder_in(partition).is_none();
+    pub fn sees_open_earmark(self, workload: Workload, entry: &Entry) -> bool {
+        let node_set = self.cluster.node_set_of(workload, entry.info());
+        let is_open = |partition: &Name| self.earmarks.holder_in(partition, node_set).is_none();
         let mut quotas =
             self.cluster.queues().limiting(&entry.info().queue).cloned().map(EarmarkScope::Quota);
         !entry.last_attempt().is_hopeless
             && ((self.cluster.nodes().partitions().keys().any(is_open)
+                && self.has_earmarks_left(&entry.info().queue)
                 && usable_partitions(self.cluster, entry.info()).any(|own| is_open(&own)))
-                || quotas.any(|scope| self.earmarks.holder_of(&scope).is_none()))
+                || quotas.any(|scope| self.earmarks.holder_of(&scope, node_set).is_none()))
     }
 
     /// Whether a workload has come within its guarantee while it was parked, and now outranks the holder
     /// of an earmark. One that needs quota is woken anyway.
-    pub fn has_risen_above_an_earmark(self, entry: &Entry) -> bool {
+    pub fn has_risen_above_an_earmark(self, workload: Workload, entry: &Entry) -> bool {
         let (info, last) = (entry.info(), entry.last_attempt());
-        let is_outranked = |partition: Name| {
-            let holder =
-                self.earmarks.holder_in(&partition).and_then(|own| self.workloads.info(own));
-            holder.is_some_and(|holder| outranks(self.cluster, info, holder))
-        };
-        !(last.needs_quota || last.is_hopeless)
-            && info.rank.tier != Tier::Earmarked
-            && usable_partitions(self.cluster, info).any(is_outranked)
+        let is_outranked = |holder| self.workloads.info(holder).is_some_and(|other| outranks(self.cluster, info, other));
+        !(last.needs_quota || last.is_hopeless) && self.holders_near(workload).any(is_outranked)
     }
 
     /// When a workload would end if it started now.
@@ -124,8 +151,8 @@ impl<'a> Backfill<'a> {
         holders: &[Workload],
         ending: Ending,
     ) -> Vec<BackfillLimit<'a>> {
-        let own = self.earmarks.get(workload).map(Earmark::seniority);
-        let binds_quota = |earmark: &Earmark| own.is_none_or(|own| earmark.seniority() < own);
+        let own = self.earmarks.get(workload).map(Earmark::turn);
+        let binds_quota = |earmark: &Earmark| own.is_none_or(|own| earmark.turn() < own);
         let earmarks = holders.iter().filter_map(|&holder| self.earmarks.get(holder));
         earmarks.filter_map(|earmark| earmark.limit(ending, binds_quota(earmark))).collect()
     }
@@ -159,7 +186,9 @@ impl<'a> Backfill<'a> {
 
     /// Whether it is worth searching other nodes for an earmark now.
     pub fn could_move(self, earmark: &Earmark) -> bool {
+        // A forecast does not say when other pods' rules will allow a start, so a move could put that off.
         earmark.has_nodes()
+            && !earmark.request().is_constrained()
             && self.cluster.nodes().count() > 1
             && self.budget.allows_background_search(self.cluster.now())
     }
@@ -186,15 +215,16 @@ impl<'a> Backfill<'a> {
         summary: &SubtreeSummary,
     ) -> Option<Vec<BackfillLimit<'a>>> {
         let mut near =
-            summary.partitions().filter_map(|partition| self.earmarks.holder_in(partition));
+            summary.partitions().flat_map(|partition| self.earmarks.holders_in(partition));
         if near.any(|holder| self.might_move(holder)) {
             return None;
         }
-        let on_nodes = self.earmarks.holders().take_while(|(scope, _)| scope.queue().is_none());
-        let limits = on_nodes.map(|(_, holder)| holder).unique().filter_map(|holder| {
+        let on_nodes = summary.partitions().flat_map(|partition| self.earmarks.holders_in(partition));
+        let limits = on_nodes.unique().filter_map(|holder| {
             let (info, tree) = (self.workloads.info(holder)?, self.cluster.queues().tree());
-            let own =
-                summary.best_precedence(self.cluster, tree.branch(queue, &info.queue).last()?);
+            let branch = tree.branch(queue, &info.queue);
+            let mut own = summary.best_precedence(self.cluster, branch.last()?);
+            own.borrows &= branch.iter().all(|queue| summary.best_precedence(self.cluster, queue).borrows);
             let theirs = precedence(self.cluster, tree.branch(&info.queue, queue).last()?, info);
             self.earmarks.get(holder)?.limit(Ending::Unknown, false).filter(|_| theirs <= own)
         });

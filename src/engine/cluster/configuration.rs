@@ -117,6 +117,7 @@ impl Cluster {
             }
         }
         if !changed.is_empty() {
+            self.revoke_nominations_in_closed_partitions();
             self.note_all_queues_changed();
         }
         !changed.is_empty()

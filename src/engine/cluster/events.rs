@@ -51,6 +51,8 @@ pub struct DirtySet {
     pub unassigned_members: BTreeSet<PodId>,
     /// The pods whose volume claims or planned bindings have changed.
     pub pods_with_claims: BTreeSet<PodId>,
+    /// The pods that have begun to terminate, or have ceased to.
+    pub terminating_pods: BTreeSet<PodId>,
 }
 
 impl DirtySet {
@@ -61,5 +63,6 @@ impl DirtySet {
             && self.groups.is_empty()
             && self.unassigned_members.is_empty()
             && self.pods_with_claims.is_empty()
+            && self.terminating_pods.is_empty()
     }
 }

@@ -3,12 +3,13 @@
 use std::cell::RefMut;
 use std::rc::Rc;
 
+use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::nodes::{Node, Nodes};
 use crate::engine::model::{
-    Domain, Name, NodeId, Penalty, QueuedInfo, Shape, TermId, TopologyScope, TopologyTerm,
+    Domain, Fingerprint, Name, NodeId, Penalty, QueuedInfo, Shape, TermId, TopologyScope, TopologyTerm,
 };
 
 impl Shape {
@@ -41,14 +42,49 @@ impl Shape {
     fn cached_partitions(&self, nodes: &Nodes) -> RefMut<'_, SmallVec<[Name; 2]>> {
         self.partitions_cache().get(nodes.version(), |partitions, _| {
             let bare = self.with_profile(None);
-            let could_take = |&id: &NodeId| {
-                nodes[id].facts().is_some_and(|node| self.size().fits_in(&node.allocatable))
-                    && bare.allows(id, nodes)
-            };
+            let could_take = |&id: &NodeId| bare.could_run_on(id, nodes);
             let suitable =
                 nodes.partitions().iter().filter(|(_, own)| own.nodes().iter().any(could_take));
             *partitions = suitable.map(|(name, _)| name.clone()).collect();
         })
+    }
+
+    /// Stands for the nodes that could take this shape if they were empty. Shapes with equal node sets
+    /// compete for the same nodes.
+    pub fn node_set(&self, nodes: &Nodes) -> Fingerprint {
+        let by_rules = self.cached_node_set(nodes).0;
+        let Some(profile) = self.profile() else { return by_rules };
+        let near = self.locality_scope().filter(|near| !near.will_widen);
+        if profile.volume_topologies.is_empty() && profile.requires.is_empty() && near.is_none() {
+            return by_rules;
+        }
+        by_rules.with((&profile.volume_topologies, &profile.requires, near))
+    }
+
+    /// Whether some node could take either shape if it were empty. Volumes and other pods do not count.
+    pub fn shares_nodes_with(&self, other: &Self, nodes: &Nodes) -> bool {
+        let theirs = other.cached_node_set(nodes).0;
+        let own = self.cached_node_set(nodes);
+        // The two may have one cache, which cannot be borrowed twice.
+        own.0 == theirs || !own.1.is_disjoint(&other.cached_node_set(nodes).1)
+    }
+
+    fn cached_node_set(&self, nodes: &Nodes) -> RefMut<'_, (Fingerprint, FixedBitSet)> {
+        self.node_set_cache().get(nodes.version(), |(fingerprint, set), as_of| {
+            let forgotten = set.ones().filter(|&id| nodes.get(NodeId(id)).and_then(Node::facts).is_none());
+            forgotten.collect_vec().into_iter().for_each(|id| set.remove(id));
+            let bare = self.with_profile(None);
+            for (id, _) in nodes.changed_since(as_of) {
+                set.grow(id.0 + 1);
+                set.set(id.0, bare.could_run_on(id, nodes));
+            }
+            let blocks = set.as_slice().iter().enumerate().filter(|(_, block)| **block != 0);
+            *fingerprint = blocks.fold(Fingerprint::default(), Fingerprint::with);
+        })
+    }
+
+    fn could_run_on(&self, id: NodeId, nodes: &Nodes) -> bool {
+        nodes[id].facts().is_some_and(|node| self.size().fits_in(&node.allocatable)) && self.allows(id, nodes)
     }
 
     /// How far the node's labels and taints go against this shape's soft rules.

@@ -9,7 +9,7 @@ use crate::api::names::DEFAULT_QUEUE;
 use crate::engine::model::{
     BindingRecord, BundleId, BundleKind, BundleRef, BundleSelector, Ending, GroupFacts, GroupRef,
     Lifetime, Membership, Name, NodeId, PodClassId, PodFacts, PodId, Reason, Removal, Reservation,
-    Resources, Shape, Text, Time, check_index,
+    Resources, Seniority, Shape, Text, Time, check_index,
 };
 
 #[derive(Clone)]
@@ -27,6 +27,8 @@ pub struct Group {
     /// How many bundles of each kind are placed.
     placed: Vec<u32>,
     classes: BTreeSet<PodClassId>,
+    seniority: Seniority,
+    lifetime: Lifetime,
     ending: Ending,
     idle_since: Option<Time>,
     /// What the group counts as in [`WorkloadCounts`](super::WorkloadCounts) now.
@@ -75,13 +77,13 @@ impl Bundle {
         let is_new = self.members.insert(id);
         debug_assert!(is_new, "{id:?} is assigned to one bundle twice");
         self.used += pod.shape.size();
-        self.terminating += u32::from(pod.terminating);
+        self.terminating += u32::from(pod.is_terminating());
     }
 
     pub(super) fn unassign(&mut self, id: PodId, pod: &PodFacts) {
         if self.members.remove(&id) {
             self.used -= pod.shape.size();
-            self.terminating -= u32::from(pod.terminating);
+            self.terminating -= u32::from(pod.is_terminating());
         }
     }
 }
@@ -99,6 +101,8 @@ impl Group {
             guarantor: None,
             bundles: BTreeMap::new(),
             classes: BTreeSet::new(),
+            seniority: Seniority::default(),
+            lifetime: Lifetime::Unknown,
             ending: Ending::Unknown,
             idle_since: None,
             counted_as: None,
@@ -200,8 +204,16 @@ impl Group {
 
     /// The lifetime of the bundles that the group gets next.
     pub fn lifetime(&self) -> Lifetime {
-        let from_start = self.facts.max_runtime.map(Lifetime::AtMost);
-        self.deadline().map(Lifetime::Until).or(from_start).unwrap_or_default()
+        self.lifetime
+    }
+
+    pub fn seniority(&self) -> Seniority {
+        self.seniority
+    }
+
+    /// Whether the group holds some bundles and waits for more, after a loss or a raise.
+    pub fn is_short(&self) -> bool {
+        self.admission.is_some() && !self.is_whole()
     }
 
     /// As many bundles of each kind as the group has beyond `minCount`, taken from those that pass a
@@ -338,6 +350,10 @@ impl Group {
         self.idle_since = time;
     }
 
+    pub fn set_lifetime(&mut self, lifetime: Lifetime) {
+        self.lifetime = lifetime;
+    }
+
     pub fn set_preemption(&mut self, message: Text) {
         self.preemption = Some(message);
     }
@@ -362,6 +378,10 @@ impl Group {
     pub(super) fn end_admission(&mut self, phase: GroupPhase) {
         debug_assert!(self.bundles.is_empty(), "a group that is not admitted holds no bundles");
         (self.admission, self.guarantor, self.unadmitted_phase) = (None, None, phase);
+    }
+
+    pub(super) fn set_seniority(&mut self, seniority: Seniority) {
+        self.seniority = seniority;
     }
 
     pub(super) fn set_ending(&mut self, ending: Ending) {

@@ -30,6 +30,10 @@ impl Jobs {
         self.facts.get(&id.job)?.get(&id.name)
     }
 
+    pub fn has_any(&self) -> bool {
+        !self.facts.is_empty()
+    }
+
     pub fn classes_of(&self, job: JobId) -> impl Iterator<Item = PodClassId> {
         self.classes.get(&job).into_iter().flatten().copied()
     }
@@ -49,9 +53,14 @@ impl Jobs {
         self.stage(stage).is_some_and(|stage| stage.lacking.contains(index))
     }
 
+    /// Whether any job has running tasks that lack inputs.
+    pub fn has_early_tasks(&self) -> bool {
+        !self.with_early_tasks.is_empty()
+    }
+
     /// Whether some running task may have to give way to a ready task of this stage.
     pub fn may_outrank_tasks(&self, id: &StageId) -> bool {
-        !self.with_early_tasks.is_empty()
+        self.has_early_tasks()
             || self.stage(id).is_some_and(|stage| stage.has_active_descendants)
     }
 
@@ -60,13 +69,13 @@ impl Jobs {
         self.stage(id)?.held_by.clone().map(Reason::AncestorWaits)
     }
 
-    /// Why a task's pod may not be placed. A member is held for an ancestor only with its whole group.
-    pub fn obstacle(&self, pod: &PodFacts, is_member: bool) -> Option<Reason> {
+    /// Why a task's pod may not be placed. A gang stage is held for an ancestor only as a whole.
+    pub fn obstacle(&self, pod: &PodFacts, is_of_gang_stage: bool) -> Option<Reason> {
         let (id, index) = pod.task()?;
         let stage = self.stage(id)?;
         let stopping = stage.stopping.contains(*index).then_some(Reason::Withdrawn);
         let incomplete = stage.is_incomplete_gang.then_some(Reason::GangIncomplete);
-        stopping.or(incomplete).or_else(|| self.why_held(id).filter(|_| !is_member))
+        stopping.or(incomplete).or_else(|| self.why_held(id).filter(|_| !is_of_gang_stage))
     }
 
     pub(super) fn note_pod_joined(&mut self, job: JobId, class: PodClassId) {

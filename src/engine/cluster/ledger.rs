@@ -17,9 +17,10 @@ use super::book::{Account, Book};
 use super::id_map::IdMap;
 use super::nodes::Nodes;
 use super::queue_tree::QueueTree;
+use super::seniority_index::SeniorityIndex;
 use crate::engine::model::{
     BundleId, Domain, Ending, GroupId, Name, NodeFacts, NodeId, NominationId, PodId, Profile,
-    Resources, SlotId, TermChanges, TermId, check_index, remove_from,
+    Resources, Seniority, SlotId, TermChanges, TermId, check_index, remove_from,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +47,8 @@ pub struct Hold {
     /// This queue and its ancestors are charged, overall and in the node's partition.
     pub queue: Option<Name>,
     pub ending: Ending,
+    /// The seniority of the workload that the hold is for.
+    pub seniority: Option<Seniority>,
     /// The profiles of the pods that the hold is for.
     pub profiles: Box<[Profile]>,
 }
@@ -58,7 +61,7 @@ impl Hold {
         queue: Option<Name>,
         ending: Ending,
     ) -> Self {
-        Self { node, resources: resources.into(), queue, ending, profiles: Box::default() }
+        Self { node, resources: resources.into(), queue, ending, seniority: None, profiles: Box::default() }
     }
 }
 
@@ -97,11 +100,14 @@ pub struct Ledger {
     on_node: FxHashMap<NodeId, BTreeSet<Holder>>,
     /// The holds that are leaving or have a deadline, the first to end first.
     timed: BTreeSet<(Ending, Holder)>,
+    by_seniority: SeniorityIndex,
     books: Books,
     version: u64,
     freed: Freed,
     charged_queues: BTreeSet<Name>,
     nodes_with_changed_bundles: FxHashSet<Name>,
+    /// The nodes with a nomination on which some hold has changed.
+    changed_nominated_nodes: BTreeSet<NodeId>,
 }
 
 impl Books {
@@ -166,6 +172,11 @@ impl Ledger {
     /// What a queue and its descendants hold in one partition or, for None, in all.
     pub fn used(&self, queue: &Name, partition: Option<&Name>) -> &Resources {
         self.books.all.get(&Account::queue(queue, partition))
+    }
+
+    /// See [`SeniorityIndex::held_by_juniors`].
+    pub fn held_by_juniors(&self, queue: &Name, partition: &Name, seniority: Seniority) -> Resources {
+        self.by_seniority.held_by_juniors(queue, partition, seniority)
     }
 
     /// What is free on a node now, whoever has been nominated for it.
@@ -325,6 +336,14 @@ impl Ledger {
         take(&mut self.nodes_with_changed_bundles)
     }
 
+    pub(super) fn has_changed_nominated_nodes(&self) -> bool {
+        !self.changed_nominated_nodes.is_empty()
+    }
+
+    pub(super) fn pop_changed_nominated_node(&mut self) -> Option<NodeId> {
+        self.changed_nominated_nodes.pop_first()
+    }
+
     /// Makes a change that alters which accounts these holders are charged to.
     fn rebook(&mut self, holders: Vec<Holder>, change: impl FnOnce(&mut Self)) {
         let holds = holders.into_iter().filter_map(|holder| Some((holder, self.release(holder)?)));
@@ -359,7 +378,9 @@ impl Ledger {
         if hold.ending < Ending::Unknown {
             self.timed.insert((hold.ending, holder));
         }
-        self.note_bundle(holder, &hold);
+        let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
+        self.by_seniority.insert(holder, &hold, partition);
+        self.note_change_on_node(holder, &hold);
         let earlier = self.holds.insert(holder, Box::new(hold));
         debug_assert!(earlier.is_none(), "{holder:?} is counted twice");
         self.version += 1;
@@ -378,14 +399,20 @@ impl Ledger {
             remove_from(&mut self.on_node, &node, &holder);
         }
         self.timed.remove(&(hold.ending, holder));
-        self.note_bundle(holder, &hold);
+        let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
+        self.by_seniority.remove(holder, &hold, partition);
+        self.note_change_on_node(holder, &hold);
         self.version += 1;
         Some(hold)
     }
 
-    fn note_bundle(&mut self, holder: Holder, hold: &Hold) {
-        if let (Holder::Bundle(..), Some(node)) = (holder, hold.node) {
+    fn note_change_on_node(&mut self, holder: Holder, hold: &Hold) {
+        let Some(node) = hold.node else { return };
+        if let Holder::Bundle(..) = holder {
             self.nodes_with_changed_bundles.insert(self.nodes[node].name().clone());
+        }
+        if !self.books.nominated.on(node).is_empty() {
+            self.changed_nominated_nodes.insert(node);
         }
     }
 
@@ -393,7 +420,9 @@ impl Ledger {
     pub(super) fn audit(&self) -> Result<(), String> {
         let (mut books, mut timed) = (Books::default(), BTreeSet::new());
         let mut on_node: FxHashMap<NodeId, BTreeSet<Holder>> = FxHashMap::default();
+        let mut by_seniority = SeniorityIndex::default();
         for (holder, hold) in self.holds() {
+            by_seniority.insert(holder, hold, hold.node.and_then(|node| self.nodes.last_partition(node)));
             books.of(holder, hold.ending).for_each(|book| self.post(hold, book));
             timed.extend((hold.ending < Ending::Unknown).then_some((hold.ending, holder)));
             if let Some(node) = hold.node {
@@ -401,6 +430,7 @@ impl Ledger {
             }
         }
         check_index("books", &self.books, &books)?;
+        check_index("holds by seniority", &self.by_seniority, &by_seniority)?;
         check_index("timed holds", &self.timed, &timed)?;
         check_index("holds by node", &self.on_node, &on_node)?;
         self.nodes.audit(&books.all)

@@ -18,6 +18,7 @@ mod disruption_budgets;
 mod events;
 mod evictions;
 mod feasible_nodes;
+mod foreign_nominations;
 mod free_capacity_index;
 mod group;
 mod groups;
@@ -35,6 +36,7 @@ mod profiles;
 mod queue_tree;
 mod queues;
 mod ranks;
+mod seniority_index;
 mod slots;
 mod storage;
 mod term_index;
@@ -49,14 +51,15 @@ use bundles::VacatedBundles;
 use disruption_budgets::DisruptionBudgets;
 pub use events::ClusterEvent;
 use events::DirtySet;
-pub use evictions::EvictionState;
+pub use evictions::Refusal;
 pub use group::{Bundle, Group};
 use id_map::IdMap;
 use jobs::Jobs;
 pub use ledger::{Freed, Hold, Holder, Ledger};
 use locality::LocalityWaits;
 pub use nodes::{Node, Nodes, Partition};
-use nominations::{ForeignNominations, Nominations};
+use nominations::Nominations;
+use foreign_nominations::ForeignNominations;
 pub use pod_classes::PodClass;
 use pod_index::PodIndex;
 pub use pod_state::PodPhase;
@@ -71,12 +74,13 @@ pub use volumes::VolumeWait;
 pub use workload_counts::CountedAs;
 use workload_counts::WorkloadCounts;
 
-use crate::engine::model::{Decision, GroupId, Key, Name, PodClassId, PodId, PriorityFacts, Time};
+use crate::engine::model::{Decision, GroupId, Key, MaxPreemptionGrace, Name, PodClassId, PodId, PriorityFacts, Time};
 
 #[derive(Clone, Default)]
 pub struct Cluster {
     /// The time of the last scheduling pass.
     now: Time,
+    max_preemption_grace: MaxPreemptionGrace,
 
     ledger: Ledger,
     queues: Queues,
@@ -109,8 +113,8 @@ pub struct Cluster {
 
 impl Cluster {
     /// The nodes that share a value of `rack_label` are a rack.
-    pub fn new(rack_label: Name) -> Self {
-        Self { locality: LocalityWaits::new(rack_label), ..Self::default() }
+    pub fn new(rack_label: Name, max_preemption_grace: MaxPreemptionGrace) -> Self {
+        Self { max_preemption_grace, locality: LocalityWaits::new(rack_label), ..Self::default() }
     }
 
     pub fn now(&self) -> Time {
@@ -177,6 +181,7 @@ impl Cluster {
     pub fn is_dirty(&self) -> bool {
         !(self.dirty.is_empty() && self.ledger.freed().is_empty() && self.events.is_empty())
             || self.locality.has_changed_pods()
+            || self.ledger.has_changed_nominated_nodes()
     }
 
     /// The events since the last call, the earliest first.

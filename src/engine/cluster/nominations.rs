@@ -1,7 +1,6 @@
 //! Nominations: capacity that is held for a preemptor while its victims leave.
 //!
-//! A group has at most one nomination, and a pod class at most one for each pod. Another scheduler's
-//! nominated pods hold capacity too, and Berth keeps off it unless its own workload has a higher priority.
+//! A group has at most one nomination, and a pod class at most one for each pod.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +13,7 @@ use super::events::ClusterEvent;
 use super::ledger::{Hold, Holder, Ledger};
 use super::pod_classes::PodClass;
 use crate::engine::model::{
-    Arrival, Decision, ForeignPod, Name, NodeId, NominationId, PodId, Workload, check_index,
+    Decision, Name, NodeId, NominationId, Seniority, Workload, check_index,
 };
 
 #[derive(Clone, Default)]
@@ -29,6 +28,8 @@ struct Nominee {
     ids: BTreeSet<NominationId>,
     /// The sum of the holds of all these nominations.
     book: Book,
+    /// The nodes on which the victims of one of these nominations have left.
+    cleared: BTreeSet<NodeId>,
 }
 
 #[derive(Clone)]
@@ -58,6 +59,11 @@ impl Nominations {
         self.by_workload.get(&workload).map(|nominee| &nominee.book)
     }
 
+    /// The nodes on which the capacity of one of a workload's nominations is free now.
+    pub fn cleared_for(&self, workload: Workload) -> Option<&BTreeSet<NodeId>> {
+        self.by_workload.get(&workload).map(|nominee| &nominee.cleared)
+    }
+
     pub fn get(&self, id: NominationId) -> Option<&Nomination> {
         self.by_id.get(&id)
     }
@@ -78,7 +84,7 @@ impl Nominations {
     pub(super) fn audit(&self, ledger: &Ledger) -> Result<(), String> {
         let listed: usize = self.by_workload.values().map(|nominee| nominee.ids.len()).sum();
         check_index("nominations", &listed, &self.by_id.len())?;
-        self.by_workload.values().try_for_each(|Nominee { ids, book }| {
+        self.by_workload.values().try_for_each(|Nominee { ids, book, .. }| {
             let holders = ids.iter().flat_map(|&id| self.holders_of(id));
             let recount = ledger.book_of(holders.filter_map(|holder| ledger.hold(holder)));
             check_index("a workload's nominations", book, &recount)
@@ -86,38 +92,9 @@ impl Nominations {
     }
 }
 
-/// The priorities of the foreign pods that their scheduler has nominated for a node.
-#[derive(Clone, Default)]
-pub struct ForeignNominations {
-    priorities: FxHashMap<PodId, i32>,
-    lowest_first: BTreeSet<(i32, PodId)>,
-}
-
-impl ForeignNominations {
-    pub fn is_empty(&self) -> bool {
-        self.priorities.is_empty()
-    }
-
-    pub fn priority_of(&self, id: PodId) -> Option<i32> {
-        self.priorities.get(&id).copied()
-    }
-
-    pub fn has_any_below(&self, priority: i32) -> bool {
-        self.lowest_first.first().is_some_and(|lowest| lowest.0 < priority)
-    }
-
-    fn set(&mut self, id: PodId, priority: Option<i32>) {
-        if let Some(old) = self.priorities.remove(&id) {
-            self.lowest_first.remove(&(old, id));
-        }
-        self.priorities.extend(priority.map(|priority| (id, priority)));
-        self.lowest_first.extend(priority.map(|priority| (priority, id)));
-    }
-}
-
 impl Cluster {
     /// Holds capacity for a preemptor, and keeps static volumes for the pods that the holds are for.
-    pub fn nominate(&mut self, workload: Workload, holds: Vec<Hold>, guarantor: Option<Name>) {
+    pub fn nominate(&mut self, workload: Workload, seniority: Seniority, holds: Vec<Hold>, guarantor: Option<Name>) {
         self.nominations.made += 1;
         let id = NominationId(self.nominations.made);
         self.nominations.by_id.insert(id, Nomination { workload, guarantor, holds: holds.len() });
@@ -126,7 +103,7 @@ impl Cluster {
         nominee.ids.insert(id);
         for (index, hold) in holds.into_iter().enumerate() {
             self.ledger.post(&hold, &mut nominee.book);
-            self.ledger.take(Holder::Nomination(id, index), hold);
+            self.ledger.take(Holder::Nomination(id, index), Hold { seniority: Some(seniority), ..hold });
         }
         if let Workload::Group(group) = workload {
             self.decide(Decision::GroupChanged(group));
@@ -145,18 +122,17 @@ impl Cluster {
     /// Releases one nomination of a workload that starts: that on `node`, or else its latest. Returns
     /// the nomination's guarantor.
     pub fn use_nomination(&mut self, workload: Workload, node: Option<NodeId>) -> Option<Name> {
-        let is_there = |&id: &NominationId| {
-            let mut holds = self.nominations.holders_of(id).filter_map(|own| self.ledger.hold(own));
-            holds.any(|hold| hold.node == node)
-        };
-        let own = || self.nominations.of(workload);
-        let id = own().find(is_there).or(own().next_back())?;
+        let latest = self.nominations.of(workload).next_back()?;
+        let mut there = node.into_iter().flat_map(|node| self.nominations_on(node));
+        let id = there.find(|(_, own, _)| *own == workload).map_or(latest, |(id, ..)| id);
+        drop(there);
         self.release_nomination(id)?.guarantor
     }
 
     /// Keeps only the earliest `most` of a workload's nominations.
     pub fn trim_nominations(&mut self, workload: Workload, most: usize) {
-        for id in self.nominations.of(workload).skip(most).collect_vec() {
+        let too_many = self.nominations.count(workload).saturating_sub(most);
+        for id in self.nominations.of(workload).rev().take(too_many).collect_vec() {
             self.release_nomination(id);
         }
     }
@@ -171,11 +147,59 @@ impl Cluster {
     /// For before a node changes, since nominations are booked by the node's domains and partition. A
     /// workload that is still entitled to the capacity is nominated again at its next attempt.
     pub(super) fn revoke_nominations_on(&mut self, node: NodeId) {
-        for holder in self.ledger.holders_on(node).collect_vec() {
-            if let Holder::Nomination(id, _) = holder {
+        for id in self.nominations_on(node).map(|(id, ..)| id).collect_vec() {
+            self.revoke_nomination(id);
+        }
+    }
+
+    /// For after queues have changed.
+    pub(super) fn revoke_nominations_in_closed_partitions(&mut self) {
+        let is_closed = |hold: &Hold| {
+            let partition = hold.node.and_then(|node| self.nodes()[node].partition());
+            hold.queue.as_ref().zip(partition).is_some_and(|(queue, partition)| {
+                !self.queues.partitions(queue, self.nodes()).names.contains(partition)
+            })
+        };
+        let closed = self.nominations.by_id.keys().copied().filter(|&id| {
+            self.nominations.holders_of(id).filter_map(|own| self.ledger.hold(own)).any(is_closed)
+        });
+        for id in closed.sorted() {
+            self.revoke_nomination(id);
+        }
+    }
+
+    /// Follows up on the changes on nominated nodes. It revokes the latest nominations whose capacity
+    /// will not come free after all, and notes whose capacity is free now.
+    pub fn review_nominations(&mut self) {
+        while let Some(node) = self.ledger.pop_changed_nominated_node() {
+            while let Some(id) = self.overbooked_nomination_on(node) {
                 self.revoke_nomination(id);
             }
+            let cleared = self.nominations_on(node).map(|(_, workload, hold)| {
+                let mut free = self.nodes()[node].free().clone();
+                self.nominations.book_of(workload).into_iter().for_each(|own| free += own.on(node));
+                (workload, hold.resources.fits_in(&free))
+            });
+            for (workload, is_cleared) in cleared.collect_vec() {
+                let Some(nominee) = self.nominations.by_workload.get_mut(&workload) else { continue };
+                if is_cleared { nominee.cleared.insert(node) } else { nominee.cleared.remove(&node) };
+            }
         }
+    }
+
+    fn overbooked_nomination_on(&self, node: NodeId) -> Option<NominationId> {
+        let mut soon = self.nodes().get(node)?.free().clone();
+        soon += self.ledger.books().leaving.on(node);
+        let is_short = |hold: &Hold| soon.iter().any(|(name, left)| left < 0 && hold.resources.get(name) > 0);
+        self.nominations_on(node).filter(|(.., hold)| is_short(hold)).map(|(id, ..)| id).max()
+    }
+
+    /// The nominations on a node, the earliest first, each with its workload and its hold there.
+    fn nominations_on(&self, node: NodeId) -> impl Iterator<Item = (NominationId, Workload, &Hold)> {
+        self.ledger.holders_on(node).filter_map(|holder| {
+            let Holder::Nomination(id, _) = holder else { return None };
+            Some((id, self.nominations.get(id)?.workload, self.ledger.hold(holder)?))
+        })
     }
 
     /// For before the tree of queues changes, since nominations are booked by their queues' lineages.
@@ -195,6 +219,7 @@ impl Cluster {
         for holder in holders {
             if let Some(hold) = self.ledger.release(holder) {
                 self.ledger.unpost(&hold, &mut nominee.book);
+                hold.node.inspect(|node| _ = nominee.cleared.remove(node));
             }
         }
         nominee.ids.remove(&id);
@@ -203,26 +228,5 @@ impl Cluster {
             self.nominations.by_workload.remove(&nomination.workload);
         }
         Some(nomination)
-    }
-
-    /// Holds capacity on a node for a foreign pod that is about to come there. None releases it.
-    pub fn hold_for_foreign_pod(
-        &mut self,
-        id: PodId,
-        place: Option<(&Name, &ForeignPod, Arrival)>,
-    ) {
-        let priority = match place {
-            Some((.., Arrival::Nominated { priority })) => Some(priority),
-            Some((.., Arrival::Binding)) | None => None,
-        };
-        self.foreign_nominations.set(id, priority);
-        let Some((node, pod, _)) = place else {
-            return self.release_and_recheck(Holder::Foreign(id));
-        };
-        let (node, ending) = (self.ledger.node_id(node), pod.lifetime.ending(self.now));
-        self.ledger.take(
-            Holder::Foreign(id),
-            Hold::new(Some(node), pod.shape.shared_size(), None, ending),
-        );
     }
 }

@@ -1,13 +1,13 @@
 //! Pod classes: pending pods that fit in the same places, and so are tried as one workload.
 
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Cluster;
 use super::events::ClusterEvent;
 use super::pods::Pod;
 use super::ranks::Ranks;
 use crate::engine::model::{
-    Age, Key, Lifetime, Name, Need, PodClassId, PodId, QueuedInfo, Rank, Shape, StageId, Subject,
+    Age, Fingerprint, Key, Lifetime, Name, Need, PodClassId, PodId, QueuedInfo, Rank, Shape, StageId, Subject,
     Workload,
 };
 
@@ -39,6 +39,11 @@ impl PodClass {
 
     pub fn first(&self) -> Option<Rank> {
         self.ranks.first().copied()
+    }
+
+    /// The rank at this position, from 0.
+    pub fn nth(&self, position: usize) -> Option<Rank> {
+        self.ranks.nth(position).copied()
     }
 
     pub fn pods(&self) -> impl Iterator<Item = PodId> {
@@ -78,11 +83,23 @@ impl Cluster {
         }
     }
 
+    /// Stands for the nodes that a workload could use. See [`Shape::node_set`].
+    pub fn node_set_of(&self, workload: Workload, info: &QueuedInfo) -> Fingerprint {
+        const MOST_MEMBER_CLASSES: usize = 8;
+        let group = if let Workload::Group(id) = workload { self.group(id) } else { None };
+        let members = group.into_iter().flat_map(|group| self.member_classes(group));
+        let shapes = info.shapes().chain(members.take(MOST_MEMBER_CLASSES).map(|(.., class)| class.shape()));
+        let mut sets: SmallVec<[_; 4]> = shapes.map(|shape| shape.node_set(self.nodes())).collect();
+        sets.sort_unstable();
+        sets.dedup();
+        if let [only] = sets[..] { only } else { Fingerprint::of(sets) }
+    }
+
     /// The name of a group, or of the pod at this position in a class.
     pub fn key_of(&self, workload: Workload, position: usize) -> Option<&Key> {
         Some(match workload {
             Workload::Pods(class) => {
-                &self.pod(self.class(class)?.pods().nth(position)?)?.facts().key
+                &self.pod(PodId(self.class(class)?.nth(position)?.id))?.facts().key
             }
             Workload::Group(group) => &self.group(group)?.facts().key,
         })
@@ -144,7 +161,7 @@ impl Cluster {
                 if let Some(plain) =
                     queue.and_then(|own| class.queued_info(own, &facts.key.namespace))
                 {
-                    let (lifetime, stage) = (facts.lifetime, class.stage.clone());
+                    let (lifetime, stage) = (facts.lifetime_with_grace(), class.stage.clone());
                     let info = QueuedInfo { may_preempt, lifetime, stage, is_early, ..plain };
                     self.events.push(ClusterEvent::Queued(workload, Box::new(info)));
                 }

@@ -5,7 +5,7 @@ use super::evictions::EvictionState;
 use super::pods::Pod;
 use crate::engine::model::{
     BundleId, Ending, Fingerprint, GroupId, GroupRef, Key, Name, PodClassId, PodFacts, PodWork,
-    Reason,
+    Reason, Removal,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,21 +75,11 @@ impl Cluster {
                 .is_some_and(|own| self.nodes()[own.node()].name() == node)
         });
         let owner = self.recorded_group(pod).map(|group| &self[group]).zip(record);
-        let deadline = owner.and_then(|(group, _)| group.deadline()).map(Ending::At);
-        let is_displaced =
-            owner.is_some_and(|(group, record)| group.displacement(record).is_some());
-        let is_evicted = pod.eviction().and_then(EvictionState::message).is_some();
         let is_live = self.is_live(node);
         let ending = match bundle {
             // A member's capacity goes back to its bundle, and so comes free only with the group.
-            Some(_) => deadline.unwrap_or(Ending::Unknown),
-            None if facts.terminating || is_displaced || is_evicted => Ending::Leaving,
-            // On a lost node no kubelet enforces the pod's deadline.
-            None if !is_live => facts.lifetime.ending(self.now).max(Ending::Unknown),
-            None => {
-                let own = facts.lifetime.ending(facts.started.unwrap_or(self.now));
-                deadline.map_or(own, |deadline| deadline.min(own))
-            }
+            Some((group, _)) => self[group].ending(),
+            None => self.ending_outside_bundles(pod, is_live),
         };
         // The repair of the pod's bundle needs its quota, and will have the pod deleted.
         let is_being_replaced = !is_live
@@ -101,6 +91,26 @@ impl Cluster {
             group: group
                 .map(|group| Key { namespace: namespace.clone(), name: group.name.clone() }),
             phase: PodPhase::OnNode { node: node.clone(), is_live, bundle, ending },
+        }
+    }
+
+    fn ending_outside_bundles(&self, pod: &Pod, is_live: bool) -> Ending {
+        let (facts, removal) = (pod.facts(), self.cause_to_go(pod));
+        let is_preempted = matches!(removal, Some(Removal::Preempted(_)));
+        let is_spared = matches!(pod.eviction(), Some(EvictionState::SparedUntil(_)));
+        let lifetime = facts.lifetime_with_grace();
+        match facts.gone_by {
+            Some(_) if is_live && self.is_overdue(facts) => Ending::Never,
+            Some(time) if is_live && self.has_long_grace(facts) && !is_preempted => Ending::At(time),
+            Some(_) => Ending::Leaving,
+            None if is_preempted || (removal.is_some() && !is_spared) => Ending::Leaving,
+            // On a lost node no kubelet enforces the pod's deadline.
+            None if !is_live => lifetime.ending(self.now).max(Ending::Unknown),
+            None => {
+                let own = lifetime.ending(facts.started.unwrap_or(self.now));
+                let group = self.recorded_group(pod).and_then(|group| self[group].deadline());
+                group.map_or(own, |deadline| own.min(Ending::At(deadline + facts.grace)))
+            }
         }
     }
 
@@ -127,7 +137,8 @@ impl Cluster {
         if let Some(reason) = work.obstacle.as_deref().or(pod.refusal()) {
             return Err(reason.clone().into());
         }
-        self.jobs.obstacle(facts, group.is_some()).map_or(Ok(()), Err)?;
+        let is_of_gang_stage = group.is_some_and(|key| self.group_id(key).is_none_or(|id| self[id].facts().stage.is_some()));
+        self.jobs.obstacle(facts, is_of_gang_stage).map_or(Ok(()), Err)?;
         let queue =
             self.queues.resolve(work.queue.as_ref(), namespace).ok_or(Reason::NamespaceUnseen)?;
         let shape = facts.shape.id();
@@ -142,7 +153,7 @@ impl Cluster {
             let is_patient = is_early || facts.shape.will_widen_locality();
             return Ok(PodClassId::Lone {
                 shape,
-                terms: Fingerprint::of((queue, namespace, work.priority, facts.lifetime, stage)),
+                terms: Fingerprint::of((queue, namespace, work.priority, facts.lifetime_with_grace(), stage)),
                 may_preempt: !work.never_preempts && !is_patient,
                 is_early,
             });

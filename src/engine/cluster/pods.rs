@@ -14,7 +14,7 @@ use super::pod_state::{PodPhase, PodState};
 use super::workload_counts::CountedAs;
 use crate::engine::model::{
     Age, BindingRecord, Decision, GroupId, Key, Name, NodeId, PodClassId, PodFacts, PodId, Rank,
-    Reason, Shape, Text, Urgency, Workload,
+    Reason, Shape, Text, Time, Urgency, Workload,
 };
 
 #[derive(Clone)]
@@ -25,6 +25,8 @@ pub struct Pod {
     /// Why the pod is held back after a refused write.
     refusal: Option<Box<Reason>>,
     eviction: Option<Box<EvictionState>>,
+    /// When this engine warned the pod. It counts even if the warning could not be written on the pod.
+    warned_at: Option<Time>,
     /// The age that the pod has got from another task of its job. See `fairness/task_order.rs`.
     traded_age: Option<Age>,
 }
@@ -60,6 +62,10 @@ impl Pod {
         self.eviction.as_deref()
     }
 
+    pub fn warned_at(&self) -> Option<Time> {
+        self.warned_at.or_else(|| self.facts.work.as_ref()?.warned_at)
+    }
+
     /// The record of the pod's planned or stored binding.
     pub fn record(&self) -> Option<&BindingRecord> {
         let planned = self.plan.as_ref().map(|plan| &plan.record);
@@ -75,7 +81,7 @@ impl Pod {
         self.facts.work.as_ref()?.preference.owner()
     }
 
-    pub(super) fn rank(&self, id: PodId) -> Rank {
+    pub fn rank(&self, id: PodId) -> Rank {
         let work = self.facts.work.as_ref();
         let (priority, created) =
             work.map(|work| (work.priority, work.created)).unwrap_or_default();
@@ -108,7 +114,7 @@ impl Pod {
         self.state.node().is_some()
             && self.state == other.state
             && self.facts.shape == other.facts.shape
-            && self.facts.terminating == other.facts.terminating
+            && self.facts.gone_by == other.facts.gone_by
             && self.owner() == other.owner()
     }
 }
@@ -156,10 +162,10 @@ impl Cluster {
         }
         let old = self.pods.remove(&id);
         let new = facts.map(|facts| {
-            let (eviction, traded_age) =
-                old.as_ref().map(|old| (old.eviction.clone(), old.traded_age)).unwrap_or_default();
+            let (eviction, warned_at, traded_age) =
+                old.as_ref().map(|old| (old.eviction.clone(), old.warned_at, old.traded_age)).unwrap_or_default();
             let state = PodState::unknown();
-            let mut pod = Pod { facts, state, plan: None, refusal: None, eviction, traded_age };
+            let mut pod = Pod { facts, state, plan: None, refusal: None, eviction, warned_at, traded_age };
             pod.state = self.state_of(&pod);
             Box::new(pod)
         });
@@ -249,6 +255,10 @@ impl Cluster {
         self.change_pod(id, |pod| pod.eviction = Some(Box::new(eviction)));
     }
 
+    pub(super) fn set_warned_at(&mut self, id: PodId, time: Time) {
+        self.change_pod(id, |pod| pod.warned_at = Some(time));
+    }
+
     /// The pods with an unsent binding in these queues or their descendants.
     pub(super) fn unsent_pods_under(&self, queues: &FxHashSet<Name>) -> Vec<PodId> {
         if queues.is_empty() {
@@ -310,7 +320,9 @@ impl Cluster {
             PodPhase::Pending(class) => self.join_class(*class, id, pod),
             PodPhase::OnNode { node, is_live, bundle, ending } => {
                 let (node, shape) = (self.ledger.node_id(node), &pod.facts.shape);
+                let of_group = bundle.map(|(group, _)| self[group].seniority());
                 let hold = Hold {
+                    seniority: Some(of_group.unwrap_or_else(|| pod.rank(id).seniority())),
                     profiles: shape.profile().into_iter().cloned().collect(),
                     ..Hold::new(Some(node), shape.shared_size(), pod.state.queue.clone(), *ending)
                 };
@@ -349,8 +361,11 @@ impl Cluster {
         self.note_pod_change(id, pod);
     }
 
-    /// Has the pod's volumes and its group looked at again.
+    /// Has the pod's volumes, its grace period and its group looked at again.
     fn note_pod_change(&mut self, id: PodId, pod: &Pod) {
+        if pod.facts.is_terminating() {
+            self.dirty.terminating_pods.insert(id);
+        }
         if !pod.facts.claims.is_empty() {
             self.dirty.pods_with_claims.insert(id);
         }

@@ -14,7 +14,7 @@ use super::nodes::Nodes;
 use super::queue_tree::QueueTree;
 use crate::api::names::{DEFAULT_QUEUE, label};
 use crate::engine::model::{
-    Labels, MOST_QUEUE_DEPTH, Measure, Name, QueueFacts, QueueProblem, Quota, Reason, Resources,
+    Charges, NOTHING, Labels, MOST_QUEUE_DEPTH, Measure, Name, QueueFacts, QueueProblem, Quota, Reason, Resources,
     check_index, remove_from, set_entry,
 };
 
@@ -28,6 +28,8 @@ pub struct Queues {
     /// The children that exist.
     children: FxHashMap<Name, BTreeSet<Name>>,
     tree: Rc<QueueTree>,
+    /// For each parent, the sum of its children's guarantees.
+    promised: FxHashMap<Name, Charges>,
     namespaces: FxHashMap<Name, Labels>,
     /// Stands in for a queue that does not exist.
     empty: QueueFacts,
@@ -43,8 +45,9 @@ pub struct AllowedPartitions {
 impl Queues {
     /// Returns whether anything changed.
     pub(super) fn set(&mut self, name: &Name, facts: Option<QueueFacts>) -> bool {
-        if let Some(parent) = self.get(name).parent.clone() {
-            remove_from(&mut self.children, &parent, name);
+        let old_parent = self.get(name).parent.clone();
+        if let Some(parent) = &old_parent {
+            remove_from(&mut self.children, parent, name);
         }
         if let Some(facts) = &facts {
             if let Some(parent) = &facts.parent {
@@ -54,7 +57,56 @@ impl Queues {
                 self.tree = Rc::new(QueueTree::new(&self.parents));
             }
         }
-        set_entry(&mut self.facts, name.clone(), facts)
+        let is_changed = set_entry(&mut self.facts, name.clone(), facts);
+        if is_changed {
+            old_parent.iter().chain([name]).for_each(|queue| self.sum_guarantees_from(queue));
+        }
+        is_changed
+    }
+
+    /// Brings `promised` up to date for a queue and its ancestors.
+    fn sum_guarantees_from(&mut self, queue: &Name) {
+        let tree = self.tree.clone();
+        for parent in tree.lineage(queue) {
+            let mut sum = Charges::new();
+            // In a cycle a queue is its own descendant, and would add to itself.
+            let children = self.children.get(parent).into_iter().flatten();
+            for child in children.filter(|child| !tree.lineage(parent).contains(child)) {
+                for (partition, guaranteed) in self.guarantees(child) {
+                    let all = sum.entry(partition.clone()).or_default();
+                    guaranteed.iter().for_each(|(name, amount)| *all.entry(name) += amount);
+                }
+            }
+            set_entry(&mut self.promised, parent.clone(), Some(sum).filter(|sum| !sum.is_empty()));
+        }
+    }
+
+    /// What a queue is guaranteed in a partition: what it names there, or else the sum of its children's.
+    pub fn guarantee(&self, queue: &Name, partition: &Name) -> &Resources {
+        let named = self.get(queue).guaranteed_in(partition);
+        if named.is_empty() { self.promised_by(queue, partition) } else { named }
+    }
+
+    /// The partitions in which a queue has a guarantee, each with that guarantee.
+    pub fn guarantees<'a>(&'a self, queue: &'a Name) -> impl Iterator<Item = (&'a Name, &'a Resources)> {
+        let facts = self.get(queue);
+        let named = facts.quotas.iter().map(|quota| (&quota.partition, &quota.guaranteed));
+        let summed = self.promised.get(queue).into_iter().flatten();
+        (named.filter(|(_, guaranteed)| !guaranteed.is_empty()))
+            .chain(summed.filter(|(partition, _)| facts.guaranteed_in(partition).is_empty()))
+    }
+
+    pub fn has_guarantee(&self, queue: &Name) -> bool {
+        self.guarantees(queue).next().is_some()
+    }
+
+    /// Whether a queue's guarantee in a partition is enough for all of its children's.
+    pub fn backs_children(&self, queue: &Name, partition: &Name) -> bool {
+        self.promised_by(queue, partition).within(self.guarantee(queue, partition))
+    }
+
+    fn promised_by(&self, parent: &Name, partition: &Name) -> &Resources {
+        self.promised.get(parent).and_then(|sum| sum.get(partition)).unwrap_or(&NOTHING)
     }
 
     /// Takes up the children that a queue's status records, in case they have been deleted. Returns
@@ -199,16 +251,13 @@ impl Queues {
         let own = self.get(queue);
         let under = |parent: &Name| {
             self.get(parent).quotas.iter().find_map(|Quota { partition, guaranteed, .. }| {
-                let children = self.children.get(parent)?.iter();
-                let sum: Resources = children
-                    .flat_map(|child| self.get(child).guaranteed_in(partition).iter())
-                    .collect();
+                let sum = self.promised_by(parent, partition);
                 let shared = guaranteed.filter(|name, _| {
-                    own.guaranteed_in(partition).get(name) > 0 || parent == queue
+                    self.guarantee(queue, partition).get(name) > 0 || parent == queue
                 });
                 let resource = sum.over(&shared)?;
                 let [promised, held] =
-                    [&sum, guaranteed].map(|all| Measure(resource.clone(), all.get(resource)));
+                    [sum, guaranteed].map(|all| Measure(resource.clone(), all.get(resource)));
                 let (parent, partition) = (parent.clone(), partition.clone());
                 Some(QueueProblem::Overpromised { parent, partition, promised, held })
             })

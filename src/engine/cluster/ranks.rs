@@ -28,6 +28,13 @@ impl<T: Ord> Ranks<T> {
         self.head.iter().chain(&self.tail)
     }
 
+    pub fn nth(&self, position: usize) -> Option<&T> {
+        match position.checked_sub(self.head.len()) {
+            Some(in_tail) => self.tail.get(in_tail),
+            None => self.head.iter().nth(position),
+        }
+    }
+
     pub fn insert(&mut self, item: T) {
         if self.tail.back().or(self.head.last()).is_none_or(|last| *last < item) {
             self.tail.push_back(item);
@@ -70,6 +77,7 @@ mod tests {
                 ranks.remove(&item);
             }
             assert!(ranks.iter().eq(&plain), "at step {step}");
+            assert_eq!(ranks.nth(plain.len() / 2), plain.iter().nth(plain.len() / 2));
             assert_eq!((ranks.first(), ranks.len()), (plain.first(), plain.len()));
         }
     }

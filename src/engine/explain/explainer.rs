@@ -1,6 +1,5 @@
 //! Works out why something waits. That costs a look at every node, so it is done only on request.
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::reasons::{why_member_waits, why_no_bundles, why_unplaced};
@@ -35,7 +34,8 @@ impl<'a> Explainer<'a> {
             PodPhase::Blocked(ref reason) => Some((**reason).clone()),
             PodPhase::Pending(class @ PodClassId::Lone { .. }) => {
                 let nominations = cluster.nominations().count(Workload::Pods(class));
-                if cluster.class(class)?.pods().take(nominations).contains(&pod) {
+                let first_without = cluster.class(class)?.nth(nominations);
+                if first_without.is_none_or(|first| cluster[pod].rank(pod) < first) {
                     return Some(Reason::Preempting);
                 }
                 self.class(class)

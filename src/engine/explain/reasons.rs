@@ -34,6 +34,7 @@ pub fn why_unplaced(
     let (quota, filters) = (&snapshot.remaining_quota(queue), filter.as_slice());
     let ask = Ask { size, shapes, quota, charge: size, only_in: None, domain: None, filters };
     (cluster.queues().refusal(queue, namespace))
+        .or_else(|| awaits_warned_victims(engine, Workload::Pods(class)))
         .or_else(|| exceeded_limit(cluster, queue, None, size))
         .or_else(|| shape.locality_scope().cloned().map(Reason::Locality))
         .or_else(|| why_no_node(cluster, queue, &ask))
@@ -66,7 +67,8 @@ pub fn why_no_bundles(engine: &Engine, id: GroupId) -> Option<Reason> {
         })
     };
     let awaits_search = || engine.budget().awaits_first_search(id, &group.facts().key.namespace);
-    let reason = (exceeded_limit(cluster, queue, None, &request.charge()))
+    let reason = awaits_warned_victims(engine, workload)
+        .or_else(|| exceeded_limit(cluster, queue, None, &request.charge()))
         .or_else(|| why_too_few_fit(cluster, group, request))
         .or_else(|| why_no_domain(cluster.nodes(), request))
         .or_else(|| why_too_few_domains(cluster.nodes(), request))
@@ -161,6 +163,11 @@ fn free_for(cluster: &Cluster, queue: &Name, shape: &Shape) -> Resources {
     let free: Resources =
         usable.flat_map(|(_, node, _)| node.free().iter().filter(|own| own.1 > 0)).collect();
     shape.size().names().map(|name| (name, free.get(name))).collect()
+}
+
+fn awaits_warned_victims(engine: &Engine, workload: Workload) -> Option<Reason> {
+    let due = engine.workloads().get(workload)?.last_attempt().victims_due;
+    due.filter(|&time| time > engine.cluster().now()).map(Reason::VictimsWarned)
 }
 
 fn why_behind_earmark(engine: &Engine, workload: Workload) -> Option<Reason> {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::guarantees::is_within_guarantee;
 use crate::engine::cluster::Cluster;
 use crate::engine::model::{Age, Amount, Name, QueuedInfo, Tier, Urgency};
 
@@ -56,15 +57,6 @@ pub fn usable_partitions(cluster: &Cluster, info: &QueuedInfo) -> impl Iterator<
 pub fn precedence(cluster: &Cluster, queue: &Name, info: &QueuedInfo) -> Precedence {
     let priority = Reverse(cluster.queues().get(queue).priority);
     Precedence { borrows: !is_within_guarantee(cluster, queue, info), priority }
-}
-
-/// Whether a pending workload is within the guarantee of `queue`, which is its own or an ancestor of it.
-pub fn is_within_guarantee(cluster: &Cluster, queue: &Name, info: &QueuedInfo) -> bool {
-    let facts = cluster.queues().get(queue);
-    facts.quotas.iter().any(|quota| info.size.asks_for_any_of(&quota.guaranteed))
-        && usable_partitions(cluster, info).any(|partition| {
-            facts.guarantees([(&partition, &info.size)], |own| cluster.staying(queue, own))
-        })
 }
 
 /// Whether a repair, a guarantee or a higher priority puts one workload before the other. Shares and

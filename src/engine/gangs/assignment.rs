@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
+use super::deadlocks::clear_bundle_for_ready_task;
 use super::lifecycle::shed_bundles;
 use crate::engine::cluster::{Cluster, Freed, Holder};
 use crate::engine::model::{Decision, GroupId, Name, Shape, Time, Workload};
@@ -17,12 +18,20 @@ pub struct MemberAssigner {
     short_of_quota: BTreeSet<GroupId>,
     /// These are assigned again when other pods or volumes change.
     with_conflicts: BTreeSet<GroupId>,
+    /// In these, a DagJob's task is among the members that wait.
+    with_waiting_tasks: BTreeSet<GroupId>,
 }
 
 impl MemberAssigner {
     pub fn forget(&mut self, id: GroupId) {
         self.short_of_quota.remove(&id);
         self.with_conflicts.remove(&id);
+        self.with_waiting_tasks.remove(&id);
+    }
+
+    /// For when members have had their chance to overflow. Returns whether any task is preempted.
+    pub fn make_way_for_ready_tasks(&self, cluster: &mut Cluster) -> bool {
+        cluster.jobs().has_early_tasks() && self.with_waiting_tasks.iter().any(|&id| clear_bundle_for_ready_task(cluster, id))
     }
 
     /// Returns the steps that it took.
@@ -72,6 +81,11 @@ impl MemberAssigner {
             let info = class.queued_info(queue, &group.facts().key.namespace)?;
             Some((Workload::Pods(class_id), why.overflows(group, selector), why, info))
         });
+        let mut members = cluster.member_classes(group).flat_map(|(.., class)| class.pods());
+        if group.facts().stage.is_none() && cluster.jobs().has_any() && members.any(|pod| cluster[pod].facts().task().is_some()) {
+            self.with_waiting_tasks.insert(id);
+        }
+        drop(members);
         let mut ages = Vec::new();
         for (workload, overflows, why, info) in classes.collect_vec() {
             if info.shapes().filter_map(Shape::profile).any(|own| own.is_constrained()) {

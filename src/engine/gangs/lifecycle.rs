@@ -1,4 +1,4 @@
-//! How a group enters the engine, is edited, gives up its bundles, and expires.
+//! How a group enters the engine, is edited, and gives up its bundles.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,8 @@ use super::spare::drop_spent_spare_bundles;
 use crate::api::GroupPhase;
 use crate::engine::cluster::{Cluster, Group};
 use crate::engine::model::{
-    BundleId, Decision, Ending, GroupFacts, GroupId, ReleaseReason, Reservation, Text, Workload,
+    BundleId, Decision, GroupFacts, GroupId, ReleaseReason, Reservation, Text, Workload,
 };
-use crate::engine::timers::{Timer, Timers};
 
 /// A group that is new to the engine takes up what its status has `recorded`. From then on the engine's
 /// own state is the truth.
@@ -62,7 +61,7 @@ pub fn release_reservation(cluster: &mut Cluster, id: GroupId, why: ReleaseReaso
 }
 
 /// The group holds nothing from here on, and its members go.
-fn end_reservation(cluster: &mut Cluster, id: GroupId, phase: GroupPhase) {
+pub fn end_reservation(cluster: &mut Cluster, id: GroupId, phase: GroupPhase) {
     cluster.end_admission(id, phase);
     cluster.forfeit(Workload::Group(id));
     close_group(cluster, id);
@@ -76,32 +75,4 @@ pub fn close_group(cluster: &mut Cluster, id: GroupId) {
     }
     cluster.refresh_members(id);
     cluster.review_group(id);
-}
-
-/// Applies a group's maxRuntime and idleTimeout, and sets when its capacity is expected to come free.
-pub fn review_expiry(cluster: &mut Cluster, timers: &mut Timers, id: GroupId) {
-    let (now, has_members) = (cluster.now(), cluster.members_of(id).next().is_some());
-    let Some(group) = cluster.group_mut(id) else { return };
-    let is_unused = group.admission().is_some() && !has_members;
-    group.set_idle_since(is_unused.then(|| group.idle_since().unwrap_or(now)));
-    let idle_at =
-        group.idle_since().zip(group.facts().idle_timeout).map(|(since, wait)| since + wait);
-    let deadline = group.deadline();
-    let expiry = deadline.into_iter().chain(idle_at).min();
-    timers.set(Timer::GroupExpiry(id), expiry);
-
-    if expiry.is_some_and(|time| time <= now) {
-        end_reservation(
-            cluster,
-            id,
-            if expiry == deadline { GroupPhase::Finished } else { GroupPhase::Idle },
-        );
-    } else if group.phase() == GroupPhase::Idle && has_members {
-        group.end_idleness();
-        cluster.review_group(id);
-    } else {
-        let otherwise =
-            if has_members || idle_at.is_some() { Ending::Unknown } else { Ending::Never };
-        cluster.set_group_ending(id, deadline.map_or(otherwise, Ending::At));
-    }
 }

@@ -8,6 +8,8 @@
 //! - A bundle that is given up keeps its capacity until the group's stored status no longer lists it.
 
 mod assignment;
+mod deadlocks;
+mod expiry;
 mod lifecycle;
 mod repair;
 mod reserve;
@@ -16,8 +18,10 @@ mod unassigned_members;
 mod volume_waits;
 
 pub use assignment::MemberAssigner;
-pub use lifecycle::{preempt_group, review_expiry, set_group, shed_bundles};
-pub use repair::{break_repair_deadlock, drop_lost_bundles};
+pub use lifecycle::{preempt_group, set_group, shed_bundles};
+pub use repair::drop_lost_bundles;
+pub use deadlocks::break_group_deadlock;
+pub use expiry::review_expiry;
 pub use reserve::reserve;
 pub use spare::{holds_spare_bundles, keep_spare_bundles_for};
 pub use unassigned_members::{offer_to_returning_members, review_unassigned_members};

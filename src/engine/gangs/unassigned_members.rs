@@ -50,7 +50,7 @@ pub fn offer_to_returning_members(cluster: &mut Cluster, freed: &Freed) {
 
 /// The recorded bundle and the node of a member that runs where that bundle is not.
 fn missing_bundle_of(cluster: &Cluster, id: PodId) -> Option<(GroupId, BundleId, NodeId)> {
-    let pod = cluster.pod(id).filter(|pod| !pod.facts().terminating)?;
+    let pod = cluster.pod(id).filter(|pod| !pod.facts().is_terminating())?;
     let PodPhase::OnNode { node, is_live: true, bundle: None, .. } = &pod.state().phase else {
         return None;
     };

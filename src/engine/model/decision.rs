@@ -10,6 +10,8 @@ pub enum Decision {
     Bind(PodId),
     /// The pod must be deleted or evicted, for as long as it has a [`Removal`].
     Remove(PodId),
+    /// The pod must be told that it may be deleted although it cannot be evicted.
+    Warn(PodId),
     /// A volume or a node has been chosen for this claim.
     BindVolume(Key),
     /// The group has released its whole reservation.
@@ -29,7 +31,7 @@ pub enum Decision {
 pub enum Removal {
     /// The pod's bundle has been placed on another node.
     Replaced,
-    /// The pod's group released its reservation to an earlier group under repair.
+    /// The pod's group released its reservation to an earlier group that lacks bundles.
     GaveWay,
     /// The pod is preempted, and gets this message.
     Preempted(Text),
@@ -40,8 +42,8 @@ pub enum Removal {
 /// Why a group released its reservation without being preempted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReleaseReason {
-    /// An earlier group under repair needs the capacity.
-    RepairDeadlock,
+    /// The group and an earlier one both lack bundles, and each holds what the other needs.
+    Deadlock,
     /// Its members' claims were not bound in time.
     VolumesOverdue,
     /// A member's volume was bound where the member's bundle is not.

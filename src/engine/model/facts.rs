@@ -88,23 +88,6 @@ impl QueueFacts {
     pub fn is_limited(&self) -> bool {
         !self.limit.is_empty() || self.quotas.iter().any(|quota| !quota.limit.is_empty())
     }
-
-    /// Whether a workload is within the guarantee: it asks for some guaranteed resource, and in each
-    /// partition it fits beside what `others` use there. Pending and running workloads get the same
-    /// test, so capacity never goes back and forth between them.
-    pub fn guarantees<'c>(
-        &self,
-        charges: impl IntoIterator<Item = (&'c Name, &'c Resources)>,
-        others: impl Fn(&Name) -> Resources,
-    ) -> bool {
-        let mut is_named = false;
-        let fits = charges.into_iter().all(|(partition, size)| {
-            let guaranteed = self.guaranteed_in(partition);
-            is_named |= size.asks_for_any_of(guaranteed);
-            guaranteed.is_empty() || size.within(&guaranteed.left_after(&others(partition)))
-        });
-        fits && is_named
-    }
 }
 
 /// A PriorityClass.
@@ -130,7 +113,11 @@ pub struct PodFacts {
     pub uid: Text,
     pub shape: Shape,
     pub node: Option<Name>,
-    pub terminating: bool,
+    /// For a terminating pod, when its grace period ends.
+    pub gone_by: Option<Time>,
+    /// How long the pod may take to stop: as its spec says or, once it is terminating, as its deletion does.
+    pub grace: Duration,
+    /// How long the pod runs until it is told to stop.
     pub lifetime: Lifetime,
     pub started: Option<Time>,
     pub labels: Labels,
@@ -140,6 +127,15 @@ pub struct PodFacts {
 }
 
 impl PodFacts {
+    pub fn is_terminating(&self) -> bool {
+        self.gone_by.is_some()
+    }
+
+    /// How long the pod holds its capacity.
+    pub fn lifetime_with_grace(&self) -> Lifetime {
+        self.lifetime + self.grace
+    }
+
     pub fn task(&self) -> Option<&(StageId, usize)> {
         self.work.as_ref()?.task.as_ref()
     }
@@ -160,6 +156,8 @@ pub struct PodWork {
     pub preference: Preference,
     pub locality: Option<Box<Locality>>,
     pub checkpoint_interval: Option<Duration>,
+    /// When the pod was last warned that it may be preempted in spite of its disruption budget.
+    pub warned_at: Option<Time>,
     /// For a DagJob's pod, its stage and its index in the stage.
     pub task: Option<(StageId, usize)>,
     pub membership: Option<Box<Membership>>,
@@ -178,7 +176,8 @@ pub enum Preference {
     /// The fullest node.
     #[default]
     Pack,
-    /// A node without other pods of this owner, and of those the fullest.
+    /// A node without other pods of this owner, and of those the fullest. A pod with accelerators keeps
+    /// apart only until its owner has pods on two nodes, so that other nodes stay whole.
     PackApart(Text),
     /// A node without other pods of this owner, and of those the emptiest.
     Spread(Text),
@@ -232,6 +231,7 @@ pub struct BundleRef {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForeignPod {
     pub shape: Shape,
+    /// It includes the pod's grace period.
     pub lifetime: Lifetime,
 }
 

@@ -27,6 +27,8 @@ pub struct GroupFacts {
     pub capture_children: bool,
     /// A member that no bundle could ever take overflows, since its PodGroup may have any pods.
     pub lets_misfits_overflow: bool,
+    /// Berth has made the group, and deletes it once its members have ended.
+    pub ends_with_members: bool,
     pub max_runtime: Option<Duration>,
     pub idle_timeout: Option<Duration>,
     /// How many bytes of JSON the group's status has left for its placements.

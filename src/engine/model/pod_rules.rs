@@ -84,7 +84,7 @@ impl SelectorTerm {
     pub fn counts(&self, pod: &PodFacts) -> bool {
         let selects_all = |s: &PodSelector| s.labels.as_ref().is_some_and(Selector::selects_all);
         !matches!(self.role, TermRole::Spread { .. } | TermRole::SoftSpread)
-            || !(pod.terminating || self.selectors.iter().all(selects_all))
+            || !(pod.is_terminating() || self.selectors.iter().all(selects_all))
     }
 
     pub fn selects_by_namespace_labels(&self) -> bool {

@@ -62,6 +62,9 @@ pub enum Reason {
     Locality(LocalityScope),
     /// The workload has a nomination, and its victims are leaving.
     Preempting,
+    /// The workload is guaranteed capacity whose holders cannot be evicted. They have been warned, and
+    /// are deleted at this time.
+    VictimsWarned(Time),
     InLine(Box<Reason>, Place),
 
     /// Too few bundles of one kind fit: now or, if `ever` is set, even on empty nodes.
@@ -268,6 +271,7 @@ impl Reason {
             | Self::NoDomain { ever: true, .. }
             | Self::TooFewDomains { .. } => "NeverFits",
             Self::NoRoom { .. }
+            | Self::VictimsWarned(_)
             | Self::TooFewFit { .. }
             | Self::NoArrangement { .. }
             | Self::NoDomain { .. } => "NoRoom",

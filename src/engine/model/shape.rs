@@ -45,6 +45,7 @@ struct Shared {
     feasible_nodes: Rc<FeasibleNodes>,
     pod_rules: PodRules,
     partitions: NodeCache<SmallVec<[Name; 2]>>,
+    node_set: NodeCache<(Fingerprint, FixedBitSet)>,
 }
 
 /// The nodes that some node rules allow. Shapes that differ only in size share one.
@@ -108,6 +109,10 @@ impl Shape {
 
     pub fn partitions_cache(&self) -> &NodeCache<SmallVec<[Name; 2]>> {
         &self.shared.partitions
+    }
+
+    pub fn node_set_cache(&self) -> &NodeCache<(Fingerprint, FixedBitSet)> {
+        &self.shared.node_set
     }
 
     pub fn mismatch(&self, name: &Name, node: &NodeFacts) -> Option<Mismatch> {
@@ -185,9 +190,9 @@ impl Shapes {
             .upgrade()
             .unwrap_or_else(|| Rc::new(FeasibleNodes { rules, allowed: NodeCache::default() }));
         *known = Rc::downgrade(&feasible_nodes);
-        let (size, partitions) = (Rc::new(size), NodeCache::default());
+        let (size, (partitions, node_set)) = (Rc::new(size), Default::default());
         let shared =
-            Rc::new(Shared { serial: self.made, size, feasible_nodes, pod_rules, partitions });
+            Rc::new(Shared { serial: self.made, size, feasible_nodes, pod_rules, partitions, node_set });
         self.known.insert(key, Rc::downgrade(&shared));
         Shape { shared, profile: None }
     }

@@ -6,6 +6,7 @@ use std::ops::Add;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 /// Milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +78,28 @@ impl Lifetime {
             Self::Unknown => Ending::Unknown,
             Self::Endless => Ending::Never,
         }
+    }
+}
+
+impl Add<Duration> for Lifetime {
+    type Output = Self;
+
+    fn add(self, more: Duration) -> Self {
+        match self {
+            Self::AtMost(duration) => Self::AtMost(duration.saturating_add(more)),
+            Self::Until(time) => Self::Until(time + more),
+            Self::Unknown | Self::Endless => self,
+        }
+    }
+}
+
+/// The longest grace period that a victim gets, and how long a warning precedes its deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MaxPreemptionGrace(pub Duration);
+
+impl Default for MaxPreemptionGrace {
+    fn default() -> Self {
+        Self(Duration::from_secs(600))
     }
 }
 

@@ -114,7 +114,14 @@ impl Rank {
             id,
         }
     }
+
+    pub fn seniority(&self) -> Seniority {
+        (self.priority, self.age)
+    }
 }
+
+/// The order in which a guarantee covers a queue's workloads: by priority, then age. Lower goes first.
+pub type Seniority = (Reverse<i32>, Age);
 
 /// When a pod or group was created, and its id, which breaks ties. Older is less.
 pub type Age = (Time, u64);
@@ -135,12 +142,12 @@ pub enum Tier {
     Backfill(Ending),
 }
 
-/// What can be earmarked. Each scope has at most one earmark.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What can be earmarked.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EarmarkScope {
-    /// The nodes of this partition.
+    /// Nodes of this partition. It has one earmark for each set of nodes that workloads could use.
     Partition(Name),
-    /// The limits of this queue.
+    /// The limits of this queue, which have one earmark.
     Quota(Name),
 }
 

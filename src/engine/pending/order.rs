@@ -17,13 +17,13 @@ use super::summary::SubtreeSummary;
 use super::workloads::{Entry, Listed, SearchScope, Workloads};
 use crate::engine::cluster::{Cluster, Node};
 use crate::engine::fairness::Position;
-use crate::engine::model::{Name, Workload};
+use crate::engine::model::{Fingerprint, Name, Workload};
 use crate::engine::placement::{BackfillLimit, Snapshot};
 
 /// What the order must know of earmarks and preemption, which lie above it.
 pub trait Prospects {
-    /// Whether nobody has the earmark of a partition.
-    fn is_earmark_open(&self, partition: &Name) -> bool;
+    /// Whether nobody has the earmark for this set of nodes in a partition.
+    fn is_earmark_open(&self, partition: &Name, node_set: Fingerprint) -> bool;
 
     /// Whether a workload that sees no capacity could get an earmark or victims from an attempt.
     fn may_earmark_or_preempt(
@@ -296,7 +296,7 @@ impl<'a, P: Prospects> Traversal<'a, P> {
 
     fn has_open_earmark_for(&self, summary: &SubtreeSummary, read: Offset) -> bool {
         self.log.has_open_earmark_since(read)
-            && summary.partitions().any(|partition| self.prospects.is_earmark_open(partition))
+            && summary.wants_any_earmark(|partition, node_set| self.prospects.is_earmark_open(partition, node_set))
     }
 
     /// Whether a leaf queue would only find the unread capacity earmarked. It may then skip those
@@ -340,13 +340,7 @@ impl<'a, P: Prospects> Traversal<'a, P> {
                 });
                 subtree.may_rise = subtree.is_volatile
                     && first.is_some_and(|(position, _)| position.precedence.borrows)
-                    && self
-                        .cluster
-                        .queues()
-                        .get(queue)
-                        .quotas
-                        .iter()
-                        .any(|own| !own.guaranteed.is_empty());
+                    && self.cluster.queues().has_guarantee(queue);
                 first
             }
             Edge::Batch(_) => {

@@ -8,8 +8,10 @@ use smallvec::SmallVec;
 use super::workloads::{Entry, SearchScope, Workloads};
 use crate::engine::cluster::{Cluster, Node};
 use crate::engine::fairness::{Position, Precedence, weighted_share};
-use crate::engine::model::{Amount, Lifetime, Name, Need, Resources, Tier, Urgency, Workload};
+use crate::engine::model::{Amount, Fingerprint, Lifetime, Name, Need, Resources, Seniority, Tier, Urgency, Workload};
 use crate::engine::placement::Snapshot;
+
+const MOST_NODE_SETS: usize = 8;
 
 #[derive(Clone)]
 pub struct SubtreeSummary {
@@ -22,6 +24,13 @@ pub struct SubtreeSummary {
     least: Resources,
     /// Where the workloads could run if there were capacity, each with the queue's share there.
     partitions: SmallVec<[(Name, Amount); 2]>,
+    /// The node sets of the workloads that could hold an earmark. None if they are too many to list.
+    node_sets: Option<SmallVec<[Fingerprint; 2]>>,
+    /// The best seniority among the workloads.
+    seniority: Seniority,
+    /// A workload here may be guaranteed even in a queue that uses all of its guarantee: it is senior
+    /// to running ones, or within a guarantee further down.
+    may_displace: bool,
     /// The partitions in which the workloads look first.
     sought: SmallVec<[Option<Name>; 2]>,
     /// The needs of the workloads that are not at a limit. None for a parent, whose children have them.
@@ -61,6 +70,7 @@ impl SubtreeSummary {
                 summary.sought.iter().map(|name| weighted_share(cluster, queue, name.as_ref()));
             summary.position.weighted_share = shares.min().unwrap_or(0);
             summary.position.precedence = summary.best_precedence(cluster, queue);
+            summary.may_displace |= summary.may_be_guaranteed();
             let outranks_own = |priority| cluster.counts().runs_any_below(queue, priority);
             summary.may_have_rights |=
                 summary.may_be_guaranteed() || summary.priority.is_some_and(outranks_own);
@@ -81,6 +91,8 @@ impl SubtreeSummary {
         let mut summary = summaries.next()?;
         summaries.for_each(|one| summary.include(&one));
         summary.needs = Some(needs);
+        summary.may_displace = cluster.queues().lineage(queue).iter().any(|own| cluster.queues().has_guarantee(own))
+            && allowed.iter().any(|partition| !cluster.ledger().held_by_juniors(queue, partition, summary.seniority).is_empty());
         Some(summary)
     }
 
@@ -106,11 +118,15 @@ impl SubtreeSummary {
             floor: None,
             least,
             partitions,
+            node_sets: Some(SmallVec::from_iter((!entry.last_attempt().is_hopeless).then(|| cluster.node_set_of(workload, info)))),
+            seniority: info.rank.seniority(),
+            may_displace: false,
             sought: SmallVec::from_buf([first, offered]),
             needs: None,
             priority: info.may_preempt.then_some(info.priority()),
             may_have_rights: info.stage.as_ref().is_some_and(|stage| jobs.may_outrank_tasks(stage)),
             may_pass_earmarks: workload.is_overflow()
+                || info.rank.tier == Tier::Earmarked
                 || matches!(info.lifetime, Lifetime::AtMost(_) | Lifetime::Until(_))
                 || info.rank.urgency == Urgency::Repair
                 || jobs.is_awaited(info),
@@ -136,6 +152,16 @@ impl SubtreeSummary {
                 self.sought.push(partition.clone());
             }
         }
+        self.node_sets = self.node_sets.take().zip(other.node_sets.as_ref()).and_then(|(mut own, theirs)| {
+            for node_set in theirs {
+                if !own.contains(node_set) {
+                    own.push(*node_set);
+                }
+            }
+            (own.len() <= MOST_NODE_SETS).then_some(own)
+        });
+        self.seniority = self.seniority.min(other.seniority);
+        self.may_displace |= other.may_displace;
         self.priority = self.priority.max(other.priority);
         self.may_have_rights |= other.may_have_rights;
         self.may_pass_earmarks |= other.may_pass_earmarks;
@@ -154,6 +180,13 @@ impl SubtreeSummary {
 
     pub fn partitions(&self) -> impl Iterator<Item = &Name> {
         self.partitions.iter().map(|partition| &partition.0)
+    }
+
+    /// Whether a workload here may want the earmark for a partition and a node set that pass a test.
+    pub fn wants_any_earmark(&self, is_open: impl Fn(&Name, Fingerprint) -> bool) -> bool {
+        self.partitions().any(|partition| {
+            self.node_sets.as_ref().is_none_or(|sets| sets.iter().any(|&own| is_open(partition, own)))
+        })
     }
 
     pub fn may_be_guaranteed(&self) -> bool {
@@ -182,9 +215,8 @@ impl SubtreeSummary {
     /// The best precedence that a workload here could have in `queue`, which is its own or an ancestor.
     pub fn best_precedence(&self, cluster: &Cluster, queue: &Name) -> Precedence {
         let facts = cluster.queues().get(queue);
-        let may_be_guaranteed = facts.quotas.iter().any(|quota| {
-            let left = quota.guaranteed.left_after(&cluster.staying(queue, &quota.partition));
-            left.iter().any(|(_, amount)| amount > 0) && self.least.within(&left)
+        let may_be_guaranteed = cluster.queues().guarantees(queue).any(|(partition, guaranteed)| {
+            self.may_displace || self.least.within(&guaranteed.left_after(&cluster.staying(queue, partition)))
         });
         Precedence { borrows: !may_be_guaranteed, priority: Reverse(facts.priority) }
     }

@@ -47,6 +47,8 @@ pub struct LastAttempt {
     pub is_hopeless: bool,
     /// The ledger's version when the workload last found no victims, and when it may look again.
     pub found_no_victims: Option<(u64, Time)>,
+    /// When the victims that the workload needs, and that have been warned, may be deleted.
+    pub victims_due: Option<Time>,
 }
 
 /// The sets of workloads that some change concerns, in whichever queue they are.

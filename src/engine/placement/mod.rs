@@ -16,6 +16,7 @@ mod constraints;
 mod foreign_pod_filter;
 mod group_request;
 mod matching;
+mod partitions;
 mod remaining_quota;
 mod request;
 mod search;
@@ -23,7 +24,7 @@ mod single_pod;
 mod snapshot;
 
 pub use arrange::Goal;
-pub use constraints::{AssumedPods, PodFilter};
+pub use constraints::{AssumedPods, Clearance, PodFilter};
 pub use foreign_pod_filter::{ForeignPodFilter, Rejection};
 pub use group_request::{admitting_queue, group_options};
 pub use matching::{Assignment, BundleSet, Matching, Unassigned};

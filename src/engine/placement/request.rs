@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::group_request::{admitting_queue, group_options};
@@ -155,6 +154,11 @@ impl PlacementRequest {
         std::iter::repeat_n(&self.pod_sets[at.pod_set].members, at.count as usize).flatten()
     }
 
+    /// The members of all the bundles of a placement, each with its node.
+    pub fn members_in<'a>(&'a self, placement: &'a [Allocation]) -> impl Iterator<Item = (&'a Profile, NodeId)> {
+        placement.iter().flat_map(|at| self.members_at(at).map(|profile| (profile, at.node)))
+    }
+
     pub fn is_constrained(&self) -> bool {
         self.members().any(|member| member.is_constrained())
     }
@@ -184,38 +188,11 @@ impl PlacementRequest {
         pinned
     }
 
-    /// The request with each kind of bundle in one partition, in one way for each partition that the
-    /// request could use. A kind that cannot go there takes the first partition that it can.
-    pub fn per_partition(&self, cluster: &Cluster) -> Vec<Self> {
-        let nodes = cluster.nodes();
-        let allowed = cluster.queues().partitions(&self.queue, nodes).names;
-        let kinds = self.pod_sets.iter().into_group_map_by(|pod_set| pod_set.kind);
-        let choices: BTreeMap<usize, Vec<&Name>> = (kinds.into_iter())
-            .map(|(kind, pod_sets)| {
-                let shapes = || pod_sets.iter().flat_map(|pod_set| &pod_set.shapes);
-                let suits = |name: &&Name| shapes().all(|shape| shape.could_run_in(name, nodes));
-                let fixed = pod_sets.iter().find_map(|pod_set| pod_set.partition.as_ref());
-                (
-                    kind,
-                    fixed.map_or_else(|| allowed.iter().filter(suits).collect(), |own| vec![own]),
-                )
-            })
-            .collect();
-        let ways = choices.values().flatten().filter_map(|wanted| {
-            let choose = |pod_set: &PodSet| {
-                let choices = &choices[&pod_set.kind];
-                choices.iter().find(|&choice| choice == wanted).or(choices.first()).copied()
-            };
-            self.pod_sets.iter().map(choose).collect::<Option<Vec<&Name>>>()
-        });
-        let confine = |partitions: Vec<&Name>| {
-            let mut confined = self.clone();
-            for (pod_set, partition) in confined.pod_sets.iter_mut().zip(partitions) {
-                pod_set.partition = Some(partition.clone());
-            }
-            confined
-        };
-        ways.unique().map(confine).collect()
+    /// A request for one pod, made a request for so many equal pods.
+    pub fn repeated(&self, count: u32) -> Self {
+        let mut repeated = self.clone();
+        repeated.pod_sets.iter_mut().for_each(|pod_set| pod_set.indexes = (0..count).collect());
+        repeated
     }
 
     /// How many bundles the request is for.

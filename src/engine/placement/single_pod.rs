@@ -9,13 +9,15 @@ use super::accelerators::{strands_accelerators, wastes_accelerators};
 use super::constraints::{AssumedPods, PodFilter};
 use super::search::Steps;
 use super::snapshot::Snapshot;
-use crate::engine::cluster::{Bundle, Cluster, Holder};
+use crate::engine::cluster::{Bundle, Cluster, Holder, Node};
 use crate::engine::model::{
     Amount, Bulk, Name, NodeId, Penalty, PodClassId, PodFacts, PodId, Preference, Shape,
 };
 
 /// What placing one pod counts as in a pass.
 const STEPS_PER_POD: u64 = 100;
+/// Replicas with accelerators spread over so many nodes, which outlasts the loss of one, and then pack.
+const NODES_FOR_REPLICAS: usize = 2;
 
 /// Places the first pod of a class. `only_on` narrows the search to the nodes where capacity has come
 /// free since the class was last tried.
@@ -32,8 +34,9 @@ pub fn place_pod(
     let (scorer, quota) =
         (NodeScorer::new(snapshot, pod, &nobody), snapshot.remaining_quota(queue));
     let partitions = || quota.partitions_for(pod.shape.size());
+    partitions().next()?;
     let is_feasible = |&node: &NodeId| partitions().any(|own| scorer.score(node, own).is_some());
-    if let Some(nominated) = snapshot.nominated_nodes().filter(is_feasible).min() {
+    if let Some(nominated) = snapshot.cleared_nodes().find(is_feasible) {
         return Some(nominated);
     }
     // A member that overflows prefers a node where its group has a bundle, so false sorts first.
@@ -151,7 +154,7 @@ impl<'a> NodeScorer<'a> {
             && self.filter.as_ref().is_none_or(|filter| filter.passes(id));
         is_feasible.then(|| {
             let by_pods = self.filter.as_ref().map(|filter| filter.penalty(id));
-            let siblings = self.siblings.and_then(|on| on.get(node.name())).copied().unwrap_or(0);
+            let siblings = self.siblings_to_avoid(node);
             let drawbacks = Drawbacks {
                 penalty: self.shape.penalty(node) + by_pods.unwrap_or_default(),
                 siblings_under_spread: if self.spreads { siblings } else { 0 },
@@ -164,6 +167,13 @@ impl<'a> NodeScorer<'a> {
             let free = if self.spreads { Either::Left(Reverse(bulk)) } else { Either::Right(bulk) };
             Score { drawbacks, free, node: id }
         })
+    }
+
+    fn siblings_to_avoid(&self, node: &Node) -> u32 {
+        let Some(on_nodes) = self.siblings else { return 0 };
+        let takes_accelerators = node.accelerators().iter().any(|name| self.shape.size().get(name) > 0);
+        let packs = takes_accelerators && !self.spreads && on_nodes.len() >= NODES_FOR_REPLICAS;
+        on_nodes.get(node.name()).copied().filter(|_| !packs).unwrap_or(0)
     }
 
     fn remote_input(&self, node: &Name) -> Amount {

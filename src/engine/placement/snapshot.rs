@@ -1,9 +1,11 @@
 //! A view of the ledger as it would be: later, without some holds, or within backfill limits.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use itertools::Either;
 
+use super::constraints::Clearance;
 use super::remaining_quota::RemainingQuota;
 use crate::engine::cluster::{
     Account, AllowedPartitions, Book, Cluster, Holder, Ledger, Node, Nodes, Partition, Storage,
@@ -29,6 +31,7 @@ pub enum Horizon {
 #[derive(Clone, Copy)]
 pub struct BackfillLimit<'a> {
     pub needs: &'a Book,
+    pub clearance: &'a Clearance,
     pub until: Time,
     /// Whether the earmark's quota is kept back too, and not only its nodes.
     pub binds_quota: bool,
@@ -42,6 +45,7 @@ pub struct Snapshot<'a> {
     quota_horizon: Horizon,
     limits: Vec<BackfillLimit<'a>>,
     own_nominations: Option<&'a Book>,
+    cleared_nodes: Option<&'a BTreeSet<NodeId>>,
     kept: Book,
     taken: Book,
     /// The holds that are treated as gone.
@@ -56,6 +60,7 @@ impl<'a> Snapshot<'a> {
             quota_horizon: horizon,
             limits: Vec::new(),
             own_nominations: None,
+            cleared_nodes: None,
             kept: Book::default(),
             taken: Book::default(),
             lifted: Book::default(),
@@ -76,7 +81,8 @@ impl<'a> Snapshot<'a> {
 
     /// Treats what is nominated for this workload as free, since the workload is what is being placed.
     pub fn for_workload(self, workload: Workload) -> Self {
-        Self { own_nominations: self.cluster.nominations().book_of(workload), ..self }
+        let nominations = self.cluster.nominations();
+        Self { own_nominations: nominations.book_of(workload), cleared_nodes: nominations.cleared_for(workload), ..self }
     }
 
     /// Treats these holds as never ending, since they last for as long as what is being placed.
@@ -127,9 +133,14 @@ impl<'a> Snapshot<'a> {
         &self.kept
     }
 
-    /// The nodes on which the workload that is being placed has a nomination, in no particular order.
-    pub fn nominated_nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.own_nominations.into_iter().flat_map(Book::nodes)
+    /// The nodes on which the workload that is being placed has a nomination whose victims have left.
+    pub fn cleared_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.cleared_nodes.into_iter().flatten().copied()
+    }
+
+    /// What the backfill limits keep besides capacity.
+    pub fn clearances(&self) -> impl Iterator<Item = &'a Clearance> {
+        self.limits.iter().map(|limit| limit.clearance).filter(|own| !own.is_empty())
     }
 
     /// How many pods may match a term in a domain, counting those that other workloads are nominated for.
@@ -137,7 +148,7 @@ impl<'a> Snapshot<'a> {
         let (books, count) = (self.ledger().books(), |book: &Book| book.count(term, domain));
         match self.horizon {
             Horizon::Empty => 0,
-            Horizon::Eventually => count(&books.lasting) + count(&self.kept),
+            Horizon::Eventually => (count(&books.lasting) + count(&self.kept) - count(&self.lifted)).max(0),
             Horizon::Now | Horizon::Soon => {
                 self.staying(term, domain) + count(&self.taken)
                     - self.own_nominations.map_or(0, count)
@@ -179,7 +190,8 @@ impl<'a> Snapshot<'a> {
             _ if capacity.is_empty() => return Resources::default(),
             Horizon::Empty => return capacity.clone(),
             Horizon::Eventually => {
-                capacity.left_after(books.lasting.get(account)).left_after(self.kept.get(account))
+                let lasting = books.lasting.get(account).beyond(self.lifted.get(account));
+                capacity.left_after(&lasting).left_after(self.kept.get(account))
             }
             Horizon::Now | Horizon::Soon => {
                 let mut spare = capacity.left_after(books.all.get(account));

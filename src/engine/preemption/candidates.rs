@@ -6,21 +6,29 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::borrowers::coverage_of;
 use super::eligibility::outranks_tasks;
-use super::victim::{Cause, Cost, Grade, Unit, Victim};
-use crate::engine::cluster::{Cluster, EvictionState, Holder, PodPhase};
+use super::victim::{Cause, Cost, Grade, Shield, Source, Unit, Victim};
+use crate::engine::cluster::{Account, Cluster, Holder, PodPhase};
 use crate::engine::model::{
-    Amount, BundleId, Charges, Ending, GroupId, NOTHING, Name, NominationId, PodId, QueuedInfo,
-    Time,
+    Amount, BundleId, Charges, Ending, GroupId, Name, NominationId, PodId, QueuedInfo,
+    Resources, Time,
 };
 use crate::engine::pending::Workloads;
-use crate::engine::placement::PlacementRequest;
+use crate::engine::placement::{PlacementRequest, Snapshot};
+use crate::engine::fairness::{Coverage, Entitlement};
 
 pub struct Candidates<'a> {
     cluster: &'a Cluster,
     workloads: &'a Workloads,
     preemptor: &'a QueuedInfo,
     outranks_tasks: bool,
+    /// The cluster once all that is leaving has left.
+    snapshot: &'a Snapshot<'a>,
+    /// The preemptor's request, confined to partitions.
+    request: &'a PlacementRequest,
+    /// What the preemptor's queue and each ancestor entitle that request to.
+    entitlements: &'a [(Name, Entitlement)],
 }
 
 /// What a unit is judged by.
@@ -34,51 +42,96 @@ struct UnitFacts {
 }
 
 impl<'a> Candidates<'a> {
-    pub fn new(cluster: &'a Cluster, workloads: &'a Workloads, preemptor: &'a QueuedInfo) -> Self {
-        Self { cluster, workloads, preemptor, outranks_tasks: outranks_tasks(cluster, preemptor) }
+    pub fn new(
+        snapshot: &'a Snapshot<'a>,
+        workloads: &'a Workloads,
+        preemptor: &'a QueuedInfo,
+        request: &'a PlacementRequest,
+        entitlements: &'a [(Name, Entitlement)],
+    ) -> Self {
+        let (cluster, outranks_tasks) = (snapshot.cluster(), outranks_tasks(snapshot.cluster(), preemptor));
+        Self { cluster, workloads, preemptor, outranks_tasks, snapshot, request, entitlements }
     }
 
     /// The possible victims, the cheapest first. `retry_at` is lowered to when one that is protected for
     /// now ceases to be.
-    pub fn find(
-        &self,
-        request: &PlacementRequest,
-        retry_at: &mut Option<Time>,
-        spent: &mut u64,
-    ) -> Vec<Victim> {
-        let charges = request.charges();
-        let units = self.units(&charges, spent);
+    pub fn find(&self, retry_at: &mut Option<Time>, spent: &mut u64) -> Vec<Victim> {
+        let (charges, units) = (self.request.charges(), self.units(spent));
         *spent += 10 * units.len() as u64;
         let victims = units.into_iter().filter_map(|(unit, (queue, cause, mut holders))| {
             holders.sort_unstable();
             let facts = self.facts_of(unit)?;
             let mut victim = self.victim(unit, cause, queue, holders, &facts);
-            let is_entitled = match &victim.cause {
-                Cause::Priority => facts.priority < self.preemptor.priority(),
-                Cause::Descent | Cause::Readiness => true,
-                Cause::Guarantee(guarantor) => {
-                    self.may_hold_what_is_guaranteed(&victim, guarantor, &charges)
+            let has_cause = match &victim.cause {
+                Cause::Priority => {
+                    facts.priority < self.preemptor.priority()
+                        // A borrower would lose reclaimed capacity again, and two queues would take it
+                        // back and forth.
+                        && facts.guarantor.as_ref().is_none_or(|queue| self.entitlement(queue).coverage > Coverage::None)
                 }
+                Cause::Descent | Cause::Readiness => true,
+                Cause::Guarantee(guarantor) => self.may_hold_what_is_guaranteed(&victim, guarantor, &charges),
             };
-            let is_own_group = request
-                .group
-                .is_some_and(|own| facts.part_of == Some(own) || unit == Unit::Gang(own));
-            let protected_until = self.protected_until(&victim, &facts).filter(|_| is_entitled);
-            *retry_at = retry_at.iter().copied().chain(protected_until).min();
-            victim.may_go_alone = is_entitled && !is_own_group && protected_until.is_none();
-            (victim.may_go_alone || victim.part_of.is_some()).then_some(victim)
+            let is_own_group = self.request.group.is_some_and(|own| facts.part_of == Some(own) || unit == Unit::Gang(own));
+            victim.is_eligible = has_cause && !is_own_group;
+            if victim.is_eligible {
+                let (young_until, spared_until) = (self.young_until(&victim, &facts), self.spared_until(&victim));
+                (victim.is_young, victim.is_spared) = (young_until.is_some(), spared_until.is_some());
+                *retry_at = retry_at.iter().copied().chain(young_until.max(spared_until)).min();
+            }
+            Some(victim)
         });
         let mut victims = victims.collect_vec();
-        self.protect_reclaimed_capacity(&mut victims, &charges);
+        let coverages = coverage_of(self.cluster, &victims, &self.preemptor.queue);
+        for (victim, (coverage, borrowed)) in victims.iter_mut().zip(coverages) {
+            self.apply_coverage(victim, coverage, &borrowed);
+            victim.may_go_alone = victim.is_eligible && !(victim.is_young || victim.is_spared || victim.cost.grade.is_covered);
+        }
+        victims.retain(|victim| victim.is_eligible || victim.part_of.is_some());
         // Of equals, the newest and the highest bundle index go first.
         victims.sort_by_cached_key(|victim| (victim.cost, Reverse(victim.unit)));
         victims
     }
 
+    fn entitlement(&self, queue: &Name) -> Entitlement {
+        self.entitlements.iter().find(|(own, _)| own == queue).map(|own| own.1).unwrap_or_default()
+    }
+
+    fn apply_coverage(&self, victim: &mut Victim, coverage: Coverage, borrowed: &Resources) {
+        let Cause::Guarantee(guarantor) = &victim.cause else { return };
+        let own = self.entitlement(guarantor);
+        if coverage == Coverage::None {
+            victim.cost.grade.source = if own.fits_in_unused { Source::Borrower } else { Source::BorrowerBesideOwn };
+        } else if coverage == Coverage::Named && own.coverage == Coverage::Full && self.lacks_any_of(borrowed, victim) {
+            victim.cost.grade.source = Source::ImpliedShare;
+        } else {
+            victim.cost.grade.is_covered = true;
+            victim.is_eligible &= own.fits_in_unused;
+        }
+    }
+
+    /// Whether one of these resources keeps the preemptor off one of a victim's nodes, or from its quota.
+    fn lacks_any_of(&self, resources: &Resources, victim: &Victim) -> bool {
+        let (snapshot, nodes) = (self.snapshot, self.cluster.nodes());
+        let holds = victim.holders.iter().filter_map(|&holder| self.cluster.ledger().hold(holder));
+        let on_nodes = holds.filter_map(|hold| hold.node).flat_map(|node| {
+            let pod_sets = self.request.pod_sets.iter().filter(move |own| own.allows(node, nodes));
+            pod_sets.map(move |own| {
+                let most = own.size.copies_in(snapshot.capacity(&Account::Node(node))).min(own.count());
+                own.size.times(most).beyond(&snapshot.free_on(node))
+            })
+        });
+        let shared = self.cluster.queues().limiting(&self.request.queue).filter(|queue| self.cluster.queues().lineage(&victim.queue).contains(queue));
+        let of_quota = shared.flat_map(|queue| {
+            let asked = self.request.quota_in(queue);
+            asked.iter().map(|(account, asked)| snapshot.lacks(account, asked)).collect_vec()
+        });
+        on_nodes.chain(of_quota).any(|lacking| lacking.asks_for_any_of(resources))
+    }
+
     /// The units against which the preemptor has a cause, each with its queue and its holders.
     fn units(
         &self,
-        charges: &Charges,
         spent: &mut u64,
     ) -> FxHashMap<Unit, (&'a Name, Cause, Vec<Holder>)> {
         let (mut causes, mut surplus, mut units) =
@@ -97,7 +150,7 @@ impl<'a> Candidates<'a> {
             }
             let Some(queue) = &hold.queue else { continue };
             let by_queues = causes.entry(queue).or_insert_with(|| {
-                self.cause_against(queue, charges).filter(|_| self.preemptor.may_preempt)
+                self.cause_against(queue).filter(|_| self.preemptor.may_preempt)
             });
             if (by_queues.is_some() || self.outranks_tasks)
                 && let Some(unit) = self.unit_of(holder, &mut surplus)
@@ -120,36 +173,15 @@ impl<'a> Candidates<'a> {
         let queues = self.cluster.queues();
         let shares_a_limit =
             queues.lineage(guarantor)[1..].iter().any(|queue| !queues.get(queue).limit.is_empty());
-        charges.iter().any(|(partition, size)| {
-            size.asks_for_any_of(queues.get(guarantor).guaranteed_in(partition))
+        charges.keys().any(|partition| {
+            !queues.guarantee(guarantor, partition).is_empty()
                 && (shares_a_limit || victim.charges.contains_key(partition))
         })
     }
 
-    /// Capacity that was reclaimed for a guarantee goes to a higher priority only within that guarantee.
-    /// A borrower would lose it again, and two queues would take it back and forth.
-    fn protect_reclaimed_capacity(&self, victims: &mut [Victim], charges: &Charges) {
-        let mut lower = Charges::new();
-        for victim in victims.iter().filter(|own| own.cause == Cause::Priority && own.may_go_alone)
-        {
-            for (partition, size) in &victim.charges {
-                *lower.entry(partition.clone()).or_default() += size;
-            }
-        }
-        for victim in victims.iter_mut().filter(|victim| victim.cause == Cause::Priority) {
-            victim.may_go_alone &= victim.guarantor.as_ref().is_none_or(|queue| {
-                self.cluster.queues().get(queue).guarantees(charges, |partition| {
-                    self.cluster
-                        .staying(queue, partition)
-                        .beyond(lower.get(partition).unwrap_or(&NOTHING))
-                })
-            });
-        }
-    }
-
     /// Why the preemptor may take capacity from this queue. Against another queue, the guarantee that
     /// counts is that of the preemptor's branch just below their common ancestor.
-    fn cause_against(&self, queue: &Name, charges: &Charges) -> Option<Cause> {
+    fn cause_against(&self, queue: &Name) -> Option<Cause> {
         let (own, queues) = (self.preemptor, self.cluster.queues());
         if *queue == own.queue {
             return self
@@ -159,8 +191,7 @@ impl<'a> Candidates<'a> {
                 .then_some(Cause::Priority);
         }
         let guarantor = queues.tree().branch(&own.queue, queue).last()?;
-        let is_within =
-            queues.get(guarantor).guarantees(charges, |own| self.cluster.staying(guarantor, own));
+        let is_within = self.entitlement(guarantor).coverage > Coverage::None;
         is_within.then(|| Cause::Guarantee(guarantor.clone()))
     }
 
@@ -209,6 +240,7 @@ impl<'a> Candidates<'a> {
             Holder::Nomination(id, _) => return Some(Unit::Nomination(id)),
             Holder::Admission(group) => return Some(Unit::Gang(group)),
             Holder::Bundle(group, bundle) => (group, bundle),
+            Holder::Pod(pod) if self.cluster.is_overdue(self.cluster.pod(pod)?.facts()) => return None,
             Holder::Pod(pod) => match self.cluster.pod(pod)?.state().phase {
                 PodPhase::OnNode { bundle: Some(bundle), .. } => bundle,
                 PodPhase::OnNode { is_live: true, .. } => return Some(Unit::Pod(pod)),
@@ -293,25 +325,29 @@ impl<'a> Candidates<'a> {
                 let at_risk = work
                     .and_then(|work| work.checkpoint_interval)
                     .map_or(age, |interval| interval.min(age));
+                let grace = cluster.grace_as_victim(cluster[pod].facts());
                 let share = hold.resources.dominant_share_of(nodes.capacity_of(partition));
                 work_lost += match cause {
                     Cause::Descent => Amount::from(age.as_secs()),
                     // The extra second lets size decide among pods that have just started.
-                    _ => share * Amount::from(at_risk.as_secs() + 1),
+                    _ => share * (Amount::from(at_risk.as_secs()) + Amount::from(grace.as_secs()) + 1),
                 };
                 pods.push(pod);
             }
         }
         let grade = Grade {
             has_started: !matches!(unit, Unit::Nomination(_) | Unit::ForeignNomination(_)),
+            is_covered: false,
+            shield: Shield::None,
             is_no_descendant: cause != Cause::Descent,
             has_its_inputs: !matches!(cause, Cause::Descent | Cause::Readiness),
             is_essential: !matches!(unit, Unit::Surplus(..)),
-            is_of_own_queue: cause == Cause::Priority,
+            source: if cause == Cause::Priority { Source::OwnQueue } else { Source::Borrower },
             priority: facts.priority,
             queue_priority: cluster.queues().get(queue).priority,
         };
         Victim {
+            seniority: holders.iter().find_map(|&holder| cluster.ledger().hold(holder)?.seniority),
             unit,
             cause,
             cost: Cost { grade, work_lost },
@@ -321,7 +357,10 @@ impl<'a> Candidates<'a> {
             pods,
             charges,
             part_of: facts.part_of,
-            may_go_alone: true,
+            is_eligible: false,
+            is_young: false,
+            is_spared: false,
+            may_go_alone: false,
             guarantor: facts.guarantor.clone(),
         }
     }
@@ -330,17 +369,18 @@ impl<'a> Candidates<'a> {
         self.cluster[pod].facts().started.unwrap_or(self.cluster.now())
     }
 
-    /// Until when a victim is protected: by its queue's minRuntime, or because the API server would not
-    /// evict it.
-    fn protected_until(&self, victim: &Victim, facts: &UnitFacts) -> Option<Time> {
-        let since = facts.since.or(victim.pods.iter().map(|&pod| self.start_of(pod)).min());
-        let spared = victim.pods.iter().filter_map(|&pod| match self.cluster[pod].eviction() {
-            Some(EvictionState::SparedUntil(time)) => Some(*time),
-            _ => None,
-        });
-        let min_runtime =
-            Some(self.cluster.queues().min_runtime(&victim.queue)).filter(|time| !time.is_zero());
-        let has_run = since.zip(min_runtime).map(|(since, min_runtime)| since + min_runtime);
-        has_run.into_iter().chain(spared).max().filter(|&time| time > self.cluster.now())
+    /// Until when a victim has not run for its queue's minRuntime.
+    fn young_until(&self, victim: &Victim, facts: &UnitFacts) -> Option<Time> {
+        let min_runtime = Some(self.cluster.queues().min_runtime(&victim.queue)).filter(|time| !time.is_zero())?;
+        let since = facts.since.or(victim.pods.iter().map(|&pod| self.start_of(pod)).min())?;
+        Some(since + min_runtime).filter(|&time| time > self.cluster.now())
+    }
+
+    /// Until when a victim is left alone because the API server would not evict it. A borrower that has
+    /// had its warning since is not.
+    fn spared_until(&self, victim: &Victim) -> Option<Time> {
+        let is_reclaimed = matches!(victim.cause, Cause::Guarantee(_));
+        let pods = victim.pods.iter().filter(|&&pod| !(is_reclaimed && self.cluster.is_warning_over(pod)));
+        pods.filter_map(|&pod| self.cluster.spared_until(pod)).max()
     }
 }

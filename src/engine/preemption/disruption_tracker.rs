@@ -1,6 +1,6 @@
-//! Checks victims together against what protects them: their queues' guarantees, and disruption budgets.
+//! Checks victims together against what protects them: disruption budgets, and their queues' guarantees.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::victim::{Cause, Victim};
 use crate::engine::cluster::{Cluster, Holder};
@@ -11,23 +11,25 @@ use crate::engine::model::{Ending, Key, Name, PodId, Resources};
 pub struct DisruptionTracker<'a> {
     cluster: &'a Cluster,
     preemptor_queue: &'a Name,
+    /// Borrowers may be taken in spite of their disruption budgets.
+    overrides_budgets: bool,
     /// What the victims free, by queue and partition.
     freed: FxHashMap<(Name, Name), Resources>,
+    /// The queues that lose a workload which their guarantee covers.
+    losing_covered: FxHashSet<Name>,
     /// How many pods are evicted, by disruption budget.
     evictions: FxHashMap<Key, u32>,
 }
 
 impl<'a> DisruptionTracker<'a> {
     /// It begins with the evictions that are decided, but that no budget's status shows yet.
-    pub fn new(cluster: &'a Cluster, preemptor_queue: &'a Name) -> Self {
-        let ((freed, evictions), ledger) = (Default::default(), cluster.ledger());
-        let mut tracker = Self { cluster, preemptor_queue, freed, evictions };
-        let is_leaving = |holder: &Holder| {
-            ledger.hold(*holder).is_some_and(|hold| hold.ending == Ending::Leaving)
-        };
+    pub fn new(cluster: &'a Cluster, preemptor_queue: &'a Name, overrides_budgets: bool) -> Self {
+        let ((freed, losing_covered, evictions), ledger) = (Default::default(), cluster.ledger());
+        let mut tracker = Self { cluster, preemptor_queue, overrides_budgets, freed, losing_covered, evictions };
+        let is_leaving = |holder: &Holder| ledger.hold(*holder).is_some_and(|hold| hold.ending == Ending::Leaving);
         for holder in ledger.timed_holders().take_while(is_leaving) {
             if let Holder::Pod(pod) = holder {
-                tracker.evict(pod);
+                tracker.count_eviction(pod);
             }
         }
         tracker
@@ -36,31 +38,55 @@ impl<'a> DisruptionTracker<'a> {
     /// Adds a victim, and returns whether that is allowed. If it is not, the tracker must be dropped. A
     /// victim that `goes_along` with its gang needs no cause of its own.
     pub fn add(&mut self, victim: &Victim, goes_along: bool) -> bool {
-        let queues = self.cluster.queues();
-        let branch = queues.tree().branch(&victim.queue, self.preemptor_queue);
-        let mut is_protected = false;
-        for queue in branch.iter().filter(|queue| !queues.get(queue).quotas.is_empty()) {
-            let key = |partition: &Name| (queue.clone(), partition.clone());
-            for (partition, size) in &victim.charges {
-                *self.freed.entry(key(partition)).or_default() += size;
-            }
-            is_protected |= queues.get(queue).guarantees(&victim.charges, |partition| {
-                self.cluster.staying(queue, partition).beyond(&self.freed[&key(partition)])
-            });
-        }
-        let has_cause = goes_along || !matches!(victim.cause, Cause::Guarantee(_)) || !is_protected;
-        has_cause && victim.pods.iter().all(|&pod| self.evict(pod))
+        victim.pods.iter().for_each(|&pod| self.count_eviction(pod));
+        let may_override = self.overrides_budgets && matches!(victim.cause, Cause::Guarantee(_)) && (goes_along || victim.is_borrower());
+        (may_override || victim.pods.iter().all(|&pod| self.is_within_budget(pod))) && self.leaves_guarantees_whole(victim, goes_along)
     }
 
-    /// Counts an eviction, and returns whether the pod's disruption budget allows it.
-    fn evict(&mut self, pod: PodId) -> bool {
+    /// The pods of these victims that could not all be evicted, and so must be deleted.
+    pub fn overridden<'v>(mut self, victims: impl Iterator<Item = &'v Victim> + Clone) -> Vec<PodId> {
+        let pods = victims.flat_map(|victim| victim.pods.iter().map(move |&pod| (pod, victim.is_spared)));
+        pods.clone().for_each(|(pod, _)| self.count_eviction(pod));
+        let overridden = pods.filter(|&(pod, is_spared)| !self.is_within_budget(pod) || (is_spared && self.cluster.spared_until(pod).is_some()));
+        overridden.map(|(pod, _)| pod).collect()
+    }
+
+    /// A queue may lose a covered workload only if those that stay still fill its guarantee.
+    fn leaves_guarantees_whole(&mut self, victim: &Victim, goes_along: bool) -> bool {
+        let queues = self.cluster.queues();
+        let branch = queues.tree().branch(&victim.queue, self.preemptor_queue);
+        branch.iter().filter(|queue| queues.has_guarantee(queue)).all(|queue| {
+            if victim.cost.grade.is_covered && !goes_along {
+                self.losing_covered.insert(queue.clone());
+            }
+            victim.charges.iter().all(|(partition, size)| {
+                let freed = self.freed.entry((queue.clone(), partition.clone())).or_default();
+                *freed += size;
+                let guaranteed = queues.guarantee(queue, partition);
+                !self.losing_covered.contains(queue) || guaranteed.is_empty() || {
+                    let staying = self.cluster.staying(queue, partition).beyond(freed);
+                    guaranteed.iter().any(|(name, amount)| size.get(name) > 0 && amount > 0 && staying.get(name) >= amount)
+                }
+            })
+        })
+    }
+
+    fn budgets_of(&self, pod: PodId) -> impl Iterator<Item = (Key, u32)> + use<'a> {
         let facts = self.cluster[pod].facts();
-        let mut budgets =
-            self.cluster.disruption_budgets().of(facts).filter(|_| !facts.terminating);
+        self.cluster.disruption_budgets().of(facts).filter(|_| !facts.is_terminating())
+    }
+
+    fn count_eviction(&mut self, pod: PodId) {
+        if let Some((budget, _)) = self.budgets_of(pod).next() {
+            *self.evictions.entry(budget).or_default() += 1;
+        }
+    }
+
+    /// Whether a pod's budget allows all the evictions that have been counted.
+    fn is_within_budget(&self, pod: PodId) -> bool {
+        let mut budgets = self.budgets_of(pod);
         let Some((budget, allowed)) = budgets.next() else { return true };
-        let evictions = self.evictions.entry(budget).or_default();
-        *evictions += 1;
         // The API server evicts no pod that has two budgets.
-        *evictions <= allowed && budgets.next().is_none()
+        self.evictions.get(&budget).is_none_or(|&count| count <= allowed) && budgets.next().is_none()
     }
 }

@@ -2,7 +2,7 @@
 
 use itertools::Either;
 
-use crate::engine::cluster::{Account, Cluster, Hold, Holder};
+use crate::engine::cluster::{Account, Cluster, Holder};
 use crate::engine::fairness::is_within_guarantee;
 use crate::engine::model::{GroupId, Name, NominationId, QueuedInfo, Shape, Workload};
 use crate::engine::pending::{Entry, Workloads};
@@ -54,25 +54,26 @@ pub fn parked_preemptors(
     due.map(|(workload, _)| workload).collect()
 }
 
-/// A workload's latest nomination whose capacity will not come free after all.
-pub fn overbooked_nomination(cluster: &Cluster, workload: Workload) -> Option<NominationId> {
-    let (ledger, soon) = (cluster.ledger(), Snapshot::new(cluster, Horizon::Soon));
-    let is_overbooked = |hold: &Hold| {
-        ledger.accounts_of(hold).iter().any(|account| {
-            soon.spare(account).iter().any(|(name, left)| left < 0 && hold.resources.get(name) > 0)
-        })
-    };
-    let holds_of =
-        |id| cluster.nominations().holders_of(id).filter_map(|holder| ledger.hold(holder));
-    cluster.nominations().of(workload).rev().find(|&id| holds_of(id).any(is_overbooked))
+/// A workload's latest nomination, if the quota for its nominations will not come free after all.
+pub fn nomination_over_limit(cluster: &Cluster, workload: Workload, queue: &Name) -> Option<NominationId> {
+    let (nominated, soon) = (cluster.nominations().book_of(workload)?, Snapshot::new(cluster, Horizon::Soon));
+    let mut accounts = cluster.queues().limiting(queue).flat_map(|queue| {
+        let partitions = cluster.queues().get(queue).quotas.iter().map(|quota| Some(&quota.partition));
+        partitions.chain([None]).map(|partition| Account::queue(queue, partition))
+    });
+    let is_over = accounts.any(|account| {
+        soon.spare(&account).iter().any(|(name, left)| left < 0 && nominated.get(&account).get(name) > 0)
+    });
+    cluster.nominations().of(workload).next_back().filter(|_| is_over)
 }
 
-/// Whether a workload has nominations, and would not fit even when all that is leaving has left.
+/// Whether a workload has nominations, and would not fit even when all that is leaving has left. For a
+/// pod that needs only capacity, the cluster sees to that itself.
 pub fn waits_in_vain(cluster: &Cluster, workload: Workload, request: &PlacementRequest) -> bool {
     let soon = Snapshot::new(cluster, Horizon::Soon).for_workload(workload);
+    let needs_more = matches!(workload, Workload::Group(_)) || request.is_constrained();
     cluster.nominations().has_any(workload)
-        && (cluster.ledger().books().leaving.is_empty()
-            || soon.try_placing(request, &mut 0).is_none())
+        && (cluster.ledger().books().leaving.is_empty() || (needs_more && soon.try_placing(request, &mut 0).is_none()))
 }
 
 /// Whether a foreign pod of higher priority than a group's is nominated for more of a node than is free

@@ -4,23 +4,26 @@
 //! and gives the workload a nomination, which holds the capacity while they leave.
 //!
 //! - `eligibility.rs`: whether a workload should look for victims at all.
-//! - `candidates.rs`: who may be a victim, and at what cost.
+//! - `candidates.rs`: who may be a victim, and at what cost. `borrowers.rs` says whom a guarantee covers.
+//! - `resort.rs`: which protections give way, and in what order, when there is no other plan.
 //! - `planner.rs`: the cheapest of those that let the workload fit.
 //! - `disruption_tracker.rs`: guarantees and disruption budgets, over all victims together.
 //!
 //! What must hold: the whole placement is planned first, so nobody is evicted for a workload that would
 //! still not fit, and no victim could be spared.
 
+mod borrowers;
 mod candidates;
 mod disruption_tracker;
 mod eligibility;
 mod planner;
+mod resort;
 mod search;
 mod victim;
 
 pub use eligibility::{
-    is_outbid_on, may_find_victims, overbooked_nomination, parked_preemptors, should_seek_victims,
+    is_outbid_on, may_find_victims, nomination_over_limit, parked_preemptors, should_seek_victims,
     waits_in_vain,
 };
 pub use search::{PreemptionPlan, VictimSearch};
-pub use victim::Unit;
+pub use victim::{Unit, Victim};

@@ -1,28 +1,45 @@
 //! One workload's search for victims, over the partitions and domains that it could use.
 
 use std::borrow::Cow;
-use std::iter::once;
+use std::iter::{once, successors};
 
 use itertools::Itertools;
 
 use super::candidates::Candidates;
 use super::disruption_tracker::DisruptionTracker;
 use super::planner::Planner;
+use super::resort::Resort;
 use super::victim::{Cause, Cost, Victim};
 use crate::engine::cluster::Cluster;
-use crate::engine::model::{Name, QueuedInfo, Time};
+use crate::engine::fairness::{Entitlement, entitlements};
+use crate::engine::model::{Name, PodId, QueuedInfo, Time, Workload};
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{BackfillLimit, Horizon, Placement, PlacementRequest, Snapshot};
 
+/// One search plans for up to this many times the pods that its class has nominations for already. Small
+/// reclaims then alternate between queues, and a large one takes only a few searches.
+const BATCH_GROWTH: usize = 7;
+
 pub struct PreemptionPlan {
-    /// The request, confined to the partitions in which it is placed.
+    /// The request, confined to the partitions in which it is placed. For a class, it is for one or more
+    /// of its pods.
     pub request: PlacementRequest,
     pub placement: Placement,
     /// Empty if what is leaving already makes enough capacity.
     pub victims: Vec<Victim>,
+    /// The victims' pods that cannot be evicted. The plan must wait until all have had their warning.
+    pub overridden: Vec<PodId>,
 }
 
 impl PreemptionPlan {
+    pub fn is_ready(&self, cluster: &Cluster) -> bool {
+        self.overridden.iter().all(|&pod| cluster.is_warning_over(pod))
+    }
+
+    fn cost(&self) -> Option<Cost> {
+        Cost::total(self.victims.iter().map(|victim| victim.cost))
+    }
+
     /// The queue for whose guarantee the capacity is reclaimed, now or when its victims got it.
     pub fn guarantor(&self) -> Option<Name> {
         self.victims.iter().find_map(|victim| match &victim.cause {
@@ -33,24 +50,30 @@ impl PreemptionPlan {
 }
 
 pub struct VictimSearch<'a> {
-    candidates: Candidates<'a>,
+    workloads: &'a Workloads,
     /// The cluster once all that is leaving has left, within the preemptor's backfill limits.
     snapshot: Snapshot<'a>,
+    workload: Workload,
     preemptor: &'a QueuedInfo,
     spent: u64,
     retry_at: Option<Time>,
+}
+
+/// A request that is confined to partitions, with its possible victims there.
+struct Way {
+    request: PlacementRequest,
+    victims: Vec<Victim>,
 }
 
 impl<'a> VictimSearch<'a> {
     pub fn new(
         cluster: &'a Cluster,
         workloads: &'a Workloads,
-        preemptor: &'a QueuedInfo,
+        workload: Workload,
         limits: Vec<BackfillLimit<'a>>,
-    ) -> Self {
-        let candidates = Candidates::new(cluster, workloads, preemptor);
+    ) -> Option<Self> {
         let snapshot = Snapshot::new(cluster, Horizon::Soon).with_limits(limits);
-        Self { candidates, snapshot, preemptor, spent: 0, retry_at: None }
+        Some(Self { workloads, snapshot, workload, preemptor: workloads.info(workload)?, spent: 0, retry_at: None })
     }
 
     /// The steps that the search has taken.
@@ -63,39 +86,89 @@ impl<'a> VictimSearch<'a> {
         self.retry_at
     }
 
-    /// The cheapest plan over the partitions that the request may use.
-    pub fn plan(&mut self, request: &PlacementRequest) -> Option<PreemptionPlan> {
-        let ways = request.per_partition(self.snapshot.cluster());
-        let plans = ways.into_iter().filter_map(|request| self.plan_in_partitions(request));
-        plans.min_by_key(|plan| Cost::total(plan.victims.iter().map(|victim| victim.cost)))
+    /// A plan for the first of these requests that has one which is ready, or else that has any.
+    pub fn plan(&mut self, requests: &[PlacementRequest]) -> Option<PreemptionPlan> {
+        let cluster = self.snapshot.cluster();
+        requests.iter().filter_map(|request| self.plan_for(request)).find_or_first(|plan| plan.is_ready(cluster))
     }
 
-    fn plan_in_partitions(&mut self, request: PlacementRequest) -> Option<PreemptionPlan> {
+    /// The cheapest plan of the mildest resort. A group is split over partitions only if it must be.
+    fn plan_for(&mut self, request: &PlacementRequest) -> Option<PreemptionPlan> {
         let cluster = self.snapshot.cluster();
-        Snapshot::new(cluster, Horizon::Empty).try_placing(&request, &mut self.spent)?;
-        let victims = self.candidates.find(&request, &mut self.retry_at, &mut self.spent);
-        let tracker = DisruptionTracker::new(cluster, &self.preemptor.queue);
-        let (chosen, placement) =
-            variants_of(&request, &victims, cluster).find_map(|(request, spares_required)| {
-                let (snapshot, tracker) = (self.snapshot.clone(), tracker.clone());
-                Planner::new(
-                    &request,
-                    snapshot,
-                    tracker,
-                    &victims,
-                    spares_required,
-                    &mut self.spent,
-                )
-                .plan()
-            })?;
+        let (together, mut split) = (self.ways(request.per_partition(cluster)), None);
+        for resort in Resort::ALL {
+            let plans = together.iter().filter_map(|way| Some((self.plan_with(way, &way.request, resort)?, way)));
+            let mut found = plans.min_by_key(|(plan, _)| plan.cost());
+            if found.is_none() {
+                let split = split.get_or_insert_with(|| {
+                    let requests = request.across_partitions(cluster, &mut self.spent);
+                    self.ways(requests)
+                });
+                found = split.iter().find_map(|way| Some((self.plan_with(way, &way.request, resort)?, way)));
+            }
+            match found {
+                Some(_) if resort == Resort::Young => return None,
+                Some((plan, way)) => return Some(self.for_more_pods(plan, way, resort)),
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// Those of the requests that would fit on empty nodes, with their victims.
+    fn ways(&mut self, requests: Vec<PlacementRequest>) -> Vec<Way> {
+        let ways = requests.into_iter().filter_map(|request| {
+            Snapshot::new(self.snapshot.cluster(), Horizon::Empty).try_placing(&request, &mut self.spent)?;
+            let entitlements = self.entitlements_of(&request, 1);
+            let candidates = Candidates::new(&self.snapshot, self.workloads, self.preemptor, &request, &entitlements);
+            let victims = candidates.find(&mut self.retry_at, &mut self.spent);
+            Some(Way { request, victims })
+        });
+        ways.collect()
+    }
+
+    /// What the request is entitled to, for a group or for so many more pods of a class.
+    fn entitlements_of(&self, request: &PlacementRequest, pods: usize) -> Vec<(Name, Entitlement)> {
+        let (cluster, mut charges) = (self.snapshot.cluster(), request.charges());
+        charges.values_mut().for_each(|size| *size = size.times(pods as u32));
+        let last = match self.workload {
+            Workload::Pods(class) => cluster.class(class).and_then(|class| class.nth(cluster.nominations().count(self.workload) + pods - 1)),
+            Workload::Group(_) => None,
+        };
+        let (seniority, charges) = (last.unwrap_or(self.preemptor.rank).seniority(), charges.iter().collect_vec());
+        entitlements(cluster, &self.preemptor.queue, seniority, &charges).map(|(queue, own)| (queue.clone(), own)).collect()
+    }
+
+    /// Extends the plan for one pod of a class to more that have the same rights, and need no dearer
+    /// victims. Where victims must be warned, it is for all such pods, so that they wait only once.
+    fn for_more_pods(&mut self, first: PreemptionPlan, way: &Way, resort: Resort) -> PreemptionPlan {
+        let (cluster, Workload::Pods(class)) = (self.snapshot.cluster(), self.workload) else { return first };
+        let (nominated, is_ready) = (cluster.nominations().count(self.workload), first.is_ready(cluster));
+        let left = cluster.class(class).map_or(0, |class| class.size().saturating_sub(nominated));
+        let counts = (2..=if is_ready { left.min(BATCH_GROWTH * nominated) } else { left }).collect_vec();
+        let rights = self.entitlements_of(&way.request, 1);
+        let most = 1 + counts.partition_point(|&pods| self.entitlements_of(&way.request, pods) == rights);
+        let grade = |plan: &PreemptionPlan| plan.cost().map(|cost| cost.grade);
+        let halves = successors(Some(most), |pods| Some(pods / 2)).take_while(|&pods| pods > 1);
+        let mut plans = halves.filter_map(|pods| self.plan_with(way, &way.request.repeated(pods as u32), resort));
+        plans.find(|plan| !is_ready || (plan.is_ready(cluster) && grade(plan) <= grade(&first))).unwrap_or(first)
+    }
+
+    fn plan_with(&mut self, way: &Way, request: &PlacementRequest, resort: Resort) -> Option<PreemptionPlan> {
+        let cluster = self.snapshot.cluster();
+        let victims = resort.apply(cluster, &way.victims)?;
+        let tracker = DisruptionTracker::new(cluster, &self.preemptor.queue, resort.overrides_budgets());
+        let (chosen, placement) = variants_of(request, &victims, cluster).find_map(|(request, spares_required)| {
+            let (snapshot, tracker) = (self.snapshot.clone(), tracker.clone());
+            Planner::new(&request, snapshot, tracker, &victims, spares_required, &mut self.spent).plan()
+        })?;
         // A nomination is for capacity that is still to come free.
-        if chosen.is_empty()
-            && Snapshot::now(cluster).covers(&request.needs(&placement, cluster.ledger()))
-        {
+        if chosen.is_empty() && Snapshot::now(cluster).covers(&request.needs(&placement, cluster.ledger())) {
             return None;
         }
-        let victims = chosen.into_iter().map(|victim| victims[victim].clone()).collect();
-        Some(PreemptionPlan { request, placement, victims })
+        let victims = chosen.into_iter().map(|victim| victims[victim].clone()).collect_vec();
+        let overridden = if resort.overrides_budgets() { tracker.overridden(victims.iter()) } else { Vec::new() };
+        Some(PreemptionPlan { request: request.clone(), placement, victims, overridden })
     }
 }
 

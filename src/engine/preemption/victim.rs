@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use crate::engine::cluster::Holder;
 use crate::engine::model::{
-    Amount, BundleId, Charges, GroupId, Key, Name, NominationId, PodId, Text, Workload,
+    Amount, BundleId, Charges, GroupId, Key, Name, NominationId, PodId, Seniority, Text, Workload,
 };
 
 /// What is preempted as one. No hold is in two units.
@@ -39,7 +39,7 @@ pub enum Cause {
 pub struct Cost {
     pub grade: Grade,
     /// The victim's share of its partition, times how long it has run since it could last have saved
-    /// its progress.
+    /// its progress and how long it may take to stop.
     pub work_lost: Amount,
 }
 
@@ -47,13 +47,39 @@ pub struct Cost {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Grade {
     pub has_started: bool,
+    /// The victim is within its queue's guarantee, and goes only as a last resort.
+    pub is_covered: bool,
+    pub shield: Shield,
     pub is_no_descendant: bool,
     pub has_its_inputs: bool,
     /// The victim is not a surplus bundle.
     pub is_essential: bool,
-    pub is_of_own_queue: bool,
+    pub source: Source,
     pub priority: i32,
     pub queue_priority: i32,
+}
+
+/// Whether a victim goes only in spite of a disruption budget, or of a refusal to evict it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shield {
+    #[default]
+    None,
+    /// The victim has been warned, and may be deleted now.
+    WarningOver,
+    Warned,
+    Unwarned,
+}
+
+/// Whose capacity a victim's is, in the order in which it is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// A borrower's, for the part of a guarantee that nobody uses.
+    Borrower,
+    OwnQueue,
+    /// A borrower's, for a guarantee that the preemptor's juniors or its queue's siblings use meanwhile.
+    BorrowerBesideOwn,
+    /// That of a workload which borrows only resources that its guarantee does not name.
+    ImpliedShare,
 }
 
 impl Cost {
@@ -78,13 +104,26 @@ pub struct Victim {
     pub charges: Charges,
     /// The group that the victim is a part of. If that group's gang goes, this part goes with it.
     pub part_of: Option<GroupId>,
-    /// If false, the victim goes only together with its gang.
+    /// The seniority by which a guarantee covers the victim.
+    pub seniority: Option<Seniority>,
+    /// The preemptor has a cause against the victim itself, and not only against its gang.
+    pub is_eligible: bool,
+    /// The victim has not run for its queue's minRuntime.
+    pub is_young: bool,
+    /// The API server has lately refused to evict one of the victim's pods.
+    pub is_spared: bool,
+    /// In the search at hand, the victim may be taken by itself.
     pub may_go_alone: bool,
     /// The queue for whose guarantee the victim's own capacity was reclaimed.
     pub guarantor: Option<Name>,
 }
 
 impl Victim {
+    /// Whether the victim borrows what the preemptor is guaranteed.
+    pub fn is_borrower(&self) -> bool {
+        matches!(self.cause, Cause::Guarantee(_)) && !self.cost.grade.is_covered
+    }
+
     /// What the victim is told. It learns the name of a preemptor only in its own namespace.
     pub fn message(&self, preemptor: Workload, key: Option<&Key>, queue: &Name) -> Text {
         let who = match (preemptor, key.filter(|key| key.namespace == self.namespace)) {

@@ -1,14 +1,17 @@
 //! One attempt to schedule a workload. [`Engine::attempt`] finds an [`Outcome`], and [`Engine::commit`]
 //! makes it so. Only a commit gives or takes capacity.
 
+use std::iter::repeat_n;
+
 use itertools::Itertools;
 
 use super::Engine;
 use crate::engine::backfill::{Earmark, EarmarkGrant, slots_yielding_to};
 use crate::engine::budget::Backoff;
+use crate::engine::cluster::Cluster;
 use crate::engine::gangs::{preempt_group, reserve, shed_bundles};
 use crate::engine::model::{
-    BindingRecord, Decision, Ending, GroupFacts, GroupId, Name, NodeId, PodClassId, SlotId, Tier,
+    BindingRecord, Decision, Ending, GroupFacts, GroupId, Name, NodeId, PodClassId, SlotId, Text, Tier, Time,
     Workload,
 };
 use crate::engine::pending::{Entry, Wake};
@@ -17,7 +20,7 @@ use crate::engine::placement::{
     Steps, is_as_good_as_any, place_pod, steps_for,
 };
 use crate::engine::preemption::{
-    PreemptionPlan, Unit, VictimSearch, may_find_victims, overbooked_nomination,
+    PreemptionPlan, Unit, Victim, VictimSearch, may_find_victims, nomination_over_limit,
     should_seek_victims, waits_in_vain,
 };
 use crate::engine::timers::Timer;
@@ -126,10 +129,19 @@ impl Engine {
                 self.earmarking().grant(workload, grant);
                 self.pending.park(workload);
             }
-            Outcome::Blocked => self.pending.park(workload),
+            Outcome::Blocked => {
+                self.may_have_deadlock |= self.is_raised_in_vain(workload);
+                self.pending.park(workload);
+            }
             Outcome::Ineligible => self.disqualify(workload),
         }
         self.deliver_events();
+    }
+
+    /// Whether this is a raised group for which too little will come free by itself.
+    fn is_raised_in_vain(&self, workload: Workload) -> bool {
+        matches!(workload, Workload::Group(id) if self.cluster[id].is_short())
+            && self.workloads().get(workload).is_some_and(|entry| entry.last_attempt().is_hopeless)
     }
 
     fn options_of(&self, workload: Workload) -> Option<StartOptions> {
@@ -187,7 +199,11 @@ impl Engine {
             return Ok(best);
         }
         let needs = request.needs(&best, self.cluster.ledger());
-        if self.backfill().snapshot_for_start(workload, &near).covers(&needs) {
+        let is_clear_of = |engine: &Self, holders: &[Workload]| {
+            let snapshot = engine.backfill().snapshot_for_start(workload, holders);
+            snapshot.covers(&needs) && (snapshot.clearances().next().is_none() || snapshot.upholds(request, &best))
+        };
+        if is_clear_of(self, &near) {
             return Ok(best);
         }
         if let Ok(clear_of_all) = self.search(workload, request, &near) {
@@ -203,7 +219,8 @@ impl Engine {
         {
             return Ok(clear_of_those_ahead);
         }
-        if self.earmarking().move_aside(workload, &needs, &ahead) {
+        let in_the_way = ahead.into_iter().filter(|&holder| !is_clear_of(self, &[holder])).collect_vec();
+        if !in_the_way.is_empty() && self.earmarking().move_aside(&needs, &in_the_way) {
             Ok(best)
         } else {
             Err(Miss::Earmarked)
@@ -278,7 +295,7 @@ impl Engine {
             backoff = Some(own);
         }
         self.set_backoff(id, backoff);
-        self.has_failed_repair |= self.cluster[id].is_under_repair();
+        self.may_have_deadlock |= self.cluster[id].is_under_repair();
     }
 
     fn set_backoff(&mut self, id: GroupId, backoff: Option<Backoff>) {
@@ -295,13 +312,13 @@ impl Engine {
             .filter(|slots| !slots.is_empty())
     }
 
-    /// A plan for a group, or for one more pod of a class.
+    /// A plan for a group, or for some more pods of a class.
     fn find_victims(
         &mut self,
         workload: Workload,
         options: &StartOptions,
     ) -> Option<PreemptionPlan> {
-        while let Some(nomination) = overbooked_nomination(&self.cluster, workload) {
+        while let Some(nomination) = nomination_over_limit(&self.cluster, workload, &options.least().queue) {
             self.change(|cluster| cluster.revoke_nomination(nomination));
         }
         if waits_in_vain(&self.cluster, workload, options.least()) {
@@ -310,6 +327,11 @@ impl Engine {
         if !may_find_victims(&self.cluster, self.workloads().get(workload)?)
             || self.cluster.is_fully_nominated(workload)
         {
+            return None;
+        }
+        if let Some(due) = self.budget.preemption_paused_until(self.cluster.now()) {
+            // No version of the ledger has this number, so the search is due whatever changes.
+            self.postpone_victim_search(workload, u64::MAX, due);
             return None;
         }
         let mut ahead = self.earmarking().renewed_holders_near(workload);
@@ -321,29 +343,37 @@ impl Engine {
         let mut search = VictimSearch::new(
             &self.cluster,
             self.workloads(),
-            self.workloads().info(workload)?,
+            workload,
             limits,
-        );
+        )?;
         // A new group preempts only for its minimum. One that has started reclaims all that it may grow by.
         let plan = match options.least() {
-            least if least.is_new_group => search.plan(least),
-            _ => options.requests.iter().find_map(|request| search.plan(request)),
+            least if least.is_new_group => search.plan(std::slice::from_ref(least)),
+            _ => search.plan(&options.requests),
         };
         let (spent, retry_at) = (search.spent(), search.retry_at());
-        if plan.is_some() {
-            self.budget.spend(spent);
+        let (now, version) = (self.cluster.now(), self.cluster.ledger().version());
+        let waits = plan.as_ref().filter(|plan| !plan.is_ready(&self.cluster));
+        let victims_due = waits.and_then(|plan| self.change(|cluster| cluster.warn_together(&plan.overridden)));
+        self.pending.record(workload, |last| last.victims_due = victims_due);
+        if plan.is_some() && waits.is_none() {
+            self.budget.spend_on_preemption(spent, now);
             return plan;
         }
-        let (now, version) = (self.cluster.now(), self.cluster.ledger().version());
         let due = self.budget.spend_in_background(spent, now);
-        self.pending.record(workload, |last| last.found_no_victims = Some((version, due)));
-        if due > now {
-            self.timers.set(Timer::VictimSearch(due), Some(due));
-        }
-        if let Some(time) = retry_at {
+        self.postpone_victim_search(workload, version, due);
+        if let Some(time) = retry_at.into_iter().chain(victims_due).min() {
             self.timers.set_no_later_than(Timer::Retry(workload), time);
         }
         None
+    }
+
+    /// The workload looks for victims again at this time, if the ledger has another version by then.
+    fn postpone_victim_search(&mut self, workload: Workload, version: u64, due: Time) {
+        self.pending.record(workload, |last| last.found_no_victims = Some((version, due)));
+        if due > self.cluster.now() {
+            self.timers.set(Timer::VictimSearch(due), Some(due));
+        }
     }
 
     fn start(
@@ -418,23 +448,23 @@ impl Engine {
 
     /// Evicts a plan's victims, and nominates the workload for their capacity.
     fn preempt(&mut self, workload: Workload, plan: PreemptionPlan) {
+        let Some(seniority) = self.workloads().info(workload).map(|info| info.rank.seniority()) else { return };
         let (guarantor, ending) = (plan.guarantor(), self.backfill().ending_of(workload));
-        let cluster = &mut self.cluster;
-        let key = cluster.key_of(workload, cluster.nominations().count(workload)).cloned();
-        for victim in &plan.victims {
-            let message = victim.message(workload, key.as_ref(), &plan.request.queue);
-            match victim.unit {
-                Unit::Nomination(id) => cluster.revoke_nomination(id),
-                Unit::ForeignNomination(pod) => cluster.hold_for_foreign_pod(pod, None),
-                Unit::Pod(pod) => cluster.preempt_pod(pod, message),
-                Unit::Surplus(group, bundle) => {
-                    victim.pods.iter().for_each(|&pod| cluster.preempt_pod(pod, message.clone()));
-                    shed_bundles(cluster, group, &[bundle]);
-                }
-                Unit::Gang(group) => preempt_group(cluster, group, message),
-            }
+        let (nominated, cluster) = (self.cluster.nominations().count(workload), &mut self.cluster);
+        for (position, victim) in plan.victims.iter().enumerate() {
+            let for_pod = nominated + position * plan.request.count() as usize / plan.victims.len();
+            let message = victim.message(workload, cluster.key_of(workload, for_pod), &plan.request.queue);
+            evict(cluster, victim, message);
         }
-        cluster.nominate(workload, plan.request.holds(&plan.placement, ending), guarantor);
+        let placements = match workload {
+            Workload::Group(_) => vec![plan.placement],
+            Workload::Pods(_) => (plan.placement.iter())
+                .flat_map(|at| repeat_n(vec![Allocation { count: 1, ..*at }], at.count as usize))
+                .collect(),
+        };
+        for placement in placements {
+            cluster.nominate(workload, seniority, plan.request.holds(&placement, ending), guarantor.clone());
+        }
         self.deliver_events();
         self.earmarking().give_up(workload);
     }
@@ -490,9 +520,23 @@ impl Engine {
         let workload = Workload::Group(id);
         let may_seek = self.budget.has_tried(id)
             && !self.earmarks.get(workload).is_some_and(Earmark::has_nodes)
-            && self.backfill().sees_open_earmark(self.workloads().get(workload)?);
+            && self.backfill().sees_open_earmark(workload, self.workloads().get(workload)?);
         let options = may_seek.then(|| self.options_of(workload))??;
         self.budget.spend(u64::from(options.least().count()));
         self.earmarking().seek(workload, options.least())
+    }
+}
+
+fn evict(cluster: &mut Cluster, victim: &Victim, message: Text) {
+    let is_reclaimed = victim.is_borrower();
+    match victim.unit {
+        Unit::Nomination(id) => cluster.revoke_nomination(id),
+        Unit::ForeignNomination(pod) => cluster.hold_for_foreign_pod(pod, None),
+        Unit::Pod(pod) => cluster.preempt_pod(pod, message, is_reclaimed),
+        Unit::Surplus(group, bundle) => {
+            victim.pods.iter().for_each(|&pod| cluster.preempt_pod(pod, message.clone(), is_reclaimed));
+            shed_bundles(cluster, group, &[bundle]);
+        }
+        Unit::Gang(group) => preempt_group(cluster, group, message),
     }
 }

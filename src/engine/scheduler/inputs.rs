@@ -7,13 +7,14 @@ use std::mem::take;
 use rustc_hash::FxHashSet;
 
 use super::Engine;
-use crate::engine::cluster::Holder;
+use crate::engine::cluster::{Holder, Refusal};
 use crate::engine::gangs::{keep_spare_bundles_for, set_group};
 use crate::engine::model::{
     Arrival, BudgetFacts, Decision, EarmarkScope, Ending, ForeignPod, GroupFacts, GroupId,
     JobFacts, JobId, Key, Labels, Name, NodeFacts, PodFacts, PodId, PriorityFacts, QueueFacts,
     Reason, Reservation, Resources, Shape, StorageFact, Subject,
 };
+use crate::engine::timers::Timer;
 use crate::engine::placement::{ForeignPodFilter, Snapshot, other_node_for};
 
 /// Facts. In each of these, None means that the object is gone.
@@ -142,8 +143,10 @@ impl Engine {
     }
 
     /// See [`Cluster::spare`].
-    pub fn spare(&mut self, pod: PodId) -> bool {
-        self.change(|cluster| cluster.spare(pod))
+    pub fn spare(&mut self, pod: PodId, refusal: Refusal) -> bool {
+        let stays = self.change(|cluster| cluster.spare(pod, refusal));
+        self.timers.set(Timer::Spared(pod), self.cluster.spared_until(pod));
+        stays
     }
 
     /// See [`Cluster::review_late_binding`].

@@ -19,11 +19,11 @@ use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Cluster, ClusterEvent};
 use crate::engine::fairness::ages_by_critical_path;
 use crate::engine::gangs::{
-    MemberAssigner, break_repair_deadlock, drop_lost_bundles, give_up_on_volumes,
+    MemberAssigner, break_group_deadlock, drop_lost_bundles, give_up_on_volumes,
     offer_to_returning_members, review_expiry, review_unassigned_members, review_volumes,
 };
 use crate::engine::model::{
-    Decision, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency, Workload,
+    Decision, Fingerprint, MaxPreemptionGrace, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency, Workload,
 };
 use crate::engine::pending::{
     Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads,
@@ -40,8 +40,8 @@ pub struct Engine {
     members: MemberAssigner,
     budget: SearchBudget,
     timers: Timers,
-    /// A repair has failed since deadlocks among repairs were last looked for.
-    has_failed_repair: bool,
+    /// A group that lacks some bundles has failed to get them since deadlocks were last looked for.
+    may_have_deadlock: bool,
     /// The ledger's version when parked workloads were last re-examined.
     reexamined_at: u64,
     /// The ledger's version when [`Timer::EarmarkMove`] last fired.
@@ -52,8 +52,8 @@ pub struct Engine {
 
 impl Engine {
     /// The nodes that share a value of `rack_label` are a rack.
-    pub fn new(rack_label: Name) -> Self {
-        Self { cluster: Cluster::new(rack_label), ..Self::default() }
+    pub fn new(rack_label: Name, max_preemption_grace: MaxPreemptionGrace) -> Self {
+        Self { cluster: Cluster::new(rack_label, max_preemption_grace), ..Self::default() }
     }
 
     /// One scheduling pass, of bounded length. Call it again for as long as [`Self::is_busy`].
@@ -64,6 +64,7 @@ impl Engine {
         self.refresh_profiles();
         self.reroute();
         self.change(drop_lost_bundles);
+        self.earmarking().follow_nodes();
         self.earmarking().resume();
         // 2. Act on the time.
         self.fire_timers();
@@ -96,6 +97,7 @@ impl Engine {
         self.budget.spend(1);
         // 4a. Follow up on what the last step changed.
         self.change(review_unassigned_members);
+        self.change(Cluster::review_nominations);
         self.order_tasks();
         self.pass_on_freed();
         if let Some(group) = self.cluster.dirty().groups.pop_first() {
@@ -106,7 +108,8 @@ impl Engine {
             // 4c. Try the next active workload. With none left, look again at the parked ones.
             let has_more = self.try_next_workload()
                 || !self.cluster.dirty().pods_with_claims.is_empty()
-                || self.reexamine_parked();
+                || self.reexamine_parked()
+ || self.members.make_way_for_ready_tasks(&mut self.cluster);
             if !has_more {
                 return false;
             }
@@ -119,7 +122,7 @@ impl Engine {
         self.cluster.is_dirty()
             || self.pending.is_busy()
             || self.earmarks.is_dirty()
-            || self.has_failed_repair
+            || self.may_have_deadlock
             || self.reexamined_at != self.cluster.ledger().version()
     }
 
@@ -172,6 +175,7 @@ impl Engine {
 
     fn fire_timers(&mut self) {
         let (now, mut locality_waits) = (self.cluster.now(), Vec::new());
+        let mut overdue = Vec::new();
         self.end_postponed_attempts();
         for group in self.budget.take_due_groups(now) {
             self.wake(Wake::Workload(Workload::Group(group)));
@@ -187,10 +191,12 @@ impl Engine {
                     self.earmarks.lift_all();
                 }
                 Timer::LocalityWait(pod) => locality_waits.push(pod),
+                Timer::Overdue(pod) => overdue.push(pod),
                 // Every pass looks at these, so the timer has only to start one.
-                Timer::PostponedSearch | Timer::SlotExpiry(_) => {}
+                Timer::PostponedSearch | Timer::SlotExpiry(_) | Timer::Spared(_) => {}
             }
         }
+        self.cluster.review_terminating_pods(overdue, &mut self.timers);
         self.cluster.refresh_locality(locality_waits, &mut self.timers);
         self.deliver_events();
     }
@@ -257,6 +263,9 @@ impl Engine {
         if !lifted.is_empty() {
             self.wake(Wake::EarmarkMoved);
         }
+        if self.earmarks.take_lifted_clearance() {
+            self.wake(Wake::ClearanceLifted);
+        }
         lifted.into_iter().for_each(|account| freed.add(account));
         if self.earmarks.is_empty() {
             self.pending.note_no_earmarks();
@@ -288,22 +297,22 @@ impl Engine {
         if self.earmarks.begin_challenge(self.cluster.ledger().version()) {
             let entries = queues.iter().flat_map(|queue| self.workloads().entries_in(queue));
             let risen =
-                entries.filter(|(_, entry)| self.backfill().has_risen_above_an_earmark(entry));
+                entries.filter(|&(workload, entry)| self.backfill().has_risen_above_an_earmark(workload, entry));
             for workload in risen.map(|(workload, _)| workload).collect_vec() {
                 self.wake(Wake::Challenger(workload));
             }
         }
     }
 
-    /// Returns false if no workload was active. A deadlock among repairs is broken once every repair has
+    /// Returns false if no workload was active. A deadlock among groups is broken once every repair has
     /// had its attempt.
     fn try_next_workload(&mut self) -> bool {
         let next = self.next_workload();
         let info = next.and_then(|workload| self.pending.workloads().info(workload));
         if info.is_none_or(|info| info.rank.urgency != Urgency::Repair)
-            && take(&mut self.has_failed_repair)
+            && take(&mut self.may_have_deadlock)
         {
-            let steps = self.change(break_repair_deadlock);
+            let steps = self.change(break_group_deadlock);
             self.budget.spend(steps);
             return true;
         }
@@ -451,8 +460,8 @@ impl Outlook<'_> {
 }
 
 impl Prospects for Outlook<'_> {
-    fn is_earmark_open(&self, partition: &Name) -> bool {
-        self.earmarks.holder_in(partition).is_none()
+    fn is_earmark_open(&self, partition: &Name, node_set: Fingerprint) -> bool {
+        self.earmarks.holder_in(partition, node_set).is_none()
     }
 
     fn may_earmark_or_preempt(
@@ -461,7 +470,7 @@ impl Prospects for Outlook<'_> {
         workload: Workload,
         entry: &Entry,
     ) -> bool {
-        self.backfill(workloads).sees_open_earmark(entry)
+        self.backfill(workloads).sees_open_earmark(workload, entry)
             || should_seek_victims(self.cluster, workload, entry)
     }
 

@@ -138,6 +138,7 @@ pub struct Meta {
     pub generation: i64,
     pub creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub labels: Labels,
     pub annotations: BTreeMap<String, String>,
     pub owner_references: Vec<Owner>,

@@ -20,6 +20,7 @@ pub struct PodSpec {
     pub preemption_policy: PreemptionPolicy,
     pub restart_policy: Option<String>,
     pub active_deadline_seconds: Option<i64>,
+    pub termination_grace_period_seconds: Option<i64>,
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     pub ephemeral_containers: Vec<IgnoredAny>,

@@ -110,7 +110,12 @@ impl<'a> Advisor<'a> {
         let holders = self.engine.backfill().holders_near(self.workload()?);
         let due =
             holders.filter_map(|holder| self.engine.earmarks().promised_start(holder)).min()?;
-        let minutes = Some(due.since(self.engine.cluster().now()).as_secs() / 60)
+        let cluster = self.engine.cluster();
+        let grace = match self.subject {
+            Subject::Pod(pod) => cluster[pod].facts().grace,
+            Subject::Group(id) => cluster.members_of(id).map(|pod| cluster[pod].facts().grace).max().unwrap_or_default(),
+        };
+        let minutes = Some(due.since(cluster.now() + grace).as_secs() / 60)
             .filter(|&minutes| minutes > 0)?;
         self.attempt(vec![Change::MaxRuntime(Duration::from_secs(60 * minutes))])
     }

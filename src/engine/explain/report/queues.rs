@@ -59,8 +59,9 @@ pub fn queue_report(engine: &Engine, queue: &Name) -> QueueReport {
 
 fn earmarks_of(engine: &Engine, queue: &Name) -> Vec<EarmarkReport> {
     let cluster = engine.cluster();
-    let reports = engine.earmarks().holders().filter_map(|(scope, holder)| {
-        engine.workloads().info(holder).filter(|info| info.queue == *queue)?;
+    let is_own = |holder| engine.workloads().info(holder).is_some_and(|info| info.queue == *queue);
+    let own = engine.earmarks().holders().filter(|&(_, holder)| is_own(holder));
+    let reports = own.sorted().filter_map(|(scope, holder)| {
         let (uid, is_group) = match holder {
             Workload::Pods(class) => {
                 (cluster[cluster.first_pod_of(class)?].facts().uid.clone(), false)
@@ -88,7 +89,7 @@ pub fn queue_usage(engine: &Engine, queue: &Name) -> BTreeMap<Name, Resources> {
             let used = books.all.get(&account).beyond(books.nominated.get(&account));
             let mut shown = used.without_pod_slots();
             let named =
-                [facts.limit_in(Some(partition)), facts.guaranteed_in(partition), &facts.limit];
+                [facts.limit_in(Some(partition)), cluster.queues().guarantee(queue, partition), &facts.limit];
             for name in
                 named.into_iter().flat_map(Resources::names).filter(|&name| *name != *GROUPS)
             {

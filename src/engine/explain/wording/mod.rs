@@ -97,6 +97,11 @@ impl fmt::Display for Reason {
             Self::Preempting => {
                 write!(f, "room is held for it, and the work that has it is leaving")
             }
+            Self::VictimsWarned(time) => write!(
+                f,
+                "its queue is guaranteed room that is held by borrowers which a disruption budget or a \
+                 webhook protects; they have been warned, and are deleted at {time}"
+            ),
             Self::AncestorWaits(stage) => write!(
                 f,
                 "stage {stage}, which it depends on, has tasks waiting, and they go first"

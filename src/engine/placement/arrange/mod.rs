@@ -98,10 +98,8 @@ impl<'a> Snapshot<'a> {
 
     /// Whether the members' rules about other pods hold, were they placed like this.
     pub fn upholds(&self, request: &PlacementRequest, placement: &[Allocation]) -> bool {
-        let pods = placement.iter().flat_map(|allocation| {
-            request.members_at(allocation).map(|profile| (profile, allocation.node))
-        });
-        !request.is_constrained() || AssumedPods::default().admit_all(self, pods.collect())
+        let is_affected = request.is_constrained() || self.clearances().next().is_some();
+        !is_affected || AssumedPods::default().admit_all(self, request.members_in(placement).collect())
     }
 }
 

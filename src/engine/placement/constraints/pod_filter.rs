@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::assumed_pods::AssumedPods;
+use super::clearance::Clearance;
 use crate::engine::model::{
     Conflict, Domain, NodeId, Penalty, Profile, SpreadConstraint, TermId, TopologyScope,
     TopologyTerm,
@@ -54,7 +55,8 @@ impl<'a> PodFilter<'a> {
     }
 
     pub fn passes(&self, node: NodeId) -> bool {
-        self.conflict(node).is_none()
+        let is_excluded = |own: &Clearance| own.excludes(self.profile, node, self.snapshot.nodes());
+        self.conflict(node).is_none() && !self.snapshot.clearances().any(is_excluded)
     }
 
     pub fn conflict(&self, node: NodeId) -> Option<Conflict> {
@@ -162,7 +164,8 @@ impl<'a> PodFilter<'a> {
             });
             let attached =
                 in_use.filter(|volume| self.possible_matches(volume.id, here) > 0).chain(lingering);
-            let mut attached: FxHashSet<_> = attached.collect();
+            let promised = self.snapshot.clearances().flat_map(|own| own.attachments_on(node));
+            let mut attached: FxHashSet<_> = attached.chain(promised).collect();
             let is_new = !attached.contains(own);
             attached.extend(&self.profile.attachments);
             is_new && attached.iter().filter(|volume| volume.driver == own.driver).count() > limit

@@ -1,0 +1,91 @@
+//! When a group ends: by its maxRuntime, by its idleTimeout, or with its members.
+
+use std::mem::discriminant;
+
+use super::lifecycle::end_reservation;
+use crate::api::GroupPhase;
+use crate::engine::cluster::{Cluster, Group, Pod};
+use crate::engine::model::{Ending, GroupId, Lifetime};
+use crate::engine::timers::{Timer, Timers};
+
+/// Applies a group's maxRuntime and idleTimeout, and sets when its capacity is expected to come free.
+pub fn review_expiry(cluster: &mut Cluster, timers: &mut Timers, id: GroupId) {
+    let (now, has_members) = (cluster.now(), cluster.members_of(id).next().is_some());
+    let Some(group) = cluster.group_mut(id) else { return };
+    let is_unused = group.admission().is_some() && !has_members;
+    group.set_idle_since(is_unused.then(|| group.idle_since().unwrap_or(now)));
+    let idle_at =
+        group.idle_since().zip(group.facts().idle_timeout).map(|(since, wait)| since + wait);
+    let deadline = group.deadline();
+    let expiry = deadline.into_iter().chain(idle_at).min();
+    timers.set(Timer::GroupExpiry(id), expiry);
+
+    if expiry.is_some_and(|time| time <= now) {
+        end_reservation(
+            cluster,
+            id,
+            if expiry == deadline { GroupPhase::Finished } else { GroupPhase::Idle },
+        );
+    } else if group.phase() == GroupPhase::Idle && has_members {
+        group.end_idleness();
+        cluster.review_group(id);
+    } else {
+        review_ending(cluster, id, has_members || idle_at.is_some());
+    }
+}
+
+fn review_ending(cluster: &mut Cluster, id: GroupId, may_end: bool) {
+    let lifetime = by_max_runtime(cluster, id).min(by_members(cluster, id));
+    let is_new = cluster[id].lifetime() != lifetime;
+    cluster.group_mut(id).into_iter().for_each(|group| group.set_lifetime(lifetime));
+    if is_new && !cluster[id].is_whole() {
+        cluster.review_group(id);
+    }
+    let ending = match lifetime.ending(cluster.now()) {
+        // A group that lacks bundles may need them in order to end, so no earmark must wait for it.
+        Ending::Unknown if !may_end || (cluster[id].is_short() && cluster[id].idle_since().is_none()) => Ending::Never,
+        ending => ending,
+    };
+    cluster.set_group_ending(id, ending);
+}
+
+/// The members are evicted when the time is up, and then have their grace periods.
+fn by_max_runtime(cluster: &Cluster, id: GroupId) -> Lifetime {
+    let group = &cluster[id];
+    let Some(most) = group.facts().max_runtime else { return Lifetime::Endless };
+    let grace = cluster.members_of(id).map(|pod| cluster[pod].facts().grace).max();
+    group.deadline().map_or(Lifetime::AtMost(most), Lifetime::Until) + grace.unwrap_or_default()
+}
+
+/// The longest lifetime among the members, if the group ends with them and all are of one sort.
+fn by_members(cluster: &Cluster, id: GroupId) -> Lifetime {
+    let group = &cluster[id];
+    let (mut longest, mut members) = (None, 0);
+    for own in cluster.members_of(id).map(|pod| lifetime_of_member(group, &cluster[pod])) {
+        if own == Lifetime::Unknown || longest.is_some_and(|other| discriminant(&other) != discriminant(&own)) {
+            return Lifetime::Unknown;
+        }
+        (longest, members) = (longest.max(Some(own)), members + 1);
+    }
+    let facts = group.facts();
+    // Members that run one after another, or that are only announced, end later than those here say.
+    let are_all_here = (group.admission().is_some() || members <= group.size()) && !facts.kinds.iter().any(|kind| kind.is_spare && kind.count > 0);
+    match (longest, facts.idle_timeout) {
+        (Some(Lifetime::Endless), _) => Lifetime::Endless,
+        (Some(longest), _) if are_all_here && facts.ends_with_members => longest,
+        (Some(longest), Some(idle_timeout)) if are_all_here => longest + idle_timeout,
+        _ => Lifetime::Unknown,
+    }
+}
+
+fn lifetime_of_member(group: &Group, pod: &Pod) -> Lifetime {
+    let facts = pod.facts();
+    match (facts.lifetime_with_grace(), group.admission()) {
+        (Lifetime::AtMost(_), Some(_)) if pod.state().node().is_none() => Lifetime::Unknown,
+        (Lifetime::AtMost(most), Some(admission)) => {
+            let created = facts.work.as_ref().map(|work| work.created).unwrap_or_default();
+            Lifetime::Until(facts.started.unwrap_or(admission.since.max(created)) + most)
+        }
+        (lifetime, _) => lifetime,
+    }
+}

@@ -1,0 +1,72 @@
+//! How far a search for victims goes. Each resort is tried only if those before it have failed.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use super::victim::{Shield, Victim};
+use crate::engine::cluster::Cluster;
+use crate::engine::model::PodId;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Resort {
+    /// The victims that nothing protects.
+    Unprotected,
+    /// Also the borrowers that cannot be evicted, after a warning.
+    Shielded,
+    /// Also the borrowers within their minRuntime. A plan with those is only waited for.
+    Young,
+    /// Also the workloads that a guarantee covers, in queues that have borrowers to take their place.
+    /// Those borrowers may be so scattered that they free no node by themselves.
+    Covered,
+    CoveredAndShielded,
+}
+
+impl Resort {
+    pub const ALL: [Self; 5] = [Self::Unprotected, Self::Shielded, Self::Young, Self::Covered, Self::CoveredAndShielded];
+
+    pub fn overrides_budgets(self) -> bool {
+        matches!(self, Self::Shielded | Self::Young | Self::CoveredAndShielded)
+    }
+
+    /// The victims as this resort may take them, the cheapest first. None if it has nothing to add.
+    pub fn apply<'v>(self, cluster: &Cluster, victims: &'v [Victim]) -> Option<Cow<'v, [Victim]>> {
+        let any = |test: &dyn Fn(&Victim) -> bool| victims.iter().any(|own| own.is_eligible && test(own));
+        let has_shielded = || any(&|own| shield_of(cluster, own) != Shield::None);
+        let has_covered = || {
+            any(&|own| own.cost.grade.is_covered) && any(&Victim::is_borrower)
+        };
+        let is_worth_trying = match self {
+            Self::Unprotected => return Some(Cow::Borrowed(victims)),
+            Self::Shielded => has_shielded(),
+            Self::Young => has_covered() && any(&|own| own.is_young && own.is_borrower()),
+            Self::Covered => has_covered(),
+            Self::CoveredAndShielded => has_covered() && has_shielded(),
+        };
+        is_worth_trying.then(|| {
+            let mut victims = victims.to_vec();
+            for victim in &mut victims {
+                let overrides = self.overrides_budgets() && victim.is_borrower();
+                if overrides {
+                    victim.cost.grade.shield = shield_of(cluster, victim);
+                }
+                victim.may_go_alone = victim.is_eligible
+                    && (overrides || !victim.is_spared)
+                    && (self == Self::Young || !victim.is_young)
+                    && (matches!(self, Self::Covered | Self::CoveredAndShielded) || !victim.cost.grade.is_covered);
+            }
+            victims.sort_by_cached_key(|victim| (victim.cost, Reverse(victim.unit)));
+            Cow::Owned(victims)
+        })
+    }
+}
+
+fn shield_of(cluster: &Cluster, victim: &Victim) -> Shield {
+    let has_budget = |&pod: &PodId| cluster.disruption_budgets().of(cluster[pod].facts()).next().is_some();
+    let shielded = victim.pods.iter().copied().filter(|pod| victim.is_borrower() && (victim.is_spared || has_budget(pod)));
+    let shields = shielded.map(|pod| match cluster.deletion_window(pod) {
+        Some(window) if window.start <= cluster.now() => Shield::WarningOver,
+        Some(_) => Shield::Warned,
+        None => Shield::Unwarned,
+    });
+    shields.max().unwrap_or_default()
+}
