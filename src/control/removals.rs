@@ -56,11 +56,11 @@ impl Control {
         let (facts, grace) = (cluster[id].facts(), cluster.grace_as_victim(cluster[id].facts()));
         let write = match &removal {
             Removal::Replaced => Write::Delete(pod.clone()),
-            Removal::Preempted(message) if cluster.is_warning_over(id) => {
+            Removal::Preempted(_) | Removal::GaveWay if cluster.is_warning_over(id) => {
                 if entry.evictions.begin_marking() {
                     let condition = json!({
                         "type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler",
-                        "message": message, "lastTransitionTime": timestamp(now),
+                        "message": event_for(&removal).1, "lastTransitionTime": timestamp(now),
                     });
                     return Some(Write::PodConditions(pod, vec![condition]));
                 }
@@ -89,16 +89,7 @@ impl Control {
                 if let (Removal::Preempted(_), Some(queue)) = (&removal, queue) {
                     self.settings.metrics.count_preemption(queue);
                 }
-                let (reason, message) = match &removal {
-                    Removal::Preempted(message) => ("Preempted", &**message),
-                    Removal::OutOfTime => {
-                        ("MaxRuntimeReached", "Its group has reached its maxRuntime.")
-                    }
-                    Removal::GaveWay => {
-                        ("Displaced", "Its group gave way to an earlier one that lacks bundles.")
-                    }
-                    Removal::Replaced => ("Displaced", "Its bundle was placed on another node."),
-                };
+let (reason, message) = event_for(&removal);
                 self.record_event(pod, Severity::Warning, reason, message.into(), now);
             }
             _ if gives_up => {
@@ -114,5 +105,15 @@ impl Control {
             _ => {}
         }
         outcome.retry_unless_settled()
+    }
+}
+
+/// The reason and the message that a removed pod is told.
+fn event_for(removal: &Removal) -> (&'static str, &str) {
+    match removal {
+        Removal::Preempted(message) => ("Preempted", message),
+        Removal::OutOfTime => ("MaxRuntimeReached", "Its group has reached its maxRuntime."),
+        Removal::GaveWay => ("Displaced", "Its group gave way to an earlier one that lacks bundles."),
+        Removal::Replaced => ("Displaced", "Its bundle was placed on another node."),
     }
 }

@@ -1,18 +1,17 @@
 //! One leader's control, with its watches and what they have shown it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::rc::Rc;
 use std::time::Duration;
 
 use berth::control::{Control, Event, Outcome, Settings, Write, WriteKey};
-use berth::engine::{Key, Text, Time};
-use berth::sim::fields::{key_of, uid_of};
+use berth::engine::{Text, Time};
+use berth::sim::fields::key_of;
 use berth::sim::{Change, Store};
 use berth::translate::objects::Kind;
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::promises::{Seat, recorded_seats};
+use super::objects::{Objects, Seat};
 use super::weather::{Weather, happens};
 
 const PAUSE_AFTER_BREAK: Duration = Duration::from_secs(1);
@@ -30,7 +29,7 @@ pub struct Leader {
 /// All that a leader can know.
 #[derive(Default)]
 pub struct View {
-    objects: BTreeMap<Kind, BTreeMap<Key, Rc<Value>>>,
+    pub objects: Objects,
     /// Every seat that it has ever seen in a whole reservation.
     pub recorded: BTreeSet<Seat>,
     /// The node of each pod that it has sent a binding for, by the pod's UID, unless that was refused.
@@ -48,28 +47,14 @@ enum Delivery {
     Change(Change),
 }
 
-impl View {
-    pub fn list(&self, kind: Kind) -> impl Iterator<Item = &Value> {
-        self.objects.get(&kind).into_iter().flat_map(BTreeMap::values).map(Rc::as_ref)
-    }
-
-    pub fn named(&self, kind: Kind, name: &str) -> Option<&Value> {
-        self.list(kind).find(|object| object["metadata"]["name"] == name)
-    }
-
-    pub fn with_uid(&self, kind: Kind, uid: &str) -> Option<&Value> {
-        self.list(kind).find(|object| uid_of(object) == uid)
-    }
-}
-
 impl Leader {
-    pub fn new(lists_at: impl FnMut(Kind) -> Time) -> Self {
+    pub fn new(settings: Settings, lists_at: impl FnMut(Kind) -> Time) -> Self {
         let watches = Kind::WATCHED
             .into_iter()
             .zip(Kind::WATCHED.map(lists_at).map(Watch::ListsAt))
             .collect();
         let (view, bindings) = Default::default();
-        Self { control: Control::new(Settings::default()), view, watches, bindings }
+        Self { control: Control::new(settings), view, watches, bindings }
     }
 
     pub fn poll_write(&mut self, now: Time) -> Option<(WriteKey, Write)> {
@@ -136,7 +121,7 @@ impl Leader {
             match delivery {
                 Delivery::Change(change) => self.see(change, now),
                 Delivery::List(changes) => {
-                    self.view.objects.remove(&kind);
+                    self.view.objects.clear(kind);
                     self.control.handle(Event::ListStarted(kind), now);
                     changes.into_iter().for_each(|change| self.see(change, now));
                     self.control.handle(Event::ListEnded(kind), now);
@@ -147,14 +132,11 @@ impl Leader {
 
     fn see(&mut self, change: Change, now: Time) {
         change.event().into_iter().for_each(|event| self.control.handle(event, now));
-        let (objects, key) =
-            (self.view.objects.entry(change.kind).or_default(), key_of(&change.object));
-        if change.kind == Kind::PlacementGroup {
-            self.view.recorded.extend(recorded_seats(&change.object));
+        self.view.objects.apply(&change);
+        let group = self.view.objects.groups.get(&key_of(&change.object)).filter(|_| change.kind == Kind::PlacementGroup);
+        // A reservation is whole, or has been.
+        if let Some(group) = group.filter(|group| ["Reserved", "Repairing"].contains(&group.phase())) {
+            self.view.recorded.extend(group.seats.iter().map(|(seat, _)| seat.clone()));
         }
-        match change.is_removal {
-            true => objects.remove(&key),
-            false => objects.insert(key, change.object),
-        };
     }
 }

@@ -1,11 +1,18 @@
 //! The production control against a virtual API server, over a network that fails, while users and
 //! nodes misbehave. A seed decides everything: `FAULT_SEEDS=7..8` replays one, and prints its history.
 
+mod checks;
+mod entitlement;
+mod layout;
 mod leader;
-mod promises;
+mod objects;
+mod overbooking;
+mod reclaims;
 mod run;
+mod starvation;
 mod users;
 mod weather;
+mod work;
 
 use std::ops::Range;
 use std::panic::catch_unwind;
@@ -28,12 +35,4 @@ fn every_promise_holds_under_faults() {
     let failed = seeds().filter(fails).map(|seed| format!("FAULT_SEEDS={seed}..{}", seed + 1));
     let failed = failed.inspect(|replay| println!("{replay}")).take(20).collect_vec();
     assert!(failed.is_empty(), "replay with {}", failed.join(" or "));
-}
-
-/// In the first the earmark comes to be able to move, and in the second a guarantee comes to outrank it.
-#[test]
-fn work_behind_an_earmark_is_woken_by_a_change_that_frees_nothing_for_it() {
-    for seed in [218, 408] {
-        run::Run::new(seed, false).play();
-    }
 }

@@ -1,48 +1,63 @@
-//! One seed's history: a storm, a calm in which Berth must mend everything, and a drain.
+//! One seed's history: a storm, a calm in which Berth must mend everything, a trial of one of its two
+//! promises, and a drain.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
+use std::rc::Rc;
 use std::time::Duration;
 
 use berth::control::{Outcome, Write, WriteKey};
-use berth::engine::{Text, Time, audit};
-use berth::sim::fields::{items, key_of, uid_of};
-use berth::sim::{Change, Kubelets, Store};
+use berth::engine::{Time, audit};
+use berth::sim::fields::{condition, is_task, items, key_of, uid_of};
+use berth::sim::{Change, Kubelets, Store, volumes};
 use berth::translate::objects::Kind;
 use fastrand::Rng;
 use itertools::Itertools;
+use serde_json::Value;
 
+use super::layout::Layout;
 use super::leader::Leader;
-use super::promises;
+use super::objects::Objects;
+use super::overbooking::{Account, Surprises, assert_none_grew, overbooked};
 use super::users::Users;
 use super::weather::{Weather, happens};
+use super::{checks, reclaims, starvation};
 
-const MOST_ACTIONS: usize = 60;
+const MOST_ACTIONS_FOR_EACH_NODE: usize = 12;
 /// As in production: a killed process's writes land within this, and the next lists after it.
 const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
 /// Longer than any back-off, any late write and the time that it takes to lose a node.
 const CALM: Duration = Duration::from_secs(150);
-const MOST_STEPS_IN_A_WAIT: usize = 20_000;
+const MOST_STEPS_IN_A_WAIT_FOR_EACH_NODE: usize = 5_000;
+/// Longer than any back-off of a task.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(900);
 
 pub struct Run {
-    rng: Rng,
+    pub rng: Rng,
+    pub now: Time,
+    pub layout: Layout,
+    pub store: Store,
+    /// What the store holds, as the checker reads it.
+    pub objects: Objects,
+    pub kubelets: Kubelets,
+    /// The pods that have gone after an eviction, other than tasks.
+    pub evicted: Vec<Rc<Value>>,
+    pub last_preemption: Option<Time>,
+    /// When a pod was last bound, or a group reserved.
+    pub last_start: Option<Time>,
     weather: Weather,
-    now: Time,
-    store: Store,
-    kubelets: Kubelets,
     leader: Leader,
     /// By when they arrive, and then in the order of sending.
     messages: BTreeMap<(Time, usize), Message>,
     sent: usize,
-    /// Nothing has happened that may rightly overbook.
-    is_orderly: bool,
+    surprises: Surprises,
     /// What running pods overbooked when the present leader began.
-    inherited: BTreeSet<(Kind, Text)>,
+    inherited: BTreeSet<Account>,
     is_replay: bool,
 }
 
 enum Message {
-    /// With the errand, if the present leader waits for the reply.
+    /// With its key, if the present leader waits for the reply.
     Request(Option<WriteKey>, Write),
     Reply(WriteKey, Outcome),
 }
@@ -50,21 +65,22 @@ enum Message {
 impl Run {
     pub fn new(seed: u64, is_replay: bool) -> Self {
         let (mut rng, now) = (Rng::with_seed(seed), Time(1_800_000_000_000));
-        let weather = Weather::draw(&mut rng);
-        let Weather { nodes_fail, limits_change, others_schedule, .. } = weather;
+        let (weather, layout) = (Weather::draw(&mut rng), Layout::draw(&mut rng));
         Self {
-            is_orderly: !(nodes_fail
-                || limits_change
-                || others_schedule
-                || weather.has_late_writes()),
+            leader: Leader::new(layout.settings(), |_| now),
             rng,
-            weather,
             now,
+            layout,
             store: Store::default(),
+            objects: Objects::default(),
             kubelets: Kubelets::default(),
-            leader: Leader::new(|_| now),
+            evicted: Vec::new(),
+            last_preemption: None,
+            last_start: None,
+            weather,
             messages: BTreeMap::new(),
             sent: 0,
+            surprises: Surprises::default(),
             inherited: BTreeSet::new(),
             is_replay,
         }
@@ -74,7 +90,13 @@ impl Run {
         let storm = self.weather;
         self.note(|| format!("{storm:?}"));
         self.users().found_cluster();
-        for serial in 0..self.rng.usize(5..=MOST_ACTIONS) {
+        // A late binding is undone by an eviction, which a disruption budget could forbid.
+        if !storm.has_late_writes() {
+            self.users().add_disruption_budgets();
+        }
+        self.spread_changes();
+        for serial in 0..self.rng.usize(5..=MOST_ACTIONS_FOR_EACH_NODE * self.layout.nodes.len()) {
+            self.observe_surprises();
             self.users().act(serial, &storm);
             let most = self.rng.choice([0, 50, 50, 2000, 2000, 80_000]).unwrap_or_default();
             let pause = Duration::from_millis(self.rng.u64(..=most));
@@ -82,24 +104,45 @@ impl Run {
         }
         self.note(|| "calm".into());
         self.weather = Weather::default();
+        self.observe_surprises();
         self.users().mend_nodes();
         self.wait(CALM);
-        promises::when_calm(&self.store, &storm, &self.inherited);
-        for round in 0.. {
-            assert!(round < 200, "work keeps running again");
-            if !self.users().finish_work() {
-                break;
-            }
-            self.wait(CALM);
-        }
-        promises::when_drained(&self.store);
+        checks::when_calm(&self.objects, &storm, &self.inherited);
+        self.note(|| "trial".into());
+        if self.rng.bool() { starvation::play(&mut self) } else { reclaims::play(&mut self) }
+        self.note(|| "drain".into());
+        self.drain();
+        checks::when_drained(&self.store);
         let sent = self.sent;
         self.wait(CALM);
         assert_eq!(self.sent, sent, "Berth writes while nothing changes");
     }
 
-    fn users(&mut self) -> Users<'_> {
-        Users { store: &mut self.store, rng: &mut self.rng, now: self.now }
+    /// Ends all work as it starts, until nothing more does.
+    fn drain(&mut self) {
+        let (start, mut last_change) = (self.now, self.now);
+        while self.now < last_change + LONGEST_STANDSTILL {
+            assert!(self.now < start + 100 * LONGEST_STANDSTILL, "work keeps running again");
+            self.users().finish_work(|_, _| true);
+            let terminating = self.objects.pods.iter().filter(|(_, pod)| pod.is_terminating);
+            terminating.for_each(|(key, _)| self.store.remove(Kind::Pod, key));
+            if self.store.changes.is_empty() {
+                self.advance(CALM / 3);
+            } else {
+                self.advance(Duration::from_secs(5));
+                last_change = self.now;
+            }
+        }
+    }
+
+    pub fn users(&mut self) -> Users<'_> {
+        let Self { store, objects, layout, rng, now, .. } = self;
+        Users { store, objects, layout, rng, now: *now }
+    }
+
+    fn observe_surprises(&mut self) {
+        let nodes = self.layout.nodes.iter().map(|node| node.name.clone());
+        self.surprises.observe(&self.objects, nodes, self.now);
     }
 
     fn note(&self, text: impl FnOnce() -> String) {
@@ -108,18 +151,21 @@ impl Run {
         }
     }
 
-    fn wait(&mut self, time: Duration) {
+    /// Lets time pass, and then audits the engine.
+    pub fn wait(&mut self, time: Duration) {
+        self.advance(time);
+        audit(self.leader.control.engine()).unwrap();
+    }
+
+    pub fn advance(&mut self, time: Duration) {
         let end = self.now + time;
-        for _ in 0..MOST_STEPS_IN_A_WAIT {
+        for _ in 0..MOST_STEPS_IN_A_WAIT_FOR_EACH_NODE * self.layout.nodes.len() {
             self.step();
             let message = self.messages.keys().next().map(|first| first.0);
             let wakes = [self.leader.next_wake(), self.kubelets.next_wake(), message];
             match wakes.into_iter().flatten().min().filter(|&next| next <= end) {
                 Some(next) => self.now = self.now.max(next),
-                None => {
-                    self.now = end;
-                    return audit(self.leader.control.engine()).unwrap();
-                }
+                None => return self.now = end,
             }
         }
         panic!("it never comes to rest");
@@ -140,17 +186,18 @@ impl Run {
         self.spread_changes();
         let was_caught_up = self.leader.control.is_caught_up();
         self.leader.take_in(&self.store, &self.weather, &mut self.rng, self.now);
-        if !was_caught_up && !self.is_orderly && self.leader.control.is_caught_up() {
-            self.inherited = promises::overbooked_by_pods_alone(&self.store);
+        if !was_caught_up && self.leader.control.is_caught_up() {
+            self.inherited = overbooked(&self.objects, |own| own.pod.is_some());
         }
         self.leader.control.decide(self.now);
         while let Some((write_key, write)) = self.leader.poll_write(self.now) {
             self.note(|| format!("sends {write_key:?}"));
-            promises::when_sent(&write, &mut self.leader.view);
+            checks::when_sent(&write, &mut self.leader.view);
             self.send(write_key, write);
             if happens(&mut self.rng, self.weather.crash) {
                 self.replace_leader(LATE_WRITE_GRACE);
             } else if happens(&mut self.rng, self.weather.deposed) {
+                self.surprises.note_deposed_leader(self.now);
                 self.replace_leader(Duration::from_secs(30));
             }
         }
@@ -190,13 +237,26 @@ impl Run {
     }
 
     fn land(&mut self, write_key: Option<WriteKey>, write: Write) {
+        self.spread_changes();
+        let may_book = match &write {
+            Write::Status(target, _) => target.kind == Kind::PlacementGroup,
+            write => matches!(write, Write::Bind { .. }),
+        };
+        let before = (may_book && !self.surprises.may_have_late_writes(self.now)).then(|| self.surprises.excess(&self.objects, self.now));
+        match &write {
+            Write::Bind { .. } => self.last_start = Some(self.now),
+            Write::Event { event, .. } if event["reason"] == "Reserved" => self.last_start = Some(self.now),
+            Write::Event { event, .. } if event["reason"] == "Preempted" => self.last_preemption = Some(self.now),
+            _ => {}
+        }
         let outcome = self.store.write(write, self.now);
         self.note(|| format!("lands {write_key:?}: {outcome:?}"));
         write_key.into_iter().for_each(|write_key| {
             self.post(Duration::ZERO, Message::Reply(write_key, outcome.clone()))
         });
-        if self.is_orderly && !self.store.changes.is_empty() {
-            promises::nothing_is_overbooked(&self.store);
+        self.spread_changes();
+        if let Some(before) = before {
+            assert_none_grew(&before, &self.surprises.excess(&self.objects, self.now));
         }
     }
 
@@ -212,7 +272,7 @@ impl Run {
             }
         }
         self.leader =
-            Leader::new(|_| self.now + LATE_WRITE_GRACE + self.weather.delay(&mut self.rng));
+            Leader::new(self.layout.settings(), |_| self.now + LATE_WRITE_GRACE + self.weather.delay(&mut self.rng));
     }
 
     fn spread_changes(&mut self) {
@@ -220,6 +280,7 @@ impl Run {
             for change in take(&mut self.store.changes) {
                 self.note(|| describe(&change));
                 self.leader.watch(&change, &self.weather, &mut self.rng, self.now);
+                self.objects.apply(&change);
                 self.tend_pods(&change);
                 self.collect_garbage(&change);
             }
@@ -229,7 +290,9 @@ impl Run {
     fn tend_pods(&mut self, Change { kind, object, is_removal }: &Change) {
         let (key, store) = (key_of(object), &mut self.store);
         match kind {
+            Kind::Pod if *is_removal && condition(object, "DisruptionTarget").is_some() && !is_task(object) => self.evicted.push(object.clone()),
             _ if *is_removal => {}
+            &(Kind::CLAIM | Kind::VOLUME) => volumes::tend(*kind, object, store, self.now),
             Kind::Pod => self.kubelets.tend(&key, store, self.now),
             Kind::Node => self.kubelets.tend_all_on(&[key.name].into(), store, self.now),
             _ => {}
@@ -238,7 +301,7 @@ impl Run {
 
     /// Only DagJobs own anything here.
     fn collect_garbage(&mut self, change: &Change) {
-        let is_orphan = |store: &Store, object: &serde_json::Value| {
+        let is_orphan = |store: &Store, object: &Value| {
             items(&object["metadata"]["ownerReferences"]).any(|owner| {
                 owner["kind"] == "DagJob"
                     && store.list(Kind::DagJob).all(|job| owner["uid"] != uid_of(job))

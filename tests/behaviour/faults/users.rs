@@ -1,215 +1,163 @@
 //! What everybody but Berth does to the cluster.
 
-use berth::engine::{HOSTNAME, Key, Time};
+use berth::engine::{Key, Time};
 use berth::sim::Store;
-use berth::sim::fields::{has_ended, is_task, is_terminating, key_of, label_of, phase_of};
+use berth::sim::fields::{annotation_of, key_of, phase_of, time};
 use berth::translate::objects::Kind;
+use berth::translate::task::EARLY;
 use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::promises::{GROUP, lacks_its_gang};
+use super::checks::lacks_its_gang;
+use super::layout::{LIMITS, Layout};
+use super::objects::{GROUP, GUARD_NAMESPACE, Objects, Pod, QUEUE};
 use super::weather::Weather;
+use super::work::{MOST_BUNDLES, Submission, Template};
 
-const NODES: usize = 4;
-/// No work is larger than the least of these.
-const LIMITS: std::ops::Range<u64> = 6..11;
+/// Longer than a victim may take.
+pub const LONG_GRACE: u64 = 300;
 
 pub struct Users<'a> {
     pub store: &'a mut Store,
+    pub objects: &'a Objects,
+    pub layout: &'a Layout,
     pub rng: &'a mut Rng,
     pub now: Time,
 }
 
 impl Users<'_> {
     pub fn found_cluster(&mut self) {
-        self.create(Kind::Namespace, "default", json!({}));
-        self.create(Kind::PriorityClass, "high", json!({"value": 10}));
-        self.create(Kind::Queue, "limited", json!({"spec": {"limit": {"cpu": LIMITS.start}}}));
-        self.create(
-            Kind::Queue,
-            "guaranteed",
-            json!({"spec": {"quotas": [{"guaranteed": {"cpu": 6}}]}}),
-        );
-        self.create(Kind::Queue, "plain", json!({"spec": {}}));
+        let objects = self.layout.objects(self.rng);
+        self.submit("", objects);
         self.mend_nodes();
     }
 
+    pub fn add_disruption_budgets(&mut self) {
+        for namespace in &self.layout.namespaces {
+            let status = json!({"observedGeneration": 1, "disruptionsAllowed": self.rng.u8(..2)});
+            let budget = json!({"spec": {"selector": {"matchLabels": {"shielded": "true"}}}, "status": status});
+            self.submit(namespace, vec![(Kind::PodDisruptionBudget, "shield".into(), budget)]);
+        }
+    }
+
     pub fn mend_nodes(&mut self) {
-        for name in (0..NODES).map(|index| format!("n{index}")) {
-            let size = json!({"cpu": 4, "pods": 110});
-            self.create(
-                Kind::Node,
-                &name,
-                json!({"metadata": {"labels": {HOSTNAME: name}}, "status": {"allocatable": size}}),
-            );
+        for node in &self.layout.nodes {
+            self.submit("", vec![(Kind::Node, node.name.clone(), node.object())]);
             let sound = json!({"spec": {"unschedulable": false}, "status": {"conditions": null}});
-            self.patch(Kind::Node, &Key { namespace: "".into(), name: name.into() }, &sound);
+            self.patch(Kind::Node, &Key { namespace: "".into(), name: node.name.as_str().into() }, &sound);
         }
     }
 
     pub fn act(&mut self, serial: usize, weather: &Weather) {
-        let name = format!("w{serial}");
-        match self.rng.u8(..25) {
-            0..=2 => self.submit_pod(&name, &json!({})),
-            3..=4 => self.submit_group(&name),
-            5 => self.submit_gang_of_pods(&name),
-            6..=7 => self.submit_job(&name),
-            8 => self.join_a_group(&name),
-            9..=12 => self.end_a_pod("Succeeded"),
-            13 => self.end_a_pod("Failed"),
-            14..=15 => self.delete_any(Kind::Pod),
-            16 => self.delete_any(Kind::PlacementGroup),
-            17 if self.rng.bool() => self.delete_any(Kind::DagJob),
-            17 => {
-                self.edit_any(Kind::DagJob, &json!({"spec": {"suspend": serial.is_multiple_of(2)}}))
+        let (name, mut template) = (format!("w{serial}"), Template::draw(self.rng, self.layout));
+        let namespace = template.namespace.clone();
+        let work = match self.rng.u8(..28) {
+            0..=4 => template.pods_or_gang(&name, self.rng, self.layout),
+            5 if self.rng.bool() => template.pod_with_volume(&name),
+            5 => {
+                template.grace = LONG_GRACE;
+                template.lone_pod(&name)
             }
-            18 => self.resize_a_group(),
+            6..=7 => template.job(&name, self.rng, self.layout),
+            8 => template.job_in_a_group(&name, self.layout),
+            9 if weather.others_schedule => {
+                let node = &self.layout.nodes[self.rng.usize(..self.layout.nodes.len())].name;
+                let mut pod = Template { exclusion: None, ..template }.pod();
+                json_patch::merge(&mut pod, &json!({"metadata": {"labels": {QUEUE: null}}, "spec": {"schedulerName": "other", "nodeName": node}}));
+                vec![(Kind::Pod, name, pod)]
+            }
+            _ => return self.disturb(&name, serial.is_multiple_of(2), weather),
+        };
+        self.submit(&namespace, work);
+    }
+
+    fn disturb(&mut self, name: &str, is_on: bool, weather: &Weather) {
+        match self.rng.u8(..18) {
+            0 => self.join_a_group(name),
+            1..=4 => self.end_a_pod("Succeeded"),
+            5 => self.end_a_pod("Failed"),
+            6..=7 => self.delete_any(Kind::Pod),
+            8 => self.delete_any(Kind::PlacementGroup),
+            9 if self.rng.bool() => self.delete_any(Kind::DagJob),
+            9 => self.edit_any(Kind::DagJob, &json!({"spec": {"suspend": is_on}})),
+            10..=12 => self.resize_a_group(),
             // Berth's next write to it conflicts.
-            19 => {
-                let kind = self.pick([Kind::Pod, Kind::PlacementGroup, Kind::DagJob, Kind::Queue]);
+            13 => {
+                let kind = self.rng.choice([Kind::Pod, Kind::PlacementGroup, Kind::DagJob, Kind::Queue]).unwrap();
                 self.edit_any(kind, &json!({"metadata": {"annotations": {"touched": name}}}));
             }
-            20 => self.edit_any(
-                Kind::Node,
-                &json!({"spec": {"unschedulable": serial.is_multiple_of(2)}}),
-            ),
-            21..=22 if weather.nodes_fail => self.fail_a_node(),
-            23 if weather.limits_change => {
-                let limit = json!({"spec": {"limit": {"cpu": self.rng.u64(LIMITS)}}});
-                self.patch(
-                    Kind::Queue,
-                    &Key { namespace: "".into(), name: "limited".into() },
-                    &limit,
-                );
-            }
-            24 if weather.others_schedule => {
-                let node = format!("n{}", self.rng.usize(..NODES));
-                self.submit_pod(&name, &json!({"metadata": {"labels": null}, "spec": {"schedulerName": "other", "nodeName": node}}));
+            14 => self.edit_any(Kind::Node, &json!({"spec": {"unschedulable": is_on}})),
+            15..=16 if weather.nodes_fail => self.fail_a_node(),
+            17 if weather.limits_change => {
+                let limit = json!({"spec": {"limit": {"cpu": self.rng.i64(LIMITS)}}});
+                self.patch(Kind::Queue, &Key { namespace: "".into(), name: "limited".into() }, &limit);
             }
             _ => {}
         }
     }
 
-    /// Ends what runs, and clears away what only its owner can. Returns whether there was any.
-    pub fn finish_work(&mut self) -> bool {
-        for key in self.keys(Kind::DagJob, |_| true) {
-            self.patch(Kind::DagJob, &key, &json!({"spec": {"suspend": false}}));
+    /// Ends the pods that have run long enough, and clears away what only its owner can. A task that
+    /// lacks inputs does not end, and nor does a member whose gang lacks bundles.
+    pub fn finish_work(&mut self, has_run_enough: impl Fn(&Pod, Time) -> bool) {
+        let objects = self.objects;
+        for key in objects.jobs.iter().filter(|(_, job)| job["spec"]["suspend"] == true).map(|(key, _)| key) {
+            self.patch(Kind::DagJob, key, &json!({"spec": {"suspend": false}}));
         }
-        for key in self.keys(Kind::Pod, is_running) {
-            self.patch(Kind::Pod, &key, &json!({"status": {"phase": "Succeeded"}}));
+        for (key, pod) in &objects.pods {
+            let awaits_peers = pod.seat.is_some() && pod.group.as_ref().and_then(|key| objects.groups.get(key)).is_some_and(|group| group.phase() == "Repairing");
+            let may_end = is_running(pod) && !awaits_peers && annotation_of(&pod.json, EARLY).is_none();
+            if may_end && time(&pod.json["status"]["startTime"]).is_some_and(|start| has_run_enough(pod, start)) {
+                self.patch(Kind::Pod, key, &json!({"status": {"phase": "Succeeded"}}));
+            } else if pod.node.is_none() && lacks_its_gang(pod, objects) {
+                match pod.group.as_ref().filter(|_| pod.is_task) {
+                    Some(job) => self.store.delete(Kind::DagJob, job, self.now),
+                    None => self.store.delete(Kind::Pod, key, self.now),
+                }
+            }
         }
-        if self.store.changes.is_empty() {
-            let spent = self.keys(Kind::PlacementGroup, |group| {
-                is_written(group) && phase_of(group) == "Reserved"
-            });
-            let stranded = self.keys(Kind::Pod, |pod| {
-                !is_task(pod) && !has_ended(pod) && lacks_its_gang(pod, self.store)
-            });
-            spent.iter().for_each(|key| self.store.delete(Kind::PlacementGroup, key, self.now));
-            stranded.iter().for_each(|key| self.store.delete(Kind::Pod, key, self.now));
-        }
-        if self.store.changes.is_empty() {
-            // Groups that their owners have enlarged keep what they have, and may wait for each other.
-            let growing =
-                self.keys(Kind::PlacementGroup, |group| group["status"]["growing"] == true);
-            growing
-                .iter()
-                .skip(1)
-                .for_each(|key| self.store.delete(Kind::PlacementGroup, key, self.now));
-        }
-        !self.store.changes.is_empty()
-    }
-
-    fn queue(&mut self) -> &'static str {
-        self.pick(["limited", "guaranteed", "plain"])
-    }
-
-    fn priority_class(&mut self) -> Option<&'static str> {
-        self.pick([None, None, None, Some("high")])
-    }
-
-    fn pod_spec(&mut self, cpu: u8) -> Value {
-        let containers = json!([{"name": "main", "resources": {"requests": {"cpu": cpu}}}]);
-        json!({"containers": containers, "terminationGracePeriodSeconds": self.pick([0, 2, 20])})
-    }
-
-    fn submit_pod(&mut self, name: &str, changes: &Value) {
-        let cpu = self.rng.u8(1..=3);
-        let mut pod = json!({"metadata": {"labels": {"berth.dev/queue": self.queue()}}, "spec": self.pod_spec(cpu)});
-        let own = json!({"schedulerName": "berth", "restartPolicy": "Never", "priorityClassName": self.priority_class()});
-        json_patch::merge(&mut pod["spec"], &own);
-        json_patch::merge(&mut pod, changes);
-        self.create(Kind::Pod, name, pod);
-    }
-
-    fn submit_member(&mut self, name: &str, group: &str, cpu: u8) {
-        let labels = json!({GROUP: group, "berth.dev/queue": null});
-        let spec = self.pod_spec(cpu);
-        self.submit_pod(name, &json!({"metadata": {"labels": labels}, "spec": spec}));
-    }
-
-    fn submit_group(&mut self, name: &str) {
-        let (count, cpu) = (self.rng.usize(1..=3), self.rng.u8(1..=2));
-        let spec = json!({
-            "queue": self.queue(),
-            "priorityClassName": self.priority_class(),
-            "strategy": self.pick(["Pack", "Spread", "StrictSpread"]),
-            "bundles": [{"name": "w", "count": count, "resources": {"cpu": cpu}}],
-        });
-        self.create(Kind::PlacementGroup, name, json!({"spec": spec}));
-        for index in 0..self.pick([count, count, 0]) {
-            self.submit_member(&format!("{name}-{index}"), name, cpu);
+        for (key, group) in objects.groups.iter().filter(|(_, group)| group.is_written()) {
+            if ["Reserved", "Finished"].contains(&group.phase()) && objects.members_of(key).next().is_none() {
+                self.store.delete(Kind::PlacementGroup, key, self.now);
+            }
         }
     }
 
-    fn submit_gang_of_pods(&mut self, name: &str) {
-        let (size, cpu) = (self.rng.usize(2..=3), self.rng.u8(1..=2));
-        let labels = json!({GROUP: name, "berth.dev/queue": self.queue()});
-        let mut spec = self.pod_spec(cpu);
-        spec["priorityClassName"] = Value::Null;
-        let changes = json!({"metadata": {"labels": labels, "annotations": {"berth.dev/group-size": size.to_string()}}, "spec": spec});
-        (0..size).for_each(|index| self.submit_pod(&format!("{name}-{index}"), &changes));
+    pub fn submit(&mut self, namespace: &str, work: Submission) {
+        for (kind, name, mut object) in work {
+            json_patch::merge(&mut object, &json!({"metadata": {"name": name, "namespace": namespace}}));
+            self.store.create(kind, object, self.now);
+        }
     }
 
-    fn submit_job(&mut self, name: &str) {
-        let stages = (0..self.rng.usize(1..=3)).map(|position| {
-            let cpu = self.rng.u8(1..=2);
-            let needs = (position > 0)
-                .then(|| json!({"stage": format!("s{}", self.rng.usize(..position))}));
-            let mut stage = json!({
-                "name": format!("s{position}"), "tasks": self.rng.u8(1..=3), "retries": 1,
-                "needs": needs.as_slice(), "template": {"spec": self.pod_spec(cpu)},
-            });
-            json_patch::merge(
-                &mut stage,
-                &json!({"gang": self.pick([None, None, Some(json!({}))])}),
-            );
-            stage
-        });
-        let stages = stages.collect_vec();
-        let spec = json!({"queue": self.queue(), "priorityClassName": self.priority_class(), "stages": stages});
-        self.create(Kind::DagJob, name, json!({"spec": spec}));
+    /// Submits a pod again under this name, as its controller would.
+    pub fn resubmit(&mut self, pod: &Value, name: String) {
+        let annotations = json!({"berth.dev/group-size": pod["metadata"]["annotations"]["berth.dev/group-size"]});
+        let mut again = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+        json_patch::merge(&mut again, &json!({"metadata": {"annotations": annotations}, "spec": {"nodeName": null}}));
+        self.submit(&key_of(pod).namespace, vec![(Kind::Pod, name, again)]);
     }
 
     fn join_a_group(&mut self, name: &str) {
-        if let Some(group) = self.any(Kind::PlacementGroup, is_written) {
-            self.submit_member(name, &group.name, 1);
+        let members = self.objects.pods.values().filter(|pod| !pod.is_task && pod.json["metadata"]["labels"][GROUP].is_string());
+        if let Some(member) = self.rng.choice(members.collect_vec()) {
+            self.resubmit(&member.json, name.into());
         }
     }
 
     fn resize_a_group(&mut self) {
-        if let Some(key) = self.any(Kind::PlacementGroup, is_written) {
-            let count = self.rng.u8(1..=3);
-            self.store.edit(Kind::PlacementGroup, &key, |group| {
-                group["spec"]["bundles"][0]["count"] = count.into()
-            });
+        let groups = self.objects.groups.iter().filter_map(|(key, group)| Some((key, annotation_of(&group.json, MOST_BUNDLES)?)));
+        if let Some((key, most)) = self.rng.choice(groups.collect_vec()) {
+            let most: u32 = most.parse().unwrap();
+            let count = if self.rng.bool() { most } else { self.rng.u32(1..=most) };
+            self.store.edit(Kind::PlacementGroup, key, |group| group["spec"]["bundles"][0]["count"] = count.into());
         }
     }
 
     fn end_a_pod(&mut self, phase: &str) {
-        if let Some(key) = self.any(Kind::Pod, is_running) {
-            self.patch(Kind::Pod, &key, &json!({"status": {"phase": phase}}));
+        let running = self.objects.pods.iter().filter(|(_, pod)| is_running(pod));
+        if let Some((key, _)) = self.rng.choice(running.collect_vec()) {
+            self.patch(Kind::Pod, key, &json!({"status": {"phase": phase}}));
         }
     }
 
@@ -217,43 +165,25 @@ impl Users<'_> {
         match self.rng.u8(..4) {
             0 => self.delete_any(Kind::Node),
             1 => self.mend_nodes(),
-            _ => self.edit_any(
-                Kind::Node,
-                &json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}),
-            ),
+            _ => self.edit_any(Kind::Node, &json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})),
         }
     }
 
     fn delete_any(&mut self, kind: Kind) {
-        if let Some(key) = self.any(kind, |_| true) {
+        if let Some(key) = self.any(kind) {
             self.store.delete(kind, &key, self.now);
         }
     }
 
     fn edit_any(&mut self, kind: Kind, patch: &Value) {
-        if let Some(key) = self.any(kind, |_| true) {
+        if let Some(key) = self.any(kind) {
             self.patch(kind, &key, patch);
         }
     }
 
-    fn pick<T, const N: usize>(&mut self, options: [T; N]) -> T {
-        self.rng.choice(options).unwrap()
-    }
-
-    fn any(&mut self, kind: Kind, test: impl Fn(&Value) -> bool) -> Option<Key> {
-        let keys = self.keys(kind, test);
-        self.rng.choice(keys)
-    }
-
-    fn keys(&self, kind: Kind, test: impl Fn(&Value) -> bool) -> Vec<Key> {
-        self.store.list(kind).filter(|object| test(object)).map(key_of).collect()
-    }
-
-    fn create(&mut self, kind: Kind, name: &str, mut object: Value) {
-        let is_namespaced = matches!(kind, Kind::Pod | Kind::PlacementGroup | Kind::DagJob);
-        object["metadata"]["name"] = name.into();
-        object["metadata"]["namespace"] = if is_namespaced { "default" } else { "" }.into();
-        self.store.create(kind, object, self.now);
+    fn any(&mut self, kind: Kind) -> Option<Key> {
+        let keys = self.store.list(kind).map(key_of).filter(|key| key.namespace != *GUARD_NAMESPACE);
+        self.rng.choice(keys.collect_vec())
     }
 
     fn patch(&mut self, kind: Kind, key: &Key, patch: &Value) {
@@ -261,11 +191,6 @@ impl Users<'_> {
     }
 }
 
-fn is_running(pod: &Value) -> bool {
-    phase_of(pod) == "Running" && !is_terminating(pod)
-}
-
-/// By a user, and not by Berth.
-fn is_written(group: &Value) -> bool {
-    label_of(group, "berth.dev/made-from-pods").or(label_of(group, "berth.dev/job")).is_none()
+fn is_running(pod: &Pod) -> bool {
+    phase_of(&pod.json) == "Running" && !pod.is_terminating
 }

@@ -1,0 +1,210 @@
+//! Random work. All of it fits the empty cluster and its queue's limit, so all of it must start.
+
+use berth::engine::{HOSTNAME, ZONE};
+use berth::translate::objects::Kind;
+use fastrand::Rng;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::layout::{BORROWING_QUEUES, GUARANTEED_QUEUES, LIMITS, Layout, NODE_CPU, NODE_GPU, NodeSpec};
+use super::objects::{CPU, Exclusion, GROUP, QUEUE, Size};
+
+/// On a group: the highest count that it may be given, wherever it lies.
+pub const MOST_BUNDLES: &str = "most-bundles";
+const MOST_IN_A_GANG: i64 = 24;
+
+pub type Submission = Vec<(Kind, String, Value)>;
+
+/// What each pod of some work asks for.
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub namespace: String,
+    pub queue: &'static str,
+    pub is_high: bool,
+    pub size: Size,
+    pub pool: Option<&'static str>,
+    pub exclusion: Option<Exclusion>,
+    pub grace: u64,
+    pub deadline: Option<u64>,
+    /// A disruption budget selects it.
+    pub is_shielded: bool,
+}
+
+fn one_in(rng: &mut Rng, chances: u8) -> bool {
+    rng.u8(..chances) == 0
+}
+
+impl Template {
+    pub fn draw(rng: &mut Rng, layout: &Layout) -> Self {
+        let gpus = rng.choice([0, 0, 1, 1, NODE_GPU]).unwrap();
+        let pool = layout.nodes[rng.usize(..layout.nodes.len())].pool;
+        let exclusion = rng.choice([Exclusion::HostPort, Exclusion::AntiAffinity]);
+        Self {
+            namespace: rng.choice(&layout.namespaces).unwrap().clone(),
+            queue: rng.choice([&GUARANTEED_QUEUES[..], &BORROWING_QUEUES].concat()).unwrap(),
+            is_high: one_in(rng, 4),
+            size: Size([rng.choice([1, 1, 2, 2, 3, NODE_CPU]).unwrap(), rng.i64(0..=6), gpus]),
+            pool: Some(pool).filter(|_| gpus == 0 && one_in(rng, 3)),
+            exclusion: exclusion.filter(|_| one_in(rng, 5)),
+            grace: rng.choice([0, 2, 20]).unwrap(),
+            deadline: Some(rng.u64(100..3000)).filter(|_| one_in(rng, 5)),
+            is_shielded: one_in(rng, 5),
+        }
+    }
+
+    /// How many such pods fit each partition, or each rack of each, where any does.
+    fn copies(&self, layout: &Layout, by_rack: bool, one_to_a_node: bool) -> Vec<i64> {
+        let usable = layout.nodes.iter().filter(|node| self.pool.is_none_or(|pool| pool == node.pool));
+        let domains = usable.into_group_map_by(|node| (node.partition, by_rack.then_some(node.rack)));
+        let most_on_a_node = if one_to_a_node || self.exclusion.is_some() { 1 } else { i64::MAX };
+        let on = |node: &&NodeSpec| self.size.copies_in(node.size).min(most_on_a_node);
+        let most = if self.queue == "limited" { LIMITS.start / self.size.0[CPU] } else { MOST_IN_A_GANG };
+        domains.values().map(|nodes| nodes.iter().map(on).sum::<i64>().min(most)).filter(|&count| count > 0).sorted().collect()
+    }
+
+    fn gang_size(&self, rng: &mut Rng, copies: &[i64]) -> i64 {
+        let most = copies[copies.len() - 1];
+        if one_in(rng, 3) { most } else { rng.i64(1..=most.min(3)) }
+    }
+
+    fn priority_class(&self) -> Option<&str> {
+        self.is_high.then_some("high")
+    }
+
+    fn selector(&self) -> Value {
+        self.pool.map_or(json!({}), |pool| json!({"pool": pool}))
+    }
+
+    fn bundles(&self, name: &str, count: i64) -> Value {
+        json!({"name": name, "count": count, "resources": self.size.to_json(), "nodeSelector": self.selector()})
+    }
+
+    fn pod_template(&self) -> Value {
+        let container = json!({"name": "main", "resources": {"requests": self.size.to_json()}});
+        let mut pod = json!({"metadata": {"labels": {}}, "spec": {
+            "containers": [container], "nodeSelector": self.selector(), "terminationGracePeriodSeconds": self.grace,
+        }});
+        if self.is_shielded {
+            pod["metadata"]["labels"]["shielded"] = "true".into();
+        }
+        match self.exclusion {
+            Some(Exclusion::HostPort) => pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]),
+            Some(Exclusion::AntiAffinity) => {
+                let term = json!({"labelSelector": {"matchLabels": {"apart": "true"}}, "namespaceSelector": {}, "topologyKey": HOSTNAME});
+                pod["spec"]["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+                pod["metadata"]["labels"]["apart"] = "true".into();
+            }
+            None => {}
+        }
+        pod
+    }
+
+    pub fn pod(&self) -> Value {
+        let mut pod = self.pod_template();
+        let spec = json!({
+            "schedulerName": "berth", "restartPolicy": "Never", "priorityClassName": self.priority_class(),
+            "activeDeadlineSeconds": self.deadline,
+        });
+        json_patch::merge(&mut pod, &json!({"metadata": {"labels": {QUEUE: self.queue}}, "spec": spec}));
+        pod
+    }
+
+    pub fn lone_pod(&self, name: &str) -> Submission {
+        vec![(Kind::Pod, name.into(), self.pod())]
+    }
+
+    pub fn pod_with_volume(&self, name: &str) -> Submission {
+        let mut pod = self.pod();
+        pod["spec"]["volumes"] = json!([{"name": "v", "persistentVolumeClaim": {"claimName": name}}]);
+        let claim = json!({"spec": {"storageClassName": "disk", "resources": {"requests": {"storage": "1Gi"}}}});
+        vec![(Kind::CLAIM, name.into(), claim), (Kind::Pod, name.into(), pod)]
+    }
+
+    fn members(&self, group: &str, count: i64, annotations: &Value) -> Submission {
+        let mut pod = self.pod();
+        json_patch::merge(&mut pod, &json!({"metadata": {"labels": {GROUP: group}, "annotations": annotations}}));
+        (0..count).map(|index| (Kind::Pod, format!("{group}-{index}"), pod.clone())).collect()
+    }
+
+    pub fn gang_of_pods(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {
+        let size = self.gang_size(rng, &self.copies(layout, false, false));
+        self.members(name, size, &json!({"berth.dev/group-size": size.to_string()}))
+    }
+
+    fn group_with(&self, name: &str, spec: &Value, most: Option<i64>) -> Submission {
+        let mut group = json!({"spec": {"queue": self.queue, "priorityClassName": self.priority_class()}});
+        let annotations = json!({MOST_BUNDLES: most.map(|most| most.to_string())});
+        json_patch::merge(&mut group, &json!({"metadata": {"annotations": annotations}, "spec": spec}));
+        vec![(Kind::PlacementGroup, name.into(), group)]
+    }
+
+    pub fn group(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {
+        let (strategy, in_one_rack) = (rng.choice(["Pack", "Spread", "StrictSpread"]).unwrap(), one_in(rng, 4));
+        let copies = self.copies(layout, in_one_rack, strategy == "StrictSpread");
+        let count = self.gang_size(rng, &copies);
+        let mut bundles = self.bundles("w", count);
+        if one_in(rng, 4) {
+            bundles["minCount"] = 1.into();
+        }
+        let spec = json!({
+            "strategy": strategy, "bundles": [bundles], "topology": {"required": in_one_rack.then_some(ZONE)},
+            "maxRuntime": self.deadline.filter(|_| !self.is_shielded).map(|seconds| format!("{seconds}s")),
+        });
+        let members = self.members(name, if one_in(rng, 4) { 0 } else { count }, &json!({}));
+        [self.group_with(name, &spec, Some(copies[0])), members].concat()
+    }
+
+    /// Its workers take every node of one partition, so its master must go to another.
+    pub fn group_across_partitions(&self, name: &str, layout: &Layout) -> Option<Submission> {
+        let sizes = layout.nodes.iter().counts_by(|node| node.partition);
+        let workers = sizes.values().copied().max().filter(|&most| sizes.len() > 1 && most < 5 && self.queue != "limited")?;
+        let whole = Self { size: Size([NODE_CPU, 0, 0]), pool: None, ..self.clone() };
+        let spec = json!({"bundles": [whole.bundles("master", 1), whole.bundles("w", workers as i64)]});
+        Some([whole.group_with(name, &spec, None), whole.members(name, workers as i64 + 1, &json!({}))].concat())
+    }
+
+    pub fn job(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {
+        let most = self.copies(layout, false, false).last().copied().unwrap_or(1).min(3);
+        let stages = (0..rng.usize(1..=3)).map(|position| {
+            let needs = (position > 0).then(|| json!({"stage": format!("s{}", rng.usize(..position))}));
+            let mut stage = json!({"name": format!("s{position}"), "tasks": rng.i64(1..=most), "retries": 1, "needs": needs.as_slice(), "template": self.pod_template()});
+            let options = json!({
+                "gang": one_in(rng, 3).then(|| json!({})), "output": one_in(rng, 4).then(|| json!({"nodeLocal": true})),
+                "maxRuntime": self.deadline.map(|seconds| format!("{seconds}s")),
+            });
+            json_patch::merge(&mut stage, &options);
+            stage
+        });
+        self.job_with(name, stages.collect())
+    }
+
+    /// Its consumers start early, and can fill the group that they share with their producers.
+    pub fn job_in_a_group(&self, name: &str, layout: &Layout) -> Submission {
+        let own = Self { exclusion: None, is_shielded: false, ..self.clone() };
+        let count = own.copies(layout, false, false).last().copied().unwrap_or(1).min(2);
+        let mut template = own.pod_template();
+        template["metadata"]["labels"] = json!({GROUP: name, "in-group": "true"});
+        let needs = json!([{"stage": "s0", "startAfterPercent": 0}]);
+        let stages = vec![
+            json!({"name": "s0", "tasks": 2, "retries": 3, "template": template}),
+            json!({"name": "s1", "tasks": 2, "retries": 3, "template": template, "needs": needs}),
+        ];
+        let spec = json!({"overflow": "Wait", "bundles": [own.bundles("w", count)]});
+        [own.group_with(name, &spec, None), own.job_with(name, stages)].concat()
+    }
+
+    fn job_with(&self, name: &str, stages: Vec<Value>) -> Submission {
+        let spec = json!({"queue": self.queue, "priorityClassName": self.priority_class(), "stages": stages});
+        vec![(Kind::DagJob, name.into(), json!({"spec": spec}))]
+    }
+
+    /// A lone pod, a group or a gang of pods.
+    pub fn pods_or_gang(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {
+        match rng.u8(..8) {
+            0..3 => self.lone_pod(name),
+            3..5 => self.gang_of_pods(name, rng, layout),
+            5 => self.group_across_partitions(name, layout).unwrap_or_else(|| self.lone_pod(name)),
+            _ => self.group(name, rng, layout),
+        }
+    }
+}
