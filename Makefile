@@ -1,4 +1,4 @@
-.PHONY: image check test test-monitoring test-page test-containers demo bench bench-packing soak fuzz generated crds tools container-tools
+.PHONY: image check test test-monitoring test-page test-containers demo bench bench-packing bench-philly soak fuzz generated crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
@@ -38,7 +38,7 @@ demo: tools
 # ARGS go to the first cluster benchmark: try ARGS=--help.
 bench: tools
 	$(build) $(programs) --release --bins
-	cargo bench --locked --workspace --bench engine --bench heap
+	cargo bench --locked --workspace --bench engine --bench heap --bench reclaim
 	$(target)/release/bench $(ARGS)
 	$(target)/release/bench --with-rules --rounds 1 --pods 5000 --contenders berth,berth-gangs,kube-scheduler
 	$(target)/release/latency
@@ -52,6 +52,11 @@ bench: tools
 bench-packing: tools
 	$(build) $(programs) --release --bin berth --bin packing
 	$(target)/release/packing "$(NODES)" "$(PODS)"
+
+# Compares a shared cluster with private ones on Microsoft's Philly trace: TRACE names its CSV file.
+bench-philly:
+	$(build) $(programs) --release --bin berth --bin philly
+	$(target)/release/philly "$(TRACE)"
 
 # Breaks a real control plane for 20 minutes while work runs. Try ARGS=--help.
 soak: tools

@@ -94,8 +94,9 @@ pub struct Quota {
     #[serde(default = "default_partition")]
     #[schemars(length(max = 63), pattern(LABEL_VALUE))]
     pub partition: String,
-    /// What the queue takes back from borrowers when it needs it. Work is within the guarantee if
-    /// it asks for a resource that is named here, and fits all that are.
+    /// What the queue takes back from borrowers when it needs it. It covers the queue's work in order
+    /// of priority, then age, and implies the same fraction of the partition's other resources. A parent
+    /// that names none has the sum of its children's.
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(extend("maxProperties" = 64))]
     pub guaranteed: ResourceList,

@@ -31,7 +31,7 @@ mod explain;
 mod audit;
 
 pub use audit::audit;
-pub use cluster::{Cluster, Refusal};
+pub use cluster::{Cluster, Queues, Refusal};
 pub use explain::{Advisor, Change, Explainer, Remedy, filter_failures, report, sentence};
 pub use gangs::holds_spare_bundles;
 pub use model::*;

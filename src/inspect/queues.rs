@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Figure;
 use crate::api::{QueueState, QueueStatus};
-use crate::engine::{GROUPS, Name, QueueFacts, Resources, Text};
+use crate::engine::{GROUPS, Name, QueueFacts, Queues, Quota, Resources, Text};
 use crate::translate::objects::Queue;
 use crate::translate::quantity::{in_thousandths, round_up};
 use crate::translate::queue;
@@ -39,41 +39,42 @@ pub struct Usage {
 
 /// Each queue after its parent. One whose parent is missing, or that is in a cycle, is shown as a root.
 pub fn queue_tree<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> Vec<QueueView> {
-    let mut left: BTreeMap<_, _> =
-        queues.into_iter().map(|queue| (queue.metadata.name.clone(), view(queue))).collect();
-    let children = left
-        .values()
-        .filter_map(|own| Some((own.parent.clone()?, own.name.clone())))
-        .into_group_map();
-    let has_parent = |own: &QueueView| {
-        own.parent.as_ref().is_some_and(|parent| left.contains_key(parent.as_str()))
-    };
-    let roots_last = left.values().rev().sorted_by_key(|own| !has_parent(own));
-    let mut stack = roots_last.map(|own| (own.name.clone(), 0)).collect_vec();
+    let mut left: BTreeMap<_, _> = queues.into_iter().map(|own| (Name::from(&own.metadata.name), (own, queue::facts(own.spec.clone())))).collect();
+    let children = left.iter().filter_map(|(name, (_, facts))| Some((facts.parent.clone()?, name.clone()))).into_group_map();
+    let mut guarantees = Queues::default();
+    left.iter().for_each(|(name, (_, facts))| _ = guarantees.set(name, Some(facts.clone())));
+    let has_parent = |name: &Name| left[name].1.parent.as_ref().is_some_and(|parent| left.contains_key(parent));
+    let roots_last = left.keys().rev().sorted_by_key(|name| !has_parent(name));
+    let mut stack = roots_last.map(|name| (name.clone(), 0)).collect_vec();
     let mut tree = Vec::new();
     while let Some((name, depth)) = stack.pop() {
-        let Some(own) = left.remove(&name) else { continue };
-        let below = children.get(&Name::from(&name)).into_iter().flatten().rev();
+        let Some((object, mut facts)) = left.remove(&name) else { continue };
+        let below = children.get(&name).into_iter().flatten().rev();
         stack.extend(below.map(|child| (child.clone(), depth + 1)));
-        tree.push(QueueView { depth, ..own });
+        // A parent shows the guarantee that it has from its children.
+        for (partition, guaranteed) in guarantees.guarantees(&name) {
+            let limit = facts.limit_in(Some(partition)).clone();
+            facts.quotas.retain(|quota| quota.partition != *partition);
+            facts.quotas.push(Quota { partition: partition.clone(), guaranteed: guaranteed.clone(), limit });
+        }
+        tree.push(view(object, &facts, depth));
     }
     tree
 }
 
-fn view(object: &Queue) -> QueueView {
-    let (facts, status) =
-        (queue::facts(object.spec.clone()), object.status.clone().ok().unwrap_or_default());
+fn view(object: &Queue, facts: &QueueFacts, depth: usize) -> QueueView {
+    let status = object.status.clone().ok().unwrap_or_default();
     let problems = status.conditions.iter().filter(|condition| condition.status == "False");
     QueueView {
         name: object.metadata.name.clone(),
         parent: facts.parent.clone(),
-        depth: 0,
+        depth,
         state: if facts.stopped { QueueState::Stopped } else { QueueState::Open },
         priority: facts.priority,
         weight: facts.weight,
         running: status.running,
         waiting: status.waiting,
-        usage: usage(&facts, &status),
+        usage: usage(facts, &status),
         problems: problems.map(|condition| condition.message.clone()).collect(),
     }
 }

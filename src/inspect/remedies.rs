@@ -92,9 +92,9 @@ fn describe(change: &Change, subject: Subject, is_editable: bool) -> (String, Ed
                 .into(),
             edit("overflow", &"Queue"),
         ),
-        Change::MaxRuntime(most) => {
+        Change::MaxRuntime { most, is_on_pods } => {
             let (seconds, minutes) = (most.as_secs(), format!("{}m", most.as_secs() / 60));
-            let field = if is_pod {
+            let field = if *is_on_pods {
                 format!("activeDeadlineSeconds: {seconds}")
             } else {
                 format!("maxRuntime: {minutes}")

@@ -13,6 +13,7 @@ mod extender_calls;
 mod failover;
 mod graphs;
 mod groups;
+mod guarantees;
 mod history;
 mod lifecycle;
 mod limits;

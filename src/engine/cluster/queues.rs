@@ -44,7 +44,7 @@ pub struct AllowedPartitions {
 
 impl Queues {
     /// Returns whether anything changed.
-    pub(super) fn set(&mut self, name: &Name, facts: Option<QueueFacts>) -> bool {
+    pub fn set(&mut self, name: &Name, facts: Option<QueueFacts>) -> bool {
         let old_parent = self.get(name).parent.clone();
         if let Some(parent) = &old_parent {
             remove_from(&mut self.children, parent, name);

@@ -39,7 +39,11 @@ pub enum Change {
         to: Amount,
     },
     Overflow(GroupId),
-    MaxRuntime(Duration),
+    MaxRuntime {
+        most: Duration,
+        /// The subject has no maxRuntime that its author writes, so its pods need a deadline.
+        is_on_pods: bool,
+    },
     Priority(Name),
 }
 
@@ -93,7 +97,7 @@ impl Change {
                     }
                 });
             }
-            (&Self::MaxRuntime(most), Subject::Group(group)) => {
+            (&Self::MaxRuntime { most, .. }, Subject::Group(group)) => {
                 edit_group(engine, group, is_editable, |facts| facts.max_runtime = Some(most));
             }
             (Self::Priority(class), Subject::Group(group)) => {
@@ -106,7 +110,7 @@ impl Change {
                     facts.shape = resize(&facts.shape, resource, *to)
                 });
             }
-            (&Self::MaxRuntime(most), Subject::Pod(pod)) => {
+            (&Self::MaxRuntime { most, .. }, Subject::Pod(pod)) => {
                 return resubmit(engine, pod, |facts| facts.lifetime = Lifetime::AtMost(most));
             }
             (Self::Priority(class), Subject::Pod(pod)) => {

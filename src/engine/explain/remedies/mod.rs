@@ -117,7 +117,11 @@ impl<'a> Advisor<'a> {
         };
         let minutes = Some(due.since(cluster.now() + grace).as_secs() / 60)
             .filter(|&minutes| minutes > 0)?;
-        self.attempt(vec![Change::MaxRuntime(Duration::from_secs(60 * minutes))])
+        let is_on_pods = match self.subject {
+            Subject::Pod(pod) => cluster[pod].facts().task().is_none(),
+            Subject::Group(id) => cluster[id].facts().ends_with_members && cluster[id].facts().stage.is_none(),
+        };
+        self.attempt(vec![Change::MaxRuntime { most: Duration::from_secs(60 * minutes), is_on_pods }])
     }
 
     fn lowest_sufficient_priority(&mut self) -> Option<Remedy> {
