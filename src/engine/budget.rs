@@ -13,7 +13,7 @@
 //!    other workloads.
 
 use std::collections::VecDeque;
-use std::mem::{discriminant, replace};
+use std::mem::{discriminant, replace, take};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -38,8 +38,10 @@ pub struct SearchBudget {
     left_in_attempt: u64,
     /// The steps of these searches are slow ones, so this rate is about a tenth of a core.
     background: TokenBucket<500>,
+    /// What has been spent on a crowd, and is paid for only when it has had its attempts.
+    owed_in_background: u64,
     /// This rate is about half a core.
-    preemptions: TokenBucket<2500, 200>,
+    preemptions: TokenBucket<1000, 100>,
     namespaces: FxHashMap<Name, NamespaceBudget>,
     groups: FxHashMap<GroupId, GroupHistory>,
 }
@@ -118,6 +120,15 @@ impl SearchBudget {
     pub fn spend_in_background(&mut self, steps: u64, now: Time) -> Time {
         self.spend(steps);
         self.background.spend(steps, now)
+    }
+
+    /// For work that comes before the searches which it may lead to, and must not use up their budget.
+    pub fn owe_in_background(&mut self, steps: u64) {
+        self.owed_in_background += steps;
+    }
+
+    pub fn end_pass(&mut self, now: Time) {
+        self.background.spend(take(&mut self.owed_in_background), now);
     }
 
     /// Until when nobody looks for victims, since others have just found many.

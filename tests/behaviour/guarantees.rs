@@ -44,6 +44,7 @@ fn a_queues_own_low_priority_does_not_void_its_guarantee() {
     let mut world = cluster();
     world.pod_with("low", GPU, &format!("{}, spec: {{priorityClassName: low}}", in_queue("a")));
     assert!(world.pods("b", 31, GPU, "").settle().train().is_training());
+    assert_eq!(world.running("low"), ["low"]);
 }
 
 #[test]

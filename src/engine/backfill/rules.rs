@@ -194,7 +194,7 @@ impl<'a> Backfill<'a> {
     }
 
     /// Whether an attempt of another workload might move the holder's earmark out of the way.
-    fn might_move(self, holder: Workload) -> bool {
+    pub fn might_move(self, holder: Workload) -> bool {
         let version = self.cluster.ledger().version();
         self.earmarks
             .get(holder)

@@ -1,9 +1,9 @@
 //! What a guarantee covers.
 //!
 //! A guarantee covers its queue's workloads in order of [`Seniority`]. It also implies a share of the
-//! resources that it does not name. A pending workload is judged beside all that its seniors hold, and a
-//! running one only beside those that are covered. So whatever may reclaim capacity is covered once it
-//! runs, and capacity never goes back and forth.
+//! resources that it does not name. Pending and running workloads get the same test, beside all that
+//! their seniors hold. So whatever may reclaim capacity is covered once it runs, and capacity never goes
+//! back and forth.
 
 use itertools::Itertools;
 
@@ -28,6 +28,8 @@ pub struct Entitlement {
     pub coverage: Coverage,
     /// The workload fits in the part of the guarantee that nobody uses, and so makes no other a borrower.
     pub fits_in_unused: bool,
+    /// The queue uses less than its guarantee, of all that the workload asks for.
+    pub has_unused: bool,
 }
 
 /// How far a queue's guarantee covers these charges beside what `others` hold in each partition, and
@@ -95,7 +97,11 @@ pub fn entitlements<'a>(
             best = best.max(beside_seniors);
         }
         (below, juniors_make_way) = (best, juniors_make_way && best > Coverage::None);
-        (queue, Entitlement { coverage: best, fits_in_unused: beside_all > Coverage::None })
+        let has_unused = charges.iter().all(|(partition, size)| {
+            let left = queues.guarantee(queue, partition).left_after(&cluster.staying(queue, partition));
+            left.iter().all(|(name, amount)| amount > 0 || size.get(name) == 0)
+        });
+        (queue, Entitlement { coverage: best, fits_in_unused: beside_all > Coverage::None, has_unused })
     })
 }
 

@@ -18,7 +18,7 @@ mod wake;
 mod workloads;
 
 use freed_log::FreedLog;
-pub use order::Prospects;
+pub use order::{Prospects, is_crowded_behind_earmarks};
 use order::{Subtree, Traversal};
 use plain_sort::first_by_plain_sort;
 pub use summary::SubtreeSummary;

@@ -28,8 +28,8 @@ pub enum Wake<'a> {
     /// An earmark has moved or ended, or may now be moved or passed.
     /// What it kept back follows as [`Self::Freed`].
     EarmarkMoved,
-    /// An earmark no longer keeps pods away from its own, which may concern any node.
-    ClearanceLifted,
+    /// Like [`Self::EarmarkMoved`], but even for a crowd.
+    AllBehindEarmarks,
     /// Earmarks have ended on these scopes, which may be none. With `has_new_hope`, capacity has come
     /// free that was not expected to, so a hopeless workload may now qualify for one.
     EarmarksOpen { scopes: &'a BTreeSet<EarmarkScope>, has_new_hope: bool },
@@ -66,7 +66,7 @@ impl PendingQueue {
             // A few such workloads all look everywhere, and so learn whether they are still held back.
             // A crowd of them is woken only for the capacity that comes free.
             Wake::EarmarkMoved if is_crowded_behind_earmarks(&self.workloads) => {}
-            Wake::EarmarkMoved | Wake::ClearanceLifted => {
+            Wake::EarmarkMoved | Wake::AllBehindEarmarks => {
                 for workload in self.listed(Listed::BehindEarmark) {
                     self.workloads.activate(workload, SearchScope::Everywhere);
                 }

@@ -27,18 +27,18 @@ pub fn coverage_of(cluster: &Cluster, victims: &[Victim], preemptor_queue: &Name
             let Victim { seniority, unit, .. } = &victims[index];
             (Reverse(found[index].0), *seniority, matches!(unit, Unit::Surplus(..)), *unit)
         });
-        let mut covered = Charges::new();
+        let mut ahead = Charges::new();
         for index in indexes {
             let charges = victims[index].charges.iter().collect_vec();
             if found[index].0 < Coverage::Full {
-                let here = coverage(cluster, queue, &charges, |partition| covered.get(partition).cloned().unwrap_or_default());
+                let here = coverage(cluster, queue, &charges, |partition| ahead.get(partition).cloned().unwrap_or_default());
                 if here.0 > found[index].0 {
                     found[index] = here;
                 }
             }
-            let (how_far, borrowed) = &found[index];
-            for (partition, size) in charges.into_iter().filter(|_| *how_far > Coverage::None) {
-                *covered.entry(partition.clone()).or_default() += &size.beyond(borrowed);
+            let borrowed = &found[index].1;
+            for (partition, size) in charges {
+                *ahead.entry(partition.clone()).or_default() += &size.beyond(borrowed);
             }
         }
     }

@@ -101,7 +101,7 @@ impl<'a> Candidates<'a> {
         let Cause::Guarantee(guarantor) = &victim.cause else { return };
         let own = self.entitlement(guarantor);
         if coverage == Coverage::None {
-            victim.cost.grade.source = if own.fits_in_unused { Source::Borrower } else { Source::BorrowerBesideOwn };
+            victim.cost.grade.source = if own.has_unused { Source::Borrower } else { Source::BorrowerBesideOwn };
         } else if coverage == Coverage::Named && own.coverage == Coverage::Full && self.lacks_any_of(borrowed, victim) {
             victim.cost.grade.source = Source::ImpliedShare;
         } else {

@@ -1,9 +1,11 @@
 //! Checks victims together against what protects them: disruption budgets, and their queues' guarantees.
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::victim::{Cause, Victim};
+use super::victim::{Cause, Source, Victim};
 use crate::engine::cluster::{Cluster, Holder};
+use crate::engine::fairness::{Coverage, coverage};
 use crate::engine::model::{Ending, Key, Name, PodId, Resources};
 
 /// What the victims so far come to.
@@ -51,23 +53,28 @@ impl<'a> DisruptionTracker<'a> {
         overridden.map(|(pod, _)| pod).collect()
     }
 
-    /// A queue may lose a covered workload only if those that stay still fill its guarantee.
+    /// A borrower is safe once other victims have left enough of a guarantee for it. A queue may lose a
+    /// covered workload only if those that stay still fill its guarantee.
     fn leaves_guarantees_whole(&mut self, victim: &Victim, goes_along: bool) -> bool {
-        let queues = self.cluster.queues();
+        let (cluster, queues) = (self.cluster, self.cluster.queues());
         let branch = queues.tree().branch(&victim.queue, self.preemptor_queue);
         branch.iter().filter(|queue| queues.has_guarantee(queue)).all(|queue| {
+            for (partition, size) in &victim.charges {
+                *self.freed.entry((queue.clone(), partition.clone())).or_default() += size;
+            }
+            let staying = |partition: &Name| cluster.staying(queue, partition).beyond(&self.freed[&(queue.clone(), partition.clone())]);
             if victim.cost.grade.is_covered && !goes_along {
                 self.losing_covered.insert(queue.clone());
             }
-            victim.charges.iter().all(|(partition, size)| {
-                let freed = self.freed.entry((queue.clone(), partition.clone())).or_default();
-                *freed += size;
-                let guaranteed = queues.guarantee(queue, partition);
-                !self.losing_covered.contains(queue) || guaranteed.is_empty() || {
-                    let staying = self.cluster.staying(queue, partition).beyond(freed);
-                    guaranteed.iter().any(|(name, amount)| size.get(name) > 0 && amount > 0 && staying.get(name) >= amount)
-                }
-            })
+            let stays_full = |(partition, size): (&Name, &Resources)| {
+                let (guaranteed, staying) = (queues.guarantee(queue, partition), staying(partition));
+                guaranteed.is_empty() || guaranteed.iter().any(|(name, amount)| size.get(name) > 0 && amount > 0 && staying.get(name) >= amount)
+            };
+            if self.losing_covered.contains(queue) {
+                return victim.charges.iter().all(stays_full);
+            }
+            let may_have = if victim.cost.grade.source == Source::ImpliedShare { Coverage::Named } else { Coverage::None };
+            goes_along || !victim.is_borrower() || coverage(cluster, queue, &victim.charges.iter().collect_vec(), staying).0 <= may_have
         })
     }
 

@@ -17,6 +17,7 @@ use crate::engine::placement::{
 
 /// The steps for trying to spare a victim by placing the preemptor differently.
 const REPRIEVE_STEPS: u64 = 10_000;
+const STEPS_PER_VICTIM_SET: u64 = 10;
 
 /// Victims are named by their positions in `victims`, so a lower number is a cheaper victim.
 pub struct Planner<'a> {
@@ -93,6 +94,7 @@ impl<'a> Planner<'a> {
         let without_limits = self.snapshot.clone().with_quota_at(Horizon::Empty);
         let lacks_nodes = without_limits.try_placing(self.request, self.spent).is_none();
         let victim_sets = if lacks_nodes { self.victim_sets() } else { Vec::new() };
+        *self.spent += STEPS_PER_VICTIM_SET * victim_sets.len() as u64;
         let victim_sets = victim_sets.into_iter().map(|set| set.victims);
         let singles = self
             .eligible

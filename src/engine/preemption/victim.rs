@@ -73,10 +73,10 @@ pub enum Shield {
 /// Whose capacity a victim's is, in the order in which it is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
-    /// A borrower's, for the part of a guarantee that nobody uses.
+    /// A borrower's, for a queue that uses less than its guarantee.
     Borrower,
     OwnQueue,
-    /// A borrower's, for a guarantee that the preemptor's juniors or its queue's siblings use meanwhile.
+    /// A borrower's, for a guarantee that the preemptor's juniors or its queue's siblings fill meanwhile.
     BorrowerBesideOwn,
     /// That of a workload which borrows only resources that its guarantee does not name.
     ImpliedShare,

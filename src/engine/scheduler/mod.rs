@@ -26,7 +26,7 @@ use crate::engine::model::{
     Decision, Fingerprint, MaxPreemptionGrace, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency, Workload,
 };
 use crate::engine::pending::{
-    Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads,
+    Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads, is_crowded_behind_earmarks,
 };
 use crate::engine::placement::BackfillLimit;
 use crate::engine::preemption::{parked_preemptors, should_seek_victims};
@@ -46,6 +46,8 @@ pub struct Engine {
     reexamined_at: u64,
     /// The ledger's version when [`Timer::EarmarkMove`] last fired.
     moves_retried_at: u64,
+    /// The ledger's version when all workloads behind earmarks were last woken.
+    crowd_woken_at: u64,
     /// The queues whose status may have changed.
     changed_queues: BTreeSet<Name>,
 }
@@ -72,6 +74,7 @@ impl Engine {
         self.pass_on_slots();
         // 4. Take one step after another, until nothing is left to do or the pass is over.
         while !self.budget.is_pass_over() && self.step() {}
+        self.budget.end_pass(now);
         self.timers.set(Timer::PostponedSearch, self.budget.next_due());
         self.schedule_earmark_move();
     }
@@ -86,7 +89,7 @@ impl Engine {
         }
         let version = self.cluster.ledger().version();
         let has_failed = self.moves_retried_at == version
-            && self.earmarks.iter().any(|(_, earmark)| earmark.is_stuck_at(version));
+            && (self.crowd_woken_at == version || self.earmarks.iter().any(|(_, earmark)| earmark.is_stuck_at(version)));
         if !has_failed {
             self.timers.set(Timer::EarmarkMove, Some(self.budget.next_background_search()));
         }
@@ -189,6 +192,7 @@ impl Engine {
                 Timer::EarmarkMove => {
                     self.moves_retried_at = self.cluster.ledger().version();
                     self.earmarks.lift_all();
+                    self.wake_crowd();
                 }
                 Timer::LocalityWait(pod) => locality_waits.push(pod),
                 Timer::Overdue(pod) => overdue.push(pod),
@@ -263,8 +267,9 @@ impl Engine {
         if !lifted.is_empty() {
             self.wake(Wake::EarmarkMoved);
         }
+        // A clearance reaches beyond the nodes that are offered again below.
         if self.earmarks.take_lifted_clearance() {
-            self.wake(Wake::ClearanceLifted);
+            self.wake(Wake::AllBehindEarmarks);
         }
         lifted.into_iter().for_each(|account| freed.add(account));
         if self.earmarks.is_empty() {
@@ -336,9 +341,24 @@ impl Engine {
             self.renew_promises();
             // Any change may let a workload outrank an earmark's holder, or let the earmark move.
             self.wake(Wake::EarmarkMoved);
+            self.wake_crowd();
         }
         self.wake_preemptors();
         true
+    }
+
+    /// A crowd behind earmarks is woken only while the budget would let an earmark move out of its way.
+    fn wake_crowd(&mut self) {
+        const STEPS_PER_WORKLOAD: u64 = 100;
+        let version = self.cluster.ledger().version();
+        if is_crowded_behind_earmarks(self.workloads())
+            && self.earmarks.iter().any(|(holder, _)| self.backfill().might_move(holder))
+            && replace(&mut self.crowd_woken_at, version) != version
+        {
+            let size = self.workloads().listed(Listed::BehindEarmark).len();
+            self.budget.owe_in_background(STEPS_PER_WORKLOAD * size as u64);
+            self.wake(Wake::AllBehindEarmarks);
+        }
     }
 
     /// Changes the cluster, and delivers the events that follow.

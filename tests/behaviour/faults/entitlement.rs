@@ -89,7 +89,7 @@ fn running<'a>(objects: &'a Objects, holdings: &'a [Holding<'a>]) -> Vec<Running
     for holding in holdings {
         let (uid, priority, created, is_simple) = match (holding.group, holding.pod) {
             (Some(group), _) => (&group.uid, group.priority, group.created, items(&group.json["spec"]["bundles"]).all(|kind| kind["minCount"].is_null())),
-            (None, Some(pod)) => (&pod.uid, pod.priority, pod.created, pod.group.is_none() && !pod.is_task && !pod.is_terminating),
+            (None, Some(pod)) => (&pod.uid, pod.priority, pod.created, pod.group.is_none() && !pod.is_task),
             (None, None) => continue,
         };
         let Some(queue) = holding.queue.filter(|queue| objects.queues.contains_key(*queue)) else { continue };
@@ -143,6 +143,9 @@ fn is_owed_in(objects: &Objects, claimant: &Claimant, way: &[&str], running: &[R
     }
     let free_now = |node: &str| objects.nodes[node].size - holdings.iter().filter(|own| own.node == node).map(|own| own.size).sum();
     let may_evict = |victim: &&Running| {
+        if victim.holdings.iter().any(|own| own.pod.is_some_and(|pod| pod.is_terminating)) {
+            return false;
+        }
         if victim.queue == claimant.queue {
             return victim.is_simple && victim.seniority.0 > claimant.seniority.0 && !victim.is_shielded();
         }

@@ -38,10 +38,10 @@ pub struct NodeSpec {
 
 impl Layout {
     pub fn draw(rng: &mut Rng) -> Self {
-        let count = match rng.u32(..1000) {
+        let count = match rng.u32(..2000) {
             0 => rng.usize(41..=200),
             1..10 => rng.usize(13..=40),
-            10..80 => rng.usize(6..=12),
+            10..100 => rng.usize(6..=12),
             _ => rng.usize(3..=5),
         };
         let (with_gpus, partitioning, racks) = (rng.usize(2..=count), rng.u8(..4), rng.usize(1..=1 + count / 3));

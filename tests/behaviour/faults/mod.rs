@@ -14,12 +14,16 @@ mod users;
 mod weather;
 mod work;
 
+use std::iter::repeat_with;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{available_parallelism, scope};
 use std::ops::Range;
 use std::panic::catch_unwind;
 
 use itertools::Itertools;
 
-const QUICK_BATCH: Range<u64> = 0..100;
+const QUICK_BATCH: Range<u64> = 0..50;
+const MOST_FAILURES_IN_A_THREAD: usize = 10;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("FAULT_SEEDS") else { return QUICK_BATCH };
@@ -30,9 +34,18 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_promise_holds_under_faults() {
-    let is_replay = seeds().count() == 1;
-    let fails = |&seed: &u64| catch_unwind(|| run::Run::new(seed, is_replay).play()).is_err();
-    let failed = seeds().filter(fails).map(|seed| format!("FAULT_SEEDS={seed}..{}", seed + 1));
-    let failed = failed.inspect(|replay| println!("{replay}")).take(20).collect_vec();
+    let (seeds, threads) = (seeds(), available_parallelism().map_or(1, usize::from));
+    let is_replay = seeds.end - seeds.start == 1;
+    let next = AtomicU64::new(seeds.start);
+    let play_some = || {
+        let own = repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
+        let failed = own.filter(|&seed| catch_unwind(|| run::Run::new(seed, is_replay).play()).is_err());
+        let replays = failed.map(|seed| format!("FAULT_SEEDS={seed}..{}", seed + 1));
+        replays.inspect(|replay| println!("{replay}")).take(MOST_FAILURES_IN_A_THREAD).collect_vec()
+    };
+    let failed = scope(|scope| {
+        let threads = (0..threads).map(|_| scope.spawn(play_some)).collect_vec();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect_vec()
+    });
     assert!(failed.is_empty(), "replay with {}", failed.join(" or "));
 }

@@ -39,7 +39,8 @@ pub fn play(run: &mut Run) {
         watch(run, patience);
         let has_hung = run.objects.pods.values().any(|pod| pod.is_terminating && Some(&pod.uid) == hung.as_ref());
         let evicted = run.last_preemption.filter(|&time| time >= since && !has_hung);
-        assert!(evicted <= run.last_start, "the eviction at {evicted:?} led to no start");
+        // Writes that were decided together land in any order.
+ assert!(evicted <= run.last_start.map(|time| time + Duration::from_secs(1)), "the eviction at {evicted:?} led to no start");
     }
     checks::nothing_is_held_for_nobody(&run.objects);
 }

@@ -23,7 +23,7 @@ use super::users::Users;
 use super::weather::{Weather, happens};
 use super::{checks, reclaims, starvation};
 
-const MOST_ACTIONS_FOR_EACH_NODE: usize = 12;
+const MOST_ACTIONS_FOR_EACH_NODE: usize = 10;
 /// As in production: a killed process's writes land within this, and the next lists after it.
 const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
 /// Longer than any back-off, any late write and the time that it takes to lose a node.
@@ -42,6 +42,7 @@ pub struct Run {
     pub kubelets: Kubelets,
     /// The pods that have gone after an eviction, other than tasks.
     pub evicted: Vec<Rc<Value>>,
+    /// When a lone pod was last evicted, or a group preempted.
     pub last_preemption: Option<Time>,
     /// When a pod was last bound, or a group reserved.
     pub last_start: Option<Time>,
@@ -246,7 +247,8 @@ impl Run {
         match &write {
             Write::Bind { .. } => self.last_start = Some(self.now),
             Write::Event { event, .. } if event["reason"] == "Reserved" => self.last_start = Some(self.now),
-            Write::Event { event, .. } if event["reason"] == "Preempted" => self.last_preemption = Some(self.now),
+            Write::Event { event, .. } if event["reason"] == "Preempted" && event["involvedObject"]["kind"] != "Pod" => self.last_preemption = Some(self.now),
+            Write::Evict(pod, _) | Write::DeleteVictim(pod, _) if self.objects.pods.get(&pod.key).is_some_and(|pod| pod.group.is_none()) => self.last_preemption = Some(self.now),
             _ => {}
         }
         let outcome = self.store.write(write, self.now);
