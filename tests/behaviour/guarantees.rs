@@ -216,3 +216,71 @@ fn many_entitled_pods_evict_no_more_than_their_guarantee() {
     assert_eq!((world.preempted().len(), world.running("other").len()), (100, 1));
     assert_eq!((world.wait(30).running("a").len(), world.preempted().len()), (100, 100));
 }
+
+#[test]
+fn a_guarantee_covers_what_has_run_longer_and_not_what_has_waited_longer() {
+    let mut world = World::with_nodes(2, "cpu: 32, nvidia.com/gpu: 8");
+    world.queue("a", &gpus(8)).queue("b", &gpus(8));
+    world.pod_with("created-first", WHOLE, &format!("{}, spec: {{schedulingGates: [{{name: g}}]}}", in_queue("b")));
+    world.settle().pod_in("started-first", WHOLE, "b").wait(100);
+    world.patch("created-first", "spec: {schedulingGates: null}").settle();
+    assert_eq!(world.pod_in("asker", WHOLE, "a").settle().preempted(), ["created-first"]);
+}
+
+#[test]
+fn what_a_queue_names_comes_before_what_anothers_guarantee_implies() {
+    let mut world = cluster();
+    world.patch("queue/a", &format!("spec: {{{}}}", gpus(32))).queue("b", "quotas: [{guaranteed: {cpu: 64}}]");
+    world.pods("a", 4, "cpu: 32", &in_queue("a")).settle().pods("b", 2, "cpu: 32", &in_queue("b"));
+    assert_eq!(world.settle().running("b").len(), 2);
+}
+
+#[test]
+fn a_child_does_not_escape_its_parents_guarantee_by_naming_another_resource() {
+    let mut world = cluster();
+    world.queue("org", &gpus(2)).queue("child", "parent: org, quotas: [{guaranteed: {cpu: 32}}]");
+    world.pods("b", 4, WHOLE, "").settle().pod_in("asker", WHOLE, "child");
+    assert_eq!(world.settle().preempted(), [""; 0]);
+}
+
+#[test]
+fn a_borrower_of_one_resource_does_not_expose_the_holder_of_another() {
+    let mut world = World::with_nodes(1, "cpu: 32, nvidia.com/gpu: 8");
+    world.queue("a", &gpus(8)).queue("b", "quotas: [{guaranteed: {cpu: 8, nvidia.com/gpu: 8}}]");
+    world.pod_in("covered", WHOLE, "b").settle().pod_in("borrower", "cpu: 16", "b").settle();
+    assert_eq!(world.pod_in("asker", WHOLE, "a").settle().preempted(), [""; 0]);
+}
+
+#[test]
+fn a_victims_earmark_does_not_shut_its_preemptor_out() {
+    let port = |requests: &str, queue: &str| {
+        let container = format!("{{name: main, ports: [{{containerPort: 80, hostPort: 80}}], resources: {{requests: {{{requests}}}}}}}");
+        format!("{}, spec: {{terminationGracePeriodSeconds: 30, containers: [{container}]}}", in_queue(queue))
+    };
+    let mut world = World::with_nodes(2, "cpu: 32, nvidia.com/gpu: 8");
+    world.queue("a", &gpus(8)).queue("b", &gpus(8));
+    world.group("g", "queue: b, bundles: [{name: w, count: 2, resources: {cpu: 30, nvidia.com/gpu: 1}}]");
+    let member = port("cpu: 30, nvidia.com/gpu: 1", "b").replace("berth.dev/queue: b", "berth.dev/group: g");
+    world.pods("m", 2, "", &member).settle().pod_with("asker", "", &port(WHOLE, "a")).settle();
+    assert_eq!(world.pods("again", 2, "", &member).wait(40).running(""), ["asker"]);
+}
+
+#[test]
+fn warnings_that_were_given_at_different_times_come_to_hold_together() {
+    let mut world = World::with_nodes(1, "cpu: 32, nvidia.com/gpu: 8");
+    world.queue("a", &gpus(8)).shield("").pods("b", 2, "nvidia.com/gpu: 4", "").settle();
+    world.pod_in("withdrawn", "nvidia.com/gpu: 4", "a").settle().delete("withdrawn").wait(800);
+    assert_eq!(world.pod_in("asker", WHOLE, "a").wait(605).running(""), ["asker"]);
+}
+
+#[test]
+fn work_that_borrows_cpus_does_not_evict_work_that_would_take_them_back() {
+    let mut world = World::with_nodes(3, "cpu: 32, nvidia.com/gpu: 8");
+    world.class("high", 20).queue("a", &gpus(8)).queue("b", &gpus(8));
+    let high = |queue| format!("{}, spec: {{priorityClassName: high}}", in_queue(queue));
+    world.pod_with("senior", "cpu: 12, nvidia.com/gpu: 8", &high("a")).settle();
+    world.pods("junior", 2, "cpu: 4, nvidia.com/gpu: 4", &format!("{}, spec: {{nodeName: n1}}", in_queue("a")));
+    world.pod_with("foreign", "cpu: 20", "spec: {schedulerName: other, nodeName: n1}");
+    world.pod_in("first", "cpu: 24, nvidia.com/gpu: 1", "b").settle();
+    assert_eq!(world.pod_in("second", "cpu: 24, nvidia.com/gpu: 1", "b").settle().preempted(), [""; 0]);
+}

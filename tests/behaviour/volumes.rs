@@ -206,3 +206,11 @@ fn two_preemptors_do_not_count_on_one_volume() {
     }
     assert_eq!(world.wait(40).preempted().len(), 1);
 }
+
+#[test]
+fn a_pod_with_a_claim_is_bound_to_a_node_that_is_overbooked_only_in_another_resource() {
+    let mut world = cluster(1);
+    world.pod_with("foreign", "nvidia.com/gpu: 1", "spec: {schedulerName: other, nodeName: n0}");
+    world.claim("data", "cloud").user("p", 1, "data", "").run_volume_controllers();
+    assert_eq!(world.node_of("p"), Some("n0"));
+}

@@ -89,7 +89,7 @@ impl Cluster {
         let idle = group.kind(id).shape.size().beyond(bundle.used());
         let hold =
             Hold::new(Some(bundle.node()), idle, group.admitted_queue().cloned(), group.ending());
-        self.ledger.take(Holder::Bundle(group_id, id), Hold { seniority: Some(group.seniority()), ..hold });
+        self.ledger.take(Holder::Bundle(group_id, id), Hold { priority: Some(group.priority()), ..hold });
     }
 
     /// Releases a hold, and has its node checked, since the node may now be unused.

@@ -47,6 +47,7 @@ impl Cluster {
     pub fn set_queue(&mut self, name: &Name, facts: Option<QueueFacts>) {
         self.counts.note_changed(name);
         if self.queues.set(name, facts) {
+            self.implied_cuts = Default::default();
             self.follow_tree();
             self.dirty.queues.insert(name.clone());
             self.dirty.routing = true;

@@ -142,7 +142,16 @@ impl Cluster {
             let started = self[pod].facts().started.unwrap_or(self.now);
             self.warn(pod, first_warning.filter(|&time| time < started).unwrap_or(self.now));
         }
-        pods.iter().filter_map(|&pod| self.deletion_window(pod)).map(|window| window.start).max()
+        let latest = pods.iter().filter_map(|&pod| self[pod].warned_at()).max()?;
+        let due = latest + self.max_preemption_grace.0;
+        // An early warning must not lapse before the latest has run its time.
+        for &pod in pods {
+            if self.deletion_window(pod).is_none_or(|window| window.end < due + WARNING_VALID_FOR / 2) {
+                self.set_warned_at(pod, latest);
+                self.decide(Decision::Warn(pod));
+            }
+        }
+        Some(due)
     }
 
     /// Tells a pod, as of this time, that it may be deleted although it cannot be evicted. A warning

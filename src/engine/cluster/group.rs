@@ -9,7 +9,7 @@ use crate::api::names::DEFAULT_QUEUE;
 use crate::engine::model::{
     BindingRecord, BundleId, BundleKind, BundleRef, BundleSelector, Ending, GroupFacts, GroupRef,
     Lifetime, Membership, Name, NodeId, PodClassId, PodFacts, PodId, Reason, Removal, Reservation,
-    Resources, Seniority, Shape, Text, Time, check_index,
+    Resources, Shape, Text, Time, check_index,
 };
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub struct Group {
     /// How many bundles of each kind are placed.
     placed: Vec<u32>,
     classes: BTreeSet<PodClassId>,
-    seniority: Seniority,
+    priority: i32,
     lifetime: Lifetime,
     ending: Ending,
     idle_since: Option<Time>,
@@ -101,7 +101,7 @@ impl Group {
             guarantor: None,
             bundles: BTreeMap::new(),
             classes: BTreeSet::new(),
-            seniority: Seniority::default(),
+            priority: 0,
             lifetime: Lifetime::Unknown,
             ending: Ending::Unknown,
             idle_since: None,
@@ -207,8 +207,8 @@ impl Group {
         self.lifetime
     }
 
-    pub fn seniority(&self) -> Seniority {
-        self.seniority
+    pub fn priority(&self) -> i32 {
+        self.priority
     }
 
     /// Whether the group holds some bundles and waits for more, after a loss or a raise.
@@ -380,8 +380,8 @@ impl Group {
         (self.admission, self.guarantor, self.unadmitted_phase) = (None, None, phase);
     }
 
-    pub(super) fn set_seniority(&mut self, seniority: Seniority) {
-        self.seniority = seniority;
+    pub(super) fn set_priority(&mut self, priority: i32) {
+        self.priority = priority;
     }
 
     pub(super) fn set_ending(&mut self, ending: Ending) {

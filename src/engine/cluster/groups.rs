@@ -136,7 +136,7 @@ impl Cluster {
         self.group_ids.insert(group.facts().key.clone(), id);
         let earlier = self.groups.insert(id, group);
         debug_assert!(earlier.is_none(), "{id:?} was not removed first");
-        self.update_seniority(id);
+        self.update_priority(id);
         self.set_group_ending(id, Ending::Unknown);
         for (bundle, node) in bundles {
             let node = self.ledger.node_id(&node);
@@ -203,7 +203,7 @@ impl Cluster {
         if let Some(group) = self.groups.get_mut(&id).filter(|group| group.is_whole()) {
             group.stop_growing();
         }
-        self.update_seniority(id);
+        self.update_priority(id);
         let (group, workload) = (&self.groups[&id], Workload::Group(id));
         let priority = self.priority_of(group).unwrap_or_default().value;
         let (kind, waits) = match group.phase() {
@@ -226,16 +226,15 @@ impl Cluster {
     }
 
     /// A group's priority follows its PriorityClass, and its holds follow the group.
-    fn update_seniority(&mut self, id: GroupId) {
+    fn update_priority(&mut self, id: GroupId) {
         let priority = self.priority_of(&self[id]).unwrap_or_default().value;
-        let seniority = Rank::new(priority, self[id].facts().created, id.0).seniority();
-        if self[id].seniority() == seniority {
+        if self[id].priority() == priority {
             return;
         }
-        self.groups.entry(id).and_modify(|group| group.set_seniority(seniority));
+        self.groups.entry(id).and_modify(|group| group.set_priority(priority));
         for holder in self.holders_of(id).collect_vec() {
-            if let Some(hold) = self.ledger.hold(holder).filter(|hold| hold.seniority.is_some()) {
-                self.ledger.take(holder, Hold { seniority: Some(seniority), ..hold.clone() });
+            if let Some(hold) = self.ledger.hold(holder).filter(|hold| hold.priority.is_some()) {
+                self.ledger.take(holder, Hold { priority: Some(priority), ..hold.clone() });
             }
         }
     }

@@ -17,10 +17,10 @@ use super::book::{Account, Book};
 use super::id_map::IdMap;
 use super::nodes::Nodes;
 use super::queue_tree::QueueTree;
-use super::seniority_index::SeniorityIndex;
+use super::priority_totals::PriorityTotals;
 use crate::engine::model::{
     BundleId, Domain, Ending, GroupId, Name, NodeFacts, NodeId, NominationId, PodId, Profile,
-    Resources, Seniority, SlotId, TermChanges, TermId, check_index, remove_from,
+    Resources, SlotId, TermChanges, TermId, check_index, remove_from,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,8 +47,8 @@ pub struct Hold {
     /// This queue and its ancestors are charged, overall and in the node's partition.
     pub queue: Option<Name>,
     pub ending: Ending,
-    /// The seniority of the workload that the hold is for.
-    pub seniority: Option<Seniority>,
+    /// The priority of the workload that the hold is for.
+    pub priority: Option<i32>,
     /// The profiles of the pods that the hold is for.
     pub profiles: Box<[Profile]>,
 }
@@ -61,7 +61,7 @@ impl Hold {
         queue: Option<Name>,
         ending: Ending,
     ) -> Self {
-        Self { node, resources: resources.into(), queue, ending, seniority: None, profiles: Box::default() }
+        Self { node, resources: resources.into(), queue, ending, priority: None, profiles: Box::default() }
     }
 }
 
@@ -100,7 +100,7 @@ pub struct Ledger {
     on_node: FxHashMap<NodeId, BTreeSet<Holder>>,
     /// The holds that are leaving or have a deadline, the first to end first.
     timed: BTreeSet<(Ending, Holder)>,
-    by_seniority: SeniorityIndex,
+    by_priority: PriorityTotals,
     books: Books,
     version: u64,
     freed: Freed,
@@ -174,9 +174,9 @@ impl Ledger {
         self.books.all.get(&Account::queue(queue, partition))
     }
 
-    /// See [`SeniorityIndex::held_by_juniors`].
-    pub fn held_by_juniors(&self, queue: &Name, partition: &Name, seniority: Seniority) -> Resources {
-        self.by_seniority.held_by_juniors(queue, partition, seniority)
+    /// See [`PriorityTotals::below`].
+    pub fn held_below(&self, queue: &Name, partition: &Name, priority: i32) -> Resources {
+        self.by_priority.below(queue, partition, priority)
     }
 
     /// What is free on a node now, whoever has been nominated for it.
@@ -379,7 +379,7 @@ impl Ledger {
             self.timed.insert((hold.ending, holder));
         }
         let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
-        self.by_seniority.insert(holder, &hold, partition);
+        self.by_priority.add( &hold, partition);
         self.note_change_on_node(holder, &hold);
         let earlier = self.holds.insert(holder, Box::new(hold));
         debug_assert!(earlier.is_none(), "{holder:?} is counted twice");
@@ -400,7 +400,7 @@ impl Ledger {
         }
         self.timed.remove(&(hold.ending, holder));
         let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
-        self.by_seniority.remove(holder, &hold, partition);
+        self.by_priority.subtract( &hold, partition);
         self.note_change_on_node(holder, &hold);
         self.version += 1;
         Some(hold)
@@ -420,9 +420,9 @@ impl Ledger {
     pub(super) fn audit(&self) -> Result<(), String> {
         let (mut books, mut timed) = (Books::default(), BTreeSet::new());
         let mut on_node: FxHashMap<NodeId, BTreeSet<Holder>> = FxHashMap::default();
-        let mut by_seniority = SeniorityIndex::default();
+        let mut by_priority = PriorityTotals::default();
         for (holder, hold) in self.holds() {
-            by_seniority.insert(holder, hold, hold.node.and_then(|node| self.nodes.last_partition(node)));
+            by_priority.add( hold, hold.node.and_then(|node| self.nodes.last_partition(node)));
             books.of(holder, hold.ending).for_each(|book| self.post(hold, book));
             timed.extend((hold.ending < Ending::Unknown).then_some((hold.ending, holder)));
             if let Some(node) = hold.node {
@@ -430,7 +430,7 @@ impl Ledger {
             }
         }
         check_index("books", &self.books, &books)?;
-        check_index("holds by seniority", &self.by_seniority, &by_seniority)?;
+        check_index("holds by priority", &self.by_priority, &by_priority)?;
         check_index("timed holds", &self.timed, &timed)?;
         check_index("holds by node", &self.on_node, &on_node)?;
         self.nodes.audit(&books.all)

@@ -36,7 +36,8 @@ mod profiles;
 mod queue_tree;
 mod queues;
 mod ranks;
-mod seniority_index;
+mod priority_totals;
+mod guarantees;
 mod slots;
 mod storage;
 mod term_index;
@@ -53,6 +54,7 @@ pub use events::ClusterEvent;
 use events::DirtySet;
 pub use evictions::Refusal;
 pub use group::{Bundle, Group};
+use guarantees::ImpliedCuts;
 use id_map::IdMap;
 use jobs::Jobs;
 pub use ledger::{Freed, Hold, Holder, Ledger};
@@ -84,6 +86,7 @@ pub struct Cluster {
 
     ledger: Ledger,
     queues: Queues,
+    implied_cuts: ImpliedCuts,
     counts: WorkloadCounts,
     priority_classes: BTreeMap<Name, PriorityFacts>,
     disruption_budgets: DisruptionBudgets,

@@ -13,7 +13,7 @@ use super::events::ClusterEvent;
 use super::ledger::{Hold, Holder, Ledger};
 use super::pod_classes::PodClass;
 use crate::engine::model::{
-    Decision, Name, NodeId, NominationId, Seniority, Workload, check_index,
+    Decision, Name, NodeId, NominationId, Workload, check_index,
 };
 
 #[derive(Clone, Default)]
@@ -94,7 +94,7 @@ impl Nominations {
 
 impl Cluster {
     /// Holds capacity for a preemptor, and keeps static volumes for the pods that the holds are for.
-    pub fn nominate(&mut self, workload: Workload, seniority: Seniority, holds: Vec<Hold>, guarantor: Option<Name>) {
+    pub fn nominate(&mut self, workload: Workload, priority: i32, holds: Vec<Hold>, guarantor: Option<Name>) {
         self.nominations.made += 1;
         let id = NominationId(self.nominations.made);
         self.nominations.by_id.insert(id, Nomination { workload, guarantor, holds: holds.len() });
@@ -103,7 +103,7 @@ impl Cluster {
         nominee.ids.insert(id);
         for (index, hold) in holds.into_iter().enumerate() {
             self.ledger.post(&hold, &mut nominee.book);
-            self.ledger.take(Holder::Nomination(id, index), Hold { seniority: Some(seniority), ..hold });
+            self.ledger.take(Holder::Nomination(id, index), Hold { priority: Some(priority), ..hold });
         }
         if let Workload::Group(group) = workload {
             self.decide(Decision::GroupChanged(group));

@@ -320,9 +320,9 @@ impl Cluster {
             PodPhase::Pending(class) => self.join_class(*class, id, pod),
             PodPhase::OnNode { node, is_live, bundle, ending } => {
                 let (node, shape) = (self.ledger.node_id(node), &pod.facts.shape);
-                let of_group = bundle.map(|(group, _)| self[group].seniority());
+                let of_group = bundle.map(|(group, _)| self[group].priority());
                 let hold = Hold {
-                    seniority: Some(of_group.unwrap_or_else(|| pod.rank(id).seniority())),
+                    priority: Some(of_group.unwrap_or_else(|| pod.rank(id).priority.0)),
                     profiles: shape.profile().into_iter().cloned().collect(),
                     ..Hold::new(Some(node), shape.shared_size(), pod.state.queue.clone(), *ending)
                 };

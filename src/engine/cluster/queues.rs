@@ -100,9 +100,17 @@ impl Queues {
         self.guarantees(queue).next().is_some()
     }
 
-    /// Whether a queue's guarantee in a partition is enough for all of its children's.
-    pub fn backs_children(&self, queue: &Name, partition: &Name) -> bool {
-        self.promised_by(queue, partition).within(self.guarantee(queue, partition))
+    /// Whether a parent's guarantee in a partition covers all that a child's does. It does not if it is
+    /// less than its children's together, or names a resource that the child's leaves open.
+    pub fn backs(&self, parent: &Name, child: &Name, partition: &Name) -> bool {
+        let (named, of_child) = (self.get(parent).guaranteed_in(partition), self.guarantee(child, partition));
+        self.promised_by(parent, partition).within(named) && named.names().all(|name| of_child.named(name).is_some())
+    }
+
+    /// The guarantees in a partition that are not shared out further among children.
+    pub(super) fn lowest_guarantees<'a>(&'a self, partition: &'a Name) -> impl Iterator<Item = &'a Resources> {
+        let lowest = self.facts.iter().filter(|(name, _)| self.promised_by(name, partition).is_empty());
+        lowest.map(|(_, facts)| facts.guaranteed_in(partition)).filter(|own| !own.is_empty())
     }
 
     fn promised_by(&self, parent: &Name, partition: &Name) -> &Resources {

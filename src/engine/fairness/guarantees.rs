@@ -1,15 +1,15 @@
 //! What a guarantee covers.
 //!
-//! A guarantee covers its queue's workloads in order of [`Seniority`]. It also implies a share of the
-//! resources that it does not name. Pending and running workloads get the same test, beside all that
-//! their seniors hold. So whatever may reclaim capacity is covered once it runs, and capacity never goes
-//! back and forth.
+//! A guarantee covers its queue's workloads by priority, and then by how long they have run, so a pending
+//! workload comes last within its priority. It also implies a share of the resources that it does not name.
+//! Pending and running workloads get the same test, beside all that is held before them in that order. So
+//! whatever may reclaim capacity is covered once it runs, and capacity never goes back and forth.
 
 use itertools::Itertools;
 
 use super::position::usable_partitions;
 use crate::engine::cluster::Cluster;
-use crate::engine::model::{Amount, Charges, Name, QueuedInfo, Resources, Seniority};
+use crate::engine::model::{Charges, Name, QueuedInfo, Resources};
 
 /// How far a guarantee covers a workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,8 +26,8 @@ pub enum Coverage {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Entitlement {
     pub coverage: Coverage,
-    /// The workload fits in the part of the guarantee that nobody uses, and so makes no other a borrower.
-    pub fits_in_unused: bool,
+    /// How far the part of the guarantee that nobody uses covers the workload.
+    pub of_unused: Coverage,
     /// The queue uses less than its guarantee, of all that the workload asks for.
     pub has_unused: bool,
 }
@@ -51,7 +51,7 @@ pub fn coverage(
             return Default::default();
         }
         (has_guarantee, asks_for_named) = (true, asks_for_named || size.asks_for_any_of(named));
-        let left = implied_share(named, cluster.nodes().capacity_of(partition)).left_after(&others);
+        let left = cluster.implied_share(queue, partition).left_after(&others);
         borrowed += &size.filter(|name, _| left.named(name).is_some()).beyond(&left.positive());
     }
     match (has_guarantee && borrowed.is_empty(), asks_for_named) {
@@ -61,47 +61,39 @@ pub fn coverage(
     }
 }
 
-/// As large a fraction of a partition's other resources as the largest that a guarantee names, rounded up.
-fn implied_share(named: &Resources, capacity: &Resources) -> Resources {
-    let present = capacity.iter().filter(|&(_, all)| all > 0);
-    let fractions = present.clone().map(|(name, all)| (named.get(name).min(all), all));
-    let (part, whole) = fractions.max_by_key(|(part, all)| part * 1_000_000_000 / all).unwrap_or((0, 1));
-    let others = present.filter(|(name, _)| named.named(name).is_none());
-    others.map(|(name, all): (_, Amount)| (name, all.saturating_mul(part).saturating_add(whole - 1) / whole)).collect()
-}
-
 /// What the guarantee of a workload's queue, and then that of each ancestor, entitles it to.
 pub fn entitlements<'a>(
     cluster: &'a Cluster,
     own_queue: &'a Name,
-    seniority: Seniority,
+    priority: i32,
     charges: &'a [(&'a Name, &'a Resources)],
 ) -> impl Iterator<Item = (&'a Name, Entitlement)> {
     let queues = cluster.queues();
-    // A junior that a guarantee further down covers does not make way, so it must be counted.
-    let (mut below, mut juniors_make_way) = (Coverage::None, true);
+    // A lower priority that a guarantee further down covers does not make way, so it must be counted.
+    let (mut below, mut lower_make_way) = (Coverage::None, true);
+    let mut child = None;
     queues.lineage(own_queue).iter().map(move |queue| {
         if !queues.has_guarantee(queue) {
             return (queue, Entitlement::default());
         }
         let (beside_all, _) = coverage(cluster, queue, charges, |partition| cluster.staying(queue, partition));
         let mut best = beside_all;
-        if charges.iter().all(|(partition, _)| queues.backs_children(queue, partition)) {
+        if child.replace(queue).is_some_and(|child| charges.iter().all(|(partition, _)| queues.backs(queue, child, partition))) {
             best = best.max(below);
         }
-        if best < Coverage::Full && juniors_make_way {
-            let (beside_seniors, _) = coverage(cluster, queue, charges, |partition| {
-                let juniors = cluster.ledger().held_by_juniors(own_queue, partition, seniority);
-                cluster.staying(queue, partition).beyond(&juniors)
+        if best < Coverage::Full && lower_make_way {
+            let (beside_the_rest, _) = coverage(cluster, queue, charges, |partition| {
+                let lower = cluster.ledger().held_below(own_queue, partition, priority);
+                cluster.staying(queue, partition).beyond(&lower)
             });
-            best = best.max(beside_seniors);
+            best = best.max(beside_the_rest);
         }
-        (below, juniors_make_way) = (best, juniors_make_way && best > Coverage::None);
+        (below, lower_make_way) = (best, lower_make_way && best > Coverage::None);
         let has_unused = charges.iter().all(|(partition, size)| {
             let left = queues.guarantee(queue, partition).left_after(&cluster.staying(queue, partition));
             left.iter().all(|(name, amount)| amount > 0 || size.get(name) == 0)
         });
-        (queue, Entitlement { coverage: best, fits_in_unused: beside_all > Coverage::None, has_unused })
+        (queue, Entitlement { coverage: best, of_unused: beside_all, has_unused })
     })
 }
 
@@ -111,33 +103,27 @@ pub fn is_within_guarantee(cluster: &Cluster, queue: &Name, info: &QueuedInfo) -
         return false;
     }
     let covers = |charges: &[(&Name, &Resources)]| {
-        let mut all = entitlements(cluster, &info.queue, info.rank.seniority(), charges);
+        let mut all = entitlements(cluster, &info.queue, info.priority(), charges);
         all.find(|(own, _)| *own == queue).is_some_and(|(_, own)| own.coverage > Coverage::None)
     };
     usable_partitions(cluster, info).any(|partition| covers(&[(&partition, &info.size)]))
-        || (info.needs.len() > 1 && is_covered_across_partitions(cluster, queue, info, covers))
+        || (info.needs.len() > 1 && is_covered_across_partitions(cluster, info, covers))
 }
 
-/// Puts each kind of a group's bundles in the first partition whose guarantee has enough left, or else
-/// in one without a guarantee.
-fn is_covered_across_partitions(
-    cluster: &Cluster,
-    queue: &Name,
-    info: &QueuedInfo,
-    covers: impl Fn(&[(&Name, &Resources)]) -> bool,
-) -> bool {
-    let (usable, mut charges) = (usable_partitions(cluster, info).collect_vec(), Charges::new());
-    let is_placed = usable.len() > 1
-        && info.needs.iter().all(|need| {
-            let options = usable.iter().filter(|own| need.shape.could_run_in(own, cluster.nodes()));
-            let mut totals = options.map(|partition| {
-                let mut total = need.shape.size().times(need.count);
-                charges.get(partition).into_iter().for_each(|before| total += before);
-                (partition.clone(), total)
-            });
-            let chosen = (totals.clone().find(|(partition, total)| covers(&[(partition, total)])))
-                .or_else(|| totals.find(|(partition, _)| cluster.queues().guarantee(queue, partition).is_empty()));
-            chosen.map(|(partition, total)| charges.insert(partition, total)).is_some()
-        });
-    is_placed && covers(&charges.iter().collect_vec())
+/// Whether a group is covered with its kinds of bundle in different partitions.
+fn is_covered_across_partitions(cluster: &Cluster, info: &QueuedInfo, covers: impl Fn(&[(&Name, &Resources)]) -> bool) -> bool {
+    const MOST_WAYS: usize = 32;
+    let usable = usable_partitions(cluster, info).collect_vec();
+    // The last kinds change partition first, so those are the largest.
+    let sizes = info.needs.iter().map(|need| (need, need.shape.size().times(need.count)));
+    let sizes = sizes.sorted_by_key(|(_, size)| size.bulk()).collect_vec();
+    let options = sizes.iter().map(|(need, _)| usable.iter().filter(|own| need.shape.could_run_in(own, cluster.nodes())));
+    usable.len() > 1
+        && options.multi_cartesian_product().take(MOST_WAYS).any(|way| {
+            let mut charges = Charges::new();
+            for (partition, (_, size)) in way.into_iter().zip(&sizes) {
+                *charges.entry(partition.clone()).or_default() += size;
+            }
+            covers(&charges.iter().collect_vec())
+        })
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::lifecycle::close_group;
 use crate::engine::cluster::{Cluster, Group, Holder};
 use crate::engine::model::{
-    BundleId, Decision, GroupId, Loss, Name, NodeId, Time,
+    BundleId, Decision, GroupId, Loss, Name, NodeId, PodId, Time,
 };
 
 /// Checks every dirty node.
@@ -30,12 +30,14 @@ pub fn drop_lost_bundles(cluster: &mut Cluster) {
 }
 
 fn check_node(cluster: &mut Cluster, node: NodeId, losses: &mut Vec<(GroupId, Name, Loss)>) {
-    let is_overbooked =
-        |cluster: &Cluster| cluster.ledger().unoccupied(node).iter().any(|(_, free)| free < 0);
+    let is_overbooked_by = |cluster: &Cluster, pod: PodId| {
+        let size = cluster[pod].facts().shape.size();
+        cluster.ledger().unoccupied(node).iter().any(|(name, free)| free < 0 && size.get(name) > 0)
+    };
     let mut bundles = Vec::new();
     for holder in cluster.ledger().holders_on(node).collect_vec() {
         match holder {
-            Holder::Pod(pod) if is_overbooked(cluster) => _ = cluster.withdraw_if_unsent(pod),
+            Holder::Pod(pod) if is_overbooked_by(cluster, pod) => _ = cluster.withdraw_if_unsent(pod),
             Holder::Bundle(group, bundle) => bundles.push((group, bundle)),
             _ => {}
         }

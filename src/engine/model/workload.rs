@@ -114,14 +114,7 @@ impl Rank {
             id,
         }
     }
-
-    pub fn seniority(&self) -> Seniority {
-        (self.priority, self.age)
-    }
 }
-
-/// The order in which a guarantee covers a queue's workloads: by priority, then age. Lower goes first.
-pub type Seniority = (Reverse<i32>, Age);
 
 /// When a pod or group was created, and its id, which breaks ties. Older is less.
 pub type Age = (Time, u64);

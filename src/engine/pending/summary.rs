@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::workloads::{Entry, SearchScope, Workloads};
 use crate::engine::cluster::{Cluster, Node};
 use crate::engine::fairness::{Position, Precedence, weighted_share};
-use crate::engine::model::{Amount, Fingerprint, Lifetime, Name, Need, Resources, Seniority, Tier, Urgency, Workload};
+use crate::engine::model::{Amount, Fingerprint, Lifetime, Name, Need, Resources, Tier, Urgency, Workload};
 use crate::engine::placement::Snapshot;
 
 const MOST_NODE_SETS: usize = 8;
@@ -26,10 +26,10 @@ pub struct SubtreeSummary {
     partitions: SmallVec<[(Name, Amount); 2]>,
     /// The node sets of the workloads that could hold an earmark. None if they are too many to list.
     node_sets: Option<SmallVec<[Fingerprint; 2]>>,
-    /// The best seniority among the workloads.
-    seniority: Seniority,
-    /// A workload here may be guaranteed even in a queue that uses all of its guarantee: it is senior
-    /// to running ones, or within a guarantee further down.
+    /// The highest priority among the workloads.
+    highest_priority: i32,
+    /// A workload here may be guaranteed even in a queue that uses all of its guarantee: it has a higher
+    /// priority than running ones, or is within a guarantee further down.
     may_displace: bool,
     /// The partitions in which the workloads look first.
     sought: SmallVec<[Option<Name>; 2]>,
@@ -92,7 +92,7 @@ impl SubtreeSummary {
         summaries.for_each(|one| summary.include(&one));
         summary.needs = Some(needs);
         summary.may_displace = cluster.queues().lineage(queue).iter().any(|own| cluster.queues().has_guarantee(own))
-            && allowed.iter().any(|partition| !cluster.ledger().held_by_juniors(queue, partition, summary.seniority).is_empty());
+            && allowed.iter().any(|partition| !cluster.ledger().held_below(queue, partition, summary.highest_priority).is_empty());
         Some(summary)
     }
 
@@ -119,7 +119,7 @@ impl SubtreeSummary {
             least,
             partitions,
             node_sets: Some(SmallVec::from_iter((!entry.last_attempt().is_hopeless).then(|| cluster.node_set_of(workload, info)))),
-            seniority: info.rank.seniority(),
+            highest_priority: info.priority(),
             may_displace: false,
             sought: SmallVec::from_buf([first, offered]),
             needs: None,
@@ -160,7 +160,7 @@ impl SubtreeSummary {
             }
             (own.len() <= MOST_NODE_SETS).then_some(own)
         });
-        self.seniority = self.seniority.min(other.seniority);
+        self.highest_priority = self.highest_priority.max(other.highest_priority);
         self.may_displace |= other.may_displace;
         self.priority = self.priority.max(other.priority);
         self.may_have_rights |= other.may_have_rights;

@@ -138,9 +138,10 @@ impl<'a> Snapshot<'a> {
         self.cleared_nodes.into_iter().flatten().copied()
     }
 
-    /// What the backfill limits keep besides capacity.
+    /// What the backfill limits keep besides capacity. That does not bind a nominated workload, whose
+    /// victims could otherwise shut it out with an earmark of their own.
     pub fn clearances(&self) -> impl Iterator<Item = &'a Clearance> {
-        self.limits.iter().map(|limit| limit.clearance).filter(|own| !own.is_empty())
+        self.limits.iter().map(|limit| limit.clearance).filter(|own| !own.is_empty() && self.own_nominations.is_none())
     }
 
     /// How many pods may match a term in a domain, counting those that other workloads are nominated for.

@@ -106,7 +106,8 @@ impl<'a> Candidates<'a> {
             victim.cost.grade.source = Source::ImpliedShare;
         } else {
             victim.cost.grade.is_covered = true;
-            victim.is_eligible &= own.fits_in_unused;
+            // A victim that is covered further than the preemptor would take the capacity back.
+            victim.is_eligible &= coverage <= own.of_unused;
         }
     }
 
@@ -346,8 +347,10 @@ impl<'a> Candidates<'a> {
             priority: facts.priority,
             queue_priority: cluster.queues().get(queue).priority,
         };
+        let priority = holders.iter().find_map(|&holder| cluster.ledger().hold(holder)?.priority).unwrap_or_default();
+        let since = facts.since.or(pods.first().map(|&pod| self.start_of(pod))).unwrap_or(cluster.now());
         Victim {
-            seniority: holders.iter().find_map(|&holder| cluster.ledger().hold(holder)?.seniority),
+            seniority: (Reverse(priority), if grade.has_started { since } else { Time(i64::MAX) }),
             unit,
             cause,
             cost: Cost { grade, work_lost },

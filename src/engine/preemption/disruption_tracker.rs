@@ -68,7 +68,8 @@ impl<'a> DisruptionTracker<'a> {
             }
             let stays_full = |(partition, size): (&Name, &Resources)| {
                 let (guaranteed, staying) = (queues.guarantee(queue, partition), staying(partition));
-                guaranteed.is_empty() || guaranteed.iter().any(|(name, amount)| size.get(name) > 0 && amount > 0 && staying.get(name) >= amount)
+                let used = guaranteed.filter(|name, amount| size.get(name) > 0 && amount > 0);
+guaranteed.is_empty() || (!used.is_empty() && used.fits_in(&staying))
             };
             if self.losing_covered.contains(queue) {
                 return victim.charges.iter().all(stays_full);

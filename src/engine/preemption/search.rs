@@ -131,12 +131,8 @@ impl<'a> VictimSearch<'a> {
     fn entitlements_of(&self, request: &PlacementRequest, pods: usize) -> Vec<(Name, Entitlement)> {
         let (cluster, mut charges) = (self.snapshot.cluster(), request.charges());
         charges.values_mut().for_each(|size| *size = size.times(pods as u32));
-        let last = match self.workload {
-            Workload::Pods(class) => cluster.class(class).and_then(|class| class.nth(cluster.nominations().count(self.workload) + pods - 1)),
-            Workload::Group(_) => None,
-        };
-        let (seniority, charges) = (last.unwrap_or(self.preemptor.rank).seniority(), charges.iter().collect_vec());
-        entitlements(cluster, &self.preemptor.queue, seniority, &charges).map(|(queue, own)| (queue.clone(), own)).collect()
+        let charges = charges.iter().collect_vec();
+        entitlements(cluster, &self.preemptor.queue, self.preemptor.priority(), &charges).map(|(queue, own)| (queue.clone(), own)).collect()
     }
 
     /// Extends the plan for one pod of a class to more that have the same rights, and need no dearer

@@ -1,10 +1,11 @@
 //! A victim: what is preempted as one, why, and at what cost.
 
+use std::cmp::Reverse;
 use std::hash::Hash;
 
 use crate::engine::cluster::Holder;
 use crate::engine::model::{
-    Amount, BundleId, Charges, GroupId, Key, Name, NominationId, PodId, Seniority, Text, Workload,
+    Amount, BundleId, Charges, GroupId, Key, Name, NominationId, PodId, Text, Time, Workload,
 };
 
 /// What is preempted as one. No hold is in two units.
@@ -76,7 +77,7 @@ pub enum Source {
     /// A borrower's, for a queue that uses less than its guarantee.
     Borrower,
     OwnQueue,
-    /// A borrower's, for a guarantee that the preemptor's juniors or its queue's siblings fill meanwhile.
+    /// A borrower's, for a guarantee that the queue's lower priorities or its siblings fill meanwhile.
     BorrowerBesideOwn,
     /// That of a workload which borrows only resources that its guarantee does not name.
     ImpliedShare,
@@ -104,8 +105,8 @@ pub struct Victim {
     pub charges: Charges,
     /// The group that the victim is a part of. If that group's gang goes, this part goes with it.
     pub part_of: Option<GroupId>,
-    /// The seniority by which a guarantee covers the victim.
-    pub seniority: Option<Seniority>,
+    /// A guarantee covers the higher priority first, and then what has run longer.
+    pub seniority: (Reverse<i32>, Time),
     /// The preemptor has a cause against the victim itself, and not only against its gang.
     pub is_eligible: bool,
     /// The victim has not run for its queue's minRuntime.

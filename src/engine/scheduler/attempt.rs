@@ -448,7 +448,7 @@ impl Engine {
 
     /// Evicts a plan's victims, and nominates the workload for their capacity.
     fn preempt(&mut self, workload: Workload, plan: PreemptionPlan) {
-        let Some(seniority) = self.workloads().info(workload).map(|info| info.rank.seniority()) else { return };
+        let Some(priority) = self.workloads().info(workload).map(|info| info.priority()) else { return };
         let (guarantor, ending) = (plan.guarantor(), self.backfill().ending_of(workload));
         let (nominated, cluster) = (self.cluster.nominations().count(workload), &mut self.cluster);
         for (position, victim) in plan.victims.iter().enumerate() {
@@ -463,7 +463,7 @@ impl Engine {
                 .collect(),
         };
         for placement in placements {
-            cluster.nominate(workload, seniority, plan.request.holds(&placement, ending), guarantor.clone());
+            cluster.nominate(workload, priority, plan.request.holds(&placement, ending), guarantor.clone());
         }
         self.deliver_events();
         self.earmarking().give_up(workload);

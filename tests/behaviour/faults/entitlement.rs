@@ -5,15 +5,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use berth::engine::{Key, Time};
-use berth::sim::fields::{items, label_of};
+use berth::sim::fields::{items, label_of, time};
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::layout::GUARANTEED_QUEUES;
 use super::objects::{CPU, Exclusion, Holding, Objects, RESOURCES, Size, amount};
 
-/// By priority, then age. Lower is covered first.
+/// By priority, then start. Lower is covered first.
 type Seniority = (Reverse<i64>, Time);
+const NOT_STARTED: Time = Time(i64::MAX);
 
 /// A pod or a group that waits.
 struct Claimant<'a> {
@@ -62,7 +63,7 @@ fn claimant(objects: &Objects) -> Option<Claimant<'_>> {
         (Some((key, pod)), None) if pod.group.is_none() && pod.json["spec"]["volumes"].is_null() => Some(Claimant {
             key,
             queue: pod.queue.as_deref()?,
-            seniority: (Reverse(pod.priority), pod.created),
+            seniority: (Reverse(pod.priority), NOT_STARTED),
             kinds: vec![(pod.size, 1, &pod.json["spec"])],
             exclusion: pod.exclusion,
             one_to_a_node: false,
@@ -74,7 +75,7 @@ fn claimant(objects: &Objects) -> Option<Claimant<'_>> {
             spec["topology"]["required"].is_null().then(|| Claimant {
                 key,
                 queue: &group.queue,
-                seniority: (Reverse(group.priority), group.created),
+                seniority: (Reverse(group.priority), NOT_STARTED),
                 kinds: kinds.collect(),
                 exclusion,
                 one_to_a_node: exclusion.is_some() || spec["strategy"] == "StrictSpread",
@@ -87,13 +88,13 @@ fn claimant(objects: &Objects) -> Option<Claimant<'_>> {
 fn running<'a>(objects: &'a Objects, holdings: &'a [Holding<'a>]) -> Vec<Running<'a>> {
     let mut by_uid = BTreeMap::new();
     for holding in holdings {
-        let (uid, priority, created, is_simple) = match (holding.group, holding.pod) {
-            (Some(group), _) => (&group.uid, group.priority, group.created, items(&group.json["spec"]["bundles"]).all(|kind| kind["minCount"].is_null())),
-            (None, Some(pod)) => (&pod.uid, pod.priority, pod.created, pod.group.is_none() && !pod.is_task),
+        let (uid, priority, started, is_simple) = match (holding.group, holding.pod) {
+            (Some(group), _) => (&group.uid, group.priority, time(&group.json["status"]["reservedAt"]), items(&group.json["spec"]["bundles"]).all(|kind| kind["minCount"].is_null())),
+            (None, Some(pod)) => (&pod.uid, pod.priority, time(&pod.json["status"]["startTime"]), pod.group.is_none() && !pod.is_task),
             (None, None) => continue,
         };
         let Some(queue) = holding.queue.filter(|queue| objects.queues.contains_key(*queue)) else { continue };
-        let new = || Running { queue, seniority: (Reverse(priority), created), holdings: Vec::new(), is_simple };
+        let new = || Running { queue, seniority: (Reverse(priority), started.unwrap_or(NOT_STARTED)), holdings: Vec::new(), is_simple };
         by_uid.entry(uid).or_insert_with(new).holdings.push(holding);
     }
     by_uid.into_values().collect()

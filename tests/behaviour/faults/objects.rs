@@ -67,7 +67,6 @@ pub struct Group {
     pub uid: String,
     pub queue: String,
     pub priority: i64,
-    pub created: Time,
     pub seats: Vec<(Seat, Size)>,
 }
 
@@ -184,7 +183,7 @@ impl Pod {
 }
 
 impl Group {
-    fn read(json: &Rc<Value>) -> Option<Self> {
+    fn read(json: &Rc<Value>) -> Self {
         let (spec, status) = (&json["spec"], &json["status"]);
         let seats = items(&status["placements"]).flat_map(|own| {
             let kind = items(&spec["bundles"]).find(|kind| kind["name"] == own["bundle"]);
@@ -193,14 +192,13 @@ impl Group {
                 (Seat { group_uid: uid_of(json).into(), kind: text(&own["bundle"]), index, node: text(&own["node"]) }, size)
             })
         });
-        Some(Self {
+        Self {
             uid: uid_of(json).into(),
             queue: status["queue"].as_str().or(spec["queue"].as_str()).unwrap_or("default").into(),
             priority: if spec["priorityClassName"] == "high" { HIGH } else { 0 },
-            created: time(&json["metadata"]["creationTimestamp"])?,
             seats: seats.collect(),
             json: json.clone(),
-        })
+        }
     }
 
     pub fn phase(&self) -> &str {
@@ -237,7 +235,7 @@ impl Objects {
         let (key, json) = (key_of(object), Some(object).filter(|_| !is_removal));
         match kind {
             Kind::Pod => set(&mut self.pods, key, json.and_then(Pod::read)),
-            Kind::PlacementGroup => set(&mut self.groups, key, json.and_then(Group::read)),
+            Kind::PlacementGroup => set(&mut self.groups, key, json.map(Group::read)),
             Kind::Queue => set(&mut self.queues, key.name.to_string(), json.cloned()),
             Kind::DagJob => set(&mut self.jobs, key, json.cloned()),
             Kind::Node => {
