@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::world::World;
+use crate::world::{World, in_queue};
 
 const GPU_NODE: &str = "cpu: 32, nvidia.com/gpu: 8";
 const WHOLE: &str = "nvidia.com/gpu: 8";
@@ -184,4 +184,40 @@ fn raised_groups_keep_their_room_while_other_work_will_make_enough() {
     world.patch("group/late", &format!("spec: {{{}}}", count(3))).settle();
     assert_eq!(world.running("").len(), 5);
     assert_eq!(world.succeed("other").settle().status("group/late")["phase"], json!("Reserved"));
+}
+
+#[test]
+fn work_whose_earmarked_quota_comes_free_goes_on_to_earmark_nodes() {
+    let mut world = World::with_nodes(2, "cpu: 4");
+    world.queue("q", "limit: {cpu: 4}").queue("default", "");
+    world.pod("first", "cpu: 3").pod("second", "cpu: 3").settle();
+    world.pod_in("large", "cpu: 4", "q").pod_with("own", "cpu: 1", &format!("{}, spec: {{nodeName: n0}}", in_queue("q")));
+    assert_eq!(world.settle().status("queue/q")["earmarks"][0]["limitOf"], "q");
+    assert_eq!(world.succeed("own").settle().status("queue/q")["earmarks"][0]["partition"], "default");
+}
+
+#[test]
+fn a_ready_task_gets_the_bundle_that_an_older_task_without_inputs_was_about_to() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    let member = "template: {metadata: {labels: {berth.dev/group: g}}}";
+    world.gang("g", 1, "overflow: Wait").settle();
+    let early = format!("{{name: early, needs: [{{stage: a, startAfterPercent: 0}}], {member}}}");
+    world.job("j", &format!("stages: [{{name: a}}, {early}]")).settle();
+    world.job("k", &format!("stages: [{{name: ready, {member}}}]")).settle();
+    assert_eq!(world.succeed("g-0").wait(30).running("k-").len(), 1);
+}
+
+#[test]
+fn a_queue_has_at_most_sixteen_earmarks_and_its_higher_priorities_get_them() {
+    let mut world = World::with_nodes(20, "cpu: 1");
+    world.queue("default", "").create("class/polite", json!({"value": 9, "preemptionPolicy": "Never"}));
+    world.pods("holder", 20, "cpu: 1", "").settle();
+    for index in 0..20 {
+        let class = if index == 19 { "priorityClassName: polite" } else { "" };
+        let spec = format!("spec: {{nodeSelector: {{kubernetes.io/hostname: n{index}}}, {class}}}");
+        world.pod_with(&format!("pinned{index}"), "cpu: 1", &spec).settle();
+    }
+    let earmarks = world.status("queue/default")["earmarks"].as_array().unwrap();
+    assert_eq!(earmarks.len(), 16);
+    assert!(earmarks.iter().any(|earmark| earmark["uid"] == world.uid("pinned19")));
 }

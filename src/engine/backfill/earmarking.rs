@@ -103,6 +103,10 @@ impl<'a> Earmarking<'a> {
                 self.end(displaced, !keeps_nothing_else);
             }
         }
+        let is_on_nodes = grant.scopes.iter().any(|scope| scope.queue().is_none());
+        if is_on_nodes && !self.rules().has_earmarks_left(workload) && let Some(lowest) = self.rules().outranked_in_own_queue(workload) {
+            self.give_up(lowest);
+        }
         let outranked = self.rules().outranked_by(workload);
         self.earmarks.insert(workload, grant, node_set, self.cluster.queues());
         outranked.into_iter().for_each(|holder| self.earmarks.send_to_back(holder));

@@ -157,9 +157,9 @@ impl Earmarks {
         holders.map(|holder| &self.by_workload[&holder]).filter(|other| other.turn() < own.turn())
     }
 
-    /// How many earmarks on nodes a queue's own workloads have.
-    pub fn count_in(&self, queue: &Name) -> usize {
-        self.by_queue.get(queue).map_or(0, BTreeSet::len)
+    /// The holders of earmarks on nodes among a queue's own workloads.
+    pub fn on_nodes_in(&self, queue: &Name) -> impl Iterator<Item = Workload> + use<'_> {
+        self.by_queue.get(queue).into_iter().flatten().copied()
     }
 
     /// The backfill limits for a pod with this ending that has no place in any queue.

@@ -102,31 +102,35 @@ impl<'a> Backfill<'a> {
 
     /// Whether a scope is open, or the workload outranks its holder.
     pub fn may_take(self, workload: Workload, scope: &EarmarkScope) -> bool {
-        let Some(info) = self.workloads.info(workload) else { return false };
-        let Some(holder) = self.earmarks.holder_of(scope, self.cluster.node_set_of(workload, info)) else {
-            return scope.queue().is_some() || self.has_earmarks_left(&info.queue) || !self.outranked_by(workload).is_empty();
-        };
-        // A workload behind an earmark wakes whenever one changes hands, so it could start a circle.
-        self.workloads.get(workload).zip(self.workloads.info(holder)).is_some_and(|(own, other)| {
-            !own.last_attempt().is_behind_earmark && outranks(self.cluster, own.info(), other)
-        })
+        let Some(entry) = self.workloads.get(workload) else { return false };
+        match self.earmarks.holder_of(scope, self.cluster.node_set_of(workload, entry.info())) {
+            // A workload behind an earmark wakes whenever one changes hands, so it could start a circle.
+            Some(holder) => {
+                !entry.last_attempt().is_behind_earmark
+                    && self.workloads.info(holder).is_some_and(|other| outranks(self.cluster, entry.info(), other))
+            }
+            None => scope.queue().is_some() || self.has_earmarks_left(workload) || self.outranked_in_own_queue(workload).is_some(),
+        }
     }
 
-    fn has_earmarks_left(self, queue: &Name) -> bool {
-        self.earmarks.count_in(queue) < MOST_EARMARKS_ON_NODES
+    /// Whether a workload's queue may have one more earmark on nodes.
+    pub fn has_earmarks_left(self, workload: Workload) -> bool {
+        self.workloads.info(workload).is_some_and(|info| self.earmarks.on_nodes_in(&info.queue).count() < MOST_EARMARKS_ON_NODES)
     }
 
-    /// A quick test of whether a workload could get an earmark that nobody has.
+    /// The holder in a workload's own queue that goes last, if it has a lower priority.
+    pub fn outranked_in_own_queue(self, workload: Workload) -> Option<Workload> {
+        let own = self.workloads.info(workload)?;
+        let holders = self.earmarks.on_nodes_in(&own.queue).filter_map(|holder| Some((self.workloads.info(holder)?, holder)));
+        let (other, holder) = holders.max_by_key(|(info, _)| info.rank)?;
+        outranks(self.cluster, own, other).then_some(holder)
+    }
+
+    /// A quick test of whether a workload could get an earmark.
     pub fn sees_open_earmark(self, workload: Workload, entry: &Entry) -> bool {
-        let node_set = self.cluster.node_set_of(workload, entry.info());
-        let is_open = |partition: &Name| self.earmarks.holder_in(partition, node_set).is_none();
-        let mut quotas =
-            self.cluster.queues().limiting(&entry.info().queue).cloned().map(EarmarkScope::Quota);
-        !entry.last_attempt().is_hopeless
-            && ((self.cluster.nodes().partitions().keys().any(is_open)
-                && self.has_earmarks_left(&entry.info().queue)
-                && usable_partitions(self.cluster, entry.info()).any(|own| is_open(&own)))
-                || quotas.any(|scope| self.earmarks.holder_of(&scope, node_set).is_none()))
+        let quotas = self.cluster.queues().limiting(&entry.info().queue).cloned().map(EarmarkScope::Quota);
+        let mut scopes = usable_partitions(self.cluster, entry.info()).map(EarmarkScope::Partition).chain(quotas);
+        !entry.last_attempt().is_hopeless && scopes.any(|scope| self.may_take(workload, &scope))
     }
 
     /// Whether a workload has come within its guarantee while it was parked, and now outranks the holder

@@ -57,11 +57,12 @@ fn could_complete(cluster: &Cluster, id: GroupId, without: &[GroupId], spent: &m
 /// be waiting for it. One bundle is cleared at a time. Returns whether one was.
 pub fn clear_bundle_for_ready_task(cluster: &mut Cluster, id: GroupId) -> bool {
     let Some(group) = cluster.group(id).filter(|group| group.is_open()) else { return false };
-    let is_leaving = |&pod: &PodId| {
+    // A member whose binding is withdrawn keeps its place in line, and would get the bundle again.
+    let is_unsettled = |&pod: &PodId| {
         let facts = cluster[pod].facts();
-        (facts.is_terminating() && !cluster.is_overdue(facts)) || cluster.removal(pod).is_some()
+        (facts.is_terminating() && !cluster.is_overdue(facts)) || cluster.removal(pod).is_some() || cluster[pod].is_planned_and_unsent()
     };
-    if group.bundles().values().flat_map(|bundle| bundle.members()).any(is_leaving) {
+    if group.bundles().values().flat_map(|bundle| bundle.members()).any(is_unsettled) {
         return false;
     }
     let found = cluster.member_classes(group).find_map(|(_, selector, class)| {

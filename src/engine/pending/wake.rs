@@ -98,7 +98,9 @@ impl PendingQueue {
         }
         for queue in self.queues_limited_by(cluster, freed.queues.iter()) {
             self.workloads.activate_in(&queue, |own| {
-                own.last_attempt().needs_quota.then_some(SearchScope::Everywhere)
+                // The holder of an earmark on this quota may now need one on nodes.
+                let is_holder = own.info().rank.tier == Tier::Earmarked;
+                (own.last_attempt().needs_quota.then_some(SearchScope::Everywhere)).or_else(|| is_holder.then(SearchScope::nowhere))
             });
         }
         // Nobody is woken for these nodes yet. Queues catch up with the log in their order, so most

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use super::victim::{Shield, Victim};
+use super::victim::{Cause, Shield, Victim};
 use crate::engine::cluster::Cluster;
 use crate::engine::model::PodId;
 
@@ -31,7 +31,7 @@ impl Resort {
     /// The victims as this resort may take them, the cheapest first. None if it has nothing to add.
     pub fn apply<'v>(self, cluster: &Cluster, victims: &'v [Victim]) -> Option<Cow<'v, [Victim]>> {
         let any = |test: &dyn Fn(&Victim) -> bool| victims.iter().any(|own| own.is_eligible && test(own));
-        let has_shielded = || any(&|own| shield_of(cluster, own) != Shield::None);
+        let has_shielded = || victims.iter().any(|own| shield_of(cluster, own) != Shield::None);
         let has_covered = || {
             any(&|own| own.cost.grade.is_covered) && any(&Victim::is_borrower)
         };
@@ -61,8 +61,10 @@ impl Resort {
 }
 
 fn shield_of(cluster: &Cluster, victim: &Victim) -> Shield {
+    // A part that its guarantee covers still goes along with a gang that borrows.
+    let may_be_overridden = victim.is_borrower() || (victim.part_of.is_some() && matches!(victim.cause, Cause::Guarantee(_)));
     let has_budget = |&pod: &PodId| cluster.disruption_budgets().of(cluster[pod].facts()).next().is_some();
-    let shielded = victim.pods.iter().copied().filter(|pod| victim.is_borrower() && (victim.is_spared || has_budget(pod)));
+    let shielded = victim.pods.iter().copied().filter(|pod| may_be_overridden && (victim.is_spared || has_budget(pod)));
     let shields = shielded.map(|pod| match cluster.deletion_window(pod) {
         Some(window) if window.start <= cluster.now() => Shield::WarningOver,
         Some(_) => Shield::Warned,

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::checks;
 use super::entitlement::owed;
-use super::layout::{GUARANTEED_QUEUES, MAX_PREEMPTION_GRACE};
+use super::layout::{GUARANTEED_QUEUES, MAX_PREEMPTION_GRACE, NODE_CPU};
 use super::objects::Size;
 use super::run::Run;
 use super::users::LONG_GRACE;
@@ -49,10 +49,15 @@ pub fn play(run: &mut Run) {
 fn fill(run: &mut Run) {
     let (one_kind, are_all_shielded, are_all_slow) = (run.rng.bool(), run.rng.u8(..4) == 0, run.rng.u8(..4) == 0);
     let mut template = Template::draw(&mut run.rng, &run.layout);
+    // One guaranteed queue may strand GPUs, with pods that take all of a node's CPUs.
+    let hoarder = run.rng.choice(GUARANTEED_QUEUES).filter(|_| run.rng.u8(..3) == 0);
     for index in 0..3 * run.layout.nodes.len() {
         let drawn = Template::draw(&mut run.rng, &run.layout);
         let size = if one_kind { template.size } else { Size([drawn.size.0[0].min(3), 1, drawn.size.0[2].min(1)]) };
         template = Template { size, pool: None, deadline: None, is_high: false, is_shielded: drawn.is_shielded || are_all_shielded, ..drawn };
+        if let Some(queue) = hoarder.filter(|_| index < run.layout.nodes.len()) {
+            template = Template { queue, size: Size([NODE_CPU, 1, 1]), ..template };
+        }
         let name = format!("filler{index}");
         let work = match run.rng.u8(..6) {
             0 => template.gang_of_pods(&name, &mut run.rng, &run.layout),

@@ -61,6 +61,7 @@ impl Users<'_> {
             }
             6..=7 => template.job(&name, self.rng, self.layout),
             8 => template.job_in_a_group(&name, self.layout),
+            10 if self.rng.bool() => template.group_with_room_to_grow(&name, self.layout),
             9 if weather.others_schedule => {
                 let node = &self.layout.nodes[self.rng.usize(..self.layout.nodes.len())].name;
                 let mut pod = Template { exclusion: None, ..template }.pod();
@@ -81,7 +82,7 @@ impl Users<'_> {
             8 => self.delete_any(Kind::PlacementGroup),
             9 if self.rng.bool() => self.delete_any(Kind::DagJob),
             9 => self.edit_any(Kind::DagJob, &json!({"spec": {"suspend": is_on}})),
-            10..=12 => self.resize_a_group(),
+            10..=12 => self.resize_groups(),
             // Berth's next write to it conflicts.
             13 => {
                 let kind = self.rng.choice([Kind::Pod, Kind::PlacementGroup, Kind::DagJob, Kind::Queue]).unwrap();
@@ -145,11 +146,16 @@ impl Users<'_> {
         }
     }
 
-    fn resize_a_group(&mut self) {
-        let groups = self.objects.groups.iter().filter_map(|(key, group)| Some((key, annotation_of(&group.json, MOST_BUNDLES)?)));
-        if let Some((key, most)) = self.rng.choice(groups.collect_vec()) {
-            let most: u32 = most.parse().unwrap();
-            let count = if self.rng.bool() { most } else { self.rng.u32(1..=most) };
+    /// Resizes one group, or raises all of them as far as each could go alone.
+    fn resize_groups(&mut self) {
+        let groups = self.objects.groups.iter().filter_map(|(key, group)| {
+            Some((key, annotation_of(&group.json, MOST_BUNDLES)?.parse::<u32>().unwrap()))
+        });
+        let mut counts = groups.collect_vec();
+        if self.rng.bool() {
+            counts = Vec::from_iter(self.rng.choice(counts).map(|(key, most)| (key, self.rng.u32(1..=most))));
+        }
+        for (key, count) in counts {
             self.store.edit(Kind::PlacementGroup, key, |group| group["spec"]["bundles"][0]["count"] = count.into());
         }
     }
