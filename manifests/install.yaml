@@ -197,8 +197,9 @@ spec:
                         pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                         x-kubernetes-preserve-unknown-fields: true
                       description: |-
-                        What the queue takes back from borrowers when it needs it. Work is within the guarantee if
-                        it asks for a resource that is named here, and fits all that are.
+                        What the queue takes back from borrowers when it needs it. It covers the queue's work in order
+                        of priority, then age, and implies the same fraction of the partition's other resources. A parent
+                        that names none has the sum of its children's.
                       maxProperties: 64
                       type: object
                     limit:
@@ -1757,6 +1758,7 @@ spec:
         - {name: BERTH_PARTITION_LABEL, value: "berth.dev/partition"}
         - {name: BERTH_RACK_LABEL, value: "topology.kubernetes.io/zone"}
         - {name: BERTH_NODE_LOST_AFTER, value: "60s"}
+        - {name: BERTH_MAX_PREEMPTION_GRACE, value: "10m"}
         - {name: BERTH_LEASE_DURATION, value: "15s"}
         - {name: BERTH_LOG_FORMAT, value: "text"}
         - {name: BERTH_LOG, value: "berth=info"}

@@ -221,3 +221,16 @@ fn a_queue_has_at_most_sixteen_earmarks_and_its_higher_priorities_get_them() {
     assert_eq!(earmarks.len(), 16);
     assert!(earmarks.iter().any(|earmark| earmark["uid"] == world.uid("pinned19")));
 }
+
+#[test]
+fn a_stream_from_a_queue_with_a_lower_share_does_not_starve_older_work() {
+    let mut world = World::with_nodes(3, "cpu: 2");
+    world.queue("busy", "").pods("long", 2, "cpu: 2", &in_queue("busy")).settle();
+    for tick in 0..40 {
+        world.pod_with(&format!("small{tick}"), "cpu: 1", "metadata: {annotations: {berth.dev/run-time: 25s}}").wait(10);
+        if tick == 5 {
+            world.pod_in("large", "cpu: 2", "busy");
+        }
+    }
+    assert_eq!(world.running("large"), ["large"]);
+}

@@ -140,8 +140,9 @@ spec:
                         pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                         x-kubernetes-preserve-unknown-fields: true
                       description: |-
-                        What the queue takes back from borrowers when it needs it. Work is within the guarantee if
-                        it asks for a resource that is named here, and fits all that are.
+                        What the queue takes back from borrowers when it needs it. It covers the queue's work in order
+                        of priority, then age, and implies the same fraction of the partition's other resources. A parent
+                        that names none has the sum of its children's.
                       maxProperties: 64
                       type: object
                     limit:

@@ -7,8 +7,8 @@ use super::promise::{Promise, snapshot_for_promise};
 use super::rules::Backfill;
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Account, Book, Cluster};
-use crate::engine::model::{EarmarkScope, Ending, Tier, Workload};
-use crate::engine::pending::PendingQueue;
+use crate::engine::model::{EarmarkScope, Ending, Fingerprint, Tier, Workload};
+use crate::engine::pending::{PendingQueue, Wake};
 use crate::engine::placement::{Horizon, PlacementRequest, Snapshot, StartOptions};
 
 pub struct Earmarking<'a> {
@@ -97,8 +97,10 @@ impl<'a> Earmarking<'a> {
     /// outranks come after it.
     pub fn grant(&mut self, workload: Workload, grant: EarmarkGrant) {
         let Some(node_set) = self.rules().node_set_of(workload) else { return };
+        let mut is_by_age = false;
         for scope in &grant.scopes {
             if let Some(displaced) = self.earmarks.holder_of(scope, node_set) {
+                is_by_age |= self.earmarks.yields_to_older(displaced);
                 let keeps_nothing_else = self.earmarks.get(displaced).is_some_and(|own| own.scopes().iter().eq(&grant.scopes));
                 self.end(displaced, !keeps_nothing_else);
             }
@@ -111,6 +113,24 @@ impl<'a> Earmarking<'a> {
         self.earmarks.insert(workload, grant, node_set, self.cluster.queues());
         outranked.into_iter().for_each(|holder| self.earmarks.send_to_back(holder));
         self.pending.rerank(workload, |rank| rank.tier = Tier::Earmarked);
+        if is_by_age {
+            self.earmarks.set_yielding(workload);
+        } else {
+            self.offer_to_oldest(workload, node_set);
+        }
+    }
+
+    /// At the end of a round, lets the workloads that have waited through it take a new earmark.
+    fn offer_to_oldest(&mut self, holder: Workload, node_set: Fingerprint) {
+        let partition = self.earmarks.get(holder).and_then(|own| own.partitions().next().cloned());
+        let Some(nodes) = partition.map(|partition| (partition, node_set)) else { return };
+        if self.earmarks.aging().count(&nodes) {
+            let oldest = self.rules().oldest_rivals_of(holder);
+            for rival in self.earmarks.aging().begin_round(&nodes, &oldest) {
+                self.earmarks.set_yielding(holder);
+                self.pending.wake(self.cluster, Wake::Preemptor(rival));
+            }
+        }
     }
 
     /// Follows up on changes to the nodes.

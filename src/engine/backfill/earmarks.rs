@@ -6,6 +6,7 @@ use std::mem::{replace, take};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::aging::Aging;
 use super::promise::Promise;
 use crate::engine::cluster::{Account, Queues};
 use crate::engine::model::{EarmarkScope, Ending, Fingerprint, Name, Subject, Time, Workload, check_index, remove_from};
@@ -44,6 +45,9 @@ pub struct Earmarks {
     /// The holders of earmarks on nodes, by their queue.
     by_queue: FxHashMap<Name, BTreeSet<Workload>>,
     granted: u64,
+    aging: Aging,
+    /// The holders whose new earmark an older workload may take, until the pass is over.
+    yielding: BTreeSet<Workload>,
     /// The version of the nodes from which the earmarks' node sets were worked out.
     nodes_version: u64,
     /// The ledger's version when parked workloads were last compared with the holders.
@@ -260,6 +264,23 @@ impl Earmarks {
         self.by_workload.insert(workload, earmark);
     }
 
+    pub(super) fn aging(&mut self) -> &mut Aging {
+        &mut self.aging
+    }
+
+    pub(super) fn set_yielding(&mut self, holder: Workload) {
+        self.yielding.insert(holder);
+    }
+
+    pub fn yields_to_older(&self, holder: Workload) -> bool {
+        self.yielding.contains(&holder)
+    }
+
+    /// From here on a promised start may be published, so every earmark stays with its holder.
+    pub fn end_yielding(&mut self) {
+        self.yielding.clear();
+    }
+
     /// Puts an earmark after all others.
     pub(super) fn send_to_back(&mut self, workload: Workload) {
         self.granted += 1;
@@ -286,6 +307,7 @@ impl Earmarks {
         for scope in &earmark.scopes {
             remove_from(&mut self.holders, scope, &workload);
         }
+        self.yielding.remove(&workload);
         remove_from(&mut self.by_queue, &earmark.request.queue, &workload);
         self.has_lifted_clearance |= earmark.has_clearance();
         self.changed_queues.insert(earmark.request.queue.clone());

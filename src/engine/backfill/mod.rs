@@ -12,6 +12,7 @@
 //! What must hold: every holder is pending, and no holder waits for a later earmark, so holders never wait
 //! for each other in a circle.
 
+mod aging;
 mod earmarking;
 mod earmarks;
 mod promise;

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::aging::Waiter;
 use super::earmarks::{Earmark, Earmarks};
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::Cluster;
@@ -103,7 +104,12 @@ impl<'a> Backfill<'a> {
     /// Whether a scope is open, or the workload outranks its holder.
     pub fn may_take(self, workload: Workload, scope: &EarmarkScope) -> bool {
         let Some(entry) = self.workloads.get(workload) else { return false };
-        match self.earmarks.holder_of(scope, self.cluster.node_set_of(workload, entry.info())) {
+        self.may_take_for(workload, entry, scope, self.cluster.node_set_of(workload, entry.info()))
+    }
+
+    fn may_take_for(self, workload: Workload, entry: &Entry, scope: &EarmarkScope, node_set: Fingerprint) -> bool {
+        match self.earmarks.holder_of(scope, node_set) {
+            Some(holder) if scope.queue().is_none() && self.earmarks.yields_to_older(holder) && self.is_older_equal(entry.info(), holder) => true,
             // A workload behind an earmark wakes whenever one changes hands, so it could start a circle.
             Some(holder) => {
                 !entry.last_attempt().is_behind_earmark
@@ -128,9 +134,35 @@ impl<'a> Backfill<'a> {
 
     /// A quick test of whether a workload could get an earmark.
     pub fn sees_open_earmark(self, workload: Workload, entry: &Entry) -> bool {
-        let quotas = self.cluster.queues().limiting(&entry.info().queue).cloned().map(EarmarkScope::Quota);
-        let mut scopes = usable_partitions(self.cluster, entry.info()).map(EarmarkScope::Partition).chain(quotas);
-        !entry.last_attempt().is_hopeless && scopes.any(|scope| self.may_take(workload, &scope))
+        let info = entry.info();
+        !entry.last_attempt().is_hopeless && {
+            let node_set = self.cluster.node_set_of(workload, info);
+            let may_take = |scope| self.may_take_for(workload, entry, &scope, node_set);
+            let mut partitions = self.cluster.nodes().partitions().keys();
+            partitions.any(|own| may_take(EarmarkScope::Partition(own.clone())) && usable_partitions(self.cluster, info).contains(own))
+                || self.cluster.queues().limiting(&info.queue).cloned().map(EarmarkScope::Quota).any(may_take)
+        }
+    }
+
+    /// Whether a workload is of another queue than a holder, is older, and is not outranked by it.
+    fn is_older_equal(self, info: &QueuedInfo, holder: Workload) -> bool {
+        self.workloads.info(holder).is_some_and(|other| info.queue != other.queue && info.rank.age < other.rank.age && !outranks(self.cluster, other, info))
+    }
+
+    /// The few oldest workloads that could take a holder's earmark by age.
+    pub fn oldest_rivals_of(self, holder: Workload) -> Vec<Waiter> {
+        const MOST_RIVALS: usize = 4;
+        let Some(earmark) = self.earmarks.get(holder) else { return Vec::new() };
+        let node_set = self.node_set_of(holder);
+        let entries = self.workloads.queues().flat_map(|queue| self.workloads.entries_in(queue));
+        let hopeful = entries.filter(|(_, own)| !own.last_attempt().is_hopeless && !own.last_attempt().is_at_limit);
+        let rivals = hopeful.sorted_by_key(|(workload, own)| (own.info().rank.age, *workload)).filter(|&(workload, own)| {
+            !self.earmarks.get(workload).is_some_and(Earmark::has_nodes)
+                && self.is_older_equal(own.info(), holder)
+                && self.node_set_of(workload) == node_set
+                && usable_partitions(self.cluster, own.info()).any(|partition| earmark.partitions().contains(&partition))
+        });
+        rivals.take(MOST_RIVALS).map(|(workload, own)| (workload, own.info().rank.id)).collect()
     }
 
     /// Whether a workload has come within its guarantee while it was parked, and now outranks the holder

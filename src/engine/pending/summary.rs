@@ -24,7 +24,7 @@ pub struct SubtreeSummary {
     least: Resources,
     /// Where the workloads could run if there were capacity, each with the queue's share there.
     partitions: SmallVec<[(Name, Amount); 2]>,
-    /// The node sets of the workloads that could hold an earmark. None if they are too many to list.
+    /// The node sets of the parked workloads that could hold an earmark. None if they are too many to list.
     node_sets: Option<SmallVec<[Fingerprint; 2]>>,
     /// The highest priority among the workloads.
     highest_priority: i32,
@@ -118,7 +118,7 @@ impl SubtreeSummary {
             floor: None,
             least,
             partitions,
-            node_sets: Some(SmallVec::from_iter((!entry.last_attempt().is_hopeless).then(|| cluster.node_set_of(workload, info)))),
+            node_sets: Some(SmallVec::from_iter((entry.is_parked() && !entry.last_attempt().is_hopeless).then(|| cluster.node_set_of(workload, info)))),
             highest_priority: info.priority(),
             may_displace: false,
             sought: SmallVec::from_buf([first, offered]),

@@ -15,7 +15,7 @@ use crate::engine::model::{EarmarkScope, Name, Tier, Workload};
 pub enum Wake<'a> {
     /// Something about this workload has changed, or its timer has fired.
     Workload(Workload),
-    /// This workload may find victims now, or must check that its nominations still hold.
+    /// This workload may find victims or take over an earmark now, or must check that its nominations still hold.
     Preemptor(Workload),
     /// This workload has come to outrank the holder of an earmark.
     Challenger(Workload),

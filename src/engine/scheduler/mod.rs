@@ -75,6 +75,9 @@ impl Engine {
         // 4. Take one step after another, until nothing is left to do or the pass is over.
         while !self.budget.is_pass_over() && self.step() {}
         self.budget.end_pass(now);
+        if !self.pending.is_busy() {
+            self.earmarks.end_yielding();
+        }
         self.timers.set(Timer::PostponedSearch, self.budget.next_due());
         self.schedule_earmark_move();
     }
