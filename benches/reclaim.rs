@@ -22,7 +22,8 @@ fn create(cluster: &mut Cluster, kind: Kind, namespace: &str, name: &str, mut ob
 }
 
 fn create_pod(cluster: &mut Cluster, tenant: &str, index: usize, gpus: u32) {
-    let containers = json!([{"name": "main", "resources": {"requests": {"cpu": 1, "nvidia.com/gpu": gpus}}}]);
+    let containers =
+        json!([{"name": "main", "resources": {"requests": {"cpu": 1, "nvidia.com/gpu": gpus}}}]);
     // Victims leave over half a minute, and not in one instant.
     let spec = json!({
         "schedulerName": "berth", "restartPolicy": "Never", "containers": containers,
@@ -38,15 +39,35 @@ fn is_bound(cluster: &Cluster, tenant: &str, index: usize) -> bool {
 
 /// Returns the time worked, and the longest that another tenant's pod waited for a free CPU.
 fn reclaim(nodes: usize) -> (Duration, Duration) {
-    let (mut cluster, entitled) = (Cluster::new(Settings::default(), Time(1_800_000_000_000)), nodes * GPUS_PER_NODE / 2);
+    let (mut cluster, entitled) =
+        (Cluster::new(Settings::default(), Time(1_800_000_000_000)), nodes * GPUS_PER_NODE / 2);
     for tenant in ["owner", "borrower", "other"] {
-        create(&mut cluster, Kind::Namespace, "", tenant, json!({"metadata": {"labels": {"berth.dev/queue": tenant}}}));
-        let quotas = (tenant == "owner").then(|| json!({"guaranteed": {"nvidia.com/gpu": entitled}}));
-        create(&mut cluster, Kind::Queue, "", tenant, json!({"spec": {"quotas": quotas.as_slice()}}));
+        create(
+            &mut cluster,
+            Kind::Namespace,
+            "",
+            tenant,
+            json!({"metadata": {"labels": {"berth.dev/queue": tenant}}}),
+        );
+        let quotas =
+            (tenant == "owner").then(|| json!({"guaranteed": {"nvidia.com/gpu": entitled}}));
+        create(
+            &mut cluster,
+            Kind::Queue,
+            "",
+            tenant,
+            json!({"spec": {"quotas": quotas.as_slice()}}),
+        );
     }
     for index in 0..nodes {
         let allocatable = json!({"cpu": 32, "nvidia.com/gpu": GPUS_PER_NODE, "pods": 110});
-        create(&mut cluster, Kind::Node, "", &format!("n{index}"), json!({"status": {"allocatable": allocatable}}));
+        create(
+            &mut cluster,
+            Kind::Node,
+            "",
+            &format!("n{index}"),
+            json!({"status": {"allocatable": allocatable}}),
+        );
     }
     (0..2 * entitled).for_each(|index| create_pod(&mut cluster, "borrower", index, 1));
     cluster.run_until(cluster.now + Duration::from_secs(60));
@@ -67,7 +88,8 @@ fn reclaim(nodes: usize) -> (Duration, Duration) {
             next_probe = cluster.now + Duration::from_millis(200);
         }
         if is_idle {
-            cluster.now = cluster.now.max(cluster.next_wake().expect("the reclaim has stopped short"));
+            cluster.now =
+                cluster.now.max(cluster.next_wake().expect("the reclaim has stopped short"));
         }
     }
     (worked, longest_wait)

@@ -11,8 +11,8 @@ use super::flags::NodeLabels;
 use super::listen::Address;
 use super::{extender, guard, logging, probes};
 use crate::control::Settings;
-use crate::kubernetes::{Candidacy, Operator};
 use crate::engine::MaxPreemptionGrace;
+use crate::kubernetes::{Candidacy, Operator};
 use crate::translate::scope::SchedulerScope;
 
 /// A list has no deadline of its own. The API server gives up on one after a minute.
@@ -30,7 +30,12 @@ pub struct Options {
     node_lost_after: humantime::Duration,
     /// The longest grace period that a preempted pod gets, and how long a disruption budget may keep
     /// borrowed capacity from a queue that is guaranteed it
-    #[arg(long, env = "BERTH_MAX_PREEMPTION_GRACE", value_name = "DURATION", default_value = "10m")]
+    #[arg(
+        long,
+        env = "BERTH_MAX_PREEMPTION_GRACE",
+        value_name = "DURATION",
+        default_value = "10m"
+    )]
     #[arg(value_parser = preemption_grace)]
     max_preemption_grace: MaxPreemptionGrace,
     /// Decide only while holding the Lease `berth`. With false, run one replica: it takes no Lease,

@@ -48,7 +48,8 @@ impl EvictionTries {
     pub fn conclude_marking(&mut self, outcome: &Outcome) -> bool {
         let was_marking = self.marking == Marking::InFlight;
         if was_marking {
-            self.marking = if *outcome == Outcome::Conflict { Marking::NotSent } else { Marking::Over };
+            self.marking =
+                if *outcome == Outcome::Conflict { Marking::NotSent } else { Marking::Over };
         }
         was_marking
     }

@@ -138,9 +138,10 @@ impl Control {
 
     pub(super) fn group_gave_up(&mut self, id: GroupId, why: ReleaseReason, now: Time) {
         let (reason, message) = match why {
-            ReleaseReason::Deadlock => {
-                ("GaveWay", "It gave up its room, since it and an earlier group each held what the other lacks.")
-            }
+            ReleaseReason::Deadlock => (
+                "GaveWay",
+                "It gave up its room, since it and an earlier group each held what the other lacks.",
+            ),
             ReleaseReason::VolumesElsewhere => (
                 "VolumesElsewhere",
                 "A member did not get the volume that was planned, so it is placed again.",

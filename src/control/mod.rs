@@ -110,7 +110,11 @@ struct Known {
 
 impl Control {
     pub fn new(settings: Settings) -> Self {
-        Self { engine: Engine::new(Name::from(&settings.rack_label), settings.max_preemption_grace), settings, ..Self::default() }
+        Self {
+            engine: Engine::new(Name::from(&settings.rack_label), settings.max_preemption_grace),
+            settings,
+            ..Self::default()
+        }
     }
 
     /// Whether every watched kind has been listed once. Until then Berth decides nothing.

@@ -87,7 +87,8 @@ impl Control {
             evictions: before.as_ref().map(|before| before.evictions).unwrap_or_default(),
             shown: status.condition("PodScheduled").filter(|_| !is_bound).cloned().map(Box::new),
             shown_place: PublishedPlace::in_condition_of(object),
-            was_earmarked: !self.is_caught_up() && PublishedPlace::of_pod(object).is_some_and(|place| place.has_earmark),
+            was_earmarked: !self.is_caught_up()
+                && PublishedPlace::of_pod(object).is_some_and(|place| place.has_earmark),
             has_garbled_record: garbled_record.is_some(),
         };
         if let Some(problem) =

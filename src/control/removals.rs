@@ -8,13 +8,19 @@ use super::events::Severity;
 use super::outbox::Next;
 use super::{Control, Outcome, Write, WriteKey};
 use crate::api::names::condition::PREEMPTION_WARNING;
-use crate::translate::conditions::timestamp;
 use crate::engine::{PodId, Refusal, Removal, Subject, Time, report};
+use crate::translate::conditions::timestamp;
 
 impl Control {
     pub(super) fn warn(&mut self, id: PodId, now: Time) {
         if let Some((entry, message)) = self.pods.get(&id).zip(self.warning_message(id)) {
-            self.record_event(entry.target.clone(), Severity::Warning, "PreemptionWarning", message, now);
+            self.record_event(
+                entry.target.clone(),
+                Severity::Warning,
+                "PreemptionWarning",
+                message,
+                now,
+            );
             self.outbox.push(WriteKey::Warn(id));
         }
     }
@@ -66,7 +72,9 @@ impl Control {
                 }
                 Write::DeleteVictim(pod.clone(), grace)
             }
-            Removal::Preempted(_) => Write::Evict(pod.clone(), Some(grace).filter(|&cut| cut < facts.grace)),
+            Removal::Preempted(_) => {
+                Write::Evict(pod.clone(), Some(grace).filter(|&cut| cut < facts.grace))
+            }
             Removal::GaveWay | Removal::OutOfTime => Write::Evict(pod.clone(), None),
         };
         let queue = report::queue_of_subject(&self.engine, Subject::Pod(id));
@@ -89,7 +97,7 @@ impl Control {
                 if let (Removal::Preempted(_), Some(queue)) = (&removal, queue) {
                     self.settings.metrics.count_preemption(queue);
                 }
-let (reason, message) = event_for(&removal);
+                let (reason, message) = event_for(&removal);
                 self.record_event(pod, Severity::Warning, reason, message.into(), now);
             }
             _ if gives_up => {
@@ -98,7 +106,10 @@ let (reason, message) = event_for(&removal);
                     self.resume_later(id, now);
                 }
                 let by_budget = matches!(outcome, Outcome::Protected(_));
-                if self.engine.spare(id, if by_budget { Refusal::DisruptionBudget } else { Refusal::Other }) {
+                if self
+                    .engine
+                    .spare(id, if by_budget { Refusal::DisruptionBudget } else { Refusal::Other })
+                {
                     return Next::Done;
                 }
             }
@@ -113,7 +124,9 @@ fn event_for(removal: &Removal) -> (&'static str, &str) {
     match removal {
         Removal::Preempted(message) => ("Preempted", message),
         Removal::OutOfTime => ("MaxRuntimeReached", "Its group has reached its maxRuntime."),
-        Removal::GaveWay => ("Displaced", "Its group gave way to an earlier one that lacks bundles."),
+        Removal::GaveWay => {
+            ("Displaced", "Its group gave way to an earlier one that lacks bundles.")
+        }
         Removal::Replaced => ("Displaced", "Its bundle was placed on another node."),
     }
 }

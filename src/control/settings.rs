@@ -57,15 +57,30 @@ impl Default for Settings {
 
 impl From<SharedSettings> for Settings {
     fn from(
-        SharedSettings { partition_label, rack_label, node_lost_after, max_preemption_grace, scope }: SharedSettings,
+        SharedSettings {
+            partition_label,
+            rack_label,
+            node_lost_after,
+            max_preemption_grace,
+            scope,
+        }: SharedSettings,
     ) -> Self {
-        Self { partition_label, rack_label, node_lost_after, max_preemption_grace, scope, ..Self::default() }
+        Self {
+            partition_label,
+            rack_label,
+            node_lost_after,
+            max_preemption_grace,
+            scope,
+            ..Self::default()
+        }
     }
 }
 
 impl From<Settings> for SharedSettings {
     fn from(
-        Settings { partition_label, rack_label, node_lost_after, max_preemption_grace, scope, .. }: Settings,
+        Settings {
+            partition_label, rack_label, node_lost_after, max_preemption_grace, scope, ..
+        }: Settings,
     ) -> Self {
         Self { partition_label, rack_label, node_lost_after, max_preemption_grace, scope }
     }

@@ -272,7 +272,9 @@ struct TokenBucket<const STEPS_PER_MILLISECOND: u64, const BURST_MILLISECONDS: i
     remainder: u64,
 }
 
-impl<const STEPS_PER_MILLISECOND: u64, const BURST_MILLISECONDS: i64> TokenBucket<STEPS_PER_MILLISECOND, BURST_MILLISECONDS> {
+impl<const STEPS_PER_MILLISECOND: u64, const BURST_MILLISECONDS: i64>
+    TokenBucket<STEPS_PER_MILLISECOND, BURST_MILLISECONDS>
+{
     fn allows(&self, now: Time) -> bool {
         self.refilled_at <= now
     }

@@ -39,11 +39,18 @@ pub struct Usage {
 
 /// Each queue after its parent. One whose parent is missing, or that is in a cycle, is shown as a root.
 pub fn queue_tree<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> Vec<QueueView> {
-    let mut left: BTreeMap<_, _> = queues.into_iter().map(|own| (Name::from(&own.metadata.name), (own, queue::facts(own.spec.clone())))).collect();
-    let children = left.iter().filter_map(|(name, (_, facts))| Some((facts.parent.clone()?, name.clone()))).into_group_map();
+    let mut left: BTreeMap<_, _> = queues
+        .into_iter()
+        .map(|own| (Name::from(&own.metadata.name), (own, queue::facts(own.spec.clone()))))
+        .collect();
+    let children = left
+        .iter()
+        .filter_map(|(name, (_, facts))| Some((facts.parent.clone()?, name.clone())))
+        .into_group_map();
     let mut guarantees = Queues::default();
     left.iter().for_each(|(name, (_, facts))| _ = guarantees.set(name, Some(facts.clone())));
-    let has_parent = |name: &Name| left[name].1.parent.as_ref().is_some_and(|parent| left.contains_key(parent));
+    let has_parent =
+        |name: &Name| left[name].1.parent.as_ref().is_some_and(|parent| left.contains_key(parent));
     let roots_last = left.keys().rev().sorted_by_key(|name| !has_parent(name));
     let mut stack = roots_last.map(|name| (name.clone(), 0)).collect_vec();
     let mut tree = Vec::new();
@@ -55,7 +62,11 @@ pub fn queue_tree<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> Vec<QueueV
         for (partition, guaranteed) in guarantees.guarantees(&name) {
             let limit = facts.limit_in(Some(partition)).clone();
             facts.quotas.retain(|quota| quota.partition != *partition);
-            facts.quotas.push(Quota { partition: partition.clone(), guaranteed: guaranteed.clone(), limit });
+            facts.quotas.push(Quota {
+                partition: partition.clone(),
+                guaranteed: guaranteed.clone(),
+                limit,
+            });
         }
         tree.push(view(object, &facts, depth));
     }

@@ -126,9 +126,7 @@ fn describe(write: Write) -> (Method, String, Value) {
     let path = |target: &Target, tail: &str| path_of(target.kind, &target.key) + tail;
     let exactly = |target: &Target| json!({"name": target.key.name, "uid": target.uid, "resourceVersion": target.version});
     let same_uid = |target: &Target| json!({"preconditions": {"uid": target.uid}});
-    let with_grace = |pod: &Target, grace: Option<Duration>| {
-        json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|own| own.as_secs())})
-    };
+    let with_grace = |pod: &Target, grace: Option<Duration>| json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|own| own.as_secs())});
     match write {
         Write::Bind { pod, node, annotations } => {
             let metadata =
@@ -162,7 +160,9 @@ fn describe(write: Write) -> (Method, String, Value) {
             (Method::DELETE, path_of(Kind::Pod, &pod), json!({"gracePeriodSeconds": 0}))
         }
         Write::Delete(target) => (Method::DELETE, path(&target, ""), same_uid(&target)),
-        Write::DeleteVictim(pod, grace) => (Method::DELETE, path(&pod, ""), with_grace(&pod, Some(grace))),
+        Write::DeleteVictim(pod, grace) => {
+            (Method::DELETE, path(&pod, ""), with_grace(&pod, Some(grace)))
+        }
         Write::Evict(pod, grace) => {
             let eviction = json!({
                 "apiVersion": "policy/v1",

@@ -158,7 +158,13 @@ impl Owners {
 }
 
 fn as_submitted(mut pod: Value) -> Value {
-    for field in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation"] {
+    for field in [
+        "uid",
+        "creationTimestamp",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+        "generation",
+    ] {
         remove(&mut pod, "/metadata", field);
     }
     remove(&mut pod, "/metadata/annotations", annotation::BINDING);

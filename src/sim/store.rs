@@ -133,9 +133,14 @@ impl Store {
         if kind == Kind::Pod && self.get(kind, key).is_some_and(is_running) {
             self.edit(kind, key, |pod| {
                 let own = pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(0);
-                let (seconds, metadata) = (grace.map_or(own, |grace| grace.as_secs()), &mut pod["metadata"]);
-                if metadata["deletionGracePeriodSeconds"].as_u64().is_none_or(|before| seconds < before) {
-                    metadata["deletionTimestamp"] = json!(timestamp(now + Duration::from_secs(seconds)));
+                let (seconds, metadata) =
+                    (grace.map_or(own, |grace| grace.as_secs()), &mut pod["metadata"]);
+                if metadata["deletionGracePeriodSeconds"]
+                    .as_u64()
+                    .is_none_or(|before| seconds < before)
+                {
+                    metadata["deletionTimestamp"] =
+                        json!(timestamp(now + Duration::from_secs(seconds)));
                     metadata["deletionGracePeriodSeconds"] = json!(seconds);
                 }
             });
@@ -205,7 +210,10 @@ impl Store {
             Write::Delete(target) => {
                 self.find(&target).map(drop).map(|()| self.delete(target.kind, &target.key, now))
             }
-            Write::DeleteVictim(pod, grace) => self.find(&pod).map(drop).map(|()| self.delete_with_grace(Kind::Pod, &pod.key, Some(grace), now)),
+            Write::DeleteVictim(pod, grace) => self
+                .find(&pod)
+                .map(drop)
+                .map(|()| self.delete_with_grace(Kind::Pod, &pod.key, Some(grace), now)),
             Write::Evict(pod, grace) => self.use_budget(&pod).map(|()| {
                 let condition = json!({"type": "DisruptionTarget", "status": "True"});
                 self.edit(Kind::Pod, &pod.key, |object| set_condition(object, condition));
@@ -230,7 +238,9 @@ impl Store {
             key_of(budget).namespace == pod.key.namespace
                 && selector.is_ok_and(|s| Selector::try_from(s).is_ok_and(|s| s.matches(&labels)))
         });
-        let Some(budget) = selecting.filter(|_| object["status"]["phase"] == "Running" && !is_terminating(object)) else {
+        let Some(budget) =
+            selecting.filter(|_| object["status"]["phase"] == "Running" && !is_terminating(object))
+        else {
             return Ok(());
         };
         let allowed = budget["status"]["disruptionsAllowed"].as_u64().unwrap_or(0);

@@ -45,7 +45,8 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         overflow: spec.overflow,
         capture_children: spec.capture_children,
         lets_misfits_overflow: is_for_pod_group(metadata),
-        ends_with_members: metadata.label(label::MADE_FROM_PODS).is_some() || metadata.stage_id().is_some(),
+        ends_with_members: metadata.label(label::MADE_FROM_PODS).is_some()
+            || metadata.stage_id().is_some(),
         problem: problem.cloned(),
         max_runtime: max_runtime.unwrap_or_default(),
         idle_timeout: idle_timeout.unwrap_or_default(),

@@ -32,8 +32,7 @@ impl PublishedPlace {
     }
 
     pub fn of_pod(pod: &Pod) -> Option<Self> {
-        let unscheduled =
-            pod.status.unscheduled()?;
+        let unscheduled = pod.status.unscheduled()?;
         Self::in_condition_of(pod).or_else(|| Self::migrate_from_version_1(&unscheduled.message))
     }
 

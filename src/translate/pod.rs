@@ -31,7 +31,10 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
         uid: metadata.uid.clone(),
         shape: shapes.get(&pod_size::request(pod), rules.unwrap_or_default(), peer_rules),
         node: node.clone(),
-        gone_by: metadata.deletion_timestamp.as_deref().map(|time| parse_time(time).unwrap_or_default()),
+        gone_by: metadata
+            .deletion_timestamp
+            .as_deref()
+            .map(|time| parse_time(time).unwrap_or_default()),
         grace: grace(pod),
         lifetime: lifetime(spec),
         started: node.and_then(|_| started(pod)),
@@ -131,7 +134,10 @@ fn work(pod: &Pod) -> PodWork {
             .filter(|_| is_drawn_to_inputs)
             .map(Box::new),
         checkpoint_interval: checkpoint_interval(metadata).unwrap_or_default(),
-        warned_at: pod.status.condition(condition::PREEMPTION_WARNING).and_then(|own| parse_time(own.last_transition_time.as_deref()?)),
+        warned_at: pod
+            .status
+            .condition(condition::PREEMPTION_WARNING)
+            .and_then(|own| parse_time(own.last_transition_time.as_deref()?)),
         task: metadata
             .stage_id()
             .zip(task::numbers(&metadata.name))

@@ -34,7 +34,9 @@ impl World {
     }
 
     fn shield(&mut self, selector: &str) -> &mut Self {
-        let budget = format!("spec: {{selector: {{{selector}}}}}, status: {{observedGeneration: 1, disruptionsAllowed: 0}}");
+        let budget = format!(
+            "spec: {{selector: {{{selector}}}}}, status: {{observedGeneration: 1, disruptionsAllowed: 0}}"
+        );
         self.create("budget/b", yaml(&budget))
     }
 }
@@ -74,7 +76,8 @@ fn the_newer_work_of_a_queue_borrows_and_goes_first() {
 #[test]
 fn covered_work_goes_only_where_no_borrower_would_do_and_its_queue_keeps_its_guarantee() {
     let mut world = cluster();
-    let spread = "metadata: {labels: {berth.dev/queue: b}, annotations: {berth.dev/placement: Spread}}";
+    let spread =
+        "metadata: {labels: {berth.dev/queue: b}, annotations: {berth.dev/placement: Spread}}";
     world.queue("b", &gpus(16)).pods("old", 16, GPU, spread).settle().pods("new", 16, GPU, spread);
     assert!(world.settle().train().is_training());
     assert_eq!(world.preempted().len(), 16);
@@ -112,7 +115,10 @@ fn work_beyond_the_implied_share_goes_when_that_resource_is_in_the_way() {
 #[test]
 fn work_beyond_the_implied_share_keeps_its_guaranteed_gpus_otherwise() {
     let mut world = cpus_beyond_the_implied_share();
-    assert_eq!(world.pod_in("asker", "cpu: 1, nvidia.com/gpu: 8", "a").settle().preempted(), [""; 0]);
+    assert_eq!(
+        world.pod_in("asker", "cpu: 1, nvidia.com/gpu: 8", "a").settle().preempted(),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -125,7 +131,11 @@ fn a_guarantee_of_gpus_covers_its_share_of_cpus_for_pods_without_gpus() {
 #[test]
 fn victims_with_a_short_grace_period_are_preferred() {
     let mut world = cluster();
-    world.pods("quick", 16, GPU, &grace(30)).wait(10).pods("slow", 16, GPU, &grace(86_400)).wait(50);
+    world
+        .pods("quick", 16, GPU, &grace(30))
+        .wait(10)
+        .pods("slow", 16, GPU, &grace(86_400))
+        .wait(50);
     assert!(world.train().wait(30).is_training());
 }
 
@@ -160,7 +170,8 @@ fn a_victim_that_is_stuck_terminating_is_planned_around() {
 fn a_shielded_borrower_is_warned_and_goes_after_ten_minutes() {
     let mut world = cluster();
     world.shield("").pods("b", 32, GPU, "").settle().train().wait(300);
-    let warned: Vec<String> = world.told("PreemptionWarning").iter().map(|own| own.0.into()).collect();
+    let warned: Vec<String> =
+        world.told("PreemptionWarning").iter().map(|own| own.0.into()).collect();
     assert_eq!((warned.len(), world.running("b").len()), (16, 32));
     world.assert_says("group/train", "disruption budget");
     assert!(!world.restart().wait(290).is_training());
@@ -221,7 +232,11 @@ fn many_entitled_pods_evict_no_more_than_their_guarantee() {
 fn a_guarantee_covers_what_has_run_longer_and_not_what_has_waited_longer() {
     let mut world = World::with_nodes(2, "cpu: 32, nvidia.com/gpu: 8");
     world.queue("a", &gpus(8)).queue("b", &gpus(8));
-    world.pod_with("created-first", WHOLE, &format!("{}, spec: {{schedulingGates: [{{name: g}}]}}", in_queue("b")));
+    world.pod_with(
+        "created-first",
+        WHOLE,
+        &format!("{}, spec: {{schedulingGates: [{{name: g}}]}}", in_queue("b")),
+    );
     world.settle().pod_in("started-first", WHOLE, "b").wait(100);
     world.patch("created-first", "spec: {schedulingGates: null}").settle();
     assert_eq!(world.pod_in("asker", WHOLE, "a").settle().preempted(), ["created-first"]);
@@ -230,7 +245,9 @@ fn a_guarantee_covers_what_has_run_longer_and_not_what_has_waited_longer() {
 #[test]
 fn what_a_queue_names_comes_before_what_anothers_guarantee_implies() {
     let mut world = cluster();
-    world.patch("queue/a", &format!("spec: {{{}}}", gpus(32))).queue("b", "quotas: [{guaranteed: {cpu: 64}}]");
+    world
+        .patch("queue/a", &format!("spec: {{{}}}", gpus(32)))
+        .queue("b", "quotas: [{guaranteed: {cpu: 64}}]");
     world.pods("a", 4, "cpu: 32", &in_queue("a")).settle().pods("b", 2, "cpu: 32", &in_queue("b"));
     assert_eq!(world.settle().running("b").len(), 2);
 }
@@ -254,13 +271,22 @@ fn a_borrower_of_one_resource_does_not_expose_the_holder_of_another() {
 #[test]
 fn a_victims_earmark_does_not_shut_its_preemptor_out() {
     let port = |requests: &str, queue: &str| {
-        let container = format!("{{name: main, ports: [{{containerPort: 80, hostPort: 80}}], resources: {{requests: {{{requests}}}}}}}");
-        format!("{}, spec: {{terminationGracePeriodSeconds: 30, containers: [{container}]}}", in_queue(queue))
+        let container = format!(
+            "{{name: main, ports: [{{containerPort: 80, hostPort: 80}}], resources: {{requests: {{{requests}}}}}}}"
+        );
+        format!(
+            "{}, spec: {{terminationGracePeriodSeconds: 30, containers: [{container}]}}",
+            in_queue(queue)
+        )
     };
     let mut world = World::with_nodes(2, "cpu: 32, nvidia.com/gpu: 8");
     world.queue("a", &gpus(8)).queue("b", &gpus(8));
-    world.group("g", "queue: b, bundles: [{name: w, count: 2, resources: {cpu: 30, nvidia.com/gpu: 1}}]");
-    let member = port("cpu: 30, nvidia.com/gpu: 1", "b").replace("berth.dev/queue: b", "berth.dev/group: g");
+    world.group(
+        "g",
+        "queue: b, bundles: [{name: w, count: 2, resources: {cpu: 30, nvidia.com/gpu: 1}}]",
+    );
+    let member =
+        port("cpu: 30, nvidia.com/gpu: 1", "b").replace("berth.dev/queue: b", "berth.dev/group: g");
     world.pods("m", 2, "", &member).settle().pod_with("asker", "", &port(WHOLE, "a")).settle();
     assert_eq!(world.pods("again", 2, "", &member).wait(40).running(""), ["asker"]);
 }
@@ -279,8 +305,16 @@ fn work_that_borrows_cpus_does_not_evict_work_that_would_take_them_back() {
     world.class("high", 20).queue("a", &gpus(8)).queue("b", &gpus(8));
     let high = |queue| format!("{}, spec: {{priorityClassName: high}}", in_queue(queue));
     world.pod_with("senior", "cpu: 12, nvidia.com/gpu: 8", &high("a")).settle();
-    world.pods("junior", 2, "cpu: 4, nvidia.com/gpu: 4", &format!("{}, spec: {{nodeName: n1}}", in_queue("a")));
+    world.pods(
+        "junior",
+        2,
+        "cpu: 4, nvidia.com/gpu: 4",
+        &format!("{}, spec: {{nodeName: n1}}", in_queue("a")),
+    );
     world.pod_with("foreign", "cpu: 20", "spec: {schedulerName: other, nodeName: n1}");
     world.pod_in("first", "cpu: 24, nvidia.com/gpu: 1", "b").settle();
-    assert_eq!(world.pod_in("second", "cpu: 24, nvidia.com/gpu: 1", "b").settle().preempted(), [""; 0]);
+    assert_eq!(
+        world.pod_in("second", "cpu: 24, nvidia.com/gpu: 1", "b").settle().preempted(),
+        [""; 0]
+    );
 }

@@ -8,8 +8,15 @@ const GPU_NODE: &str = "cpu: 32, nvidia.com/gpu: 8";
 const WHOLE: &str = "nvidia.com/gpu: 8";
 
 /// Small pods like this keep coming, and run for 100 s. The gang comes once the stream is under way.
-fn assert_gang_starts_beside_a_stream(mut world: World, requests: &str, spec: &str, gang: impl Fn(&mut World)) {
-    let small = format!("metadata: {{labels: {{app: a}}, annotations: {{berth.dev/run-time: 100s}}}}, spec: {{{spec}}}");
+fn assert_gang_starts_beside_a_stream(
+    mut world: World,
+    requests: &str,
+    spec: &str,
+    gang: impl Fn(&mut World),
+) {
+    let small = format!(
+        "metadata: {{labels: {{app: a}}, annotations: {{berth.dev/run-time: 100s}}}}, spec: {{{spec}}}"
+    );
     for tick in 0..90 {
         world.pod_with(&format!("small{tick}"), requests, &small).wait(10);
         if tick == 12 {
@@ -45,21 +52,42 @@ fn earmarks_on_nodes_that_overlap_are_served_in_order() {
 #[test]
 fn an_earmark_keeps_its_distance_from_other_pods() {
     let term = "{labelSelector: {matchLabels: {app: a}}, topologyKey: kubernetes.io/hostname}";
-    let apart = format!("affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}");
+    let apart = format!(
+        "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}"
+    );
     // First the stream has the rule, and then the gang.
     for (of_stream, of_gang) in [(&*apart, ""), ("", &*apart)] {
-        assert_gang_starts_beside_a_stream(World::with_nodes(2, "cpu: 32"), "cpu: 1", of_stream, |world| {
-            world.gang_of_pods("gang", 2, "cpu: 17", &format!("metadata: {{labels: {{app: a}}}}, spec: {{{of_gang}}}"));
-        });
+        assert_gang_starts_beside_a_stream(
+            World::with_nodes(2, "cpu: 32"),
+            "cpu: 1",
+            of_stream,
+            |world| {
+                world.gang_of_pods(
+                    "gang",
+                    2,
+                    "cpu: 17",
+                    &format!("metadata: {{labels: {{app: a}}}}, spec: {{{of_gang}}}"),
+                );
+            },
+        );
     }
 }
 
 #[test]
 fn an_earmark_keeps_its_ports() {
-    let port = |cpu| format!("containers: [{{name: main, ports: [{{containerPort: 80, hostPort: 80}}], resources: {{requests: {{cpu: {cpu}}}}}}}]");
+    let port = |cpu| {
+        format!(
+            "containers: [{{name: main, ports: [{{containerPort: 80, hostPort: 80}}], resources: {{requests: {{cpu: {cpu}}}}}}}]"
+        )
+    };
     let mut world = World::with_nodes(2, "cpu: 8");
-    world.pod_with("first", "", &format!("metadata: {{annotations: {{berth.dev/run-time: 50s}}}}, spec: {{{}}}", port(1)));
-    let runs = format!("metadata: {{annotations: {{berth.dev/run-time: 100s}}}}, spec: {{{}}}", port(1));
+    world.pod_with(
+        "first",
+        "",
+        &format!("metadata: {{annotations: {{berth.dev/run-time: 50s}}}}, spec: {{{}}}", port(1)),
+    );
+    let runs =
+        format!("metadata: {{annotations: {{berth.dev/run-time: 100s}}}}, spec: {{{}}}", port(1));
     world.pod_with("second", "", &runs).settle();
     world.gang_of_pods("gang", 2, "", &format!("spec: {{{}}}", port(2))).settle();
     assert_eq!(world.pods("later", 6, "", &runs).wait(100).running(""), ["gang0", "gang1"]);
@@ -79,7 +107,8 @@ fn a_gang_across_two_partitions_gets_an_earmark() {
 fn a_gang_preempts_across_the_partitions_that_it_may_be_placed_across() {
     let mut world = World::with_nodes(3, "cpu: 4");
     world.label_nodes("berth.dev/partition", "abb").class("high", 9);
-    let bundles = "bundles: [{name: master, resources: {cpu: 4}}, {name: w, count: 2, resources: {cpu: 4}}]";
+    let bundles =
+        "bundles: [{name: master, resources: {cpu: 4}}, {name: w, count: 2, resources: {cpu: 4}}]";
     assert_eq!(world.group("low", bundles).settle().phase("group/low"), "Reserved");
     world.group("high", &format!("priorityClassName: high, {bundles}")).settle();
     assert_eq!((world.phase("group/high"), world.phase("group/low")), ("Reserved", "Pending"));
@@ -95,14 +124,20 @@ fn a_large_gang_waits(running: impl FnOnce(&mut World)) -> World {
 
 fn gang_stage(tasks: u32, max_runtime: &str) -> String {
     let containers = format!("containers: [{{name: main, resources: {{requests: {{{WHOLE}}}}}}}]");
-    format!("stages: [{{name: s, tasks: {tasks}, gang: {{}}, maxRuntime: {max_runtime}, template: {{spec: {{{containers}}}}}}}]")
+    format!(
+        "stages: [{{name: s, tasks: {tasks}, gang: {{}}, maxRuntime: {max_runtime}, template: {{spec: {{{containers}}}}}}}]"
+    )
 }
 
 #[test]
 fn a_gang_ends_with_its_members_deadlines_and_so_backfills() {
     let deadline = |seconds| format!("spec: {{activeDeadlineSeconds: {seconds}}}");
-    let mut world = a_large_gang_waits(|world| _ = world.gang_of_pods("running", 3, WHOLE, &deadline(3600)));
-    assert_eq!(world.restart().settle().status("group/large")["promisedStart"], "2027-01-15T09:00:00Z");
+    let mut world =
+        a_large_gang_waits(|world| _ = world.gang_of_pods("running", 3, WHOLE, &deadline(3600)));
+    assert_eq!(
+        world.restart().settle().status("group/large")["promisedStart"],
+        "2027-01-15T09:00:00Z"
+    );
     world.gang_of_pods("long", 2, "nvidia.com/gpu: 4", &deadline(4000));
     world.gang_of_pods("brief", 2, "nvidia.com/gpu: 4", &deadline(600)).settle();
     assert_eq!((world.running("long").len(), world.running("brief").len()), (0, 2));
@@ -117,28 +152,39 @@ fn a_gang_stage_ends_with_its_max_runtime_and_so_backfills() {
 
 #[test]
 fn a_promise_allows_for_grace_periods() {
-    let slow = |seconds| format!("spec: {{activeDeadlineSeconds: {seconds}, terminationGracePeriodSeconds: 300}}");
+    let slow = |seconds| {
+        format!("spec: {{activeDeadlineSeconds: {seconds}, terminationGracePeriodSeconds: 300}}")
+    };
     let mut world = a_large_gang_waits(|world| _ = world.pods("running", 3, WHOLE, &slow(3600)));
     assert_eq!(world.status("group/large")["promisedStart"], "2027-01-15T09:05:00Z");
     assert_eq!(world.pod_with("late", WHOLE, &slow(3700)).settle().node_of("late"), None);
 
     let world = a_large_gang_waits(|world| {
-        world.group("g", &format!("maxRuntime: 1h, bundles: [{{name: w, resources: {{{WHOLE}}}}}]"));
-        world.pod_with("m", WHOLE, "metadata: {labels: {berth.dev/group: g}}, spec: {terminationGracePeriodSeconds: 60}");
+        world
+            .group("g", &format!("maxRuntime: 1h, bundles: [{{name: w, resources: {{{WHOLE}}}}}]"));
+        world.pod_with(
+            "m",
+            WHOLE,
+            "metadata: {labels: {berth.dev/group: g}}, spec: {terminationGracePeriodSeconds: 60}",
+        );
     });
     assert_eq!(world.status("group/large")["promisedStart"], "2027-01-15T09:01:00Z");
 }
 
 #[test]
 fn a_gang_of_services_is_not_waited_for() {
-    let mut world = a_large_gang_waits(|world| _ = world.gang_of_pods("service", 3, WHOLE, "spec: {restartPolicy: Always}"));
+    let mut world = a_large_gang_waits(|world| {
+        _ = world.gang_of_pods("service", 3, WHOLE, "spec: {restartPolicy: Always}")
+    });
     assert_eq!(world.pod("p", WHOLE).settle().running("p"), ["p"]);
 }
 
 #[test]
 fn replicas_with_accelerators_spread_over_two_nodes_and_then_pack() {
     let replica = "metadata: {ownerReferences: [{kind: ReplicaSet, name: r, uid: r, controller: true}]}, spec: {restartPolicy: Always}";
-    for (replicas, requests, nodes) in [(2, "nvidia.com/gpu: 1", 2), (16, "nvidia.com/gpu: 1", 2), (16, "cpu: 1", 16)] {
+    for (replicas, requests, nodes) in
+        [(2, "nvidia.com/gpu: 1", 2), (16, "nvidia.com/gpu: 1", 2), (16, "cpu: 1", 16)]
+    {
         let mut world = World::with_nodes(16, GPU_NODE);
         let mut used = world.pods("r", replicas, requests, replica).settle().nodes_running("r");
         used.dedup();
@@ -150,13 +196,22 @@ fn replicas_with_accelerators_spread_over_two_nodes_and_then_pack() {
 fn in_a_full_group_an_early_consumer_gives_way_to_its_producer() {
     for overflow in ["Queue", "Wait"] {
         let mut world = World::with_nodes(1, "cpu: 2");
-        world.group("g", &format!("overflow: {overflow}, bundles: [{{name: w, count: 2, resources: {{cpu: 1}}}}]"));
+        world.group(
+            "g",
+            &format!(
+                "overflow: {overflow}, bundles: [{{name: w, count: 2, resources: {{cpu: 1}}}}]"
+            ),
+        );
         let member = "template: {metadata: {labels: {berth.dev/group: g}}}";
         world.job("j", &format!(
             "stages: [{{name: a, tasks: 2, retries: 1, {member}}}, {{name: b, tasks: 2, needs: [{{stage: a, startAfterPercent: 50}}], {member}}}]"
         ));
         let producer = world.settle().finish("a-0-0").task("a-1-0");
-        assert!(world.fail(&producer).wait(60).tasks().contains(&"a-1-1".into()), "{:?}", world.tasks());
+        assert!(
+            world.fail(&producer).wait(60).tasks().contains(&"a-1-1".into()),
+            "{:?}",
+            world.tasks()
+        );
         assert_eq!(world.preempted().len(), 1);
     }
 }
@@ -191,9 +246,16 @@ fn work_whose_earmarked_quota_comes_free_goes_on_to_earmark_nodes() {
     let mut world = World::with_nodes(2, "cpu: 4");
     world.queue("q", "limit: {cpu: 4}").queue("default", "");
     world.pod("first", "cpu: 3").pod("second", "cpu: 3").settle();
-    world.pod_in("large", "cpu: 4", "q").pod_with("own", "cpu: 1", &format!("{}, spec: {{nodeName: n0}}", in_queue("q")));
+    world.pod_in("large", "cpu: 4", "q").pod_with(
+        "own",
+        "cpu: 1",
+        &format!("{}, spec: {{nodeName: n0}}", in_queue("q")),
+    );
     assert_eq!(world.settle().status("queue/q")["earmarks"][0]["limitOf"], "q");
-    assert_eq!(world.succeed("own").settle().status("queue/q")["earmarks"][0]["partition"], "default");
+    assert_eq!(
+        world.succeed("own").settle().status("queue/q")["earmarks"][0]["partition"],
+        "default"
+    );
 }
 
 #[test]
@@ -210,7 +272,9 @@ fn a_ready_task_gets_the_bundle_that_an_older_task_without_inputs_was_about_to()
 #[test]
 fn a_queue_has_at_most_sixteen_earmarks_and_its_higher_priorities_get_them() {
     let mut world = World::with_nodes(20, "cpu: 1");
-    world.queue("default", "").create("class/polite", json!({"value": 9, "preemptionPolicy": "Never"}));
+    world
+        .queue("default", "")
+        .create("class/polite", json!({"value": 9, "preemptionPolicy": "Never"}));
     world.pods("holder", 20, "cpu: 1", "").settle();
     for index in 0..20 {
         let class = if index == 19 { "priorityClassName: polite" } else { "" };
@@ -227,7 +291,13 @@ fn a_stream_from_a_queue_with_a_lower_share_does_not_starve_older_work() {
     let mut world = World::with_nodes(3, "cpu: 2");
     world.queue("busy", "").pods("long", 2, "cpu: 2", &in_queue("busy")).settle();
     for tick in 0..40 {
-        world.pod_with(&format!("small{tick}"), "cpu: 1", "metadata: {annotations: {berth.dev/run-time: 25s}}").wait(10);
+        world
+            .pod_with(
+                &format!("small{tick}"),
+                "cpu: 1",
+                "metadata: {annotations: {berth.dev/run-time: 25s}}",
+            )
+            .wait(10);
         if tick == 5 {
             world.pod_in("large", "cpu: 2", "busy");
         }

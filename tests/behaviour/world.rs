@@ -132,7 +132,13 @@ impl World {
     }
 
     /// A gang made from pods. `rest` is added to each.
-    pub fn gang_of_pods(&mut self, name: &str, size: usize, requests: &str, rest: &str) -> &mut Self {
+    pub fn gang_of_pods(
+        &mut self,
+        name: &str,
+        size: usize,
+        requests: &str,
+        rest: &str,
+    ) -> &mut Self {
         let mut pod = yaml(rest);
         pod["metadata"]["labels"]["berth.dev/group"] = name.into();
         pod["metadata"]["annotations"]["berth.dev/group-size"] = size.to_string().into();

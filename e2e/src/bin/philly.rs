@@ -57,9 +57,17 @@ struct Tenant {
 fn main() -> Result<()> {
     let tenants = read(&Options::parse().trace)?;
     let shared = simulate(&tenants)?;
-    let wait = |report: &Value, tenant: &Tenant| figure(&report["queues"][&tenant.name]["meanWaitSeconds"]);
+    let wait = |report: &Value, tenant: &Tenant| {
+        figure(&report["queues"][&tenant.name]["meanWaitSeconds"])
+    };
     let mut table = Table::new();
-    table.load_style(ASCII_MARKDOWN).set_header(["tenant", "jobs", "GPUs", "mean wait alone, s", "mean wait shared, s"]);
+    table.load_style(ASCII_MARKDOWN).set_header([
+        "tenant",
+        "jobs",
+        "GPUs",
+        "mean wait alone, s",
+        "mean wait shared, s",
+    ]);
     for tenant in &tenants {
         let alone = wait(&simulate(std::slice::from_ref(tenant))?, tenant)?;
         table.add_row([
@@ -71,10 +79,16 @@ fn main() -> Result<()> {
         ]);
     }
     let gpus = GPUS_PER_NODE * tenants.iter().map(|tenant| tenant.nodes).sum::<u64>();
-    let held = figure(&shared["total"]["utilisation"][GPU])? * figure(&shared["durationSeconds"])? * gpus as f64;
+    let held = figure(&shared["total"]["utilisation"][GPU])?
+        * figure(&shared["durationSeconds"])?
+        * gpus as f64;
     let useful = tenants.iter().map(|tenant| gpu_seconds(&tenant.jobs)).sum::<f64>();
     println!("{table}");
-    println!("{} preemptions lose {:.2}% of the GPU time that is held.", shared["total"]["preemptions"], 100.0 * (held - useful) / held);
+    println!(
+        "{} preemptions lose {:.2}% of the GPU time that is held.",
+        shared["total"]["preemptions"],
+        100.0 * (held - useful) / held
+    );
     Ok(())
 }
 
@@ -94,15 +108,28 @@ fn read(path: &Path) -> Result<Vec<Tenant>> {
     for (row, time) in rows.iter().zip(times).sorted_by_key(|(_, time)| *time) {
         let since = time.duration_since(first).as_secs().unsigned_abs();
         if PERIOD.contains(&since) && row.num_gpus > 0 && row.duration >= 1.0 {
-            let gpus = if row.num_gpus > GPUS_PER_NODE { row.num_gpus.next_multiple_of(GPUS_PER_NODE) } else { row.num_gpus };
-            let job = Job { submitted: since - PERIOD.start, seconds: LONGEST_RUN.min(row.duration as u64), gpus };
+            let gpus = if row.num_gpus > GPUS_PER_NODE {
+                row.num_gpus.next_multiple_of(GPUS_PER_NODE)
+            } else {
+                row.num_gpus
+            };
+            let job = Job {
+                submitted: since - PERIOD.start,
+                seconds: LONGEST_RUN.min(row.duration as u64),
+                gpus,
+            };
             by_tenant.entry(&row.cluster).or_default().push(job);
         }
     }
     let tenants = by_tenant.into_iter().filter_map(|(name, jobs)| {
         let demand = gpu_seconds(&jobs) / (PERIOD.end - PERIOD.start) as f64;
-        let gpus = jobs.iter().map(|job| job.gpus).fold((HEADROOM * demand).ceil() as u64, u64::max);
-        (demand >= LEAST_MEAN_DEMAND).then(|| Tenant { name: format!("t{name}"), jobs, nodes: gpus.div_ceil(GPUS_PER_NODE) })
+        let gpus =
+            jobs.iter().map(|job| job.gpus).fold((HEADROOM * demand).ceil() as u64, u64::max);
+        (demand >= LEAST_MEAN_DEMAND).then(|| Tenant {
+            name: format!("t{name}"),
+            jobs,
+            nodes: gpus.div_ceil(GPUS_PER_NODE),
+        })
     });
     Ok(tenants.collect())
 }
@@ -136,9 +163,14 @@ fn objects_of(tenant: &Tenant) -> impl Iterator<Item = Value> {
 fn simulate(tenants: &[Tenant]) -> Result<Value> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": tenants.iter().flat_map(objects_of).collect_vec()}).to_string())?;
-    let output = Command::new(berth_binary()?).args(["simulate", "-o", "json"]).arg(file.path()).output()?;
+    let output =
+        Command::new(berth_binary()?).args(["simulate", "-o", "json"]).arg(file.path()).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let report: Value = serde_json::from_slice(&output.stdout)?;
-    ensure!(report["total"]["finished"] == report["total"]["submitted"], "some work did not finish: {}", report["total"]);
+    ensure!(
+        report["total"]["finished"] == report["total"]["submitted"],
+        "some work did not finish: {}",
+        report["total"]
+    );
     Ok(report)
 }

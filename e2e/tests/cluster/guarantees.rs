@@ -46,7 +46,8 @@ async fn a_queues_own_low_priority_does_not_void_its_guarantee() -> Result<()> {
     let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "low"}, "value": -5});
     scene.create([Manifest(class)]).await?;
     let _berth = Berth::start(&scene).await?;
-    let low = gpu_pods("low", 1, 1).map(|pod| pod.in_queue("a").with(json!({"spec": {"priorityClassName": "low"}})));
+    let low = gpu_pods("low", 1, 1)
+        .map(|pod| pod.in_queue("a").with(json!({"spec": {"priorityClassName": "low"}})));
     scene.create(gpu_pods("borrower", 7, 1).chain(low)).await?;
     scene.settles("", 8, 0).await?;
     scene.create([asker()]).await?;
@@ -85,7 +86,10 @@ async fn a_borrower_under_a_disruption_budget_is_warned_and_then_deleted() -> Re
 
     scene.create([asker()]).await?;
     let victim = serde_json::to_value(first_terminating(&scene).await?)?;
-    assert_says(&victim["status"]["conditions"].to_string(), &["berth.dev/PreemptionWarning", "DisruptionTarget"]);
+    assert_says(
+        &victim["status"]["conditions"].to_string(),
+        &["berth.dev/PreemptionWarning", "DisruptionTarget"],
+    );
     assert_eq!(victim["metadata"]["deletionGracePeriodSeconds"], 4);
     scene.kubelet.set("n1", NodeState::Healthy);
     scene.runs("asker").await.map(drop)
@@ -95,7 +99,8 @@ async fn a_borrower_under_a_disruption_budget_is_warned_and_then_deleted() -> Re
 async fn replicas_with_gpus_leave_other_nodes_whole() -> Result<()> {
     let scene = cluster(6, 0).await?;
     let _berth = Berth::start(&scene).await?;
-    let mut template = Manifest(container(1)).with(json!({"metadata": {"labels": {"app": "serve"}}})).0;
+    let mut template =
+        Manifest(container(1)).with(json!({"metadata": {"labels": {"app": "serve"}}})).0;
     template["spec"]["schedulerName"] = "berth".into();
     let deployment = json!({
         "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "serve"},
@@ -116,7 +121,11 @@ async fn a_large_reclaim_takes_just_the_guarantee_and_holds_up_no_other_tenant()
     let set_all = |state| (1..=20).for_each(|index| scene.kubelet.set(&format!("n{index}"), state));
     set_all(NodeState::Stalled);
 
-    scene.create(gpu_pods("entitled", 90, 1).map(|pod| pod.in_queue("a")).chain([pod("other", cpu(1))])).await?;
+    scene
+        .create(
+            gpu_pods("entitled", 90, 1).map(|pod| pod.in_queue("a")).chain([pod("other", cpu(1))]),
+        )
+        .await?;
     scene.is_bound("other").await?;
     eventually(async || {
         let leaving = scene.pods("").await?.into_iter().filter(is_terminating).count();

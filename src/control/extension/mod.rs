@@ -132,7 +132,12 @@ impl Control {
         known.map(|known| PodId(known.id))
     }
 
-    fn with_filter_for<T>(&mut self, id: Option<PodId>, pod: &Pod, apply: impl FnOnce(&ForeignPodFilter) -> T) -> T {
+    fn with_filter_for<T>(
+        &mut self,
+        id: Option<PodId>,
+        pod: &Pod,
+        apply: impl FnOnce(&ForeignPodFilter) -> T,
+    ) -> T {
         let foreign_pod = pod::foreign_pod(pod, &mut self.shapes);
         self.engine.renew_promises();
         apply(&self.engine.foreign_pod_filter(id, &foreign_pod))

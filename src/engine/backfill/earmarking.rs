@@ -46,8 +46,12 @@ impl<'a> Earmarking<'a> {
         }
         let mut is_hopeless = true;
         for is_split in [false, true] {
-            let ways = self.ways(asked, is_split).into_iter().map(|way| (self.scopes_for(workload, &way), way));
-            let ways = ways.sorted_by_key(|(scopes, _)| matches!(scopes[..], [EarmarkScope::Quota(_)]));
+            let ways = self
+                .ways(asked, is_split)
+                .into_iter()
+                .map(|way| (self.scopes_for(workload, &way), way));
+            let ways =
+                ways.sorted_by_key(|(scopes, _)| matches!(scopes[..], [EarmarkScope::Quota(_)]));
             for (scopes, request) in ways.collect_vec() {
                 if !scopes.iter().all(|scope| self.rules().may_take(workload, scope)) {
                     is_hopeless = false;
@@ -63,7 +67,11 @@ impl<'a> Earmarking<'a> {
     /// A request confined to partitions: with its kinds together where they can be, or else split.
     fn ways(&mut self, asked: &PlacementRequest, is_split: bool) -> Vec<PlacementRequest> {
         let mut spent = 0;
-        let ways = if is_split { asked.across_partitions(self.cluster, &mut spent) } else { asked.per_partition(self.cluster) };
+        let ways = if is_split {
+            asked.across_partitions(self.cluster, &mut spent)
+        } else {
+            asked.per_partition(self.cluster)
+        };
         self.budget.spend(spent);
         ways
     }
@@ -101,12 +109,18 @@ impl<'a> Earmarking<'a> {
         for scope in &grant.scopes {
             if let Some(displaced) = self.earmarks.holder_of(scope, node_set) {
                 is_by_age |= self.earmarks.yields_to_older(displaced);
-                let keeps_nothing_else = self.earmarks.get(displaced).is_some_and(|own| own.scopes().iter().eq(&grant.scopes));
+                let keeps_nothing_else = self
+                    .earmarks
+                    .get(displaced)
+                    .is_some_and(|own| own.scopes().iter().eq(&grant.scopes));
                 self.end(displaced, !keeps_nothing_else);
             }
         }
         let is_on_nodes = grant.scopes.iter().any(|scope| scope.queue().is_none());
-        if is_on_nodes && !self.rules().has_earmarks_left(workload) && let Some(lowest) = self.rules().outranked_in_own_queue(workload) {
+        if is_on_nodes
+            && !self.rules().has_earmarks_left(workload)
+            && let Some(lowest) = self.rules().outranked_in_own_queue(workload)
+        {
             self.give_up(lowest);
         }
         let outranked = self.rules().outranked_by(workload);
@@ -136,7 +150,9 @@ impl<'a> Earmarking<'a> {
     /// Follows up on changes to the nodes.
     pub fn follow_nodes(&mut self) {
         let (cluster, workloads) = (self.cluster, self.pending.workloads());
-        self.earmarks.follow_nodes(cluster.nodes().version(), |holder| Some(cluster.node_set_of(holder, workloads.info(holder)?)));
+        self.earmarks.follow_nodes(cluster.nodes().version(), |holder| {
+            Some(cluster.node_set_of(holder, workloads.info(holder)?))
+        });
     }
 
     pub fn give_up(&mut self, workload: Workload) {
@@ -199,10 +215,12 @@ impl<'a> Earmarking<'a> {
         });
         let on_nodes =
             scopes.iter().filter(|scope| scope.queue().is_none()).cloned().sorted().collect_vec();
-        let way = [self.ways(asked, false), self.ways(asked, true)].into_iter().flatten().find(|way| {
-            let partitions = way.charges().into_keys().map(EarmarkScope::Partition).collect_vec();
-            (on_nodes.is_empty() || partitions == on_nodes) && self.fits_eventually(way)
-        });
+        let way =
+            [self.ways(asked, false), self.ways(asked, true)].into_iter().flatten().find(|way| {
+                let partitions =
+                    way.charges().into_keys().map(EarmarkScope::Partition).collect_vec();
+                (on_nodes.is_empty() || partitions == on_nodes) && self.fits_eventually(way)
+            });
         match way.filter(|_| !scopes.is_empty()) {
             Some(request) => Some(EarmarkGrant { asked: asked.clone(), request, scopes }),
             None => self.seek(workload, asked),
@@ -241,10 +259,12 @@ impl<'a> Earmarking<'a> {
             kept.into_iter().chain(new.flatten()).min_by_key(Promise::forecast)
         };
         // Only where it cannot fit beside the earlier earmarks does it wait behind them.
-        let beside_earlier = Some(self.promised_earlier(earmark)).filter(|taken| !taken.is_empty()).and_then(|taken| {
-            let snapshot = alone.clone().taking(taken);
-            best_in(snapshot.clone(), kept_in(&snapshot))
-        });
+        let beside_earlier = Some(self.promised_earlier(earmark))
+            .filter(|taken| !taken.is_empty())
+            .and_then(|taken| {
+                let snapshot = alone.clone().taking(taken);
+                best_in(snapshot.clone(), kept_in(&snapshot))
+            });
         let promise = beside_earlier.or_else(|| best_in(alone, kept_alone));
         self.budget.spend_in_background(spent, now);
         let Some(promise) = promise else {
@@ -258,7 +278,11 @@ impl<'a> Earmarking<'a> {
 
     /// What the earmarks before this one are promised on nodes.
     fn promised_earlier(&self, earmark: &Earmark) -> Book {
-        let needs = self.earmarks.earlier_than(earmark).filter_map(Earmark::promise).flat_map(|own| own.needs().iter());
+        let needs = self
+            .earmarks
+            .earlier_than(earmark)
+            .filter_map(Earmark::promise)
+            .flat_map(|own| own.needs().iter());
         let on_nodes = needs.filter(|(account, _)| matches!(account, Account::Node(_)));
         on_nodes.map(|(account, amounts)| (account.clone(), amounts.clone())).collect()
     }
@@ -277,10 +301,8 @@ impl<'a> Earmarking<'a> {
             let promise = Promise::best(earmark, snapshot.taking(taken), &mut spent)?;
             (promise.forecast() <= earmark.promise()?.forecast()).then_some((holder, promise))
         };
-        let moved: Result<Vec<_>, Workload> = holders
-            .iter()
-            .map(|&holder| other_promise(holder).ok_or(holder))
-            .collect();
+        let moved: Result<Vec<_>, Workload> =
+            holders.iter().map(|&holder| other_promise(holder).ok_or(holder)).collect();
         let has_searched = self.budget.allows_background_search(self.cluster.now());
         self.budget.spend_in_background(spent, self.cluster.now());
         match moved {
@@ -300,6 +322,10 @@ impl<'a> Earmarking<'a> {
     }
 
     fn holders(&self) -> Vec<Workload> {
-        self.earmarks.iter().sorted_by_key(|(_, own)| own.turn()).map(|(holder, _)| holder).collect()
+        self.earmarks
+            .iter()
+            .sorted_by_key(|(_, own)| own.turn())
+            .map(|(holder, _)| holder)
+            .collect()
     }
 }

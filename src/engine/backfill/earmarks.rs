@@ -9,7 +9,9 @@ use rustc_hash::FxHashMap;
 use super::aging::Aging;
 use super::promise::Promise;
 use crate::engine::cluster::{Account, Queues};
-use crate::engine::model::{EarmarkScope, Ending, Fingerprint, Name, Subject, Time, Workload, check_index, remove_from};
+use crate::engine::model::{
+    EarmarkScope, Ending, Fingerprint, Name, Subject, Time, Workload, check_index, remove_from,
+};
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{BackfillLimit, PlacementRequest};
 
@@ -100,8 +102,14 @@ impl Earmark {
     /// What the earmark keeps from a workload with this ending. None if that would end in time.
     pub fn limit(&self, ending: Ending, binds_quota: bool) -> Option<BackfillLimit<'_>> {
         let promise = self.promise()?;
-        let (needs, clearance, until) = (promise.needs(), promise.clearance(), promise.forecast().until());
-        (ending > Ending::At(until)).then_some(BackfillLimit { needs, clearance, until, binds_quota })
+        let (needs, clearance, until) =
+            (promise.needs(), promise.clearance(), promise.forecast().until());
+        (ending > Ending::At(until)).then_some(BackfillLimit {
+            needs,
+            clearance,
+            until,
+            binds_quota,
+        })
     }
 
     /// Where two earmarks need the same capacity or quota, the lower has it first.
@@ -110,7 +118,9 @@ impl Earmark {
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = &Name> {
-        self.scopes.iter().filter_map(|scope| if let EarmarkScope::Partition(own) = scope { Some(own) } else { None })
+        self.scopes.iter().filter_map(|scope| {
+            if let EarmarkScope::Partition(own) = scope { Some(own) } else { None }
+        })
     }
 
     fn has_clearance(&self) -> bool {
@@ -137,13 +147,16 @@ impl Earmarks {
 
     /// Each scope of each earmark, with the holder, in no particular order.
     pub fn holders(&self) -> impl Iterator<Item = (&EarmarkScope, Workload)> {
-        self.holders.iter().flat_map(|(scope, holders)| holders.iter().map(move |&holder| (scope, holder)))
+        self.holders
+            .iter()
+            .flat_map(|(scope, holders)| holders.iter().map(move |&holder| (scope, holder)))
     }
 
     /// The holder with whom a workload that could use this set of nodes competes for a scope.
     pub fn holder_of(&self, scope: &EarmarkScope, node_set: Fingerprint) -> Option<Workload> {
         let mut holders = self.holders.get(scope)?.iter().copied();
-        holders.find(|holder| scope.queue().is_some() || self.by_workload[holder].node_set == node_set)
+        holders
+            .find(|holder| scope.queue().is_some() || self.by_workload[holder].node_set == node_set)
     }
 
     pub fn holder_in(&self, partition: &Name, node_set: Fingerprint) -> Option<Workload> {
@@ -179,12 +192,13 @@ impl Earmarks {
             other.turn() < own.turn() && other.queues.iter().any(|queue| own.queues.contains(queue))
         });
         let promise = own.promise()?;
-        let mut earlier_nodes = self.earlier_than(own).filter_map(Earmark::promise).flat_map(|other| other.needs().nodes());
-        let is_behind_another = is_behind_another || earlier_nodes.any(|node| !promise.needs().on(node).is_empty());
-        promise
-            .forecast()
-            .start()
-            .filter(|_| !is_behind_another && !own.request.is_constrained())
+        let mut earlier_nodes = self
+            .earlier_than(own)
+            .filter_map(Earmark::promise)
+            .flat_map(|other| other.needs().nodes());
+        let is_behind_another =
+            is_behind_another || earlier_nodes.any(|node| !promise.needs().on(node).is_empty());
+        promise.forecast().start().filter(|_| !is_behind_another && !own.request.is_constrained())
     }
 
     /// Whether parked workloads have yet to be woken for a change here.
@@ -231,7 +245,13 @@ impl Earmarks {
     }
 
     /// Adds the grant's scopes, which must be open, to any that the workload has.
-    pub(super) fn insert(&mut self, workload: Workload, grant: EarmarkGrant, node_set: Fingerprint, queues: &Queues) {
+    pub(super) fn insert(
+        &mut self,
+        workload: Workload,
+        grant: EarmarkGrant,
+        node_set: Fingerprint,
+        queues: &Queues,
+    ) {
         let EarmarkGrant { asked, request, scopes } = grant;
         for scope in &scopes {
             debug_assert!(self.holder_of(scope, node_set).is_none(), "{scope:?} has two holders");
@@ -290,7 +310,11 @@ impl Earmarks {
 
     /// Takes the earmarks' node sets anew if the nodes have changed. Workloads whose node set was a
     /// holder's may then differ from it, so they are woken to seek an earmark.
-    pub(super) fn follow_nodes(&mut self, version: u64, node_set_of: impl Fn(Workload) -> Option<Fingerprint>) {
+    pub(super) fn follow_nodes(
+        &mut self,
+        version: u64,
+        node_set_of: impl Fn(Workload) -> Option<Fingerprint>,
+    ) {
         if replace(&mut self.nodes_version, version) == version {
             return;
         }
@@ -329,7 +353,9 @@ impl Earmarks {
         let Some(earmark) = self.by_workload.get_mut(&workload) else { return };
         let old = earmark.promise();
         if old.is_some_and(|old| {
-            old.forecast().until() < new.forecast().until() || old.needs() != new.needs() || old.clearance() != new.clearance()
+            old.forecast().until() < new.forecast().until()
+                || old.needs() != new.needs()
+                || old.clearance() != new.clearance()
         }) {
             self.has_lifted_clearance |= earmark.has_clearance();
             self.lifted.extend(earmark.accounts());
@@ -354,7 +380,11 @@ impl Earmarks {
             &scopes.sorted().collect(),
         )?;
         let on_nodes = self.iter().filter(|(_, own)| own.has_nodes());
-        check_index("earmarks by queue", &self.by_queue.values().map(BTreeSet::len).sum(), &on_nodes.count())?;
+        check_index(
+            "earmarks by queue",
+            &self.by_queue.values().map(BTreeSet::len).sum(),
+            &on_nodes.count(),
+        )?;
         let absent = self.by_workload.keys().filter(|&&holder| workloads.get(holder).is_none());
         check_index("earmarks without a workload", &Vec::new(), &absent.collect())
     }

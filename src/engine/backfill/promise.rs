@@ -87,7 +87,10 @@ impl Promise {
             (Snapshot::new(snapshot.cluster(), Horizon::Eventually), AssumedPods::default());
         let filters = eventually.filters_of(request, &nobody);
         let is_usable = |node| eventually.pod_sets_for(node, request, &filters).next().is_some();
-        self.needs.nodes().all(is_usable).then(|| Self::of(self.needs.clone(), self.clearance.clone(), snapshot))?
+        self.needs
+            .nodes()
+            .all(is_usable)
+            .then(|| Self::of(self.needs.clone(), self.clearance.clone(), snapshot))?
     }
 
     /// Searches for the capacity that comes free soonest. None if none ever will.

@@ -7,7 +7,9 @@ use super::earmarks::{Earmark, Earmarks};
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::Cluster;
 use crate::engine::fairness::{is_within_guarantee, outranks, precedence, usable_partitions};
-use crate::engine::model::{EarmarkScope, Ending, Fingerprint, Name, QueuedInfo, Tier, Urgency, Workload};
+use crate::engine::model::{
+    EarmarkScope, Ending, Fingerprint, Name, QueuedInfo, Tier, Urgency, Workload,
+};
 use crate::engine::pending::{Entry, SubtreeSummary, Workloads};
 use crate::engine::placement::{BackfillLimit, Snapshot};
 
@@ -42,7 +44,8 @@ impl<'a> Backfill<'a> {
             let partitions = usable_partitions(self.cluster, info).collect_vec();
             let near = self.earmarks.iter().filter(move |(holder, earmark)| {
                 *holder != workload
-                    && ((earmark.partitions().any(|own| partitions.contains(own)) && self.may_meet(info, earmark))
+                    && ((earmark.partitions().any(|own| partitions.contains(own))
+                        && self.may_meet(info, earmark))
                         || earmark.queues().iter().any(|queue| lineage.contains(queue)))
             });
             near.map(|(holder, _)| holder)
@@ -53,7 +56,9 @@ impl<'a> Backfill<'a> {
     fn may_meet(self, info: &QueuedInfo, earmark: &Earmark) -> bool {
         let theirs = earmark.request().pod_sets.iter().filter_map(|pod_set| pod_set.shapes.first());
         earmark.request().is_constrained()
-            || theirs.into_iter().any(|other| info.shapes().any(|own| own.shares_nodes_with(other, self.cluster.nodes())))
+            || theirs.into_iter().any(|other| {
+                info.shapes().any(|own| own.shares_nodes_with(other, self.cluster.nodes()))
+            })
     }
 
     pub fn node_set_of(self, workload: Workload) -> Option<Fingerprint> {
@@ -107,27 +112,51 @@ impl<'a> Backfill<'a> {
         self.may_take_for(workload, entry, scope, self.cluster.node_set_of(workload, entry.info()))
     }
 
-    fn may_take_for(self, workload: Workload, entry: &Entry, scope: &EarmarkScope, node_set: Fingerprint) -> bool {
+    fn may_take_for(
+        self,
+        workload: Workload,
+        entry: &Entry,
+        scope: &EarmarkScope,
+        node_set: Fingerprint,
+    ) -> bool {
         match self.earmarks.holder_of(scope, node_set) {
-            Some(holder) if scope.queue().is_none() && self.earmarks.yields_to_older(holder) && self.is_older_equal(entry.info(), holder) => true,
+            Some(holder)
+                if scope.queue().is_none()
+                    && self.earmarks.yields_to_older(holder)
+                    && self.is_older_equal(entry.info(), holder) =>
+            {
+                true
+            }
             // A workload behind an earmark wakes whenever one changes hands, so it could start a circle.
             Some(holder) => {
                 !entry.last_attempt().is_behind_earmark
-                    && self.workloads.info(holder).is_some_and(|other| outranks(self.cluster, entry.info(), other))
+                    && self
+                        .workloads
+                        .info(holder)
+                        .is_some_and(|other| outranks(self.cluster, entry.info(), other))
             }
-            None => scope.queue().is_some() || self.has_earmarks_left(workload) || self.outranked_in_own_queue(workload).is_some(),
+            None => {
+                scope.queue().is_some()
+                    || self.has_earmarks_left(workload)
+                    || self.outranked_in_own_queue(workload).is_some()
+            }
         }
     }
 
     /// Whether a workload's queue may have one more earmark on nodes.
     pub fn has_earmarks_left(self, workload: Workload) -> bool {
-        self.workloads.info(workload).is_some_and(|info| self.earmarks.on_nodes_in(&info.queue).count() < MOST_EARMARKS_ON_NODES)
+        self.workloads.info(workload).is_some_and(|info| {
+            self.earmarks.on_nodes_in(&info.queue).count() < MOST_EARMARKS_ON_NODES
+        })
     }
 
     /// The holder in a workload's own queue that goes last, if it has a lower priority.
     pub fn outranked_in_own_queue(self, workload: Workload) -> Option<Workload> {
         let own = self.workloads.info(workload)?;
-        let holders = self.earmarks.on_nodes_in(&own.queue).filter_map(|holder| Some((self.workloads.info(holder)?, holder)));
+        let holders = self
+            .earmarks
+            .on_nodes_in(&own.queue)
+            .filter_map(|holder| Some((self.workloads.info(holder)?, holder)));
         let (other, holder) = holders.max_by_key(|(info, _)| info.rank)?;
         outranks(self.cluster, own, other).then_some(holder)
     }
@@ -139,14 +168,26 @@ impl<'a> Backfill<'a> {
             let node_set = self.cluster.node_set_of(workload, info);
             let may_take = |scope| self.may_take_for(workload, entry, &scope, node_set);
             let mut partitions = self.cluster.nodes().partitions().keys();
-            partitions.any(|own| may_take(EarmarkScope::Partition(own.clone())) && usable_partitions(self.cluster, info).contains(own))
-                || self.cluster.queues().limiting(&info.queue).cloned().map(EarmarkScope::Quota).any(may_take)
+            partitions.any(|own| {
+                may_take(EarmarkScope::Partition(own.clone()))
+                    && usable_partitions(self.cluster, info).contains(own)
+            }) || self
+                .cluster
+                .queues()
+                .limiting(&info.queue)
+                .cloned()
+                .map(EarmarkScope::Quota)
+                .any(may_take)
         }
     }
 
     /// Whether a workload is of another queue than a holder, is older, and is not outranked by it.
     fn is_older_equal(self, info: &QueuedInfo, holder: Workload) -> bool {
-        self.workloads.info(holder).is_some_and(|other| info.queue != other.queue && info.rank.age < other.rank.age && !outranks(self.cluster, other, info))
+        self.workloads.info(holder).is_some_and(|other| {
+            info.queue != other.queue
+                && info.rank.age < other.rank.age
+                && !outranks(self.cluster, other, info)
+        })
     }
 
     /// The few oldest workloads that could take a holder's earmark by age.
@@ -155,13 +196,17 @@ impl<'a> Backfill<'a> {
         let Some(earmark) = self.earmarks.get(holder) else { return Vec::new() };
         let node_set = self.node_set_of(holder);
         let entries = self.workloads.queues().flat_map(|queue| self.workloads.entries_in(queue));
-        let hopeful = entries.filter(|(_, own)| !own.last_attempt().is_hopeless && !own.last_attempt().is_at_limit);
-        let rivals = hopeful.sorted_by_key(|(workload, own)| (own.info().rank.age, *workload)).filter(|&(workload, own)| {
-            !self.earmarks.get(workload).is_some_and(Earmark::has_nodes)
-                && self.is_older_equal(own.info(), holder)
-                && self.node_set_of(workload) == node_set
-                && usable_partitions(self.cluster, own.info()).any(|partition| earmark.partitions().contains(&partition))
-        });
+        let hopeful = entries
+            .filter(|(_, own)| !own.last_attempt().is_hopeless && !own.last_attempt().is_at_limit);
+        let rivals = hopeful
+            .sorted_by_key(|(workload, own)| (own.info().rank.age, *workload))
+            .filter(|&(workload, own)| {
+                !self.earmarks.get(workload).is_some_and(Earmark::has_nodes)
+                    && self.is_older_equal(own.info(), holder)
+                    && self.node_set_of(workload) == node_set
+                    && usable_partitions(self.cluster, own.info())
+                        .any(|partition| earmark.partitions().contains(&partition))
+            });
         rivals.take(MOST_RIVALS).map(|(workload, own)| (workload, own.info().rank.id)).collect()
     }
 
@@ -169,7 +214,9 @@ impl<'a> Backfill<'a> {
     /// of an earmark. One that needs quota is woken anyway.
     pub fn has_risen_above_an_earmark(self, workload: Workload, entry: &Entry) -> bool {
         let (info, last) = (entry.info(), entry.last_attempt());
-        let is_outranked = |holder| self.workloads.info(holder).is_some_and(|other| outranks(self.cluster, info, other));
+        let is_outranked = |holder| {
+            self.workloads.info(holder).is_some_and(|other| outranks(self.cluster, info, other))
+        };
         !(last.needs_quota || last.is_hopeless) && self.holders_near(workload).any(is_outranked)
     }
 
@@ -255,12 +302,14 @@ impl<'a> Backfill<'a> {
         if near.any(|holder| self.might_move(holder)) {
             return None;
         }
-        let on_nodes = summary.partitions().flat_map(|partition| self.earmarks.holders_in(partition));
+        let on_nodes =
+            summary.partitions().flat_map(|partition| self.earmarks.holders_in(partition));
         let limits = on_nodes.unique().filter_map(|holder| {
             let (info, tree) = (self.workloads.info(holder)?, self.cluster.queues().tree());
             let branch = tree.branch(queue, &info.queue);
             let mut own = summary.best_precedence(self.cluster, branch.last()?);
-            own.borrows &= branch.iter().all(|queue| summary.best_precedence(self.cluster, queue).borrows);
+            own.borrows &=
+                branch.iter().all(|queue| summary.best_precedence(self.cluster, queue).borrows);
             let theirs = precedence(self.cluster, tree.branch(&info.queue, queue).last()?, info);
             self.earmarks.get(holder)?.limit(Ending::Unknown, false).filter(|_| theirs <= own)
         });

@@ -70,7 +70,11 @@ impl Cluster {
             group.set_ending(ending);
             for bundle in group.bundles().keys().copied().collect_vec() {
                 self.change_bundle(id, bundle, |_| {});
-                self[id].bundles()[&bundle].members().clone().into_iter().for_each(|pod| self.refresh(pod));
+                self[id].bundles()[&bundle]
+                    .members()
+                    .clone()
+                    .into_iter()
+                    .for_each(|pod| self.refresh(pod));
             }
         }
     }
@@ -89,7 +93,8 @@ impl Cluster {
         let idle = group.kind(id).shape.size().beyond(bundle.used());
         let hold =
             Hold::new(Some(bundle.node()), idle, group.admitted_queue().cloned(), group.ending());
-        self.ledger.take(Holder::Bundle(group_id, id), Hold { priority: Some(group.priority()), ..hold });
+        self.ledger
+            .take(Holder::Bundle(group_id, id), Hold { priority: Some(group.priority()), ..hold });
     }
 
     /// Releases a hold, and has its node checked, since the node may now be unused.

@@ -88,7 +88,8 @@ impl Cluster {
             self.pod(id).and_then(Pod::eviction),
             Some(EvictionState::Preempted { is_reclaimed: true, .. })
         );
-        let must_go = self.removal(id).is_some() || self.pod(id).and_then(|pod| pod.eviction()?.message()).is_some();
+        let must_go = self.removal(id).is_some()
+            || self.pod(id).and_then(|pod| pod.eviction()?.message()).is_some();
         if !must_go {
             return false;
         }
@@ -125,7 +126,8 @@ impl Cluster {
     /// Sets the timers of the pods that have begun to terminate, and follows up on those in `due`.
     pub fn review_terminating_pods(&mut self, due: Vec<PodId>, timers: &mut Timers) {
         for id in take(&mut self.dirty.terminating_pods).into_iter().chain(due) {
-            let overdue_at = self.pod(id).and_then(|pod| Some(pod.facts().gone_by? + OVERDUE_AFTER));
+            let overdue_at =
+                self.pod(id).and_then(|pod| Some(pod.facts().gone_by? + OVERDUE_AFTER));
             timers.set(Timer::Overdue(id), overdue_at.filter(|&time| time > self.now));
             if overdue_at.is_some_and(|time| time <= self.now) {
                 self.refresh(id);
@@ -146,7 +148,10 @@ impl Cluster {
         let due = latest + self.max_preemption_grace.0;
         // An early warning must not lapse before the latest has run its time.
         for &pod in pods {
-            if self.deletion_window(pod).is_none_or(|window| window.end < due + WARNING_VALID_FOR / 2) {
+            if self
+                .deletion_window(pod)
+                .is_none_or(|window| window.end < due + WARNING_VALID_FOR / 2)
+            {
                 self.set_warned_at(pod, latest);
                 self.decide(Decision::Warn(pod));
             }
@@ -166,7 +171,8 @@ impl Cluster {
 
     /// When a warning lets Berth delete a pod. None if the pod has no warning, or that has lapsed.
     pub fn deletion_window(&self, id: PodId) -> Option<Range<Time>> {
-        let warned_at = self.pod(id)?.warned_at().filter(|&time| time <= self.now + OVERDUE_AFTER)?;
+        let warned_at =
+            self.pod(id)?.warned_at().filter(|&time| time <= self.now + OVERDUE_AFTER)?;
         let start = warned_at + self.max_preemption_grace.0;
         Some(start..start + WARNING_VALID_FOR).filter(|window| self.now < window.end)
     }

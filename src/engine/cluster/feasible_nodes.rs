@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 
 use super::nodes::{Node, Nodes};
 use crate::engine::model::{
-    Domain, Fingerprint, Name, NodeId, Penalty, QueuedInfo, Shape, TermId, TopologyScope, TopologyTerm,
+    Domain, Fingerprint, Name, NodeId, Penalty, QueuedInfo, Shape, TermId, TopologyScope,
+    TopologyTerm,
 };
 
 impl Shape {
@@ -71,7 +72,8 @@ impl Shape {
 
     fn cached_node_set(&self, nodes: &Nodes) -> RefMut<'_, (Fingerprint, FixedBitSet)> {
         self.node_set_cache().get(nodes.version(), |(fingerprint, set), as_of| {
-            let forgotten = set.ones().filter(|&id| nodes.get(NodeId(id)).and_then(Node::facts).is_none());
+            let forgotten =
+                set.ones().filter(|&id| nodes.get(NodeId(id)).and_then(Node::facts).is_none());
             forgotten.collect_vec().into_iter().for_each(|id| set.remove(id));
             let bare = self.with_profile(None);
             for (id, _) in nodes.changed_since(as_of) {
@@ -84,7 +86,8 @@ impl Shape {
     }
 
     fn could_run_on(&self, id: NodeId, nodes: &Nodes) -> bool {
-        nodes[id].facts().is_some_and(|node| self.size().fits_in(&node.allocatable)) && self.allows(id, nodes)
+        nodes[id].facts().is_some_and(|node| self.size().fits_in(&node.allocatable))
+            && self.allows(id, nodes)
     }
 
     /// How far the node's labels and taints go against this shape's soft rules.

@@ -17,19 +17,31 @@ impl Cluster {
     /// As large a fraction of a partition's other resources as the largest that a queue's guarantee names.
     /// What other queues name comes first, and the implied shares are cut in proportion to fit the rest.
     pub fn implied_share(&self, queue: &Name, partition: &Name) -> Resources {
-        let uncut = uncut_share(self.queues.guarantee(queue, partition), self.nodes().capacity_of(partition));
-        let mut by_partition = self.implied_cuts.0.get(self.nodes().version(), |cuts, _| cuts.clear());
+        let uncut = uncut_share(
+            self.queues.guarantee(queue, partition),
+            self.nodes().capacity_of(partition),
+        );
+        let mut by_partition =
+            self.implied_cuts.0.get(self.nodes().version(), |cuts, _| cuts.clear());
         let cuts = by_partition.entry(partition.clone()).or_insert_with(|| self.cuts_in(partition));
-        uncut.iter().map(|(name, amount)| (name, cuts.get(name).map_or(amount, |&cut| fraction_of(amount, cut)))).collect()
+        uncut
+            .iter()
+            .map(|(name, amount)| {
+                (name, cuts.get(name).map_or(amount, |&cut| fraction_of(amount, cut)))
+            })
+            .collect()
     }
 
     fn cuts_in(&self, partition: &Name) -> FxHashMap<Name, Fraction> {
-        let (capacity, mut named, mut implied) = (self.nodes().capacity_of(partition), Resources::default(), Resources::default());
+        let (capacity, mut named, mut implied) =
+            (self.nodes().capacity_of(partition), Resources::default(), Resources::default());
         for guarantee in self.queues.lowest_guarantees(partition) {
             named += guarantee;
             implied += &uncut_share(guarantee, capacity);
         }
-        let cuts = named.iter().map(|(name, amount)| (name.clone(), ((capacity.get(name) - amount).max(0), implied.get(name))));
+        let cuts = named.iter().map(|(name, amount)| {
+            (name.clone(), ((capacity.get(name) - amount).max(0), implied.get(name)))
+        });
         cuts.filter(|(_, (left, implied))| left < implied).collect()
     }
 }

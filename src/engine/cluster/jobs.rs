@@ -60,8 +60,7 @@ impl Jobs {
 
     /// Whether some running task may have to give way to a ready task of this stage.
     pub fn may_outrank_tasks(&self, id: &StageId) -> bool {
-        self.has_early_tasks()
-            || self.stage(id).is_some_and(|stage| stage.has_active_descendants)
+        self.has_early_tasks() || self.stage(id).is_some_and(|stage| stage.has_active_descendants)
     }
 
     /// Why a stage gets no new capacity.

@@ -16,8 +16,8 @@ use smallvec::SmallVec;
 use super::book::{Account, Book};
 use super::id_map::IdMap;
 use super::nodes::Nodes;
-use super::queue_tree::QueueTree;
 use super::priority_totals::PriorityTotals;
+use super::queue_tree::QueueTree;
 use crate::engine::model::{
     BundleId, Domain, Ending, GroupId, Name, NodeFacts, NodeId, NominationId, PodId, Profile,
     Resources, SlotId, TermChanges, TermId, check_index, remove_from,
@@ -61,7 +61,14 @@ impl Hold {
         queue: Option<Name>,
         ending: Ending,
     ) -> Self {
-        Self { node, resources: resources.into(), queue, ending, priority: None, profiles: Box::default() }
+        Self {
+            node,
+            resources: resources.into(),
+            queue,
+            ending,
+            priority: None,
+            profiles: Box::default(),
+        }
     }
 }
 
@@ -379,7 +386,7 @@ impl Ledger {
             self.timed.insert((hold.ending, holder));
         }
         let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
-        self.by_priority.add( &hold, partition);
+        self.by_priority.add(&hold, partition);
         self.note_change_on_node(holder, &hold);
         let earlier = self.holds.insert(holder, Box::new(hold));
         debug_assert!(earlier.is_none(), "{holder:?} is counted twice");
@@ -400,7 +407,7 @@ impl Ledger {
         }
         self.timed.remove(&(hold.ending, holder));
         let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
-        self.by_priority.subtract( &hold, partition);
+        self.by_priority.subtract(&hold, partition);
         self.note_change_on_node(holder, &hold);
         self.version += 1;
         Some(hold)
@@ -422,7 +429,7 @@ impl Ledger {
         let mut on_node: FxHashMap<NodeId, BTreeSet<Holder>> = FxHashMap::default();
         let mut by_priority = PriorityTotals::default();
         for (holder, hold) in self.holds() {
-            by_priority.add( hold, hold.node.and_then(|node| self.nodes.last_partition(node)));
+            by_priority.add(hold, hold.node.and_then(|node| self.nodes.last_partition(node)));
             books.of(holder, hold.ending).for_each(|book| self.post(hold, book));
             timed.extend((hold.ending < Ending::Unknown).then_some((hold.ending, holder)));
             if let Some(node) = hold.node {

@@ -22,6 +22,7 @@ mod foreign_nominations;
 mod free_capacity_index;
 mod group;
 mod groups;
+mod guarantees;
 mod id_map;
 mod jobs;
 mod ledger;
@@ -32,12 +33,11 @@ mod pod_classes;
 mod pod_index;
 mod pod_state;
 mod pods;
+mod priority_totals;
 mod profiles;
 mod queue_tree;
 mod queues;
 mod ranks;
-mod priority_totals;
-mod guarantees;
 mod slots;
 mod storage;
 mod term_index;
@@ -53,6 +53,7 @@ use disruption_budgets::DisruptionBudgets;
 pub use events::ClusterEvent;
 use events::DirtySet;
 pub use evictions::Refusal;
+use foreign_nominations::ForeignNominations;
 pub use group::{Bundle, Group};
 use guarantees::ImpliedCuts;
 use id_map::IdMap;
@@ -61,7 +62,6 @@ pub use ledger::{Freed, Hold, Holder, Ledger};
 use locality::LocalityWaits;
 pub use nodes::{Node, Nodes, Partition};
 use nominations::Nominations;
-use foreign_nominations::ForeignNominations;
 pub use pod_classes::PodClass;
 use pod_index::PodIndex;
 pub use pod_state::PodPhase;
@@ -76,7 +76,9 @@ pub use volumes::VolumeWait;
 pub use workload_counts::CountedAs;
 use workload_counts::WorkloadCounts;
 
-use crate::engine::model::{Decision, GroupId, Key, MaxPreemptionGrace, Name, PodClassId, PodId, PriorityFacts, Time};
+use crate::engine::model::{
+    Decision, GroupId, Key, MaxPreemptionGrace, Name, PodClassId, PodId, PriorityFacts, Time,
+};
 
 #[derive(Clone, Default)]
 pub struct Cluster {

@@ -12,9 +12,7 @@ use super::book::Book;
 use super::events::ClusterEvent;
 use super::ledger::{Hold, Holder, Ledger};
 use super::pod_classes::PodClass;
-use crate::engine::model::{
-    Decision, Name, NodeId, NominationId, Workload, check_index,
-};
+use crate::engine::model::{Decision, Name, NodeId, NominationId, Workload, check_index};
 
 #[derive(Clone, Default)]
 pub struct Nominations {
@@ -94,7 +92,13 @@ impl Nominations {
 
 impl Cluster {
     /// Holds capacity for a preemptor, and keeps static volumes for the pods that the holds are for.
-    pub fn nominate(&mut self, workload: Workload, priority: i32, holds: Vec<Hold>, guarantor: Option<Name>) {
+    pub fn nominate(
+        &mut self,
+        workload: Workload,
+        priority: i32,
+        holds: Vec<Hold>,
+        guarantor: Option<Name>,
+    ) {
         self.nominations.made += 1;
         let id = NominationId(self.nominations.made);
         self.nominations.by_id.insert(id, Nomination { workload, guarantor, holds: holds.len() });
@@ -103,7 +107,8 @@ impl Cluster {
         nominee.ids.insert(id);
         for (index, hold) in holds.into_iter().enumerate() {
             self.ledger.post(&hold, &mut nominee.book);
-            self.ledger.take(Holder::Nomination(id, index), Hold { priority: Some(priority), ..hold });
+            self.ledger
+                .take(Holder::Nomination(id, index), Hold { priority: Some(priority), ..hold });
         }
         if let Workload::Group(group) = workload {
             self.decide(Decision::GroupChanged(group));
@@ -181,8 +186,14 @@ impl Cluster {
                 (workload, hold.resources.fits_in(&free))
             });
             for (workload, is_cleared) in cleared.collect_vec() {
-                let Some(nominee) = self.nominations.by_workload.get_mut(&workload) else { continue };
-                if is_cleared { nominee.cleared.insert(node) } else { nominee.cleared.remove(&node) };
+                let Some(nominee) = self.nominations.by_workload.get_mut(&workload) else {
+                    continue;
+                };
+                if is_cleared {
+                    nominee.cleared.insert(node)
+                } else {
+                    nominee.cleared.remove(&node)
+                };
             }
         }
     }
@@ -190,12 +201,16 @@ impl Cluster {
     fn overbooked_nomination_on(&self, node: NodeId) -> Option<NominationId> {
         let mut soon = self.nodes().get(node)?.free().clone();
         soon += self.ledger.books().leaving.on(node);
-        let is_short = |hold: &Hold| soon.iter().any(|(name, left)| left < 0 && hold.resources.get(name) > 0);
+        let is_short =
+            |hold: &Hold| soon.iter().any(|(name, left)| left < 0 && hold.resources.get(name) > 0);
         self.nominations_on(node).filter(|(.., hold)| is_short(hold)).map(|(id, ..)| id).max()
     }
 
     /// The nominations on a node, the earliest first, each with its workload and its hold there.
-    fn nominations_on(&self, node: NodeId) -> impl Iterator<Item = (NominationId, Workload, &Hold)> {
+    fn nominations_on(
+        &self,
+        node: NodeId,
+    ) -> impl Iterator<Item = (NominationId, Workload, &Hold)> {
         self.ledger.holders_on(node).filter_map(|holder| {
             let Holder::Nomination(id, _) = holder else { return None };
             Some((id, self.nominations.get(id)?.workload, self.ledger.hold(holder)?))

@@ -7,8 +7,8 @@ use super::events::ClusterEvent;
 use super::pods::Pod;
 use super::ranks::Ranks;
 use crate::engine::model::{
-    Age, Fingerprint, Key, Lifetime, Name, Need, PodClassId, PodId, QueuedInfo, Rank, Shape, StageId, Subject,
-    Workload,
+    Age, Fingerprint, Key, Lifetime, Name, Need, PodClassId, PodId, QueuedInfo, Rank, Shape,
+    StageId, Subject, Workload,
 };
 
 #[derive(Clone)]
@@ -88,7 +88,8 @@ impl Cluster {
         const MOST_MEMBER_CLASSES: usize = 8;
         let group = if let Workload::Group(id) = workload { self.group(id) } else { None };
         let members = group.into_iter().flat_map(|group| self.member_classes(group));
-        let shapes = info.shapes().chain(members.take(MOST_MEMBER_CLASSES).map(|(.., class)| class.shape()));
+        let shapes =
+            info.shapes().chain(members.take(MOST_MEMBER_CLASSES).map(|(.., class)| class.shape()));
         let mut sets: SmallVec<[_; 4]> = shapes.map(|shape| shape.node_set(self.nodes())).collect();
         sets.sort_unstable();
         sets.dedup();

@@ -101,7 +101,9 @@ impl Cluster {
         let lifetime = facts.lifetime_with_grace();
         match facts.gone_by {
             Some(_) if is_live && self.is_overdue(facts) => Ending::Never,
-            Some(time) if is_live && self.has_long_grace(facts) && !is_preempted => Ending::At(time),
+            Some(time) if is_live && self.has_long_grace(facts) && !is_preempted => {
+                Ending::At(time)
+            }
             Some(_) => Ending::Leaving,
             None if is_preempted || (removal.is_some() && !is_spared) => Ending::Leaving,
             // On a lost node no kubelet enforces the pod's deadline.
@@ -137,7 +139,9 @@ impl Cluster {
         if let Some(reason) = work.obstacle.as_deref().or(pod.refusal()) {
             return Err(reason.clone().into());
         }
-        let is_of_gang_stage = group.is_some_and(|key| self.group_id(key).is_none_or(|id| self[id].facts().stage.is_some()));
+        let is_of_gang_stage = group.is_some_and(|key| {
+            self.group_id(key).is_none_or(|id| self[id].facts().stage.is_some())
+        });
         self.jobs.obstacle(facts, is_of_gang_stage).map_or(Ok(()), Err)?;
         let queue =
             self.queues.resolve(work.queue.as_ref(), namespace).ok_or(Reason::NamespaceUnseen)?;
@@ -153,7 +157,13 @@ impl Cluster {
             let is_patient = is_early || facts.shape.will_widen_locality();
             return Ok(PodClassId::Lone {
                 shape,
-                terms: Fingerprint::of((queue, namespace, work.priority, facts.lifetime_with_grace(), stage)),
+                terms: Fingerprint::of((
+                    queue,
+                    namespace,
+                    work.priority,
+                    facts.lifetime_with_grace(),
+                    stage,
+                )),
                 may_preempt: !work.never_preempts && !is_patient,
                 is_early,
             });

@@ -162,10 +162,13 @@ impl Cluster {
         }
         let old = self.pods.remove(&id);
         let new = facts.map(|facts| {
-            let (eviction, warned_at, traded_age) =
-                old.as_ref().map(|old| (old.eviction.clone(), old.warned_at, old.traded_age)).unwrap_or_default();
+            let (eviction, warned_at, traded_age) = old
+                .as_ref()
+                .map(|old| (old.eviction.clone(), old.warned_at, old.traded_age))
+                .unwrap_or_default();
             let state = PodState::unknown();
-            let mut pod = Pod { facts, state, plan: None, refusal: None, eviction, warned_at, traded_age };
+            let mut pod =
+                Pod { facts, state, plan: None, refusal: None, eviction, warned_at, traded_age };
             pod.state = self.state_of(&pod);
             Box::new(pod)
         });

@@ -23,12 +23,22 @@ impl PriorityTotals {
     /// What a queue's own workloads of a lower priority hold in a partition.
     pub fn below(&self, queue: &Name, partition: &Name, priority: i32) -> Resources {
         let totals = self.0.get(&(queue.clone(), partition.clone())).into_iter();
-        totals.flat_map(|totals| totals.range(..priority)).flat_map(|(_, total)| total.iter()).collect()
+        totals
+            .flat_map(|totals| totals.range(..priority))
+            .flat_map(|(_, total)| total.iter())
+            .collect()
     }
 
-    fn change(&mut self, hold: &Hold, partition: Option<&Name>, change: impl FnOnce(&mut Resources)) {
+    fn change(
+        &mut self,
+        hold: &Hold,
+        partition: Option<&Name>,
+        change: impl FnOnce(&mut Resources),
+    ) {
         let priority = hold.priority.filter(|_| hold.ending != Ending::Leaving);
-        let Some((key, priority)) = hold.queue.clone().zip(partition.cloned()).zip(priority) else { return };
+        let Some((key, priority)) = hold.queue.clone().zip(partition.cloned()).zip(priority) else {
+            return;
+        };
         let totals = self.0.entry(key.clone()).or_default();
         let total = totals.entry(priority).or_default();
         change(total);

@@ -14,8 +14,8 @@ use super::nodes::Nodes;
 use super::queue_tree::QueueTree;
 use crate::api::names::{DEFAULT_QUEUE, label};
 use crate::engine::model::{
-    Charges, NOTHING, Labels, MOST_QUEUE_DEPTH, Measure, Name, QueueFacts, QueueProblem, Quota, Reason, Resources,
-    check_index, remove_from, set_entry,
+    Charges, Labels, MOST_QUEUE_DEPTH, Measure, NOTHING, Name, QueueFacts, QueueProblem, Quota,
+    Reason, Resources, check_index, remove_from, set_entry,
 };
 
 static DEFAULT: LazyLock<Name> = LazyLock::new(|| DEFAULT_QUEUE.into());
@@ -88,7 +88,10 @@ impl Queues {
     }
 
     /// The partitions in which a queue has a guarantee, each with that guarantee.
-    pub fn guarantees<'a>(&'a self, queue: &'a Name) -> impl Iterator<Item = (&'a Name, &'a Resources)> {
+    pub fn guarantees<'a>(
+        &'a self,
+        queue: &'a Name,
+    ) -> impl Iterator<Item = (&'a Name, &'a Resources)> {
         let facts = self.get(queue);
         let named = facts.quotas.iter().map(|quota| (&quota.partition, &quota.guaranteed));
         let summed = self.promised.get(queue).into_iter().flatten();
@@ -103,13 +106,19 @@ impl Queues {
     /// Whether a parent's guarantee in a partition covers all that a child's does. It does not if it is
     /// less than its children's together, or names a resource that the child's leaves open.
     pub fn backs(&self, parent: &Name, child: &Name, partition: &Name) -> bool {
-        let (named, of_child) = (self.get(parent).guaranteed_in(partition), self.guarantee(child, partition));
-        self.promised_by(parent, partition).within(named) && named.names().all(|name| of_child.named(name).is_some())
+        let (named, of_child) =
+            (self.get(parent).guaranteed_in(partition), self.guarantee(child, partition));
+        self.promised_by(parent, partition).within(named)
+            && named.names().all(|name| of_child.named(name).is_some())
     }
 
     /// The guarantees in a partition that are not shared out further among children.
-    pub(super) fn lowest_guarantees<'a>(&'a self, partition: &'a Name) -> impl Iterator<Item = &'a Resources> {
-        let lowest = self.facts.iter().filter(|(name, _)| self.promised_by(name, partition).is_empty());
+    pub(super) fn lowest_guarantees<'a>(
+        &'a self,
+        partition: &'a Name,
+    ) -> impl Iterator<Item = &'a Resources> {
+        let lowest =
+            self.facts.iter().filter(|(name, _)| self.promised_by(name, partition).is_empty());
         lowest.map(|(_, facts)| facts.guaranteed_in(partition)).filter(|own| !own.is_empty())
     }
 

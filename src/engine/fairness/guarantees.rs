@@ -40,7 +40,8 @@ pub fn coverage(
     charges: &[(&Name, &Resources)],
     others: impl Fn(&Name) -> Resources,
 ) -> (Coverage, Resources) {
-    let (mut has_guarantee, mut asks_for_named, mut borrowed) = (false, false, Resources::default());
+    let (mut has_guarantee, mut asks_for_named, mut borrowed) =
+        (false, false, Resources::default());
     for &(partition, size) in charges {
         let named = cluster.queues().guarantee(queue, partition);
         if named.is_empty() {
@@ -76,9 +77,12 @@ pub fn entitlements<'a>(
         if !queues.has_guarantee(queue) {
             return (queue, Entitlement::default());
         }
-        let (beside_all, _) = coverage(cluster, queue, charges, |partition| cluster.staying(queue, partition));
+        let (beside_all, _) =
+            coverage(cluster, queue, charges, |partition| cluster.staying(queue, partition));
         let mut best = beside_all;
-        if child.replace(queue).is_some_and(|child| charges.iter().all(|(partition, _)| queues.backs(queue, child, partition))) {
+        if child.replace(queue).is_some_and(|child| {
+            charges.iter().all(|(partition, _)| queues.backs(queue, child, partition))
+        }) {
             best = best.max(below);
         }
         if best < Coverage::Full && lower_make_way {
@@ -90,7 +94,8 @@ pub fn entitlements<'a>(
         }
         (below, lower_make_way) = (best, lower_make_way && best > Coverage::None);
         let has_unused = charges.iter().all(|(partition, size)| {
-            let left = queues.guarantee(queue, partition).left_after(&cluster.staying(queue, partition));
+            let left =
+                queues.guarantee(queue, partition).left_after(&cluster.staying(queue, partition));
             left.iter().all(|(name, amount)| amount > 0 || size.get(name) == 0)
         });
         (queue, Entitlement { coverage: best, of_unused: beside_all, has_unused })
@@ -111,13 +116,19 @@ pub fn is_within_guarantee(cluster: &Cluster, queue: &Name, info: &QueuedInfo) -
 }
 
 /// Whether a group is covered with its kinds of bundle in different partitions.
-fn is_covered_across_partitions(cluster: &Cluster, info: &QueuedInfo, covers: impl Fn(&[(&Name, &Resources)]) -> bool) -> bool {
+fn is_covered_across_partitions(
+    cluster: &Cluster,
+    info: &QueuedInfo,
+    covers: impl Fn(&[(&Name, &Resources)]) -> bool,
+) -> bool {
     const MOST_WAYS: usize = 32;
     let usable = usable_partitions(cluster, info).collect_vec();
     // The last kinds change partition first, so those are the largest.
     let sizes = info.needs.iter().map(|need| (need, need.shape.size().times(need.count)));
     let sizes = sizes.sorted_by_key(|(_, size)| size.bulk()).collect_vec();
-    let options = sizes.iter().map(|(need, _)| usable.iter().filter(|own| need.shape.could_run_in(own, cluster.nodes())));
+    let options = sizes
+        .iter()
+        .map(|(need, _)| usable.iter().filter(|own| need.shape.could_run_in(own, cluster.nodes())));
     usable.len() > 1
         && options.multi_cartesian_product().take(MOST_WAYS).any(|way| {
             let mut charges = Charges::new();

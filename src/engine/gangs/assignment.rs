@@ -31,7 +31,8 @@ impl MemberAssigner {
 
     /// For when members have had their chance to overflow. Returns whether any task is preempted.
     pub fn make_way_for_ready_tasks(&self, cluster: &mut Cluster) -> bool {
-        cluster.jobs().has_early_tasks() && self.with_waiting_tasks.iter().any(|&id| clear_bundle_for_ready_task(cluster, id))
+        cluster.jobs().has_early_tasks()
+            && self.with_waiting_tasks.iter().any(|&id| clear_bundle_for_ready_task(cluster, id))
     }
 
     /// Returns the steps that it took.
@@ -82,7 +83,10 @@ impl MemberAssigner {
             Some((Workload::Pods(class_id), why.overflows(group, selector), why, info))
         });
         let mut members = cluster.member_classes(group).flat_map(|(.., class)| class.pods());
-        if group.facts().stage.is_none() && cluster.jobs().has_any() && members.any(|pod| cluster[pod].facts().task().is_some()) {
+        if group.facts().stage.is_none()
+            && cluster.jobs().has_any()
+            && members.any(|pod| cluster[pod].facts().task().is_some())
+        {
             self.with_waiting_tasks.insert(id);
         }
         drop(members);

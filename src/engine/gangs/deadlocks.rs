@@ -5,7 +5,9 @@ use itertools::Itertools;
 use super::lifecycle::release_reservation;
 use super::repair::admission_order;
 use crate::engine::cluster::{Cluster, Group, Holder};
-use crate::engine::model::{BundleId, BundleSelector, Ending, GroupId, PodId, ReleaseReason, Workload};
+use crate::engine::model::{
+    BundleId, BundleSelector, Ending, GroupId, PodId, ReleaseReason, Workload,
+};
 use crate::engine::placement::{Horizon, Snapshot, group_options};
 
 /// Where groups that have lost bundles or been raised each hold what another needs, later ones give way
@@ -43,14 +45,23 @@ pub fn break_group_deadlock(cluster: &mut Cluster) -> u64 {
 /// cannot work meanwhile, so only a raised one counts on other workloads ending.
 fn could_complete(cluster: &Cluster, id: GroupId, without: &[GroupId], spent: &mut u64) -> bool {
     let horizon = if cluster[id].is_under_repair() { Horizon::Soon } else { Horizon::Eventually };
-    let is_lasting = |holder: &Holder| cluster.ledger().hold(*holder).is_some_and(|hold| hold.ending == Ending::Never);
+    let is_lasting = |holder: &Holder| {
+        cluster.ledger().hold(*holder).is_some_and(|hold| hold.ending == Ending::Never)
+    };
     let own = cluster.holders_of(id).filter(|holder| !is_lasting(holder));
     let kept = cluster.ledger().book_of(own.filter_map(|holder| cluster.ledger().hold(holder)));
-    let mut snapshot = Snapshot::new(cluster, horizon).for_workload(Workload::Group(id)).keeping(kept);
-    let others = without.iter().filter(|&&other| other != id).flat_map(|&other| cluster.holders_of(other));
-    others.filter(|holder| horizon == Horizon::Soon || is_lasting(holder)).for_each(|holder| snapshot.lift(holder));
+    let mut snapshot =
+        Snapshot::new(cluster, horizon).for_workload(Workload::Group(id)).keeping(kept);
+    let others =
+        without.iter().filter(|&&other| other != id).flat_map(|&other| cluster.holders_of(other));
+    others
+        .filter(|holder| horizon == Horizon::Soon || is_lasting(holder))
+        .for_each(|holder| snapshot.lift(holder));
     let options = cluster[id].admitted_queue().and_then(|queue| group_options(cluster, id, queue));
-    options.into_iter().flat_map(|own| own.requests).any(|request| snapshot.try_placing(&request, spent).is_some())
+    options
+        .into_iter()
+        .flat_map(|own| own.requests)
+        .any(|request| snapshot.try_placing(&request, spent).is_some())
 }
 
 /// Lets a ready task that finds its group full have the bundle of tasks that lack inputs, since those may
@@ -60,31 +71,51 @@ pub fn clear_bundle_for_ready_task(cluster: &mut Cluster, id: GroupId) -> bool {
     // A member whose binding is withdrawn keeps its place in line, and would get the bundle again.
     let is_unsettled = |&pod: &PodId| {
         let facts = cluster[pod].facts();
-        (facts.is_terminating() && !cluster.is_overdue(facts)) || cluster.removal(pod).is_some() || cluster[pod].is_planned_and_unsent()
+        (facts.is_terminating() && !cluster.is_overdue(facts))
+            || cluster.removal(pod).is_some()
+            || cluster[pod].is_planned_and_unsent()
     };
     if group.bundles().values().flat_map(|bundle| bundle.members()).any(is_unsettled) {
         return false;
     }
     let found = cluster.member_classes(group).find_map(|(_, selector, class)| {
         let task = class.pods().find(|&pod| lacks_inputs(cluster, pod) == Some(false))?;
-        let options = group.bundles().keys().filter_map(|&bundle| early_tasks_in_the_way(cluster, group, bundle, selector, task));
-        Some((task, options.min_by_key(|victims| (victims.len(), std::cmp::Reverse(victims.first().copied())))?))
+        let options = group
+            .bundles()
+            .keys()
+            .filter_map(|&bundle| early_tasks_in_the_way(cluster, group, bundle, selector, task));
+        Some((
+            task,
+            options.min_by_key(|victims| {
+                (victims.len(), std::cmp::Reverse(victims.first().copied()))
+            })?,
+        ))
     });
     let Some((task, victims)) = found else { return false };
     let name = &cluster[task].facts().key.name;
-    let message = format!("Preempted by pod {name} in its group, whose inputs are complete while this task's are not.");
+    let message = format!(
+        "Preempted by pod {name} in its group, whose inputs are complete while this task's are not."
+    );
     victims.into_iter().for_each(|pod| cluster.preempt_pod(pod, message.as_str().into(), false));
     true
 }
 
 /// The newest members of a bundle that lack inputs, as many as must go for a task to fit.
-fn early_tasks_in_the_way(cluster: &Cluster, group: &Group, id: BundleId, selector: BundleSelector, task: PodId) -> Option<Vec<PodId>> {
+fn early_tasks_in_the_way(
+    cluster: &Cluster,
+    group: &Group,
+    id: BundleId,
+    selector: BundleSelector,
+    task: PodId,
+) -> Option<Vec<PodId>> {
     let (bundle, shape) = (&group.bundles()[&id], &cluster[task].facts().shape);
     if !selector.includes(id) || !shape.allows(bundle.node(), cluster.nodes()) {
         return None;
     }
     let mut early = bundle.members().iter().rev().filter(|&&pod| {
-        lacks_inputs(cluster, pod) == Some(true) && !cluster[pod].facts().is_terminating() && cluster.spared_until(pod).is_none()
+        lacks_inputs(cluster, pod) == Some(true)
+            && !cluster[pod].facts().is_terminating()
+            && cluster.spared_until(pod).is_none()
     });
     let (mut wanted, mut victims) = (bundle.used().clone(), Vec::new());
     wanted += shape.size();

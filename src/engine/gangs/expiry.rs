@@ -43,7 +43,11 @@ fn review_ending(cluster: &mut Cluster, id: GroupId, may_end: bool) {
     }
     let ending = match lifetime.ending(cluster.now()) {
         // A group that lacks bundles may need them in order to end, so no earmark must wait for it.
-        Ending::Unknown if !may_end || (cluster[id].is_short() && cluster[id].idle_since().is_none()) => Ending::Never,
+        Ending::Unknown
+            if !may_end || (cluster[id].is_short() && cluster[id].idle_since().is_none()) =>
+        {
+            Ending::Never
+        }
         ending => ending,
     };
     cluster.set_group_ending(id, ending);
@@ -62,14 +66,17 @@ fn by_members(cluster: &Cluster, id: GroupId) -> Lifetime {
     let group = &cluster[id];
     let (mut longest, mut members) = (None, 0);
     for own in cluster.members_of(id).map(|pod| lifetime_of_member(group, &cluster[pod])) {
-        if own == Lifetime::Unknown || longest.is_some_and(|other| discriminant(&other) != discriminant(&own)) {
+        if own == Lifetime::Unknown
+            || longest.is_some_and(|other| discriminant(&other) != discriminant(&own))
+        {
             return Lifetime::Unknown;
         }
         (longest, members) = (longest.max(Some(own)), members + 1);
     }
     let facts = group.facts();
     // Members that run one after another, or that are only announced, end later than those here say.
-    let are_all_here = (group.admission().is_some() || members <= group.size()) && !facts.kinds.iter().any(|kind| kind.is_spare && kind.count > 0);
+    let are_all_here = (group.admission().is_some() || members <= group.size())
+        && !facts.kinds.iter().any(|kind| kind.is_spare && kind.count > 0);
     match (longest, facts.idle_timeout) {
         (Some(Lifetime::Endless), _) => Lifetime::Endless,
         (Some(longest), _) if are_all_here && facts.ends_with_members => longest,

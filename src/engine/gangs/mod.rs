@@ -18,10 +18,10 @@ mod unassigned_members;
 mod volume_waits;
 
 pub use assignment::MemberAssigner;
-pub use lifecycle::{preempt_group, set_group, shed_bundles};
-pub use repair::drop_lost_bundles;
 pub use deadlocks::break_group_deadlock;
 pub use expiry::review_expiry;
+pub use lifecycle::{preempt_group, set_group, shed_bundles};
+pub use repair::drop_lost_bundles;
 pub use reserve::reserve;
 pub use spare::{holds_spare_bundles, keep_spare_bundles_for};
 pub use unassigned_members::{offer_to_returning_members, review_unassigned_members};

@@ -7,9 +7,7 @@ use itertools::Itertools;
 
 use super::lifecycle::close_group;
 use crate::engine::cluster::{Cluster, Group, Holder};
-use crate::engine::model::{
-    BundleId, Decision, GroupId, Loss, Name, NodeId, PodId, Time,
-};
+use crate::engine::model::{BundleId, Decision, GroupId, Loss, Name, NodeId, PodId, Time};
 
 /// Checks every dirty node.
 pub fn drop_lost_bundles(cluster: &mut Cluster) {
@@ -37,7 +35,9 @@ fn check_node(cluster: &mut Cluster, node: NodeId, losses: &mut Vec<(GroupId, Na
     let mut bundles = Vec::new();
     for holder in cluster.ledger().holders_on(node).collect_vec() {
         match holder {
-            Holder::Pod(pod) if is_overbooked_by(cluster, pod) => _ = cluster.withdraw_if_unsent(pod),
+            Holder::Pod(pod) if is_overbooked_by(cluster, pod) => {
+                _ = cluster.withdraw_if_unsent(pod)
+            }
             Holder::Bundle(group, bundle) => bundles.push((group, bundle)),
             _ => {}
         }

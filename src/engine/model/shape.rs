@@ -191,8 +191,14 @@ impl Shapes {
             .unwrap_or_else(|| Rc::new(FeasibleNodes { rules, allowed: NodeCache::default() }));
         *known = Rc::downgrade(&feasible_nodes);
         let (size, (partitions, node_set)) = (Rc::new(size), Default::default());
-        let shared =
-            Rc::new(Shared { serial: self.made, size, feasible_nodes, pod_rules, partitions, node_set });
+        let shared = Rc::new(Shared {
+            serial: self.made,
+            size,
+            feasible_nodes,
+            pod_rules,
+            partitions,
+            node_set,
+        });
         self.known.insert(key, Rc::downgrade(&shared));
         Shape { shared, profile: None }
     }

@@ -296,7 +296,9 @@ impl<'a, P: Prospects> Traversal<'a, P> {
 
     fn has_open_earmark_for(&self, summary: &SubtreeSummary, read: Offset) -> bool {
         self.log.has_open_earmark_since(read)
-            && summary.wants_any_earmark(|partition, node_set| self.prospects.is_earmark_open(partition, node_set))
+            && summary.wants_any_earmark(|partition, node_set| {
+                self.prospects.is_earmark_open(partition, node_set)
+            })
     }
 
     /// Whether a leaf queue would only find the unread capacity earmarked. It may then skip those

@@ -8,7 +8,9 @@ use smallvec::SmallVec;
 use super::workloads::{Entry, SearchScope, Workloads};
 use crate::engine::cluster::{Cluster, Node};
 use crate::engine::fairness::{Position, Precedence, weighted_share};
-use crate::engine::model::{Amount, Fingerprint, Lifetime, Name, Need, Resources, Tier, Urgency, Workload};
+use crate::engine::model::{
+    Amount, Fingerprint, Lifetime, Name, Need, Resources, Tier, Urgency, Workload,
+};
 use crate::engine::placement::Snapshot;
 
 const MOST_NODE_SETS: usize = 8;
@@ -91,8 +93,14 @@ impl SubtreeSummary {
         let mut summary = summaries.next()?;
         summaries.for_each(|one| summary.include(&one));
         summary.needs = Some(needs);
-        summary.may_displace = cluster.queues().lineage(queue).iter().any(|own| cluster.queues().has_guarantee(own))
-            && allowed.iter().any(|partition| !cluster.ledger().held_below(queue, partition, summary.highest_priority).is_empty());
+        summary.may_displace = cluster
+            .queues()
+            .lineage(queue)
+            .iter()
+            .any(|own| cluster.queues().has_guarantee(own))
+            && allowed.iter().any(|partition| {
+                !cluster.ledger().held_below(queue, partition, summary.highest_priority).is_empty()
+            });
         Some(summary)
     }
 
@@ -118,7 +126,10 @@ impl SubtreeSummary {
             floor: None,
             least,
             partitions,
-            node_sets: Some(SmallVec::from_iter((entry.is_parked() && !entry.last_attempt().is_hopeless).then(|| cluster.node_set_of(workload, info)))),
+            node_sets: Some(SmallVec::from_iter(
+                (entry.is_parked() && !entry.last_attempt().is_hopeless)
+                    .then(|| cluster.node_set_of(workload, info)),
+            )),
             highest_priority: info.priority(),
             may_displace: false,
             sought: SmallVec::from_buf([first, offered]),
@@ -152,14 +163,15 @@ impl SubtreeSummary {
                 self.sought.push(partition.clone());
             }
         }
-        self.node_sets = self.node_sets.take().zip(other.node_sets.as_ref()).and_then(|(mut own, theirs)| {
-            for node_set in theirs {
-                if !own.contains(node_set) {
-                    own.push(*node_set);
+        self.node_sets =
+            self.node_sets.take().zip(other.node_sets.as_ref()).and_then(|(mut own, theirs)| {
+                for node_set in theirs {
+                    if !own.contains(node_set) {
+                        own.push(*node_set);
+                    }
                 }
-            }
-            (own.len() <= MOST_NODE_SETS).then_some(own)
-        });
+                (own.len() <= MOST_NODE_SETS).then_some(own)
+            });
         self.highest_priority = self.highest_priority.max(other.highest_priority);
         self.may_displace |= other.may_displace;
         self.priority = self.priority.max(other.priority);
@@ -185,7 +197,9 @@ impl SubtreeSummary {
     /// Whether a workload here may want the earmark for a partition and a node set that pass a test.
     pub fn wants_any_earmark(&self, is_open: impl Fn(&Name, Fingerprint) -> bool) -> bool {
         self.partitions().any(|partition| {
-            self.node_sets.as_ref().is_none_or(|sets| sets.iter().any(|&own| is_open(partition, own)))
+            self.node_sets
+                .as_ref()
+                .is_none_or(|sets| sets.iter().any(|&own| is_open(partition, own)))
         })
     }
 
@@ -215,9 +229,11 @@ impl SubtreeSummary {
     /// The best precedence that a workload here could have in `queue`, which is its own or an ancestor.
     pub fn best_precedence(&self, cluster: &Cluster, queue: &Name) -> Precedence {
         let facts = cluster.queues().get(queue);
-        let may_be_guaranteed = cluster.queues().guarantees(queue).any(|(partition, guaranteed)| {
-            self.may_displace || self.least.within(&guaranteed.left_after(&cluster.staying(queue, partition)))
-        });
+        let may_be_guaranteed =
+            cluster.queues().guarantees(queue).any(|(partition, guaranteed)| {
+                self.may_displace
+                    || self.least.within(&guaranteed.left_after(&cluster.staying(queue, partition)))
+            });
         Precedence { borrows: !may_be_guaranteed, priority: Reverse(facts.priority) }
     }
 }

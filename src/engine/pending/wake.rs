@@ -45,7 +45,9 @@ impl PendingQueue {
                 self.workloads.activate(workload, SearchScope::Everywhere);
             }
             Wake::Preemptor(workload) => self.workloads.activate(workload, SearchScope::nowhere()),
-            Wake::Challenger(workload) => self.workloads.activate(workload, SearchScope::Everywhere),
+            Wake::Challenger(workload) => {
+                self.workloads.activate(workload, SearchScope::Everywhere)
+            }
             Wake::Queues => {
                 // The tree may have changed. Waking every workload enters its queue again.
                 self.root = Subtree::default();
@@ -100,7 +102,8 @@ impl PendingQueue {
             self.workloads.activate_in(&queue, |own| {
                 // The holder of an earmark on this quota may now need one on nodes.
                 let is_holder = own.info().rank.tier == Tier::Earmarked;
-                (own.last_attempt().needs_quota.then_some(SearchScope::Everywhere)).or_else(|| is_holder.then(SearchScope::nowhere))
+                (own.last_attempt().needs_quota.then_some(SearchScope::Everywhere))
+                    .or_else(|| is_holder.then(SearchScope::nowhere))
             });
         }
         // Nobody is woken for these nodes yet. Queues catch up with the log in their order, so most

@@ -30,14 +30,24 @@ impl PlacementRequest {
         if options.values().filter(|partitions| partitions.len() > 1).count() < 2 {
             return Vec::new();
         }
-        let of_each = options.iter().map(|(&kind, partitions)| partitions.iter().map(move |own| (kind, own.clone())));
+        let of_each = options
+            .iter()
+            .map(|(&kind, partitions)| partitions.iter().map(move |own| (kind, own.clone())));
         let together = together(&options);
         let all = of_each.multi_cartesian_product().map(Choice::from_iter);
-        let mut splits = all.filter(|choice| !together.contains(choice)).take(MOST_SPLITS).collect_vec();
+        let mut splits =
+            all.filter(|choice| !together.contains(choice)).take(MOST_SPLITS).collect_vec();
         if splits.len() == MOST_SPLITS {
-            let found = [Horizon::Eventually, Horizon::Empty].into_iter().find_map(|horizon| Snapshot::new(cluster, horizon).try_placing(self, spent));
+            let found = [Horizon::Eventually, Horizon::Empty]
+                .into_iter()
+                .find_map(|horizon| Snapshot::new(cluster, horizon).try_placing(self, spent));
             splits.extend(found.map(|placement| {
-                let placed = placement.iter().filter_map(|at| Some((self.pod_sets[at.pod_set].kind, cluster.nodes()[at.node].partition()?.clone())));
+                let placed = placement.iter().filter_map(|at| {
+                    Some((
+                        self.pod_sets[at.pod_set].kind,
+                        cluster.nodes()[at.node].partition()?.clone(),
+                    ))
+                });
                 placed.collect()
             }));
         }
@@ -48,7 +58,10 @@ impl PlacementRequest {
     pub fn may_be_confined_as(&self, confined: &Self, cluster: &Cluster) -> bool {
         let options = self.options(cluster);
         confined.pod_sets.iter().all(|pod_set| {
-            options.get(&pod_set.kind).zip(pod_set.partition.as_ref()).is_some_and(|(all, own)| all.contains(own))
+            options
+                .get(&pod_set.kind)
+                .zip(pod_set.partition.as_ref())
+                .is_some_and(|(all, own)| all.contains(own))
         })
     }
 
@@ -61,7 +74,13 @@ impl PlacementRequest {
             let shapes = || pod_sets.iter().flat_map(|pod_set| &pod_set.shapes);
             let suits = |name: &&Name| shapes().all(|shape| shape.could_run_in(name, nodes));
             let fixed = pod_sets.iter().find_map(|pod_set| pod_set.partition.clone());
-            (kind, fixed.map_or_else(|| allowed.iter().filter(suits).cloned().collect(), |own| vec![own]))
+            (
+                kind,
+                fixed.map_or_else(
+                    || allowed.iter().filter(suits).cloned().collect(),
+                    |own| vec![own],
+                ),
+            )
         });
         options.collect()
     }
@@ -79,7 +98,10 @@ impl PlacementRequest {
 fn together(options: &BTreeMap<usize, Vec<Name>>) -> Vec<Choice> {
     let choices = options.values().flatten().unique().filter_map(|wanted| {
         let choose = |(&kind, partitions): (&usize, &Vec<Name>)| {
-            Some((kind, partitions.iter().find(|&own| own == wanted).or(partitions.first())?.clone()))
+            Some((
+                kind,
+                partitions.iter().find(|&own| own == wanted).or(partitions.first())?.clone(),
+            ))
         };
         options.iter().map(choose).collect::<Option<Choice>>()
     });

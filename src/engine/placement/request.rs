@@ -155,7 +155,10 @@ impl PlacementRequest {
     }
 
     /// The members of all the bundles of a placement, each with its node.
-    pub fn members_in<'a>(&'a self, placement: &'a [Allocation]) -> impl Iterator<Item = (&'a Profile, NodeId)> {
+    pub fn members_in<'a>(
+        &'a self,
+        placement: &'a [Allocation],
+    ) -> impl Iterator<Item = (&'a Profile, NodeId)> {
         placement.iter().flat_map(|at| self.members_at(at).map(|profile| (profile, at.node)))
     }
 

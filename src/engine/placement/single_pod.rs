@@ -171,7 +171,8 @@ impl<'a> NodeScorer<'a> {
 
     fn siblings_to_avoid(&self, node: &Node) -> u32 {
         let Some(on_nodes) = self.siblings else { return 0 };
-        let takes_accelerators = node.accelerators().iter().any(|name| self.shape.size().get(name) > 0);
+        let takes_accelerators =
+            node.accelerators().iter().any(|name| self.shape.size().get(name) > 0);
         let packs = takes_accelerators && !self.spreads && on_nodes.len() >= NODES_FOR_REPLICAS;
         on_nodes.get(node.name()).copied().filter(|_| !packs).unwrap_or(0)
     }

@@ -82,7 +82,11 @@ impl<'a> Snapshot<'a> {
     /// Treats what is nominated for this workload as free, since the workload is what is being placed.
     pub fn for_workload(self, workload: Workload) -> Self {
         let nominations = self.cluster.nominations();
-        Self { own_nominations: nominations.book_of(workload), cleared_nodes: nominations.cleared_for(workload), ..self }
+        Self {
+            own_nominations: nominations.book_of(workload),
+            cleared_nodes: nominations.cleared_for(workload),
+            ..self
+        }
     }
 
     /// Treats these holds as never ending, since they last for as long as what is being placed.
@@ -141,7 +145,10 @@ impl<'a> Snapshot<'a> {
     /// What the backfill limits keep besides capacity. That does not bind a nominated workload, whose
     /// victims could otherwise shut it out with an earmark of their own.
     pub fn clearances(&self) -> impl Iterator<Item = &'a Clearance> {
-        self.limits.iter().map(|limit| limit.clearance).filter(|own| !own.is_empty() && self.own_nominations.is_none())
+        self.limits
+            .iter()
+            .map(|limit| limit.clearance)
+            .filter(|own| !own.is_empty() && self.own_nominations.is_none())
     }
 
     /// How many pods may match a term in a domain, counting those that other workloads are nominated for.
@@ -149,7 +156,9 @@ impl<'a> Snapshot<'a> {
         let (books, count) = (self.ledger().books(), |book: &Book| book.count(term, domain));
         match self.horizon {
             Horizon::Empty => 0,
-            Horizon::Eventually => (count(&books.lasting) + count(&self.kept) - count(&self.lifted)).max(0),
+            Horizon::Eventually => {
+                (count(&books.lasting) + count(&self.kept) - count(&self.lifted)).max(0)
+            }
             Horizon::Now | Horizon::Soon => {
                 self.staying(term, domain) + count(&self.taken)
                     - self.own_nominations.map_or(0, count)

@@ -10,13 +10,13 @@ use super::borrowers::coverage_of;
 use super::eligibility::outranks_tasks;
 use super::victim::{Cause, Cost, Grade, Shield, Source, Unit, Victim};
 use crate::engine::cluster::{Account, Cluster, Holder, PodPhase};
+use crate::engine::fairness::{Coverage, Entitlement};
 use crate::engine::model::{
-    Amount, BundleId, Charges, Ending, GroupId, Name, NominationId, PodId, QueuedInfo,
-    Resources, Time,
+    Amount, BundleId, Charges, Ending, GroupId, Name, NominationId, PodId, QueuedInfo, Resources,
+    Time,
 };
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{PlacementRequest, Snapshot};
-use crate::engine::fairness::{Coverage, Entitlement};
 
 pub struct Candidates<'a> {
     cluster: &'a Cluster,
@@ -49,7 +49,8 @@ impl<'a> Candidates<'a> {
         request: &'a PlacementRequest,
         entitlements: &'a [(Name, Entitlement)],
     ) -> Self {
-        let (cluster, outranks_tasks) = (snapshot.cluster(), outranks_tasks(snapshot.cluster(), preemptor));
+        let (cluster, outranks_tasks) =
+            (snapshot.cluster(), outranks_tasks(snapshot.cluster(), preemptor));
         Self { cluster, workloads, preemptor, outranks_tasks, snapshot, request, entitlements }
     }
 
@@ -85,7 +86,8 @@ impl<'a> Candidates<'a> {
         let coverages = coverage_of(self.cluster, &victims, &self.preemptor.queue);
         for (victim, (coverage, borrowed)) in victims.iter_mut().zip(coverages) {
             self.apply_coverage(victim, coverage, &borrowed);
-            victim.may_go_alone = victim.is_eligible && !(victim.is_young || victim.is_spared || victim.cost.grade.is_covered);
+            victim.may_go_alone = victim.is_eligible
+                && !(victim.is_young || victim.is_spared || victim.cost.grade.is_covered);
         }
         victims.retain(|victim| victim.is_eligible || victim.part_of.is_some());
         // Of equals, the newest and the highest bundle index go first.
@@ -101,8 +103,12 @@ impl<'a> Candidates<'a> {
         let Cause::Guarantee(guarantor) = &victim.cause else { return };
         let own = self.entitlement(guarantor);
         if coverage == Coverage::None {
-            victim.cost.grade.source = if own.has_unused { Source::Borrower } else { Source::BorrowerBesideOwn };
-        } else if coverage == Coverage::Named && own.coverage == Coverage::Full && self.lacks_any_of(borrowed, victim) {
+            victim.cost.grade.source =
+                if own.has_unused { Source::Borrower } else { Source::BorrowerBesideOwn };
+        } else if coverage == Coverage::Named
+            && own.coverage == Coverage::Full
+            && self.lacks_any_of(borrowed, victim)
+        {
             victim.cost.grade.source = Source::ImpliedShare;
         } else {
             victim.cost.grade.is_covered = true;
@@ -118,11 +124,16 @@ impl<'a> Candidates<'a> {
         let on_nodes = holds.filter_map(|hold| hold.node).flat_map(|node| {
             let pod_sets = self.request.pod_sets.iter().filter(move |own| own.allows(node, nodes));
             pod_sets.map(move |own| {
-                let most = own.size.copies_in(snapshot.capacity(&Account::Node(node))).min(own.count());
+                let most =
+                    own.size.copies_in(snapshot.capacity(&Account::Node(node))).min(own.count());
                 own.size.times(most).beyond(&snapshot.free_on(node))
             })
         });
-        let shared = self.cluster.queues().limiting(&self.request.queue).filter(|queue| self.cluster.queues().lineage(&victim.queue).contains(queue));
+        let shared = self
+            .cluster
+            .queues()
+            .limiting(&self.request.queue)
+            .filter(|queue| self.cluster.queues().lineage(&victim.queue).contains(queue));
         let of_quota = shared.flat_map(|queue| {
             let asked = self.request.quota_in(queue);
             asked.iter().map(|(account, asked)| snapshot.lacks(account, asked)).collect_vec()
@@ -131,10 +142,7 @@ impl<'a> Candidates<'a> {
     }
 
     /// The units against which the preemptor has a cause, each with its queue and its holders.
-    fn units(
-        &self,
-        spent: &mut u64,
-    ) -> FxHashMap<Unit, (&'a Name, Cause, Vec<Holder>)> {
+    fn units(&self, spent: &mut u64) -> FxHashMap<Unit, (&'a Name, Cause, Vec<Holder>)> {
         let (mut causes, mut surplus, mut units) =
             (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
         for (holder, hold) in
@@ -241,7 +249,9 @@ impl<'a> Candidates<'a> {
             Holder::Nomination(id, _) => return Some(Unit::Nomination(id)),
             Holder::Admission(group) => return Some(Unit::Gang(group)),
             Holder::Bundle(group, bundle) => (group, bundle),
-            Holder::Pod(pod) if self.cluster.is_overdue(self.cluster.pod(pod)?.facts()) => return None,
+            Holder::Pod(pod) if self.cluster.is_overdue(self.cluster.pod(pod)?.facts()) => {
+                return None;
+            }
             Holder::Pod(pod) => match self.cluster.pod(pod)?.state().phase {
                 PodPhase::OnNode { bundle: Some(bundle), .. } => bundle,
                 PodPhase::OnNode { is_live: true, .. } => return Some(Unit::Pod(pod)),
@@ -331,7 +341,10 @@ impl<'a> Candidates<'a> {
                 work_lost += match cause {
                     Cause::Descent => Amount::from(age.as_secs()),
                     // The extra second lets size decide among pods that have just started.
-                    _ => share * (Amount::from(at_risk.as_secs()) + Amount::from(grace.as_secs()) + 1),
+                    _ => {
+                        share
+                            * (Amount::from(at_risk.as_secs()) + Amount::from(grace.as_secs()) + 1)
+                    }
                 };
                 pods.push(pod);
             }
@@ -347,8 +360,12 @@ impl<'a> Candidates<'a> {
             priority: facts.priority,
             queue_priority: cluster.queues().get(queue).priority,
         };
-        let priority = holders.iter().find_map(|&holder| cluster.ledger().hold(holder)?.priority).unwrap_or_default();
-        let since = facts.since.or(pods.first().map(|&pod| self.start_of(pod))).unwrap_or(cluster.now());
+        let priority = holders
+            .iter()
+            .find_map(|&holder| cluster.ledger().hold(holder)?.priority)
+            .unwrap_or_default();
+        let since =
+            facts.since.or(pods.first().map(|&pod| self.start_of(pod))).unwrap_or(cluster.now());
         Victim {
             seniority: (Reverse(priority), if grade.has_started { since } else { Time(i64::MAX) }),
             unit,
@@ -374,7 +391,8 @@ impl<'a> Candidates<'a> {
 
     /// Until when a victim has not run for its queue's minRuntime.
     fn young_until(&self, victim: &Victim, facts: &UnitFacts) -> Option<Time> {
-        let min_runtime = Some(self.cluster.queues().min_runtime(&victim.queue)).filter(|time| !time.is_zero())?;
+        let min_runtime = Some(self.cluster.queues().min_runtime(&victim.queue))
+            .filter(|time| !time.is_zero())?;
         let since = facts.since.or(victim.pods.iter().map(|&pod| self.start_of(pod)).min())?;
         Some(since + min_runtime).filter(|&time| time > self.cluster.now())
     }
@@ -383,7 +401,8 @@ impl<'a> Candidates<'a> {
     /// had its warning since is not.
     fn spared_until(&self, victim: &Victim) -> Option<Time> {
         let is_reclaimed = matches!(victim.cause, Cause::Guarantee(_));
-        let pods = victim.pods.iter().filter(|&&pod| !(is_reclaimed && self.cluster.is_warning_over(pod)));
+        let pods =
+            victim.pods.iter().filter(|&&pod| !(is_reclaimed && self.cluster.is_warning_over(pod)));
         pods.filter_map(|&pod| self.cluster.spared_until(pod)).max()
     }
 }

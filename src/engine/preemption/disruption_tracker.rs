@@ -27,8 +27,11 @@ impl<'a> DisruptionTracker<'a> {
     /// It begins with the evictions that are decided, but that no budget's status shows yet.
     pub fn new(cluster: &'a Cluster, preemptor_queue: &'a Name, overrides_budgets: bool) -> Self {
         let ((freed, losing_covered, evictions), ledger) = (Default::default(), cluster.ledger());
-        let mut tracker = Self { cluster, preemptor_queue, overrides_budgets, freed, losing_covered, evictions };
-        let is_leaving = |holder: &Holder| ledger.hold(*holder).is_some_and(|hold| hold.ending == Ending::Leaving);
+        let mut tracker =
+            Self { cluster, preemptor_queue, overrides_budgets, freed, losing_covered, evictions };
+        let is_leaving = |holder: &Holder| {
+            ledger.hold(*holder).is_some_and(|hold| hold.ending == Ending::Leaving)
+        };
         for holder in ledger.timed_holders().take_while(is_leaving) {
             if let Holder::Pod(pod) = holder {
                 tracker.count_eviction(pod);
@@ -41,15 +44,24 @@ impl<'a> DisruptionTracker<'a> {
     /// victim that `goes_along` with its gang needs no cause of its own.
     pub fn add(&mut self, victim: &Victim, goes_along: bool) -> bool {
         victim.pods.iter().for_each(|&pod| self.count_eviction(pod));
-        let may_override = self.overrides_budgets && matches!(victim.cause, Cause::Guarantee(_)) && (goes_along || victim.is_borrower());
-        (may_override || victim.pods.iter().all(|&pod| self.is_within_budget(pod))) && self.leaves_guarantees_whole(victim, goes_along)
+        let may_override = self.overrides_budgets
+            && matches!(victim.cause, Cause::Guarantee(_))
+            && (goes_along || victim.is_borrower());
+        (may_override || victim.pods.iter().all(|&pod| self.is_within_budget(pod)))
+            && self.leaves_guarantees_whole(victim, goes_along)
     }
 
     /// The pods of these victims that could not all be evicted, and so must be deleted.
-    pub fn overridden<'v>(mut self, victims: impl Iterator<Item = &'v Victim> + Clone) -> Vec<PodId> {
-        let pods = victims.flat_map(|victim| victim.pods.iter().map(move |&pod| (pod, victim.is_spared)));
+    pub fn overridden<'v>(
+        mut self,
+        victims: impl Iterator<Item = &'v Victim> + Clone,
+    ) -> Vec<PodId> {
+        let pods =
+            victims.flat_map(|victim| victim.pods.iter().map(move |&pod| (pod, victim.is_spared)));
         pods.clone().for_each(|(pod, _)| self.count_eviction(pod));
-        let overridden = pods.filter(|&(pod, is_spared)| !self.is_within_budget(pod) || (is_spared && self.cluster.spared_until(pod).is_some()));
+        let overridden = pods.filter(|&(pod, is_spared)| {
+            !self.is_within_budget(pod) || (is_spared && self.cluster.spared_until(pod).is_some())
+        });
         overridden.map(|(pod, _)| pod).collect()
     }
 
@@ -62,20 +74,32 @@ impl<'a> DisruptionTracker<'a> {
             for (partition, size) in &victim.charges {
                 *self.freed.entry((queue.clone(), partition.clone())).or_default() += size;
             }
-            let staying = |partition: &Name| cluster.staying(queue, partition).beyond(&self.freed[&(queue.clone(), partition.clone())]);
+            let staying = |partition: &Name| {
+                cluster
+                    .staying(queue, partition)
+                    .beyond(&self.freed[&(queue.clone(), partition.clone())])
+            };
             if victim.cost.grade.is_covered && !goes_along {
                 self.losing_covered.insert(queue.clone());
             }
             let stays_full = |(partition, size): (&Name, &Resources)| {
-                let (guaranteed, staying) = (queues.guarantee(queue, partition), staying(partition));
+                let (guaranteed, staying) =
+                    (queues.guarantee(queue, partition), staying(partition));
                 let used = guaranteed.filter(|name, amount| size.get(name) > 0 && amount > 0);
-guaranteed.is_empty() || (!used.is_empty() && used.fits_in(&staying))
+                guaranteed.is_empty() || (!used.is_empty() && used.fits_in(&staying))
             };
             if self.losing_covered.contains(queue) {
                 return victim.charges.iter().all(stays_full);
             }
-            let may_have = if victim.cost.grade.source == Source::ImpliedShare { Coverage::Named } else { Coverage::None };
-            goes_along || !victim.is_borrower() || coverage(cluster, queue, &victim.charges.iter().collect_vec(), staying).0 <= may_have
+            let may_have = if victim.cost.grade.source == Source::ImpliedShare {
+                Coverage::Named
+            } else {
+                Coverage::None
+            };
+            goes_along
+                || !victim.is_borrower()
+                || coverage(cluster, queue, &victim.charges.iter().collect_vec(), staying).0
+                    <= may_have
         })
     }
 
@@ -95,6 +119,7 @@ guaranteed.is_empty() || (!used.is_empty() && used.fits_in(&staying))
         let mut budgets = self.budgets_of(pod);
         let Some((budget, allowed)) = budgets.next() else { return true };
         // The API server evicts no pod that has two budgets.
-        self.evictions.get(&budget).is_none_or(|&count| count <= allowed) && budgets.next().is_none()
+        self.evictions.get(&budget).is_none_or(|&count| count <= allowed)
+            && budgets.next().is_none()
     }
 }

@@ -55,14 +55,22 @@ pub fn parked_preemptors(
 }
 
 /// A workload's latest nomination, if the quota for its nominations will not come free after all.
-pub fn nomination_over_limit(cluster: &Cluster, workload: Workload, queue: &Name) -> Option<NominationId> {
-    let (nominated, soon) = (cluster.nominations().book_of(workload)?, Snapshot::new(cluster, Horizon::Soon));
+pub fn nomination_over_limit(
+    cluster: &Cluster,
+    workload: Workload,
+    queue: &Name,
+) -> Option<NominationId> {
+    let (nominated, soon) =
+        (cluster.nominations().book_of(workload)?, Snapshot::new(cluster, Horizon::Soon));
     let mut accounts = cluster.queues().limiting(queue).flat_map(|queue| {
-        let partitions = cluster.queues().get(queue).quotas.iter().map(|quota| Some(&quota.partition));
+        let partitions =
+            cluster.queues().get(queue).quotas.iter().map(|quota| Some(&quota.partition));
         partitions.chain([None]).map(|partition| Account::queue(queue, partition))
     });
     let is_over = accounts.any(|account| {
-        soon.spare(&account).iter().any(|(name, left)| left < 0 && nominated.get(&account).get(name) > 0)
+        soon.spare(&account)
+            .iter()
+            .any(|(name, left)| left < 0 && nominated.get(&account).get(name) > 0)
     });
     cluster.nominations().of(workload).next_back().filter(|_| is_over)
 }
@@ -73,7 +81,8 @@ pub fn waits_in_vain(cluster: &Cluster, workload: Workload, request: &PlacementR
     let soon = Snapshot::new(cluster, Horizon::Soon).for_workload(workload);
     let needs_more = matches!(workload, Workload::Group(_)) || request.is_constrained();
     cluster.nominations().has_any(workload)
-        && (cluster.ledger().books().leaving.is_empty() || (needs_more && soon.try_placing(request, &mut 0).is_none()))
+        && (cluster.ledger().books().leaving.is_empty()
+            || (needs_more && soon.try_placing(request, &mut 0).is_none()))
 }
 
 /// Whether a foreign pod of higher priority than a group's is nominated for more of a node than is free

@@ -22,7 +22,8 @@ pub enum Resort {
 }
 
 impl Resort {
-    pub const ALL: [Self; 5] = [Self::Unprotected, Self::Shielded, Self::Young, Self::Covered, Self::CoveredAndShielded];
+    pub const ALL: [Self; 5] =
+        [Self::Unprotected, Self::Shielded, Self::Young, Self::Covered, Self::CoveredAndShielded];
 
     pub fn overrides_budgets(self) -> bool {
         matches!(self, Self::Shielded | Self::Young | Self::CoveredAndShielded)
@@ -30,11 +31,10 @@ impl Resort {
 
     /// The victims as this resort may take them, the cheapest first. None if it has nothing to add.
     pub fn apply<'v>(self, cluster: &Cluster, victims: &'v [Victim]) -> Option<Cow<'v, [Victim]>> {
-        let any = |test: &dyn Fn(&Victim) -> bool| victims.iter().any(|own| own.is_eligible && test(own));
+        let any =
+            |test: &dyn Fn(&Victim) -> bool| victims.iter().any(|own| own.is_eligible && test(own));
         let has_shielded = || victims.iter().any(|own| shield_of(cluster, own) != Shield::None);
-        let has_covered = || {
-            any(&|own| own.cost.grade.is_covered) && any(&Victim::is_borrower)
-        };
+        let has_covered = || any(&|own| own.cost.grade.is_covered) && any(&Victim::is_borrower);
         let is_worth_trying = match self {
             Self::Unprotected => return Some(Cow::Borrowed(victims)),
             Self::Shielded => has_shielded(),
@@ -52,7 +52,8 @@ impl Resort {
                 victim.may_go_alone = victim.is_eligible
                     && (overrides || !victim.is_spared)
                     && (self == Self::Young || !victim.is_young)
-                    && (matches!(self, Self::Covered | Self::CoveredAndShielded) || !victim.cost.grade.is_covered);
+                    && (matches!(self, Self::Covered | Self::CoveredAndShielded)
+                        || !victim.cost.grade.is_covered);
             }
             victims.sort_by_cached_key(|victim| (victim.cost, Reverse(victim.unit)));
             Cow::Owned(victims)
@@ -62,9 +63,15 @@ impl Resort {
 
 fn shield_of(cluster: &Cluster, victim: &Victim) -> Shield {
     // A part that its guarantee covers still goes along with a gang that borrows.
-    let may_be_overridden = victim.is_borrower() || (victim.part_of.is_some() && matches!(victim.cause, Cause::Guarantee(_)));
-    let has_budget = |&pod: &PodId| cluster.disruption_budgets().of(cluster[pod].facts()).next().is_some();
-    let shielded = victim.pods.iter().copied().filter(|pod| may_be_overridden && (victim.is_spared || has_budget(pod)));
+    let may_be_overridden = victim.is_borrower()
+        || (victim.part_of.is_some() && matches!(victim.cause, Cause::Guarantee(_)));
+    let has_budget =
+        |&pod: &PodId| cluster.disruption_budgets().of(cluster[pod].facts()).next().is_some();
+    let shielded = victim
+        .pods
+        .iter()
+        .copied()
+        .filter(|pod| may_be_overridden && (victim.is_spared || has_budget(pod)));
     let shields = shielded.map(|pod| match cluster.deletion_window(pod) {
         Some(window) if window.start <= cluster.now() => Shield::WarningOver,
         Some(_) => Shield::Warned,

@@ -73,7 +73,14 @@ impl<'a> VictimSearch<'a> {
         limits: Vec<BackfillLimit<'a>>,
     ) -> Option<Self> {
         let snapshot = Snapshot::new(cluster, Horizon::Soon).with_limits(limits);
-        Some(Self { workloads, snapshot, workload, preemptor: workloads.info(workload)?, spent: 0, retry_at: None })
+        Some(Self {
+            workloads,
+            snapshot,
+            workload,
+            preemptor: workloads.info(workload)?,
+            spent: 0,
+            retry_at: None,
+        })
     }
 
     /// The steps that the search has taken.
@@ -89,7 +96,10 @@ impl<'a> VictimSearch<'a> {
     /// A plan for the first of these requests that has one which is ready, or else that has any.
     pub fn plan(&mut self, requests: &[PlacementRequest]) -> Option<PreemptionPlan> {
         let cluster = self.snapshot.cluster();
-        requests.iter().filter_map(|request| self.plan_for(request)).find_or_first(|plan| plan.is_ready(cluster))
+        requests
+            .iter()
+            .filter_map(|request| self.plan_for(request))
+            .find_or_first(|plan| plan.is_ready(cluster))
     }
 
     /// The cheapest plan of the mildest resort. A group is split over partitions only if it must be.
@@ -97,14 +107,18 @@ impl<'a> VictimSearch<'a> {
         let cluster = self.snapshot.cluster();
         let (together, mut split) = (self.ways(request.per_partition(cluster)), None);
         for resort in Resort::ALL {
-            let plans = together.iter().filter_map(|way| Some((self.plan_with(way, &way.request, resort)?, way)));
+            let plans = together
+                .iter()
+                .filter_map(|way| Some((self.plan_with(way, &way.request, resort)?, way)));
             let mut found = plans.min_by_key(|(plan, _)| plan.cost());
             if found.is_none() {
                 let split = split.get_or_insert_with(|| {
                     let requests = request.across_partitions(cluster, &mut self.spent);
                     self.ways(requests)
                 });
-                found = split.iter().find_map(|way| Some((self.plan_with(way, &way.request, resort)?, way)));
+                found = split
+                    .iter()
+                    .find_map(|way| Some((self.plan_with(way, &way.request, resort)?, way)));
             }
             match found {
                 Some(_) if resort == Resort::Young => return None,
@@ -118,9 +132,16 @@ impl<'a> VictimSearch<'a> {
     /// Those of the requests that would fit on empty nodes, with their victims.
     fn ways(&mut self, requests: Vec<PlacementRequest>) -> Vec<Way> {
         let ways = requests.into_iter().filter_map(|request| {
-            Snapshot::new(self.snapshot.cluster(), Horizon::Empty).try_placing(&request, &mut self.spent)?;
+            Snapshot::new(self.snapshot.cluster(), Horizon::Empty)
+                .try_placing(&request, &mut self.spent)?;
             let entitlements = self.entitlements_of(&request, 1);
-            let candidates = Candidates::new(&self.snapshot, self.workloads, self.preemptor, &request, &entitlements);
+            let candidates = Candidates::new(
+                &self.snapshot,
+                self.workloads,
+                self.preemptor,
+                &request,
+                &entitlements,
+            );
             let victims = candidates.find(&mut self.retry_at, &mut self.spent);
             Some(Way { request, victims })
         });
@@ -132,38 +153,74 @@ impl<'a> VictimSearch<'a> {
         let (cluster, mut charges) = (self.snapshot.cluster(), request.charges());
         charges.values_mut().for_each(|size| *size = size.times(pods as u32));
         let charges = charges.iter().collect_vec();
-        entitlements(cluster, &self.preemptor.queue, self.preemptor.priority(), &charges).map(|(queue, own)| (queue.clone(), own)).collect()
+        entitlements(cluster, &self.preemptor.queue, self.preemptor.priority(), &charges)
+            .map(|(queue, own)| (queue.clone(), own))
+            .collect()
     }
 
     /// Extends the plan for one pod of a class to more that have the same rights, and need no dearer
     /// victims. Where victims must be warned, it is for all such pods, so that they wait only once.
-    fn for_more_pods(&mut self, first: PreemptionPlan, way: &Way, resort: Resort) -> PreemptionPlan {
-        let (cluster, Workload::Pods(class)) = (self.snapshot.cluster(), self.workload) else { return first };
-        let (nominated, is_ready) = (cluster.nominations().count(self.workload), first.is_ready(cluster));
+    fn for_more_pods(
+        &mut self,
+        first: PreemptionPlan,
+        way: &Way,
+        resort: Resort,
+    ) -> PreemptionPlan {
+        let (cluster, Workload::Pods(class)) = (self.snapshot.cluster(), self.workload) else {
+            return first;
+        };
+        let (nominated, is_ready) =
+            (cluster.nominations().count(self.workload), first.is_ready(cluster));
         let left = cluster.class(class).map_or(0, |class| class.size().saturating_sub(nominated));
-        let counts = (2..=if is_ready { left.min(BATCH_GROWTH * nominated) } else { left }).collect_vec();
+        let counts =
+            (2..=if is_ready { left.min(BATCH_GROWTH * nominated) } else { left }).collect_vec();
         let rights = self.entitlements_of(&way.request, 1);
-        let most = 1 + counts.partition_point(|&pods| self.entitlements_of(&way.request, pods) == rights);
+        let most =
+            1 + counts.partition_point(|&pods| self.entitlements_of(&way.request, pods) == rights);
         let grade = |plan: &PreemptionPlan| plan.cost().map(|cost| cost.grade);
         let halves = successors(Some(most), |pods| Some(pods / 2)).take_while(|&pods| pods > 1);
-        let mut plans = halves.filter_map(|pods| self.plan_with(way, &way.request.repeated(pods as u32), resort));
-        plans.find(|plan| !is_ready || (plan.is_ready(cluster) && grade(plan) <= grade(&first))).unwrap_or(first)
+        let mut plans = halves
+            .filter_map(|pods| self.plan_with(way, &way.request.repeated(pods as u32), resort));
+        plans
+            .find(|plan| !is_ready || (plan.is_ready(cluster) && grade(plan) <= grade(&first)))
+            .unwrap_or(first)
     }
 
-    fn plan_with(&mut self, way: &Way, request: &PlacementRequest, resort: Resort) -> Option<PreemptionPlan> {
+    fn plan_with(
+        &mut self,
+        way: &Way,
+        request: &PlacementRequest,
+        resort: Resort,
+    ) -> Option<PreemptionPlan> {
         let cluster = self.snapshot.cluster();
         let victims = resort.apply(cluster, &way.victims)?;
-        let tracker = DisruptionTracker::new(cluster, &self.preemptor.queue, resort.overrides_budgets());
-        let (chosen, placement) = variants_of(request, &victims, cluster).find_map(|(request, spares_required)| {
-            let (snapshot, tracker) = (self.snapshot.clone(), tracker.clone());
-            Planner::new(&request, snapshot, tracker, &victims, spares_required, &mut self.spent).plan()
-        })?;
+        let tracker =
+            DisruptionTracker::new(cluster, &self.preemptor.queue, resort.overrides_budgets());
+        let (chosen, placement) =
+            variants_of(request, &victims, cluster).find_map(|(request, spares_required)| {
+                let (snapshot, tracker) = (self.snapshot.clone(), tracker.clone());
+                Planner::new(
+                    &request,
+                    snapshot,
+                    tracker,
+                    &victims,
+                    spares_required,
+                    &mut self.spent,
+                )
+                .plan()
+            })?;
         // A nomination is for capacity that is still to come free.
-        if chosen.is_empty() && Snapshot::now(cluster).covers(&request.needs(&placement, cluster.ledger())) {
+        if chosen.is_empty()
+            && Snapshot::now(cluster).covers(&request.needs(&placement, cluster.ledger()))
+        {
             return None;
         }
         let victims = chosen.into_iter().map(|victim| victims[victim].clone()).collect_vec();
-        let overridden = if resort.overrides_budgets() { tracker.overridden(victims.iter()) } else { Vec::new() };
+        let overridden = if resort.overrides_budgets() {
+            tracker.overridden(victims.iter())
+        } else {
+            Vec::new()
+        };
         Some(PreemptionPlan { request: request.clone(), placement, victims, overridden })
     }
 }

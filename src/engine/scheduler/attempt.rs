@@ -11,8 +11,8 @@ use crate::engine::budget::Backoff;
 use crate::engine::cluster::Cluster;
 use crate::engine::gangs::{preempt_group, reserve, shed_bundles};
 use crate::engine::model::{
-    BindingRecord, Decision, Ending, GroupFacts, GroupId, Name, NodeId, PodClassId, SlotId, Text, Tier, Time,
-    Workload,
+    BindingRecord, Decision, Ending, GroupFacts, GroupId, Name, NodeId, PodClassId, SlotId, Text,
+    Tier, Time, Workload,
 };
 use crate::engine::pending::{Entry, Wake};
 use crate::engine::placement::{
@@ -201,7 +201,8 @@ impl Engine {
         let needs = request.needs(&best, self.cluster.ledger());
         let is_clear_of = |engine: &Self, holders: &[Workload]| {
             let snapshot = engine.backfill().snapshot_for_start(workload, holders);
-            snapshot.covers(&needs) && (snapshot.clearances().next().is_none() || snapshot.upholds(request, &best))
+            snapshot.covers(&needs)
+                && (snapshot.clearances().next().is_none() || snapshot.upholds(request, &best))
         };
         if is_clear_of(self, &near) {
             return Ok(best);
@@ -219,7 +220,8 @@ impl Engine {
         {
             return Ok(clear_of_those_ahead);
         }
-        let in_the_way = ahead.into_iter().filter(|&holder| !is_clear_of(self, &[holder])).collect_vec();
+        let in_the_way =
+            ahead.into_iter().filter(|&holder| !is_clear_of(self, &[holder])).collect_vec();
         if !in_the_way.is_empty() && self.earmarking().move_aside(&needs, &in_the_way) {
             Ok(best)
         } else {
@@ -318,7 +320,9 @@ impl Engine {
         workload: Workload,
         options: &StartOptions,
     ) -> Option<PreemptionPlan> {
-        while let Some(nomination) = nomination_over_limit(&self.cluster, workload, &options.least().queue) {
+        while let Some(nomination) =
+            nomination_over_limit(&self.cluster, workload, &options.least().queue)
+        {
             self.change(|cluster| cluster.revoke_nomination(nomination));
         }
         if waits_in_vain(&self.cluster, workload, options.least()) {
@@ -340,12 +344,7 @@ impl Engine {
             !backfill.may_pass(workload, holder) && !backfill.reclaims_past(workload, holder)
         });
         let limits = backfill.limits(workload, &ahead, Ending::Never);
-        let mut search = VictimSearch::new(
-            &self.cluster,
-            self.workloads(),
-            workload,
-            limits,
-        )?;
+        let mut search = VictimSearch::new(&self.cluster, self.workloads(), workload, limits)?;
         // A new group preempts only for its minimum. One that has started reclaims all that it may grow by.
         let plan = match options.least() {
             least if least.is_new_group => search.plan(std::slice::from_ref(least)),
@@ -354,7 +353,8 @@ impl Engine {
         let (spent, retry_at) = (search.spent(), search.retry_at());
         let (now, version) = (self.cluster.now(), self.cluster.ledger().version());
         let waits = plan.as_ref().filter(|plan| !plan.is_ready(&self.cluster));
-        let victims_due = waits.and_then(|plan| self.change(|cluster| cluster.warn_together(&plan.overridden)));
+        let victims_due =
+            waits.and_then(|plan| self.change(|cluster| cluster.warn_together(&plan.overridden)));
         self.pending.record(workload, |last| last.victims_due = victims_due);
         if plan.is_some() && waits.is_none() {
             self.budget.spend_on_preemption(spent, now);
@@ -448,12 +448,15 @@ impl Engine {
 
     /// Evicts a plan's victims, and nominates the workload for their capacity.
     fn preempt(&mut self, workload: Workload, plan: PreemptionPlan) {
-        let Some(priority) = self.workloads().info(workload).map(|info| info.priority()) else { return };
+        let Some(priority) = self.workloads().info(workload).map(|info| info.priority()) else {
+            return;
+        };
         let (guarantor, ending) = (plan.guarantor(), self.backfill().ending_of(workload));
         let (nominated, cluster) = (self.cluster.nominations().count(workload), &mut self.cluster);
         for (position, victim) in plan.victims.iter().enumerate() {
             let for_pod = nominated + position * plan.request.count() as usize / plan.victims.len();
-            let message = victim.message(workload, cluster.key_of(workload, for_pod), &plan.request.queue);
+            let message =
+                victim.message(workload, cluster.key_of(workload, for_pod), &plan.request.queue);
             evict(cluster, victim, message);
         }
         let placements = match workload {
@@ -463,7 +466,12 @@ impl Engine {
                 .collect(),
         };
         for placement in placements {
-            cluster.nominate(workload, priority, plan.request.holds(&placement, ending), guarantor.clone());
+            cluster.nominate(
+                workload,
+                priority,
+                plan.request.holds(&placement, ending),
+                guarantor.clone(),
+            );
         }
         self.deliver_events();
         self.earmarking().give_up(workload);
@@ -534,7 +542,10 @@ fn evict(cluster: &mut Cluster, victim: &Victim, message: Text) {
         Unit::ForeignNomination(pod) => cluster.hold_for_foreign_pod(pod, None),
         Unit::Pod(pod) => cluster.preempt_pod(pod, message, is_reclaimed),
         Unit::Surplus(group, bundle) => {
-            victim.pods.iter().for_each(|&pod| cluster.preempt_pod(pod, message.clone(), is_reclaimed));
+            victim
+                .pods
+                .iter()
+                .for_each(|&pod| cluster.preempt_pod(pod, message.clone(), is_reclaimed));
             shed_bundles(cluster, group, &[bundle]);
         }
         Unit::Gang(group) => preempt_group(cluster, group, message),

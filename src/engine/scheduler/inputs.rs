@@ -14,8 +14,8 @@ use crate::engine::model::{
     JobFacts, JobId, Key, Labels, Name, NodeFacts, PodFacts, PodId, PriorityFacts, QueueFacts,
     Reason, Reservation, Resources, Shape, StorageFact, Subject,
 };
-use crate::engine::timers::Timer;
 use crate::engine::placement::{ForeignPodFilter, Snapshot, other_node_for};
+use crate::engine::timers::Timer;
 
 /// Facts. In each of these, None means that the object is gone.
 impl Engine {

@@ -23,10 +23,12 @@ use crate::engine::gangs::{
     offer_to_returning_members, review_expiry, review_unassigned_members, review_volumes,
 };
 use crate::engine::model::{
-    Decision, Fingerprint, MaxPreemptionGrace, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency, Workload,
+    Decision, Fingerprint, MaxPreemptionGrace, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency,
+    Workload,
 };
 use crate::engine::pending::{
-    Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads, is_crowded_behind_earmarks,
+    Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads,
+    is_crowded_behind_earmarks,
 };
 use crate::engine::placement::BackfillLimit;
 use crate::engine::preemption::{parked_preemptors, should_seek_victims};
@@ -92,7 +94,8 @@ impl Engine {
         }
         let version = self.cluster.ledger().version();
         let has_failed = self.moves_retried_at == version
-            && (self.crowd_woken_at == version || self.earmarks.iter().any(|(_, earmark)| earmark.is_stuck_at(version)));
+            && (self.crowd_woken_at == version
+                || self.earmarks.iter().any(|(_, earmark)| earmark.is_stuck_at(version)));
         if !has_failed {
             self.timers.set(Timer::EarmarkMove, Some(self.budget.next_background_search()));
         }
@@ -115,7 +118,7 @@ impl Engine {
             let has_more = self.try_next_workload()
                 || !self.cluster.dirty().pods_with_claims.is_empty()
                 || self.reexamine_parked()
- || self.members.make_way_for_ready_tasks(&mut self.cluster);
+                || self.members.make_way_for_ready_tasks(&mut self.cluster);
             if !has_more {
                 return false;
             }
@@ -304,8 +307,9 @@ impl Engine {
     fn wake_challengers(&mut self, queues: &[Name]) {
         if self.earmarks.begin_challenge(self.cluster.ledger().version()) {
             let entries = queues.iter().flat_map(|queue| self.workloads().entries_in(queue));
-            let risen =
-                entries.filter(|&(workload, entry)| self.backfill().has_risen_above_an_earmark(workload, entry));
+            let risen = entries.filter(|&(workload, entry)| {
+                self.backfill().has_risen_above_an_earmark(workload, entry)
+            });
             for workload in risen.map(|(workload, _)| workload).collect_vec() {
                 self.wake(Wake::Challenger(workload));
             }

@@ -20,19 +20,36 @@ pub fn when_sent(write: &Write, view: &mut View) {
             view.sent.insert(pod.uid.clone(), node.to_string());
             let record: Value = serde_json::from_str(&text(&annotations[BINDING])).unwrap();
             let (name, pod) = (&pod.key.name, &view.objects.pods[&pod.key]);
-            assert!(fits_on(pod, node, view), "{name} does not fit {node} by what its leader has seen");
+            assert!(
+                fits_on(pod, node, view),
+                "{name} does not fit {node} by what its leader has seen"
+            );
             match Seat::in_record(&record, node) {
-                Some(seat) => assert!(view.recorded.contains(&seat), "{name} is bound before {seat:?} is recorded"),
-                None => assert!(is_within_limits(pod, &text(&record["queue"]), &view.objects), "{name} passes a limit"),
+                Some(seat) => assert!(
+                    view.recorded.contains(&seat),
+                    "{name} is bound before {seat:?} is recorded"
+                ),
+                None => assert!(
+                    is_within_limits(pod, &text(&record["queue"]), &view.objects),
+                    "{name} passes a limit"
+                ),
             }
         }
-        Write::Create { kind: Kind::Pod, namespace, object, dry_run: false } if **namespace != *GUARD_NAMESPACE => {
+        Write::Create { kind: Kind::Pod, namespace, object, dry_run: false }
+            if **namespace != *GUARD_NAMESPACE =>
+        {
             let owner = &object["metadata"]["ownerReferences"][0]["uid"];
             let job = view.objects.jobs.values().find(|job| *owner == uid_of(job)).unwrap();
-            let is_own = |stage: &&Value| stage["name"].as_str() == label_of(object, "berth.dev/stage");
-            let may_be_lost = items(&job["spec"]["stages"]).filter(is_own).any(|stage| stage["output"].is_object());
-            let mut done = items(&job["status"]["stages"]).filter(is_own).flat_map(|stage| indexes(&stage["succeededIndexes"]));
-            let is_done = done.any(|index| label_of(object, "berth.dev/task") == Some(&index.to_string()));
+            let is_own =
+                |stage: &&Value| stage["name"].as_str() == label_of(object, "berth.dev/stage");
+            let may_be_lost = items(&job["spec"]["stages"])
+                .filter(is_own)
+                .any(|stage| stage["output"].is_object());
+            let mut done = items(&job["status"]["stages"])
+                .filter(is_own)
+                .flat_map(|stage| indexes(&stage["succeededIndexes"]));
+            let is_done =
+                done.any(|index| label_of(object, "berth.dev/task") == Some(&index.to_string()));
             assert!(!is_done || may_be_lost, "{} runs a recorded task again", key_of(object).name);
         }
         _ => {}
@@ -40,12 +57,17 @@ pub fn when_sent(write: &Write, view: &mut View) {
 }
 
 fn fits_on(pod: &Pod, name: &str, view: &View) -> bool {
-    let is_there = |other: &&Pod| other.node.as_ref().or(view.sent.get(&*other.uid)).is_some_and(|own| own == name);
+    let is_there = |other: &&Pod| {
+        other.node.as_ref().or(view.sent.get(&*other.uid)).is_some_and(|own| own == name)
+    };
     let there = view.objects.pods.values().filter(is_there);
     let used: Size = there.clone().map(|other| other.size).sum();
-    let excluded = there.filter(|other| other.exclusion.is_some() && other.exclusion == pod.exclusion).count();
+    let excluded =
+        there.filter(|other| other.exclusion.is_some() && other.exclusion == pod.exclusion).count();
     view.objects.nodes.get(name).is_some_and(|node| {
-        node.takes(&pod.json["spec"]) && excluded <= 1 && pod.size.fits_in(node.size - used + pod.size)
+        node.takes(&pod.json["spec"])
+            && excluded <= 1
+            && pod.size.fits_in(node.size - used + pod.size)
     })
 }
 
@@ -53,12 +75,17 @@ fn fits_on(pod: &Pod, name: &str, view: &View) -> bool {
 fn is_within_limits(pod: &Pod, queue: &str, objects: &Objects) -> bool {
     let charged = objects.pods.values().filter(|other| {
         other.node.as_ref().is_some_and(|node| {
-            objects.nodes.get(node).is_some_and(|node| node.is_ready) || (other.group.is_none() && !other.is_terminating)
+            objects.nodes.get(node).is_some_and(|node| node.is_ready)
+                || (other.group.is_none() && !other.is_terminating)
         })
     });
     objects.lineage(queue).all(|limiting| {
-        let under = charged.clone().filter(|other| other.queue.iter().any(|own| objects.lineage(own).any(|own| own == limiting)));
-        objects.cpu_limit(limiting).is_none_or(|limit| under.chain([pod]).map(|own| own.size.0[CPU]).sum::<i64>() <= limit)
+        let under = charged.clone().filter(|other| {
+            other.queue.iter().any(|own| objects.lineage(own).any(|own| own == limiting))
+        });
+        objects
+            .cpu_limit(limiting)
+            .is_none_or(|limit| under.chain([pod]).map(|own| own.size.0[CPU]).sum::<i64>() <= limit)
     })
 }
 
@@ -74,10 +101,20 @@ pub fn when_calm(objects: &Objects, storm: &Weather, inherited: &BTreeSet<Accoun
     }
     for (key, group) in &objects.groups {
         let (name, members) = (&key.name, objects.members_of(key));
-        let taken: Vec<_> = members.clone().filter(|pod| !pod.is_terminating).filter_map(|pod| pod.seat.as_ref()).collect();
-        let has_empty_seat = group.phase() == "Reserved" && group.seats.iter().any(|(seat, _)| members.clone().all(|pod| pod.seat.as_ref() != Some(seat)));
+        let taken: Vec<_> = members
+            .clone()
+            .filter(|pod| !pod.is_terminating)
+            .filter_map(|pod| pod.seat.as_ref())
+            .collect();
+        let has_empty_seat = group.phase() == "Reserved"
+            && group
+                .seats
+                .iter()
+                .any(|(seat, _)| members.clone().all(|pod| pod.seat.as_ref() != Some(seat)));
         // Other pods may rightly keep a later member off its bundle's node.
-        let waits = members.clone().any(|pod| pod.node.is_none() && pod.exclusion.is_none() && !pod.is_task);
+        let waits = members
+            .clone()
+            .any(|pod| pod.node.is_none() && pod.exclusion.is_none() && !pod.is_task);
         assert!(!(has_empty_seat && waits), "a member of {name} waits beside its empty bundle");
         assert!(
             group.phase() != "Pending" || taken.iter().all(|seat| seat.group_uid != group.uid),
@@ -90,22 +127,34 @@ pub fn when_calm(objects: &Objects, storm: &Weather, inherited: &BTreeSet<Accoun
 /// Every group that Berth has made has members, and a plain pod waits beside free capacity only while
 /// some work has an earmark or victims on their way out.
 pub fn nothing_is_held_for_nobody(objects: &Objects) {
-    for (key, _) in objects.groups.iter().filter(|(_, own)| label_of(&own.json, "berth.dev/made-from-pods").is_some()) {
+    for (key, _) in objects
+        .groups
+        .iter()
+        .filter(|(_, own)| label_of(&own.json, "berth.dev/made-from-pods").is_some())
+    {
         assert!(objects.members_of(key).next().is_some(), "{} outlives its pods", key.name);
     }
-    let earmarks = objects.queues.values().flat_map(|queue| items(&queue["status"]["earmarks"])).collect_vec();
+    let earmarks =
+        objects.queues.values().flat_map(|queue| items(&queue["status"]["earmarks"])).collect_vec();
     for earmark in &earmarks {
-        let waits = objects.pods.values().any(|pod| earmark["uid"] == *pod.uid && pod.node.is_none())
-            || objects.groups.values().any(|group| earmark["uid"] == *group.uid);
+        let waits =
+            objects.pods.values().any(|pod| earmark["uid"] == *pod.uid && pod.node.is_none())
+                || objects.groups.values().any(|group| earmark["uid"] == *group.uid);
         assert!(waits, "{earmark} is for nobody");
     }
-    let is_leaving = |pod: &Pod| pod.is_terminating || condition(&pod.json, "berth.dev/PreemptionWarning").is_some();
+    let is_leaving = |pod: &Pod| {
+        pod.is_terminating || condition(&pod.json, "berth.dev/PreemptionWarning").is_some()
+    };
     if !earmarks.is_empty() || objects.pods.values().any(is_leaving) {
         return;
     }
     let holdings = objects.holdings();
     for (key, pod) in objects.pods.iter().filter(|(_, pod)| pod.node.is_none() && is_plain(pod)) {
-        let is_limited = pod.queue.iter().flat_map(|queue| objects.lineage(queue)).any(|queue| objects.cpu_limit(queue).is_some());
+        let is_limited = pod
+            .queue
+            .iter()
+            .flat_map(|queue| objects.lineage(queue))
+            .any(|queue| objects.cpu_limit(queue).is_some());
         let free = objects.nodes.iter().find(|(name, node)| {
             let used = holdings.iter().filter(|own| own.node == *name).map(|own| own.size).sum();
             node.takes(&pod.json["spec"]) && pod.size.fits_in(node.size - used)
@@ -115,7 +164,10 @@ pub fn nothing_is_held_for_nobody(objects: &Objects) {
 }
 
 fn is_plain(pod: &Pod) -> bool {
-    !(pod.is_task || pod.group.is_some() || pod.exclusion.is_some() || pod.json["spec"]["volumes"].is_array())
+    !(pod.is_task
+        || pod.group.is_some()
+        || pod.exclusion.is_some()
+        || pod.json["spec"]["volumes"].is_array())
 }
 
 /// Its group is gone or over, or too few of its fellows are left to make one.
@@ -123,7 +175,9 @@ pub fn lacks_its_gang(pod: &Pod, objects: &Objects) -> bool {
     let Some(key) = &pod.group else { return false };
     let is_of_gang_stage = pod.is_task && label_of(&pod.json, "in-group").is_none();
     match (objects.groups.get(key), annotation_of(&pod.json, "berth.dev/group-size")) {
-        (None, Some(size)) => objects.members_of(key).filter(|own| own.node.is_none()).count() < size.parse().unwrap(),
+        (None, Some(size)) => {
+            objects.members_of(key).filter(|own| own.node.is_none()).count() < size.parse().unwrap()
+        }
         (None, None) => !is_of_gang_stage,
         (Some(group), _) => group.phase() == "Finished",
     }
@@ -135,9 +189,13 @@ pub fn when_drained(store: &Store) {
     let jobs = store.list(Kind::DagJob).filter(|job| !has_ended(job));
     let queues = store.list(Kind::Queue).filter(|queue| {
         let status = &queue["status"];
-        status["running"] != 0 || status["waiting"] != 0 || items(&status["usage"]).any(|own| Size::of(&own["resources"]) != Size::default())
+        status["running"] != 0
+            || status["waiting"] != 0
+            || items(&status["usage"]).any(|own| Size::of(&own["resources"]) != Size::default())
     });
-    if let Some(left) = store.list(Kind::PlacementGroup).chain(pods).chain(jobs).chain(queues).next() {
+    if let Some(left) =
+        store.list(Kind::PlacementGroup).chain(pods).chain(jobs).chain(queues).next()
+    {
         panic!("{} is left: {}", key_of(left).name, left["status"]);
     }
 }

@@ -44,7 +44,8 @@ impl Layout {
             10..100 => rng.usize(6..=12),
             _ => rng.usize(3..=5),
         };
-        let (with_gpus, partitioning, racks) = (rng.usize(2..=count), rng.u8(..4), rng.usize(1..=1 + count / 3));
+        let (with_gpus, partitioning, racks) =
+            (rng.usize(2..=count), rng.u8(..4), rng.usize(1..=1 + count / 3));
         let nodes = (0..count).map(|index| {
             let (pool, gpus) = if index < with_gpus { ("gpu", NODE_GPU) } else { ("cpu", 0) };
             let partition = match partitioning {
@@ -52,7 +53,13 @@ impl Layout {
                 1 => ["even", "odd"][index % 2],
                 _ => "default",
             };
-            NodeSpec { name: format!("n{index}"), pool, partition, rack: index % racks, size: Size([NODE_CPU, NODE_MEMORY, gpus]) }
+            NodeSpec {
+                name: format!("n{index}"),
+                pool,
+                partition,
+                rack: index % racks,
+                size: Size([NODE_CPU, NODE_MEMORY, gpus]),
+            }
         });
         let namespaces = (0..rng.usize(1..=3)).map(|index| format!("team{index}")).collect();
         Self { nodes: nodes.collect(), namespaces, has_guard: rng.u8(..4) == 0 }
@@ -74,11 +81,18 @@ impl Layout {
 
     /// All but the nodes.
     pub fn objects(&self, rng: &mut Rng) -> Vec<(Kind, String, Value)> {
-        let storage = json!({"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"});
-        let mut objects = vec![(Kind::PriorityClass, "high".into(), json!({"value": HIGH})), (Kind::STORAGE_CLASS, "disk".into(), storage)];
-        objects.extend(self.namespaces.iter().map(|name| (Kind::Namespace, name.clone(), json!({}))));
+        let storage =
+            json!({"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"});
+        let mut objects = vec![
+            (Kind::PriorityClass, "high".into(), json!({"value": HIGH})),
+            (Kind::STORAGE_CLASS, "disk".into(), storage),
+        ];
+        objects
+            .extend(self.namespaces.iter().map(|name| (Kind::Namespace, name.clone(), json!({}))));
         let resource = if rng.u8(..3) == 0 { CPU } else { GPU };
-        let tenths = rng.choice([[5, 0, 5], [5, 5, 0], [3, 3, 4], [3, 2, 3], [10, 0, 0], [0, 0, 7]]).unwrap();
+        let tenths = rng
+            .choice([[5, 0, 5], [5, 5, 0], [3, 3, 4], [3, 2, 3], [10, 0, 0], [0, 0, 7]])
+            .unwrap();
         let quotas = |tenths: i64| {
             let quotas = self.partitions().into_iter().map(|partition| {
                 let all: Size = self.nodes.iter().filter(|node| node.partition == partition).map(|node| node.size).sum();
@@ -96,7 +110,8 @@ impl Layout {
             ("limited", json!({"limit": {"cpu": LIMITS.start}})),
             ("plain", json!({})),
         ];
-        objects.extend(queues.map(|(name, spec)| (Kind::Queue, name.into(), json!({"spec": spec}))));
+        objects
+            .extend(queues.map(|(name, spec)| (Kind::Queue, name.into(), json!({"spec": spec}))));
         objects
     }
 }

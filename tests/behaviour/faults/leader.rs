@@ -133,9 +133,16 @@ impl Leader {
     fn see(&mut self, change: Change, now: Time) {
         change.event().into_iter().for_each(|event| self.control.handle(event, now));
         self.view.objects.apply(&change);
-        let group = self.view.objects.groups.get(&key_of(&change.object)).filter(|_| change.kind == Kind::PlacementGroup);
+        let group = self
+            .view
+            .objects
+            .groups
+            .get(&key_of(&change.object))
+            .filter(|_| change.kind == Kind::PlacementGroup);
         // A reservation is whole, or has been.
-        if let Some(group) = group.filter(|group| ["Reserved", "Repairing"].contains(&group.phase())) {
+        if let Some(group) =
+            group.filter(|group| ["Reserved", "Repairing"].contains(&group.phase()))
+        {
             self.view.recorded.extend(group.seats.iter().map(|(seat, _)| seat.clone()));
         }
     }

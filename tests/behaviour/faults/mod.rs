@@ -15,10 +15,10 @@ mod weather;
 mod work;
 
 use std::iter::repeat_with;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread::{available_parallelism, scope};
 use std::ops::Range;
 use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{available_parallelism, scope};
 
 use itertools::Itertools;
 
@@ -38,8 +38,10 @@ fn every_promise_holds_under_faults() {
     let is_replay = seeds.end - seeds.start == 1;
     let next = AtomicU64::new(seeds.start);
     let play_some = || {
-        let own = repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
-        let failed = own.filter(|&seed| catch_unwind(|| run::Run::new(seed, is_replay).play()).is_err());
+        let own = repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|seed| seeds.contains(seed));
+        let failed =
+            own.filter(|&seed| catch_unwind(|| run::Run::new(seed, is_replay).play()).is_err());
         let replays = failed.map(|seed| format!("FAULT_SEEDS={seed}..{}", seed + 1));
         replays.inspect(|replay| println!("{replay}")).take(MOST_FAILURES_IN_A_THREAD).collect_vec()
     };

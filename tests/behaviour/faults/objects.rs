@@ -142,16 +142,23 @@ pub fn text(value: &Value) -> String {
 
 /// Reads text such as `0-2,5`.
 pub fn indexes(ranges: &Value) -> impl Iterator<Item = u64> {
-    ranges.as_str().unwrap_or_default().split(',').filter(|range| !range.is_empty()).flat_map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        first.parse().unwrap()..=last.parse().unwrap()
-    })
+    ranges.as_str().unwrap_or_default().split(',').filter(|range| !range.is_empty()).flat_map(
+        |range| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            first.parse().unwrap()..=last.parse().unwrap()
+        },
+    )
 }
 
 impl Seat {
     pub fn in_record(record: &Value, node: &str) -> Option<Self> {
         let index = record["bundle"]["index"].as_u64()?;
-        Some(Self { group_uid: text(&record["group"]["uid"]), kind: text(&record["bundle"]["name"]), index, node: node.into() })
+        Some(Self {
+            group_uid: text(&record["group"]["uid"]),
+            kind: text(&record["bundle"]["name"]),
+            index,
+            node: node.into(),
+        })
     }
 }
 
@@ -161,7 +168,8 @@ impl Pod {
         if has_ended(pod) || key.namespace == *GUARD_NAMESPACE {
             return None;
         }
-        let record = annotation_of(pod, BINDING).map_or(Value::Null, |own| serde_json::from_str(own).unwrap());
+        let record = annotation_of(pod, BINDING)
+            .map_or(Value::Null, |own| serde_json::from_str(own).unwrap());
         let container = &pod["spec"]["containers"][0];
         let has_port = container["ports"].is_array().then_some(Exclusion::HostPort);
         Some(Self {
@@ -189,7 +197,15 @@ impl Group {
             let kind = items(&spec["bundles"]).find(|kind| kind["name"] == own["bundle"]);
             let size = kind.map(|kind| Size::of(&kind["resources"])).unwrap_or_default();
             indexes(&own["indexes"]).map(move |index| {
-                (Seat { group_uid: uid_of(json).into(), kind: text(&own["bundle"]), index, node: text(&own["node"]) }, size)
+                (
+                    Seat {
+                        group_uid: uid_of(json).into(),
+                        kind: text(&own["bundle"]),
+                        index,
+                        node: text(&own["node"]),
+                    },
+                    size,
+                )
             })
         });
         Self {
@@ -207,7 +223,9 @@ impl Group {
 
     /// By a user, and not by Berth.
     pub fn is_written(&self) -> bool {
-        label_of(&self.json, "berth.dev/made-from-pods").or(label_of(&self.json, "berth.dev/job")).is_none()
+        label_of(&self.json, "berth.dev/made-from-pods")
+            .or(label_of(&self.json, "berth.dev/job"))
+            .is_none()
     }
 }
 
@@ -220,7 +238,8 @@ impl Node {
     pub fn takes(&self, spec: &Value) -> bool {
         let mut wanted = spec["nodeSelector"].as_object().into_iter().flatten();
         wanted.all(|(key, value)| self.json["metadata"]["labels"][key] == *value)
-            && (label_of(&self.json, "pool") != Some("side") || spec["nodeSelector"]["pool"] == "side")
+            && (label_of(&self.json, "pool") != Some("side")
+                || spec["nodeSelector"]["pool"] == "side")
     }
 }
 
@@ -239,7 +258,11 @@ impl Objects {
             Kind::Queue => set(&mut self.queues, key.name.to_string(), json.cloned()),
             Kind::DagJob => set(&mut self.jobs, key, json.cloned()),
             Kind::Node => {
-                let node = json.map(|json| Node { json: json.clone(), size: Size::of(&json["status"]["allocatable"]), is_ready: condition(json, "Ready").is_none() });
+                let node = json.map(|json| Node {
+                    json: json.clone(),
+                    size: Size::of(&json["status"]["allocatable"]),
+                    is_ready: condition(json, "Ready").is_none(),
+                });
                 set(&mut self.nodes, key.name.to_string(), node);
             }
             _ => {}
@@ -263,7 +286,9 @@ impl Objects {
 
     /// A queue, and then its parent if it has one.
     pub fn lineage<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = &'a str> + Clone {
-        std::iter::successors(Some(queue), |queue| self.queues.get(*queue)?["spec"]["parent"].as_str())
+        std::iter::successors(Some(queue), |queue| {
+            self.queues.get(*queue)?["spec"]["parent"].as_str()
+        })
     }
 
     pub fn cpu_limit(&self, queue: &str) -> Option<i64> {
@@ -284,9 +309,21 @@ impl Objects {
                 *left = Size((*left - pod.size).0.map(|amount| amount.max(0)));
                 *group
             });
-            holdings.push(Holding { node, queue: pod.queue.as_deref(), size: pod.size, pod: Some(pod), group });
+            holdings.push(Holding {
+                node,
+                queue: pod.queue.as_deref(),
+                size: pod.size,
+                pod: Some(pod),
+                group,
+            });
         }
-        holdings.extend(idle.into_iter().map(|(seat, (group, size))| Holding { node: &seat.node, queue: Some(&group.queue), size, pod: None, group: Some(group) }));
+        holdings.extend(idle.into_iter().map(|(seat, (group, size))| Holding {
+            node: &seat.node,
+            queue: Some(&group.queue),
+            size,
+            pod: None,
+            group: Some(group),
+        }));
         holdings
     }
 }

@@ -28,10 +28,21 @@ pub struct Surprises {
 
 impl Surprises {
     /// Call it before and after anybody but Berth changes the cluster.
-    pub fn observe(&mut self, objects: &Objects, all_nodes: impl Iterator<Item = String>, now: Time) {
-        let unsound = all_nodes.filter(|name| objects.nodes.get(name).is_none_or(|node| !node.is_ready));
+    pub fn observe(
+        &mut self,
+        objects: &Objects,
+        all_nodes: impl Iterator<Item = String>,
+        now: Time,
+    ) {
+        let unsound =
+            all_nodes.filter(|name| objects.nodes.get(name).is_none_or(|node| !node.is_ready));
         self.unsound.extend(unsound.map(|name| (name, now)));
-        self.limits.extend(objects.queues.keys().filter_map(|name| Some(((name.clone(), objects.cpu_limit(name)?), now))));
+        self.limits.extend(
+            objects
+                .queues
+                .keys()
+                .filter_map(|name| Some(((name.clone(), objects.cpu_limit(name)?), now))),
+        );
     }
 
     pub fn note_deposed_leader(&mut self, now: Time) {
@@ -45,10 +56,15 @@ impl Surprises {
     /// By how much each account is overbooked, of what the leader must have known.
     pub fn excess(&self, objects: &Objects, now: Time) -> BTreeMap<Account, Size> {
         let is_recent = |time: &Time| now < *time + LAG;
-        let is_known = |own: &Holding| !own.pod.is_some_and(|pod| pod.is_foreign && is_recent(&pod.created));
-        let is_charged = |own: &Holding| objects.nodes.get(own.node).is_some_and(|node| node.is_ready) && !self.unsound.get(own.node).is_some_and(is_recent);
+        let is_known =
+            |own: &Holding| !own.pod.is_some_and(|pod| pod.is_foreign && is_recent(&pod.created));
+        let is_charged = |own: &Holding| {
+            objects.nodes.get(own.node).is_some_and(|node| node.is_ready)
+                && !self.unsound.get(own.node).is_some_and(is_recent)
+        };
         let limit_of = |queue: &str| {
-            let recent = self.limits.iter().filter(|((name, _), time)| name == queue && is_recent(time));
+            let recent =
+                self.limits.iter().filter(|((name, _), time)| name == queue && is_recent(time));
             recent.map(|((_, limit), _)| *limit).chain(objects.cpu_limit(queue)).max()
         };
         excess(objects, is_known, is_charged, limit_of)
@@ -70,13 +86,22 @@ fn excess(
     for own in objects.holdings().into_iter().filter(counts) {
         let sum = on_nodes.entry(own.node).or_default();
         *sum = *sum + own.size;
-        for queue in own.queue.filter(|_| is_charged(&own)).into_iter().flat_map(|queue| objects.lineage(queue)) {
+        for queue in own
+            .queue
+            .filter(|_| is_charged(&own))
+            .into_iter()
+            .flat_map(|queue| objects.lineage(queue))
+        {
             *in_queues.entry(queue).or_default() += own.size.0[CPU];
         }
     }
     let is_over = |(_, excess): &(&str, Size)| excess.0.iter().any(|&amount| amount > 0);
-    let nodes = on_nodes.into_iter().filter_map(|(node, used)| Some((node, used - objects.nodes.get(node)?.size)));
-    let queues = in_queues.into_iter().filter_map(|(queue, used)| Some((queue, Size([used - limit_of(queue)?, 0, 0]))));
+    let nodes = on_nodes
+        .into_iter()
+        .filter_map(|(node, used)| Some((node, used - objects.nodes.get(node)?.size)));
+    let queues = in_queues
+        .into_iter()
+        .filter_map(|(queue, used)| Some((queue, Size([used - limit_of(queue)?, 0, 0]))));
     (nodes.filter(is_over).map(|(node, excess)| (Account::Node(node.into()), excess)))
         .chain(queues.filter(is_over).map(|(queue, excess)| (Account::Queue(queue.into()), excess)))
         .collect()
@@ -86,7 +111,8 @@ fn excess(
 pub fn assert_none_grew(before: &BTreeMap<Account, Size>, after: &BTreeMap<Account, Size>) {
     for (account, excess) in after {
         let before = before.get(account).copied().unwrap_or_default();
-        let has_grown = excess.0.into_iter().zip(before.0).any(|(after, before)| after > before.max(0));
+        let has_grown =
+            excess.0.into_iter().zip(before.0).any(|(after, before)| after > before.max(0));
         assert!(!has_grown, "a write overbooks {account:?} by {excess:?}");
     }
 }

@@ -110,7 +110,11 @@ impl Run {
         self.wait(CALM);
         checks::when_calm(&self.objects, &storm, &self.inherited);
         self.note(|| "trial".into());
-        if self.rng.bool() { starvation::play(&mut self) } else { reclaims::play(&mut self) }
+        if self.rng.bool() {
+            starvation::play(&mut self)
+        } else {
+            reclaims::play(&mut self)
+        }
         self.note(|| "drain".into());
         self.drain();
         checks::when_drained(&self.store);
@@ -243,12 +247,23 @@ impl Run {
             Write::Status(target, _) => target.kind == Kind::PlacementGroup,
             write => matches!(write, Write::Bind { .. }),
         };
-        let before = (may_book && !self.surprises.may_have_late_writes(self.now)).then(|| self.surprises.excess(&self.objects, self.now));
+        let before = (may_book && !self.surprises.may_have_late_writes(self.now))
+            .then(|| self.surprises.excess(&self.objects, self.now));
         match &write {
             Write::Bind { .. } => self.last_start = Some(self.now),
-            Write::Event { event, .. } if event["reason"] == "Reserved" => self.last_start = Some(self.now),
-            Write::Event { event, .. } if event["reason"] == "Preempted" && event["involvedObject"]["kind"] != "Pod" => self.last_preemption = Some(self.now),
-            Write::Evict(pod, _) | Write::DeleteVictim(pod, _) if self.objects.pods.get(&pod.key).is_some_and(|pod| pod.group.is_none()) => self.last_preemption = Some(self.now),
+            Write::Event { event, .. } if event["reason"] == "Reserved" => {
+                self.last_start = Some(self.now)
+            }
+            Write::Event { event, .. }
+                if event["reason"] == "Preempted" && event["involvedObject"]["kind"] != "Pod" =>
+            {
+                self.last_preemption = Some(self.now)
+            }
+            Write::Evict(pod, _) | Write::DeleteVictim(pod, _)
+                if self.objects.pods.get(&pod.key).is_some_and(|pod| pod.group.is_none()) =>
+            {
+                self.last_preemption = Some(self.now)
+            }
             _ => {}
         }
         let outcome = self.store.write(write, self.now);
@@ -273,8 +288,9 @@ impl Run {
                 self.messages.insert((due, serial), Message::Request(None, write));
             }
         }
-        self.leader =
-            Leader::new(self.layout.settings(), |_| self.now + LATE_WRITE_GRACE + self.weather.delay(&mut self.rng));
+        self.leader = Leader::new(self.layout.settings(), |_| {
+            self.now + LATE_WRITE_GRACE + self.weather.delay(&mut self.rng)
+        });
     }
 
     fn spread_changes(&mut self) {
@@ -292,7 +308,13 @@ impl Run {
     fn tend_pods(&mut self, Change { kind, object, is_removal }: &Change) {
         let (key, store) = (key_of(object), &mut self.store);
         match kind {
-            Kind::Pod if *is_removal && condition(object, "DisruptionTarget").is_some() && !is_task(object) => self.evicted.push(object.clone()),
+            Kind::Pod
+                if *is_removal
+                    && condition(object, "DisruptionTarget").is_some()
+                    && !is_task(object) =>
+            {
+                self.evicted.push(object.clone())
+            }
             _ if *is_removal => {}
             &(Kind::CLAIM | Kind::VOLUME) => volumes::tend(*kind, object, store, self.now),
             Kind::Pod => self.kubelets.tend(&key, store, self.now),

@@ -26,7 +26,14 @@ pub fn play(run: &mut Run) {
             let template = Template::draw(&mut run.rng, &run.layout);
             let size = Size([run.rng.i64(1..=2), 1, run.rng.i64(0..=1)]);
             let queue = BORROWING_QUEUES[run.rng.usize(..3).min(1)];
-            Template { queue, is_high: false, size, pool: template.pool.filter(|&pool| pool == "gpu"), is_shielded: false, ..template }
+            Template {
+                queue,
+                is_high: false,
+                size,
+                pool: template.pool.filter(|&pool| pool == "gpu"),
+                is_shielded: false,
+                ..template
+            }
         })
         .collect();
     if run.rng.bool() {
@@ -36,12 +43,15 @@ pub fn play(run: &mut Run) {
     for tick in 0.. {
         feed(run, &streams, tick);
         let now = run.now;
-        run.users().finish_work(|pod, start| !is_on_side_node(pod) && has_run_enough(pod, start, now));
+        run.users()
+            .finish_work(|pod, start| !is_on_side_node(pod) && has_run_enough(pod, start, now));
         if tick == HEAD_START {
             for index in 0..run.rng.usize(1..=2) {
-                let mut template = Template { is_high: false, ..Template::draw(&mut run.rng, &run.layout) };
+                let mut template =
+                    Template { is_high: false, ..Template::draw(&mut run.rng, &run.layout) };
                 template.exclusion = template.exclusion.or(streams[0].exclusion);
-                let work = template.pods_or_gang(&format!("earlier{index}"), &mut run.rng, &run.layout);
+                let work =
+                    template.pods_or_gang(&format!("earlier{index}"), &mut run.rng, &run.layout);
                 run.users().submit(&template.namespace, work);
             }
         }
@@ -66,10 +76,20 @@ fn block_a_side_node(run: &mut Run, like: &Template) {
     let mut node = NodeSpec { name: "side".into(), pool: "side", ..*first }.object();
     node["spec"] = json!({"taints": [{"key": "side", "effect": "NoSchedule"}]});
     run.users().submit("", vec![(Kind::Node, "side".into(), node)]);
-    let template = Template { queue: "plain", size: Size([NODE_CPU, 0, 0]), pool: Some("side"), exclusion: None, deadline: None, ..like.clone() };
+    let template = Template {
+        queue: "plain",
+        size: Size([NODE_CPU, 0, 0]),
+        pool: Some("side"),
+        exclusion: None,
+        deadline: None,
+        ..like.clone()
+    };
     let mut pod = template.pod();
     pod["spec"]["tolerations"] = json!([{"key": "side", "operator": "Exists"}]);
-    run.users().submit(&like.namespace, ["side0", "side1"].map(|name| (Kind::Pod, name.into(), pod.clone())).into());
+    run.users().submit(
+        &like.namespace,
+        ["side0", "side1"].map(|name| (Kind::Pod, name.into(), pod.clone())).into(),
+    );
 }
 
 fn is_on_side_node(pod: &Pod) -> bool {
@@ -86,11 +106,18 @@ fn has_run_enough(pod: &Pod, start: Time, now: Time) -> bool {
 fn feed(run: &mut Run, streams: &[Template], tick: usize) {
     for (index, template) in streams.iter().enumerate() {
         let stream = format!("stream{index}");
-        let waiting = run.objects.pods.values().filter(|pod| pod.node.is_none() && label_of(&pod.json, "stream") == Some(&stream));
+        let waiting = run
+            .objects
+            .pods
+            .values()
+            .filter(|pod| pod.node.is_none() && label_of(&pod.json, "stream") == Some(&stream));
         for serial in waiting.count()..run.layout.nodes.len() {
             let mut pod = template.pod();
             pod["metadata"]["labels"]["stream"] = stream.as_str().into();
-            run.users().submit(&template.namespace, vec![(Kind::Pod, format!("{stream}-{tick}-{serial}"), pod)]);
+            run.users().submit(
+                &template.namespace,
+                vec![(Kind::Pod, format!("{stream}-{tick}-{serial}"), pod)],
+            );
         }
     }
 }
@@ -98,7 +125,10 @@ fn feed(run: &mut Run, streams: &[Template], tick: usize) {
 /// The pods and groups that wait, by UID.
 fn waiting(objects: &Objects) -> BTreeMap<String, Key> {
     let pods = objects.pods.iter().filter(|(_, pod)| pod.node.is_none() && !is_on_side_node(pod));
-    let groups = objects.groups.iter().filter(|(_, group)| ["Pending", "Repairing"].contains(&group.phase()));
+    let groups = objects
+        .groups
+        .iter()
+        .filter(|(_, group)| ["Pending", "Repairing"].contains(&group.phase()));
     let pods = pods.map(|(key, pod)| (pod.uid.clone(), key.clone()));
     pods.chain(groups.map(|(key, group)| (group.uid.clone(), key.clone()))).collect()
 }

@@ -45,7 +45,11 @@ impl Users<'_> {
         for node in &self.layout.nodes {
             self.submit("", vec![(Kind::Node, node.name.clone(), node.object())]);
             let sound = json!({"spec": {"unschedulable": false}, "status": {"conditions": null}});
-            self.patch(Kind::Node, &Key { namespace: "".into(), name: node.name.as_str().into() }, &sound);
+            self.patch(
+                Kind::Node,
+                &Key { namespace: "".into(), name: node.name.as_str().into() },
+                &sound,
+            );
         }
     }
 
@@ -65,7 +69,10 @@ impl Users<'_> {
             9 if weather.others_schedule => {
                 let node = &self.layout.nodes[self.rng.usize(..self.layout.nodes.len())].name;
                 let mut pod = Template { exclusion: None, ..template }.pod();
-                json_patch::merge(&mut pod, &json!({"metadata": {"labels": {QUEUE: null}}, "spec": {"schedulerName": "other", "nodeName": node}}));
+                json_patch::merge(
+                    &mut pod,
+                    &json!({"metadata": {"labels": {QUEUE: null}}, "spec": {"schedulerName": "other", "nodeName": node}}),
+                );
                 vec![(Kind::Pod, name, pod)]
             }
             _ => return self.disturb(&name, serial.is_multiple_of(2), weather),
@@ -85,14 +92,21 @@ impl Users<'_> {
             10..=12 => self.resize_groups(),
             // Berth's next write to it conflicts.
             13 => {
-                let kind = self.rng.choice([Kind::Pod, Kind::PlacementGroup, Kind::DagJob, Kind::Queue]).unwrap();
+                let kind = self
+                    .rng
+                    .choice([Kind::Pod, Kind::PlacementGroup, Kind::DagJob, Kind::Queue])
+                    .unwrap();
                 self.edit_any(kind, &json!({"metadata": {"annotations": {"touched": name}}}));
             }
             14 => self.edit_any(Kind::Node, &json!({"spec": {"unschedulable": is_on}})),
             15..=16 if weather.nodes_fail => self.fail_a_node(),
             17 if weather.limits_change => {
                 let limit = json!({"spec": {"limit": {"cpu": self.rng.i64(LIMITS)}}});
-                self.patch(Kind::Queue, &Key { namespace: "".into(), name: "limited".into() }, &limit);
+                self.patch(
+                    Kind::Queue,
+                    &Key { namespace: "".into(), name: "limited".into() },
+                    &limit,
+                );
             }
             _ => {}
         }
@@ -102,13 +116,27 @@ impl Users<'_> {
     /// lacks inputs does not end, and nor does a member whose gang lacks bundles.
     pub fn finish_work(&mut self, has_run_enough: impl Fn(&Pod, Time) -> bool) {
         let objects = self.objects;
-        for key in objects.jobs.iter().filter(|(_, job)| job["spec"]["suspend"] == true).map(|(key, _)| key) {
+        for key in objects
+            .jobs
+            .iter()
+            .filter(|(_, job)| job["spec"]["suspend"] == true)
+            .map(|(key, _)| key)
+        {
             self.patch(Kind::DagJob, key, &json!({"spec": {"suspend": false}}));
         }
         for (key, pod) in &objects.pods {
-            let awaits_peers = pod.seat.is_some() && pod.group.as_ref().and_then(|key| objects.groups.get(key)).is_some_and(|group| group.phase() == "Repairing");
-            let may_end = is_running(pod) && !awaits_peers && annotation_of(&pod.json, EARLY).is_none();
-            if may_end && time(&pod.json["status"]["startTime"]).is_some_and(|start| has_run_enough(pod, start)) {
+            let awaits_peers = pod.seat.is_some()
+                && pod
+                    .group
+                    .as_ref()
+                    .and_then(|key| objects.groups.get(key))
+                    .is_some_and(|group| group.phase() == "Repairing");
+            let may_end =
+                is_running(pod) && !awaits_peers && annotation_of(&pod.json, EARLY).is_none();
+            if may_end
+                && time(&pod.json["status"]["startTime"])
+                    .is_some_and(|start| has_run_enough(pod, start))
+            {
                 self.patch(Kind::Pod, key, &json!({"status": {"phase": "Succeeded"}}));
             } else if pod.node.is_none() && lacks_its_gang(pod, objects) {
                 match pod.group.as_ref().filter(|_| pod.is_task) {
@@ -118,7 +146,9 @@ impl Users<'_> {
             }
         }
         for (key, group) in objects.groups.iter().filter(|(_, group)| group.is_written()) {
-            if ["Reserved", "Finished"].contains(&group.phase()) && objects.members_of(key).next().is_none() {
+            if ["Reserved", "Finished"].contains(&group.phase())
+                && objects.members_of(key).next().is_none()
+            {
                 self.store.delete(Kind::PlacementGroup, key, self.now);
             }
         }
@@ -126,21 +156,33 @@ impl Users<'_> {
 
     pub fn submit(&mut self, namespace: &str, work: Submission) {
         for (kind, name, mut object) in work {
-            json_patch::merge(&mut object, &json!({"metadata": {"name": name, "namespace": namespace}}));
+            json_patch::merge(
+                &mut object,
+                &json!({"metadata": {"name": name, "namespace": namespace}}),
+            );
             self.store.create(kind, object, self.now);
         }
     }
 
     /// Submits a pod again under this name, as its controller would.
     pub fn resubmit(&mut self, pod: &Value, name: String) {
-        let annotations = json!({"berth.dev/group-size": pod["metadata"]["annotations"]["berth.dev/group-size"]});
-        let mut again = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
-        json_patch::merge(&mut again, &json!({"metadata": {"annotations": annotations}, "spec": {"nodeName": null}}));
+        let annotations =
+            json!({"berth.dev/group-size": pod["metadata"]["annotations"]["berth.dev/group-size"]});
+        let mut again =
+            json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+        json_patch::merge(
+            &mut again,
+            &json!({"metadata": {"annotations": annotations}, "spec": {"nodeName": null}}),
+        );
         self.submit(&key_of(pod).namespace, vec![(Kind::Pod, name, again)]);
     }
 
     fn join_a_group(&mut self, name: &str) {
-        let members = self.objects.pods.values().filter(|pod| !pod.is_task && pod.json["metadata"]["labels"][GROUP].is_string());
+        let members = self
+            .objects
+            .pods
+            .values()
+            .filter(|pod| !pod.is_task && pod.json["metadata"]["labels"][GROUP].is_string());
         if let Some(member) = self.rng.choice(members.collect_vec()) {
             self.resubmit(&member.json, name.into());
         }
@@ -153,10 +195,14 @@ impl Users<'_> {
         });
         let mut counts = groups.collect_vec();
         if self.rng.bool() {
-            counts = Vec::from_iter(self.rng.choice(counts).map(|(key, most)| (key, self.rng.u32(1..=most))));
+            counts = Vec::from_iter(
+                self.rng.choice(counts).map(|(key, most)| (key, self.rng.u32(1..=most))),
+            );
         }
         for (key, count) in counts {
-            self.store.edit(Kind::PlacementGroup, key, |group| group["spec"]["bundles"][0]["count"] = count.into());
+            self.store.edit(Kind::PlacementGroup, key, |group| {
+                group["spec"]["bundles"][0]["count"] = count.into()
+            });
         }
     }
 
@@ -171,7 +217,10 @@ impl Users<'_> {
         match self.rng.u8(..4) {
             0 => self.delete_any(Kind::Node),
             1 => self.mend_nodes(),
-            _ => self.edit_any(Kind::Node, &json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})),
+            _ => self.edit_any(
+                Kind::Node,
+                &json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}),
+            ),
         }
     }
 
@@ -188,7 +237,8 @@ impl Users<'_> {
     }
 
     fn any(&mut self, kind: Kind) -> Option<Key> {
-        let keys = self.store.list(kind).map(key_of).filter(|key| key.namespace != *GUARD_NAMESPACE);
+        let keys =
+            self.store.list(kind).map(key_of).filter(|key| key.namespace != *GUARD_NAMESPACE);
         self.rng.choice(keys.collect_vec())
     }
 

@@ -6,7 +6,9 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::layout::{BORROWING_QUEUES, GUARANTEED_QUEUES, LIMITS, Layout, NODE_CPU, NODE_GPU, NodeSpec};
+use super::layout::{
+    BORROWING_QUEUES, GUARANTEED_QUEUES, LIMITS, Layout, NODE_CPU, NODE_GPU, NodeSpec,
+};
 use super::objects::{CPU, Exclusion, GROUP, QUEUE, Size};
 
 /// On a group: the highest count that it may be given, wherever it lies.
@@ -54,12 +56,20 @@ impl Template {
 
     /// How many such pods fit each partition, or each rack of each, where any does.
     fn copies(&self, layout: &Layout, by_rack: bool, one_to_a_node: bool) -> Vec<i64> {
-        let usable = layout.nodes.iter().filter(|node| self.pool.is_none_or(|pool| pool == node.pool));
-        let domains = usable.into_group_map_by(|node| (node.partition, by_rack.then_some(node.rack)));
+        let usable =
+            layout.nodes.iter().filter(|node| self.pool.is_none_or(|pool| pool == node.pool));
+        let domains =
+            usable.into_group_map_by(|node| (node.partition, by_rack.then_some(node.rack)));
         let most_on_a_node = if one_to_a_node || self.exclusion.is_some() { 1 } else { i64::MAX };
         let on = |node: &&NodeSpec| self.size.copies_in(node.size).min(most_on_a_node);
-        let most = if self.queue == "limited" { LIMITS.start / self.size.0[CPU] } else { MOST_IN_A_GANG };
-        domains.values().map(|nodes| nodes.iter().map(on).sum::<i64>().min(most)).filter(|&count| count > 0).sorted().collect()
+        let most =
+            if self.queue == "limited" { LIMITS.start / self.size.0[CPU] } else { MOST_IN_A_GANG };
+        domains
+            .values()
+            .map(|nodes| nodes.iter().map(on).sum::<i64>().min(most))
+            .filter(|&count| count > 0)
+            .sorted()
+            .collect()
     }
 
     fn gang_size(&self, rng: &mut Rng, copies: &[i64]) -> i64 {
@@ -88,7 +98,10 @@ impl Template {
             pod["metadata"]["labels"]["shielded"] = "true".into();
         }
         match self.exclusion {
-            Some(Exclusion::HostPort) => pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]),
+            Some(Exclusion::HostPort) => {
+                pod["spec"]["containers"][0]["ports"] =
+                    json!([{"containerPort": 80, "hostPort": 80}])
+            }
             Some(Exclusion::AntiAffinity) => {
                 let term = json!({"labelSelector": {"matchLabels": {"apart": "true"}}, "namespaceSelector": {}, "topologyKey": HOSTNAME});
                 pod["spec"]["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
@@ -105,7 +118,10 @@ impl Template {
             "schedulerName": "berth", "restartPolicy": "Never", "priorityClassName": self.priority_class(),
             "activeDeadlineSeconds": self.deadline,
         });
-        json_patch::merge(&mut pod, &json!({"metadata": {"labels": {QUEUE: self.queue}}, "spec": spec}));
+        json_patch::merge(
+            &mut pod,
+            &json!({"metadata": {"labels": {QUEUE: self.queue}}, "spec": spec}),
+        );
         pod
     }
 
@@ -115,14 +131,18 @@ impl Template {
 
     pub fn pod_with_volume(&self, name: &str) -> Submission {
         let mut pod = self.pod();
-        pod["spec"]["volumes"] = json!([{"name": "v", "persistentVolumeClaim": {"claimName": name}}]);
+        pod["spec"]["volumes"] =
+            json!([{"name": "v", "persistentVolumeClaim": {"claimName": name}}]);
         let claim = json!({"spec": {"storageClassName": "disk", "resources": {"requests": {"storage": "1Gi"}}}});
         vec![(Kind::CLAIM, name.into(), claim), (Kind::Pod, name.into(), pod)]
     }
 
     fn members(&self, group: &str, count: i64, annotations: &Value) -> Submission {
         let mut pod = self.pod();
-        json_patch::merge(&mut pod, &json!({"metadata": {"labels": {GROUP: group}, "annotations": annotations}}));
+        json_patch::merge(
+            &mut pod,
+            &json!({"metadata": {"labels": {GROUP: group}, "annotations": annotations}}),
+        );
         (0..count).map(|index| (Kind::Pod, format!("{group}-{index}"), pod.clone())).collect()
     }
 
@@ -132,14 +152,19 @@ impl Template {
     }
 
     fn group_with(&self, name: &str, spec: &Value, most: Option<i64>) -> Submission {
-        let mut group = json!({"spec": {"queue": self.queue, "priorityClassName": self.priority_class()}});
+        let mut group =
+            json!({"spec": {"queue": self.queue, "priorityClassName": self.priority_class()}});
         let annotations = json!({MOST_BUNDLES: most.map(|most| most.to_string())});
-        json_patch::merge(&mut group, &json!({"metadata": {"annotations": annotations}, "spec": spec}));
+        json_patch::merge(
+            &mut group,
+            &json!({"metadata": {"annotations": annotations}, "spec": spec}),
+        );
         vec![(Kind::PlacementGroup, name.into(), group)]
     }
 
     pub fn group(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {
-        let (strategy, in_one_rack) = (rng.choice(["Pack", "Spread", "StrictSpread"]).unwrap(), one_in(rng, 4));
+        let (strategy, in_one_rack) =
+            (rng.choice(["Pack", "Spread", "StrictSpread"]).unwrap(), one_in(rng, 4));
         let copies = self.copies(layout, in_one_rack, strategy == "StrictSpread");
         let count = self.gang_size(rng, &copies);
         let mut bundles = self.bundles("w", count);
@@ -156,7 +181,8 @@ impl Template {
 
     /// It has one whole node, and may be raised to all of a partition's.
     pub fn group_with_room_to_grow(&self, name: &str, layout: &Layout) -> Submission {
-        let whole = Self { size: Size([NODE_CPU, 0, 0]), pool: None, queue: "plain", ..self.clone() };
+        let whole =
+            Self { size: Size([NODE_CPU, 0, 0]), pool: None, queue: "plain", ..self.clone() };
         let spec = json!({"bundles": [whole.bundles("w", 1)]});
         whole.group_with(name, &spec, Some(whole.copies(layout, false, false)[0]))
     }
@@ -164,10 +190,21 @@ impl Template {
     /// Its workers take every node of one partition, so its master must go to another.
     pub fn group_across_partitions(&self, name: &str, layout: &Layout) -> Option<Submission> {
         let sizes = layout.nodes.iter().counts_by(|node| node.partition);
-        let workers = sizes.values().copied().max().filter(|&most| sizes.len() > 1 && most < 5 && self.queue != "limited")?;
+        let workers = sizes
+            .values()
+            .copied()
+            .max()
+            .filter(|&most| sizes.len() > 1 && most < 5 && self.queue != "limited")?;
         let whole = Self { size: Size([NODE_CPU, 0, 0]), pool: None, ..self.clone() };
-        let spec = json!({"bundles": [whole.bundles("master", 1), whole.bundles("w", workers as i64)]});
-        Some([whole.group_with(name, &spec, None), whole.members(name, workers as i64 + 1, &json!({}))].concat())
+        let spec =
+            json!({"bundles": [whole.bundles("master", 1), whole.bundles("w", workers as i64)]});
+        Some(
+            [
+                whole.group_with(name, &spec, None),
+                whole.members(name, workers as i64 + 1, &json!({})),
+            ]
+            .concat(),
+        )
     }
 
     pub fn job(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {

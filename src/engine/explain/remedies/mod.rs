@@ -113,15 +113,24 @@ impl<'a> Advisor<'a> {
         let cluster = self.engine.cluster();
         let grace = match self.subject {
             Subject::Pod(pod) => cluster[pod].facts().grace,
-            Subject::Group(id) => cluster.members_of(id).map(|pod| cluster[pod].facts().grace).max().unwrap_or_default(),
+            Subject::Group(id) => cluster
+                .members_of(id)
+                .map(|pod| cluster[pod].facts().grace)
+                .max()
+                .unwrap_or_default(),
         };
-        let minutes = Some(due.since(cluster.now() + grace).as_secs() / 60)
-            .filter(|&minutes| minutes > 0)?;
+        let minutes =
+            Some(due.since(cluster.now() + grace).as_secs() / 60).filter(|&minutes| minutes > 0)?;
         let is_on_pods = match self.subject {
             Subject::Pod(pod) => cluster[pod].facts().task().is_none(),
-            Subject::Group(id) => cluster[id].facts().ends_with_members && cluster[id].facts().stage.is_none(),
+            Subject::Group(id) => {
+                cluster[id].facts().ends_with_members && cluster[id].facts().stage.is_none()
+            }
         };
-        self.attempt(vec![Change::MaxRuntime { most: Duration::from_secs(60 * minutes), is_on_pods }])
+        self.attempt(vec![Change::MaxRuntime {
+            most: Duration::from_secs(60 * minutes),
+            is_on_pods,
+        }])
     }
 
     fn lowest_sufficient_priority(&mut self) -> Option<Remedy> {

@@ -88,8 +88,11 @@ pub fn queue_usage(engine: &Engine, queue: &Name) -> BTreeMap<Name, Resources> {
             let account = Account::queue(queue, Some(partition));
             let used = books.all.get(&account).beyond(books.nominated.get(&account));
             let mut shown = used.without_pod_slots();
-            let named =
-                [facts.limit_in(Some(partition)), cluster.queues().guarantee(queue, partition), &facts.limit];
+            let named = [
+                facts.limit_in(Some(partition)),
+                cluster.queues().guarantee(queue, partition),
+                &facts.limit,
+            ];
             for name in
                 named.into_iter().flat_map(Resources::names).filter(|&name| *name != *GROUPS)
             {

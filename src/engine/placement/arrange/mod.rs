@@ -99,7 +99,8 @@ impl<'a> Snapshot<'a> {
     /// Whether the members' rules about other pods hold, were they placed like this.
     pub fn upholds(&self, request: &PlacementRequest, placement: &[Allocation]) -> bool {
         let is_affected = request.is_constrained() || self.clearances().next().is_some();
-        !is_affected || AssumedPods::default().admit_all(self, request.members_in(placement).collect())
+        !is_affected
+            || AssumedPods::default().admit_all(self, request.members_in(placement).collect())
     }
 }
 

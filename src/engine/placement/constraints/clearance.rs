@@ -19,7 +19,9 @@ impl Clearance {
         for (profile, node) in pods {
             let avoided = profile.avoids.iter().map(|(term, _)| term);
             let terms = avoided.chain(profile.spreads.iter().map(|spread| &spread.term));
-            clearance.terms.extend(terms.filter_map(|term| Some((term.id, term.scope.domain(node, nodes)?))));
+            clearance
+                .terms
+                .extend(terms.filter_map(|term| Some((term.id, term.scope.domain(node, nodes)?))));
             clearance.attachments.extend(profile.attachments.iter().map(|own| (node, own.clone())));
         }
         clearance
