@@ -1,11 +1,10 @@
 //! Earmarks go to the queue with the lowest share, so a queue whose running workloads last might never get
-//! one. A workload that stays among the oldest for a whole round of earmarks therefore gets the next.
-
-use std::mem::replace;
+//! one. The oldest workloads are noted after each round of earmarks. One that is still waiting after a later
+//! round takes the earmark, if that has gone to a workload which came after it was noted.
 
 use rustc_hash::FxHashMap;
 
-use crate::engine::model::{Fingerprint, Name, Workload};
+use crate::engine::model::{Fingerprint, Name, Time, Workload};
 
 const EARMARKS_IN_A_ROUND: u32 = 8;
 /// Beyond so many node sets, all rounds begin afresh.
@@ -21,8 +20,8 @@ pub struct Aging(FxHashMap<(Name, Fingerprint), Round>);
 #[derive(Clone, Default)]
 struct Round {
     granted: u32,
-    /// The oldest that were passed over when the round began.
-    oldest: Vec<Waiter>,
+    /// The oldest that have been passed over, each with when it was first noted.
+    oldest: Vec<(Waiter, Time)>,
 }
 
 impl Aging {
@@ -36,9 +35,20 @@ impl Aging {
         round.granted == 0
     }
 
-    /// Begins the next round. Returns those of the oldest that have waited through the last.
-    pub fn begin_round(&mut self, nodes: &(Name, Fingerprint), oldest: &[Waiter]) -> Vec<Workload> {
-        let before = replace(&mut self.0.entry(nodes.clone()).or_default().oldest, oldest.to_vec());
-        oldest.iter().filter(|own| before.contains(own)).map(|&(workload, _)| workload).collect()
+    /// Begins the next round. Returns those of the oldest that were noted before the holder was created.
+    pub fn begin_round(
+        &mut self,
+        nodes: &(Name, Fingerprint),
+        oldest: &[Waiter],
+        holder_created: Time,
+        now: Time,
+    ) -> Vec<Workload> {
+        let round = self.0.entry(nodes.clone()).or_default();
+        let noted_at = |own: &Waiter| {
+            round.oldest.iter().find(|(other, _)| other == own).map_or(now, |&(_, time)| time)
+        };
+        round.oldest = oldest.iter().map(|own| (*own, noted_at(own))).collect();
+        let overdue = round.oldest.iter().filter(|&&(_, time)| time < holder_created.min(now));
+        overdue.map(|&((workload, _), _)| workload).collect()
     }
 }

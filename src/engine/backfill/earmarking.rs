@@ -139,8 +139,16 @@ impl<'a> Earmarking<'a> {
         let partition = self.earmarks.get(holder).and_then(|own| own.partitions().next().cloned());
         let Some(nodes) = partition.map(|partition| (partition, node_set)) else { return };
         if self.earmarks.aging().count(&nodes) {
+            let created = self
+                .pending
+                .workloads()
+                .info(holder)
+                .map(|info| info.rank.age.0)
+                .unwrap_or_default();
             let oldest = self.rules().oldest_rivals_of(holder);
-            for rival in self.earmarks.aging().begin_round(&nodes, &oldest) {
+            for rival in
+                self.earmarks.aging().begin_round(&nodes, &oldest, created, self.cluster.now())
+            {
                 self.earmarks.set_yielding(holder);
                 self.pending.wake(self.cluster, Wake::Preemptor(rival));
             }

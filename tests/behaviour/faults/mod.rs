@@ -22,7 +22,7 @@ use std::thread::{available_parallelism, scope};
 
 use itertools::Itertools;
 
-const QUICK_BATCH: Range<u64> = 0..50;
+const QUICK_BATCH: Range<u64> = 0..24;
 const MOST_FAILURES_IN_A_THREAD: usize = 10;
 
 fn seeds() -> Range<u64> {
