@@ -46,7 +46,7 @@ async fn queues_and_groups_show_usage_and_idle_room() -> Result<()> {
 
     assert_eq!(
         rows(&scene.berth("queues").await?)[1..],
-        ["org Open 1 0 (all) cpu 6 - 16", "a-team Open 1 0 default cpu 6 2 8"]
+        ["org Open 1 0 (all) cpu 6 - 16", "default cpu 6 2 -", "a-team Open 1 0 default cpu 6 2 8"]
     );
     assert_eq!(
         scene.berth_json("queues").await?[1]["usage"][0]["limit"],

@@ -77,7 +77,7 @@ async fn a_borrower_under_a_disruption_budget_is_warned_and_then_deleted() -> Re
     let scene = cluster(1, 8).await?;
     let _berth = Berth::start_with(&scene, &["--max-preemption-grace=4s"]).await?;
     let budget = json!({
-        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "all"},
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "all", "namespace": "default"},
         "spec": {"minAvailable": 1, "selector": {}},
     });
     scene.create(gpu_pods("borrower", 1, 8).chain([Manifest(budget)])).await?;
@@ -98,12 +98,13 @@ async fn a_borrower_under_a_disruption_budget_is_warned_and_then_deleted() -> Re
 #[tokio::test]
 async fn replicas_with_gpus_leave_other_nodes_whole() -> Result<()> {
     let scene = cluster(6, 0).await?;
+    let _controllers = scene.start_controller_manager()?;
     let _berth = Berth::start(&scene).await?;
     let mut template =
         Manifest(container(1)).with(json!({"metadata": {"labels": {"app": "serve"}}})).0;
     template["spec"]["schedulerName"] = "berth".into();
     let deployment = json!({
-        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "serve"},
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "serve", "namespace": "default"},
         "spec": {"replicas": 16, "selector": {"matchLabels": {"app": "serve"}}, "template": template},
     });
     scene.create([Manifest(deployment)]).await?;
