@@ -138,7 +138,10 @@ impl<'a> Earmarking<'a> {
     fn offer_to_oldest(&mut self, holder: Workload, node_set: Fingerprint) {
         let partition = self.earmarks.get(holder).and_then(|own| own.partitions().next().cloned());
         let Some(nodes) = partition.map(|partition| (partition, node_set)) else { return };
-        if self.earmarks.aging().count(&nodes) {
+        // Finding the oldest takes a look at every workload, so a round is skipped while the budget is spent.
+        const STEPS_PER_WORKLOAD: u64 = 10;
+        let now = self.cluster.now();
+        if self.earmarks.aging().count(&nodes) && self.budget.allows_background_search(now) {
             let created = self
                 .pending
                 .workloads()
@@ -146,12 +149,12 @@ impl<'a> Earmarking<'a> {
                 .map(|info| info.rank.age.0)
                 .unwrap_or_default();
             let oldest = self.rules().oldest_rivals_of(holder);
-            for rival in
-                self.earmarks.aging().begin_round(&nodes, &oldest, created, self.cluster.now())
-            {
+            for rival in self.earmarks.aging().begin_round(&nodes, &oldest, created, now) {
                 self.earmarks.set_yielding(holder);
                 self.pending.wake(self.cluster, Wake::Preemptor(rival));
             }
+            self.budget
+                .owe_in_background(STEPS_PER_WORKLOAD * self.pending.workloads().count() as u64);
         }
     }
 

@@ -196,8 +196,11 @@ impl<'a> Backfill<'a> {
         let Some(earmark) = self.earmarks.get(holder) else { return Vec::new() };
         let node_set = self.node_set_of(holder);
         let entries = self.workloads.queues().flat_map(|queue| self.workloads.entries_in(queue));
-        let hopeful = entries
-            .filter(|(_, own)| !own.last_attempt().is_hopeless && !own.last_attempt().is_at_limit);
+        let holder_age = self.workloads.info(holder).map(|info| info.rank.age);
+        let hopeful = entries.filter(|(_, own)| {
+            let last = own.last_attempt();
+            Some(own.info().rank.age) < holder_age && !last.is_hopeless && !last.is_at_limit
+        });
         let rivals = hopeful
             .sorted_by_key(|(workload, own)| (own.info().rank.age, *workload))
             .filter(|&(workload, own)| {

@@ -219,6 +219,10 @@ impl Workloads {
         self.active.get(queue).into_iter().flatten().map(|&(_, own)| (own, &self.entries[&own]))
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn has_active(&self) -> bool {
         !self.active.is_empty()
     }
