@@ -31,6 +31,7 @@ fn node_name(index: u64) -> Name {
 impl Bench {
     fn add_node(&mut self, index: u64, allocatable: Resources) {
         let facts = NodeFacts {
+            maintenance: None,
             partition: "default".into(),
             labels: Vec::new(),
             taints: Vec::new(),

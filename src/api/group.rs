@@ -153,6 +153,22 @@ pub struct Topology {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 317), pattern(LABEL_KEY))]
     pub spread_by: Option<String>,
+    /// Keeps each run of consecutive indexes together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub segment: Option<Segment>,
+}
+
+/// Within each kind, the bundles with the indexes 0 to size - 1 are a segment, and so on. The last may be
+/// shorter.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Segment {
+    /// How many bundles a segment has.
+    #[schemars(range(min = 1, max = 20000))]
+    pub size: i32,
+    /// Each segment lies in one domain of this label.
+    #[schemars(length(max = 317), pattern(LABEL_KEY))]
+    pub required: String,
 }
 
 /// What a member does that finds its group full.

@@ -135,9 +135,31 @@ pub struct StageStatus {
     /// How long the tasks that succeeded ran, on average.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_runtime: Option<String>,
-    /// Why an attempt last failed.
+    /// Why an attempt last failed, and on which node.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub last_failure: String,
+    /// For a gang, where its time has gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<GangTime>,
+}
+
+/// A gang's time over all its attempts. The sums leave out the wait or the attempt that is under way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct GangTime {
+    /// How long it was ready, and did not have all its members on nodes.
+    pub waiting_seconds: i64,
+    /// How long it had all its members on nodes.
+    pub running_seconds: i64,
+    /// The part of runningSeconds that came after the last checkpoint of an attempt that did not succeed.
+    pub lost_seconds: i64,
+    /// When the present wait began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Time>,
+    /// When the present attempt began to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub running_since: Option<Time>,
 }
 
 /// How far a stage is.

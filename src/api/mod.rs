@@ -14,9 +14,11 @@ mod suggestion;
 
 pub use group::{
     Bundle, BundlePlacement, GroupPhase, Overflow, PlacementGroup, PlacementGroupSpec,
-    PlacementGroupStatus, Strategy, Topology,
+    PlacementGroupStatus, Segment, Strategy, Topology,
 };
-pub use job::{Attempts, DagJob, DagJobSpec, DagJobStatus, JobPhase, StagePhase, StageStatus};
+pub use job::{
+    Attempts, DagJob, DagJobSpec, DagJobStatus, GangTime, JobPhase, StagePhase, StageStatus,
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use kube::core::Rule;

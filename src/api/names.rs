@@ -43,6 +43,15 @@ pub mod annotation {
     pub const TOPOLOGY_REQUIRED: &str = "berth.dev/topology-required";
     /// Keys of node labels between commas, the widest first. The pod's gang spans as few domains as it can.
     pub const TOPOLOGY_PREFERRED: &str = "berth.dev/topology-preferred";
+    /// How many pods with consecutive indexes make up a segment of the pod's gang.
+    pub const SEGMENT_SIZE: &str = "berth.dev/segment-size";
+    /// The key of a node label. Each segment of the pod's gang lies in one domain of it.
+    pub const SEGMENT_REQUIRED: &str = "berth.dev/segment-required";
+    /// On a node: `START/END` in RFC 3339, of which END may be left out. Only work that ends before START may
+    /// start there until END.
+    pub const MAINTENANCE: &str = "berth.dev/maintenance";
+    /// Written by Berth on a node: the evidence against it, as JSON. Remove it to clear the node.
+    pub const SUSPICION: &str = "berth.dev/suspicion";
     /// `"true"` on a Job that is created suspended: Berth resumes it once its room is reserved.
     pub const ADMIT: &str = "berth.dev/admit";
     /// Written by Berth on a Job: "true" when it resumes the Job, and "false" when it suspends it.

@@ -24,6 +24,14 @@ pub struct Stage {
     #[serde(default = "default_retries")]
     #[schemars(range(min = 0, max = 1000))]
     pub retries: i32,
+    /// An attempt that runs this long, such as `1h`, clears the count of failures. By default, none does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub retries_reset_after: Option<String>,
+    /// A task that exits with one of these codes fails at once, whatever its retries.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 255), inner(range(min = 1, max = 255)))]
+    pub no_retry_exit_codes: Vec<i32>,
     /// The stages that must succeed first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]

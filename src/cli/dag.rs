@@ -10,7 +10,10 @@ use super::why::job_name;
 use crate::api::{Edge, JobPhase, StagePhase};
 use crate::inspect::{JobView, StageView};
 use crate::kubernetes::reader::Reader;
+use crate::kubernetes::wall_time;
+use crate::sim::output::short_duration;
 use crate::text::printable;
+use crate::translate::job::time_spent;
 use crate::translate::objects::{DagJob, Kind, Object};
 
 #[derive(clap::Args)]
@@ -107,7 +110,12 @@ fn text(job: &JobView) -> String {
     );
     let path = (!job.critical_path.is_empty())
         .then(|| format!("\nCritical path: {}\n", job.critical_path.join(" > ")));
-    format!("{}\n\n{table}{}", headline.trim_end(), path.unwrap_or_default())
+    let gangs = job.stages.iter().filter_map(|stage| {
+    let time = time_spent(stage.time.as_ref()?).until(wall_time());
+    let [waiting, running, lost] = [time.waiting, time.running, time.lost].map(short_duration);
+    Some(format!("\nGang {} has waited {waiting} and run {running}, of which {lost} was lost since checkpoints.\n", stage.name))
+});
+    format!("{}\n\n{table}{}{}", headline.trim_end(), gangs.format(""), path.unwrap_or_default())
 }
 
 fn caption(stage: &StageView) -> String {

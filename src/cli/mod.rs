@@ -12,6 +12,7 @@ mod listen;
 mod listings;
 mod logging;
 mod logs;
+mod nodes;
 mod output;
 mod probes;
 mod run;
@@ -47,6 +48,9 @@ enum Command {
     /// Show placement groups, with their idle reserved room.
     #[command(aliases = ["group", "pg", "placementgroups"])]
     Groups(listings::Groups),
+    /// Show the nodes, with their use, their maintenance windows, and which are suspect and why.
+    #[command(alias = "node")]
+    Nodes(nodes::Options),
     /// Show a DagJob's stages, progress and critical path.
     Dag(dag::Options),
     /// Print what a DagJob's tasks have written, each line with its task.
@@ -90,6 +94,7 @@ impl Cli {
             Command::Why(options) => why::why(connection, options),
             Command::Queues(output) => listings::queues(connection, output),
             Command::Groups(options) => listings::groups(connection, options),
+            Command::Nodes(options) => nodes::nodes(connection, options),
             Command::Dag(options) => dag::dag(connection, options),
             Command::Logs(options) => logs::logs(connection, options),
             Command::Ui(options) => ui::ui(connection, options),

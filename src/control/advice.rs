@@ -53,13 +53,6 @@ impl Advising {
         self.front.get(&subject)?.advice.as_ref()
     }
 
-    /// Keeps what an earlier leader published until it is checked, so that a restart costs no writes.
-    pub fn inherit(&mut self, subject: Subject, advice: Option<&Advice>) {
-        if advice.is_some() {
-            self.front.insert(subject, Advised { advice: advice.cloned(), ..Advised::default() });
-        }
-    }
-
     pub fn next_wake(&self) -> Option<Time> {
         self.next_step
     }
@@ -72,6 +65,15 @@ impl Advising {
 }
 
 impl Control {
+    /// Keeps what an earlier leader published until it is checked, so that a restart costs no writes.
+    pub(super) fn inherit_advice(&mut self, subject: Subject, advice: Option<&Advice>) {
+        if advice.is_some() && self.settings.advises && !self.is_caught_up() {
+            self.advising
+                .front
+                .insert(subject, Advised { advice: advice.cloned(), ..Advised::default() });
+        }
+    }
+
     pub(super) fn advise(&mut self, now: Time) {
         if self.engine.is_busy() || self.advising.next_step.take_if(|time| *time <= now).is_none() {
             return;

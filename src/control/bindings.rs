@@ -19,6 +19,7 @@ impl Control {
         if self.foreign_pods.has(id) {
             return self.foreign_pods.binding(id);
         }
+        self.engine.withdraw_if_too_late(id);
         // The engine decides on the binding again once the pod's volumes are bound.
         let plan = self
             .engine

@@ -82,7 +82,10 @@ impl Events {
             "lastTimestamp": timestamp(*time),
             "count": 1,
         });
-        Some(Write::Event { namespace: about.key.namespace.clone(), event })
+        // The events of an object without a namespace are kept in `default`.
+        let namespace =
+            if about.kind.is_namespaced() { about.key.namespace.clone() } else { "default".into() };
+        Some(Write::Event { namespace, event })
     }
 
     pub fn conclude(&mut self, id: u64, outcome: &Outcome) -> Next {

@@ -2,13 +2,15 @@
 
 use std::collections::hash_map::Entry;
 
+use itertools::Itertools;
+
 use super::events::Severity;
 use super::gangs::ImplicitGroup;
 use super::outbox::Barrier;
 use super::status::StatusSlot;
 use super::{Control, Write, WriteKey};
 use crate::api::{GroupPhase, PlacementGroupStatus};
-use crate::engine::{GroupId, Loss, Name, ReleaseReason, Subject, Text, Time};
+use crate::engine::{GroupId, Loss, MoveCause, Name, ReleaseReason, Subject, Text, Time};
 use crate::text::counted;
 use crate::translate::group;
 use crate::translate::objects::{Kind, PlacementGroup};
@@ -40,9 +42,7 @@ impl Control {
         let implicit = ImplicitGroup::read(&metadata, spec.get()).map(Box::new);
         let facts = group::facts(&metadata, spec, &mut self.shapes);
         let recorded = group::reservation(&status.observed, &facts);
-        if self.settings.advises && !self.is_caught_up() {
-            self.advising.inherit(Subject::Group(id), status.observed.advice.as_ref());
-        }
+        self.inherit_advice(Subject::Group(id), status.observed.advice.as_ref());
         let entry = match self.groups.entry(id) {
             Entry::Occupied(entry) => {
                 let entry = entry.into_mut();
@@ -152,6 +152,10 @@ impl Control {
                 "GaveWay",
                 "It gave up its room, since it and an earlier group each held what the other lacks.",
             ),
+            ReleaseReason::BeyondRepair => (
+                "BeyondRepair",
+                "It gave up its room, since nothing that will come free could replace the bundles that it lost.",
+            ),
             ReleaseReason::VolumesElsewhere => (
                 "VolumesElsewhere",
                 "A member did not get the volume that was planned, so it is placed again.",
@@ -184,6 +188,27 @@ impl Control {
             entry.last_loss.clone_from(&message);
             let target = entry.status.target.clone();
             self.record_event(target, Severity::Warning, "BundleLost", message, now);
+        }
+    }
+
+    pub(super) fn bundles_moved(
+        &mut self,
+        id: GroupId,
+        from: &[Name],
+        cause: MoveCause,
+        now: Time,
+    ) {
+        const MOST_NAMED: usize = 8;
+        let why = match cause {
+            MoveCause::RiskyNode => "a member has failed there, or the node is suspect",
+            MoveCause::Repair => "the bundles that it lost did not fit beside them",
+        };
+        let more = if from.len() > MOST_NAMED { ", …" } else { "" };
+        let message =
+            format!("Moved bundles off {}{more}: {why}.", from.iter().take(MOST_NAMED).join(", "));
+        let group = self.groups.get(&id).map(|entry| entry.status.target.clone());
+        for target in group.into_iter().chain(self.job_owning(id)).filter(|_| !from.is_empty()) {
+            self.record_event(target, Severity::Normal, "BundlesMoved", message.clone(), now);
         }
     }
 

@@ -24,6 +24,10 @@ impl KeptNodes {
         self.seen.remove(node);
     }
 
+    pub fn target_of(&self, node: &Name) -> Option<&Target> {
+        self.seen.get(node).map(|(target, _)| target)
+    }
+
     /// The patch applies only to the version that was seen, since an administrator may set the same
     /// annotations.
     pub fn patch(&self, node: &Name) -> Option<Write> {

@@ -34,6 +34,7 @@ pub struct Metrics {
     limit: GaugeVec,
     overall_limit: GaugeVec,
     idle: GaugeVec,
+    suspect: GaugeVec,
 }
 
 impl Default for Metrics {
@@ -85,6 +86,7 @@ impl Metrics {
                 &["queue", "resource"],
             )?,
             idle: gauge("idle_reserved", "What bundles hold and no member uses.", amounts)?,
+            suspect: gauge("node_suspect", "1 for each node that is used last.", &["node"])?,
             registry,
         };
         // A counter that first appears at 1 has no rate.
@@ -108,8 +110,8 @@ impl Metrics {
     pub fn clear_gauges(&self) {
         self.leader.set(0);
         self.outage.set(0);
-        let Self { waiting, usage, guarantee, limit, overall_limit, idle, .. } = self;
-        [waiting, usage, guarantee, limit, overall_limit, idle]
+        let Self { waiting, usage, guarantee, limit, overall_limit, idle, suspect, .. } = self;
+        [waiting, usage, guarantee, limit, overall_limit, idle, suspect]
             .into_iter()
             .for_each(GaugeVec::reset);
     }
@@ -126,6 +128,9 @@ impl Control {
         metrics.clear_gauges();
         metrics.leader.set(1);
         metrics.outage.set(self.outage().is_some().into());
+        self.suspects
+            .iter()
+            .for_each(|node| metrics.suspect.with_label_values(&[node.as_str()]).set(1.));
         for name in report::queue_names(engine) {
             let Some(queue) = report::queue_facts(engine, &name) else { continue };
             metrics.preemptions.with_label_values(&[name.as_str()]);

@@ -7,6 +7,7 @@ mod earmarks;
 mod events;
 mod evictions;
 mod extension;
+mod failures;
 mod fair_queue;
 mod gangs;
 mod groups;
@@ -38,6 +39,8 @@ use advice::Advising;
 use events::Events;
 use extension::ForeignPods;
 pub use extension::{BindResult, FilterResult};
+pub use failures::Suspicion;
+use failures::{FailureLog, Suspects};
 use gangs::Gangs;
 use groups::GroupEntry;
 use guard::Guard;
@@ -88,6 +91,8 @@ pub struct Control {
     listed: FxHashSet<Kind>,
     nodes: Nodes,
     kept_nodes: KeptNodes,
+    failures: FailureLog,
+    suspects: Suspects,
     queues: FxHashMap<Name, StatusSlot<QueueStatus>>,
     pods: FxHashMap<PodId, PodEntry>,
     groups: FxHashMap<GroupId, GroupEntry>,
@@ -192,6 +197,7 @@ impl Control {
         self.outbox.release_due(now);
         self.age_nodes(now);
         self.advance_jobs(now);
+        self.review_failures(now);
         self.review_gangs(now);
         self.engine.decide(now);
         for decision in self.engine.take_decisions() {
@@ -202,6 +208,9 @@ impl Control {
                 Decision::BindVolume(claim) => self.outbox.push(WriteKey::BindVolume(claim)),
                 Decision::GaveUp(group, why) => self.group_gave_up(group, why, now),
                 Decision::GroupChanged(group) => self.group_changed(group, now),
+                Decision::BundlesMoved { group, from, cause } => {
+                    self.bundles_moved(group, &from, cause, now)
+                }
                 Decision::BundlesLost { group, node, count, loss } => {
                     self.bundles_lost(group, node, count, loss, now)
                 }
@@ -243,6 +252,8 @@ impl Control {
             self.engine.next_wake(),
             self.outbox.next_wake(),
             self.nodes.next_wake(),
+            self.failures.next_wake(),
+            self.suspects.next_wake(),
             self.gangs.next_wake(),
             self.guard.next_wake(),
             self.foreign_pods.next_wake(),
@@ -342,7 +353,7 @@ impl Control {
             }
             Taint(_) | Placeholder(..) => Some(Name::from(&self.settings.scope.namespace)),
             Event(id) => self.events.namespace_of(*id),
-            QueueStatus(_) | KeepNode(_) => None,
+            QueueStatus(_) | KeepNode(_) | WriteKey::Suspicion(_) => None,
         }
     }
 
@@ -359,6 +370,7 @@ impl Control {
             WriteKey::Wake(pod) => self.wake_managed(*pod, now),
             WriteKey::Taint(node) => self.taint(node),
             WriteKey::KeepNode(node) => self.kept_nodes.patch(node),
+            WriteKey::Suspicion(node) => self.suspicion_patch(node, now),
             WriteKey::Placeholder(site, name) => self.placeholder(site, name, now),
             WriteKey::PodGroupStatus(name, kind) => self.pod_group_status(name, *kind, now),
             WriteKey::DryRun(job) => self.dry_run(job, now),
@@ -396,6 +408,7 @@ impl Control {
             // again.
             WriteKey::Taint(_)
             | WriteKey::KeepNode(_)
+            | WriteKey::Suspicion(_)
             | WriteKey::Suspend(_)
             | WriteKey::Track(_)
                 if outcome == Outcome::Conflict =>
@@ -414,6 +427,7 @@ impl Control {
             WriteKey::Wake(_)
             | WriteKey::Taint(_)
             | WriteKey::KeepNode(_)
+            | WriteKey::Suspicion(_)
             | WriteKey::Suspend(_)
             | WriteKey::Track(_)
             | WriteKey::Warn(_)

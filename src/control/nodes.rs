@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::Control;
-use crate::engine::{Name, NodeFacts, Time};
+use super::events::Severity;
+use super::{Control, Target};
+use crate::engine::{Name, NodeFacts, Time, set_entry};
 use crate::translate::node::{self, Readiness};
-use crate::translate::objects::Node;
+use crate::translate::objects::{Kind, Node};
+use crate::translate::{maintenance, suspicion};
 
 #[derive(Default)]
 pub struct Nodes {
@@ -21,6 +23,8 @@ pub struct Nodes {
     unhealthy: FxHashMap<Name, Unhealthy>,
     timers: BTreeSet<(Time, Name)>,
     clock: Clock,
+    /// For each node whose maintenance annotation is malformed, the problem that its event has told of.
+    window_problems: FxHashMap<Name, String>,
 }
 
 /// The clock by which nodes are lost.
@@ -58,7 +62,7 @@ impl Nodes {
         self.unready.contains_key(node)
     }
 
-    fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.ready.len() + self.unready.len()
     }
 
@@ -97,6 +101,8 @@ impl Control {
         let mut facts = node::facts(object, &self.settings.partition_label);
         self.guard_node(object);
         self.note_node_marks(object);
+        self.suspects.note_stored(&name, suspicion::read(&object.metadata));
+        self.check_window(object, now);
         let nodes = &mut self.nodes;
         nodes.ready.remove(&name);
         let earlier = nodes.unready.remove(&name);
@@ -107,9 +113,14 @@ impl Control {
                 nodes.unready.insert(name.clone(), earlier.unwrap_or(since.min(now)))
             }
         };
-        if earlier.is_some() != nodes.is_unready(&name) {
+        let is_unready = nodes.is_unready(&name);
+        if earlier.is_some() != is_unready {
             self.jobs.note_node(&name);
         }
+        if is_unready && earlier.is_none() {
+            self.excuse_peers_of(&name, now);
+        }
+        let nodes = &mut self.nodes;
         let before = nodes.unhealthy.remove(&name);
         let mut tainted_since = FxHashMap::default();
         for taint in facts.taints.iter_mut().filter(|taint| !taint.lasting) {
@@ -129,12 +140,30 @@ impl Control {
         self.set_node(&name, (!is_lost).then_some(facts));
     }
 
+    fn check_window(&mut self, Node { metadata, .. }: &Node, now: Time) {
+        let problem = maintenance::window(metadata).err();
+        let is_new =
+            set_entry(&mut self.nodes.window_problems, Name::from(&metadata.name), problem.clone());
+        if let Some(problem) = problem.filter(|_| is_new) {
+            let message = format!("Invalid {problem}. The node has no maintenance window.");
+            self.record_event(
+                Target::new(Kind::Node, metadata),
+                Severity::Warning,
+                "InvalidAnnotation",
+                message,
+                now,
+            );
+        }
+    }
+
     pub(super) fn forget_node(&mut self, name: &Name) {
         self.nodes.ready.remove(name);
         self.nodes.unready.remove(name);
         self.nodes.unhealthy.remove(name);
         self.guard.forget_node(name);
         self.kept_nodes.forget_node(name);
+        self.suspects.forget_node(name);
+        self.nodes.window_problems.remove(name);
         self.set_node(name, None);
     }
 

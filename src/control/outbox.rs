@@ -48,6 +48,8 @@ pub enum WriteKey {
     Taint(Name),
     /// Add or remove the annotations that keep autoscalers from a node.
     KeepNode(Name),
+    /// Store the evidence against this node on it.
+    Suspicion(Name),
     /// Create or delete this placeholder.
     Placeholder(Site, Key),
     /// With the name of the PodGroup's gang.

@@ -12,6 +12,7 @@ use crate::translate::member::Member;
 use crate::translate::objects::{Condition, Kind, Pod};
 use crate::translate::place::PublishedPlace;
 use crate::translate::placeholder::KEEP_NODE;
+use crate::translate::pod_run::Lineage;
 use crate::translate::scope::ManagedBy;
 use crate::translate::{pod, task};
 
@@ -19,6 +20,7 @@ use crate::translate::{pod, task};
 pub struct PodEntry {
     pub target: Target,
     pub is_bound: bool,
+    pub lineage: Lineage,
     /// The node of the last binding that was sent.
     pub sent_to: Option<Name>,
     pub evictions: EvictionTries,
@@ -61,7 +63,12 @@ impl Control {
             self.gangs.direct(id, work);
         }
         self.review_group_of(id);
-        let Some(ours) = facts.as_ref().filter(|facts| facts.work.is_some()) else {
+        let lineage = managed_by.has_queue().then(|| Lineage::of(object));
+        if let Some(lineage) = lineage {
+            self.follow_run(id, object, lineage, facts.as_mut(), now);
+        }
+
+        let Some((ours, lineage)) = facts.as_ref().zip(lineage) else {
             return self.release_pod(id, facts);
         };
         let Pod { metadata, status, .. } = object;
@@ -88,6 +95,7 @@ impl Control {
                 .any(|(key, _)| metadata.annotation(key).is_some()),
             target: Target::new(Kind::Pod, metadata),
             is_bound,
+            lineage,
             sent_to: before.as_ref().and_then(|before| before.sent_to.clone()),
             evictions: before.as_ref().map(|before| before.evictions).unwrap_or_default(),
             tracking: Tracking::read(metadata).map(Box::new),
@@ -98,9 +106,7 @@ impl Control {
                 && PublishedPlace::of_pod(object).is_some_and(|place| place.has_earmark),
             has_garbled_record: garbled_record.is_some(),
         };
-        if self.settings.advises && !self.is_caught_up() {
-            self.advising.inherit(Subject::Pod(id), entry.shown_advice.as_deref());
-        }
+        self.inherit_advice(Subject::Pod(id), entry.shown_advice.as_deref());
         if let Some(problem) =
             garbled_record.filter(|_| before.as_ref().is_none_or(|b| !b.has_garbled_record))
         {
@@ -141,6 +147,7 @@ impl Control {
 
     pub(super) fn forget_pod(&mut self, id: PodId, now: Time) {
         self.jobs.set_pod(id, None);
+        self.failures.forget_pod(id);
         self.set_foreign_pod(id, None);
         self.set_member(id, None, now);
         self.review_group_of(id);

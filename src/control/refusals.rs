@@ -65,6 +65,9 @@ impl Control {
                 JobWrite::Release(_) | JobWrite::StopSidecars(_) | JobWrite::AvoidNodes(_),
             ) => ("a change to a task's pod", vec![job(key)]),
             WriteKey::Job(key, JobWrite::Expire) => ("the deletion of the job", vec![job(key)]),
+            WriteKey::Suspicion(node) => {
+                ("the evidence against this node", vec![self.kept_nodes.target_of(node)])
+            }
             WriteKey::KeepNode(node) => (
                 "the annotations that keep autoscalers from a node with the job's outputs",
                 self.kept_nodes.jobs_on(node).map(job).collect(),

@@ -77,7 +77,9 @@ impl WriteKey {
             Self::Placeholder(Site::Node(_), _) => WriteClass::Launches,
             Self::Taint(_) => WriteClass::Records,
             Self::Placeholder(Site::PendingGroup(_), _) => WriteClass::Conditions,
-            Self::PodGroupStatus(..) | Self::KeepNode(_) => WriteClass::OtherStatuses,
+            Self::PodGroupStatus(..) | Self::KeepNode(_) | Self::Suspicion(_) => {
+                WriteClass::OtherStatuses
+            }
             Self::Job(_, JobWrite::CheckTemplate(_) | JobWrite::Launch(..)) => WriteClass::Launches,
             Self::DryRun(_) => WriteClass::Launches,
             Self::Job(..) => WriteClass::Records,

@@ -44,6 +44,7 @@ impl Progress {
         let launches = self.launch_by_path(controls);
         for (stage, node) in self.stages.iter_mut().zip(&self.graph.stages) {
             stage.settle_gang(node.retries, now);
+            stage.keep_gang_time(now);
         }
         launches
     }

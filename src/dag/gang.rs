@@ -17,11 +17,26 @@ pub struct GangAttempt {
     /// The gang's failures, if this attempt counts as one.
     pub failures_if_counted: Option<u32>,
     is_excused: bool,
+    /// If this attempt counts as a failure, the gang gets no other.
+    is_fatal: bool,
 }
 
 impl GangAttempt {
     pub fn begin(attempt: Attempt) -> Self {
         Self { attempt: Some(attempt), is_under_way: true, ..Self::default() }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.is_under_way && !self.is_broken
+    }
+
+    pub fn forbid_retry(&mut self) {
+        self.is_fatal = true;
+    }
+
+    pub fn clear_failures(&mut self) {
+        self.attempt.iter_mut().for_each(|attempt| attempt.failures = 0);
+        self.failures_if_counted = self.failures_if_counted.map(|_| 1);
     }
 
     /// An interruption excuses the attempt only if it comes first: once the attempt is broken,
@@ -85,6 +100,7 @@ impl StageProgress {
         };
         let failures_if_counted = gang.failures_if_counted.filter(|_| !gang.is_excused);
         attempt.failures = attempt.failures.max(failures_if_counted.unwrap_or(0));
+        let retries = if gang.is_fatal { 0 } else { retries };
         gang.is_under_way = false;
         self.finishing.clear();
         self.attempts = (0..tasks).map(|index| (index, *attempt)).collect();

@@ -70,13 +70,22 @@ impl Progress {
     }
 
     /// Takes in the state of a task's pod. Returns false if the pod no longer matters to the task.
-    pub fn observe(&mut self, task: TaskId, attempt: Attempt, state: PodState, now: Time) -> bool {
+    pub fn observe(
+        &mut self,
+        task: TaskId,
+        mut attempt: Attempt,
+        state: PodState,
+        now: Time,
+    ) -> bool {
         let index = task.index;
         if !self.is_current(task, attempt.number) || self.stages[task.stage].finishing[index] {
             return false;
         }
         let (stage, retries) =
             (&mut self.stages[task.stage], self.graph.stages[task.stage].retries);
+        if stage.long_attempts.get(&stage.counted_under(index)) == Some(&attempt.number) {
+            attempt.failures = 0;
+        }
         stage.count_rerun(index, attempt.number);
         if stage.gang.is_some() {
             stage.observe_member(index, attempt, state);
@@ -89,6 +98,31 @@ impl Progress {
             stage.count_failure(index, attempt.failures.saturating_add(1), retries, now);
         }
         true
+    }
+
+    /// Clears the failures of a task whose attempt has run long. Call this before [`Self::observe`].
+    pub fn note_long_attempt(&mut self, task: TaskId, number: u32) {
+        if !self.is_current(task, number) {
+            return;
+        }
+        let stage = &mut self.stages[task.stage];
+        if stage.long_attempts.insert(stage.counted_under(task.index), number) != Some(number) {
+            stage.gang.iter_mut().for_each(GangAttempt::clear_failures);
+            stage.attempts.entry(task.index).and_modify(|known| known.failures = 0);
+        }
+    }
+
+    /// Whether a member of the task's gang has failed in the present attempt.
+    pub fn has_failed_member(&self, task: TaskId) -> bool {
+        self.stages[task.stage].gang.as_ref().is_some_and(|gang| gang.failures_if_counted.is_some())
+    }
+
+    /// Gives a task that has just failed no retry. A gang still gets one if its attempt is excused.
+    pub fn forbid_retry(&mut self, task: TaskId) {
+        match &mut self.stages[task.stage].gang {
+            Some(gang) => gang.forbid_retry(),
+            None => self.fail_for_good(task),
+        }
     }
 
     /// Backs off a task whose pod somebody else stops or has stopped. Call this before
@@ -115,6 +149,7 @@ impl Progress {
         if let Some(gang) = &mut stage.gang {
             return gang.stored.grow_and_insert(task.index);
         }
+        stage.long_attempts.remove(&task.index);
         stage.finishing.remove(task.index);
         stage.succeeded.insert(task.index);
         if !self.graph.stages[task.stage].has_local_output {
@@ -152,15 +187,13 @@ impl Progress {
     }
 
     /// Fails a task, or all of its gang, whatever its retries.
-    pub fn fail_for_good(&mut self, task: TaskId, cause: &str) {
-        let cause = format!("task {} failed: {cause}", task.index);
+    pub fn fail_for_good(&mut self, task: TaskId) {
         let stage = &mut self.stages[task.stage];
         if stage.gang.is_some() {
-            return self.give_up(task.stage, cause);
+            return self.give_up(task.stage, String::new());
         }
         stage.failed.insert(task.index);
         stage.forget_pod(task.index);
-        stage.last_failure = cause;
     }
 
     /// Fails what is left of a stage, whatever its retries.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 
 use super::gang::GangAttempt;
+use super::time_spent::{Checkpoints, TimeSpent};
 use crate::api::StagePhase;
 use crate::engine::{Time, doubled};
 
@@ -86,6 +87,11 @@ pub struct StageProgress {
     /// The sum of the measured run times, and their number.
     pub measured: (Duration, u32),
     pub last_failure: String,
+    /// For each task, the attempt that has cleared its failures by running long. A gang's is under index 0.
+    pub(super) long_attempts: BTreeMap<usize, u32>,
+    pub checkpoints: Checkpoints,
+    /// Kept only for a gang.
+    pub time: TimeSpent,
 }
 
 impl StageProgress {
@@ -212,9 +218,14 @@ impl StageProgress {
         }
     }
 
+    /// The index under which a task's disruptions and long attempts are kept.
+    pub(super) fn counted_under(&self, index: usize) -> usize {
+        if self.gang.is_some() { 0 } else { index }
+    }
+
     /// A first disruption costs no time. Each that follows soon doubles the pause before the next attempt.
     pub(super) fn back_off(&mut self, index: usize, attempt: u32, now: Time) {
-        let index = if self.gang.is_some() { 0 } else { index };
+        let index = self.counted_under(index);
         let before = self
             .disruptions
             .get(&index)

@@ -32,6 +32,8 @@ pub enum Timer {
     MinRuntime(GroupId),
     /// A task's slot is no longer kept for its job.
     SlotExpiry(SlotId),
+    /// A maintenance window ends, comes near its end, or no longer leaves an earmarked workload its time.
+    Maintenance,
 }
 
 /// Each timer is set for at most one time.

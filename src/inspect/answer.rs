@@ -122,6 +122,16 @@ impl TargetKind {
         !matches!(self, Self::Pod | Self::PlacementGroup)
     }
 
+    /// Whether its newest child replaces the older ones, as a Deployment's ReplicaSet does.
+    pub fn rolls_out(&self) -> bool {
+        matches!(self, Self::Other(kind) if **kind == *"Deployment")
+    }
+
+    /// Whether its Jobs come one after another. Any other owner's Jobs are parts of one run.
+    pub fn runs_repeatedly(&self) -> bool {
+        matches!(self, Self::Other(kind) if **kind == *"CronJob")
+    }
+
     /// None for one that Berth does not watch.
     pub fn watched(&self) -> Option<Kind> {
         match self {
@@ -168,8 +178,11 @@ impl Target {
 
     pub fn owns(&self, object: &Meta) -> bool {
         let mut owners = object.owner_references.iter().map(|owner| &owner.uid);
-        object.namespace == *self.key.namespace
-            && owners.any(|uid| *uid == self.uid || self.descendants.contains(uid))
+        object.namespace == *self.key.namespace && owners.any(|uid| self.is_or_owns(uid))
+    }
+
+    pub fn is_or_owns(&self, uid: &str) -> bool {
+        *self.uid == *uid || self.descendants.contains(uid)
     }
 }
 

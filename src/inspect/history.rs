@@ -13,7 +13,8 @@ use crate::engine::Time;
 use crate::translate::objects::{Pod, parse_time};
 use crate::translate::pod::{node_of, record};
 
-const NOTABLE: [&str; 10] = [
+const NOTABLE: [&str; 11] = [
+    "BeyondRepair",
     "PodStuck",
     "PodRefused",
     "InvalidSpec",
@@ -55,9 +56,8 @@ pub fn happenings(target: &Target, events: &[Event]) -> Vec<String> {
 /// The latest message with which one of Kubernetes' controllers failed to create a pod for the target.
 pub fn failure_to_create<'a>(target: &Target, events: &'a [Event]) -> Option<&'a str> {
     let failures = events.iter().filter(|event| {
-        let is_own = |uid: &str| *target.uid == *uid || target.descendants.contains(uid);
         event.reason.as_deref() == Some("FailedCreate")
-            && event.involved_object.uid.as_deref().is_some_and(is_own)
+            && event.involved_object.uid.as_deref().is_some_and(|uid| target.is_or_owns(uid))
     });
     let latest =
         failures.max_by_key(|event| (&event.last_timestamp, &event.metadata.creation_timestamp));

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::api::{Edge, JobPhase, StagePhase};
+use crate::api::{Edge, GangTime, JobPhase, StagePhase};
 use crate::dag::PodState;
 use crate::engine::{Name, Text, sentence};
 use crate::translate::objects::{DagJob, Pod, job_key};
@@ -39,6 +39,8 @@ pub struct StageView {
     pub last_failure: String,
     /// The tasks that failed for good, as ranges such as `0-3,7`.
     pub failed_indexes: String,
+    /// For a gang that has been ready to start.
+    pub time: Option<GangTime>,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -102,6 +104,7 @@ impl JobView {
                 mean_runtime: own.mean_runtime,
                 last_failure: own.last_failure,
                 failed_indexes: own.failed_indexes,
+                time: own.time,
             }
         });
         let (mut stages, mut critical_path) = (stages.collect_vec(), Vec::new());

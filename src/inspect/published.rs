@@ -72,10 +72,11 @@ impl<'a> Published<'a> {
 
     /// The oldest first, except that a Deployment's newest ReplicaSet leads: its old ones are on their way out.
     pub fn waiting_pods_of(&self, owner: &Target) -> Vec<&'a Pod> {
-        let mut waiting = self.pods_of(owner).filter(|pod| is_waiting(pod)).collect_vec();
-        if owner.kind == TargetKind::Other("Deployment".into()) {
+        let pods = self.pods_of(owner);
+        let mut waiting = pods.clone().filter(|pod| is_waiting(pod)).collect_vec();
+        if owner.kind.rolls_out() {
             let controller = |pod: &'a Pod| pod.metadata.controller().map(|own| &own.uid);
-            let newest = self.pods_of(owner).last().and_then(controller);
+            let newest = pods.last().and_then(controller);
             waiting.sort_by_key(|pod| controller(pod) != newest);
         }
         waiting
@@ -143,9 +144,8 @@ impl<'a> Published<'a> {
             let (pods, nodes) = (counted(alive.len(), "pod"), counted(nodes, "node"));
             Answer::new(owner, State::Running, format!("It has {pods} on {nodes}, and none waits."))
         } else if let Some(latest) = jobs.last() {
-            // A CronJob's Jobs come one after another, and any other owner's are parts of one run.
-            let is_one_run = owner.kind != TargetKind::Other("CronJob".into());
-            let mut answers = jobs.iter().filter(|_| is_one_run).map(|job| self.answer(job));
+            let mut answers =
+                jobs.iter().filter(|_| !owner.kind.runs_repeatedly()).map(|job| self.answer(job));
             let telling = answers.find(|job| job.detail != Some(Detail::Succeeded));
             let answer = telling.unwrap_or_else(|| self.answer(latest));
             Answer { through: None, ..answer }.on_behalf_of(owner)
@@ -179,9 +179,10 @@ impl<'a> Published<'a> {
         let failed = self.pods_of(owner).filter(|pod| pod.status.phase == "Failed").last();
         if let Some(pod) = failed.filter(|_| !has_own_account) {
             answer.notes.push(format!(
-                "Its pod {} failed last: {}.",
+                "Its pod {} failed last: {}.{}",
                 pod.metadata.name,
-                task::failure(pod)
+                task::failure(pod),
+                where_it_ran(pod)
             ));
         }
         answer
@@ -200,6 +201,10 @@ pub fn is_troubled(pod: &Pod) -> bool {
 fn why_stuck(pod: &Pod) -> Option<String> {
     trouble::in_status(pod)
         .filter(|_| !pod.status.has_ended() && pod.metadata.deletion_timestamp.is_none())
+}
+
+fn where_it_ran(pod: &Pod) -> String {
+    node_of(pod).map(|node| format!(" It was on node {node}.")).unwrap_or_default()
 }
 
 fn gone(target: &Target) -> Answer {
@@ -226,7 +231,7 @@ fn of_pod(pod: &Pod) -> Answer {
     let condition = pod.status.unscheduled();
     let answer = match (node_of(pod), condition) {
         _ if pod.status.phase == "Failed" => {
-            Answer::new(target, State::Ended, sentence(task::failure(pod)))
+            Answer::new(target, State::Ended, sentence(task::failure(pod)) + &where_it_ran(pod))
                 .with_detail(Detail::Failed)
         }
         _ if pod.status.has_ended() => {

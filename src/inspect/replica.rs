@@ -17,6 +17,7 @@ pub struct Replica {
     pub(super) store: Store,
     job_controller: JobController,
     pub(super) now: Time,
+    pub(super) partition_label: String,
 }
 
 impl Replica {
@@ -25,6 +26,7 @@ impl Replica {
         objects.sort_by_cached_key(|own| {
             PublishedPlace::of(own).map_or(usize::MAX, |place| place.number)
         });
+        let partition_label = settings.partition_label.clone();
         let control = Control::new(Settings { reports: false, guard: None, ..settings });
         let mut replica = Self {
             control,
@@ -32,6 +34,7 @@ impl Replica {
             store: Store::default(),
             job_controller: JobController::default(),
             now,
+            partition_label,
         };
         for object in &replica.objects {
             replica.control.handle(Event::Applied(object.clone()), now);

@@ -16,6 +16,7 @@ pub mod reader;
 mod rivals;
 mod send;
 pub mod snapshot;
+pub mod suspicion;
 pub mod unguard;
 mod unparsed;
 mod watch;

@@ -1,8 +1,7 @@
 //! Reads a cluster for a person, with that person's credentials.
 
 use anyhow::{Result, ensure};
-use futures::future::join_all;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use futures::{Stream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use k8s_openapi::api::coordination::v1::Lease;

@@ -4,20 +4,26 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::api::names::label;
+use crate::api::names::{annotation, label};
 use crate::translate::kept_node::Marks;
 use crate::translate::node::HANDOVER;
 use crate::translate::objects::Meta;
 
 /// Returns how many placeholders and taints there were. It also lets autoscalers remove the nodes that
-/// were kept for outputs.
+/// were kept for outputs, and removes the evidence against nodes.
 pub async fn sweep(client: Client, namespace: &str) -> Result<(usize, usize)> {
     let (nodes, mut taints) = (Api::<Node>::all(client.clone()), 0);
     for node in nodes.list(&ListParams::default()).await? {
         let metadata = Meta { annotations: node.annotations().clone(), ..Meta::default() };
-        if let Some(annotations) = Marks::read(&metadata).patch(false) {
+        let mut annotations = Marks::read(&metadata).patch(false).unwrap_or_default();
+        annotations.extend(
+            metadata
+                .annotation(annotation::SUSPICION)
+                .map(|_| (annotation::SUSPICION.into(), Value::Null)),
+        );
+        if !annotations.is_empty() {
             let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
             nodes.patch(&node.name_any(), &PatchParams::default(), &patch).await?;
         }

@@ -12,6 +12,10 @@ use crate::translate::objects::parse_time;
 pub const SUBMIT_TIME: &str = "berth.dev/submit-time";
 /// On a pod: how long it runs before it succeeds. On a group: how long it is kept once reserved.
 pub const RUN_TIME: &str = "berth.dev/run-time";
+/// On a node: the periods in which it is not Ready, such as `1h/2h, 5h/`.
+pub const DOWN: &str = "berth.dev/down";
+/// On a node: the periods in which it is Ready and fails its pods.
+pub const FAILING: &str = "berth.dev/failing";
 
 pub fn key_of(object: &Value) -> Key {
     let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();

@@ -27,6 +27,8 @@ pub enum State {
     Finished,
     /// Ended by its deadline, or by its group's.
     TimedOut,
+    /// Ended by a fault of its node.
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,11 +102,15 @@ impl Journal {
                 work.preemptions += 1;
                 Transition::Preempted
             }
-            (State::Running, State::Finished | State::TimedOut) => Transition::Ended,
+            (State::Running, State::Finished | State::TimedOut | State::Failed) => {
+                Transition::Ended
+            }
             (State::Waiting { .. }, State::TimedOut) if job_of(object).is_some() => {
                 Transition::Ended
             }
-            (State::Finished | State::TimedOut, State::Waiting { .. }) if is_alive => {
+            (State::Finished | State::TimedOut | State::Failed, State::Waiting { .. })
+                if is_alive =>
+            {
                 Transition::Submitted
             }
             _ => return None,
@@ -152,7 +158,7 @@ impl Journal {
 }
 
 /// The same for every attempt: a task's pod has the attempt's number at the end of its name.
-fn identity(object: &Value) -> Key {
+pub fn identity(object: &Value) -> Key {
     let key = key_of(object);
     if let Some(name) =
         annotation_of(object, REPLACES).or_else(|| admitted_job_of(object)?["uid"].as_str())
@@ -200,7 +206,8 @@ fn pod_state(Change { object: pod, is_removal, .. }: &Change, store: &Store, now
     }
     match phase_of(pod) {
         "Succeeded" => State::Finished,
-        "Failed" => State::TimedOut,
+        "Failed" if pod["status"]["reason"] == "DeadlineExceeded" => State::TimedOut,
+        "Failed" => State::Failed,
         _ if node_of(pod).is_some() => State::Running,
         _ => State::Waiting { since: now },
     }
@@ -224,7 +231,7 @@ fn group_state(
 }
 
 /// The queue that Berth charged, or else the one that the work asks for.
-fn queue_of(object: &Value, store: &Store) -> Name {
+pub fn queue_of(object: &Value, store: &Store) -> Name {
     let record = annotation_of(object, annotation::BINDING);
     if let Some(Ok(BindingRecord { queue, .. })) = record.map(serde_json::from_str) {
         return queue;

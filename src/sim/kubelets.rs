@@ -1,6 +1,6 @@
 //! The kubelets of all nodes: they start, end and remove the pods that are bound to them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -23,12 +23,15 @@ pub struct Kubelets {
     awaiting_inputs: BTreeSet<String>,
     /// The UIDs of the pods that cannot be stopped.
     hung: BTreeSet<String>,
+    /// The nodes that fail their pods, each with how long a pod survives there.
+    failing: BTreeMap<Text, Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Action {
     Succeed,
     ExceedDeadline,
+    Fail,
     Remove,
 }
 
@@ -42,6 +45,25 @@ impl Kubelets {
         self.hung.insert(uid);
     }
 
+    /// Has a node, which stays Ready, fail each of its pods after so long. None mends it.
+    pub fn set_failing(
+        &mut self,
+        node: &Text,
+        after: Option<Duration>,
+        store: &mut Store,
+        now: Time,
+    ) {
+        self.failing.remove(node);
+        if let Some(after) = after {
+            self.failing.insert(node.clone(), after);
+            self.tend_all_on(&[node.clone()].into(), store, now);
+        }
+    }
+
+    fn time_to_fail(&self, pod: &Value) -> Option<Duration> {
+        self.failing.get(node_of(pod)?).copied().filter(|_| !is_terminating(pod))
+    }
+
     /// What a kubelet does on seeing one of its pods.
     pub fn tend(&mut self, key: &Key, store: &mut Store, now: Time) {
         let pod = store.get(Kind::Pod, key);
@@ -49,6 +71,9 @@ impl Kubelets {
             return;
         };
         let uid = uid_of(pod).to_owned();
+        if let Some(after) = self.time_to_fail(pod) {
+            self.timers.insert((now + after, key.clone(), uid.clone(), Action::Fail));
+        }
         let next = if is_terminating(pod) {
             let grace = seconds(&pod["metadata"]["deletionGracePeriodSeconds"])
                 .or_else(|| seconds(&pod["spec"]["terminationGracePeriodSeconds"]));
@@ -103,6 +128,13 @@ impl Kubelets {
                 Action::Succeed if lacks_inputs(pod) => drop(self.awaiting_inputs.insert(uid)),
                 Action::Succeed => store
                     .rewrite(Kind::Pod, &key, |pod| pod["status"]["phase"] = json!("Succeeded")),
+                Action::Fail if self.time_to_fail(pod).is_none() => {}
+                Action::Fail => store.rewrite(Kind::Pod, &key, |pod| {
+                    let end = json!({"terminated": {"exitCode": 1, "finishedAt": timestamp(now)}});
+                    pod["status"]["containerStatuses"] =
+                        json!([{"name": pod["spec"]["containers"][0]["name"], "state": end}]);
+                    pod["status"]["phase"] = json!("Failed");
+                }),
                 Action::ExceedDeadline => store.rewrite(Kind::Pod, &key, |pod| {
                     pod["status"]["phase"] = json!("Failed");
                     pod["status"]["reason"] = json!("DeadlineExceeded");

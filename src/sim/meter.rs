@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use super::fields::uid_of;
 use super::series::Series;
 use super::store::Change;
 use crate::api::ResourceList;
@@ -20,14 +21,16 @@ pub struct Meter {
     /// By queue, without its children's.
     pub usage: BTreeMap<Name, Amounts>,
     parents: BTreeMap<Name, Name>,
+    /// The UIDs of the nodes that have been counted.
+    nodes: BTreeSet<String>,
     pub last_change: Time,
 }
 
 impl Meter {
-    /// Nobody edits a node in a simulation, so each is seen once.
+    /// Nothing in a simulation changes a node's size, so only its first version counts.
     pub fn observe(&mut self, Change { kind, object, .. }: &Change, now: Time) {
         match kind {
-            Kind::Node => {
+            Kind::Node if self.nodes.insert(uid_of(object).into()) => {
                 let offered = ResourceList::deserialize(&object["status"]["allocatable"]);
                 for (name, amount) in round_up(&in_thousandths(&offered.unwrap_or_default())).iter()
                 {

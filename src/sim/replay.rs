@@ -1,5 +1,6 @@
 //! Runs a scenario from one instant to the next, until nothing more can happen.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::cluster::Cluster;
@@ -7,11 +8,13 @@ use super::fields::{condition, key_of};
 use super::input::Scenario;
 use super::journal::{Journal, Transition, Work};
 use super::meter::Meter;
+use super::node_faults::NodeFaults;
 use super::owners::Owners;
+use super::progress::{PodTime, Progress};
 use super::store::Store;
 use crate::api::names::condition::READY;
 use crate::control::Settings;
-use crate::engine::Time;
+use crate::engine::{Name, Time};
 use crate::translate::objects::Kind;
 
 /// Control tries some things again for ever. When nothing else is to come, and this many of its
@@ -27,6 +30,7 @@ pub struct History {
     pub(super) end: Time,
     pub(super) work: Vec<Work>,
     pub(super) meter: Meter,
+    pub(super) pod_time: BTreeMap<Name, PodTime>,
     /// What is left at the end, with Berth's reasons for what still waits.
     pub(super) store: Store,
 }
@@ -50,6 +54,8 @@ pub fn replay(
     let start = scenario.start;
     let mut cluster = Cluster::new(Settings { reports: false, ..settings }, start);
     let mut owners = Owners::new(&scenario.submissions);
+    let (mut faults, mut progress) =
+        (NodeFaults::new(&scenario.submissions, start), Progress::default());
     let mut arrivals = scenario.into_arrivals().peekable();
     let (mut journal, mut meter) = (Journal::default(), Meter::default());
     let (mut ended, mut fruitless_wakes) = (0, 0);
@@ -59,6 +65,7 @@ pub fn replay(
         while let Some(submission) = arrivals.next_if(|next| start + next.after <= now) {
             cluster.store.create(submission.kind, submission.object, now);
         }
+        faults.run_due(&mut cluster);
         cluster.step_watched(usize::MAX, |change, store| {
             meter.observe(change, now);
             let (transition, queue) = journal.observe(change, store, now).unzip();
@@ -66,13 +73,15 @@ pub fn replay(
                 meter.follow(queue);
             }
             ended += u64::from(transition == Some(Transition::Ended));
+            progress.observe(change, store, &faults, now);
             owners.answer(change, transition, store, now);
         });
         meter.read(cluster.control().engine(), now);
         on_progress(ended, now.since(start));
 
         let arrival = arrivals.peek().map(|next| start + next.after);
-        let outside = [arrival, owners.next_wake(), cluster.next_outside_wake()];
+        let outside =
+            [arrival, owners.next_wake(), faults.next_wake(), cluster.next_outside_wake()];
         let outside = outside.into_iter().flatten().min();
         let is_fruitless = outside.is_none() && journal.last_change < now;
         fruitless_wakes = if is_fruitless { fruitless_wakes + 1 } else { 0 };
@@ -83,7 +92,14 @@ pub fn replay(
         cluster.now = next;
     }
     let end = start.max(journal.last_change).max(meter.last_change);
-    History { start, end, work: journal.into_work(), meter, store: with_reasons(cluster) }
+    History {
+        start,
+        end,
+        work: journal.into_work(),
+        meter,
+        pod_time: progress.by_queue,
+        store: with_reasons(cluster),
+    }
 }
 
 /// Reasons cost more than decisions, so they are worked out once, for what is left.

@@ -61,7 +61,7 @@ pub fn suggestion(
         text += &format!(" That would evict {}.", describe_victims(victims, audience));
     }
     // This explains why it takes more nodes than the work itself needs.
-    if *starts_others && matches!(changes[..], [Change::Nodes { to: 2.., .. }]) {
+    if *starts_others {
         text += " That would start other waiting work too.";
     }
     Suggestion { text, preempts: !victims.is_empty(), edits }
@@ -171,17 +171,19 @@ fn describe(change: &Change, audience: &Audience) -> (String, Edit) {
                 .into(),
             edit("overflow", &"Queue"),
         ),
-        Change::MaxRuntime { most, is_on_pods } => {
+        Change::MaxRuntime { most, is_on_pods, is_for_maintenance } => {
+            let event = if *is_for_maintenance {
+                "the maintenance begins"
+            } else {
+                "the work ahead of it is due"
+            };
             let (seconds, minutes) = (most.as_secs(), format!("{}m", most.as_secs() / 60));
             let change = if *is_on_pods {
                 format!("{give} activeDeadlineSeconds: {seconds} or less in the pod's spec")
             } else {
                 format!("{give} maxRuntime: {minutes} or less")
             };
-            (
-                format!("{change}, so that it is gone before the work ahead of it is due"),
-                edit("maxRuntime", &minutes),
-            )
+            (format!("{change}, so that it is gone before {event}"), edit("maxRuntime", &minutes))
         }
         Change::Priority(class) => {
             (format!("{give} priorityClassName: {class}"), edit("priorityClassName", class))

@@ -3,9 +3,12 @@
 
 use itertools::Itertools;
 
+use super::limits::MOST_BUNDLES;
 use super::objects::Meta;
-use crate::api::names::annotation::{STRATEGY, TOPOLOGY_PREFERRED, TOPOLOGY_REQUIRED};
-use crate::api::{PlacementGroupSpec, Strategy, Topology};
+use crate::api::names::annotation::{
+    SEGMENT_REQUIRED, SEGMENT_SIZE, STRATEGY, TOPOLOGY_PREFERRED, TOPOLOGY_REQUIRED,
+};
+use crate::api::{PlacementGroupSpec, Segment, Strategy, Topology};
 
 const MOST_PREFERRED_LEVELS: usize = 8;
 
@@ -15,6 +18,7 @@ pub struct Arrangement {
     strategy: Option<Strategy>,
     required: Option<String>,
     preferred: Vec<String>,
+    segment: Option<Segment>,
 }
 
 impl Arrangement {
@@ -36,7 +40,41 @@ impl Arrangement {
             ));
         }
         let required = given(TOPOLOGY_REQUIRED).map(|key| label_key(key, TOPOLOGY_REQUIRED));
-        Ok(Self { strategy: strategy.transpose()?, required: required.transpose()?, preferred })
+        let segment = match (given(SEGMENT_SIZE), given(SEGMENT_REQUIRED)) {
+            (None, None) => None,
+            (Some(size), Some(key)) => Some(Segment {
+                size: segment_size(size)?,
+                required: label_key(key, SEGMENT_REQUIRED)?,
+            }),
+            (Some(_), None) => {
+                return Err(format!(
+                    "annotation {SEGMENT_SIZE}: it needs the annotation {SEGMENT_REQUIRED}"
+                ));
+            }
+            (None, Some(_)) => {
+                return Err(format!(
+                    "annotation {SEGMENT_REQUIRED}: it needs the annotation {SEGMENT_SIZE}"
+                ));
+            }
+        };
+        Ok(Self {
+            strategy: strategy.transpose()?,
+            required: required.transpose()?,
+            preferred,
+            segment,
+        })
+    }
+
+    pub fn in_few_domains(key: String) -> Self {
+        Self { preferred: vec![key], ..Self::default() }
+    }
+
+    pub fn in_segments(segment: Segment) -> Self {
+        Self { segment: Some(segment), ..Self::default() }
+    }
+
+    pub fn has_segments(&self) -> bool {
+        self.segment.is_some()
     }
 
     pub fn in_one_domain(key: String) -> Self {
@@ -49,6 +87,7 @@ impl Arrangement {
             (self.strategy.is_some(), STRATEGY),
             (self.required.is_some(), TOPOLOGY_REQUIRED),
             (!self.preferred.is_empty(), TOPOLOGY_PREFERRED),
+            (self.segment.is_some(), SEGMENT_SIZE),
         ];
         given.into_iter().find_map(|(is_given, key)| is_given.then_some(key))
     }
@@ -65,26 +104,47 @@ impl Arrangement {
             (agree(&mut self.strategy, &other.strategy), STRATEGY),
             (agree(&mut self.required, &other.required), TOPOLOGY_REQUIRED),
             (agree(&mut self.preferred, &other.preferred), TOPOLOGY_PREFERRED),
+            (
+                agree(&mut self.segment, &other.segment),
+                "berth.dev/segment-size or berth.dev/segment-required",
+            ),
         ];
         agreements.into_iter().try_for_each(|(agrees, key)| agrees.then_some(()).ok_or(key))
     }
 
     pub fn apply_to(self, spec: &mut PlacementGroupSpec) {
         spec.strategy = self.strategy.unwrap_or_default();
-        let topology =
-            Topology { required: self.required, preferred: self.preferred, spread_by: None };
+        let topology = Topology {
+            required: self.required,
+            preferred: self.preferred,
+            spread_by: None,
+            segment: self.segment,
+        };
         spec.topology = Some(topology).filter(|own| *own != Topology::default());
     }
 }
 
-fn label_key(text: &str, annotation: &str) -> Result<String, String> {
+fn segment_size(text: &str) -> Result<i32, String> {
+    let size = text.parse().ok().filter(|size| (1..=MOST_BUNDLES as i32).contains(size));
+    size.ok_or_else(|| {
+        format!(
+            "annotation {SEGMENT_SIZE}: {text:?} is not a whole number from 1 to {MOST_BUNDLES}"
+        )
+    })
+}
+
+pub fn is_label_key(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric();
     let is_part = |part: &str| {
         part.starts_with(is_plain)
             && part.ends_with(is_plain)
             && part.chars().all(|c| is_plain(c) || "-_.".contains(c))
     };
-    if text.splitn(2, '/').all(is_part) {
+    text.splitn(2, '/').all(is_part)
+}
+
+fn label_key(text: &str, annotation: &str) -> Result<String, String> {
+    if is_label_key(text) {
         Ok(text.into())
     } else {
         Err(format!(

@@ -42,6 +42,10 @@ pub(super) fn group_arranged(
             format!("pod {} asks for another {annotation} than the rest of its gang", pod.name)
         })?;
     }
+    let by_replica =
+        arrangement.has_segments().then(|| pods.iter().map(|pod| pod.by_replica()).collect_vec());
+    let pods = by_replica.as_ref().map_or(pods, |own| own.iter().collect());
+
     let by_kind = pods.iter().copied().into_group_map_by(|pod| pod.kind());
     let spare_names = (1..).map(|n| if n == 1 { "pod".into() } else { format!("pod-{n}") });
     let mut spare_names =

@@ -16,7 +16,7 @@ use crate::api::{
 };
 use crate::engine::{
     BundleKind, BundleRef, FailedStart, GroupFacts, HOSTNAME, Name, NodeRules, PODS, Place,
-    PodRules, Reservation, Shapes, Text, Time, Topology,
+    PodRules, Reservation, Segment, Shapes, Text, Time, Topology,
 };
 use crate::text::counted;
 
@@ -32,8 +32,14 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
     let spec = spec.unwrap_or_default();
     let max_runtime = positive(spec.max_runtime.as_deref(), "spec.maxRuntime");
     let idle_timeout = duration(spec.idle_timeout.as_deref(), "spec.idleTimeout");
-    let problem =
-        kinds.as_ref().err().or(max_runtime.as_ref().err()).or(idle_timeout.as_ref().err());
+    let is_implicit = metadata.label(label::MADE_FROM_PODS).is_some();
+    let segments = if is_implicit { Ok(()) } else { check_segments(&spec) };
+    let problem = kinds
+        .as_ref()
+        .err()
+        .or(max_runtime.as_ref().err())
+        .or(idle_timeout.as_ref().err())
+        .or(segments.as_ref().err());
     GroupFacts {
         key: metadata.key(),
         uid: metadata.uid.clone(),
@@ -46,7 +52,7 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         stage: metadata.stage_id(),
         overflow: spec.overflow,
         capture_children: spec.capture_children,
-        is_implicit: metadata.label(label::MADE_FROM_PODS).is_some(),
+        is_implicit,
         problem: problem.cloned(),
         max_runtime: max_runtime.unwrap_or_default(),
         idle_timeout: idle_timeout.unwrap_or_default(),
@@ -61,12 +67,31 @@ pub fn facts_of_proposal(group: &api::PlacementGroup, shapes: &mut Shapes) -> Op
     Some(facts(&metadata, spec, shapes))
 }
 
-fn topology(api::Topology { required, preferred, spread_by }: api::Topology) -> Topology {
+/// A group holds its minimum in whole segments.
+fn check_segments(spec: &PlacementGroupSpec) -> Result<(), String> {
+    let Some(segment) = spec.topology.as_ref().and_then(|own| own.segment.as_ref()) else {
+        return Ok(());
+    };
+    let size = segment.size.max(1);
+    let odd = spec
+        .bundles
+        .iter()
+        .position(|own| own.min_count.is_some_and(|least| least < own.count && least % size != 0));
+    odd.map_or(Ok(()), |index| {
+        Err(format!("spec.bundles[{index}].minCount: it must be count, or a multiple of the segment size {size}"))
+    })
+}
+
+fn topology(api::Topology { required, preferred, spread_by, segment }: api::Topology) -> Topology {
     let levels = preferred.iter().filter(|&key| Some(key) != required.as_ref());
     Topology {
         preferred: levels.unique().map(Name::from).collect(),
         required: required.as_deref().map(Name::from),
         spread_by: spread_by.as_deref().filter(|&key| key != HOSTNAME).map(Name::from),
+        segment: segment.map(|own| Segment {
+            size: own.size.clamp(1, MOST_BUNDLES as i32).unsigned_abs(),
+            key: own.required.into(),
+        }),
     }
 }
 

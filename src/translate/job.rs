@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::conditions::{Conditions, count};
+use super::conditions::{Conditions, count, timestamp};
 use super::plan::Plan;
 use super::ranges;
 use crate::api::names::condition::{COMPLETE, FAILED};
-use crate::api::{Attempts, DagJobStatus, JobPhase, StageStatus};
-use crate::dag::{Attempt, Progress, StageProgress};
+use crate::api::{Attempts, DagJobStatus, GangTime, JobPhase, StageStatus};
+use crate::dag::{Activity, Attempt, Progress, StageProgress, TimeSpent};
 use crate::engine::Time;
 use crate::text::counted;
 
@@ -27,6 +27,7 @@ pub struct Circumstances {
 pub fn progress(plan: &Plan, recorded: &DagJobStatus) -> Progress {
     Progress::new(plan.graph.clone(), |position, stage| {
         stage.expected_runtime = plan.stages[position].expected_runtime;
+        stage.checkpoints = plan.stages[position].checkpoints;
         restore(plan, position, recorded, stage);
     })
 }
@@ -52,6 +53,35 @@ pub fn restore(plan: &Plan, position: usize, recorded: &DagJobStatus, stage: &mu
         stage.measured = (mean.saturating_mul(tasks), tasks);
     }
     stage.last_failure = status.last_failure.clone();
+    stage.time = status.time.as_ref().map(time_spent).unwrap_or_default();
+}
+
+pub fn time_spent(status: &GangTime) -> TimeSpent {
+    let seconds = |count: i64| Duration::from_secs(count.try_into().unwrap_or(0));
+    let under_way =
+        [(Activity::Waiting, &status.waiting_since), (Activity::Running, &status.running_since)];
+    TimeSpent {
+        waiting: seconds(status.waiting_seconds),
+        running: seconds(status.running_seconds),
+        lost: seconds(status.lost_seconds),
+        current: under_way
+            .into_iter()
+            .find_map(|(activity, since)| Some((activity, since.as_ref()?.0.into()))),
+    }
+}
+
+fn gang_time(time: &TimeSpent) -> GangTime {
+    let seconds = |time: Duration| time.as_secs().try_into().unwrap_or(i64::MAX);
+    let since = |wanted| {
+        time.current.filter(|(activity, _)| *activity == wanted).map(|(_, since)| timestamp(since))
+    };
+    GangTime {
+        waiting_seconds: seconds(time.waiting),
+        running_seconds: seconds(time.running),
+        lost_seconds: seconds(time.lost),
+        waiting_since: since(Activity::Waiting),
+        running_since: since(Activity::Running),
+    }
 }
 
 /// When the job ended, if it has.
@@ -163,5 +193,6 @@ fn stage_status(name: &str, stage: &StageProgress) -> StageStatus {
             humantime::format_duration(Duration::from_millis(mean.as_millis() as u64)).to_string()
         }),
         last_failure: stage.last_failure.chars().take(MOST_FAILURE_CHARS).collect(),
+        time: (stage.time != TimeSpent::default()).then(|| gang_time(&stage.time)),
     }
 }

@@ -3,10 +3,11 @@
 use super::arrangement::Arrangement;
 use super::kind::PodGroupKind;
 use super::objects::Pod;
-use super::{pod, pod_group, pod_size, trouble};
+use super::{pod, pod_group, pod_size, replica, trouble};
 use crate::api::names::{annotation, label};
 use crate::engine::{
-    BindingRecord, Key, Lifetime, Membership, Name, PodFacts, Reason, Resources, Shape, Text, Time,
+    BindingRecord, Key, Labels, Lifetime, Membership, Name, PodFacts, Reason, Replica, Resources,
+    Shape, Text, Time,
 };
 
 /// The gang that a pod, or a Job's template, names.
@@ -66,11 +67,14 @@ pub struct WaitingPod {
     pub shape: Shape,
     /// As the pod's own labels and annotations give it.
     pub membership: Option<Membership>,
+    pub replica: Replica,
     /// Why the pod cannot be placed, whatever its gang.
     pub obstacle: Option<Reason>,
     pub(super) queue: Option<Name>,
     pub(super) priority_class: Option<String>,
     pub(super) arrangement: Arrangement,
+    /// Only a Volcano PodGroup may go by them, so they are empty for any other pod.
+    pub(super) labels: Labels,
 }
 
 pub fn gang_named_by(pod: &Pod) -> Option<GangName> {
@@ -161,6 +165,11 @@ impl WaitingPod {
             queue: work.queue.clone(),
             priority_class: pod.spec.priority_class_name.clone().filter(|name| !name.is_empty()),
             arrangement: Arrangement::read(&pod.metadata).unwrap_or_default(),
+            replica: replica::read(&pod.metadata),
+            labels: match pod_group::joined_by(pod) {
+                Some((_, PodGroupKind::Volcano)) => facts.labels.clone(),
+                _ => Labels::new(),
+            },
         })
     }
 
@@ -171,6 +180,15 @@ impl WaitingPod {
             "annotation {key}: it is for a gang, so the pod needs the annotation {} or a PodGroup",
             annotation::GROUP_SIZE
         )))
+    }
+
+    /// The pod as a gang with segments sees it. See [`Membership::by_replica`].
+    pub(super) fn by_replica(&self) -> Self {
+        let own = self.membership.clone().unwrap_or(Membership::in_any_bundle_of(Text::default()));
+        Self {
+            membership: Some(Membership { replica: self.replica.clone(), ..own }.by_replica()),
+            ..self.clone()
+        }
     }
 
     pub(super) fn bundle(&self) -> Option<&str> {

@@ -1,5 +1,6 @@
 //! A node's facts.
 
+use super::maintenance;
 use super::objects::{self, Node, parse_time};
 use super::quantity::{in_thousandths, round_up};
 use crate::api::names::DEFAULT_PARTITION;
@@ -35,6 +36,7 @@ pub fn facts(node: &Node, partition_label: &str) -> NodeFacts {
         labels: labels.map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect(),
         taints,
         soft_taints,
+        maintenance: maintenance::window(&node.metadata).unwrap_or_default(),
         allocatable: round_up(&in_thousandths(&node.status.allocatable)).positive(),
     }
 }

@@ -13,7 +13,7 @@ use super::task_pod::{self, CONTAINER_LISTS, Launch};
 use super::{duration, limits, locality, positive};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, Stage};
-use crate::dag::{Controls, Graph, MOST_UNBOUND_PODS, TaskId};
+use crate::dag::{Checkpoints, Controls, Graph, MOST_UNBOUND_PODS, TaskId};
 use crate::engine::{Amount, Key, Text};
 
 pub struct Plan {
@@ -30,6 +30,8 @@ pub struct Plan {
 pub struct StagePlan {
     pub max_runtime: Option<Duration>,
     pub expected_runtime: Option<Duration>,
+    pub retries_reset_after: Option<Duration>,
+    pub checkpoints: Checkpoints,
     pub output_bytes: Amount,
 }
 
@@ -128,13 +130,21 @@ impl StagePlan {
         locality::wait(stage.locality_wait.as_deref(), &format!("{path}.localityWait"))?;
         let interval =
             stage.checkpoint.as_ref().and_then(|checkpoint| checkpoint.interval.as_deref());
-        duration(interval, &format!("{path}.checkpoint.interval"))?;
+        let interval = duration(interval, &format!("{path}.checkpoint.interval"))?;
         let size = stage
             .output
             .as_ref()
             .and_then(|output| output.size.as_ref())
             .map_or("0", |size| &size.0);
         Ok(Self {
+            retries_reset_after: positive(
+                stage.retries_reset_after.as_deref(),
+                &format!("{path}.retriesResetAfter"),
+            )?,
+            checkpoints: match stage.checkpoint {
+                Some(_) => interval.map_or(Checkpoints::AtUnknownTimes, Checkpoints::Every),
+                None => Checkpoints::Never,
+            },
             max_runtime: positive(stage.max_runtime.as_deref(), &format!("{path}.maxRuntime"))?,
             expected_runtime: duration(
                 stage.expected_runtime.as_deref(),

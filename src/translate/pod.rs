@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::arrangement::Arrangement;
 use super::limits::{self, MOST_BUNDLES};
 use super::objects::{Meta, Pod, PodSpec, parse_time};
-use super::{disks, duration, locality, peers, pod_group, pod_size, task};
+use super::{disks, duration, locality, peers, pod_group, pod_size, replica, task};
 use crate::api::NodeAffinity;
 use crate::api::names::{annotation, condition, label};
 use crate::engine::{
@@ -63,7 +63,7 @@ fn lifetime(spec: &PodSpec) -> Lifetime {
     }
 }
 
-fn grace(Pod { metadata, spec, .. }: &Pod) -> Duration {
+pub(super) fn grace(Pod { metadata, spec, .. }: &Pod) -> Duration {
     let seconds = metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
     Duration::from_secs(seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0))
 }
@@ -136,6 +136,7 @@ fn work(pod: &Pod) -> PodWork {
             .filter(|_| is_drawn_to_inputs)
             .map(Box::new),
         checkpoint_interval: checkpoint_interval(metadata).unwrap_or_default(),
+        history: None,
         warned_at: pod
             .status
             .condition(condition::PREEMPTION_WARNING)
@@ -207,8 +208,14 @@ fn membership_at(pod: &Pod, index: Option<u32>) -> Option<Membership> {
             group: key.name,
             bundle: pod_group::task_of(metadata),
             index: None,
+            replica: replica::read(metadata),
         });
     }
     let bundle = metadata.label(label::BUNDLE).map(Into::into);
-    Some(Membership { group: metadata.label(label::GROUP)?.into(), bundle, index })
+    Some(Membership {
+        group: metadata.label(label::GROUP)?.into(),
+        bundle,
+        index,
+        replica: replica::read(metadata),
+    })
 }

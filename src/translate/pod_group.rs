@@ -18,6 +18,7 @@ use super::pod_group_status::Status;
 use super::quantity::{checked, thousandths};
 pub use super::spare::Guess;
 use super::spare::{PodsToCome, SPARE};
+use super::volcano_topology::{NetworkTopology, SubGroupPolicy, SubGroups, least_members};
 use crate::api::names::{DEFAULT_QUEUE, label};
 use crate::api::{Overflow, PlacementGroup, ResourceList};
 use crate::engine::{Amount, Key, MEMORY, Reason, Resources, Text};
@@ -41,20 +42,13 @@ pub struct Spec {
     queue: String,
     priority_class_name: String,
     network_topology: Option<NetworkTopology>,
-    sub_group_policy: Vec<IgnoredAny>,
+    sub_group_policy: Vec<SubGroupPolicy>,
 
     scheduling_policy: SchedulingPolicy,
     scheduling_constraints: SchedulingConstraints,
     disruption_mode: DisruptionMode,
     resource_claims: Vec<IgnoredAny>,
     parent_composite_pod_group_name: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NetworkTopology {
-    /// `hard` unless it says `soft`.
-    mode: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -99,6 +93,7 @@ pub struct GangRequest {
     queue: Option<String>,
     priority_class: Option<String>,
     arrangement: Arrangement,
+    sub_groups: Option<SubGroups>,
     /// No pod may be preempted without all the others, so none runs outside the gang's bundles.
     is_one_victim: bool,
     /// The PodGroup asks for no gang, and has no rule for its pods.
@@ -157,20 +152,39 @@ pub fn group_key(Key { namespace, name }: &Key) -> Key {
 pub fn request(metadata: &Meta, spec: Parsed<Spec>) -> Result<GangRequest, Box<Reason>> {
     let invalid = |problem| Reason::Invalid(format!("PodGroup {}: {problem}", metadata.name));
     let spec = spec.at("spec").map_err(invalid)?;
-    if let Some(rule) = spec.unsupported_rule() {
-        return Err(Reason::Unsupported(format!("PodGroup {} has {rule}", metadata.name)).into());
-    }
+    let unsupported = |rule| Reason::Unsupported(format!("PodGroup {} has {rule}", metadata.name));
+    spec.unsupported_rule().map_or(Ok(()), |rule| Err(unsupported(rule)))?;
+    let of_network = spec
+        .network_topology
+        .as_ref()
+        .map(NetworkTopology::arrangement)
+        .transpose()
+        .map_err(unsupported)?;
+    let sub_groups = SubGroups::of(&spec.sub_group_policy).map_err(unsupported)?;
+
     let mut arrangement = Arrangement::read(metadata).map_err(invalid)?;
-    for TopologyConstraint { key } in spec.scheduling_constraints.topology {
+    let of_constraints = spec
+        .scheduling_constraints
+        .topology
+        .into_iter()
+        .map(|own| Arrangement::in_one_domain(own.key));
+    for own in
+        of_constraints.chain(of_network).chain(sub_groups.as_ref().map(SubGroups::arrangement))
+    {
         let disagreement = |annotation| {
             invalid(format!("its topology is not that of its annotation {annotation}"))
         };
-        arrangement.merge(&Arrangement::in_one_domain(key)).map_err(disagreement)?;
+        arrangement.merge(&own).map_err(disagreement)?;
     }
+
     let whole = |number: i64| usize::try_from(number).unwrap_or(0);
     let members_by_task: BTreeMap<_, _> =
         spec.min_task_member.into_iter().map(|(task, count)| (task, whole(count))).collect();
-    let members = spec.scheduling_policy.gang.map_or(spec.min_member, |gang| gang.min_count);
+    let members = spec
+        .scheduling_policy
+        .gang
+        .map_or(spec.min_member, |gang| gang.min_count)
+        .max(least_members(&spec.sub_group_policy));
     let (resources, heaps) = min_resources(spec.min_resources).map_err(invalid)?;
     // Volcano's CRD fills in `default`, which must not hide the namespace's queue.
     let queue = Some(spec.queue).filter(|name| !name.is_empty() && name != DEFAULT_QUEUE);
@@ -188,6 +202,7 @@ pub fn request(metadata: &Meta, spec: Parsed<Spec>) -> Result<GangRequest, Box<R
         queue,
         priority_class: Some(spec.priority_class_name).filter(|name| !name.is_empty()),
         arrangement,
+        sub_groups,
         is_one_victim,
     })
 }
@@ -195,11 +210,6 @@ pub fn request(metadata: &Meta, spec: Parsed<Spec>) -> Result<GangRequest, Box<R
 impl Spec {
     fn unsupported_rule(&self) -> Option<&'static str> {
         let rules = [
-            (
-                self.network_topology.as_ref().is_some_and(|own| own.mode != "soft"),
-                "a hard spec.networkTopology",
-            ),
-            (!self.sub_group_policy.is_empty(), "spec.subGroupPolicy"),
             (
                 self.scheduling_constraints.topology.len() > 1,
                 "several keys in spec.schedulingConstraints.topology",
@@ -297,7 +307,10 @@ impl GangRequest {
             missing: self.members.saturating_sub(gang.len()),
             heaps: self.resources.named(&MEMORY).is_none().then_some(self.heaps),
         };
-        let mut group = match gang::group_arranged(key, &gang, self.arrangement.clone()) {
+        let checked = self.sub_groups.as_ref().map_or(Ok(()), |own| own.check(&gang));
+        let mut group = match checked
+            .and_then(|()| gang::group_arranged(key, &gang, self.arrangement.clone()))
+        {
             Ok(group) => group,
             Err(problem) => return Some(Err(problem)),
         };
@@ -305,7 +318,8 @@ impl GangRequest {
         let spec = &mut group.spec;
         spec.queue = self.queue.clone().or(spec.queue.take());
         spec.priority_class_name = self.priority_class.clone().or(spec.priority_class_name.take());
-        if self.is_one_victim {
+        // A pod outside the bundles would be in no segment.
+        if self.is_one_victim || self.sub_groups.is_some() {
             spec.overflow = Overflow::Wait;
         }
         // The pods to come reach the capacity of spare bundles only by overflowing.

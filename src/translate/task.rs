@@ -46,6 +46,10 @@ pub struct TaskPod {
     pub deadline_seconds: Option<i64>,
     pub started: Option<Time>,
     pub finished: Option<Time>,
+    /// The pod's containers have started, and its phase is not final.
+    pub is_running: bool,
+    /// That of the container which made the pod fail.
+    pub exit_code: Option<i32>,
     /// The pod's result, or why it failed, or why it cannot start.
     pub message: Text,
     /// The length at which the kubelet cuts the pod's result.
@@ -58,23 +62,13 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
     let ((job, stage), (index, number)) = metadata.stage().zip(numbers(&metadata.name))?;
     let failures = metadata.annotation(annotation::FAILURES).and_then(|text| text.parse().ok());
     let node = node_of(pod);
-    let own_outcome = outcome_beside_sidecars(pod);
-    let state = match status.phase.as_str() {
-        _ if let Some(state) = own_outcome => state,
-        "Failed" if kubelet_eviction::is_for_own_use(pod, number == 0) => PodState::Failed,
-        _ if status.has_ended() && is_disrupted(pod) => PodState::Interrupted,
-        "Failed" if is_turned_away(status) => PodState::Interrupted,
-        "Failed" => PodState::Failed,
-        "Succeeded" => PodState::Succeeded,
-        _ if node.is_some() => PodState::Running,
-        _ => PodState::Unbound,
-    };
+    let state = state(pod, number == 0);
     let message = match state {
         PodState::Succeeded => result(pod),
         PodState::Failed => Some(failure(pod)),
         _ => trouble::in_status(pod),
     };
-    let ends = own_ends(pod).filter_map(|(_, end)| end?.finished_at.as_deref());
+
     let containers =
         spec.containers.len() + spec.init_containers.len() + spec.ephemeral_containers.len();
     Some(TaskPod {
@@ -93,16 +87,38 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         is_gated: !spec.scheduling_gates.is_empty(),
         awaits_sandbox: trouble::awaits_sandbox(pod),
         is_rejected: status.phase == "Failed" && is_rejected(status),
-        has_lingering_sidecars: own_outcome.is_some()
+        has_lingering_sidecars: outcome_beside_sidecars(pod).is_some()
             && !status.has_ended()
             && metadata.annotation(FINISHED).is_none(),
         is_early: metadata.annotation(EARLY).is_some(),
         deadline_seconds: spec.active_deadline_seconds,
         started: node.and_then(|_| started(pod)),
-        finished: ends.filter_map(parse_time).max(),
+        finished: finished(pod),
+        is_running: status.phase == "Running",
+        exit_code: failed_container(pod).map(|(_, end)| end.exit_code),
         message: message.unwrap_or_default().into(),
         result_limit: MOST_MESSAGE_BYTES.min(MOST_MESSAGE_BYTES_IN_A_POD / containers.max(1)),
     })
+}
+
+/// See [`kubelet_eviction::is_for_own_use`] for `is_first_attempt`.
+pub(super) fn state(pod: &Pod, is_first_attempt: bool) -> PodState {
+    let status = &pod.status;
+    match status.phase.as_str() {
+        _ if let Some(state) = outcome_beside_sidecars(pod) => state,
+        "Failed" if kubelet_eviction::is_for_own_use(pod, is_first_attempt) => PodState::Failed,
+        _ if status.has_ended() && is_disrupted(pod) => PodState::Interrupted,
+        "Failed" if is_turned_away(status) => PodState::Interrupted,
+        "Failed" => PodState::Failed,
+        "Succeeded" => PodState::Succeeded,
+        _ if node_of(pod).is_some() => PodState::Running,
+        _ => PodState::Unbound,
+    }
+}
+
+/// When the last of the template's containers ended.
+pub(super) fn finished(pod: &Pod) -> Option<Time> {
+    own_ends(pod).filter_map(|(_, end)| parse_time(end?.finished_at.as_deref()?)).max()
 }
 
 /// The template's containers, in order, each with how it ended if it has.
@@ -137,9 +153,12 @@ pub fn stop_sidecars(uid: &str) -> Value {
 
 /// Whether the kubelet rejected the pod before it ran, for any cause.
 fn is_rejected(status: &PodStatus) -> bool {
-    is_turned_away(status)
-        || status.reason == "UnexpectedAdmissionError"
-        || status.message.starts_with("Pod was rejected")
+    is_rejected_for_the_node(status) || status.message.starts_with("Pod was rejected")
+}
+
+/// Whether the kubelet rejected the pod because of the state of the node, or a device that failed.
+pub(super) fn is_rejected_for_the_node(status: &PodStatus) -> bool {
+    is_turned_away(status) || status.reason == "UnexpectedAdmissionError"
 }
 
 /// Whether the kubelet rejected the pod before it ran, because of the state of the node.
@@ -173,25 +192,30 @@ pub fn result(pod: &Pod) -> Option<String> {
     own_ends(pod).filter_map(|(_, end)| Some(&end?.message)).find(|own| !own.is_empty()).cloned()
 }
 
-/// Why a pod failed, as a clause.
-pub fn failure(pod: &Pod) -> String {
-    let Pod { metadata, spec, status } = pod;
+/// The first container that exited with an error, and how.
+fn failed_container(pod: &Pod) -> Option<(&str, &StateDetail)> {
+    let Pod { spec, status, .. } = pod;
     // A sidecar is killed when the task ends, and so its exit code comes last.
     let is_sidecar = |name: &str| match spec.init_containers.iter().find(|own| own.name == name) {
         Some(init) => init.is_sidecar(),
         None => own_ends(pod).all(|(own, _)| own != name),
     };
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
-    let mut containers = containers.sorted_by_key(|own| is_sidecar(&own.name));
-    let exit = containers.find_map(|own| {
-        let StateDetail { exit_code, reason, .. } =
-            own.state.terminated.as_deref().filter(|end| end.exit_code != 0)?;
+    let ended =
+        containers.filter_map(|own| Some((own.name.as_str(), own.state.terminated.as_deref()?)));
+    ended.filter(|(_, end)| end.exit_code != 0).min_by_key(|(name, _)| is_sidecar(name))
+}
+
+/// Why a pod failed, as a clause.
+pub fn failure(pod: &Pod) -> String {
+    let Pod { metadata, status, .. } = pod;
+    let exit = failed_container(pod).map(|(name, StateDetail { exit_code, reason, .. })| {
         let reason = if ["", "Error"].contains(&reason.as_str()) {
             String::new()
         } else {
             format!(" ({reason})")
         };
-        Some(format!("container {} exited with code {exit_code}{reason}", own.name))
+        format!("container {name} exited with code {exit_code}{reason}")
     });
     match status.reason.as_str() {
         reason if reason.is_empty() || metadata.annotation(FINISHED).is_some() => {

@@ -25,7 +25,7 @@ spec:
         [dyn(oldObject.spec), dyn(object.spec), dyn(['taints'])],
         [dyn(oldObject.metadata), dyn(object.metadata), dyn(['annotations', 'managedFields', 'resourceVersion', 'generation'])],
         [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
-         dyn(['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt', 'berth.dev/kept-for-outputs'])]
+         dyn(['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt', 'berth.dev/kept-for-outputs', 'berth.dev/suspicion'])]
       ]
   - name: taintsBefore
     expression: oldObject.spec.?taints.orValue([])
@@ -37,7 +37,7 @@ spec:
         part[0].all(key, key in part[2] || key in part[1]) &&
         part[1].all(key, key in part[2] || (key in part[0] && part[0][key] == part[1][key])))
     reason: Forbidden
-    message: on a node, Berth may change only its own taint and the annotations that keep the node from autoscalers
+    message: on a node, Berth may change only its own taint, its suspicion and the annotations that keep the node from autoscalers
   - expression: >-
       variables.taintsBefore.all(taint, taint in variables.taintsAfter || taint.key == 'berth.dev/handover') &&
       variables.taintsAfter.all(taint,

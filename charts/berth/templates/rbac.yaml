@@ -35,7 +35,8 @@ rules:
 - {apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
-# The taint of a hand-over, and annotations for autoscalers. The policy berth-nodes refuses all else.
+# The taint of a hand-over, the evidence against a node, and annotations for autoscalers.
+# The policy berth-nodes refuses all else.
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 # To see a Berth in another namespace.
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [list, watch]}

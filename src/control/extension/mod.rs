@@ -57,6 +57,7 @@ fn message(rejection: Rejection) -> &'static str {
     match rejection {
         Rejection::Taken => "node(s) had too little room beside what Berth has reserved",
         Rejection::Earmarked => "node(s) had room that Berth has earmarked for waiting work",
+        Rejection::Maintenance => "node(s) had a maintenance window that the pod could run into",
     }
 }
 
@@ -66,8 +67,8 @@ impl Control {
         if self.settings.scope.managed_by(pod).has_queue() {
             return self.filter_managed(id, nodes);
         }
-        let texts =
-            [Rejection::Taken, Rejection::Earmarked].map(|rejection| Arc::from(message(rejection)));
+        let texts = [Rejection::Taken, Rejection::Earmarked, Rejection::Maintenance]
+            .map(|rejection| Arc::from(message(rejection)));
         let refusals: Vec<_> = self.with_filter_for(id, pod, |filter| {
             nodes
                 .iter()

@@ -132,8 +132,7 @@ impl Control {
                 Owner::of(id, gang, self.gangs.jobs(), None).is_ok_and(|owner| owner.members > 0);
             wanted = self.gangs.jobs()[job].stand_in().ok().filter(|_| has_work).map(|own| {
                 let mut facts = own.facts.clone();
-                let membership =
-                    Membership { group: group.name.clone(), bundle: None, index: None };
+                let membership = Membership::in_any_bundle_of(group.name.clone());
                 facts
                     .work
                     .iter_mut()

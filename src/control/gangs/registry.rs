@@ -307,16 +307,26 @@ impl Gangs {
         let Some(waiting) = &member.waiting else { return };
         let own = waiting.membership.clone();
         let lacks_job = gang.iter().flat_map(|id| &id.job).any(|job| !self.jobs.contains_key(job));
-        let (membership, obstacle) = match route {
-            None => (own, waiting.obstacle_outside_a_gang()),
-            Some(Route::Lone) => (None, None),
-            Some(Route::Group(key)) if !lacks_job => {
-                let (bundle, index) = own.map(|own| (own.bundle, own.index)).unwrap_or_default();
-                (Some(Membership { group: key.name.clone(), bundle, index }), None)
-            }
-            // A review comes before the engine's next pass, so only a missing Job is ever shown.
-            Some(Route::Group(_) | Route::Undecided) => (None, Some(Reason::JobUnseen)),
-        };
+        let (membership, obstacle) =
+            match route {
+                None => (own, waiting.obstacle_outside_a_gang()),
+                Some(Route::Lone) => (None, None),
+                Some(Route::Group(key)) if !lacks_job => {
+                    let of_job = || Membership {
+                        replica: waiting.replica.clone(),
+                        ..Membership::in_any_bundle_of(key.name.clone())
+                    };
+                    (
+                        Some(own.map_or_else(of_job, |own| Membership {
+                            group: key.name.clone(),
+                            ..own
+                        })),
+                        None,
+                    )
+                }
+                // A review comes before the engine's next pass, so only a missing Job is ever shown.
+                Some(Route::Group(_) | Route::Undecided) => (None, Some(Reason::JobUnseen)),
+            };
         work.membership = membership.map(Box::new);
         work.obstacle = waiting.obstacle.clone().or(obstacle).map(Box::new);
         work.is_expected = *is_expected;

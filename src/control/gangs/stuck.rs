@@ -8,7 +8,9 @@ use super::owner::{Owner, OwnerKind};
 use crate::control::Control;
 use crate::control::events::Severity;
 use crate::control::trouble::{TIME_TO_START, Trouble};
-use crate::engine::{FailedStart, GroupId, PodId, Reason, Subject, Text, Time, doubled, sentence};
+use crate::engine::{
+    Cluster, FailedStart, GroupId, PodId, Reason, Subject, Text, Time, doubled, sentence,
+};
 use crate::text::counted;
 use crate::translate::conditions::shorten;
 use crate::translate::member::Member;
@@ -73,7 +75,13 @@ impl Start {
 
 impl Gang {
     /// Why the gang has failed to start in a reservation that began at this time, as a clause.
-    fn failure(&self, owner: &Owner, reserved_at: Time, now: Time) -> Option<String> {
+    fn failure(
+        &self,
+        owner: &Owner,
+        cluster: &Cluster,
+        reserved_at: Time,
+        now: Time,
+    ) -> Option<String> {
         let on_nodes = self.pods().filter(|pod| pod.is_active_on_a_node()).count();
         if on_nodes.saturating_sub(self.start.current_troubles(now).count()) >= owner.members {
             return None;
@@ -84,8 +92,9 @@ impl Gang {
             // A service's rollout to a bad image must not take down the replicas that still serve.
             let pod = self.pod(id).filter(|pod| !pod.never_ends || pod.created <= reserved_at)?;
             Some(format!(
-                "member {} was stuck for 5 minutes on {}",
+                "member {}{} was stuck for 5 minutes on {}",
                 pod.name,
+                cluster.node_of(id).map(|node| format!(", on node {node},")).unwrap_or_default(),
                 trouble.cause().trim_end_matches('.')
             ))
         });
@@ -119,7 +128,14 @@ impl Control {
         if !gang.start.troubles.is_empty() {
             self.reasons.review_now(Subject::Group(id), now);
         }
-        let Some(cause) = gang.failure(owner, reserved_at, now) else { return };
+        let Some(cause) = gang.failure(owner, self.engine.cluster(), reserved_at, now) else {
+            return;
+        };
+        for (pod, trouble) in
+            gang.start.current_troubles(now).filter(|(_, own)| own.is_overdue(now))
+        {
+            self.note_stuck_pod(pod, trouble.cause(), now);
+        }
         let back_off = doubled(FIRST_BACK_OFF, gang.start.failed_starts, LONGEST_BACK_OFF);
         // A status stores whole seconds.
         let stuck = FailedStart {

@@ -6,6 +6,7 @@ mod launches;
 mod outputs;
 mod rejections;
 mod results;
+mod retries;
 mod run;
 mod status;
 mod stuck;

@@ -92,7 +92,8 @@ impl Run {
         let mut needs = self.plan.graph.stages.iter().flat_map(|stage| &stage.needs);
         let is_needed = needs.any(|need| need.0 == task.stage);
         if is_needed {
-            self.progress.fail_for_good(task, &cause);
+            self.progress.fail_for_good(task);
+            self.note_failure(task, pod.node.as_ref(), &cause);
         } else if self.stages_with_cut_results.insert(task.stage) {
             let message = format!("Task {} of {} succeeded, but {cause}.", task.index, pod.stage);
             self.warnings.push(("ResultTruncated", message));

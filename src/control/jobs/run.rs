@@ -33,6 +33,8 @@ pub struct Run {
     pub retry: Text,
     pub lost_nodes: Vec<Name>,
     pub rejections: Rejections,
+    /// For each gang stage, when the member ended that its `last_failure` is about.
+    pub first_failures: BTreeMap<usize, Time>,
     pub nodes_changed: bool,
     pub next_look_at_outputs: Time,
     /// When the job started or was last resumed. None while it is suspended.
@@ -88,6 +90,7 @@ impl Run {
             retry: stored.retry.as_str().into(),
             lost_nodes: Vec::new(),
             rejections: Rejections::default(),
+            first_failures: BTreeMap::new(),
             nodes_changed: true,
             next_look_at_outputs: Time::default(),
             warnings: Vec::new(),
@@ -146,7 +149,11 @@ impl Run {
             name: gang_stage::name(plan, stage).into(),
         });
         let queue = plan.queue_of(stage).map(Name::from);
-        report::confinement(engine, queue.as_ref(), namespace, group.as_ref())
+        // The pods are not held to the gang's domain, since the gang may move to another.
+        Confinement {
+            domain: None,
+            ..report::confinement(engine, queue.as_ref(), namespace, group.as_ref())
+        }
     }
 
     /// The nodes that a stage's pods keep off: those that the job treats as lost, and those that have
@@ -235,6 +242,10 @@ impl Run {
         if pod.state == PodState::Interrupted || (pod.terminating && pod.state.is_alive()) {
             self.progress.note_disruption(task, number, now);
         }
+        if self.has_run_long(task, &pod, now) {
+            self.progress.note_long_attempt(task, number);
+        }
+        let follows_a_failure = self.progress.has_failed_member(task);
         if !self.progress.observe(task, pod.attempt, pod.state, now) {
             return;
         }
@@ -247,15 +258,10 @@ impl Run {
                 self.progress.lose_node(task)
             }
             PodState::Succeeded => self.note_result(task, &pod, records, now),
-            PodState::Failed => self.note_failure(task, &pod.message),
+            PodState::Failed => self.note_failed_pod(task, &pod, follows_a_failure),
             _ if pod.terminating => self.progress.stop(task),
             _ => {}
         }
-    }
-
-    pub fn note_failure(&mut self, task: TaskId, cause: &str) {
-        self.progress.stages[task.stage].last_failure =
-            format!("task {} failed: {cause}", task.index);
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -335,7 +341,7 @@ impl Control {
         }
         run.update_waiting_pods(&self.engine);
         run.keep_time(has_ended, now);
-        run.give_up_on_stuck_pods(now);
+        let stuck = run.give_up_on_stuck_pods(now);
         run.step(now);
 
         for pod in run.review_live_pods().into_iter().chain(run.discard_old_pods(has_ended)) {
@@ -364,7 +370,9 @@ impl Control {
         }
         self.engine.set_job(JobId::of(uid), Some(run.progress.job_facts(&run.plan.shapes)));
         let target = entry.status.target.clone();
-        for (reason, message) in take(&mut run.warnings) {
+        let warnings = take(&mut run.warnings);
+        stuck.into_iter().for_each(|(pod, cause)| self.note_stuck_pod(pod, &cause, now));
+        for (reason, message) in warnings {
             self.record_event(target.clone(), Severity::Warning, reason, message, now);
         }
         if let Some(nodes) = nodes_to_keep {

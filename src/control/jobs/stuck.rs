@@ -9,7 +9,7 @@ use super::{JobWrite, Jobs};
 use crate::control::Outcome;
 use crate::control::trouble::Trouble;
 use crate::dag::{Attempt, PodState, TaskId};
-use crate::engine::{PodId, Text, Time};
+use crate::engine::{Name, PodId, Text, Time};
 use crate::translate::task::TaskPod;
 
 /// A gang that has only some of its pods for this long releases its reservation, and begins again.
@@ -19,6 +19,7 @@ const TIME_TO_CREATE_GANG: Duration = Duration::from_secs(60);
 pub struct Stuck {
     pub task: TaskId,
     attempt: Attempt,
+    node: Option<Name>,
     pub trouble: Trouble,
 }
 
@@ -53,8 +54,15 @@ impl Run {
         {
             let attempts = &self.progress.stages[task.stage].attempts;
             let failures = attempts.get(&task.index).map_or(0, |own| own.failures);
-            self.stuck
-                .insert(id, Stuck { task, attempt: Attempt { failures, ..pod.attempt }, trouble });
+            self.stuck.insert(
+                id,
+                Stuck {
+                    task,
+                    attempt: Attempt { failures, ..pod.attempt },
+                    node: pod.node.clone(),
+                    trouble,
+                },
+            );
         }
     }
 
@@ -83,12 +91,15 @@ impl Run {
         is_new
     }
 
-    pub fn give_up_on_stuck_pods(&mut self, now: Time) {
-        for (_, stuck) in
+    /// Returns the pods that it has given up on, each with its trouble.
+    pub fn give_up_on_stuck_pods(&mut self, now: Time) -> Vec<(PodId, Text)> {
+        let mut given_up = Vec::new();
+        for (id, stuck) in
             self.stuck.extract_if(.., |_, stuck| stuck.trouble.is_overdue(now)).collect_vec()
         {
             if !self.progress.must_go(stuck.task, stuck.attempt.number) {
-                self.note_failure(stuck.task, stuck.trouble.cause());
+                given_up.push((id, stuck.trouble.cause().clone()));
+                self.note_failure(stuck.task, stuck.node.as_ref(), stuck.trouble.cause());
                 self.progress.abandon(stuck.task, stuck.attempt, now);
             }
         }
@@ -104,6 +115,7 @@ impl Run {
             JobWrite::Group(stage) => !self.progress.stages[stage].unbound.is_clear(),
             _ => true,
         });
+        given_up
     }
 
     pub fn next_give_up(&self, now: Time) -> Option<Time> {

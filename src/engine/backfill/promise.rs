@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::earmarks::Earmark;
 use crate::engine::cluster::{Account, Book, Cluster, Holder, Ledger, Nodes, Partition};
-use crate::engine::model::{Amount, Ending, NodeId, Resources, Time};
+use crate::engine::model::{Amount, Ending, LONGEST_WAIT_FOR_A_WINDOW, NodeId, Resources, Time};
 use crate::engine::placement::{
     AssumedPods, Clearance, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
 };
@@ -19,6 +19,8 @@ use crate::engine::placement::{
 /// How many nodes beyond its needs a pod set rates before it looks at all of them.
 const SHORTLIST: usize = 8;
 const STEPS_PER_NODE_RATED: u64 = 5;
+/// Of the times at which maintenance windows end, a search tries the first few and the last.
+const MOST_WINDOW_ENDS_TRIED: usize = 4;
 
 #[derive(Clone)]
 pub struct Promise {
@@ -87,20 +89,69 @@ impl Promise {
             (Snapshot::new(snapshot.cluster(), Horizon::Eventually), AssumedPods::default());
         let filters = eventually.filters_of(request, &nobody);
         let is_usable = |node| eventually.pod_sets_for(node, request, &filters).next().is_some();
-        self.needs
-            .nodes()
-            .all(is_usable)
-            .then(|| Self::of(self.needs.clone(), self.clearance.clone(), snapshot))?
+        self.needs.nodes().all(is_usable).then(|| {
+            Self::of(self.needs.clone(), self.clearance.clone(), snapshot)?
+                .after_windows(request, snapshot)
+        })?
     }
 
     /// Searches for the capacity that comes free soonest. None if none ever will.
     pub fn best(earmark: &Earmark, snapshot: Snapshot, spent: &mut u64) -> Option<Self> {
+        let (request, now) = (earmark.request(), snapshot.cluster().now());
+        let first = Self::by_holds(earmark, &snapshot, spent);
+        let windows = snapshot.nodes().windows_after(now);
+        if !earmark.has_nodes() || windows.clone().next().is_none() {
+            return first;
+        }
+
+        let unhindered = first.as_ref().map(Self::forecast);
+        let mut best = first.and_then(|own| own.after_windows(request, &snapshot));
+        // By the time that those nodes are free, it may be too late for their windows.
+        let too_late = unhindered.filter(|&own| best.as_ref().map(Self::forecast) != Some(own));
+        let without_those = too_late.map(|own| (now, snapshot.clone().starting_by(own.until)));
+        let ends = windows
+            .filter_map(|window| window.end)
+            .filter(|&end| end <= now + LONGEST_WAIT_FOR_A_WINDOW);
+        let ends = ends.sorted().dedup().collect_vec();
+        let tried = ends.iter().take(MOST_WINDOW_ENDS_TRIED - 1).chain(ends.last()).dedup();
+        let reopened = tried.map(|&end| (end, snapshot.clone().after_windows_until(end)));
+        for (earliest, later) in without_those.into_iter().chain(reopened) {
+            if best
+                .as_ref()
+                .is_none_or(|own| own.forecast.is_open_ended || earliest < own.forecast.until)
+            {
+                let other = Self::by_holds(earmark, &later, spent)
+                    .and_then(|own| own.after_windows(request, &snapshot));
+                best = best.into_iter().chain(other).min_by_key(Self::forecast);
+            }
+        }
+        best
+    }
+
+    /// Puts the forecast off until no maintenance window on the promised nodes is in the way. None if one
+    /// does not end soon enough.
+    fn after_windows(mut self, request: &PlacementRequest, snapshot: &Snapshot) -> Option<Self> {
+        let now = snapshot.cluster().now();
+        for window in
+            self.needs.nodes().filter_map(|node| snapshot.nodes().window_on(node)).sorted()
+        {
+            let start = self.forecast.until.max(now);
+            if window.keeps_off(start, request.lifetime.ending(start)) {
+                self.forecast.until =
+                    window.end.filter(|&end| end <= now + LONGEST_WAIT_FOR_A_WINDOW)?;
+            }
+        }
+        Some(self)
+    }
+
+    /// The nodes that are open in this snapshot and come free soonest, with a forecast that goes by their holds.
+    fn by_holds(earmark: &Earmark, snapshot: &Snapshot, spent: &mut u64) -> Option<Self> {
         let (request, mut needs) = (earmark.request(), Book::default());
         let mut clearance = Clearance::default();
         if earmark.has_nodes() {
             let timed = snapshot.ledger().timed_holders().map(|holder| vec![holder]);
             let (_, placement) = (snapshot.clone().clear_for(request, timed, spent))
-                .or_else(|| nearest_to_free(request, &snapshot, spent))?;
+                .or_else(|| nearest_to_free(request, snapshot, spent))?;
             clearance = Clearance::of(request.members_in(&placement), snapshot.nodes());
             for at in placement {
                 needs.add(
@@ -114,7 +165,7 @@ impl Promise {
                 .iter()
                 .for_each(|(account, amounts)| needs.add(std::slice::from_ref(account), amounts));
         }
-        Self::of(needs, clearance.into(), &snapshot)
+        Self::of(needs, clearance.into(), snapshot)
     }
 
     /// None if that capacity will never be free.
@@ -156,7 +207,7 @@ fn nearest_to_free(
     let (cluster, ledger, nodes) = (present.cluster(), present.ledger(), present.nodes());
     let distance = |node: NodeId| {
         let (free, capacity) = (present.free_on(node), present.capacity(&Account::Node(node)));
-        let pod_sets = request.pod_sets.iter().filter(|own| own.allows(node, nodes));
+        let pod_sets = request.pod_sets.iter().filter(|own| present.allows(request, own, node));
         let lacking =
             pod_sets.map(|own| own.size.beyond(&free).dominant_share_of(capacity)).min()?;
         Some((lacking, Reverse(free.bulk()), node))

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::nodes::Nodes;
 use super::workload_counts::CountedAs;
 use crate::api::GroupPhase;
@@ -35,6 +37,8 @@ pub struct Group {
     classes: BTreeSet<PodClassId>,
     priority: i32,
     lifetime: Lifetime,
+    /// The part of `lifetime` that holds whatever members come: its maxRuntime, or its Job's deadline.
+    time_limit: Lifetime,
     ending: Ending,
     idle_since: Option<Time>,
     /// What the group counts as in [`WorkloadCounts`](super::WorkloadCounts) now.
@@ -112,6 +116,7 @@ impl Group {
             classes: BTreeSet::new(),
             priority: 0,
             lifetime: Lifetime::Unknown,
+            time_limit: Lifetime::Endless,
             ending: Ending::Unknown,
             idle_since: None,
             counted_as: None,
@@ -229,6 +234,10 @@ impl Group {
         self.lifetime
     }
 
+    pub fn time_limit(&self) -> Lifetime {
+        self.time_limit
+    }
+
     pub fn priority(&self) -> i32 {
         self.priority
     }
@@ -238,20 +247,44 @@ impl Group {
         self.admission.is_some() && !self.is_whole()
     }
 
-    /// As many bundles of each kind as the group has beyond `minCount`, taken from those that pass a
-    /// test, the highest indexes first.
-    pub fn surplus_among(
+    /// The first bundle of the segment that a bundle is in. Without segments, each bundle is its own.
+    pub fn segment_start(&self, id: BundleId) -> BundleId {
+        BundleId { index: id.index - id.index % self.segment_size(), ..id }
+    }
+
+    fn segment_size(&self) -> u32 {
+        self.facts.topology.segment.as_ref().map_or(1, |segment| segment.size)
+    }
+
+    /// The placed bundles of the segment that a bundle is in.
+    pub fn placed_in_segment(
         &self,
-        passes: impl Fn(&Bundle) -> bool + Copy,
-    ) -> impl Iterator<Item = BundleId> {
-        self.facts.kinds.iter().enumerate().flat_map(move |(kind, facts)| {
+        id: BundleId,
+    ) -> impl Iterator<Item = (&BundleId, &Bundle)> + Clone {
+        let start = self.segment_start(id);
+        self.bundles.range(start..BundleId { index: start.index + self.segment_size(), ..start })
+    }
+
+    /// As many bundles of each kind as the group has beyond `minCount`, in whole segments whose bundles all
+    /// pass a test, the highest indexes first.
+    pub fn surplus_among(&self, passes: impl Fn(&Bundle) -> bool) -> Vec<BundleId> {
+        let mut surplus = Vec::new();
+        for (kind, facts) in self.facts.kinds.iter().enumerate() {
+            let most = surplus.len() + self.placed[kind].saturating_sub(facts.min_count) as usize;
             let of_kind =
                 self.bundles.range(BundleId { kind, index: 0 }..BundleId { kind, index: u32::MAX });
-            let passing = of_kind.rev().filter(move |(_, bundle)| passes(bundle));
-            passing
-                .take(self.placed[kind].saturating_sub(facts.min_count) as usize)
-                .map(|(&id, _)| id)
-        })
+            for start in of_kind.rev().map(|(&id, _)| self.segment_start(id)).dedup() {
+                let segment = self.placed_in_segment(start);
+                if surplus.len() == most {
+                    break;
+                } else if surplus.len() + segment.clone().count() <= most
+                    && segment.clone().all(|(_, own)| passes(own))
+                {
+                    surplus.extend(segment.map(|(&id, _)| id));
+                }
+            }
+        }
+        surplus
     }
 
     /// Whether a bundle that the group does not have yet could hold this member.
@@ -326,6 +359,8 @@ impl Group {
         if self.phase() == GroupPhase::Finished {
             return Err(Reason::GroupFinished(group()).into());
         }
+        let by_replica = labels.and_then(|own| self.membership_in_segment(own));
+        let labels = by_replica.as_ref().or(labels);
         let (name, index) = labels.map(|own| (own.bundle.clone(), own.index)).unwrap_or_default();
         let kinds = self.facts.kinds.iter().enumerate().filter(|(_, kind)| {
             name.as_ref().is_none_or(|name| kind.name == *name)
@@ -334,7 +369,10 @@ impl Group {
         let fits_none = !kinds.clone().any(|(_, kind)| kind.could_hold(shape.size()));
         if fits_none && self.facts.is_implicit {
             // A kind past the last selects no bundle.
-            return Ok(BundleSelector { kind: Some(self.facts.kinds.len()), index: None });
+            return Ok(BundleSelector {
+                kind: Some(self.facts.kinds.len()),
+                ..BundleSelector::default()
+            });
         }
         let Some((position, largest)) = kinds.max_by_key(|(_, kind)| kind.resources.bulk()) else {
             return Err(Reason::NoSuchBundle { group: group(), name, index }.into());
@@ -343,7 +381,19 @@ impl Group {
             let (size, largest) = (shape.size().clone(), largest.resources.clone());
             return Err(Reason::LargerThanBundles { group: group(), size, largest }.into());
         }
-        Ok(BundleSelector { kind: name.map(|_| position), index })
+        Ok(BundleSelector { kind: name.map(|_| position), index, ..BundleSelector::default() })
+    }
+
+    /// In a gang of pods with segments, the bundle that a pod's role and index select. None if the gang has
+    /// no such bundle, as for a later round of a Job.
+    fn membership_in_segment(&self, labels: &Membership) -> Option<Membership> {
+        let is_by_replica = self.facts.is_implicit && self.facts.topology.segment.is_some();
+        is_by_replica.then(|| labels.by_replica()).filter(|Membership { bundle, index, .. }| {
+            self.facts.kinds.iter().any(|kind| {
+                bundle.as_ref().is_none_or(|name| kind.name == *name)
+                    && index.is_none_or(|own| own < kind.count)
+            })
+        })
     }
 
     /// Why a member with this binding must go, given that it is in no bundle on its node.
@@ -373,8 +423,8 @@ impl Group {
         self.idle_since = time;
     }
 
-    pub fn set_lifetime(&mut self, lifetime: Lifetime) {
-        self.lifetime = lifetime;
+    pub fn set_lifetime(&mut self, lifetime: Lifetime, time_limit: Lifetime) {
+        (self.lifetime, self.time_limit) = (lifetime, time_limit);
     }
 
     pub fn set_preemption(&mut self, message: Text) {

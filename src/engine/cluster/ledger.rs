@@ -331,6 +331,12 @@ impl Ledger {
         self.version += 1;
     }
 
+    pub(super) fn offer_nodes_with_windows(&mut self) {
+        self.freed.nodes.extend(self.nodes.with_windows());
+        self.freed.lasting = true;
+        self.version += 1;
+    }
+
     pub(super) fn note_storage_change(&mut self) {
         self.freed.terms.storage = true;
     }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::mem::take;
+use std::rc::Rc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -10,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::Cluster;
 use crate::engine::model::{
-    Amount, Locality, LocalityScope, MOST_INPUT_NODES, Name, NodeFacts, PodFacts, PodId, Time,
-    set_entry,
+    Amount, Locality, LocalityScope, MOST_INPUT_NODES, Name, NodeFacts, PodFacts, PodId, Risk,
+    Time, set_entry,
 };
 
 #[derive(Clone, Default)]
@@ -67,13 +68,16 @@ impl LocalityWaits {
     }
 
     /// The nodes that a pod accepts for now, or None for all. It does not wait for a node that is lost,
-    /// or that could not take it even if it were empty.
+    /// that could not take it even if it were empty or, unless it waits for ever, that is risky.
     pub fn scope_of(&self, id: PodId, pod: &PodFacts, cluster: &Cluster) -> Option<LocalityScope> {
         let (Locality { inputs, wait }, nodes) = (pod.locality()?, cluster.nodes());
         let (most, total) = (inputs.first()?.1, inputs.iter().map(|input| input.1).sum::<Amount>());
         let best = inputs
             .iter()
             .take_while(|input| input.1 == most && most * MOST_INPUT_NODES as Amount >= total)
+            .filter(|(name, _)| {
+                wait.is_none() || cluster.risk(name, pod.history().map(Rc::as_ref)) == Risk::NONE
+            })
             .filter_map(|(name, _)| Some((name, nodes.facts_of(name)?)));
         let queue =
             cluster.queues().resolve(pod.work.as_ref()?.queue.as_ref(), &pod.key.namespace)?;

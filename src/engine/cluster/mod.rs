@@ -27,6 +27,7 @@ mod id_map;
 mod jobs;
 mod ledger;
 mod locality;
+mod node_health;
 mod nodes;
 mod nominations;
 mod pod_classes;
@@ -46,6 +47,7 @@ mod workload_counts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
+use std::time::Duration;
 
 pub use book::{Account, Book};
 use bundles::VacatedBundles;
@@ -99,6 +101,8 @@ pub struct Cluster {
     classes: FxHashMap<PodClassId, PodClass>,
     terms: TermIndex,
     locality: LocalityWaits,
+    /// The nodes that are used last.
+    suspects: FxHashSet<Name>,
     storage: Storage,
     volume_waits: BTreeMap<PodId, VolumeWait>,
 
@@ -134,6 +138,10 @@ impl Cluster {
     /// For a copy whose nodes are about to change. Copies that change differently need different branches.
     pub fn branch_nodes(&mut self, branch: Fingerprint) {
         self.ledger.branch_nodes(branch);
+    }
+
+    pub fn max_preemption_grace(&self) -> Duration {
+        self.max_preemption_grace.0
     }
 
     pub fn rack_label(&self) -> &Name {

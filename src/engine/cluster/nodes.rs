@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 use super::book::Book;
 use super::free_capacity_index::FreeCapacityIndex;
 use crate::engine::model::{
-    Bulk, Fingerprint, NOTHING, Name, NodeFacts, NodeId, NodesVersion, PODS, Resources,
-    check_index, is_accelerator,
+    Bulk, Fingerprint, MaintenanceWindow, NOTHING, Name, NodeFacts, NodeId, NodesVersion, PODS,
+    Resources, Time, check_index, is_accelerator,
 };
 
 #[derive(Clone, Debug)]
@@ -84,6 +84,8 @@ pub struct Nodes {
     changes: BTreeMap<u64, NodeId>,
     /// The partition that each lost node was last seen in.
     lost: BTreeMap<NodeId, Name>,
+    /// The live nodes that have each maintenance window.
+    windows: BTreeMap<MaintenanceWindow, BTreeSet<NodeId>>,
 }
 
 impl Nodes {
@@ -111,6 +113,19 @@ impl Nodes {
     /// The partitions that have nodes, lost ones included. A partition may come several times.
     pub fn charged_partitions(&self) -> impl Iterator<Item = &Name> {
         self.partitions.keys().chain(self.lost.values())
+    }
+
+    pub fn window_on(&self, id: NodeId) -> Option<MaintenanceWindow> {
+        self.get(id)?.facts()?.maintenance
+    }
+
+    /// The maintenance windows that are not over at this time, each once, the first to begin first.
+    pub fn windows_after(&self, time: Time) -> impl Iterator<Item = MaintenanceWindow> + Clone {
+        self.windows.keys().copied().filter(move |window| !window.is_over_at(time))
+    }
+
+    pub(super) fn with_windows(&self) -> impl Iterator<Item = NodeId> {
+        self.windows.values().flatten().copied()
     }
 
     pub fn version(&self) -> NodesVersion {
@@ -182,6 +197,14 @@ impl Nodes {
                 self.partitions.remove(&old.partition);
             }
             node.free -= &old.allocatable;
+            if let Some(window) = old.maintenance
+                && self
+                    .windows
+                    .get_mut(&window)
+                    .is_some_and(|nodes| nodes.remove(&id) && nodes.is_empty())
+            {
+                self.windows.remove(&window);
+            }
             self.lost.insert(id, old.partition);
         }
         if let Some(new) = facts {
@@ -189,6 +212,9 @@ impl Nodes {
             let partition = self.partitions.entry(new.partition.clone()).or_default();
             partition.nodes.insert(id);
             partition.capacity += &new.allocatable;
+            if let Some(window) = new.maintenance {
+                self.windows.entry(window).or_default().insert(id);
+            }
             let allocatable = new.allocatable.clone();
             node.accelerators =
                 allocatable.names().filter(|own| is_accelerator(own)).cloned().collect();
@@ -218,6 +244,9 @@ impl Nodes {
             check_index("nodes by name", &self.find(&node.name), &Some(id))?;
         }
         check_index("node names", &self.by_name.len(), &self.count())?;
+        let with_windows = self.live().filter_map(|(id, _, facts)| Some((facts.maintenance?, id)));
+        let with_windows = with_windows.sorted().map(|(_, id)| id).collect_vec();
+        check_index("nodes by window", &self.with_windows().collect_vec(), &with_windows)?;
         let recount = self.live().into_group_map_by(|(.., facts)| &facts.partition);
         let names = recount.keys().copied().sorted().collect_vec();
         check_index("partitions", &self.partitions.keys().collect_vec(), &names)?;

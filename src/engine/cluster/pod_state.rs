@@ -4,8 +4,8 @@ use super::Cluster;
 use super::evictions::EvictionState;
 use super::pods::Pod;
 use crate::engine::model::{
-    BundleId, Ending, Fingerprint, GroupId, GroupRef, Key, Name, PodClassId, PodFacts, PodWork,
-    Reason, Removal,
+    BundleId, BundleSelector, Ending, Fingerprint, GroupId, GroupRef, Key, Name, PodClassId,
+    PodFacts, PodWork, Reason, Removal,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -161,6 +161,7 @@ impl Cluster {
                     work.priority,
                     facts.lifetime_with_grace(),
                     stage,
+                    facts.history().map(|own| &own.nodes),
                 )),
                 may_preempt: !work.never_preempts && !is_patient,
                 is_early,
@@ -168,6 +169,7 @@ impl Cluster {
         };
         let group = self.group_id(key).ok_or_else(|| Reason::NoSuchGroup(key.name.clone()))?;
         let selector = self[group].selector_for(&facts.shape, work.membership.as_deref())?;
+        let selector = BundleSelector { lifetime: facts.lifetime_with_grace(), ..selector };
         Ok(PodClassId::Members { group, shape, selector })
     }
 

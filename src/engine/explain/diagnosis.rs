@@ -1,9 +1,9 @@
 //! Counts the nodes by what keeps a pod or bundle off them.
 
-use crate::engine::cluster::{Cluster, Node, Nodes, PodPhase};
+use crate::engine::cluster::{Cluster, Node, PodPhase};
 use crate::engine::model::{
-    Amount, Conflict, Diagnosis, FilterFailure, Mismatch, Name, NodeFacts, NodeId, PodId, Reason,
-    Resources, Shape,
+    Amount, Conflict, Diagnosis, FilterFailure, Lifetime, MaintenanceWindow, Mismatch, Name,
+    NodeFacts, NodeId, PodId, Reason, Resources, Shape,
 };
 use crate::engine::placement::{AssumedPods, PodFilter, RemainingQuota, RequiredDomain, Snapshot};
 
@@ -18,14 +18,15 @@ pub struct Ask<'a> {
     pub only_in: Option<&'a Name>,
     pub domain: Option<&'a RequiredDomain>,
     pub filters: &'a [PodFilter<'a>],
+    pub lifetime: Lifetime,
 }
 
 impl Ask<'_> {
-    pub fn diagnose(&self, nodes: &Nodes) -> Diagnosis {
-        let mut diagnosis = Diagnosis::default();
-        for (id, node, facts) in nodes.live() {
+    pub fn diagnose(&self, cluster: &Cluster) -> Diagnosis {
+        let (mut diagnosis, snapshot) = (Diagnosis::default(), Snapshot::now(cluster));
+        for (id, node, facts) in cluster.nodes().live() {
             diagnosis.nodes += 1;
-            let failure = self.failure(id, node, facts);
+            let failure = self.failure(id, node, facts, snapshot.window_against(id, self.lifetime));
             if failure.as_ref().is_none_or(|(failure, _)| may_end(failure)) {
                 diagnosis.copies_ever.push(self.size.copies_in(&facts.allocatable));
             }
@@ -46,6 +47,7 @@ impl Ask<'_> {
         id: NodeId,
         node: &Node,
         facts: &NodeFacts,
+        window: Option<MaintenanceWindow>,
     ) -> Option<(FilterFailure, Amount)> {
         let left = self.quota.left_in(&facts.partition);
         let Some(left) = left.filter(|_| self.only_in.is_none_or(|only| *only == facts.partition))
@@ -60,8 +62,12 @@ impl Ask<'_> {
                 None => (FilterFailure::Conflict(Conflict::Unlabelled(key)), 0),
             });
         }
-        let mismatch =
-            self.shapes.iter().filter_map(|shape| shape.mismatch(node.name(), facts)).min();
+        let mismatch = self
+            .shapes
+            .iter()
+            .filter_map(|shape| shape.mismatch(node.name(), facts))
+            .min()
+            .or(window.map(Mismatch::Maintenance));
         let lacks = |capacity: &Resources, failure: fn(Name) -> FilterFailure| {
             self.size.short_in(capacity).map(|name| (failure(name.clone()), capacity.get(name)))
         };
@@ -89,7 +95,9 @@ fn may_end(failure: &FilterFailure) -> bool {
         FilterFailure::Busy(_)
         | FilterFailure::Conflict(_)
         | FilterFailure::AtLimit(_)
-        | FilterFailure::KeptOff(Mismatch::Cordon | Mismatch::Far) => true,
+        | FilterFailure::KeptOff(Mismatch::Cordon | Mismatch::Far | Mismatch::Maintenance(_)) => {
+            true
+        }
         FilterFailure::KeptOff(Mismatch::Taint(key)) => key.starts_with("node.kubernetes.io/"),
         FilterFailure::TooSmall(_)
         | FilterFailure::KeptOff(Mismatch::Labels | Mismatch::Volume | Mismatch::Lost)

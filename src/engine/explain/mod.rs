@@ -14,6 +14,7 @@ mod reasons;
 mod remedies;
 pub mod report;
 mod shortage;
+mod topology;
 mod wording;
 
 pub use diagnosis::filter_failures;

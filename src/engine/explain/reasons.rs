@@ -6,12 +6,13 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::diagnosis::Ask;
+use super::topology::{why_no_domain, why_too_few_domains, why_too_few_segments};
 use crate::api::Strategy;
 use crate::engine::budget::Backoff;
-use crate::engine::cluster::{Bundle, Cluster, Group, Node, Nodes};
+use crate::engine::cluster::{Bundle, Cluster, Group};
 use crate::engine::model::{
-    BundleSelector, Diagnosis, FullGroup, GroupId, Key, Measure, Name, NodeFacts, NodeId, Parts,
-    PodClassId, Reason, Resources, Shape, WayOut, Workload,
+    BundleSelector, Diagnosis, FullGroup, GroupId, Key, Measure, Mismatch, Name, PodClassId,
+    Reason, Resources, Shape, WayOut, Workload,
 };
 use crate::engine::placement::{
     AssumedPods, BundleSet, Horizon, Matching, PlacementRequest, PodFilter, PodSet, Snapshot,
@@ -35,8 +36,17 @@ pub fn why_unplaced(
     let filter = shape.profile().map(|profile| PodFilter::new(&snapshot, profile, &nobody));
     let (quota, filters) = (&snapshot.remaining_quota(queue), filter.as_slice());
     let domain = overflow_domain(cluster, class);
-    let ask =
-        Ask { size, shapes, quota, charge: size, only_in: None, domain: domain.as_ref(), filters };
+    let lifetime = cluster[cluster.first_pod_of(class)?].facts().lifetime_with_grace();
+    let ask = Ask {
+        size,
+        shapes,
+        quota,
+        charge: size,
+        only_in: None,
+        domain: domain.as_ref(),
+        filters,
+        lifetime,
+    };
     (cluster.queues().refusal(queue, namespace))
         .or_else(|| awaits_warned_victims(engine, Workload::Pods(class)))
         .or_else(|| exceeded_limit(cluster, queue, None, size))
@@ -76,7 +86,8 @@ pub fn why_no_bundles(engine: &Engine, id: GroupId) -> Option<Reason> {
     let reason = awaits_warned_victims(engine, workload)
         .or_else(|| exceeded_limit(cluster, queue, None, &request.charge()))
         .or_else(|| why_too_few_fit(cluster, group, request))
-        .or_else(|| why_no_domain(cluster.nodes(), request, parts))
+        .or_else(|| why_no_domain(cluster, request, parts))
+        .or_else(|| why_too_few_segments(cluster, request))
         .or_else(|| why_too_few_domains(cluster.nodes(), request))
         .or(backoff)
         .or_else(|| awaits_search().then_some(Reason::AwaitsSearch))
@@ -137,7 +148,13 @@ pub fn why_member_waits(
                 .map(|own| Measure(resource.clone(), own.get(&resource).max(0)));
             return Some(Reason::NodeShort { node: node.name().clone(), asked, free });
         }
-        Unassigned::Conflict(..) if overflows => return outside(),
+        Unassigned::Conflict(..) | Unassigned::Maintenance(..) if overflows => return outside(),
+        Unassigned::Maintenance(bundle, window) => {
+            return Some(Reason::BundleNodeClosed(
+                node_of(bundle)?.name().clone(),
+                Mismatch::Maintenance(window),
+            ));
+        }
         Unassigned::Conflict(bundle, conflict) => {
             return Some(Reason::BundleNodeConflict(node_of(bundle)?.name().clone(), conflict));
         }
@@ -229,7 +246,7 @@ fn exceeded_limit(
 
 /// Why no one node takes something whole. None if one does.
 fn why_no_node(cluster: &Cluster, queue: &Name, ask: &Ask) -> Option<Reason> {
-    let (diagnosis, size) = (ask.diagnose(cluster.nodes()), ask.size.clone());
+    let (diagnosis, size) = (ask.diagnose(cluster), ask.size.clone());
     if !diagnosis.copies_now.is_empty() {
         return None;
     }
@@ -257,40 +274,13 @@ fn limit_in_the_way(
     exceeded_limit(cluster, queue, Some(partition), ask.charge)
 }
 
-/// A reason if no domain of the required level has the capacity, even with each pod set counted by itself.
-fn why_no_domain(nodes: &Nodes, request: &PlacementRequest, wanted: Parts) -> Option<Reason> {
-    let key = request.topology.required.as_ref()?;
-    let domains = nodes.live().filter_map(|live| Some((live.2.label(key)?, live))).into_group_map();
-    [true, false].into_iter().find_map(|ever| {
-        let fit = |domain: &Vec<(NodeId, &Node, &NodeFacts)>| {
-            let of_pod_sets = request.pod_sets.iter().map(|pod_set| {
-                let allowed = domain.iter().filter(|(id, ..)| ever || pod_set.allows(*id, nodes));
-                let copies = allowed.map(|(_, node, facts)| {
-                    pod_set.size.copies_in(if ever { &facts.allocatable } else { node.free() })
-                });
-                copies.fold(0, u32::saturating_add).min(pod_set.count())
-            });
-            of_pod_sets.sum::<u32>()
-        };
-        let most = domains.values().map(fit).max()?;
-        (most < request.count()).then(|| Reason::NoDomain { key: key.clone(), wanted, most, ever })
-    })
-}
-
-fn why_too_few_domains(nodes: &Nodes, request: &PlacementRequest) -> Option<Reason> {
-    let key = request.spread_key().filter(|_| request.strategy == Strategy::StrictSpread)?;
-    let present = nodes.live().filter_map(|(.., facts)| facts.label(key)).unique().count();
-    let wanted = request.count() as usize + request.held.len();
-    (present < wanted).then(|| Reason::TooFewDomains { key: key.clone(), wanted, present })
-}
-
 /// A reason if some pod set does not fit even by itself.
 fn why_too_few_fit(cluster: &Cluster, group: &Group, request: &PlacementRequest) -> Option<Reason> {
-    let PlacementRequest { queue, strategy, pod_sets, held, .. } = request;
+    let &PlacementRequest { ref queue, strategy, ref pod_sets, ref held, lifetime, .. } = request;
     let (snapshot, nobody) = (Snapshot::now(cluster), AssumedPods::default());
     let (quota, filters) = (&snapshot.quota_for(request), snapshot.filters_of(request, &nobody));
-    let domain = pod_sets.first()?.domain.as_ref();
-    if *strategy == Strategy::StrictPack {
+    let domain = request.required_domain();
+    if strategy == Strategy::StrictPack {
         let (size, shapes) =
             (&request.total(), &pod_sets.iter().flat_map(|own| own.shapes.clone()).collect_vec());
         let Some(node) = held.keys().next().map(|&node| &cluster.nodes()[node]) else {
@@ -298,11 +288,24 @@ fn why_too_few_fit(cluster: &Cluster, group: &Group, request: &PlacementRequest)
             return why_no_node(
                 cluster,
                 queue,
-                &Ask { size, shapes, quota, charge: size, only_in: None, domain, filters },
+                &Ask {
+                    size,
+                    shapes,
+                    quota,
+                    charge: size,
+                    only_in: None,
+                    domain,
+                    filters,
+                    lifetime,
+                },
             );
         };
         let facts = node.facts()?;
-        let mismatch = shapes.iter().find_map(|shape| shape.mismatch(node.name(), facts));
+        let window = held.keys().find_map(|&own| snapshot.window_against(own, lifetime));
+        let mismatch = shapes
+            .iter()
+            .find_map(|shape| shape.mismatch(node.name(), facts))
+            .or(window.map(Mismatch::Maintenance));
         let is_closed = mismatch.is_some() || !size.fits_in(node.free());
         return is_closed.then(|| Reason::Pinned {
             node: node.name().clone(),
@@ -321,10 +324,16 @@ fn why_too_few_fit(cluster: &Cluster, group: &Group, request: &PlacementRequest)
             quota,
             charge: &size.times(wanted),
             only_in: partition.as_ref(),
-            domain,
+            // A segment's domain comes last, and is the narrower where it is fixed.
+            domain: pod_set
+                .domains
+                .iter()
+                .rfind(|own| own.value.is_some())
+                .or(pod_set.domains.last()),
             filters,
+            lifetime,
         };
-        let diagnosis = ask.diagnose(cluster.nodes());
+        let diagnosis = ask.diagnose(cluster);
         let is_apart = request.is_one_to_a_node(pod_set);
         let most_per_node = if is_apart { 1 } else { wanted };
         let sum = |copies: &[u32]| {

@@ -13,9 +13,10 @@ use crate::api::names::DEFAULT_QUEUE;
 use crate::engine::cluster::{Account, Cluster, Node, Nodes};
 use crate::engine::model::{
     Amount, Name, NodeId, Obstruction, QueuedInfo, Resources, Scarcity, Shortage, Standing,
-    Workload, by_importance, copies, is_accelerator,
+    Subject, Workload, by_importance, copies, is_accelerator,
 };
-use crate::engine::placement::{PlacementRequest, PodSet, StartOptions};
+use crate::engine::placement::{PlacementRequest, PodSet, Snapshot, StartOptions};
+use crate::engine::scheduler::Engine;
 
 /// Equal pods or bundles, and the nodes that they may use.
 struct Demand<'a> {
@@ -33,13 +34,13 @@ impl<'a> Demand<'a> {
         request: &'a PlacementRequest,
         with_small_nodes: bool,
     ) -> Vec<Self> {
-        let nodes = cluster.nodes();
+        let (nodes, snapshot) = (cluster.nodes(), Snapshot::now(cluster));
         let partitions = cluster.queues().partitions(&request.queue, nodes).names;
         let demand = |size: Resources, count, most_on_a_node, pod_sets: &[PodSet]| {
             let usable = nodes.live().filter(|&(id, _, facts)| {
                 partitions.contains(&facts.partition)
                     && (with_small_nodes || size.fits_in(&facts.allocatable))
-                    && pod_sets.iter().all(|pod_set| pod_set.allows(id, nodes))
+                    && pod_sets.iter().all(|pod_set| snapshot.allows(request, pod_set, id))
             });
             let nodes = usable.map(|(id, node, facts)| (id, node, &facts.allocatable)).collect();
             Self {
@@ -115,6 +116,20 @@ impl<'a> Demand<'a> {
         });
         Some((resource, Scarcity::Stranded(lacking.filter(|&other| other != resource)?.clone())))
     }
+}
+
+/// For each size that a subject asks for, how many of its pods or bundles the free capacity does not hold.
+pub fn unplaced_by_size(engine: &Engine, subject: Subject) -> Vec<(Resources, u32)> {
+    let cluster = engine.cluster();
+    let options = cluster
+        .workload_of(subject)
+        .and_then(|own| StartOptions::of(cluster, own, engine.workloads().info(own)?));
+    let demands = options.iter().flat_map(|own| Demand::all_of(cluster, own.least(), false));
+    let unplaced = demands.map(|own| {
+        let fit = own.fit(None, |free, _| own.size.copies_in(free).min(own.most_on_a_node));
+        (own.size, own.count - fit)
+    });
+    unplaced.collect()
 }
 
 /// A scarce resource, and the demands for which it is scarce.

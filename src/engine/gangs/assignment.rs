@@ -1,15 +1,20 @@
 //! Assigns the pending members of an open group to its bundles. For members that find it full, the group
 //! grows or they overflow.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use itertools::Itertools;
 
 use super::deadlocks::clear_bundle_for_ready_task;
 use super::give_back::give_back_bundles;
 use super::lifecycle::shed_bundles;
+use super::moves::{Move, move_off_risky_nodes};
+use super::repair::drop_bundles_for_maintenance;
 use crate::engine::cluster::{Cluster, Freed, Holder};
-use crate::engine::model::{Decision, GroupId, Name, PodClassId, Shape, Time, Workload};
+use crate::engine::model::{
+    Decision, GroupId, Name, PodClassId, PodId, Risk, Shape, Time, Workload,
+};
 use crate::engine::placement::{Assignment, BundleSet, Matching, Unassigned};
 use crate::engine::timers::Timers;
 
@@ -22,6 +27,8 @@ pub struct MemberAssigner {
     with_conflicts: BTreeSet<GroupId>,
     /// In these, a DagJob's task is among the members that wait.
     with_waiting_tasks: BTreeSet<GroupId>,
+    /// For each gang, the newest member for which it has looked for safer nodes. Each member gets one look.
+    last_looked_for: BTreeMap<GroupId, PodId>,
 }
 
 /// What becomes of the members that get no bundle.
@@ -34,6 +41,11 @@ struct UnassignedClasses {
 
 impl MemberAssigner {
     pub fn forget(&mut self, id: GroupId) {
+        self.unlist(id);
+        self.last_looked_for.remove(&id);
+    }
+
+    fn unlist(&mut self, id: GroupId) {
         self.short_of_quota.remove(&id);
         self.with_conflicts.remove(&id);
         self.with_waiting_tasks.remove(&id);
@@ -50,7 +62,7 @@ impl MemberAssigner {
 
     /// Returns the steps that it took.
     pub fn assign(&mut self, cluster: &mut Cluster, id: GroupId) -> u64 {
-        self.forget(id);
+        self.unlist(id);
         let Some(group) = cluster.group(id) else { return 0 };
         let Some(queue) = group.admitted_queue().filter(|_| group.is_open()).cloned() else {
             for class in group.classes().clone() {
@@ -64,6 +76,13 @@ impl MemberAssigner {
             steps = (group.size() + group.classes().len()) as u64;
             let assignments =
                 Matching::of_members(cluster, group, &queue, BundleSet::Placed).into_assignments();
+            if drop_bundles_for_maintenance(cluster, id, &assignments) {
+                return steps;
+            }
+            if let Some(found) = self.find_safer_nodes(cluster, id, &assignments, &mut steps) {
+                found.carry_out(cluster, id);
+                return steps;
+            }
             if plan_members(cluster, id, &queue, assignments) {
                 // Planning has marked the group dirty again, so the members that are left come next.
                 cluster.decide(Decision::GroupChanged(id));
@@ -73,7 +92,7 @@ impl MemberAssigner {
         }
         give_back_bundles(cluster, id, &unassigned.overflowing);
         let (is_whole, workload) = (cluster[id].is_whole(), Workload::Group(id));
-        let unused = cluster[id].surplus_among(|bundle| bundle.members().is_empty()).collect_vec();
+        let unused = cluster[id].surplus_among(|bundle| bundle.members().is_empty());
         shed_bundles(cluster, id, &unused);
         match unassigned.awaits_growth_since.and_then(|since| cluster.queued_info_of(id, since)) {
             _ if !is_whole => {}
@@ -81,6 +100,29 @@ impl MemberAssigner {
             None => cluster.dequeue(workload),
         }
         steps
+    }
+
+    /// A move for the empty bundles on risky nodes, if new members are about to start in them.
+    fn find_safer_nodes(
+        &mut self,
+        cluster: &Cluster,
+        id: GroupId,
+        assignments: &[Assignment],
+        spent: &mut u64,
+    ) -> Option<Move> {
+        let group =
+            Some(&cluster[id]).filter(|own| own.facts().ends_with_members() && own.is_whole())?;
+        let risky = assignments.iter().filter_map(|own| {
+            let (&member, bundle) = (own.newcomers.iter().max()?, &group.bundles()[&own.id]);
+            let history = cluster[member].facts().history().map(Rc::as_ref);
+            let risk = cluster.risk(cluster.nodes()[bundle.node()].name(), history);
+            (risk > Risk::NONE && bundle.members().is_empty()).then_some((own.id, member))
+        });
+        let (bundles, members): (BTreeSet<_>, Vec<_>) = risky.unzip();
+        let newest =
+            members.into_iter().max().filter(|own| Some(own) > self.last_looked_for.get(&id))?;
+        self.last_looked_for.insert(id, newest);
+        move_off_risky_nodes(cluster, id, bundles, spent)
     }
 
     /// Queues the members that may overflow.

@@ -56,7 +56,7 @@ fn could_complete(cluster: &Cluster, id: GroupId, without: &[GroupId], spent: &m
 }
 
 /// Whether the bundles that a group lacks fit at a horizon, if the groups in `without` held nothing.
-fn fits_at(
+pub fn fits_at(
     horizon: Horizon,
     cluster: &Cluster,
     id: GroupId,

@@ -35,10 +35,10 @@ pub fn review_expiry(cluster: &mut Cluster, timers: &mut Timers, id: GroupId) {
 }
 
 fn review_ending(cluster: &mut Cluster, id: GroupId, has_members: bool, is_timing_out: bool) {
-    let lifetime =
-        by_max_runtime(cluster, id).min(by_members(cluster, id)).min(by_owner(cluster, id));
+    let time_limit = by_max_runtime(cluster, id).min(by_owner(cluster, id));
+    let lifetime = time_limit.min(by_members(cluster, id));
     let is_new = cluster[id].lifetime() != lifetime;
-    cluster.group_mut(id).into_iter().for_each(|group| group.set_lifetime(lifetime));
+    cluster.group_mut(id).into_iter().for_each(|group| group.set_lifetime(lifetime, time_limit));
     if is_new && !cluster[id].is_whole() {
         cluster.review_group(id);
     }

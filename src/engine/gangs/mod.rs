@@ -1,4 +1,4 @@
-//! A placement group's life: it is reserved, its members are assigned to bundles, it is repaired or grows,
+//! A placement group's life: it is reserved, its members are assigned to bundles, it is repaired, moves or grows,
 //! and it ends. These functions change the [`Cluster`](super::cluster::Cluster) and nothing else.
 //!
 //! What must hold:
@@ -13,6 +13,7 @@ mod deadlocks;
 mod expiry;
 mod give_back;
 mod lifecycle;
+mod moves;
 mod repair;
 mod reserve;
 mod unassigned_members;
@@ -23,6 +24,7 @@ pub use deadlocks::break_group_deadlock;
 pub use expiry::review_expiry;
 pub use give_back::holds_spare_bundles;
 pub use lifecycle::{give_up_as_stuck, preempt_group, set_group, set_owner, shed_bundles};
+pub use moves::WiderRepair;
 pub use repair::drop_lost_bundles;
 pub use reserve::reserve;
 pub use unassigned_members::{offer_to_returning_members, review_unassigned_members};

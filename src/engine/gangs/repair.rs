@@ -7,7 +7,10 @@ use itertools::Itertools;
 
 use super::lifecycle::close_group;
 use crate::engine::cluster::{Cluster, Group, Holder};
-use crate::engine::model::{BundleId, Decision, GroupId, Loss, Name, NodeId, PodId, Time};
+use crate::engine::model::{
+    BundleId, Decision, GroupId, Loss, Mismatch, Name, NodeId, PodId, Time,
+};
+use crate::engine::placement::Assignment;
 
 /// Checks every dirty node.
 pub fn drop_lost_bundles(cluster: &mut Cluster) {
@@ -18,6 +21,37 @@ pub fn drop_lost_bundles(cluster: &mut Cluster) {
             cluster.forget_node_if_unused(node);
         }
     }
+    repair_after(cluster, losses);
+}
+
+/// An empty bundle is lost when the member that it is about to get could run into its node's maintenance
+/// window. Returns whether any is.
+pub fn drop_bundles_for_maintenance(
+    cluster: &mut Cluster,
+    id: GroupId,
+    assignments: &[Assignment],
+) -> bool {
+    let mut losses = Vec::new();
+    for Assignment { id: bundle, node, newcomers, .. } in assignments {
+        let mut lifetimes = newcomers.iter().map(|&pod| cluster[pod].facts().lifetime_with_grace());
+        let window =
+            lifetimes.find_map(|own| cluster.window_against_member(&cluster[id], *bundle, own));
+        if let Some((window, node)) = window.zip(*node) {
+            losses.push((
+                id,
+                cluster.nodes()[node].name().clone(),
+                Loss::KeptOff(Mismatch::Maintenance(window)),
+            ));
+            cluster.vacate_bundle(id, *bundle);
+        }
+    }
+    let is_any = !losses.is_empty();
+    repair_after(cluster, losses);
+    is_any
+}
+
+/// Takes one entry for each bundle that has been vacated.
+fn repair_after(cluster: &mut Cluster, mut losses: Vec<(GroupId, Name, Loss)>) {
     losses.sort();
     for (count, (group, node, loss)) in losses.iter().cloned().dedup_with_count() {
         cluster.decide(Decision::BundlesLost { group, node, count, loss });

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::assignment::plan_members;
@@ -18,14 +17,10 @@ pub fn reserve(
     placement: &Placement,
     mut assignments: Vec<Assignment>,
 ) -> bool {
-    let mut indexes = request.pod_sets.iter().map(|pod_set| pod_set.indexes.iter()).collect_vec();
     let (mut bundles, mut order) = (BTreeMap::new(), FxHashMap::default());
-    for (position, at) in placement.iter().enumerate() {
-        let kind = request.pod_sets[at.pod_set].kind;
-        for &index in indexes[at.pod_set].by_ref().take(at.count as usize) {
-            bundles.insert(BundleId { kind, index }, at.node);
-            order.insert(BundleId { kind, index }, position);
-        }
+    for (bundle, position) in request.bundles_at(placement, cluster) {
+        bundles.insert(bundle, placement[position].node);
+        order.insert(bundle, position);
     }
     debug_assert_eq!(
         bundles.len(),

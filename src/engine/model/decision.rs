@@ -24,6 +24,12 @@ pub enum Decision {
         count: usize,
         loss: Loss,
     },
+    /// The group has given up these nodes, for others that it has or is nominated for.
+    BundlesMoved {
+        group: GroupId,
+        from: Vec<Name>,
+        cause: MoveCause,
+    },
 }
 
 /// Why a running pod must go.
@@ -50,6 +56,8 @@ pub enum ReleaseReason {
     VolumesOverdue,
     /// A member's volume was bound where the member's bundle is not.
     VolumesElsewhere,
+    /// None of its members runs, and nothing that will come free could replace the bundles that it lost.
+    BeyondRepair,
 }
 
 /// How a bundle was lost.
@@ -60,4 +68,13 @@ pub enum Loss {
     Overbooked,
     /// A pod that Berth did not place has taken the bundle's capacity.
     Taken,
+}
+
+/// Why a group moves bundles that it has not lost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MoveCause {
+    /// A member has failed on one of the nodes, or one of them is suspect.
+    RiskyNode,
+    /// The bundles that the group has lost do not fit beside these.
+    Repair,
 }

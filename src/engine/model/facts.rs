@@ -1,6 +1,7 @@
 //! What the engine is told about nodes, queues and pods: small records, free of Kubernetes' wire formats.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use kube::core::Selector;
@@ -14,6 +15,7 @@ use super::resources::{NOTHING, Resources};
 use super::shape::Shape;
 use super::storage_facts::ClaimRef;
 use super::time::{Lifetime, Time};
+use super::{FailureHistory, MaintenanceWindow};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -30,6 +32,7 @@ pub struct NodeFacts {
     /// The taints with the effect PreferNoSchedule.
     pub soft_taints: Vec<Taint>,
     pub allocatable: Resources,
+    pub maintenance: Option<MaintenanceWindow>,
 }
 
 impl NodeFacts {
@@ -144,6 +147,10 @@ impl PodFacts {
         self.work.as_ref()?.task.as_ref()
     }
 
+    pub fn history(&self) -> Option<&Rc<FailureHistory>> {
+        self.work.as_ref()?.history.as_ref()
+    }
+
     /// Where the pod's inputs are. None once the pod is bound.
     pub fn locality(&self) -> Option<&Locality> {
         self.work.as_ref().filter(|_| self.node.is_none())?.locality.as_deref()
@@ -160,6 +167,8 @@ pub struct PodWork {
     pub preference: Preference,
     pub locality: Option<Box<Locality>>,
     pub checkpoint_interval: Option<Duration>,
+    /// None once the pod is bound, and if none of the pods before it has failed.
+    pub history: Option<Rc<FailureHistory>>,
     /// When the pod was last warned that it may be preempted in spite of its disruption budget.
     pub warned_at: Option<Time>,
     /// For a DagJob's pod, its stage and its index in the stage.
@@ -204,6 +213,27 @@ pub struct Membership {
     pub group: Text,
     pub bundle: Option<Text>,
     pub index: Option<u32>,
+    /// The pod's place among its peers, as its controller has labelled it.
+    pub replica: Replica,
+}
+
+/// Such as worker 3 of a PyTorchJob, or index 3 of a Job.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Replica {
+    pub role: Option<Text>,
+    pub index: Option<u32>,
+}
+
+impl Membership {
+    pub fn in_any_bundle_of(group: Text) -> Self {
+        Self { group, bundle: None, index: None, replica: Replica::default() }
+    }
+
+    /// In a gang with segments, a pod's role and index select its bundle unless its labels do.
+    pub fn by_replica(&self) -> Self {
+        let bundle = self.bundle.clone().or(self.replica.role.clone());
+        Self { bundle, index: self.index.or(self.replica.index), ..self.clone() }
+    }
 }
 
 /// What a binding writes on its pod, so that a restart charges it as before. A stored format.

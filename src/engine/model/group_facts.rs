@@ -81,6 +81,15 @@ pub struct Topology {
     pub preferred: Vec<Name>,
     /// None spreads over nodes.
     pub spread_by: Option<Name>,
+    pub segment: Option<Segment>,
+}
+
+/// Within each kind of bundle, every run of `size` consecutive indexes lies in one domain of a label.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Segment {
+    /// At least 1.
+    pub size: u32,
+    pub key: Name,
 }
 
 /// One entry of a group's `bundles`.
@@ -132,11 +141,13 @@ pub struct FailedStart {
     pub retry_at: Time,
 }
 
-/// The bundles to which a member's labels narrow it. None allows any kind, or any index.
+/// The bundles that a member may use. None allows any kind, or any index.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BundleSelector {
     pub kind: Option<usize>,
     pub index: Option<u32>,
+    /// The member's own, which a maintenance window may rule out.
+    pub lifetime: Lifetime,
 }
 
 impl BundleSelector {

@@ -4,9 +4,11 @@
 
 mod decision;
 mod facts;
+mod failures;
 mod group_facts;
 mod ids;
 mod job_facts;
+mod maintenance;
 mod maps;
 mod name;
 mod node_rules;
@@ -23,9 +25,11 @@ mod workload;
 
 pub use decision::*;
 pub use facts::*;
+pub use failures::*;
 pub use group_facts::*;
 pub use ids::*;
 pub use job_facts::*;
+pub use maintenance::*;
 pub use maps::*;
 pub use name::*;
 pub use node_rules::*;

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::ops::Add;
 
+use super::MaintenanceWindow;
 use super::facts::{Labels, NodeFacts, Taint};
 use super::name::Name;
 use crate::api::{
@@ -37,6 +38,8 @@ pub enum Mismatch {
     Far,
     Cordon,
     Taint(Name),
+    /// The pod could still run when this window begins.
+    Maintenance(MaintenanceWindow),
 }
 
 /// How far a node goes against a pod's soft rules. Lower is better, and the first field weighs most.
@@ -102,6 +105,15 @@ impl NodeRules {
             dislike: unmet.map(|term| i64::from(term.weight.max(0))).sum(),
             skew: 0,
         }
+    }
+
+    pub fn tolerates_cordon(&self) -> bool {
+        self.tolerates(&Taint {
+            key: CORDON.into(),
+            value: Name::default(),
+            effect: "NoSchedule".into(),
+            lasting: true,
+        })
     }
 
     fn tolerates(&self, taint: &Taint) -> bool {

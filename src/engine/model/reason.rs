@@ -11,6 +11,7 @@ use super::shortage::Shortage;
 use super::storage_facts::ClaimProblem;
 use super::time::Time;
 use super::topology_terms::Conflict;
+use super::{CrashLoop, Segment};
 use crate::api::Strategy;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -112,6 +113,13 @@ pub enum Reason {
         most: u32,
         ever: bool,
     },
+    /// The domains of the segments' label hold too few whole segments: now or, for `ever`, on empty nodes.
+    TooFewSegments {
+        segment: Segment,
+        wanted: u32,
+        fit: u32,
+        ever: bool,
+    },
     TooFewDomains {
         key: Name,
         wanted: usize,
@@ -130,6 +138,10 @@ pub enum Reason {
     MembersLeaving(usize),
     /// The gang has given up its reservation because it could not start.
     BacksOff(FailedStart),
+    /// The gang is not reserved again yet.
+    CrashBackOff(CrashLoop),
+    /// The gang waits for this reason, and evicts nobody for now.
+    MayNotPreempt(Box<Reason>, CrashLoop),
     /// This member is on a node, and cannot start for this cause.
     MemberStuck(Text, Text),
 
@@ -297,6 +309,7 @@ impl Reason {
             Self::Invalid(_) => "InvalidSpec",
             Self::ResourceClaims | Self::Unsupported(_) => "UnsupportedRule",
             Self::BacksOff(_) | Self::MemberStuck(..) => "PodStuck",
+            Self::CrashBackOff(_) => "CrashBackOff",
             Self::JobUnseen => "JobNotFound",
             Self::Unsized(_) => "PodRefused",
             Self::NamespaceQuota { .. } => "ResourceQuota",
@@ -321,11 +334,13 @@ impl Reason {
             Self::NeverFits { .. }
             | Self::TooFewFit { ever: true, .. }
             | Self::NoDomain { ever: true, .. }
+            | Self::TooFewSegments { ever: true, .. }
             | Self::TooFewDomains { .. } => "NeverFits",
             Self::NoRoom { .. }
             | Self::VictimsWarned(_)
             | Self::TooFewFit { .. }
             | Self::NoArrangement { .. }
+            | Self::TooFewSegments { .. }
             | Self::NoDomain { .. } => "NoRoom",
             Self::SearchLimit(_) | Self::AwaitsSearch => "SearchLimit",
             Self::PlacementsTooLarge => "PlacementsTooLarge",
@@ -338,6 +353,7 @@ impl Reason {
             | Self::GangWaits(_, reason)
             | Self::GroupGrows(_, reason)
             | Self::Short(_, reason)
+            | Self::MayNotPreempt(reason, _)
             | Self::MemberWaits(_, reason)
             | Self::InLine(reason, _) => reason.code(),
             Self::NoSuchBundle { .. }
@@ -373,6 +389,7 @@ impl Reason {
             | Self::GangWaits(_, inner)
             | Self::GroupGrows(_, inner)
             | Self::Short(_, inner)
+            | Self::MayNotPreempt(inner, _)
             | Self::BeyondLimit { shortage: inner, .. } => Some(inner),
             Self::GroupFull(full) => match &full.way_out {
                 WayOut::OverflowBlocked(inner) => Some(inner),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::Hash;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
@@ -17,6 +17,11 @@ impl Time {
     pub fn rounded_up(self) -> Timestamp {
         let second = self.0.saturating_add(999).div_euclid(1000);
         Timestamp::from_second(second.min(Timestamp::MAX.as_second())).unwrap_or_default()
+    }
+
+    /// The time in whole seconds, as Kubernetes stores it.
+    pub fn rounded_down(self) -> Self {
+        Self(self.0.saturating_sub(self.0.rem_euclid(1000)))
     }
 
     /// The time from `earlier` to this one, or zero if `earlier` is later.
@@ -36,6 +41,13 @@ impl Add<Duration> for Time {
 
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_millis().try_into().unwrap_or(i64::MAX)))
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Workload {
 pub enum PodClassId {
     Lone {
         shape: ShapeId,
-        /// The fingerprint of the pods' queue, namespace, priority, lifetime and stage.
+        /// The fingerprint of the pods' queue, namespace, priority, lifetime, stage and earlier failures.
         terms: Fingerprint,
         may_preempt: bool,
         /// The pods are tasks whose inputs are not complete.

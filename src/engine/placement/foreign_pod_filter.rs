@@ -10,6 +10,7 @@ use crate::engine::model::{ForeignPod, NodeId, PodId};
 pub enum Rejection {
     Taken,
     Earmarked,
+    Maintenance,
 }
 
 pub struct ForeignPodFilter<'a> {
@@ -34,10 +35,10 @@ impl<'a> ForeignPodFilter<'a> {
         let (partitions, shape) = (self.snapshot.nodes().partitions().keys(), &self.pod.shape);
         let mut candidates =
             partitions.flat_map(|own| self.snapshot.candidates(own, shape.size().bulk()));
-        candidates.any(|node| self.snapshot.fits(shape, node))
+        candidates.any(|node| self.snapshot.fits(shape, node) && !self.runs_into_maintenance(node))
     }
 
-    /// Whether a node has no idle reserved capacity and no earmark, so that the pod is in nobody's way there.
+    /// Whether a node suits the pod as well as any: it has no idle reserved capacity, no earmark and no suspicion.
     pub fn is_unwanted(&self, node: &str) -> bool {
         self.snapshot.nodes().find(node).is_none_or(|node| {
             let ledger = self.snapshot.ledger();
@@ -45,7 +46,9 @@ impl<'a> ForeignPodFilter<'a> {
                 !matches!(holder, Holder::Pod(_) | Holder::Foreign(_))
                     && ledger.hold(holder).is_some_and(|hold| !hold.resources.is_empty())
             };
-            !self.snapshot.is_earmarked(node) && !ledger.holders_on(node).any(is_idle)
+            !self.snapshot.is_earmarked(node)
+                && !self.snapshot.cluster().is_suspect(ledger.nodes()[node].name())
+                && !ledger.holders_on(node).any(is_idle)
         })
     }
 
@@ -64,8 +67,17 @@ impl<'a> ForeignPodFilter<'a> {
         self.rejection_in(&snapshot, node).is_none()
     }
 
+    /// A pod that tolerates a cordon, as a DaemonSet's does, may be needed for the maintenance itself.
+    fn runs_into_maintenance(&self, node: NodeId) -> bool {
+        self.snapshot.window_against(node, self.pod.lifetime).is_some()
+            && !self.pod.shape.rules().tolerates_cordon()
+    }
+
     /// A resource that the node does not have at all is left to another extender to judge.
     fn rejection_in(&self, snapshot: &Snapshot, id: NodeId) -> Option<Rejection> {
+        if self.runs_into_maintenance(id) {
+            return Some(Rejection::Maintenance);
+        }
         let (node, free) = (&snapshot.nodes()[id], snapshot.free_on(id));
         let allocatable = &node.facts()?.allocatable;
         let mut asked = self.pod.shape.size().iter();

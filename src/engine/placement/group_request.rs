@@ -1,6 +1,6 @@
 //! Works out which bundles a group asks for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
 use itertools::Itertools;
@@ -8,10 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::matching::{Assignment, BundleSet, Matching};
 use super::request::{PlacementRequest, PodSet, RequiredDomain, StartOptions};
+use super::segments::split_into_segments;
 use crate::api::Strategy;
 use crate::engine::cluster::{Bundle, Cluster, Group, PodPhase};
 use crate::engine::model::{
-    GroupFacts, GroupId, HOSTNAME, Name, NodeId, PodClassId, Profile, Reason, Shape, Topology,
+    BundleId, GroupFacts, GroupId, HOSTNAME, Lifetime, Name, NodeId, PodClassId, Profile, Reason,
+    Shape, Topology,
 };
 
 /// The queue that takes a group, or why the group gets no bundles however much capacity is free.
@@ -33,6 +35,11 @@ pub fn admitting_queue(cluster: &Cluster, id: GroupId) -> Result<Name, Box<Reaso
     facts.stage.as_ref().and_then(|stage| cluster.jobs().why_held(stage)).map_or(Ok(()), Err)?;
     if let Some(failed_start) = group.back_off(cluster.now()) {
         return Err(Reason::BacksOff(failed_start.clone()).into());
+    }
+    if let Some(crash_loop) =
+        cluster.crash_loop_of(id).filter(|own| cluster.now() < own.may_start_at())
+    {
+        return Err(Reason::CrashBackOff(crash_loop).into());
     }
     let mut leaving = 0;
     for pod in cluster.members_of(id).map(|member| &cluster[member]) {
@@ -68,24 +75,10 @@ pub fn admitting_queue(cluster: &Cluster, id: GroupId) -> Result<Name, Box<Reaso
 pub fn group_options(cluster: &Cluster, id: GroupId, queue: &Name) -> Option<StartOptions> {
     let group = &cluster[id];
     let which = if group.is_open() { BundleSet::Missing } else { BundleSet::All };
-    let mut assignments = Matching::of_members(cluster, group, queue, which).into_assignments();
-    if let Some(shape) = cluster.stand_in_of(group).map(|pod| &pod.facts().shape) {
-        for bundle in assignments.iter_mut().filter(|own| own.newcomers.is_empty()) {
-            bundle.shapes.push(shape.clone());
-            bundle.profiles.extend(shape.profile().cloned());
-        }
-    }
-    let missing = assignments.iter().filter(|own| own.node.is_none());
-    let mut lacking = group.lacking().collect_vec();
-    let (mut needed, mut wanted) = (Vec::new(), Vec::new());
-    for bundle in missing.sorted_by_key(|own| (own.newcomers.is_empty(), own.is_awaited)) {
-        if lacking[bundle.id.kind] > 0 {
-            lacking[bundle.id.kind] -= 1;
-            needed.push(bundle);
-        } else if !bundle.newcomers.is_empty() {
-            wanted.push(bundle);
-        }
-    }
+    let assignments =
+        with_stand_in(cluster, group, Matching::of_members(cluster, group, queue, which));
+    let (needed, wanted) = needed_and_wanted(group, &assignments);
+
     let request = |bundles: Vec<&Assignment>| request_for(cluster, id, queue, bundles);
     let requests = match (needed.is_empty(), wanted.is_empty()) {
         (true, true) => return None,
@@ -98,6 +91,68 @@ pub fn group_options(cluster: &Cluster, id: GroupId, queue: &Name) -> Option<Sta
     Some(StartOptions { requests, assignments })
 }
 
+/// The one request that places these bundles of a group again, together with those that the group lacks.
+pub fn options_for_move(
+    cluster: &Cluster,
+    id: GroupId,
+    queue: &Name,
+    moving: &BTreeSet<BundleId>,
+) -> StartOptions {
+    let group = &cluster[id];
+    let matching = Matching::blank(cluster, group, queue, BundleSet::All).without_nodes(moving);
+    let assignments = with_stand_in(cluster, group, matching.with_members());
+    let (mut bundles, _) = needed_and_wanted(group, &assignments);
+    bundles.extend(assignments.iter().filter(|own| moving.contains(&own.id)));
+    StartOptions { requests: vec![request_for(cluster, id, queue, bundles)], assignments }
+}
+
+/// A bundle that gets no member must suit the members to come.
+fn with_stand_in(cluster: &Cluster, group: &Group, matching: Matching) -> Vec<Assignment> {
+    let mut assignments = matching.into_assignments();
+    if let Some(shape) = cluster.stand_in_of(group).map(|pod| &pod.facts().shape) {
+        for bundle in assignments.iter_mut().filter(|own| own.newcomers.is_empty()) {
+            bundle.shapes.push(shape.clone());
+            bundle.profiles.extend(shape.profile().cloned());
+        }
+    }
+    assignments
+}
+
+/// Of the bundles that are not placed: those that bring the group to its `minCount`, and those that only
+/// members want. Both come in whole segments, except in an implicit group, which gives bundles back one by one.
+fn needed_and_wanted<'a>(
+    group: &Group,
+    assignments: &'a [Assignment],
+) -> (Vec<&'a Assignment>, Vec<&'a Assignment>) {
+    let unit_of = |own: &Assignment| {
+        if group.facts().is_implicit { own.id } else { group.segment_start(own.id) }
+    };
+    let has_newcomers = |unit: &[Assignment]| unit.iter().any(|own| !own.newcomers.is_empty());
+    let is_missing = |own: &&Assignment| !group.bundles().contains_key(&own.id);
+    let units = assignments
+        .chunk_by(|a, b| unit_of(a) == unit_of(b))
+        .filter(|unit| unit.iter().any(|own| is_missing(&own)));
+    let in_order = units.sorted_by_cached_key(|unit| {
+        let is_begun =
+            !group.facts().is_implicit && group.placed_in_segment(unit[0].id).next().is_some();
+        (!is_begun, !has_newcomers(unit), unit.iter().any(|own| own.is_awaited))
+    });
+
+    let mut lacking = group.lacking().collect_vec();
+    let (mut needed, mut wanted) = (Vec::new(), Vec::new());
+    for unit in in_order {
+        let (missing, lacking) = (unit.iter().filter(is_missing), &mut lacking[unit[0].id.kind]);
+        if *lacking > 0 {
+            *lacking = lacking.saturating_sub(missing.clone().count() as u32);
+            needed.extend(missing);
+        } else if has_newcomers(unit) {
+            wanted.extend(missing);
+        }
+    }
+    (needed, wanted)
+}
+
+/// Those of the bundles that are placed already are treated as not placed.
 fn request_for(
     cluster: &Cluster,
     id: GroupId,
@@ -106,7 +161,12 @@ fn request_for(
 ) -> PlacementRequest {
     let (group, nodes) = (&cluster[id], cluster.nodes());
     let GroupFacts { strategy, topology, .. } = group.facts();
-    let placed = || group.bundles().iter().map(|(id, bundle)| (id.kind, &nodes[bundle.node()]));
+    let moving: BTreeSet<_> =
+        bundles.iter().map(|own| own.id).filter(|id| group.bundles().contains_key(id)).collect();
+    let stays = |(id, _): &(&BundleId, &Bundle)| !moving.contains(id);
+    let placed = || {
+        group.bundles().iter().filter(stays).map(|(id, bundle)| (id.kind, &nodes[bundle.node()]))
+    };
     let partitions: BTreeMap<_, _> =
         placed().map(|(kind, node)| (kind, node.partition())).collect();
     let domain = topology.required.as_ref().map(|key| RequiredDomain {
@@ -131,16 +191,26 @@ fn request_for(
                 shapes: [own].into_iter().chain(&bundle.shapes).cloned().collect(),
                 members: bundle.profiles.to_vec(),
                 partition: partitions.get(&bundle.id.kind).copied().flatten().cloned(),
-                domain: domain.clone(),
+                domains: domain.iter().cloned().collect(),
+                segments: None,
             });
         }
         pod_sets[position].indexes.push(bundle.id.index);
     }
+    let pod_sets = split_into_segments(pod_sets, topology.segment.as_ref(), |start| {
+        let (_, bundle) = group.placed_in_segment(start).find(stays)?;
+        nodes[bundle.node()].label(&topology.segment.as_ref()?.key).cloned()
+    });
+
     let mut held = BTreeMap::new();
-    for bundle in group.bundles().values() {
+    for (_, bundle) in group.bundles().iter().filter(stays) {
         *held.entry(bundle.node()).or_default() += 1;
     }
-    held.extend(nodes_taken_by(cluster, Some(id)));
+    let is_vacated = |node: &NodeId| moving.iter().any(|id| group.bundles()[id].node() == *node);
+    held.extend(
+        nodes_taken_by(cluster, Some(id)).into_iter().filter(|(node, _)| !is_vacated(node)),
+    );
+
     let mut topology = topology.clone();
     if prefers_one_rack(cluster, group, &pod_sets) {
         topology.preferred.push(cluster.rack_label().clone());
@@ -153,7 +223,18 @@ fn request_for(
         group: Some(id),
         held,
         is_new_group: group.admission().is_none(),
+        lifetime: lifetime_of_new_bundles(cluster, group),
+        history: cluster.history_of(group).cloned(),
     }
+}
+
+/// A gang that has started has no known end while members are pending, but each of those may have one.
+fn lifetime_of_new_bundles(cluster: &Cluster, group: &Group) -> Lifetime {
+    let is_for_members = group.facts().ends_with_members() && group.admission().is_some();
+    let longest = cluster.member_classes(group).map(|(_, selector, _)| selector.lifetime).max();
+    longest
+        .filter(|_| is_for_members && group.lifetime() == Lifetime::Unknown)
+        .unwrap_or(group.lifetime())
 }
 
 /// A packed gang that Berth has made prefers one rack, unless it names a topology or prefers some nodes.
@@ -197,19 +278,13 @@ pub(super) fn nodes_taken_by(cluster: &Cluster, group: Option<GroupId>) -> BTree
     bundles.map(|(_, bundle)| bundle.node()).chain(of_members).map(|node| (node, 1)).collect()
 }
 
-/// The whole request, then each of its pod sets alone, halved again and again down to a single bundle.
+/// The whole request, then each of its classes of segments alone, halved again and again down to a single
+/// segment.
 fn in_ever_smaller_parts(all: PlacementRequest) -> Vec<PlacementRequest> {
-    let without_pod_sets = PlacementRequest { pod_sets: Vec::new(), ..all.clone() };
-    let parts = all.pod_sets.iter().rev().flat_map(|pod_set| {
-        let counts =
-            successors(Some(pod_set.indexes.len()), |&count| (count > 1).then_some(count / 2));
-        counts.map(|count| PlacementRequest {
-            pod_sets: vec![PodSet {
-                indexes: pod_set.indexes[..count].to_vec(),
-                ..pod_set.clone()
-            }],
-            ..without_pod_sets.clone()
-        })
+    let classes = all.segment_classes();
+    let parts = classes.iter().rev().flat_map(|class| {
+        let counts = successors(Some(class.segments), |&count| (count > 1).then_some(count / 2));
+        counts.map(|count| all.first_segments(class, count))
     });
     [all.clone()].into_iter().chain(parts).dedup().collect()
 }

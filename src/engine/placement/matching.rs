@@ -14,8 +14,8 @@ use super::snapshot::Snapshot;
 use crate::api::{Overflow, Strategy};
 use crate::engine::cluster::{Bundle, Cluster, Group, Nodes, PodClass};
 use crate::engine::model::{
-    Amount, Bulk, BundleId, BundleKind, BundleSelector, Conflict, Mismatch, Name, NodeId, PODS,
-    PodId, Profile, Resources, Shape,
+    Amount, Bulk, BundleId, BundleKind, BundleSelector, Conflict, MaintenanceWindow, Mismatch,
+    Name, NodeId, PODS, PodId, Profile, Resources, Shape,
 };
 
 /// The steps for an exact matching, where the greedy one leaves members out.
@@ -58,6 +58,8 @@ pub enum Unassigned {
     ShortOutside(usize),
     /// The bundle at this position has space, but other pods or volumes keep the member off its node.
     Conflict(usize, Conflict),
+    /// The bundle at this position has space, but the member could run into its node's maintenance window.
+    Maintenance(usize, MaintenanceWindow),
     /// A bundle that the group does not have yet could hold the member.
     AwaitsGrowth,
     /// A member that is terminating will leave space.
@@ -68,7 +70,7 @@ pub enum Unassigned {
 impl Unassigned {
     /// Whether the member may run outside its group's bundles.
     pub fn overflows(&self, group: &Group, selector: BundleSelector) -> bool {
-        matches!(self, Self::Full | Self::Conflict(..))
+        matches!(self, Self::Full | Self::Conflict(..) | Self::Maintenance(..))
             && group.facts().overflow == Overflow::Queue
             && selector.index.is_none()
     }
@@ -132,14 +134,27 @@ impl<'a> Matching<'a> {
         Self { assignments: assignments.collect(), group, snapshot, assumed, spare, quota }
     }
 
-    /// Assigns as many of the group's pending members as it can.
     pub fn of_members(
         cluster: &'a Cluster,
         group: &'a Group,
         queue: &Name,
         which: BundleSet,
     ) -> Self {
-        let mut greedy = Self::blank(cluster, group, queue, which);
+        Self::blank(cluster, group, queue, which).with_members()
+    }
+
+    /// Treats these bundles as not placed, since they are to move.
+    pub fn without_nodes(mut self, moving: &BTreeSet<BundleId>) -> Self {
+        self.assignments
+            .iter_mut()
+            .filter(|own| moving.contains(&own.id))
+            .for_each(|own| own.node = None);
+        self
+    }
+
+    /// Assigns as many of the group's pending members as it can.
+    pub fn with_members(self) -> Self {
+        let (cluster, group, mut greedy) = (self.snapshot.cluster(), self.group, self);
         let classes = cluster.member_classes(group).sorted_by_key(|(_, selector, class)| {
             let is_free = (selector.index.is_none(), selector.kind.is_none());
             let (first, bulk) = (class.first(), class.shape().size().bulk());
@@ -169,7 +184,7 @@ impl<'a> Matching<'a> {
 
     /// Why a member of this shape was left out. It is for a [blank](Self::blank) matching of placed bundles.
     pub fn why_unassigned(&self, selector: BundleSelector, shape: &Shape) -> Unassigned {
-        let with_space = || self.selected(selector).filter(|&bundle| self.has_space(shape, bundle));
+        let with_space = || self.usable(selector).filter(|&bundle| self.has_space(shape, bundle));
         if let Some(bundle) = with_space().find(|&bundle| self.conflict(shape, bundle).is_none()) {
             return Unassigned::ShortOutside(bundle);
         }
@@ -180,6 +195,12 @@ impl<'a> Matching<'a> {
             .find_map(|bundle| Some(Unassigned::Conflict(bundle, self.conflict(shape, bundle)?)))
         {
             return conflict;
+        }
+        let mut closed = self.selected(selector).filter(|&bundle| self.has_space(shape, bundle));
+        if let Some(why) = closed.find_map(|bundle| {
+            Some(Unassigned::Maintenance(bundle, self.window_against(selector, bundle)?))
+        }) {
+            return why;
         }
         let ids = self.selected(selector).map(|bundle| self.assignments[bundle].id);
         let large_enough = ids.filter(|&id| self.group.kind(id).could_hold(shape.size()));
@@ -209,9 +230,16 @@ impl<'a> Matching<'a> {
             let Assignment { id, is_awaited, .. } = matching.assignments[bundle];
             Reverse((suitability[id.kind], matching.crowding(shape, bundle), is_awaited, bundle))
         };
-        let candidates = self.selected(selector).filter(|&bundle| self.has_space(shape, bundle));
+        let candidates = self.usable(selector).filter(|&bundle| self.has_space(shape, bundle));
         let mut best: BinaryHeap<_> = candidates.map(|bundle| order(self, bundle)).collect();
         class.pods().all(|pod| {
+            let kind = best.peek().map(|&Reverse((.., bundle))| self.assignments[bundle].id.kind);
+            let own = kind
+                .filter(|_| selector.index.is_none())
+                .and_then(|kind| self.bundle_of_replica(pod, kind));
+            if own.is_some_and(|bundle| self.try_assign(pod, shape, bundle)) {
+                return true;
+            }
             while let Some(Reverse((.., bundle))) = best.pop() {
                 if self.try_assign(pod, shape, bundle) {
                     best.push(order(self, bundle));
@@ -220,6 +248,20 @@ impl<'a> Matching<'a> {
             }
             false
         })
+    }
+
+    /// In a gang of pods, the empty bundle of a kind that has a pod's own index. Bundles with neighbouring
+    /// indexes lie close together.
+    fn bundle_of_replica(&self, pod: PodId, kind: usize) -> Option<usize> {
+        let work = self.snapshot.cluster()[pod]
+            .facts()
+            .work
+            .as_ref()
+            .filter(|_| self.group.facts().is_implicit)?;
+        let id = BundleId { kind, index: work.membership.as_ref()?.replica.index? };
+        let bundle = self.assignments.binary_search_by_key(&id, |own| own.id).ok()?;
+        let own = &self.assignments[bundle];
+        (own.used.is_empty() && !own.is_awaited).then_some(bundle)
     }
 
     /// Assigns every member by exact search, if that can be done.
@@ -240,7 +282,7 @@ impl<'a> Matching<'a> {
             let suits =
                 kinds.map(|kind| self.some_node_allows([&kind.shape, class.shape()])).collect_vec();
             let bundles =
-                self.selected(*selector).filter(|&bundle| suits[self.assignments[bundle].id.kind]);
+                self.usable(*selector).filter(|&bundle| suits[self.assignments[bundle].id.kind]);
             Item {
                 size: class.shape().size().clone(),
                 count: u32::try_from(class.size()).unwrap_or(u32::MAX),
@@ -281,6 +323,21 @@ impl<'a> Matching<'a> {
             }
         };
         candidates.filter(move |&bundle| selector.includes(self.assignments[bundle].id))
+    }
+
+    /// The bundles that a selector includes, and that no maintenance window closes.
+    fn usable(&self, selector: BundleSelector) -> impl Iterator<Item = usize> {
+        self.selected(selector)
+            .filter(move |&bundle| self.window_against(selector, bundle).is_none())
+    }
+
+    /// A window closes only a bundle that has members. An empty one is placed elsewhere instead.
+    fn window_against(&self, selector: BundleSelector, bundle: usize) -> Option<MaintenanceWindow> {
+        let Assignment { id, node, .. } = self.assignments[bundle];
+        self.nodes().window_on(node?)?;
+        let window =
+            self.snapshot.cluster().window_against_member(self.group, id, selector.lifetime);
+        window.filter(|_| !self.group.bundles()[&id].members().is_empty())
     }
 
     /// Whether a bundle has space for a member, and lies where the member may run.

@@ -7,6 +7,7 @@
 //! - `group_request.rs` works out what a group asks for, `arrange/` chooses its nodes, and `search/` is
 //!   the bin packing underneath.
 //! - `matching.rs` assigns a group's members to its bundles.
+//! - `segments.rs` splits a request by segment, and `ranks.rs` says which bundle gets which of the nodes.
 //! - `constraints/` has the rules about other pods and volumes.
 
 mod accelerators;
@@ -17,16 +18,18 @@ mod foreign_pod_filter;
 mod group_request;
 mod matching;
 mod partitions;
+mod ranks;
 mod remaining_quota;
 mod request;
 mod search;
+mod segments;
 mod single_pod;
 mod snapshot;
 
 pub use arrange::Goal;
 pub use constraints::{AssumedPods, Clearance, PodFilter};
 pub use foreign_pod_filter::{ForeignPodFilter, Rejection};
-pub use group_request::{admitting_queue, group_options, overflow_domain};
+pub use group_request::{admitting_queue, group_options, options_for_move, overflow_domain};
 pub use matching::{Assignment, BundleSet, Matching, Unassigned};
 pub use remaining_quota::RemainingQuota;
 pub use request::{Allocation, Placement, PlacementRequest, PodSet, RequiredDomain, StartOptions};

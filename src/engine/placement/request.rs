@@ -1,17 +1,21 @@
 //! What a workload needs in order to start, and where it would go.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use super::group_request::{admitting_queue, group_options, nodes_taken_by, overflow_domain};
 use super::matching::Assignment;
 use super::search::steps_for;
+use super::segments::{SegmentPart, split_into_segments};
 use crate::api::Strategy;
 use crate::engine::cluster::{Account, Book, Cluster, Hold, Ledger, Nodes};
 use crate::engine::model::{
-    Charges, Ending, GROUPS, GroupFacts, GroupId, Name, NodeFacts, NodeId, PodClassId, Profile,
-    QueuedInfo, Resources, Shape, TermId, Topology, Workload,
+    Charges, Ending, FailureHistory, GROUPS, GroupFacts, GroupId, Lifetime, Name, NodeFacts,
+    NodeId, PodClassId, PodFacts, Profile, QueuedInfo, Resources, Risk, Shape, TermId, Topology,
+    Workload,
 };
 
 /// Missing bundles that are alike in size and rules, their pending members considered. A lone pod is a
@@ -29,10 +33,12 @@ pub struct PodSet {
     pub members: Vec<Profile>,
     /// The only partition that the pod set may use.
     pub partition: Option<Name>,
-    pub domain: Option<RequiredDomain>,
+    /// The nodes must be in each of these. That of a required topology level comes first.
+    pub domains: SmallVec<[RequiredDomain; 1]>,
+    pub segments: Option<SegmentPart>,
 }
 
-/// All of a group's bundles must be on nodes with one value of this label.
+/// Some bundles must all be on nodes with one value of this label.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RequiredDomain {
     pub key: Name,
@@ -60,6 +66,9 @@ pub struct PlacementRequest {
     pub held: BTreeMap<NodeId, u32>,
     /// Whether the request adds to the groups that count against `maxGroups`.
     pub is_new_group: bool,
+    /// How long what is placed would run.
+    pub lifetime: Lifetime,
+    pub history: Option<Rc<FailureHistory>>,
 }
 
 /// Some bundles of one pod set, on one node.
@@ -85,14 +94,9 @@ impl StartOptions {
     pub fn of(cluster: &Cluster, workload: Workload, info: &QueuedInfo) -> Option<Self> {
         match workload {
             Workload::Pods(id) => {
-                let shape = cluster.class(id)?.shape();
+                let pod = cluster[cluster.first_pod_of(id)?].facts();
                 cluster.queues().refusal(&info.queue, &info.namespace).is_none().then(|| Self {
-                    requests: vec![PlacementRequest::for_pod(
-                        cluster,
-                        id,
-                        shape,
-                        info.queue.clone(),
-                    )],
+                    requests: vec![PlacementRequest::for_pod(cluster, id, pod, info.queue.clone())],
                     assignments: Vec::new(),
                 })
             }
@@ -120,23 +124,38 @@ impl PodSet {
     pub fn allows(&self, node: NodeId, nodes: &Nodes) -> bool {
         self.shapes.iter().all(|shape| shape.allows(node, nodes))
             && self.partition.as_ref().is_none_or(|own| nodes[node].partition() == Some(own))
-            && self.domain.as_ref().is_none_or(|domain| {
-                nodes[node].facts().is_some_and(|facts| domain.includes(facts))
-            })
+            && self
+                .domains
+                .iter()
+                .all(|domain| nodes[node].facts().is_some_and(|facts| domain.includes(facts)))
     }
 }
 
 impl PlacementRequest {
-    fn for_pod(cluster: &Cluster, class: PodClassId, shape: &Shape, queue: Name) -> Self {
-        let (group, domain) = (class.group(), overflow_domain(cluster, class));
+    fn for_pod(cluster: &Cluster, class: PodClassId, pod: &PodFacts, queue: Name) -> Self {
+        let (group, shape) = (class.group(), &pod.shape);
         let held = nodes_taken_by(cluster, group);
-        let strategy = if held.is_empty() { Strategy::Pack } else { Strategy::StrictSpread };
-        let (size, shapes) = (shape.size().clone(), vec![shape.clone()]);
-        let members = shape.profile().into_iter().cloned().collect();
-        let (partition, topology) = Default::default();
-        let pod_sets =
-            vec![PodSet { kind: 0, indexes: vec![0], size, shapes, members, partition, domain }];
-        Self { queue, pod_sets, strategy, topology, group, held, is_new_group: false }
+        let pod_set = PodSet {
+            kind: 0,
+            indexes: vec![0],
+            size: shape.size().clone(),
+            shapes: vec![shape.clone()],
+            members: shape.profile().into_iter().cloned().collect(),
+            partition: None,
+            domains: overflow_domain(cluster, class).into_iter().collect(),
+            segments: None,
+        };
+        Self {
+            queue,
+            pod_sets: vec![pod_set],
+            strategy: if held.is_empty() { Strategy::Pack } else { Strategy::StrictSpread },
+            topology: Topology::default(),
+            group,
+            held,
+            is_new_group: false,
+            lifetime: pod.lifetime_with_grace(),
+            history: pod.history().cloned(),
+        }
     }
 
     /// A request for the least of a group that does not exist yet, without the rules of any members.
@@ -149,18 +168,43 @@ impl PlacementRequest {
             shapes: vec![own.shape.clone()],
             members: Vec::new(),
             partition: None,
-            domain: domain.clone(),
+            domains: domain.iter().cloned().collect(),
+            segments: None,
         });
         let (strategy, topology, held) = (group.strategy, group.topology.clone(), BTreeMap::new());
         Self {
             queue,
-            pod_sets: pod_sets.collect(),
+            pod_sets: split_into_segments(pod_sets.collect(), topology.segment.as_ref(), |_| None),
             strategy,
             topology,
             group: None,
             held,
             is_new_group: true,
+            lifetime: Lifetime::Unknown,
+            history: None,
         }
+    }
+
+    /// The same request, for other pod sets.
+    pub fn with_pod_sets(&self, pod_sets: Vec<PodSet>) -> Self {
+        let (queue, topology) = (self.queue.clone(), self.topology.clone());
+        Self {
+            queue,
+            pod_sets,
+            topology,
+            held: self.held.clone(),
+            history: self.history.clone(),
+            ..*self
+        }
+    }
+
+    /// The domain of the required topology level.
+    pub fn required_domain(&self) -> Option<&RequiredDomain> {
+        self.pod_sets.first()?.domains.first().filter(|_| self.topology.required.is_some())
+    }
+
+    pub fn risk(&self, node: NodeId, cluster: &Cluster) -> Risk {
+        cluster.risk(cluster.nodes()[node].name(), self.history.as_deref())
     }
 
     pub fn spreads(&self) -> bool {
@@ -211,11 +255,12 @@ impl PlacementRequest {
         self.members().flat_map(|member| member.soft_terms()).any(|term| matched.contains(&term))
     }
 
-    /// The request, confined to one domain of its required topology level.
-    pub fn pinned_to(&self, value: &Name) -> Self {
+    /// The request, confined to the nodes with one value of a label.
+    pub fn pinned_to(&self, key: &Name, value: &Name) -> Self {
         let mut pinned = self.clone();
-        let domains = pinned.pod_sets.iter_mut().filter_map(|pod_set| pod_set.domain.as_mut());
-        domains.for_each(|domain| domain.value = Some(value.clone()));
+        for pod_set in &mut pinned.pod_sets {
+            pod_set.domains.push(RequiredDomain { key: key.clone(), value: Some(value.clone()) });
+        }
         pinned
     }
 
@@ -226,13 +271,13 @@ impl PlacementRequest {
         repeated
     }
 
-    /// How many bundles the request is for.
     /// Whether no two bundles of a pod set may share a node.
     pub fn is_one_to_a_node(&self, pod_set: &PodSet) -> bool {
         self.strategy == Strategy::StrictSpread
             || pod_set.members.iter().any(|member| member.is_one_to_a_node())
     }
 
+    /// How many bundles the request is for.
     pub fn count(&self) -> u32 {
         self.pod_sets.iter().map(PodSet::count).sum()
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use itertools::{Either, Itertools};
 use rustc_hash::FxHashMap;
@@ -14,7 +15,8 @@ use super::search::Steps;
 use super::snapshot::Snapshot;
 use crate::engine::cluster::{Bundle, Cluster, Holder, Node};
 use crate::engine::model::{
-    Amount, Bulk, Name, NodeId, Penalty, PodClassId, PodFacts, PodId, Preference, Shape,
+    Amount, Bulk, FailureHistory, Lifetime, Name, NodeId, Penalty, PodClassId, PodFacts, PodId,
+    Preference, Risk, Shape,
 };
 
 /// What placing one pod counts as in a pass.
@@ -47,9 +49,10 @@ pub fn place_pod(
         return Some(nominated);
     }
     // A member that overflows prefers a node where its group has a bundle, so false sorts first.
-    let mut best = partitions().filter_map(|partition| {
+    let best = partitions().filter_map(|partition| {
         let bundles = class.group().into_iter().flat_map(|group| cluster[group].bundles().values());
-        if let Some(beside_group) = scorer.best_of(bundles.map(Bundle::node), partition) {
+        let beside_group = scorer.best_of(bundles.map(Bundle::node), partition);
+        if let Some(beside_group) = beside_group.filter(|own| own.drawbacks.risk == Risk::NONE) {
             return Some((false, beside_group));
         }
         let elsewhere = match only_on {
@@ -58,7 +61,14 @@ pub fn place_pod(
         };
         elsewhere.map(|score| (true, score))
     });
-    if quota.are_ranked { best.next() } else { best.min() }.map(|(_, score)| score.node)
+    let is_risky = |(_, score): &(bool, Score)| score.drawbacks.risk > Risk::NONE;
+    let best = match quota.are_ranked {
+        true => best.take_while_inclusive(is_risky).min_by_key(|(_, score)| score.drawbacks.risk),
+        false => {
+            best.min_by_key(|&(is_elsewhere, score)| (score.drawbacks.risk, is_elsewhere, score))
+        }
+    };
+    best.map(|(_, score)| score.node)
 }
 
 /// Whether the first pod of a class fits this node, and no other node of its partition has fewer drawbacks.
@@ -99,6 +109,8 @@ pub fn other_node_for(mut snapshot: Snapshot, id: PodId, candidates: &[&str]) ->
 struct NodeScorer<'a> {
     snapshot: &'a Snapshot<'a>,
     shape: &'a Shape,
+    lifetime: Lifetime,
+    history: Option<&'a FailureHistory>,
     filter: Option<PodFilter<'a>>,
     domain: Option<RequiredDomain>,
     /// The nodes that the pod may not share with its gang.
@@ -110,7 +122,7 @@ struct NodeScorer<'a> {
 }
 
 /// A feasible node. Lower is better.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Score {
     drawbacks: Drawbacks,
     /// The emptiest node is best under Spread, and otherwise the fullest.
@@ -119,8 +131,9 @@ struct Score {
 }
 
 /// What speaks against a node, the gravest first.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Drawbacks {
+    risk: Risk,
     penalty: Penalty,
     siblings_under_spread: u32,
     /// How many fewer bytes of the pod's input the node has than the best node.
@@ -136,6 +149,8 @@ impl<'a> NodeScorer<'a> {
         Self {
             snapshot,
             shape: &pod.shape,
+            lifetime: pod.lifetime_with_grace(),
+            history: pod.history().map(Rc::as_ref),
             filter: pod.shape.profile().map(|profile| PodFilter::new(snapshot, profile, nobody)),
             domain: None,
             taken: BTreeMap::new(),
@@ -170,6 +185,7 @@ impl<'a> NodeScorer<'a> {
         let (node, size) = (self.snapshot.nodes().get(id)?, self.shape.size());
         let is_feasible = node.partition() == Some(partition)
             && self.snapshot.fits(self.shape, id)
+            && self.snapshot.window_against(id, self.lifetime).is_none()
             && self
                 .domain
                 .as_ref()
@@ -179,6 +195,7 @@ impl<'a> NodeScorer<'a> {
             let by_pods = self.filter.as_ref().map(|filter| filter.penalty(id));
             let siblings = self.siblings_to_avoid(node);
             let drawbacks = Drawbacks {
+                risk: self.snapshot.cluster().risk(node.name(), self.history),
                 penalty: self.shape.penalty(node) + by_pods.unwrap_or_default(),
                 siblings_under_spread: if self.spreads { siblings } else { 0 },
                 remote_input: self.remote_input(node.name()),

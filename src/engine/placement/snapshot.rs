@@ -7,11 +7,13 @@ use itertools::Either;
 
 use super::constraints::Clearance;
 use super::remaining_quota::RemainingQuota;
+use super::request::{PlacementRequest, PodSet};
 use crate::engine::cluster::{
     Account, AllowedPartitions, Book, Cluster, Holder, Ledger, Node, Nodes, Partition, Storage,
 };
 use crate::engine::model::{
-    Bulk, Domain, Ending, NOTHING, Name, NodeId, Resources, Shape, TermId, Time, Workload,
+    Bulk, Domain, Ending, LONGEST_WAIT_FOR_A_WINDOW, Lifetime, MaintenanceWindow, NOTHING, Name,
+    NodeId, Resources, Shape, TermId, Time, Workload,
 };
 
 /// Which holds count in a snapshot.
@@ -43,6 +45,10 @@ pub struct Snapshot<'a> {
     /// The horizon for nodes' capacity and for the pods on them.
     horizon: Horizon,
     quota_horizon: Horizon,
+    /// When what is being placed would start. That decides which maintenance windows it could run into.
+    start: Time,
+    /// The windows that end by this time are treated as over.
+    reopened_by: Time,
     limits: Vec<BackfillLimit<'a>>,
     own_nominations: Option<&'a Book>,
     cleared_nodes: Option<&'a BTreeSet<NodeId>>,
@@ -58,6 +64,8 @@ impl<'a> Snapshot<'a> {
             cluster,
             horizon,
             quota_horizon: horizon,
+            start: cluster.now(),
+            reopened_by: cluster.now(),
             limits: Vec::new(),
             own_nominations: None,
             cleared_nodes: None,
@@ -73,6 +81,16 @@ impl<'a> Snapshot<'a> {
 
     pub fn with_quota_at(self, quota_horizon: Horizon) -> Self {
         Self { quota_horizon, ..self }
+    }
+
+    /// For a start as late as this. No window is treated as over on that account.
+    pub fn starting_by(self, start: Time) -> Self {
+        Self { start: start.max(self.start), ..self }
+    }
+
+    /// For a start that waits for the windows that end by this time.
+    pub fn after_windows_until(self, time: Time) -> Self {
+        Self { reopened_by: time, ..self.starting_by(time) }
     }
 
     pub fn with_limits(self, limits: Vec<BackfillLimit<'a>>) -> Self {
@@ -268,6 +286,23 @@ impl<'a> Snapshot<'a> {
     /// Whether one of this snapshot's backfill limits is on the node.
     pub fn is_earmarked(&self, node: NodeId) -> bool {
         self.limits.iter().any(|limit| !limit.needs.on(node).is_empty())
+    }
+
+    /// The maintenance window that keeps a workload with this lifetime off a node.
+    pub fn window_against(&self, node: NodeId, lifetime: Lifetime) -> Option<MaintenanceWindow> {
+        let (window, now) = (self.nodes().window_on(node)?, self.cluster.now());
+        let reopened_by = match self.horizon {
+            Horizon::Now | Horizon::Soon => self.reopened_by,
+            Horizon::Eventually => now + LONGEST_WAIT_FOR_A_WINDOW,
+            Horizon::Empty => return None,
+        };
+        let is_in_the_way = window.keeps_off(now, lifetime.ending(self.start));
+        (is_in_the_way && !window.is_over_at(reopened_by)).then_some(window)
+    }
+
+    /// Whether a node passes a pod set's static filters, and stays in service for as long as the request runs.
+    pub fn allows(&self, request: &PlacementRequest, pod_set: &PodSet, node: NodeId) -> bool {
+        pod_set.allows(node, self.nodes()) && self.window_against(node, request.lifetime).is_none()
     }
 
     /// Whether a node has the capacity for a shape, and passes its static filters.

@@ -62,7 +62,7 @@ impl GroupParts {
             )
         });
         Self {
-            surplus: group.surplus_among(|_| true).collect(),
+            surplus: group.surplus_among(|_| true).into_iter().collect(),
             needed_outside: outside.take(members.saturating_sub(for_members.count())).collect(),
         }
     }
@@ -329,7 +329,7 @@ impl<'a> Candidates<'a> {
         };
         let surplus = &parts.entry(group).or_insert_with(|| parts_of(group)).surplus;
         Some(if surplus.contains(&bundle) {
-            Unit::Surplus(group, bundle)
+            Unit::Surplus(group, self.cluster[group].segment_start(bundle))
         } else {
             Unit::Gang(group)
         })

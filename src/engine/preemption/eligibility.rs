@@ -56,6 +56,12 @@ pub fn awaits_members_until(cluster: &Cluster, request: &PlacementRequest) -> Op
     (is_recent && cluster.members_of(group).count() < request.count() as usize).then_some(until)
 }
 
+/// Until when a gang that keeps crashing evicts nobody.
+pub fn crashes_until(cluster: &Cluster, request: &PlacementRequest) -> Option<Time> {
+    Some(cluster.crash_loop_of(request.group?)?.may_preempt_at())
+        .filter(|&time| cluster.now() < time)
+}
+
 /// Whether a task may evict other tasks by its place in the graph. Its preemption policy does not count,
 /// or jobs could wait for each other for ever. It first waits out its locality.
 pub fn outranks_tasks(cluster: &Cluster, info: &QueuedInfo) -> bool {
@@ -108,7 +114,9 @@ pub fn nomination_over_limit(
 /// pod that needs only capacity, the cluster sees to that itself.
 pub fn waits_in_vain(cluster: &Cluster, workload: Workload, request: &PlacementRequest) -> bool {
     let soon = Snapshot::new(cluster, Horizon::Soon).for_workload(workload);
-    let needs_more = matches!(workload, Workload::Group(_)) || request.is_constrained();
+    let has_windows = cluster.nodes().windows_after(cluster.now()).next().is_some();
+    let needs_more =
+        matches!(workload, Workload::Group(_)) || request.is_constrained() || has_windows;
     cluster.nominations().has_any(workload)
         && (cluster.ledger().books().leaving.is_empty()
             || (needs_more && soon.try_placing(request, &mut 0).is_none()))

@@ -11,7 +11,9 @@ use super::resort::Resort;
 use super::victim::{Cost, Unit, Victim};
 use crate::api::Strategy;
 use crate::engine::cluster::{Account, Holder};
-use crate::engine::model::{Amount, Constraints, Ending, GroupId, NodeId, Resources};
+use crate::engine::model::{
+    Amount, Constraints, Ending, GroupId, Name, NodeId, Resources, Segment,
+};
 use crate::engine::placement::{
     AssumedPods, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
 };
@@ -38,6 +40,9 @@ pub struct Planner<'a> {
 
 /// Victims that together free the capacity for one more pod or bundle on a node.
 struct NodeVictims {
+    node: NodeId,
+    /// How many more bundles fit once they have left.
+    copies: u32,
     cost: Cost,
     victims: Vec<usize>,
 }
@@ -186,7 +191,49 @@ impl<'a> Planner<'a> {
                 on_node,
             )
         });
-        victim_sets.sorted_by_key(|set| (set.cost, set.victims.first().copied())).collect()
+        let cheapest_first = victim_sets.sorted_by_cached_key(|set| {
+            let risk = self.request.risk(set.node, self.snapshot.cluster());
+            (set.cost.grade, risk, set.cost.work_lost, set.victims.first().copied())
+        });
+        match &self.request.topology.segment {
+            Some(segment) => self.by_whole_segments(cheapest_first, segment),
+            None => cheapest_first.collect(),
+        }
+    }
+
+    /// Holds each set back until it completes a segment in its domain. Victims all over the cluster would
+    /// use up what guarantees and budgets allow, and free no whole segment.
+    fn by_whole_segments(
+        &self,
+        sets: impl Iterator<Item = NodeVictims>,
+        segment: &Segment,
+    ) -> Vec<NodeVictims> {
+        let (nodes, request) = (self.snapshot.nodes(), self.request);
+        let mut domains: BTreeMap<Option<&Name>, (u32, Vec<NodeVictims>)> = BTreeMap::new();
+        for (id, node, _) in nodes.live() {
+            let copies =
+                request.pod_sets.iter().find(|own| self.snapshot.allows(request, own, id)).map(
+                    |own| {
+                        let most = if request.is_one_to_a_node(own) { 1 } else { request.count() };
+                        own.size.copies_in(&self.snapshot.free_on(id)).min(most)
+                    },
+                );
+            let (spare, _) = domains.entry(node.label(&segment.key)).or_default();
+            *spare = (*spare + copies.unwrap_or(0)) % segment.size;
+        }
+        let mut in_order = Vec::new();
+        for set in sets {
+            let (spare, held_back) =
+                domains.entry(nodes[set.node].label(&segment.key)).or_default();
+            *spare += set.copies;
+            held_back.push(set);
+            if *spare >= segment.size {
+                *spare %= segment.size;
+                in_order.append(held_back);
+            }
+        }
+        in_order.extend(domains.into_values().flat_map(|(_, held_back)| held_back));
+        in_order
     }
 
     fn victim_sets_on(
@@ -223,7 +270,7 @@ impl<'a> Planner<'a> {
             };
             gone = taken;
             avoided.iter().for_each(|own| free += &own.resources);
-            victim_sets.push(NodeVictims { cost, victims });
+            victim_sets.push(NodeVictims { node, copies: copies(&free), cost, victims });
         }
         loop {
             let before = copies(&free);
@@ -262,7 +309,12 @@ impl<'a> Planner<'a> {
                 self.charge(&mut tracker, &victims, |v| gone.contains(&v)).unwrap_or_default(),
             );
             on_node.retain(|own| !victims.contains(&own.victim));
-            victim_sets.extend(cost.map(|cost| NodeVictims { cost, victims }));
+            victim_sets.extend(cost.map(|cost| NodeVictims {
+                node,
+                copies: copies(&free) - before,
+                cost,
+                victims,
+            }));
         }
     }
 

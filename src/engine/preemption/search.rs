@@ -7,18 +7,21 @@ use itertools::Itertools;
 
 use super::candidates::Candidates;
 use super::disruption_tracker::DisruptionTracker;
+use super::domains::{cheapest_domains, levels_spanned};
 use super::planner::Planner;
 use super::resort::Resort;
 use super::victim::{Cause, Cost, Victim};
 use crate::engine::cluster::Cluster;
 use crate::engine::fairness::{Entitlement, entitlements};
-use crate::engine::model::{Name, PodId, QueuedInfo, Time, Workload};
+use crate::engine::model::{Amount, Name, PodId, QueuedInfo, Time, Workload};
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{BackfillLimit, Horizon, Placement, PlacementRequest, Snapshot};
 
 /// One search plans for up to this many times the pods that its class has nominations for already. Small
 /// reclaims then alternate between queues, and a large one takes only a few searches.
 const BATCH_GROWTH: usize = 7;
+/// A plan within one domain of a preferred level may lose this many times the work of the cheapest plan.
+const WORTH_OF_ONE_DOMAIN: Amount = 2;
 
 pub struct PreemptionPlan {
     /// The request, confined to the partitions in which it is placed. For a class, it is for one or more
@@ -72,7 +75,9 @@ impl<'a> VictimSearch<'a> {
         workload: Workload,
         limits: Vec<BackfillLimit<'a>>,
     ) -> Option<Self> {
-        let snapshot = Snapshot::new(cluster, Horizon::Soon).with_limits(limits);
+        let victims_gone = cluster.now() + cluster.max_preemption_grace();
+        let snapshot =
+            Snapshot::new(cluster, Horizon::Soon).with_limits(limits).starting_by(victims_gone);
         Some(Self {
             workloads,
             snapshot,
@@ -196,20 +201,39 @@ impl<'a> VictimSearch<'a> {
         let victims = resort.apply(cluster, &way.victims)?;
         let tracker =
             DisruptionTracker::new(cluster, &self.preemptor.queue, resort.overrides_budgets());
-        let (chosen, placement) =
+        let (snapshot, spent) = (&self.snapshot, &mut self.spent);
+        let mut plan = |request: &PlacementRequest, spares_required| {
+            Planner::new(
+                request,
+                snapshot.clone(),
+                tracker.clone(),
+                &victims,
+                resort,
+                spares_required,
+                spent,
+            )
+            .plan()
+        };
+        let (anywhere, spares_required) =
             variants_of(request, &victims, cluster).find_map(|(request, spares_required)| {
-                let (snapshot, tracker) = (self.snapshot.clone(), tracker.clone());
-                Planner::new(
-                    &request,
-                    snapshot,
-                    tracker,
-                    &victims,
-                    resort,
-                    spares_required,
-                    &mut self.spent,
-                )
-                .plan()
+                Some((plan(&request, spares_required)?, spares_required))
             })?;
+        let cost = |(chosen, _): &(Vec<usize>, Placement)| {
+            Cost::total(chosen.iter().map(|&own| victims[own].cost))
+        };
+        let closer = cost(&anywhere).and_then(|least| {
+            let is_worth_it = |own: Cost| {
+                own.grade <= least.grade && own.work_lost <= WORTH_OF_ONE_DOMAIN * least.work_lost
+            };
+            levels_spanned(request, &anywhere.1, cluster).find_map(|key| {
+                let domains = cheapest_domains(request, key, &victims, snapshot).into_iter();
+                let plans = domains
+                    .filter_map(|value| plan(&request.pinned_to(key, value), spares_required));
+                plans.filter(|own| cost(own).is_some_and(is_worth_it)).min_by_key(cost)
+            })
+        });
+        let (chosen, placement) = closer.unwrap_or(anywhere);
+
         // A nomination is for capacity that is still to come free.
         if chosen.is_empty()
             && Snapshot::now(cluster).covers(&request.needs(&placement, cluster.ledger()))
@@ -233,24 +257,21 @@ fn variants_of<'r>(
     victims: &[Victim],
     cluster: &Cluster,
 ) -> impl Iterator<Item = (Cow<'r, PlacementRequest>, bool)> + use<'r> {
-    let open = request
-        .pod_sets
-        .iter()
-        .find_map(|own| own.domain.as_ref())
-        .filter(|own| own.value.is_none());
+    let open = request.required_domain().filter(|own| own.value.is_none());
     let values = open.into_iter().flat_map(|domain| {
         let holds = victims
             .iter()
             .flat_map(|own| &own.holders)
             .filter_map(|&own| cluster.ledger().hold(own));
-        holds.filter_map(move |hold| cluster.nodes()[hold.node?].label(&domain.key))
+        holds.filter_map(move |hold| {
+            Some((domain.key.clone(), cluster.nodes()[hold.node?].label(&domain.key)?.clone()))
+        })
     });
     let pinned = values
         .unique()
-        .cloned()
         .collect_vec()
         .into_iter()
-        .map(|value| Cow::Owned(request.pinned_to(&value)));
+        .map(|(key, value)| Cow::Owned(request.pinned_to(&key, &value)));
     let has_affinity = request.members().any(|member| !member.requires.is_empty());
     let ways = if has_affinity { &[true, false][..] } else { &[false] };
     once(Cow::Borrowed(request)).chain(pinned).cartesian_product(ways.iter().copied())

@@ -15,7 +15,7 @@ pub enum Unit {
     Nomination(NominationId),
     /// The capacity that another scheduler has nominated a pod for. To take it evicts nobody.
     ForeignNomination(PodId),
-    /// A bundle beyond its kind's minCount.
+    /// A bundle beyond its kind's minCount or, with segments, the segment that starts with it.
     Surplus(GroupId, BundleId),
     /// A lone pod, or a member that overflowed.
     Pod(PodId),

@@ -5,31 +5,33 @@ use itertools::Itertools;
 
 use super::Engine;
 use super::victims::evict_and_nominate;
-use crate::engine::backfill::{Earmark, EarmarkGrant, slots_yielding_to};
+use crate::engine::backfill::{EarmarkGrant, slots_yielding_to};
 use crate::engine::budget::Backoff;
-use crate::engine::gangs::reserve;
+use crate::engine::gangs::{WiderRepair, reserve};
 use crate::engine::model::{
-    BindingRecord, Decision, Ending, GroupFacts, GroupId, Name, NodeId, PodClassId, SlotId, Tier,
+    BindingRecord, CrashLoop, Decision, Ending, GroupId, Name, NodeId, PodClassId, SlotId, Tier,
     Time, Workload,
 };
-use crate::engine::pending::{Entry, Wake};
+use crate::engine::pending::Wake;
 use crate::engine::placement::{
     Allocation, Failure, Goal, Placement, PlacementRequest, SHORT_STEPS, Snapshot, StartOptions,
     Steps, is_as_good_as_any, place_pod, steps_for,
 };
 use crate::engine::preemption::{
-    PreemptionPlan, VictimSearch, awaits_members_until, has_lost_members, may_find_victims,
-    nomination_over_limit, should_seek_victims, waits_in_vain,
+    PreemptionPlan, VictimSearch, awaits_members_until, crashes_until, has_lost_members,
+    may_find_victims, nomination_over_limit, should_seek_victims, waits_in_vain,
 };
 use crate::engine::timers::Timer;
 
-enum Outcome {
+pub(super) enum Outcome {
     /// The request at this position in the options fits now.
     Start(StartOptions, usize, Placement),
     /// The workload fits past an earmark, but a shorter one of its queue may backfill first.
     Defer,
     /// These slots yield to the workload, which is then tried again.
     TakeSlots(Vec<SlotId>),
+    /// The bundles that a group has lost do not fit beside its others.
+    WidenRepair(GroupId, WiderRepair),
     Preempt(PreemptionPlan),
     Earmark(EarmarkGrant),
     /// The workload waits, and keeps its nominations and its earmark.
@@ -44,6 +46,7 @@ impl Outcome {
             Self::Start(..) => "start",
             Self::Defer => "defer",
             Self::TakeSlots(_) => "take slots",
+            Self::WidenRepair(..) => "widen repair",
             Self::Preempt(_) => "preempt",
             Self::Earmark(_) => "earmark",
             Self::Blocked => "blocked",
@@ -71,7 +74,7 @@ impl Engine {
         }
     }
 
-    fn attempt(&mut self, workload: Workload) -> Outcome {
+    pub(super) fn attempt(&mut self, workload: Workload) -> Outcome {
         // 1. What does the workload ask for?
         let Some(options) = self.options_of(workload) else { return Outcome::Ineligible };
         self.begin_attempt(workload, &options);
@@ -90,15 +93,25 @@ impl Engine {
         if let Some(slots) = self.find_slots(workload) {
             return Outcome::TakeSlots(slots);
         }
-        // 4. Is it entitled to capacity that others hold?
+        // 4. Could a repair succeed if more of the group moved?
+        if let Workload::Group(id) = workload {
+            let mut spent = 0;
+            let wider = WiderRepair::find(&self.cluster, id, options.least(), &mut spent);
+            self.budget.spend(spent);
+            if let Some(wider) = wider {
+                return Outcome::WidenRepair(id, wider);
+            }
+        }
+
+        // 5. Is it entitled to capacity that others hold?
         if let Some(plan) = self.find_victims(workload, &options) {
             return Outcome::Preempt(plan);
         }
-        // 5. May it have an earmark on what comes free?
+        // 6. May it have an earmark on what comes free?
         self.earmarking().seek(workload, options.least()).map_or(Outcome::Blocked, Outcome::Earmark)
     }
 
-    fn commit(&mut self, workload: Workload, outcome: Outcome) {
+    pub(super) fn commit(&mut self, workload: Workload, outcome: Outcome) {
         tracing::trace!(
             workload = self
                 .cluster
@@ -121,6 +134,7 @@ impl Engine {
                 slots.into_iter().for_each(|slot| self.release_slot(slot));
                 self.wake(Wake::Workload(workload));
             }
+            Outcome::WidenRepair(id, wider) => wider.carry_out(&mut self.cluster, id),
             // The workload stays active, since the next pod of a class may need victims of its own.
             Outcome::Preempt(plan) => self.preempt(workload, plan),
             Outcome::Earmark(grant) => {
@@ -142,7 +156,7 @@ impl Engine {
             && self.workloads().get(workload).is_some_and(|entry| entry.last_attempt().is_hopeless)
     }
 
-    fn options_of(&self, workload: Workload) -> Option<StartOptions> {
+    pub(super) fn options_of(&self, workload: Workload) -> Option<StartOptions> {
         let entry = self.workloads().get(workload)?;
         if let Workload::Group(group) = workload
             && self.budget.backoff(group) == Some(Backoff::PlacementsTooLarge)
@@ -338,7 +352,9 @@ impl Engine {
             self.postpone_victim_search(workload, None, due);
             return None;
         }
-        if let Some(time) = awaits_members_until(&self.cluster, options.least()) {
+        let (cluster, least) = (&self.cluster, options.least());
+        if let Some(time) = awaits_members_until(cluster, least).max(crashes_until(cluster, least))
+        {
             self.timers.set_no_later_than(Timer::Retry(workload), time);
             return None;
         }
@@ -464,62 +480,14 @@ impl Engine {
     /// Parks a workload without its nominations and its earmark.
     fn disqualify(&mut self, workload: Workload) {
         self.change(|cluster| cluster.forfeit(workload));
-        if let Workload::Group(id) = workload
-            && let Some(stuck) = self.cluster[id].back_off(self.cluster.now())
-        {
-            self.timers.set_no_later_than(Timer::Retry(workload), stuck.retry_at);
+        if let Workload::Group(id) = workload {
+            let now = self.cluster.now();
+            let after_failed_start = self.cluster[id].back_off(now).map(|stuck| stuck.retry_at);
+            let after_crashes = self.cluster.crash_loop_of(id).map(CrashLoop::may_start_at);
+            if let Some(time) = after_failed_start.max(after_crashes).filter(|&time| time > now) {
+                self.timers.set_no_later_than(Timer::Retry(workload), time);
+            }
         }
         self.pending.park(workload);
-    }
-
-    /// Whether a group's attempts are paid for by its namespace. Capacity that is nominated, promised or
-    /// half held must not lie idle, so the groups that it is for are never throttled.
-    fn is_throttled(&self, id: GroupId) -> bool {
-        let (group, workload) = (&self.cluster[id], Workload::Group(id));
-        self.budget.is_heavy(id, group.facts().kinds.len(), self.cluster.nodes().count())
-            && !group.is_under_repair()
-            && !self.cluster.nominations().has_any(workload)
-            && !self.backfill().is_promise_due(workload)
-    }
-
-    fn try_heavy_group(&mut self, id: GroupId) {
-        let (workload, now) = (Workload::Group(id), self.cluster.now());
-        let GroupFacts { key, kinds, .. } = self.cluster[id].facts();
-        let (namespace, kinds) = (key.namespace.clone(), kinds.len());
-        let backs_off_until = self.budget.backs_off_until(id, now);
-        if let Some(time) = backs_off_until {
-            self.timers.set_no_later_than(Timer::Retry(workload), time);
-        }
-        if backs_off_until.is_some() || !self.budget.admit_heavy(id, &namespace, now) {
-            let outcome =
-                self.attempt_without_search(id).map_or(Outcome::Blocked, Outcome::Earmark);
-            return self.commit(workload, outcome);
-        }
-        if !self.budget.has_tried(id) {
-            // The group's reason may have been that it awaits this search.
-            self.cluster.decide(Decision::GroupChanged(id));
-        }
-        let before = self.budget.spent_in_pass();
-        let outcome = self.attempt(workload);
-        self.commit(workload, outcome);
-        self.end_postponed_attempts();
-        if self.workloads().get(workload).is_some_and(Entry::is_parked)
-            && self.budget.spent_in_pass() > before
-        {
-            self.budget.spend(self.budget.weight(id, kinds, self.cluster.nodes().count()));
-            self.budget.charge_heavy_failure(&namespace, self.budget.spent_in_pass() - before, now);
-        }
-    }
-
-    /// A throttled group that has been tried once still gets an earmark that comes free. Matching its
-    /// members is costly, so an earmark on nodes that it has already is not revised.
-    fn attempt_without_search(&mut self, id: GroupId) -> Option<EarmarkGrant> {
-        let workload = Workload::Group(id);
-        let may_seek = self.budget.has_tried(id)
-            && !self.earmarks.get(workload).is_some_and(Earmark::has_nodes)
-            && self.backfill().sees_open_earmark(workload, self.workloads().get(workload)?);
-        let options = may_seek.then(|| self.options_of(workload))??;
-        self.budget.spend(u64::from(options.least().count()));
-        self.earmarking().seek(workload, options.least())
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::mem::take;
+use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
@@ -10,9 +11,9 @@ use super::Engine;
 use crate::engine::cluster::{Holder, Refusal};
 use crate::engine::gangs::{give_up_as_stuck, set_group, set_owner};
 use crate::engine::model::{
-    Arrival, BudgetFacts, Decision, EarmarkScope, Ending, FailedStart, Fingerprint, ForeignPod,
-    GroupFacts, GroupId, JobFacts, JobId, Key, Labels, Name, NodeFacts, OwnerFacts, PodFacts,
-    PodId, PriorityFacts, QueueFacts, Reason, Reservation, Shape, StorageFact, Subject,
+    Arrival, BudgetFacts, Decision, EarmarkScope, Ending, FailedStart, FailureHistory, Fingerprint,
+    ForeignPod, GroupFacts, GroupId, JobFacts, JobId, Key, Labels, Name, NodeFacts, OwnerFacts,
+    PodFacts, PodId, PriorityFacts, QueueFacts, Reason, Reservation, Shape, StorageFact, Subject,
 };
 use crate::engine::placement::{ForeignPodFilter, Snapshot, other_node_for};
 use crate::engine::timers::Timer;
@@ -22,6 +23,11 @@ impl Engine {
     /// None also for a node that is lost.
     pub fn set_node(&mut self, name: &Name, facts: Option<NodeFacts>) {
         self.change(|cluster| cluster.set_node(name, facts));
+    }
+
+    /// The nodes that are used last.
+    pub fn set_suspects(&mut self, suspects: FxHashSet<Name>) {
+        self.cluster.set_suspects(suspects);
     }
 
     /// See [`Cluster::branch_nodes`].
@@ -68,6 +74,13 @@ impl Engine {
     pub fn set_shape(&mut self, id: PodId, shape: Shape) {
         if let Some(pod) = self.cluster.pod(id) {
             self.set_pod(id, Some(PodFacts { shape, ..pod.facts().clone() }));
+        }
+    }
+
+    pub fn set_history(&mut self, id: PodId, history: Rc<FailureHistory>) {
+        if let Some(mut facts) = self.cluster.pod(id).map(|pod| pod.facts().clone()) {
+            facts.work.iter_mut().for_each(|work| work.history = Some(history.clone()));
+            self.set_pod(id, Some(facts));
         }
     }
 
@@ -138,6 +151,13 @@ impl Engine {
     pub fn status_recorded(&mut self, id: GroupId) {
         if self.cluster.group(id).is_some() {
             self.change(|cluster| cluster.release_vacated(id));
+        }
+    }
+
+    /// Makes a pod pending again if it could now run into a maintenance window. Call this before a binding is sent.
+    pub fn withdraw_if_too_late(&mut self, pod: PodId) {
+        if self.cluster.has_missed_its_time(pod) {
+            self.change(|cluster| cluster.withdraw_if_unsent(pod));
         }
     }
 

@@ -5,7 +5,9 @@
 //! the scheduling queue and the earmarks never lag behind it.
 
 mod attempt;
+mod heavy_groups;
 mod inputs;
+mod maintenance;
 mod victims;
 
 use std::collections::BTreeSet;
@@ -81,6 +83,7 @@ impl Engine {
         }
         self.timers.set(Timer::PostponedSearch, self.budget.next_due());
         self.schedule_earmark_move();
+        self.schedule_maintenance();
     }
 
     /// Returns false if there was nothing to do.
@@ -181,6 +184,7 @@ impl Engine {
                 Timer::EarmarkMove => self.retry_behind_earmarks(),
                 Timer::LocalityWait(pod) => locality_waits.push(pod),
                 Timer::Overdue(pod) => overdue.push(pod),
+                Timer::Maintenance => self.cluster.offer_nodes_with_windows(),
                 // Every pass looks at these, so the timer has only to start one.
                 Timer::PostponedSearch
                 | Timer::SlotExpiry(_)

@@ -50,7 +50,9 @@ fn evict(cluster: &mut Cluster, victim: &Victim, message: Text) {
                 .pods
                 .iter()
                 .for_each(|&pod| cluster.preempt_pod(pod, message.clone(), is_reclaimed));
-            shed_bundles(cluster, group, &[bundle]);
+            let segment: Vec<_> =
+                cluster[group].placed_in_segment(bundle).map(|(&id, _)| id).collect();
+            shed_bundles(cluster, group, &segment);
         }
         Unit::Gang(group) => preempt_group(cluster, group, message),
     }

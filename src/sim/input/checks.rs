@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{batch_job, schema};
+use super::{batch_job, periods, schema};
 use crate::api::ResourceList;
 use crate::engine::Shapes;
-use crate::sim::fields::{RUN_TIME, SUBMIT_TIME, annotation_of, items};
+use crate::sim::fields::{DOWN, FAILING, RUN_TIME, SUBMIT_TIME, annotation_of, items};
 use crate::translate::objects::{DagJob, Kind, Meta, Node, Object, Pod};
 use crate::translate::plan::Plan;
 use crate::translate::quantity::{checked, thousandths};
@@ -45,7 +45,7 @@ pub fn metadata(object: &Value) -> Result<(), String> {
         return Err("metadata: it must be an object".into());
     }
     let letters = |key: &str| key.to_lowercase().replace(['-', '_'], "");
-    for ours in [SUBMIT_TIME, RUN_TIME] {
+    for ours in [SUBMIT_TIME, RUN_TIME, DOWN, FAILING] {
         for place in ["annotations", "labels"] {
             let mut keys = metadata[place].as_object().into_iter().flat_map(|map| map.keys());
             let is_astray = |key: &&String| {
@@ -55,8 +55,8 @@ pub fn metadata(object: &Value) -> Result<(), String> {
                 return Err(format!("metadata.{place}.{key}: write it as the annotation {ours}"));
             }
         }
-        annotated_duration(object, ours)?;
     }
+    annotated_duration(object, SUBMIT_TIME).and(annotated_duration(object, RUN_TIME))?;
     parse::<Meta>(metadata).map(drop).map_err(|problem| format!("metadata.{problem}"))
 }
 
@@ -135,6 +135,7 @@ fn requirements(owner: &Value, path: &str) -> Result<(), String> {
 
 fn node(node: &Value) -> Result<(), String> {
     parse::<Node>(node)?;
+    periods::check(node)?;
     for side in ["capacity", "allocatable"] {
         let Some(list) = node["status"].get(side) else { continue };
         let path = format!("status.{side}");

@@ -4,6 +4,7 @@ mod batch_job;
 mod checks;
 mod defaults;
 mod manifests;
+pub(super) mod periods;
 mod scenario;
 mod schema;
 mod source;

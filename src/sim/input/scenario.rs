@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::manifests::{self, Manifest};
 use super::source::{InputError, Source};
-use super::{batch_job, checks, defaults, swf};
+use super::{batch_job, checks, defaults, periods, swf};
 use crate::api::names::SCHEDULER;
+use crate::api::names::annotation::MAINTENANCE;
 use crate::engine::{Key, Time};
 use crate::sim::fields::{
     asks_for_admission, fill, has_ended, is_for_berth, items, key_of, node_of, remove, time, uid_of,
@@ -148,7 +149,7 @@ impl<'a> Inputs<'a> {
         self.add_namespaces();
         self.drop_pods_of_other_schedulers();
         self.free_pods_without_their_job();
-        let start = self.now.or_else(|| self.latest_timestamp()).unwrap_or(ANY_START);
+        let start = self.start()?;
         let run_time = self.assumptions.run_time;
         let submissions = self.manifests.into_iter().map(|manifest| {
             let Manifest { kind, mut object, after, .. } = manifest;
@@ -156,6 +157,9 @@ impl<'a> Inputs<'a> {
                 remove(&mut object, "/metadata", "creationTimestamp");
             }
             defaults::apply(kind, &mut object, run_time);
+            if kind == Kind::Node {
+                periods::date_window(&mut object, start);
+            }
             Submission { after, kind, object }
         });
         // Work keeps its order, which breaks ties in age, and finds its PriorityClass in place.
@@ -305,6 +309,21 @@ impl<'a> Inputs<'a> {
                  pods with schedulerName: {SCHEDULER}",
                 counted(dropped.values().sum(), "pod")
             ));
+        }
+    }
+
+    /// A window with dates means nothing in a run that has none.
+    fn start(&self) -> Result<Time, InputError> {
+        let dated = self
+            .manifests
+            .iter()
+            .find(|own| own.kind == Kind::Node && periods::has_dated_window(&own.object));
+        match (self.now.or_else(|| self.latest_timestamp()), dated) {
+            (None, Some(node)) => {
+                let advice = "nothing in the input says what time it is; write the window as times after the start, such as 2h/6h";
+                Err(blame(node, &format!("metadata.annotations.{MAINTENANCE}: {advice}")))
+            }
+            (start, _) => Ok(start.unwrap_or(ANY_START)),
         }
     }
 

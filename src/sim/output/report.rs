@@ -12,6 +12,7 @@ use crate::sim::History;
 use crate::sim::fields::{condition, is_terminating, items, key_of, phase_of, time};
 use crate::sim::journal::{State, Work};
 use crate::sim::meter::Amounts;
+use crate::sim::progress::PodTime;
 use crate::translate::objects::Kind;
 
 #[derive(Serialize)]
@@ -30,12 +31,18 @@ pub struct Figures {
     pub finished: usize,
     /// Of those that finished.
     pub timed_out: usize,
+    /// Of those that finished, the ones that a fault of their node ended.
+    pub failed: usize,
     pub running: usize,
     pub waiting: usize,
     pub mean_wait_seconds: f64,
     pub p95_wait_seconds: f64,
     pub max_wait_seconds: f64,
     pub preemptions: usize,
+    /// The time on nodes that counted towards a finished run or a checkpoint, summed over pods.
+    pub useful_seconds: f64,
+    /// The rest of the time on nodes of the pods that have stopped.
+    pub lost_seconds: f64,
     /// For each resource in use, the mean share of all nodes' that was held.
     pub utilisation: BTreeMap<Name, f64>,
 }
@@ -57,13 +64,16 @@ impl Report {
         let queues = meter.usage.iter().filter_map(|(queue, usage)| {
             let work = by_queue.get(queue).map_or(&[][..], Vec::as_slice);
             let is_shown = !work.is_empty() || !meter.has_children(queue);
-            is_shown.then(|| (queue.clone(), Figures::new(work, &[usage], history)))
+            is_shown.then(|| {
+                (queue.clone(), Figures::new(work, &[usage], history.pod_time.get(queue), history))
+            })
         });
         Self {
             duration_seconds: history.end.since(history.start).as_secs_f64(),
             total: Figures::new(
                 &work.iter().collect_vec(),
                 &meter.usage.values().collect_vec(),
+                history.pod_time.values(),
                 history,
             ),
             queues: queues.collect(),
@@ -73,7 +83,15 @@ impl Report {
 }
 
 impl Figures {
-    fn new(work: &[&Work], usage: &[&Amounts], history: &History) -> Self {
+    fn new<'a>(
+        work: &[&Work],
+        usage: &[&Amounts],
+        pod_time: impl IntoIterator<Item = &'a PodTime>,
+        history: &History,
+    ) -> Self {
+        let (useful_seconds, lost_seconds) = pod_time
+            .into_iter()
+            .fold((0.0, 0.0), |sums, own| (sums.0 + own.useful, sums.1 + own.lost));
         let count = |test: fn(State) -> bool| work.iter().filter(|work| test(work.state)).count();
         let started = work.iter().filter(|work| !work.waits.is_empty());
         let waits = started.map(|work| total_wait(work)).sorted().map(|wait| wait.as_secs_f64());
@@ -84,7 +102,12 @@ impl Figures {
         };
         Self {
             submitted: work.len(),
-            finished: count(|state| matches!(state, State::Finished | State::TimedOut)),
+            finished: count(|state| {
+                matches!(state, State::Finished | State::TimedOut | State::Failed)
+            }),
+            failed: count(|state| state == State::Failed),
+            useful_seconds,
+            lost_seconds,
             timed_out: count(|state| state == State::TimedOut),
             running: count(|state| state == State::Running),
             waiting: count(|state| matches!(state, State::Waiting { .. })),

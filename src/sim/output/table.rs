@@ -46,6 +46,16 @@ fn remarks(Report { duration_seconds, total, unfinished, .. }: &Report) -> Vec<S
     if total.timed_out > 0 {
         lines.push(format!("Of the finished, {} ran into a deadline.", total.timed_out));
     }
+    if total.failed > 0 {
+        lines.push(format!("Of the finished, {} failed with their node.", total.failed));
+    }
+    if total.lost_seconds > 0.0 {
+        let share = 100.0 * total.useful_seconds / (total.useful_seconds + total.lost_seconds);
+        let [useful, lost] = [total.useful_seconds, total.lost_seconds].map(seconds);
+        lines.push(format!(
+            "Of the pods' time on nodes, {useful} was useful ({share:.1}%), and {lost} was lost."
+        ));
+    }
     if total.running > 0 {
         lines.push(format!(
             "Still running at the end: {}. Work with no berth.dev/run-time or deadline never ends; \

@@ -4,7 +4,7 @@ import { address, addressOf } from "./address.js";
 import { aside, badge, bar, counted, html, link } from "./dom.js";
 import { graph } from "./graph.js";
 import { filterBox, paged, table, withPages } from "./table.js";
-import { timeline } from "./tasks.js";
+import { duration, timeline } from "./tasks.js";
 
 const MOST_RANGES_LINKED = 20;
 
@@ -53,6 +53,7 @@ export function job({ job, graph: layout, tasks, now }) {
     stages.filter((stage) => stage.failed > 0).map((stage) => failure(job, stage)),
     html("h2", {}, "Stages"),
     layout ? graph(job, layout) : asTable(),
+    stages.map(({ name, time }) => time && gangTime(name, time, now)),
     html("h2", {}, "Tasks"),
     ...timeline(job, tasks, now),
   ];
@@ -79,4 +80,13 @@ function failure(job, { name, failed, failedIndexes, lastFailure }) {
     html("br"),
     `Most recently, ${lastFailure}.`,
   );
+}
+
+/** @type {(stage: string, time: GangTime, now: number) => Markup} */
+function gangTime(stage, time, now) {
+  /** @type {(seconds: number, since?: string) => string} */
+  const total = (seconds, since) => duration(1000 * seconds + (since ? Math.max(0, now - Date.parse(since)) : 0));
+  const [waiting, running] = [total(time.waitingSeconds, time.waitingSince), total(time.runningSeconds, time.runningSince)];
+  const text = `Gang ${stage} has waited ${waiting} and run ${running}, of which ${total(time.lostSeconds)} was lost since checkpoints.`;
+  return html("p", { key: stage }, text);
 }

@@ -23,7 +23,7 @@ export function nodes(nodes, { parameters }) {
   const title = html("h1", {}, "Nodes");
   if (nodes.length === 0) return [title, quiet("The cluster has no nodes.")];
 
-  const resources = [...new Set(nodes.flatMap((node) => Object.keys(node.room)))].sort();
+  const resources = [...new Set(nodes.flatMap((node) => Object.keys(node.resources)))].sort();
   const resource = parameters.get("resource") ?? resources.find((name) => name.includes("gpu")) ?? resources[0];
   if (!resources.includes(resource)) return notFound(`No node has “${resource}”. They have ${resources.join(", ")}.`);
   const [partition, rack] = [parameters.get("partition"), parameters.get("rack")];
@@ -34,15 +34,15 @@ export function nodes(nodes, { parameters }) {
   if (chosen.length === 0) return notFound(`No node is in ${scope || "a rack without a name"}.`);
 
   const list = paged(
-    chosen.toSorted((a, b) => Number(!a.problem) - Number(!b.problem)),
-    (node) => `${node.name} ${node.problem ?? ""}`,
+    chosen.toSorted((a, b) => Number(marks(a).length === 0) - Number(marks(b).length === 0)),
+(node) => [node.name, ...marks(node)].join(" "),
   );
   const content = table(
     "figures",
     ["Node", "Used", "Reserved", "Earmarked", "Free", "Unusable"],
     list.rows.map((node) => [
       node.name,
-      [link(address(["nodes", node.name]), node.name), node.problem && badge("Failed", node.problem)],
+      [link(address(["nodes", node.name]), node.name), badges(node)],
       ...shares(node, resource).map((amount) => spelt(amount, resource)),
     ]),
   );
@@ -103,7 +103,7 @@ export function node({ node, claims }) {
       amounts,
     ]),
   );
-  const resources = Object.keys(node.room).map((resource) =>
+  const resources = Object.keys(node.resources).map((resource) =>
     html(
       "div",
       { key: resource, class: "usage" },
@@ -114,8 +114,9 @@ export function node({ node, claims }) {
   );
   const place = [`partition ${node.partition}`, node.rack && `rack ${node.rack}`].filter(Boolean).join(", ");
   return [
-    html("h1", {}, `Node ${node.name}`, node.problem && badge("Failed", node.problem)),
+    html("h1", {}, `Node ${node.name}`, badges(node)),
     aside(place, node.taints.length > 0 && `, tainted with ${node.taints.join(", ")}`),
+    node.notes.map((note) => html("p", { key: note }, note)),
     key(),
     html("div", {}, resources),
     html("h2", {}, "What runs here, and what is kept for whom"),
@@ -124,13 +125,22 @@ export function node({ node, claims }) {
   ];
 }
 
+/** @type {(node: ClusterNode) => string[]} */
+const marks = ({ problem, isSuspect, maintenance }) =>
+  [problem ?? "", isSuspect ? "Suspect" : "", maintenance ? "Maintenance" : ""].filter(Boolean);
+
+/** @type {(node: ClusterNode) => Child[]} */
+const badges = (node) => marks(node).map((mark) => badge(mark === node.problem ? "Failed" : "Waiting", mark));
+
 /**
  * In the order of PARTS.
  * @type {(node: ClusterNode, resource: string) => number[]}
  */
-function shares({ room, problem }, resource) {
-  const [all, ...taken] = Object.hasOwn(room, resource) ? room[resource] : [0, 0, 0, 0];
-  const rest = Math.max(0, all - taken[0] - taken[1] - taken[2]);
+function shares({ resources, problem }, resource) {
+  if (!Object.hasOwn(resources, resource)) return PARTS.map(() => 0);
+  const { allocatable, used, reserved, earmarked } = resources[resource];
+  const taken = [used, reserved, earmarked];
+  const rest = Math.max(0, allocatable - used - reserved - earmarked);
   return [...taken, problem ? 0 : rest, problem ? rest : 0];
 }
 
@@ -177,8 +187,8 @@ const tile = (node, resource) =>
       key: node.name,
       href: address(["nodes", node.name]),
       tabindex: -1,
-      class: node.problem ? "tile closed" : "tile",
-      title: [node.name, node.problem, summary([node], resource)].filter(Boolean).join(" · "),
+      class: node.problem ? "tile closed" : marks(node).length > 0 ? "tile marked" : "tile",
+title: [node.name, ...marks(node), summary([node], resource)].join(" · "),
     },
     roomBar(node, resource),
     html("span", {}, node.name),

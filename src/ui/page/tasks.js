@@ -113,7 +113,7 @@ export function task({ outcome, attempts, shown, logs, now }, { segments, parame
 }
 
 /** @type {(milliseconds: number) => string} */
-function duration(milliseconds) {
+export function duration(milliseconds) {
   const seconds = Math.max(0, Math.round(milliseconds / SECOND));
   if (seconds < 120) return `${seconds}s`;
   return seconds < 7200 ? `${Math.round(seconds / 60)}m` : `${(seconds / 3600).toFixed(1)}h`;

@@ -49,7 +49,7 @@ type Section = { heading: string | null; lines: { text: string; about: Named | n
 
 type Why = { outline: { headline: string; tone: string; sections: Section[] }; about: Named; through: Named | null };
 
-type Room = [all: number, used: number, reserved: number, earmarked: number];
+type Use = { allocatable: number; used: number; reserved: number; earmarked: number };
 
 type ClusterNode = {
   name: string;
@@ -57,7 +57,10 @@ type ClusterNode = {
   rack: string | null;
   problem: string | null;
   taints: string[];
-  room: Record<string, Room>;
+  resources: Record<string, Use>;
+  isSuspect: boolean;
+  maintenance: { start: string; end: string | null } | null;
+  notes: string[];
 };
 
 type Claim = { kind: string; work: Named; noun: string; queue: string | null; amounts: string };
@@ -75,6 +78,14 @@ type JobSummary = {
   created: number;
 };
 
+type GangTime = {
+  waitingSeconds: number;
+  runningSeconds: number;
+  lostSeconds: number;
+  waitingSince?: string;
+  runningSince?: string;
+};
+
 type Stage = {
   name: string;
   phase: string;
@@ -85,6 +96,7 @@ type Stage = {
   failedIndexes: string;
   lastFailure: string;
   isGang: boolean;
+  time: GangTime | null;
   needs: { stage: string }[];
 };
 

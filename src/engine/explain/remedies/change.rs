@@ -43,6 +43,8 @@ pub enum Change {
         most: Duration,
         /// The subject has no maxRuntime that its author writes, so its pods need a deadline.
         is_on_pods: bool,
+        /// It is a maintenance window that the subject must end before, and not an earmark.
+        is_for_maintenance: bool,
     },
     Priority(Name),
     /// The subject is submitted to this queue.

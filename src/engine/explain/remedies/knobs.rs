@@ -131,14 +131,11 @@ impl Advisor<'_> {
     /// How many of the subject's pods of this size the free capacity does not hold. None if it holds them all.
     /// A search that starts from this number usually needs two trials, where a bisection needs a dozen.
     fn without_room(&self, size: &Resources) -> Option<u32> {
-        let (cluster, workload) = (self.engine.cluster(), self.workload()?);
-        let options = StartOptions::of(cluster, workload, self.engine.workloads().info(workload)?)?;
-        let (request, nodes) = (options.least(), cluster.nodes());
-        let pods = request.pod_sets.iter().find(|own| own.size == *size)?;
-        let most_on_a_node = if request.is_one_to_a_node(pods) { 1 } else { pods.count() };
-        let allowed = nodes.live().filter(|&(id, ..)| pods.allows(id, nodes));
-        let room = allowed.map(|(_, node, _)| size.copies_in(node.free()).min(most_on_a_node));
-        Some(room.fold(pods.count(), u32::saturating_sub)).filter(|&left| left > 0)
+        self.unplaced
+            .iter()
+            .find(|(own, _)| own == size)
+            .map(|&(_, count)| count)
+            .filter(|&count| count > 0)
     }
 
     /// What all the pods and groups that wait under a queue ask for.

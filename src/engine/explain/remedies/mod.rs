@@ -17,8 +17,11 @@ pub use trial::Remedy;
 use trial::{Trial, has_capacity};
 
 use super::report::{queue_names, queue_of_subject};
+use super::shortage::unplaced_by_size;
 use crate::api::{Overflow, Strategy};
-use crate::engine::model::{GroupFacts, GroupId, PodClassId, Shapes, Subject, Workload};
+use crate::engine::model::{
+    GroupFacts, GroupId, PodClassId, Resources, Shapes, Subject, Time, Workload,
+};
 use crate::engine::scheduler::Engine;
 
 /// Of queues, and of priority classes.
@@ -37,7 +40,8 @@ pub fn remedies(
         while !trial.advance() {}
         trial.remedy(engine)
     };
-    let mut advisor = Advisor { engine, subject, is_editable, attempt: &mut attempt };
+    let unplaced = &unplaced_by_size(engine, subject);
+    let mut advisor = Advisor { engine, subject, is_editable, unplaced, attempt: &mut attempt };
     advisor.backfill().into_iter().chain(advisor.lasting_remedies()).collect()
 }
 
@@ -46,6 +50,8 @@ struct Advisor<'a> {
     engine: &'a Engine,
     subject: Subject,
     is_editable: bool,
+    /// See [`unplaced_by_size`].
+    unplaced: &'a [(Resources, u32)],
     /// Gives a remedy if the changes start the subject.
     attempt: &'a mut dyn FnMut(Vec<Change>) -> Option<Remedy>,
 }
@@ -148,14 +154,28 @@ impl Advisor<'_> {
         [true, false].into_iter().find_map(|is_round| self.least_setting(&self.requests(is_round)))
     }
 
-    /// A maxRuntime that ends before the earmarks in the way are due. It is in whole minutes, to leave the
-    /// user time to make the change.
+    /// The longest maxRuntime that ends before the earmarks in the way are due, or before a maintenance window
+    /// begins. It is in whole minutes, to leave the user time to make the change.
     fn backfill(&mut self) -> Option<Remedy> {
         let workload =
             self.workload().filter(|_| !has_capacity(self.engine.cluster(), self.subject))?;
-        let holders = self.engine.backfill().holders_near(workload);
-        let due =
-            holders.filter_map(|holder| self.engine.earmarks().promised_start(holder)).min()?;
+        let (cluster, holders) =
+            (self.engine.cluster(), self.engine.backfill().holders_near(workload));
+        let promised =
+            holders.filter_map(|holder| self.engine.earmarks().promised_start(holder)).min();
+        let starts = cluster
+            .nodes()
+            .windows_after(cluster.now())
+            .map(|window| window.start)
+            .filter(|&start| start > cluster.now());
+        let starts = starts.dedup().collect_vec();
+        let tried =
+            starts.iter().rev().take(MOST_TRIED).chain(starts.first()).map(|&start| (start, true));
+        let ends = tried.chain(promised.map(|time| (time, false))).sorted().rev();
+        ends.dedup().find_map(|(due, is_for_maintenance)| self.ending_by(due, is_for_maintenance))
+    }
+
+    fn ending_by(&mut self, due: Time, is_for_maintenance: bool) -> Option<Remedy> {
         let cluster = self.engine.cluster();
         let grace = match self.subject {
             Subject::Pod(pod) => cluster[pod].facts().grace,
@@ -170,6 +190,7 @@ impl Advisor<'_> {
         self.attempt(vec![Change::MaxRuntime {
             most: Duration::from_secs(60 * minutes),
             is_on_pods,
+            is_for_maintenance,
         }])
     }
 

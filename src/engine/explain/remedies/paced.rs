@@ -3,7 +3,8 @@
 use super::Advisor;
 use super::change::Change;
 use super::trial::{Remedy, Trial};
-use crate::engine::model::{Shapes, Subject};
+use crate::engine::explain::shortage::unplaced_by_size;
+use crate::engine::model::{Resources, Shapes, Subject};
 use crate::engine::scheduler::Engine;
 
 /// A search that takes more steps ends with the remedies that it has found so far.
@@ -14,6 +15,7 @@ pub struct PacedSearch {
     engine: Engine,
     subject: Subject,
     is_editable: bool,
+    unplaced: Vec<(Resources, u32)>,
     /// The outcomes of the trials so far.
     tried: Vec<(Vec<Change>, Option<Remedy>)>,
     running: Option<Trial>,
@@ -27,6 +29,7 @@ impl PacedSearch {
             engine: engine.clone(),
             subject,
             is_editable,
+            unplaced: unplaced_by_size(engine, subject),
             tried: Vec::new(),
             running: None,
             steps: 0,
@@ -43,7 +46,7 @@ impl PacedSearch {
     pub fn step(&mut self, shapes: &mut Shapes) -> Option<Vec<Remedy>> {
         self.steps += 1;
         let may_go_on = self.steps <= MOST_STEPS;
-        let Self { engine, subject, is_editable, tried, running, last_cost, .. } = self;
+        let Self { engine, subject, is_editable, unplaced, tried, running, last_cost, .. } = self;
         if let Some(mut trial) = running.take().filter(|_| may_go_on) {
             let is_over = trial.advance();
             *last_cost = cost_of_pass(trial.engine());
@@ -62,9 +65,14 @@ impl PacedSearch {
                 None
             }
         };
-        let remedies =
-            Advisor { engine, subject: *subject, is_editable: *is_editable, attempt: &mut attempt }
-                .lasting_remedies();
+        let remedies = Advisor {
+            engine,
+            subject: *subject,
+            is_editable: *is_editable,
+            unplaced,
+            attempt: &mut attempt,
+        }
+        .lasting_remedies();
         let lacking = lacking.filter(|_| may_go_on);
         *running =
             lacking.map(|changes| Trial::new(engine, shapes, *subject, *is_editable, changes));

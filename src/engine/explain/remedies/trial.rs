@@ -14,7 +14,7 @@ pub struct Remedy {
     pub changes: Vec<Change>,
     /// The work that would be preempted, each with its queue.
     pub victims: Vec<(Name, Occupant)>,
-    /// Other work that waits would start too.
+    /// The change adds nodes, and other work that waits would start on them too.
     pub starts_others: bool,
 }
 
@@ -75,8 +75,9 @@ impl Trial {
             matches!(holder, Holder::Pod(_) | Holder::Admission(_))
                 && before.ledger().hold(holder).is_none()
         });
-        let starts_others =
-            !new.filter_map(|(holder, _)| Occupant::holding(after, holder)).all_equal();
+        let adds_nodes = matches!(self.changes[..], [Change::Nodes { to: 2.., .. }]);
+        let starts_others = adds_nodes
+            && !new.filter_map(|(holder, _)| Occupant::holding(after, holder)).all_equal();
         Some(Remedy { changes: self.changes, victims, starts_others })
     }
 }

@@ -132,7 +132,8 @@ pub fn needs_placeholders(engine: &Engine, id: GroupId) -> bool {
     let Some(group) = cluster.group(id) else { return false };
     let GroupFacts { strategy, topology, .. } = group.facts();
     let is_strict = matches!(strategy, Strategy::StrictPack | Strategy::StrictSpread)
-        || topology.required.is_some();
+        || topology.required.is_some()
+        || topology.segment.is_some();
     let pending: usize = cluster.member_classes(group).map(|(.., class)| class.size()).sum();
     pending == 0
         || (!group.is_open() && (is_strict || pending < group.lacking().sum::<u32>() as usize))

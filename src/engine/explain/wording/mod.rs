@@ -9,7 +9,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use crate::engine::model::{
-    FailedStart, FullGroup, Measure, Parts, QueueProblem, Reason, Shortage, WayOut,
+    FailedStart, FullGroup, Measure, Parts, QueueProblem, Reason, Segment, Shortage, WayOut,
 };
 use crate::text::counted;
 
@@ -192,6 +192,12 @@ impl fmt::Display for Reason {
                     fitting(*most, *ever)
                 )
             }
+            Self::TooFewSegments { segment: Segment { size, key }, wanted, fit, ever } => write!(
+                f,
+                "it needs {} of {size}, each on nodes with the same {key}, and {}",
+                counted(*wanted as usize, "segment"),
+                fitting(*fit, *ever)
+            ),
             Self::TooFewDomains { key, wanted, present } => write!(
                 f,
                 "under StrictSpread it needs {wanted} domains of {key}, and the cluster has {present}"
@@ -212,6 +218,20 @@ impl fmt::Display for Reason {
             Self::BacksOff(FailedStart { cause, retry_at }) => {
                 write!(f, "it gave up its room, and tries again at {retry_at}, since {cause}")
             }
+            Self::CrashBackOff(own) => {
+                write!(
+                    f,
+                    "it has crashed {} times in a row, and tries again at {}",
+                    own.crashes,
+                    own.may_start_at()
+                )
+            }
+            Self::MayNotPreempt(reason, own) => write!(
+                f,
+                "{reason}; it has crashed {} times in a row, so it evicts nobody before {}",
+                own.crashes,
+                own.may_preempt_at()
+            ),
             Self::MemberStuck(pod, cause) => {
                 write!(f, "member {pod} cannot start: {}", cause.trim_end_matches('.'))
             }

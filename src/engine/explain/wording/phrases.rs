@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::engine::model::{
     ClaimProblem, Conflict, Diagnosis, FilterFailure, LocalityScope, Loss, MOST_QUEUE_DEPTH,
-    Measure, Mismatch, Parts, Place, QueueProblem, noun,
+    MaintenanceWindow, Measure, Mismatch, Parts, Place, QueueProblem, noun,
 };
 use crate::text::counted;
 
@@ -63,6 +63,9 @@ impl fmt::Display for Diagnosis {
                 FilterFailure::KeptOff(Mismatch::Taint(key)) => {
                     format!("{count} {has} the untolerated taint {key}")
                 }
+                FilterFailure::KeptOff(Mismatch::Maintenance(window)) => {
+                    format!("{count} {has} {window} that it cannot be shown to end before")
+                }
                 FilterFailure::OtherPartition => {
                     format!("{count} {is} in a partition that it may not use")
                 }
@@ -98,7 +101,17 @@ impl fmt::Display for Mismatch {
             Self::Far => write!(f, "is too far from its inputs"),
             Self::Cordon => write!(f, "is cordoned"),
             Self::Taint(key) => write!(f, "has the taint {key}"),
+            Self::Maintenance(window) => {
+                write!(f, "has {window} that it cannot be shown to end before")
+            }
         }
+    }
+}
+
+impl fmt::Display for MaintenanceWindow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a maintenance window from {}", self.start)?;
+        self.end.iter().try_for_each(|end| write!(f, " to {end}"))
     }
 }
 
@@ -190,6 +203,7 @@ impl fmt::Display for Loss {
                 write!(f, "the node's labels no longer match")
             }
             Self::KeptOff(Mismatch::Taint(key)) => write!(f, "the node has the taint {key}"),
+            Self::KeptOff(Mismatch::Maintenance(window)) => write!(f, "the node has {window}"),
             Self::Overbooked => write!(f, "the node no longer has the room"),
             Self::Taken => write!(f, "another scheduler's pod has taken the room"),
         }

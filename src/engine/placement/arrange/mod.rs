@@ -1,7 +1,9 @@
-//! Chooses the nodes for a group's bundles. From the outside in: `topology.rs` chooses the domains, soft
-//! rules choose among their nodes, and the group's strategy packs or spreads the bundles on those.
+//! Chooses the nodes for a group's bundles. From the outside in: risky nodes are left out if they can be,
+//! `topology.rs` chooses the group's domains, `segments.rs` those of its segments, soft rules choose among
+//! their nodes, and the group's strategy packs or spreads the bundles on those.
 
 mod bounds;
+mod segments;
 mod stepwise;
 mod topology;
 
@@ -17,7 +19,7 @@ use super::request::{Allocation, Placement, PlacementRequest, PodSet};
 use super::search::{Bin, Failure, Item, POLISH_STEPS, Problem, Steps};
 use super::snapshot::Snapshot;
 use crate::api::Strategy;
-use crate::engine::model::{Name, NodeId, Penalty, Resources};
+use crate::engine::model::{Name, NodeId, Penalty, Resources, Risk};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -63,7 +65,7 @@ impl<'a> Snapshot<'a> {
         if !request.charge().within(&quota.overall) {
             return Err(Failure::Impossible);
         }
-        Arranger::new(self, request, goal, quota, steps).within_topology(steps)
+        Arranger::new(self, request, goal, quota, steps).on_safest_nodes(steps)
     }
 
     /// For each pod set, the filters of its members. They leave out the rules that the members could
@@ -91,7 +93,7 @@ impl<'a> Snapshot<'a> {
         filters: &[Vec<PodFilter>],
     ) -> impl Iterator<Item = &'d PodSet> {
         let pod_sets = request.pod_sets.iter().zip(filters).filter(move |(pod_set, filters)| {
-            pod_set.allows(node, self.nodes()) && filters.iter().all(|filter| filter.passes(node))
+            self.allows(request, pod_set, node) && filters.iter().all(|filter| filter.passes(node))
         });
         pod_sets.map(|(pod_set, _)| pod_set)
     }
@@ -115,7 +117,7 @@ impl<'a> Arranger<'a> {
         let nobody = AssumedPods::default();
         let filters = snapshot.filters_of(request, &nobody);
         let allows = |pod_set: usize, node| {
-            request.pod_sets[pod_set].allows(node, snapshot.nodes())
+            snapshot.allows(request, &request.pod_sets[pod_set], node)
                 && filters[pod_set].iter().all(|filter| filter.passes(node))
         };
         let (mut nodes, mut bins) = (Vec::new(), Vec::new());
@@ -169,8 +171,52 @@ impl<'a> Arranger<'a> {
         Self { nodes: kept.iter().map(|&bin| self.nodes[bin]).collect(), problem, ..*self }
     }
 
-    /// Places the request by every rule but topology.
+    /// Of the placements, one whose riskiest node is the least risky.
+    fn on_safest_nodes(&self, steps: &mut Steps) -> Result<Placement, Failure> {
+        let mut best = self.within_topology(steps)?;
+        let risk = |node| self.request.risk(node, self.snapshot.cluster());
+        let worst = best.iter().map(|at| risk(at.node)).max().filter(|_| self.goal == Goal::Best);
+        let Some(worst) = worst.filter(|&worst| worst > Risk::NONE) else { return Ok(best) };
+
+        let risks = self.nodes.iter().map(|&node| risk(node)).collect_vec();
+        let bounds = risks
+            .iter()
+            .copied()
+            .filter(|&own| own < worst)
+            .sorted_unstable()
+            .dedup()
+            .collect_vec();
+        let mut untried = &bounds[..];
+        // Usually the nodes without any risk will do, so the bisection begins with those.
+        let mut middle = 0;
+        while !untried.is_empty() {
+            let mut safer = self.narrowed(0..self.nodes.len());
+            let kept =
+                risks.iter().positions(|&own| own <= untried[middle]).collect::<FixedBitSet>();
+            safer.problem.items.iter_mut().for_each(|item| item.allowed.intersect_with(&kept));
+            let mut own_steps = Steps::new(POLISH_STEPS);
+            match safer.within_topology(&mut own_steps) {
+                Ok(placement) => (best, untried) = (placement, &untried[..middle]),
+                Err(_) => untried = &untried[middle + 1..],
+            }
+            steps.spent += own_steps.spent;
+            middle = untried.len() / 2;
+        }
+        Ok(best)
+    }
+
+    /// Places the request by every rule but the group's own topology levels.
     fn arrange(&self, steps: &mut Steps) -> Result<Placement, Failure> {
+        match &self.request.topology.segment {
+            Some(segment) if self.request.strategy != Strategy::StrictPack => {
+                self.in_segments(segment, steps)
+            }
+            _ => self.arrange_freely(steps),
+        }
+    }
+
+    /// Places the request by every rule but topology.
+    fn arrange_freely(&self, steps: &mut Steps) -> Result<Placement, Failure> {
         steps.spent += (self.nodes.len() * self.request.pod_sets.len()) as u64;
         let plain = self.solve(&self.problem, steps)?;
         let is_best = self.goal == Goal::Best;
@@ -312,6 +358,9 @@ fn bins_in(
         });
     } else if goal == Goal::Best {
         bins.sort_by_cached_key(|(node, free)| strands_accelerators(&nodes[*node], largest, free));
+    }
+    if goal == Goal::Best {
+        bins.sort_by_cached_key(|(node, _)| request.risk(*node, snapshot.cluster()));
     }
     bins
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::{Arranger, Goal};
 use crate::api::Strategy;
-use crate::engine::model::{Name, NodeId, Resources};
+use crate::engine::model::{Name, NodeId, Resources, Segment};
 use crate::engine::placement::accelerators::wastes_accelerators;
 use crate::engine::placement::request::Placement;
 use crate::engine::placement::search::{Failure, Steps};
@@ -153,18 +153,44 @@ impl Arranger<'_> {
                 .all_equal()
                 && self.request.pod_sets[0].members.iter().any(|member| member.is_one_to_a_node());
         let mut domains: BTreeMap<Path, DomainCapacity> = BTreeMap::new();
+        let mut by_segment_domain: BTreeMap<&Name, BTreeMap<Path, u64>> = BTreeMap::new();
+        let segment = self.segment_if_all_are_whole();
         for (index, bin) in self.problem.bins.iter().enumerate() {
             let items = self.problem.items.iter().filter(|item| item.allowed.contains(index));
             let copies = items.map(|item| u64::from(item.size.copies_in(&bin.free)));
             let slots =
                 if is_one_to_a_node { copies.max().unwrap_or(0).min(1) } else { copies.sum() };
-            let domain = domains.entry(self.path(self.nodes[index], levels)).or_default();
+            let (node, path) =
+                (&self.snapshot.nodes()[self.nodes[index]], self.path(self.nodes[index], levels));
+            if let Some(value) = segment.and_then(|segment| node.label(&segment.key)) {
+                *by_segment_domain.entry(value).or_default().entry(path.clone()).or_default() +=
+                    slots;
+            }
+            let domain = domains.entry(path).or_default();
             domain.bins.push(index);
             domain.slots += slots;
             domain.free += &bin.free.positive();
             domain.is_held |= bin.held > 0;
         }
+        // What whole segments leave over in their domain is of no use.
+        let within_one = by_segment_domain
+            .into_values()
+            .filter_map(|parts| parts.into_iter().exactly_one().ok());
+        for ((path, slots), segment) in within_one.cartesian_product(segment) {
+            domains
+                .entry(path)
+                .and_modify(|domain| domain.slots -= slots % u64::from(segment.size));
+        }
         domains.into_values().sorted_by_key(|domain| domain.slots)
+    }
+
+    fn segment_if_all_are_whole(&self) -> Option<&Segment> {
+        let segment = self.request.topology.segment.as_ref()?;
+        self.request
+            .segment_classes()
+            .iter()
+            .all(|class| class.width() == segment.size)
+            .then_some(segment)
     }
 
     /// How many domains a placement uses at each level, from this depth on.

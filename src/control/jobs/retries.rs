@@ -1,0 +1,42 @@
+//! What a failed attempt means for its task's retries, and what the status says of it.
+
+use super::run::Run;
+use crate::dag::{PodState, TaskId};
+use crate::engine::{Name, Time};
+use crate::translate::task::TaskPod;
+
+impl Run {
+    /// Whether a pod has run for its stage's `retriesResetAfter`.
+    pub fn has_run_long(&self, task: TaskId, pod: &TaskPod, now: Time) -> bool {
+        let has_run = pod.is_running || pod.state == PodState::Failed;
+        let ran = pod
+            .started
+            .zip(pod.finished.or(has_run.then_some(now)))
+            .map(|(start, end)| end.since(start));
+        self.plan.stages[task.stage].retries_reset_after.is_some_and(|least| ran >= Some(least))
+    }
+
+    /// Of a gang's members, the status names the one that failed first. The others often only follow it.
+    pub fn note_failed_pod(&mut self, task: TaskId, pod: &TaskPod, follows_a_failure: bool) {
+        let codes = &self.plan.spec.stages[task.stage].no_retry_exit_codes;
+        let is_fatal = pod.exit_code.is_some_and(|code| codes.contains(&code));
+        if is_fatal {
+            self.progress.forbid_retry(task);
+        }
+        let is_earlier = pod
+            .finished
+            .zip(self.first_failures.get(&task.stage))
+            .is_some_and(|(own, &first)| own < first);
+        if is_fatal || is_earlier || !follows_a_failure {
+            self.first_failures.extend(pod.finished.map(|time| (task.stage, time)));
+            let suffix = if is_fatal { ", which is one of its noRetryExitCodes" } else { "" };
+            self.note_failure(task, pod.node.as_ref(), &format!("{}{suffix}", pod.message));
+        }
+    }
+
+    pub fn note_failure(&mut self, task: TaskId, node: Option<&Name>, cause: &str) {
+        let place = node.map(|node| format!("on node {node}, ")).unwrap_or_default();
+        self.progress.stages[task.stage].last_failure =
+            format!("{place}task {} failed: {cause}", task.index);
+    }
+}

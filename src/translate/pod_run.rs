@@ -1,0 +1,140 @@
+//! How a pod's run on its node goes, and which other pods try the same work.
+
+use super::member::gang_named_by;
+use super::objects::{Pod, parse_time};
+use super::{kubelet_eviction, pod, replica, task, trouble};
+use crate::api::names::label;
+use crate::dag::PodState;
+use crate::engine::{BindingRecord, Fingerprint, Key, Name, Time};
+
+/// A JobSet makes new Jobs for each restart, so their UIDs do not last.
+const JOB_SET: &str = "jobset.sigs.k8s.io/jobset-name";
+
+/// What a pod has in common with the pods that are made in its place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lineage {
+    /// Stands for the pod's gang, or else its task, its controller or its name.
+    pub work: Fingerprint,
+    /// Differs between two submissions of a gang under one name.
+    pub owner: Fingerprint,
+    index: Option<u32>,
+}
+
+/// One pod on its node.
+#[derive(Clone, Debug)]
+pub struct PodRun {
+    pub lineage: Lineage,
+    /// Stands for the pod's index or bundle, which its successor has too.
+    pub role: Fingerprint,
+    pub is_in_bundle: bool,
+    pub pod: Key,
+    pub node: Name,
+    pub started: Time,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RunState {
+    /// The pod's containers have yet to start, or keep restarting.
+    Unsettled,
+    Running,
+    Succeeded,
+    /// Somebody stopped the pod, at this time.
+    Disrupted(Time),
+    /// With why, as a clause.
+    Failed(Time, FailureKind, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailureKind {
+    /// The kubelet would not admit the pod, because of the node's state or its devices.
+    Rejected,
+    /// The pod could not start on the node.
+    Stuck,
+    /// The pod used more memory or disk than it had asked for, which says nothing about the node.
+    Overuse,
+    Crashed,
+}
+
+impl Lineage {
+    pub fn of(pod: &Pod) -> Self {
+        let metadata = &pod.metadata;
+        let owner = metadata.label(JOB_SET).or(metadata.controller().map(|owner| &*owner.uid));
+        let work = match (gang_named_by(pod), metadata.stage()) {
+            (Some(gang), _) => Fingerprint::of(("gang", gang.key)),
+            // The tasks of a gang stage name their bundles, and fail together.
+            (None, Some(stage)) if metadata.label(label::BUNDLE_INDEX).is_some() => {
+                Fingerprint::of(stage)
+            }
+            (None, Some(stage)) => Fingerprint::of((stage, metadata.label(label::TASK))),
+            (None, None) => Fingerprint::of((&metadata.namespace, owner.unwrap_or(&metadata.name))),
+        };
+        Self { work, owner: Fingerprint::of(owner), index: replica::read(metadata).index }
+    }
+}
+
+impl PodRun {
+    pub fn new(
+        lineage: Lineage,
+        pod: Key,
+        node: Name,
+        record: &BindingRecord,
+        started: Time,
+    ) -> Self {
+        let bundle = record.bundle.as_ref();
+        let role = match lineage.index {
+            Some(index) => Fingerprint::of(index),
+            None => Fingerprint::of(bundle.map(|own| (&own.name, own.index))),
+        };
+        Self { lineage, role, is_in_bundle: bundle.is_some(), pod, node, started }
+    }
+
+    /// None unless Berth has bound the pod.
+    pub fn read(pod: &Pod, lineage: Lineage) -> Option<Self> {
+        let started = pod::started(pod).unwrap_or(pod.metadata.created());
+        Some(Self::new(
+            lineage,
+            pod.metadata.key(),
+            pod::node_of(pod)?,
+            &pod::record(pod).ok()??,
+            started,
+        ))
+    }
+}
+
+impl RunState {
+    /// Times are in whole seconds, as a pod's start is.
+    pub fn of(pod: &Pod, now: Time) -> Self {
+        let (Pod { metadata, status, .. }, now) = (pod, now.rounded_down());
+        let failed = |kind| {
+            Self::Failed(
+                task::finished(pod).map_or(now, |time| time.min(now)),
+                kind,
+                task::failure(pod),
+            )
+        };
+        match task::state(pod, true) {
+            _ if status.phase == "Failed" && task::is_rejected_for_the_node(status) => {
+                failed(FailureKind::Rejected)
+            }
+            PodState::Failed
+                if is_out_of_memory(pod) || kubelet_eviction::is_for_own_use(pod, true) =>
+            {
+                failed(FailureKind::Overuse)
+            }
+            PodState::Failed => failed(FailureKind::Crashed),
+            PodState::Succeeded => Self::Succeeded,
+            _ if pod::is_disrupted(pod) => {
+                let gone_by = metadata.deletion_timestamp.as_deref().and_then(parse_time);
+                Self::Disrupted(gone_by.map_or(now, |time| (time - pod::grace(pod)).min(now)))
+            }
+            _ if status.phase == "Running" && !trouble::is_crashing(pod) => Self::Running,
+            _ => Self::Unsettled,
+        }
+    }
+}
+
+fn is_out_of_memory(pod: &Pod) -> bool {
+    let mut ends =
+        pod.status.container_statuses.iter().filter_map(|own| own.state.terminated.as_deref());
+    ends.any(|end| end.reason == "OOMKilled")
+}
