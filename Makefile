@@ -1,4 +1,4 @@
-.PHONY: image check test test-monitoring test-page test-containers test-clients demo bench bench-packing bench-philly soak fuzz generated crds tools container-tools
+.PHONY: image check test test-monitoring test-page test-containers test-clients demo bench bench-packing bench-philly bench-node-faults bench-segments soak fuzz generated crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
@@ -65,6 +65,16 @@ bench-packing: tools
 bench-philly:
 	$(build) $(programs) --release --bin berth --bin philly
 	$(target)/release/philly "$(TRACE)"
+
+# Runs a large gang through a year of real node faults: TRACE names the InfiniteHBD trace's JSON file.
+bench-node-faults:
+	$(build) $(programs) --release --bin berth --bin node-faults
+	$(target)/release/node-faults "$(TRACE)"
+
+# Times the placement of a gang in segments: TOPOLOGY names the Lingjun cluster's CSV file.
+bench-segments:
+	$(build) $(programs) --release --bin segments
+	$(target)/release/segments "$(TOPOLOGY)"
 
 # Breaks a real control plane for 20 minutes while work runs. Try ARGS=--help.
 soak: tools

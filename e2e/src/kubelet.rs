@@ -36,6 +36,10 @@ pub enum NodeState {
     Stalled,
     /// Rejects every new pod, as under DiskPressure.
     Rejecting,
+    /// Rejects every new pod, as when it cannot allocate their devices.
+    WithBrokenDevices,
+    /// Starts every new pod, and fails it.
+    Failing,
 }
 
 type NodeStates = HashMap<String, NodeState>;
@@ -112,7 +116,13 @@ async fn take_next_step(pods: &Api<Pod>, pod: &Pod, state: NodeState) -> kube::R
     match (phase(pod), runtime(pod)) {
         // kube-scheduler can report a failure after Berth has bound the pod. A kubelet corrects that.
         ("Running", _) if why_unscheduled(pod).is_some() => set_phase(pods, pod, "Running").await,
-        ("Pending", _) if state == NodeState::Rejecting => reject(pods, pod).await,
+        ("Pending", _) if state == NodeState::Rejecting => {
+            reject(pods, pod, "Evicted", "The node had condition: [DiskPressure]. ").await
+        }
+        ("Pending", _) if state == NodeState::WithBrokenDevices => {
+            reject(pods, pod, "UnexpectedAdmissionError", "no healthy devices present").await
+        }
+        ("Running", _) if state == NodeState::Failing => set_phase(pods, pod, "Failed").await,
         ("Pending", _) => set_phase(pods, pod, "Running").await,
         ("Running", Some(runtime)) => {
             sleep(runtime).await;
@@ -122,11 +132,11 @@ async fn take_next_step(pods: &Api<Pod>, pod: &Pod, state: NodeState) -> kube::R
     }
 }
 
-async fn reject(pods: &Api<Pod>, pod: &Pod) -> kube::Result<()> {
-    let message = "Pod was rejected: The node had condition: [DiskPressure]. ";
+async fn reject(pods: &Api<Pod>, pod: &Pod, reason: &str, cause: &str) -> kube::Result<()> {
+    let message = format!("Pod was rejected: {cause}");
     let patch = Patch::Strategic(json!({
         "metadata": {"resourceVersion": pod.resource_version()},
-        "status": {"phase": "Failed", "reason": "Evicted", "message": message},
+        "status": {"phase": "Failed", "reason": reason, "message": message},
     }));
     pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }

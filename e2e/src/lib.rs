@@ -16,6 +16,7 @@ mod operator;
 mod process;
 mod programs;
 mod shared_cluster;
+pub mod simulation;
 mod usage;
 mod wait;
 mod webhook;

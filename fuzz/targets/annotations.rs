@@ -1,4 +1,4 @@
-//! Whatever a pod's labels and annotations say, the books stay right and another pod is bound.
+//! Whatever the labels and annotations of a pod or a node say, the books stay right and another pod is bound.
 //! Each line of the input is the value of one key.
 #![no_main]
 
@@ -11,7 +11,7 @@ use berth::sim::fields::node_of;
 use berth::translate::kind::Kind;
 use serde_json::{Value, json};
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 18] = [
     "inputs",
     "locality-wait",
     "checkpoint-interval",
@@ -26,6 +26,10 @@ const KEYS: [&str; 14] = [
     "job",
     "stage",
     "failures",
+    "segment-size",
+    "segment-required",
+    "maintenance",
+    "suspicion",
 ];
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -40,6 +44,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for (kind, object) in [
         (Kind::Namespace, json!({"metadata": {"name": "default"}})),
         (Kind::Node, json!({"metadata": {"name": "n"}, "status": {"allocatable": {"pods": 9}}})),
+        (Kind::Node, json!({"metadata": {"name": "odd", "annotations": values}})),
         (Kind::Pod, pod("bound-0-0", &values, Some("n"))),
         (Kind::Pod, pod("odd-0-0", &values, None)),
         (Kind::Pod, pod("plain", &json!({}), None)),

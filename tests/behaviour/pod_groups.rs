@@ -272,7 +272,12 @@ fn a_hard_rule_that_berth_cannot_honour_makes_the_pods_wait_and_say_so() {
             volcano,
             "a hard spec.networkTopology",
         ),
-        ("volcano/g", "subGroupPolicy: [{subGroupSize: 2}]", volcano, "spec.subGroupPolicy"),
+        (
+            "volcano/g",
+            "subGroupPolicy: [{subGroupSize: 2, networkTopology: {highestTierAllowed: 1}}]",
+            volcano,
+            "spec.subGroupPolicy",
+        ),
         ("native/g", "resourceClaims: [{name: gpus}]", IN_NATIVE_GROUP, "spec.resourceClaims"),
         (
             "native/g",

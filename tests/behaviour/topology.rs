@@ -7,7 +7,7 @@ use crate::properties::seeded;
 use crate::world::World;
 
 /// Nodes of 1 CPU, each in the rack that its letter names.
-fn racks(values: &str) -> World {
+pub fn racks(values: &str) -> World {
     let mut world = World::with_nodes(values.len(), "cpu: 1");
     world.label_nodes("rack", values);
     world

@@ -20,7 +20,7 @@ pub fn objects(world: &World) -> Vec<Object> {
     objects.collect()
 }
 
-fn replica(world: &World) -> Replica {
+pub fn replica(world: &World) -> Replica {
     Replica::new(objects(world), Settings::default(), world.cluster.now)
 }
 

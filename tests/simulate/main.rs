@@ -3,6 +3,7 @@
 mod aliases;
 mod bad_input;
 mod command;
+mod faults;
 mod listings;
 mod logs;
 mod output;

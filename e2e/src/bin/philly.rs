@@ -1,12 +1,11 @@
 //! Whether sharing pays: the tenants of Microsoft's Philly trace on one cluster, and each on its own.
 
 use std::collections::BTreeMap;
-use std::fs;
+
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::berth_binary;
+use berth_e2e::simulation::{self, figure};
 use clap::Parser;
 use comfy_table::Table;
 use comfy_table::presets::ASCII_MARKDOWN;
@@ -92,10 +91,6 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn figure(value: &Value) -> Result<f64> {
-    value.as_f64().context("the report lacks a figure")
-}
-
 fn gpu_seconds(jobs: &[Job]) -> f64 {
     jobs.iter().map(|job| job.gpus * job.seconds).sum::<u64>() as f64
 }
@@ -161,12 +156,7 @@ fn objects_of(tenant: &Tenant) -> impl Iterator<Item = Value> {
 
 /// The report for these tenants on the sum of their nodes.
 fn simulate(tenants: &[Tenant]) -> Result<Value> {
-    let file = tempfile::NamedTempFile::new()?;
-    fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": tenants.iter().flat_map(objects_of).collect_vec()}).to_string())?;
-    let output =
-        Command::new(berth_binary()?).args(["simulate", "-o", "json"]).arg(file.path()).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let report: Value = serde_json::from_slice(&output.stdout)?;
+    let report = simulation::report(tenants.iter().flat_map(objects_of))?;
     ensure!(
         report["total"]["finished"] == report["total"]["submitted"],
         "some work did not finish: {}",

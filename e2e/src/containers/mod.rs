@@ -6,14 +6,18 @@ mod network;
 mod node;
 mod runtime;
 
+use std::convert::Infallible;
 use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
 use serde_json::json;
+use tokio::time::sleep;
 
 pub use self::isolation::isolated;
 use self::node::Node;
@@ -63,11 +67,28 @@ impl ContainerCluster {
 
     /// Has a running pod's first container hang until it is killed.
     pub async fn freeze(&self, pod: &Pod) -> Result<()> {
+        self.signal(pod, "STOP").await
+    }
+
+    /// Kills the first container of every pod that runs on a node, for as long as it is awaited.
+    pub async fn fail_pods_on(&self, node: &str) -> Result<Infallible> {
+        let running =
+            ListParams::default().fields(&format!("spec.nodeName={node},status.phase=Running"));
+        loop {
+            for pod in self.api::<Pod>().list(&running).await? {
+                // This fails only if it has ended already.
+                let _ = self.signal(&pod, "KILL").await;
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    async fn signal(&self, pod: &Pod, signal: &str) -> Result<()> {
         let node = &self.nodes[self.position(node_of(pod).context("the pod has no node")?)?];
         let containers = pod.status.iter().flat_map(|status| &status.container_statuses);
         let id = containers.flatten().next().and_then(|status| status.container_id.as_ref());
         let id = id.context("the pod has no container yet")?;
-        node.runtime.freeze(id.trim_start_matches("containerd://")).await
+        node.runtime.signal(id.trim_start_matches("containerd://"), signal).await
     }
 
     /// Adds a volume that all nodes share, for one claim of up to 1Gi. Returns its folder.

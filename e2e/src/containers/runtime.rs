@@ -44,9 +44,9 @@ impl Runtime {
         process::output(ctr).await.map(drop)
     }
 
-    /// Sends SIGSTOP to a container's first process.
-    pub async fn freeze(&self, container: &str) -> Result<()> {
-        process::output(self.runc(&["kill", container, "STOP"])).await.map(drop)
+    /// Sends a signal, such as `STOP`, to a container.
+    pub async fn signal(&self, container: &str, signal: &str) -> Result<()> {
+        process::output(self.runc(&["kill", container, signal])).await.map(drop)
     }
 
     fn runc(&self, arguments: &[&str]) -> Command {

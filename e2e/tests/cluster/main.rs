@@ -3,6 +3,7 @@
 mod answers;
 mod autoscalers;
 mod bad_input;
+mod bad_nodes;
 mod batch_jobs;
 mod chart;
 mod commands;

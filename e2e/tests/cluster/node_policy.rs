@@ -32,6 +32,7 @@ fn own_annotations(value: Option<&str>) -> Value {
         "cluster-autoscaler.kubernetes.io/scale-down-disabled": value,
         "karpenter.sh/do-not-disrupt": value,
         "berth.dev/kept-for-outputs": value,
+        "berth.dev/suspicion": value,
     }}})
 }
 

@@ -52,6 +52,29 @@ fn gang_resumes_after_a_node_stops() -> Result<()> {
     })
 }
 
+#[test]
+fn gang_finishes_although_one_node_fails_every_worker() -> Result<()> {
+    isolated(async {
+        let (site, volume) = prepare(3).await?;
+        let run = Run::start(&site, &volume).await?;
+        let victim = run.hold_midway(&site, 1).await?;
+        let bad = node_of(&victim).context("it trains on no node")?;
+        let outcome = tokio::select! {
+        outcome = run.finish(&site) => outcome?,
+        Err(error) = site.fail_pods_on(bad) => return Err(error),
+        };
+        assert_eq!(outcome.attempts(), [0, 1]);
+        let nodes = eventually(async || {
+            let nodes = Berth::command(&site, &["nodes"]).await?;
+            ensure!(nodes.contains(&format!("{bad}: It is suspect")), nodes);
+            Ok(nodes)
+        })
+        .await?;
+        ensure!(nodes.matches("Suspect").count() == 1, nodes);
+        Ok(())
+    })
+}
+
 /// Returns the folder behind the example's claim too.
 async fn prepare(nodes: u8) -> Result<(Site, PathBuf)> {
     let site = Site::with(nodes, &["xgboost-example"]).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use berth_e2e::manifest::{Manifest, cpu, dag_job, gpus, group, node, nodes, pod, queue, stage};
-use berth_e2e::{Berth, Browser, Cluster, Kubelet, Page, eventually};
+use berth_e2e::{Berth, Browser, Cluster, Kubelet, NodeState, Page, eventually};
 use fantoccini::Locator;
 use serde_json::json;
 
@@ -126,4 +126,22 @@ async fn wrong_address_says_what_is_wrong() -> Result<()> {
     }
     assert!(page.get(&format!("{}queues", page.path()?)).await?.body().contains("no such address"));
     Ok(())
+}
+
+#[tokio::test]
+async fn suspect_nodes_maintenance_and_a_gangs_time_are_shown() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let (kubelet, _berth) = (Kubelet::start(&cluster), Berth::start(&cluster).await?);
+    kubelet.set("n1", NodeState::WithBrokenDevices);
+    let planned = node("n3", cpu(1)).annotation("berth.dev/maintenance", "2090-01-01T00:00:00Z");
+    cluster.create([node("n1", cpu(1)), planned]).await?;
+    let gang = Manifest(stage("w", 1, "1h", json!([]))).with(json!({"gang": {}}));
+    cluster.create([dag_job("j", json!({"stages": [gang.0]}))]).await?;
+    let (page, browser) = (Page::serve(&cluster, &[]).await?, Browser::start(&cluster, &[]).await?);
+    browser.open(&page, "/nodes").await?;
+    browser.shows(&["Suspect", "Maintenance"]).await?;
+    browser.open(&page, "/nodes/n1").await?;
+    browser.shows(&["It is suspect", "no healthy devices present"]).await?;
+    browser.open(&page, "/jobs/default/j").await?;
+    browser.shows(&["lost since checkpoints"]).await.map(drop)
 }

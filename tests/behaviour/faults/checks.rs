@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::batch_jobs;
 use super::leader::View;
+use super::nodes::respects_window;
 use super::objects::{
     BINDING, CPU, GROUP, GUARD_NAMESPACE, Objects, Pod, Seat, Size, indexes, owning_job, text,
 };
@@ -23,7 +24,7 @@ use super::weather::Weather;
 
 const POD_GROUP_WAIT: Duration = Duration::from_secs(30);
 
-pub fn when_sent(write: &Write, view: &mut View) {
+pub fn when_sent(write: &Write, view: &mut View, now: Time) {
     match write {
         Write::Bind { pod, node, annotations } if !view.sent.contains_key(&pod.uid) => {
             view.sent.insert(pod.uid.clone(), node.to_string());
@@ -32,6 +33,10 @@ pub fn when_sent(write: &Write, view: &mut View) {
             assert!(
                 fits_on(pod, node, view),
                 "{name} does not fit {node} by what its leader has seen"
+            );
+            assert!(
+                respects_window(pod, &view.objects.nodes[node.as_str()], &view.objects, now),
+                "{name} could run into the maintenance of {node}"
             );
             if let Some((_, group)) =
                 view.objects.groups.iter().find(|(_, own)| record["group"]["uid"] == *own.uid)

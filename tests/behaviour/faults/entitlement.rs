@@ -95,14 +95,16 @@ fn claimant(objects: &Objects) -> Option<Claimant<'_>> {
             let job = owning_job(&group.json).and_then(|uid| objects.batch_job(&uid));
             let exclusion = (objects.members_of(key).find_map(|pod| pod.exclusion))
                 .or_else(|| Exclusion::of(&job?["spec"]["template"]));
-            spec["topology"]["required"].is_null().then(|| Claimant {
-                key,
-                queue: &group.queue,
-                seniority: (Reverse(group.priority), NOT_STARTED),
-                kinds: kinds.collect(),
-                exclusion,
-                one_to_a_node: exclusion.is_some() || spec["strategy"] == "StrictSpread",
-            })
+            (spec["topology"]["required"].is_null() && spec["topology"]["segment"].is_null()).then(
+                || Claimant {
+                    key,
+                    queue: &group.queue,
+                    seniority: (Reverse(group.priority), NOT_STARTED),
+                    kinds: kinds.collect(),
+                    exclusion,
+                    one_to_a_node: exclusion.is_some() || spec["strategy"] == "StrictSpread",
+                },
+            )
         }
         _ => None,
     }

@@ -6,6 +6,7 @@ mod checks;
 mod entitlement;
 mod layout;
 mod leader;
+mod nodes;
 mod objects;
 mod overbooking;
 mod reclaims;
@@ -22,6 +23,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{available_parallelism, scope};
 
 use itertools::Itertools;
+
+pub use objects::indexes;
 
 const QUICK_BATCH: Range<u64> = 0..24;
 const MOST_FAILURES_IN_A_THREAD: usize = 10;

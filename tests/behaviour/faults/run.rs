@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use super::layout::Layout;
 use super::leader::Leader;
+use super::nodes::{few_are_suspect, segments_are_together};
 use super::objects::{Objects, owning_job};
 use super::overbooking::{Account, Surprises, assert_none_grew, overbooked};
 use super::users::Users;
@@ -118,6 +119,7 @@ impl Run {
         self.users().mend_nodes();
         self.wait(CALM);
         checks::when_calm(&self.objects, &storm, &self.inherited);
+        assert!(few_are_suspect(&self.leader.control, &self.objects), "too many nodes are suspect");
         self.note(|| "trial".into());
         if self.rng.bool() {
             starvation::play(&mut self)
@@ -150,8 +152,8 @@ impl Run {
     }
 
     pub fn users(&mut self) -> Users<'_> {
-        let Self { store, objects, layout, rng, now, .. } = self;
-        Users { store, objects, layout, rng, now: *now }
+        let Self { store, kubelets, objects, layout, rng, now, .. } = self;
+        Users { store, kubelets, objects, layout, rng, now: *now }
     }
 
     fn observe_surprises(&mut self) {
@@ -211,7 +213,7 @@ impl Run {
         self.leader.control.decide(self.now);
         while let Some((write_key, write)) = self.leader.poll_write(self.now) {
             self.note(|| format!("sends {write_key:?}"));
-            checks::when_sent(&write, &mut self.leader.view);
+            checks::when_sent(&write, &mut self.leader.view, self.now);
             self.send(write_key, write);
             if happens(&mut self.rng, self.weather.crash) {
                 self.replace_leader(LATE_WRITE_GRACE);
@@ -289,6 +291,13 @@ impl Run {
             self.post(Duration::ZERO, Message::Reply(write_key, outcome.clone()))
         });
         self.spread_changes();
+        for (key, group) in self.objects.groups.iter().filter(|_| may_book) {
+            assert!(
+                segments_are_together(group, &self.objects),
+                "a segment of {} is split",
+                key.name
+            );
+        }
         if let Some(before) = before {
             assert_none_grew(&before, &self.surprises.excess(&self.objects, self.now));
         }

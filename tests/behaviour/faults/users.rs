@@ -1,6 +1,9 @@
 //! What everybody but Berth does to the cluster.
 
+use std::time::Duration;
+
 use berth::engine::{Key, Time};
+use berth::sim::Kubelets;
 use berth::sim::Store;
 use berth::sim::fields::{annotation_of, key_of, phase_of, time};
 use berth::translate::objects::Kind;
@@ -11,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::checks::lacks_its_gang;
 use super::layout::{LIMITS, Layout};
+use super::nodes::MAINTENANCE;
 use super::objects::{GUARD_NAMESPACE, Objects, POD_GROUP_ANNOTATION, Pod, QUEUE};
 use super::weather::Weather;
 use super::work::{MOST_BUNDLES, Submission, Template};
@@ -20,6 +24,7 @@ pub const LONG_GRACE: u64 = 300;
 
 pub struct Users<'a> {
     pub store: &'a mut Store,
+    pub kubelets: &'a mut Kubelets,
     pub objects: &'a Objects,
     pub layout: &'a Layout,
     pub rng: &'a mut Rng,
@@ -44,7 +49,8 @@ impl Users<'_> {
     pub fn mend_nodes(&mut self) {
         for node in &self.layout.nodes {
             self.submit("", vec![(Kind::Node, node.name.clone(), node.object())]);
-            let sound = json!({"spec": {"unschedulable": false}, "status": {"conditions": null}});
+            self.kubelets.set_failing(&node.name.as_str().into(), None, self.store, self.now);
+            let sound = json!({"metadata": {"annotations": {MAINTENANCE: null}}, "spec": {"unschedulable": false}, "status": {"conditions": null}});
             self.patch(
                 Kind::Node,
                 &Key { namespace: "".into(), name: node.name.as_str().into() },
@@ -81,10 +87,10 @@ impl Users<'_> {
     }
 
     fn disturb(&mut self, name: &str, is_on: bool, weather: &Weather) {
-        match self.rng.u8(..18) {
+        match self.rng.u8(..24) {
             0 => self.join_a_group(name),
-            1..=4 => self.end_a_pod("Succeeded"),
-            5 => self.end_a_pod("Failed"),
+            1..=4 => self.end_a_pod(json!({"phase": "Succeeded"})),
+            5 => self.end_a_pod(json!({"phase": "Failed"})),
             6..=7 => self.delete_any(Kind::Pod),
             8 => self.delete_any(Kind::PlacementGroup),
             9 if self.rng.u8(..3) == 0 => self.delete_any(Kind::Job),
@@ -101,6 +107,11 @@ impl Users<'_> {
             }
             14 => self.edit_any(Kind::Node, &json!({"spec": {"unschedulable": is_on}})),
             15..=16 if weather.nodes_fail => self.fail_a_node(),
+            18..=19 if weather.nodes_go_bad => self.spoil_a_node(),
+            20 if weather.nodes_go_bad => {
+                self.end_a_pod(json!({"phase": "Failed", "reason": "UnexpectedAdmissionError"}))
+            }
+            21..=23 if weather.has_maintenance => self.announce_maintenance(),
             17 if weather.limits_change => {
                 let limit = json!({"spec": {"limit": {"cpu": self.rng.i64(LIMITS)}}});
                 self.patch(
@@ -167,7 +178,12 @@ impl Users<'_> {
 
     /// Submits a pod again under this name, as its controller would.
     pub fn resubmit(&mut self, pod: &Value, name: String) {
-        let kept = ["berth.dev/group-size", POD_GROUP_ANNOTATION];
+        let kept = [
+            "berth.dev/group-size",
+            "berth.dev/segment-size",
+            "berth.dev/segment-required",
+            POD_GROUP_ANNOTATION,
+        ];
         let annotations =
             Value::from_iter(kept.map(|key| (key, pod["metadata"]["annotations"][key].clone())));
         let mut again =
@@ -208,10 +224,10 @@ impl Users<'_> {
         }
     }
 
-    fn end_a_pod(&mut self, phase: &str) {
+    fn end_a_pod(&mut self, status: Value) {
         let running = self.objects.pods.iter().filter(|(_, pod)| is_running(pod));
         if let Some((key, _)) = self.rng.choice(running.collect_vec()) {
-            self.patch(Kind::Pod, key, &json!({"status": {"phase": phase}}));
+            self.patch(Kind::Pod, key, &json!({"status": status}));
         }
     }
 
@@ -224,6 +240,25 @@ impl Users<'_> {
                 &json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}),
             ),
         }
+    }
+
+    fn spoil_a_node(&mut self) {
+        let after = Duration::from_secs(self.rng.u64(1..30));
+        if let Some(node) = self.any(Kind::Node) {
+            self.kubelets.set_failing(&node.name, Some(after), self.store, self.now);
+        }
+    }
+
+    /// Some windows begin and end during the storm, and some leave time for work with a deadline.
+    fn announce_maintenance(&mut self) {
+        let [lead, length] = [[0, 20, 500, 3000], [1, 20, 100, 3000]]
+            .map(|seconds| Duration::from_secs(self.rng.choice(seconds).unwrap()));
+        let start = self.now.rounded_down() + lead;
+        let end = if self.rng.u8(..4) == 0 { String::new() } else { (start + length).to_string() };
+        self.edit_any(
+            Kind::Node,
+            &json!({"metadata": {"annotations": {MAINTENANCE: format!("{start}/{end}")}}}),
+        );
     }
 
     fn delete_any(&mut self, kind: Kind) {

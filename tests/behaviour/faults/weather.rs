@@ -23,6 +23,9 @@ pub struct Weather {
     pub nodes_fail: bool,
     pub limits_change: bool,
     pub others_schedule: bool,
+    /// Whether nodes stay Ready while they fail or reject their pods.
+    pub nodes_go_bad: bool,
+    pub has_maintenance: bool,
 }
 
 impl Weather {
@@ -44,6 +47,8 @@ impl Weather {
             nodes_fail: rng.bool(),
             limits_change: rng.bool(),
             others_schedule: rng.bool(),
+            nodes_go_bad: rng.bool(),
+            has_maintenance: rng.bool(),
         }
     }
 

@@ -34,6 +34,10 @@ pub struct Template {
     pub is_shielded: bool,
 }
 
+fn segments_of(size: i64) -> Value {
+    json!({"size": size, "required": ZONE})
+}
+
 fn one_in(rng: &mut Rng, chances: u8) -> bool {
     rng.u8(..chances) == 0
 }
@@ -77,6 +81,26 @@ impl Template {
     fn gang_size(&self, rng: &mut Rng, copies: &[i64]) -> i64 {
         let most = copies[copies.len() - 1];
         if one_in(rng, 3) { most } else { rng.i64(1..=most.min(3)) }
+    }
+
+    /// For some gangs, a size of segments in which so many pods fit the racks of one partition.
+    fn segment_size(
+        &self,
+        count: i64,
+        one_to_a_node: bool,
+        rng: &mut Rng,
+        layout: &Layout,
+    ) -> Option<i64> {
+        let size = Some(rng.i64(2..=3)).filter(|_| one_in(rng, 3))?;
+        let usable =
+            layout.nodes.iter().filter(|node| self.pool.is_none_or(|pool| pool == node.pool));
+        let most_on_a_node = if one_to_a_node || self.exclusion.is_some() { 1 } else { i64::MAX };
+        let each = usable.map(|node| {
+            ((node.partition, node.rack), self.size.copies_in(node.size).min(most_on_a_node))
+        });
+        let racks = each.into_grouping_map().sum().into_iter();
+        let whole = racks.map(|((partition, _), copies)| (partition, copies - copies % size));
+        (whole.into_grouping_map().sum().into_values().max()? >= count).then_some(size)
     }
 
     fn priority_class(&self) -> Option<&str> {
@@ -150,7 +174,13 @@ impl Template {
 
     pub fn gang_of_pods(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {
         let size = self.gang_size(rng, &self.copies(layout, false, false));
-        self.members(name, size, &json!({"berth.dev/group-size": size.to_string()}))
+        let segment = self.segment_size(size, false, rng, layout);
+        let annotations = json!({
+        "berth.dev/group-size": size.to_string(),
+        "berth.dev/segment-size": segment.map(|own| own.to_string()),
+        "berth.dev/segment-required": segment.map(|_| ZONE),
+        });
+        self.members(name, size, &annotations)
     }
 
     /// A Job of lone pods, a gang Job that may come twice, or either as an admitted Job.
@@ -210,15 +240,18 @@ impl Template {
         let copies = self.copies(layout, in_one_rack, strategy == "StrictSpread");
         let count = self.gang_size(rng, &copies);
         let mut bundles = self.bundles("w", count);
+        let segment = self
+            .segment_size(count, strategy == "StrictSpread", rng, layout)
+            .filter(|_| !in_one_rack);
         if one_in(rng, 4) {
-            bundles["minCount"] = 1.into();
+            bundles["minCount"] = segment.unwrap_or(1).min(count).into();
         }
         let spec = json!({
-            "strategy": strategy, "bundles": [bundles], "topology": {"required": in_one_rack.then_some(ZONE)},
+            "strategy": strategy, "bundles": [bundles], "topology": {"required": in_one_rack.then_some(ZONE), "segment": segment.map(segments_of)},
             "maxRuntime": self.deadline.filter(|_| !self.is_shielded).map(|seconds| format!("{seconds}s")),
         });
         let members = self.members(name, if one_in(rng, 4) { 0 } else { count }, &json!({}));
-        [self.group_with(name, &spec, Some(copies[0])), members].concat()
+        [self.group_with(name, &spec, segment.is_none().then_some(copies[0])), members].concat()
     }
 
     /// Two groups that each have one whole node, and may be raised to all of a partition's.
@@ -255,8 +288,9 @@ impl Template {
         let stages = (0..rng.usize(1..=3)).map(|position| {
             let needs = (position > 0).then(|| json!({"stage": format!("s{}", rng.usize(..position))}));
             let mut stage = json!({"name": format!("s{position}"), "tasks": rng.i64(1..=most), "retries": 1, "needs": needs.as_slice(), "template": self.pod_template()});
-            let options = json!({
-                "gang": one_in(rng, 3).then(|| json!({})), "output": one_in(rng, 4).then(|| json!({"nodeLocal": true})),
+            let segment = self.segment_size(most, false, rng, layout);
+let options = json!({
+                "gang": one_in(rng, 3).then(|| json!({"topology": segment.map(|own| json!({"segment": segments_of(own)}))})), "output": one_in(rng, 4).then(|| json!({"nodeLocal": true})),
                 "maxRuntime": self.deadline.map(|seconds| format!("{seconds}s")),
             });
             json_patch::merge(&mut stage, &options);
