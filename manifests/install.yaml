@@ -774,6 +774,25 @@ spec:
                     nullable: true
                     pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                     type: string
+                  segment:
+                    description: Keeps each run of consecutive indexes together.
+                    nullable: true
+                    properties:
+                      required:
+                        description: Each segment lies in one domain of this label.
+                        maxLength: 317
+                        pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                        type: string
+                      size:
+                        description: How many bundles a segment has.
+                        format: int32
+                        maximum: 20000
+                        minimum: 1
+                        type: integer
+                    required:
+                    - required
+                    - size
+                    type: object
                   spreadBy:
                     description: The domains of Spread and StrictSpread. By default,
                       each node is one.
@@ -1310,6 +1329,26 @@ spec:
                               nullable: true
                               pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                               type: string
+                            segment:
+                              description: Keeps each run of consecutive indexes together.
+                              nullable: true
+                              properties:
+                                required:
+                                  description: Each segment lies in one domain of
+                                    this label.
+                                  maxLength: 317
+                                  pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                  type: string
+                                size:
+                                  description: How many bundles a segment has.
+                                  format: int32
+                                  maximum: 20000
+                                  minimum: 1
+                                  type: integer
+                              required:
+                              - required
+                              - size
+                              type: object
                             spreadBy:
                               description: The domains of Spread and StrictSpread.
                                 By default, each node is one.
@@ -1369,6 +1408,16 @@ spec:
                         type: object
                       maxItems: 1000
                       type: array
+                    noRetryExitCodes:
+                      description: A task that exits with one of these codes fails
+                        at once, whatever its retries.
+                      items:
+                        format: int32
+                        maximum: 255
+                        minimum: 1
+                        type: integer
+                      maxItems: 255
+                      type: array
                     output:
                       description: What each task leaves on its node. Consumers are
                         placed by it.
@@ -1404,6 +1453,13 @@ spec:
                       maximum: 1000
                       minimum: 0
                       type: integer
+                    retriesResetAfter:
+                      description: An attempt that runs this long, such as `1h`, clears
+                        the count of failures. By default, none does.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                      type: string
                     tasks:
                       default: 1
                       description: How many tasks.
@@ -1581,7 +1637,7 @@ spec:
                       description: The tasks that failed, as ranges.
                       type: string
                     lastFailure:
-                      description: Why an attempt last failed.
+                      description: Why an attempt last failed, and on which node.
                       type: string
                     meanRuntime:
                       description: How long the tasks that succeeded ran, on average.
@@ -1620,6 +1676,38 @@ spec:
                     succeededIndexes:
                       description: The tasks that succeeded, as ranges such as `0-3,7`.
                       type: string
+                    time:
+                      description: For a gang, where its time has gone.
+                      nullable: true
+                      properties:
+                        lostSeconds:
+                          default: 0
+                          description: The part of runningSeconds that came after
+                            the last checkpoint of an attempt that did not succeed.
+                          format: int64
+                          type: integer
+                        runningSeconds:
+                          default: 0
+                          description: How long it had all its members on nodes.
+                          format: int64
+                          type: integer
+                        runningSince:
+                          description: When the present attempt began to run.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        waitingSeconds:
+                          default: 0
+                          description: How long it was ready, and did not have all
+                            its members on nodes.
+                          format: int64
+                          type: integer
+                        waitingSince:
+                          description: When the present wait began.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      type: object
                   required:
                   - name
                   type: object
@@ -1680,7 +1768,8 @@ rules:
 - {apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
-# The taint of a hand-over, and annotations for autoscalers. The policy berth-nodes refuses all else.
+# The taint of a hand-over, the evidence against a node, and annotations for autoscalers.
+# The policy berth-nodes refuses all else.
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 # To see a Berth in another namespace.
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [list, watch]}
@@ -2071,7 +2160,7 @@ spec:
         [dyn(oldObject.spec), dyn(object.spec), dyn(['taints'])],
         [dyn(oldObject.metadata), dyn(object.metadata), dyn(['annotations', 'managedFields', 'resourceVersion', 'generation'])],
         [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
-         dyn(['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt', 'berth.dev/kept-for-outputs'])]
+         dyn(['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt', 'berth.dev/kept-for-outputs', 'berth.dev/suspicion'])]
       ]
   - name: taintsBefore
     expression: oldObject.spec.?taints.orValue([])
@@ -2083,7 +2172,7 @@ spec:
         part[0].all(key, key in part[2] || key in part[1]) &&
         part[1].all(key, key in part[2] || (key in part[0] && part[0][key] == part[1][key])))
     reason: Forbidden
-    message: on a node, Berth may change only its own taint and the annotations that keep the node from autoscalers
+    message: on a node, Berth may change only its own taint, its suspicion and the annotations that keep the node from autoscalers
   - expression: >-
       variables.taintsBefore.all(taint, taint in variables.taintsAfter || taint.key == 'berth.dev/handover') &&
       variables.taintsAfter.all(taint,

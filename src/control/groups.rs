@@ -207,7 +207,12 @@ impl Control {
         let message =
             format!("Moved bundles off {}{more}: {why}.", from.iter().take(MOST_NAMED).join(", "));
         let group = self.groups.get(&id).map(|entry| entry.status.target.clone());
-        for target in group.into_iter().chain(self.job_owning(id)).filter(|_| !from.is_empty()) {
+        // The event must outlast a group that is deleted with its pods.
+        let member = self.engine.cluster().members_of(id).next();
+        let dag_job = member.and_then(|pod| self.jobs.target_of(self.jobs.job_of(pod)?)).cloned();
+        for target in
+            group.into_iter().chain(self.job_owning(id).or(dag_job)).filter(|_| !from.is_empty())
+        {
             self.record_event(target, Severity::Normal, "BundlesMoved", message.clone(), now);
         }
     }

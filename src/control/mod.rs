@@ -199,6 +199,10 @@ impl Control {
         self.advance_jobs(now);
         self.review_failures(now);
         self.review_gangs(now);
+        // Time alone can change why a workload waits, as when its back-off ends.
+        if self.engine.next_wake().is_some_and(|time| time <= now) {
+            self.reasons.note_change(now);
+        }
         self.engine.decide(now);
         for decision in self.engine.take_decisions() {
             match decision {

@@ -217,12 +217,14 @@ pub fn failure(pod: &Pod) -> String {
         };
         format!("container {name} exited with code {exit_code}{reason}")
     });
+    let message = status.message.trim_end_matches(['.', ' ']);
     match status.reason.as_str() {
         reason if reason.is_empty() || metadata.annotation(FINISHED).is_some() => {
             exit.unwrap_or("its pod failed".into())
         }
-        "Evicted" => format!("it was evicted: {}", status.message.trim_end_matches(['.', ' '])),
+        "Evicted" => format!("it was evicted: {message}"),
         "DeadlineExceeded" => "it ran out of time".into(),
-        reason => format!("its pod failed with {reason}"),
+        reason if message.is_empty() => format!("its pod failed with {reason}"),
+        reason => format!("its pod failed with {reason}: {message}"),
     }
 }

@@ -169,7 +169,7 @@ fn a_gang_holds_nothing_for_a_repair_that_cannot_come() {
     let mut world = World::with_nodes(4, "cpu: 1");
     world.queue("default", "").job("j", GANG_OF_FOUR).settle().delete("node/n1").wait(10);
     assert_eq!(world.cpu_used("default"), "0");
-    assert_eq!(world.node("n4", "cpu: 1").settle().tasks().len(), 4);
+    assert_eq!(world.node("n4", "cpu: 1").settle().places(1), ["n0", "n2", "n3", "n4"]);
 }
 
 #[test]

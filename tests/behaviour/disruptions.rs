@@ -59,7 +59,7 @@ fn an_eviction_for_the_tasks_own_use_is_a_failure() {
         r#"Usage of EmptyDir volume "scratch" exceeds the limit "1Gi". "#,
     ] {
         let mut world = job("{name: a, retries: 1}");
-        assert_eq!(world.keep_evicting("n0", message, 60), 2);
+        assert_eq!(["n0", "n1"].map(|node| world.keep_evicting(node, message, 30)), [1, 1]);
         world.assert_says("job/j", "TasksFailed");
         world.assert_says("job/j", &format!("it was evicted: {}", &message[..50]));
     }

@@ -161,7 +161,7 @@ fn a_member_that_cannot_start_shows_why_and_the_gang_does_not_hold_its_room_for_
     world
         .settle()
         .assert_says("job/j", "Task 1 of w cannot start: ImagePullBackOff: no such image.");
-    world.wait(330).assert_says("job/j", "In w, task 1 failed: ImagePullBackOff");
+    world.wait(330).assert_says("job/j", "In w, on node n1, task 1 failed: ImagePullBackOff");
     assert_eq!((world.phase("job/j"), world.cpu_used("default")), ("Failed", "0"));
 }
 

@@ -269,10 +269,17 @@ fn waiting_tasks_carry_their_partition_and_follow_their_queue_to_another() {
 }
 
 #[test]
-fn restarted_gang_carries_its_domain_and_keeps_its_nodes_from_autoscalers() {
-    let mut world = World::with_nodes(2, "cpu: 1");
+fn restarted_gang_asks_for_a_node_in_its_domain_and_keeps_its_nodes_from_autoscalers() {
+    let mut world = guarded(3, "cpu: 1");
     world
-        .label_nodes("zone", "aa")
+        .pod_with(
+            "other",
+            "cpu: 1",
+            "spec: {activeDeadlineSeconds: 600, nodeSelector: {kubernetes.io/hostname: n2}}",
+        )
+        .settle();
+    world
+        .label_nodes("zone", "aaa")
         .job("j", "stages: [{name: a, tasks: 2, gang: {topology: {required: zone}}}]");
     let first = world.settle().running("j-");
     assert_eq!(
@@ -281,7 +288,7 @@ fn restarted_gang_carries_its_domain_and_keeps_its_nodes_from_autoscalers() {
     );
     world.delete("node/n1").settle();
     let in_zone = json!([{"matchExpressions": [test_of("zone", "a")]}]);
-    assert_eq!(terms(&world, "j-").iter().filter(|terms| ***terms == in_zone).count(), 2);
+    assert_eq!(terms(&world, "").iter().filter(|terms| ***terms == in_zone).count(), 1);
 }
 
 #[test]

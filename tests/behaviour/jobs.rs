@@ -249,7 +249,7 @@ fn an_early_consumer_gets_later_results_and_its_clock_starts_with_the_last() {
     assert_eq!(world.finish("a-0-0").wait(600).tasks(), ["a-1-0", "b-0-0"]);
     assert_eq!(world.finish_with("a-1-0", "late").wait(55).inputs_of("b-0-0")["a/1"], "late");
     assert_eq!(world.tasks(), ["b-0-0"]);
-    world.wait(10).assert_says("job/j", "In b, task 0 failed: it ran out of time.");
+    world.wait(10).assert_says("job/j", "In b, on node n0, task 0 failed: it ran out of time.");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn only_an_exit_code_that_is_listed_fails_a_task_at_once() {
 fn a_listed_exit_code_is_forgiven_in_a_gang_that_has_lost_a_node() {
     let mut world = running_stage("tasks: 2, gang: {}, noRetryExitCodes: [42]");
     world.node("n2", "cpu: 1").set_ready("n1", false).exit_task("w-0-0", 42).wait(90);
-    assert_eq!(world.nodes_running(&world.task("")), ["n0", "n2"]);
+    assert_eq!(["w-0-1", "w-1-1"].map(|task| world.place_of(task)), ["n0", "n2"]);
 }
 
 #[test]

@@ -35,7 +35,7 @@ impl World {
 #[test]
 fn each_segment_lies_in_one_rack_and_the_last_may_be_short() {
     let mut world = racks("abcabcad");
-    assert_eq!(world.gang("g", 7, IN_PAIRS).settle().racks_by_index("g", "w"), "aabbcca");
+    assert_eq!(world.gang("g", 7, IN_PAIRS).settle().racks_by_index("g", "w"), "aabbccd");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn a_gang_with_a_stuck_member_says_so_lets_go_and_comes_back_ever_later() {
     assert_eq!(world.running(""), ["next"]);
     world.assert_says(
         "j-0-r1",
-        "member j-1 was stuck for 5 minutes on ImagePullBackOff: no such image",
+        "member j-1, on node n0, was stuck for 5 minutes on ImagePullBackOff: no such image",
     );
     assert!(world.succeed("next").restart().wait(50).running("j").is_empty());
 
@@ -70,7 +70,7 @@ fn a_mount_that_keeps_failing_counts_too() {
     }
     assert_eq!(
         world.status("group/g")["stuck"],
-        "member g0 was stuck for 5 minutes on no such secret"
+        "member g0, on node n0, was stuck for 5 minutes on no such secret"
     );
 }
 

@@ -697,6 +697,25 @@ spec:
                     nullable: true
                     pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                     type: string
+                  segment:
+                    description: Keeps each run of consecutive indexes together.
+                    nullable: true
+                    properties:
+                      required:
+                        description: Each segment lies in one domain of this label.
+                        maxLength: 317
+                        pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                        type: string
+                      size:
+                        description: How many bundles a segment has.
+                        format: int32
+                        maximum: 20000.0
+                        minimum: 1.0
+                        type: integer
+                    required:
+                    - required
+                    - size
+                    type: object
                   spreadBy:
                     description: The domains of Spread and StrictSpread. By default, each node is one.
                     maxLength: 317
@@ -1195,6 +1214,25 @@ spec:
                               nullable: true
                               pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                               type: string
+                            segment:
+                              description: Keeps each run of consecutive indexes together.
+                              nullable: true
+                              properties:
+                                required:
+                                  description: Each segment lies in one domain of this label.
+                                  maxLength: 317
+                                  pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                  type: string
+                                size:
+                                  description: How many bundles a segment has.
+                                  format: int32
+                                  maximum: 20000.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - required
+                              - size
+                              type: object
                             spreadBy:
                               description: The domains of Spread and StrictSpread. By default, each node is one.
                               maxLength: 317
@@ -1250,6 +1288,15 @@ spec:
                         type: object
                       maxItems: 1000
                       type: array
+                    noRetryExitCodes:
+                      description: A task that exits with one of these codes fails at once, whatever its retries.
+                      items:
+                        format: int32
+                        maximum: 255.0
+                        minimum: 1.0
+                        type: integer
+                      maxItems: 255
+                      type: array
                     output:
                       description: What each task leaves on its node. Consumers are placed by it.
                       nullable: true
@@ -1286,6 +1333,14 @@ spec:
                       maximum: 1000.0
                       minimum: 0.0
                       type: integer
+                    retriesResetAfter:
+                      description: >-
+                        An attempt that runs this long, such as `1h`, clears the count of failures. By
+                        default, none does.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                      type: string
                     tasks:
                       default: 1
                       description: How many tasks.
@@ -1449,7 +1504,7 @@ spec:
                       description: The tasks that failed, as ranges.
                       type: string
                     lastFailure:
-                      description: Why an attempt last failed.
+                      description: Why an attempt last failed, and on which node.
                       type: string
                     meanRuntime:
                       description: How long the tasks that succeeded ran, on average.
@@ -1488,6 +1543,38 @@ spec:
                     succeededIndexes:
                       description: The tasks that succeeded, as ranges such as `0-3,7`.
                       type: string
+                    time:
+                      description: For a gang, where its time has gone.
+                      nullable: true
+                      properties:
+                        lostSeconds:
+                          default: 0
+                          description: >-
+                            The part of runningSeconds that came after the last checkpoint of an attempt
+                            that did not succeed.
+                          format: int64
+                          type: integer
+                        runningSeconds:
+                          default: 0
+                          description: How long it had all its members on nodes.
+                          format: int64
+                          type: integer
+                        runningSince:
+                          description: When the present attempt began to run.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        waitingSeconds:
+                          default: 0
+                          description: How long it was ready, and did not have all its members on nodes.
+                          format: int64
+                          type: integer
+                        waitingSince:
+                          description: When the present wait began.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      type: object
                   required:
                   - name
                   type: object

@@ -5,7 +5,7 @@
 //! the scheduling queue and the earmarks never lag behind it.
 
 mod attempt;
-mod heavy_groups;
+
 mod inputs;
 mod maintenance;
 mod victims;
@@ -83,7 +83,10 @@ impl Engine {
         }
         self.timers.set(Timer::PostponedSearch, self.budget.next_due());
         self.schedule_earmark_move();
-        self.schedule_maintenance();
+        self.timers.set(
+            Timer::Maintenance,
+            maintenance::next_window_change(&self.cluster, &self.earmarks),
+        );
     }
 
     /// Returns false if there was nothing to do.
