@@ -221,7 +221,12 @@ impl Cluster {
     /// Runs a line as a user would type it in this folder, with kubectl and berth on the PATH.
     pub async fn shell(&self, folder: &Path, line: &str) -> Result<String> {
         let programs = [crate::tool("kubectl")?, crate::berth_binary()?];
-        let path = std::env::join_paths(programs.iter().filter_map(|own| own.parent()).chain(["/usr/bin", "/bin"].map(Path::new)))?;
+        let path = std::env::join_paths(
+            programs
+                .iter()
+                .filter_map(|own| own.parent())
+                .chain(["/usr/bin", "/bin"].map(Path::new)),
+        )?;
         let mut command = self.command(Path::new("/bin/sh"));
         command.args(["-c", line]).current_dir(folder).env("PATH", path);
         process::output(command).await

@@ -99,7 +99,7 @@ impl Journal {
                 Transition::Started
             }
             (State::Running, State::Waiting { .. }) => {
-                work.preemptions += 1;
+                work.preemptions += usize::from(kind != Kind::Pod || is_preempted(object, store));
                 Transition::Preempted
             }
             (State::Running, State::Finished | State::TimedOut | State::Failed) => {
@@ -174,6 +174,13 @@ pub fn identity(object: &Value) -> Key {
 /// The owner reference of a group that stands for an admitted Job.
 fn admitted_job_of(group: &Value) -> Option<&Value> {
     job_of(group).filter(|_| label_of(group, label::MADE_FROM_PODS) == Some(stand_in::ORIGIN))
+}
+
+/// A pod is also stopped when its node is down, or when its gang restarts and keeps its reservation.
+fn is_preempted(pod: &Value, store: &Store) -> bool {
+    let group = group_of(pod).and_then(|key| store.get(Kind::PlacementGroup, &key));
+    condition(pod, "DisruptionTarget").is_some()
+        || group.is_some_and(|group| phase_of(group) == "Pending")
 }
 
 fn is_admitted(job: &Value) -> bool {

@@ -31,7 +31,7 @@ fn a_gang_that_a_node_fails_resumes_elsewhere_from_its_last_checkpoint() {
         assert_figures(&report, &[("durationSeconds", 6001.0 + lost)]);
         assert_figures(
             &report["total"],
-            &[("usefulSeconds", 12000.0), ("lostSeconds", 2.0 * lost)],
+            &[("usefulSeconds", 12000.0), ("lostSeconds", 2.0 * lost), ("preemptions", 0.0)],
         );
     }
 }

@@ -29,7 +29,7 @@ fn pages(pattern: &str) -> Result<Vec<PathBuf>> {
 fn lasting_part(output: &str) -> String {
     static PASSING: LazyLock<Regex> = LazyLock::new(|| {
         regex(
-            r"\d{4}-\S+Z|\b\d+(ms|s|m)( ?\d+m?s)?\b|\bn[1-4]\b|(-\d+)?-[bcdfghj-np-tv-z24-9]{5}\b",
+            r"\d{4}-\S+Z|Seconds: \d+|\b\d+(ms|s|m)( ?\d+m?s)?\b|\bn[1-4]\b|(-\d+)?-[bcdfghj-np-tv-z24-9]{5}\b",
         )
     });
     PASSING.replace_all(output, "*").split_whitespace().join(" ")
@@ -37,7 +37,8 @@ fn lasting_part(output: &str) -> String {
 
 /// A command that only reads is repeated until the cluster has caught up.
 async fn run(scene: &Scene, folder: &Path, command: &str, expected: &str) -> Result<String> {
-    let only_reads = (command.starts_with("berth ") && !command.starts_with("berth kill")) || command.starts_with("kubectl get ");
+    let only_reads = (command.starts_with("berth ") && !command.starts_with("berth kill"))
+        || command.starts_with("kubectl get ");
     if env::var_os("REWRITE_GUIDES").is_some() {
         tokio::time::sleep(Duration::from_secs(if only_reads { 4 } else { 1 })).await;
         return scene.shell(folder, command).await;
@@ -69,8 +70,9 @@ async fn follow(guide: &Path) -> Result<()> {
         for step in regex(r"(?m)^\$ ").split(body.as_str()).skip(1) {
             let (command, expected) =
                 step.split_once('\n').context("a block ends within a line")?;
-            let applies = command.starts_with("kubectl apply") || command.starts_with("berth simulate");
-unapplied.retain(|name| !(applies && command.contains(name)));
+            let applies =
+                command.starts_with("kubectl apply") || command.starts_with("berth simulate");
+            unapplied.retain(|name| !(applies && command.contains(name)));
             rewritten +=
                 &format!("$ {command}\n{}", run(&scene, folder.path(), command, expected).await?);
         }

@@ -86,7 +86,10 @@ function failure(job, { name, failed, failedIndexes, lastFailure }) {
 function gangTime(stage, time, now) {
   /** @type {(seconds: number, since?: string) => string} */
   const total = (seconds, since) => duration(1000 * seconds + (since ? Math.max(0, now - Date.parse(since)) : 0));
-  const [waiting, running] = [total(time.waitingSeconds, time.waitingSince), total(time.runningSeconds, time.runningSince)];
+  const [waiting, running] = [
+    total(time.waitingSeconds, time.waitingSince),
+    total(time.runningSeconds, time.runningSince),
+  ];
   const text = `Gang ${stage} has waited ${waiting} and run ${running}, of which ${total(time.lostSeconds)} was lost since checkpoints.`;
   return html("p", { key: stage }, text);
 }

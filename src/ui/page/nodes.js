@@ -35,7 +35,7 @@ export function nodes(nodes, { parameters }) {
 
   const list = paged(
     chosen.toSorted((a, b) => Number(marks(a).length === 0) - Number(marks(b).length === 0)),
-(node) => [node.name, ...marks(node)].join(" "),
+    (node) => [node.name, ...marks(node)].join(" "),
   );
   const content = table(
     "figures",
@@ -188,7 +188,7 @@ const tile = (node, resource) =>
       href: address(["nodes", node.name]),
       tabindex: -1,
       class: node.problem ? "tile closed" : marks(node).length > 0 ? "tile marked" : "tile",
-title: [node.name, ...marks(node), summary([node], resource)].join(" · "),
+      title: [node.name, ...marks(node), summary([node], resource)].join(" · "),
     },
     roomBar(node, resource),
     html("span", {}, node.name),
