@@ -216,6 +216,12 @@ pub struct PlacementGroupStatus {
     /// It is not reserved again before this time. Set together with stuck.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Time>,
+    /// For a waiting gang that keeps crashing, how often in a row it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crashes: Option<i32>,
+    /// When it last crashed. Set together with crashes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_crash: Option<Time>,
     /// The queue for whose guarantee its room was taken back from borrowers. A higher priority may
     /// take that room only within the same guarantee.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -201,7 +201,7 @@ impl Control {
         const MOST_NAMED: usize = 8;
         let why = match cause {
             MoveCause::RiskyNode => "a member has failed there, or the node is suspect",
-            MoveCause::Repair => "the bundles that it lost did not fit beside them",
+            MoveCause::Repair => "the group could not be repaired where it was",
         };
         let more = if from.len() > MOST_NAMED { ", …" } else { "" };
         let message =

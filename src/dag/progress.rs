@@ -112,6 +112,15 @@ impl Progress {
         }
     }
 
+    /// Has an attempt's failure add to the earlier ones after all, which its pod records.
+    pub fn forget_long_attempt(&mut self, task: TaskId, number: u32) {
+        let stage = &mut self.stages[task.stage];
+        let index = stage.counted_under(task.index);
+        if stage.long_attempts.get(&index) == Some(&number) {
+            stage.long_attempts.remove(&index);
+        }
+    }
+
     /// Whether a member of the task's gang has failed in the present attempt.
     pub fn has_failed_member(&self, task: TaskId) -> bool {
         self.stages[task.stage].gang.as_ref().is_some_and(|gang| gang.failures_if_counted.is_some())

@@ -84,9 +84,14 @@ impl Replica {
         );
 
         let mut notes = suspicion.iter().flat_map(in_sentences).collect_vec();
-        notes.extend(
-            window.map(|own| format!("It has {own}, and takes only work that ends before that.")),
-        );
+        notes.extend(window.map(|own| {
+            let takes = if self.now < own.start {
+                "only work that ends before that"
+            } else {
+                "no new work"
+            };
+            format!("It has {own}, and takes {takes}.")
+        }));
         notes.extend(
             maintenance::window(&object.metadata)
                 .err()
@@ -117,7 +122,7 @@ fn in_sentences(
     let lead = match is_suspect {
         true => format!("It is suspect, and is used last until {fades_at}."),
         false => {
-            "It is not suspect, since a tenth of the nodes are already, on later or wider evidence."
+            "It is not suspect only because a tenth of the nodes are already, which is the limit."
                 .into()
         }
     };

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::fields::{
-    RUN_TIME, annotation_of, has_ended, is_for_berth, is_task, is_terminating, key_of, label_of,
-    node_of, phase_of, run_time, time, uid_of,
+    RUN_TIME, annotation_of, has_ended, is_for_berth, is_task, is_terminating, job_of, key_of,
+    label_of, node_of, phase_of, run_time, time, uid_of,
 };
 use super::journal::{identity, queue_of};
 use super::node_faults::NodeFaults;
@@ -18,6 +18,11 @@ use crate::api::names::{annotation, label};
 use crate::dag::Checkpoints;
 use crate::engine::{Key, Name, Time};
 use crate::translate::objects::Kind;
+
+/// A job may have retries without end, and the simulation must end.
+pub const MOST_FRUITLESS_ATTEMPTS: u32 = 1000;
+/// Marks a job that the simulation has given up.
+pub const GIVEN_UP: &str = "berth.dev/given-up";
 
 /// Summed over pods, in seconds.
 #[derive(Clone, Copy, Default)]
@@ -33,6 +38,8 @@ pub struct Progress {
     attempts: FxHashMap<Key, Attempt>,
     /// The run time that is left of the work which has been interrupted after a checkpoint.
     remaining: FxHashMap<Key, Duration>,
+    /// How often in a row each piece of work has failed and saved nothing, since the last fault ended or began.
+    fruitless: FxHashMap<Key, u32>,
     pub by_queue: BTreeMap<Name, PodTime>,
 }
 
@@ -44,6 +51,7 @@ struct Attempt {
     seconds: f64,
     /// How long it had run when it was first interrupted.
     interrupted_after: Option<Duration>,
+    has_failed: bool,
 }
 
 impl Progress {
@@ -75,7 +83,14 @@ impl Progress {
         }
     }
 
-    fn stop(&mut self, pod: &Value, start: Time, store: &Store, faults: &NodeFaults, now: Time) {
+    fn stop(
+        &mut self,
+        pod: &Value,
+        start: Time,
+        store: &mut Store,
+        faults: &NodeFaults,
+        now: Time,
+    ) {
         let (work, planned) = (work_of(pod), run_time(pod));
         let Some(attempt) = self.attempts.get_mut(&work) else { return };
         (attempt.running, attempt.seconds) =
@@ -83,6 +98,7 @@ impl Progress {
         // A pod without a run time is meant to run until its deadline.
         let is_done = phase_of(pod) == "Succeeded"
             || (planned.is_none() && pod["status"]["reason"] == "DeadlineExceeded");
+        attempt.has_failed |= phase_of(pod) == "Failed";
         if !is_done {
             let stalled =
                 node_of(pod).and_then(|node| faults.faulty_since(node, now)).unwrap_or(now);
@@ -93,11 +109,18 @@ impl Progress {
             return;
         }
 
-        let Attempt { pods, seconds, interrupted_after, .. } =
+        let Attempt { pods, seconds, interrupted_after, has_failed, .. } =
             self.attempts.remove(&work).unwrap_or_default();
         let saved = interrupted_after
             .map(|ran| ran.min(planned.unwrap_or(ran)))
             .map(|ran| ran - checkpoints_of(pod).unsaved(ran));
+        let before = self.fruitless.remove(&work).unwrap_or(0);
+        if has_failed && saved.is_none_or(|own| own.is_zero()) && faults.next_wake().is_none() {
+            self.fruitless.insert(work.clone(), before + 1);
+            if before + 1 == MOST_FRUITLESS_ATTEMPTS {
+                give_up(pod, store);
+            }
+        }
         match planned.zip(saved) {
             Some((_, Duration::ZERO)) => {}
             Some((planned, saved)) => _ = self.remaining.insert(work, planned - saved),
@@ -108,6 +131,19 @@ impl Progress {
         let sums = self.by_queue.entry(queue_of(pod, store)).or_default();
         (sums.useful, sums.lost) = (sums.useful + useful, sums.lost + seconds - useful);
     }
+}
+
+/// Stops the job that a pod belongs to.
+fn give_up(pod: &Value, store: &mut Store) {
+    let (kind, name, spec) = match job_of(pod) {
+        Some(job) => (Kind::Job, job["name"].as_str(), json!({"backoffLimit": 0})),
+        None => (Kind::DagJob, label_of(pod, label::JOB), json!({"suspend": true})),
+    };
+    let (key, patch) = (
+        Key { name: name.unwrap_or_default().into(), ..key_of(pod) },
+        json!({"metadata": {"annotations": {GIVEN_UP: "true"}}, "spec": spec}),
+    );
+    store.edit(kind, &key, |job| json_patch::merge(job, &patch));
 }
 
 /// The same for every attempt and, in a gang stage, for every task.

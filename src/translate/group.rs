@@ -15,8 +15,8 @@ use crate::api::{
     PlacementGroupStatus,
 };
 use crate::engine::{
-    BundleKind, BundleRef, FailedStart, GroupFacts, HOSTNAME, Name, NodeRules, PODS, Place,
-    PodRules, Reservation, Segment, Shapes, Text, Time, Topology,
+    BundleKind, BundleRef, CrashLoop, FailedStart, GroupFacts, HOSTNAME, Name, NodeRules, PODS,
+    Place, PodRules, Reservation, Segment, Shapes, Text, Time, Topology,
 };
 use crate::text::counted;
 
@@ -164,6 +164,9 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
         failed_starts: status.failed_starts.and_then(|count| count.try_into().ok()).unwrap_or(0),
         stuck: (status.stuck.as_deref().zip(status.retry_at.as_ref()))
             .map(|(cause, time)| FailedStart { cause: cause.into(), retry_at: time.0.into() }),
+        crash_loop: status.crashes.zip(status.last_crash.as_ref()).map(|(crashes, time)| {
+            CrashLoop { crashes: crashes.unsigned_abs(), last_crash: time.0.into() }
+        }),
     }
 }
 
@@ -219,6 +222,8 @@ pub fn status(
         failed_starts: (held.failed_starts > 0).then(|| count(held.failed_starts as usize)),
         stuck: held.stuck.as_ref().map(|stuck| stuck.cause.to_string()),
         retry_at: held.stuck.as_ref().map(|stuck| promised(stuck.retry_at)),
+        crashes: held.crash_loop.map(|own| count(own.crashes as usize)),
+        last_crash: held.crash_loop.map(|own| promised(own.last_crash)),
         reclaimed_for: held.guarantor.as_ref().map(|queue| queue.to_string()),
         place_in_line: place.map(|place| count(place.number)),
         has_earmark: place.map(|place| place.has_earmark),

@@ -165,7 +165,7 @@ impl WaitingPod {
             queue: work.queue.clone(),
             priority_class: pod.spec.priority_class_name.clone().filter(|name| !name.is_empty()),
             arrangement: Arrangement::read(&pod.metadata).unwrap_or_default(),
-            replica: replica::read(&pod.metadata),
+            replica: replica::read(pod),
             labels: match pod_group::joined_by(pod) {
                 Some((_, PodGroupKind::Volcano)) => facts.labels.clone(),
                 _ => Labels::new(),

@@ -208,7 +208,7 @@ fn membership_at(pod: &Pod, index: Option<u32>) -> Option<Membership> {
             group: key.name,
             bundle: pod_group::task_of(metadata),
             index: None,
-            replica: replica::read(metadata),
+            replica: replica::read(pod),
         });
     }
     let bundle = metadata.label(label::BUNDLE).map(Into::into);
@@ -216,6 +216,6 @@ fn membership_at(pod: &Pod, index: Option<u32>) -> Option<Membership> {
         group: metadata.label(label::GROUP)?.into(),
         bundle,
         index,
-        replica: replica::read(metadata),
+        replica: replica::read(pod),
     })
 }

@@ -153,7 +153,9 @@ pub fn request(metadata: &Meta, spec: Parsed<Spec>) -> Result<GangRequest, Box<R
     let invalid = |problem| Reason::Invalid(format!("PodGroup {}: {problem}", metadata.name));
     let spec = spec.at("spec").map_err(invalid)?;
     let unsupported = |rule| Reason::Unsupported(format!("PodGroup {} has {rule}", metadata.name));
-    spec.unsupported_rule().map_or(Ok(()), |rule| Err(unsupported(rule)))?;
+    if let Some(rule) = spec.unsupported_rule() {
+        return Err(unsupported(rule).into());
+    }
     let of_network = spec
         .network_topology
         .as_ref()
@@ -252,6 +254,11 @@ impl GangRequest {
         left
     }
 
+    /// The group of such a gang has bundles for all its pods, and not only for the first `minMember`.
+    pub fn has_sub_groups(&self) -> bool {
+        self.sub_groups.is_some()
+    }
+
     /// The pods that must start together, oldest first. None until there are enough.
     fn gang<'a>(&self, waiting: &[&'a WaitingPod]) -> Option<Vec<&'a WaitingPod>> {
         let mut seen = BTreeMap::new();
@@ -301,7 +308,8 @@ impl GangRequest {
         guess: Guess,
     ) -> Option<Result<PlacementGroup, String>> {
         let starts_short = are_all_here && self.covers_missing_members(waiting);
-        let gang = if starts_short { waiting.to_vec() } else { self.gang(waiting)? };
+        let least = if starts_short { waiting.to_vec() } else { self.gang(waiting)? };
+        let gang = if self.has_sub_groups() { waiting.to_vec() } else { least.clone() };
         let to_come = PodsToCome {
             resources: self.resources.beyond(&total_size(&gang)),
             missing: self.members.saturating_sub(gang.len()),
@@ -318,8 +326,9 @@ impl GangRequest {
         let spec = &mut group.spec;
         spec.queue = self.queue.clone().or(spec.queue.take());
         spec.priority_class_name = self.priority_class.clone().or(spec.priority_class_name.take());
+        self.sub_groups.iter().for_each(|own| own.make_elastic(spec, &least));
         // A pod outside the bundles would be in no segment.
-        if self.is_one_victim || self.sub_groups.is_some() {
+        if self.is_one_victim || self.has_sub_groups() {
             spec.overflow = Overflow::Wait;
         }
         // The pods to come reach the capacity of spare bundles only by overflowing.

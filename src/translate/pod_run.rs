@@ -7,8 +7,8 @@ use crate::api::names::label;
 use crate::dag::PodState;
 use crate::engine::{BindingRecord, Fingerprint, Key, Name, Time};
 
-/// A JobSet makes new Jobs for each restart, so their UIDs do not last.
-const JOB_SET: &str = "jobset.sigs.k8s.io/jobset-name";
+/// A JobSet makes new Jobs for each restart, so their UIDs do not last. Older versions give only its name.
+const JOB_SET: [&str; 2] = ["jobset.sigs.k8s.io/jobset-uid", "jobset.sigs.k8s.io/jobset-name"];
 
 /// What a pod has in common with the pods that are made in its place.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,8 +16,11 @@ pub struct Lineage {
     /// Stands for the pod's gang, or else its task, its controller or its name.
     pub work: Fingerprint,
     /// Differs between two submissions of a gang under one name.
-    pub owner: Fingerprint,
-    index: Option<u32>,
+    pub owner: Option<Fingerprint>,
+    /// Stands for the pod's images and commands.
+    program: Fingerprint,
+    /// Stands for its role and index, if it has an index.
+    replica: Option<Fingerprint>,
 }
 
 /// One pod on its node.
@@ -58,7 +61,8 @@ pub enum FailureKind {
 impl Lineage {
     pub fn of(pod: &Pod) -> Self {
         let metadata = &pod.metadata;
-        let owner = metadata.label(JOB_SET).or(metadata.controller().map(|owner| &*owner.uid));
+        let job_set = JOB_SET.into_iter().find_map(|key| metadata.label(key));
+        let owner = job_set.or(metadata.controller().map(|owner| &*owner.uid));
         let work = match (gang_named_by(pod), metadata.stage()) {
             (Some(gang), _) => Fingerprint::of(("gang", gang.key)),
             // The tasks of a gang stage name their bundles, and fail together.
@@ -68,7 +72,19 @@ impl Lineage {
             (None, Some(stage)) => Fingerprint::of((stage, metadata.label(label::TASK))),
             (None, None) => Fingerprint::of((&metadata.namespace, owner.unwrap_or(&metadata.name))),
         };
-        Self { work, owner: Fingerprint::of(owner), index: replica::read(metadata).index }
+        let programs: Vec<_> = pod.spec.containers.iter().map(|own| own.program()).collect();
+        let replica = Some(replica::read(pod)).filter(|own| own.index.is_some());
+        Self {
+            work,
+            owner: owner.map(Fingerprint::of),
+            program: Fingerprint::of(programs),
+            replica: replica.map(Fingerprint::of),
+        }
+    }
+
+    /// Whether another pod tries the same thing again. Somebody who submits work anew may have mended it.
+    pub fn is_retried_by(self, other: Self) -> bool {
+        self.owner.is_some() && (self.owner, self.program) == (other.owner, other.program)
     }
 }
 
@@ -81,10 +97,9 @@ impl PodRun {
         started: Time,
     ) -> Self {
         let bundle = record.bundle.as_ref();
-        let role = match lineage.index {
-            Some(index) => Fingerprint::of(index),
-            None => Fingerprint::of(bundle.map(|own| (&own.name, own.index))),
-        };
+        let role = lineage
+            .replica
+            .unwrap_or_else(|| Fingerprint::of(bundle.map(|own| (&own.name, own.index))));
         Self { lineage, role, is_in_bundle: bundle.is_some(), pod, node, started }
     }
 

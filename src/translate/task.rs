@@ -48,6 +48,7 @@ pub struct TaskPod {
     pub finished: Option<Time>,
     /// The pod's containers have started, and its phase is not final.
     pub is_running: bool,
+    pub has_run_out_of_time: bool,
     /// That of the container which made the pod fail.
     pub exit_code: Option<i32>,
     /// The pod's result, or why it failed, or why it cannot start.
@@ -95,6 +96,8 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         started: node.and_then(|_| started(pod)),
         finished: finished(pod),
         is_running: status.phase == "Running",
+        has_run_out_of_time: status.reason == "DeadlineExceeded"
+            && metadata.annotation(FINISHED).is_none(),
         exit_code: failed_container(pod).map(|(_, end)| end.exit_code),
         message: message.unwrap_or_default().into(),
         result_limit: MOST_MESSAGE_BYTES.min(MOST_MESSAGE_BYTES_IN_A_POD / containers.max(1)),

@@ -7,9 +7,10 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::arrangement::{Arrangement, is_label_key};
+use super::conditions::count;
 use super::limits::MOST_BUNDLES;
 use super::member::WaitingPod;
-use crate::api::Segment;
+use crate::api::{PlacementGroupSpec, Segment};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -90,6 +91,18 @@ impl SubGroups {
 
     pub fn arrangement(&self) -> Arrangement {
         Arrangement::in_segments(self.segment.clone())
+    }
+
+    /// Lowers each kind's minimum to the whole segments that hold as many pods as it has among `least`.
+    pub fn make_elastic(&self, spec: &mut PlacementGroupSpec, least: &[&WaitingPod]) {
+        let needed = least.iter().counts_by(|pod| pod.by_replica().bundle().map(String::from));
+        for kind in &mut spec.bundles {
+            let own =
+                needed.get(&Some(kind.name.clone())).or(needed.get(&None)).map_or(1, |&own| own);
+            let whole = count(own.next_multiple_of(self.segment.size.unsigned_abs() as usize));
+            kind.min_count =
+                (whole < kind.min_count.unwrap_or(kind.count)).then_some(whole).or(kind.min_count);
+        }
     }
 
     /// Segments go by the pods' indexes, so each subgroup must have the indexes of one segment.

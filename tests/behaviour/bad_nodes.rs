@@ -239,3 +239,33 @@ fn a_tenth_of_the_nodes_are_suspect_at_most_and_one_tenant_cannot_outweigh_two()
     let all = world.pods("p", 20, "cpu: 1", "").settle().nodes_running("p");
     assert_eq!(all.into_iter().unique().count(), 20);
 }
+
+#[test]
+fn a_program_that_is_mended_and_submitted_again_blames_no_node() {
+    let mut world = World::with_nodes(2, "cpu: 1");
+    world.batch_job("j", "completions: 1", &in_gang("g", 1)).pod("bare", "").settle();
+    world.fail("j-0").fail("bare").settle().delete("batch/j").delete("bare").settle();
+    world
+        .batch_job("j", "completions: 1", &in_gang("g", 1))
+        .pod("bare", "")
+        .settle()
+        .succeed_all("");
+    assert_eq!((world.job_is("j", "Complete"), world.suspects()), (true, vec![]));
+}
+
+#[test]
+fn one_step_of_a_workflow_proves_nothing_about_another() {
+    for (next, suspects) in [("train", 1), ("report", 0)] {
+        let step = |command| {
+            format!(
+                "metadata: {{ownerReferences: [{{kind: Workflow, uid: w, controller: true}}]}}, spec: {{containers: [{{name: main, command: [{command}]}}]}}"
+            )
+        };
+        let mut world = World::with_nodes(2, "cpu: 1");
+        world.pod_with("a", "", &step("train")).settle().fail("a").settle();
+        assert_eq!(
+            world.pod_with("b", "", &step(next)).settle().succeed_all("b").suspects().len(),
+            suspects
+        );
+    }
+}

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::batch_jobs::{URGENT, in_gang};
+use crate::why::why;
 use crate::world::World;
 
 const KINDS_OF_STAGE: [&str; 2] = ["tasks: 1", "tasks: 2, gang: {}"];
@@ -22,6 +23,15 @@ fn an_attempt_that_lasts_clears_the_count_of_failures() {
         }
         assert_eq!(world.wait(3000).phase("job/j"), "Running", "{kind}");
         assert_eq!(world.crash("w-0-5").phase("job/j"), "Failed", "{kind}");
+    }
+}
+
+#[test]
+fn an_attempt_that_runs_out_of_time_clears_nothing() {
+    for kind in KINDS_OF_STAGE {
+        let mut world =
+            running_stage(&format!("{kind}, retries: 1, retriesResetAfter: 1h, maxRuntime: 2h"));
+        assert_eq!(world.wait(5000).restart().wait(10_000).phase("job/j"), "Failed", "{kind}");
     }
 }
 
@@ -79,7 +89,8 @@ fn a_gang_that_its_operator_makes_anew_after_each_crash_waits_ever_longer() {
         crash(&mut world, name);
     }
     assert_eq!(run(&mut world, "c"), 0);
-    world.assert_says("c0", "CrashBackOff");
+    world.delete("a0").delete("b0").restart().wait(1).assert_says("c0", "CrashBackOff");
+    assert_eq!(why(&world, "c0").reason.as_deref(), Some("CrashBackOff"));
     world.pod("low", "cpu: 2").wait(60).assert_says("c0", "so it evicts nobody before");
     assert_eq!(world.running(""), ["low"]);
     assert_eq!(world.wait(600).running(""), ["c0", "c1"]);

@@ -152,11 +152,78 @@ fn volcanos_subgroups_are_segments_if_they_follow_the_indexes() {
                 (format!("w{index}"), format!("part: '{part}', volcano.sh/task-index: '{index}'"));
             world.joiner(&pod, "cpu: 1", "g").label(&pod, &labels);
         }
-        assert_eq!(world.settle().racks_of_pods((0..4).map(|index| format!("w{index}"))), expected);
+        assert_eq!(world.wait(6).racks_of_pods((0..4).map(|index| format!("w{index}"))), expected);
         if expected.is_empty() {
             world.assert_says("w0", "is not one run of 2 consecutive indexes");
         }
     }
+}
+
+#[test]
+fn subgroups_beyond_min_member_start_whole_as_capacity_allows() {
+    let mut world = racks("aabbccddeef");
+    let policy = "subGroupSize: 2, networkTopology: {highestTierName: rack}";
+    world.pod_group("g", &format!("minMember: 3, subGroupPolicy: [{{{policy}}}]"));
+    let pods = || (0..12).map(|index| format!("w{index}"));
+    for (index, pod) in pods().enumerate() {
+        world
+            .joiner(&pod, "cpu: 1", "g")
+            .label(&pod, &format!("volcano.sh/task-index: '{index}'"))
+            .wait(1);
+    }
+    assert_eq!(world.wait(6).running("w").len(), 10);
+    let racks =
+        world.node("n11", "cpu: 1").label("node/n11", "rack: f").settle().racks_of_pods(pods());
+    assert_eq!(racks.chars().dedup_with_count().map(|(count, _)| count).collect_vec(), [2; 6]);
+}
+
+const GANG_IN_PAIRS: &str =
+    "metadata: {annotations: {berth.dev/segment-size: '2', berth.dev/segment-required: rack}}";
+
+#[test]
+fn a_pytorch_master_is_in_the_segment_of_the_first_worker() {
+    let mut world = racks("abab");
+    world.gang_of_pods("p", 4, "cpu: 1", GANG_IN_PAIRS);
+    for (rank, (role, index)) in
+        [("master", 0), ("worker", 0), ("worker", 1), ("worker", 2)].into_iter().enumerate()
+    {
+        let labels = format!(
+            "training.kubeflow.org/replica-type: {role}, training.kubeflow.org/replica-index: '{index}'"
+        );
+        let container = format!(
+            "name: main, resources: {{requests: {{cpu: 1}}}}, env: [{{name: RANK, value: '{rank}'}}]"
+        );
+        world
+            .label(&format!("p{rank}"), &labels)
+            .patch(&format!("p{rank}"), &format!("spec: {{containers: [{{{container}}}]}}"));
+    }
+    assert_eq!(world.settle().racks_of_pods((0..4).map(|rank| format!("p{rank}"))), "aabb");
+}
+
+#[test]
+fn each_stateful_set_of_a_gang_has_segments_of_its_own() {
+    let mut world = racks("abab");
+    world.gang_of_pods("p", 4, "cpu: 1", GANG_IN_PAIRS);
+    for (pod, (set, index)) in ["decode", "prefill"].into_iter().cartesian_product(0..2).enumerate()
+    {
+        let labels = format!(
+            "statefulset.kubernetes.io/pod-name: {set}-{index}, apps.kubernetes.io/pod-index: '{index}'"
+        );
+        world.label(&format!("p{pod}"), &labels);
+    }
+    assert_eq!(world.settle().racks_of_pods((0..4).map(|pod| format!("p{pod}"))), "aabb");
+}
+
+#[test]
+fn many_kinds_of_one_size_that_do_not_fit_need_no_search() {
+    let mut world = racks(&"abcdefg".repeat(7));
+    let kinds =
+        (0..8).map(|kind| format!("{{name: k{kind}, count: 4, resources: {{cpu: 1}}}}")).join(", ");
+    world.group(
+        "g",
+        &format!("topology: {{segment: {{size: 4, required: rack}}}}, bundles: [{kinds}]"),
+    );
+    world.settle().assert_says("group/g", "NoRoom");
 }
 
 #[test]

@@ -72,3 +72,20 @@ fn a_period_that_cannot_be_read_is_named() {
         assert_says(&simulate(&[node_with("n1", annotation), pod("p", 1, "")]).error(), cause);
     }
 }
+
+#[test]
+fn a_job_that_would_be_retried_for_ever_is_given_up() {
+    let dag_job = training("retriesResetAfter: 30s");
+    let template =
+        format!("{{spec: {{schedulerName: berth, restartPolicy: Never, {}}}}}", containers(1));
+    let job = format!(
+        "{{apiVersion: batch/v1, kind: Job, metadata: {{name: job, {}}}, spec: {{backoffLimit: 2000000000, template: {template}}}}}",
+        timed(0, 6000)
+    );
+    for work in [dag_job, job] {
+        let report =
+            simulate(&[node_with("n1", "failing: 0s/"), node_with("n2", "failing: 0s/"), work])
+                .report();
+        assert_eq!(report["unfinished"][0]["reason"], "NoProgress");
+    }
+}

@@ -859,6 +859,11 @@ spec:
                   - type
                   type: object
                 type: array
+              crashes:
+                description: For a waiting gang that keeps crashing, how often in a row it has.
+                format: int32
+                nullable: true
+                type: integer
               failedStarts:
                 description: How many reservations it has given up because its members could not start.
                 format: int32
@@ -871,6 +876,11 @@ spec:
                 description: Whether it holds an earmark. Set together with placeInLine.
                 nullable: true
                 type: boolean
+              lastCrash:
+                description: When it last crashed. Set together with crashes.
+                format: date-time
+                nullable: true
+                type: string
               observedGeneration:
                 default: 0
                 description: The generation of the spec that this status describes.

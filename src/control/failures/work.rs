@@ -61,7 +61,7 @@ struct Crashes {
     count: u32,
     last: Time,
     role: Fingerprint,
-    owner: Fingerprint,
+    owner: Option<Fingerprint>,
 }
 
 /// A change to the evidence against a node.
@@ -82,7 +82,8 @@ impl Failure {
     fn is_tested_by(&self, run: &PodRun) -> bool {
         let could_blame = self.blame != Blame::Proven
             && self.kind != FailureKind::Overuse
-            && self.run.role == run.role;
+            && self.run.role == run.role
+            && self.run.lineage.is_retried_by(run.lineage);
         self.time <= run.started && (self.run.node == run.node || could_blame)
     }
 
@@ -110,7 +111,7 @@ impl Work {
         self.failures.is_empty() && self.crashes.is_none()
     }
 
-    pub fn history(&self, owner: Fingerprint) -> Option<FailureHistory> {
+    pub fn history(&self, owner: Option<Fingerprint>) -> Option<FailureHistory> {
         let crashes = self.crashes.filter(|own| own.count > 1 && own.owner == owner);
         (!self.is_blameless()).then(|| FailureHistory {
             nodes: self.failures.iter().map(|own| own.run.node.clone()).collect(),

@@ -102,7 +102,8 @@ impl Gang {
     }
 
     pub fn next_change(&self, now: Time) -> Option<Time> {
-        let is_short = matches!(self.obstacle, None | Some(Reason::TooFewMembers { .. }));
+        let is_short =
+            matches!(self.obstacle, None | Some(Reason::TooFewMembers { .. } | Reason::Invalid(_)));
         let settled = (is_short && !self.pod_groups.is_empty())
             .then(|| self.last_arrival + TIME_BETWEEN_PODS);
         let of_claims = self.pod_groups.values().filter_map(PodGroupEntry::claim_lapses_at);

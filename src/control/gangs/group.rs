@@ -207,6 +207,12 @@ impl Control {
         // Pods that a ResourceQuota refuses are not being made later.
         let are_all_here = gang.are_all_here(now) && self.gangs.quota_obstacle(&id).is_none();
         let proposal = match Owner::of(&id, &gang, self.gangs.jobs(), None) {
+            // A pod that came after the start would have no bundle, and may not overflow.
+            Ok(Owner { kind: OwnerKind::PodGroup(request), .. })
+                if request.has_sub_groups() && !gang.are_all_here(now) =>
+            {
+                None
+            }
             Ok(owner) => self.proposal(&id, &gang, &owner, key, are_all_here),
             Err(reason) => Some(Err(reason)),
         };

@@ -6,14 +6,21 @@ use crate::engine::{Name, Time};
 use crate::translate::task::TaskPod;
 
 impl Run {
-    /// Whether a pod has run for its stage's `retriesResetAfter`.
-    pub fn has_run_long(&self, task: TaskId, pod: &TaskPod, now: Time) -> bool {
+    /// Applies `retriesResetAfter`. A task that is too slow for its `maxRuntime` must not be retried for ever.
+    pub fn review_run_time(&mut self, task: TaskId, pod: &TaskPod, now: Time) {
         let has_run = pod.is_running || pod.state == PodState::Failed;
         let ran = pod
             .started
             .zip(pod.finished.or(has_run.then_some(now)))
             .map(|(start, end)| end.since(start));
-        self.plan.stages[task.stage].retries_reset_after.is_some_and(|least| ran >= Some(least))
+        if pod.has_run_out_of_time {
+            self.progress.forget_long_attempt(task, pod.attempt.number);
+        } else if self.plan.stages[task.stage]
+            .retries_reset_after
+            .is_some_and(|least| ran >= Some(least))
+        {
+            self.progress.note_long_attempt(task, pod.attempt.number);
+        }
     }
 
     /// Of a gang's members, the status names the one that failed first. The others often only follow it.

@@ -242,10 +242,10 @@ impl Run {
         if pod.state == PodState::Interrupted || (pod.terminating && pod.state.is_alive()) {
             self.progress.note_disruption(task, number, now);
         }
-        if self.has_run_long(task, &pod, now) {
-            self.progress.note_long_attempt(task, number);
-        }
         let follows_a_failure = self.progress.has_failed_member(task);
+        if !follows_a_failure {
+            self.review_run_time(task, &pod, now);
+        }
         if !self.progress.observe(task, pod.attempt, pod.state, now) {
             return;
         }

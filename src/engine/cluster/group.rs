@@ -10,7 +10,7 @@ use super::workload_counts::CountedAs;
 use crate::api::GroupPhase;
 use crate::api::names::DEFAULT_QUEUE;
 use crate::engine::model::{
-    BindingRecord, BundleId, BundleKind, BundleRef, BundleSelector, Ending, FailedStart,
+    BindingRecord, BundleId, BundleKind, BundleRef, BundleSelector, CrashLoop, Ending, FailedStart,
     GroupFacts, GroupRef, Lifetime, Membership, Name, NodeId, OwnerFacts, PodClassId, PodFacts,
     PodId, Reason, Removal, Reservation, Resources, Shape, Text, Time, check_index,
 };
@@ -30,6 +30,8 @@ pub struct Group {
     failed_starts: u32,
     /// Set if the group gave up its last reservation because it could not start.
     stuck: Option<FailedStart>,
+    /// As its status had it. The pods that crashed may be gone.
+    stored_crash_loop: Option<CrashLoop>,
     guarantor: Option<Name>,
     bundles: BTreeMap<BundleId, Bundle>,
     /// How many bundles of each kind are placed.
@@ -111,6 +113,7 @@ impl Group {
             preemption: None,
             failed_starts: held.failed_starts,
             stuck: None,
+            stored_crash_loop: held.crash_loop,
             guarantor: None,
             bundles: BTreeMap::new(),
             classes: BTreeSet::new(),
@@ -234,6 +237,10 @@ impl Group {
         self.lifetime
     }
 
+    pub(super) fn stored_crash_loop(&self) -> Option<CrashLoop> {
+        self.stored_crash_loop
+    }
+
     pub fn time_limit(&self) -> Lifetime {
         self.time_limit
     }
@@ -341,6 +348,7 @@ impl Group {
             guarantor: self.guarantor.clone(),
             failed_starts: self.failed_starts,
             stuck: self.stuck.clone(),
+            crash_loop: None,
         }
     }
 
@@ -458,7 +466,7 @@ impl Group {
 impl Group {
     pub(super) fn admit(&mut self, admission: Admission) {
         self.admission.get_or_insert(admission);
-        (self.preemption, self.stuck) = (None, None);
+        (self.preemption, self.stuck, self.stored_crash_loop) = (None, None, None);
     }
 
     pub(super) fn end_admission(&mut self, phase: GroupPhase) {

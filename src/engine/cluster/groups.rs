@@ -50,7 +50,10 @@ impl Cluster {
     }
 
     pub fn reservation(&self, id: GroupId) -> Option<Reservation> {
-        self.group(id).map(|group| group.reservation(self.queue_of(group), self.nodes()))
+        self.group(id).map(|group| Reservation {
+            crash_loop: self.crash_loop_of(id),
+            ..group.reservation(self.queue_of(group), self.nodes())
+        })
     }
 
     /// The queue that a group is admitted to, or waits in.

@@ -34,7 +34,7 @@ impl Cluster {
     pub fn crash_loop_of(&self, id: GroupId) -> Option<CrashLoop> {
         let group =
             self.group(id).filter(|own| own.facts().is_implicit && own.admission().is_none())?;
-        self.history_of(group)?.crash_loop
+        self.history_of(group).and_then(|own| own.crash_loop).max(group.stored_crash_loop())
     }
 
     /// The window that keeps a pod with this ending off a node now.

@@ -218,10 +218,12 @@ pub struct Membership {
 }
 
 /// Such as worker 3 of a PyTorchJob, or index 3 of a Job.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Replica {
     pub role: Option<Text>,
     pub index: Option<u32>,
+    /// The index counts over all the gang's pods, so they are of one kind whatever bundles they name.
+    pub is_rank: bool,
 }
 
 impl Membership {
@@ -231,7 +233,8 @@ impl Membership {
 
     /// In a gang with segments, a pod's role and index select its bundle unless its labels do.
     pub fn by_replica(&self) -> Self {
-        let bundle = self.bundle.clone().or(self.replica.role.clone());
+        let named = self.bundle.clone().filter(|_| self.index.is_some() || !self.replica.is_rank);
+        let bundle = named.or(self.replica.role.clone());
         Self { bundle, index: self.index.or(self.replica.index), ..self.clone() }
     }
 }

@@ -4,6 +4,7 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use super::facts::BundleRef;
+use super::failures::CrashLoop;
 use super::ids::{BundleId, Key, PodId, StageId};
 use super::name::{Name, Text};
 use super::reason::{Parts, Reason};
@@ -131,6 +132,7 @@ pub struct Reservation {
     pub failed_starts: u32,
     /// Set if it gave up its last reservation for that.
     pub stuck: Option<FailedStart>,
+    pub crash_loop: Option<CrashLoop>,
 }
 
 /// Why a gang could not start, and when it may try again.

@@ -44,6 +44,9 @@ pub fn check(node: &Value) -> Result<(), String> {
     let Some(text) = annotation_of(node, MAINTENANCE).filter(|text| !text.is_empty()) else {
         return Ok(());
     };
+    if text.contains(',') {
+        return Err(format!("metadata.annotations.{MAINTENANCE}: a node has only one window"));
+    }
     let problem =
         if has_dated_window(node) { maintenance::parse(text).err() } else { parse(text).err() };
     problem.map_or(Ok(()), |cause| Err(format!("metadata.annotations.{MAINTENANCE}: {cause}")))

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use crate::engine::Name;
 use crate::sim::History;
-use crate::sim::fields::{condition, is_terminating, items, key_of, phase_of, time};
+use crate::sim::fields::{annotation_of, condition, is_terminating, items, key_of, phase_of, time};
 use crate::sim::journal::{State, Work};
 use crate::sim::meter::Amounts;
-use crate::sim::progress::PodTime;
+use crate::sim::progress::{GIVEN_UP, MOST_FRUITLESS_ATTEMPTS, PodTime};
 use crate::translate::objects::Kind;
 
 #[derive(Serialize)]
@@ -158,7 +158,11 @@ fn explain(kind: Kind, object: &Value) -> Unfinished {
     let conditions = ["PodScheduled", "Reserved", "Complete", "Failed"];
     let published = conditions.into_iter().find_map(|kind| condition(object, kind));
     let published = published.and_then(|it| it["reason"].as_str().zip(it["message"].as_str()));
+    let no_progress = format!(
+        "It failed {MOST_FRUITLESS_ATTEMPTS} times in a row and saved nothing, so the simulation stopped it."
+    );
     let (reason, message) = match published {
+        _ if annotation_of(object, GIVEN_UP).is_some() => ("NoProgress", &*no_progress),
         Some(published) => published,
         None if items(&object["spec"]["schedulingGates"]).next().is_some() => {
             ("SchedulingGated", "It has scheduling gates, which nothing in a simulation lifts.")

@@ -1,12 +1,14 @@
 //! The parts of a pod.
 
+use std::hash::Hash;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 
 use super::{Condition, Parsed, PreemptionPolicy};
 use crate::api::{NodeAffinity, ResourceList, Toleration};
-use crate::engine::Labels;
+use crate::engine::{Fingerprint, Labels};
 use crate::translate::disks::Volume;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -50,9 +52,43 @@ pub struct Container {
     pub resources: Requirements,
     pub restart_policy: Option<String>,
     pub ports: Vec<Port>,
+    #[serde(deserialize_with = "fingerprint::<String, _>")]
+    image: Fingerprint,
+    #[serde(deserialize_with = "fingerprint::<Vec<String>, _>")]
+    command: Fingerprint,
+    #[serde(deserialize_with = "fingerprint::<Vec<String>, _>")]
+    args: Fingerprint,
+    /// The value of its variable RANK.
+    #[serde(rename = "env", deserialize_with = "rank")]
+    pub rank: Option<u32>,
+}
+
+/// For a field that may be long, and is only ever compared.
+fn fingerprint<'de, T: Deserialize<'de> + Hash, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Fingerprint, D::Error> {
+    Option::<T>::deserialize(from).map(Fingerprint::of)
+}
+
+fn rank<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {
+    #[derive(Deserialize)]
+    struct Variable {
+        name: Option<String>,
+        value: Option<String>,
+    }
+
+    let mut variables = Option::<Vec<Variable>>::deserialize(from)?.into_iter().flatten();
+    Ok(variables
+        .rfind(|own| own.name.as_deref() == Some("RANK"))
+        .and_then(|own| own.value?.parse().ok()))
 }
 
 impl Container {
+    /// Stands for what the container runs.
+    pub fn program(&self) -> [Fingerprint; 3] {
+        [self.image, self.command, self.args]
+    }
+
     /// Whether this init container runs beside the other containers.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")

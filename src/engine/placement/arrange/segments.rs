@@ -95,30 +95,44 @@ impl SegmentSearch<'_> {
         self.arranger.request.pod_sets[pod_set].kind
     }
 
-    /// A bound for the segments of each kind together, whose members may all differ in their rules.
+    /// A bound for all the segments whose bundles have one size. Without it, the search would try such
+    /// classes in every order, as for the Jobs of a JobSet.
     fn has_enough_whole_segments(&self, size: u32) -> bool {
+        let Arranger { request, problem, .. } = self.arranger;
+        let size_of = |&(pod_set, _): &(usize, u32)| &request.pod_sets[pod_set].size;
         let whole = self.classes.iter().filter(|class| class.width() == size);
-        whole.into_group_map_by(|class| self.kind_of(class.parts[0].0)).into_values().all(
-            |classes| {
-                let pod_sets = classes
-                    .iter()
-                    .flat_map(|class| &class.parts)
-                    .map(|&(pod_set, _)| pod_set)
-                    .collect_vec();
-                let on = |&bin: &usize| {
-                    pod_sets
-                        .iter()
-                        .map(|&own| u64::from(self.arranger.copies(own, bin)))
-                        .max()
-                        .unwrap_or(0)
+        let uniform = whole.filter_map(|class| {
+            Some((class.parts.iter().map(size_of).all_equal_value().ok()?, class))
+        });
+        uniform.into_group_map().into_iter().all(|(each, classes)| {
+            // Pod sets whose members have other rules may share a node, although each is one to a node.
+            let pod_sets =
+                classes.iter().flat_map(|class| &class.parts).map(|&(pod_set, _)| pod_set);
+            let mut by_rules: Vec<Vec<usize>> = Vec::new();
+            for pod_set in pod_sets {
+                let is_alike = |other: &&mut Vec<usize>| {
+                    request.strategy == Strategy::StrictSpread
+                        || request.pod_sets[other[0]].members == request.pod_sets[pod_set].members
                 };
-                let fit = self
-                    .domains
-                    .iter()
-                    .map(|domain| domain.bins.iter().map(on).sum::<u64>() / u64::from(size));
-                fit.sum::<u64>() >= classes.iter().map(|class| u64::from(class.segments)).sum()
-            },
-        )
+                match by_rules.iter_mut().find(is_alike) {
+                    Some(alike) => alike.push(pod_set),
+                    None => by_rules.push(vec![pod_set]),
+                }
+            }
+            let on = |&bin: &usize| {
+                let most = by_rules.iter().filter_map(|same| {
+                    same.iter().map(|&own| self.arranger.copies(own, bin)).max()
+                });
+                u64::from(
+                    most.fold(0, u32::saturating_add).min(each.copies_in(&problem.bins[bin].free)),
+                )
+            };
+            let fit = self
+                .domains
+                .iter()
+                .map(|domain| domain.bins.iter().map(on).sum::<u64>() / u64::from(size));
+            fit.sum::<u64>() >= classes.iter().map(|class| u64::from(class.segments)).sum()
+        })
     }
 
     /// Places the classes from this position on. All the bundles of a kind go into one pool.
