@@ -40,6 +40,13 @@ fn seeds() -> Range<u64> {
 fn every_promise_holds_under_faults() {
     let (seeds, threads) = (seeds(), available_parallelism().map_or(1, usize::from));
     let is_replay = seeds.end - seeds.start == 1;
+    if is_replay {
+        tracing_subscriber::fmt()
+            .with_env_filter("berth=trace")
+            .without_time()
+            .with_ansi(false)
+            .init();
+    }
     let next = AtomicU64::new(seeds.start);
     let play_some = || {
         let own = repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
