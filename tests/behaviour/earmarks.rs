@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::world::{World, locate};
+use crate::world::{World, in_queue, locate};
 
 const RUNS_80S: &str = "metadata: {annotations: {berth.dev/run-time: 80s}}";
 
@@ -253,4 +253,24 @@ fn work_that_comes_within_its_guarantee_passes_an_earmark_even_in_a_crowd() {
     }
     assert_eq!(world.pod_in("asker", "cpu: 2", "owner").settle().node_of("asker"), None);
     assert_eq!(world.succeed("own").settle().node_of("asker"), Some("n0"));
+}
+
+#[test]
+fn moving_one_earmark_aside_does_not_give_away_the_quota_of_two_others() {
+    let mut world = World::with_nodes(4, "cpu: 4");
+    let on = |pool: &str, queue: &str| {
+        format!("{}, spec: {{nodeSelector: {{{pool}}}}}", in_queue(queue))
+    };
+    world.label_nodes("pool", "abcc").queue("limited", "limit: {cpu: 7}").queue("other", "");
+    for (node, cpu) in [4, 4, 2, 2].into_iter().enumerate() {
+        let endless = on(&format!("kubernetes.io/hostname: n{node}"), "other");
+        world.pod_with(&format!("endless{node}"), &format!("cpu: {cpu}"), &endless).settle();
+    }
+    world.pod_with("a", "cpu: 4", &on("pool: a", "limited")).settle();
+    world.pod_with("b", "cpu: 3", &on("pool: b", "limited")).settle();
+    world.pod_with("movable", "cpu: 4", &on("pool: c", "other")).settle();
+    for node in ["n2", "n3"] {
+        let small = on(&format!("kubernetes.io/hostname: {node}"), "limited");
+        assert_eq!(world.pod_with(node, "cpu: 1", &small).settle().node_of(node), None);
+    }
 }

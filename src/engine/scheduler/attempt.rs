@@ -283,9 +283,13 @@ impl Engine {
         {
             return Ok(clear_of_those_ahead);
         }
-        let in_the_way =
-            ahead.into_iter().filter(|&holder| !is_clear_of(self, &[holder])).collect_vec();
-        if !in_the_way.is_empty() && self.earmarking().move_aside(&needs, &in_the_way) {
+        let (others, in_the_way): (Vec<_>, Vec<_>) =
+            ahead.into_iter().partition(|&holder| is_clear_of(self, &[holder]));
+        // Earmarks that each leave enough quota may not do so together.
+        if !in_the_way.is_empty()
+            && is_clear_of(self, &others)
+            && self.earmarking().move_aside(&needs, &in_the_way)
+        {
             Ok(best)
         } else {
             Err(Miss::Earmarked)
