@@ -350,3 +350,22 @@ fn priorities_and_implied_shares_do_not_evict_in_a_circle() {
     assert_eq!(world.wait(600).preempted().len(), evictions);
     assert!(evictions <= 4, "{:?}", world.preempted());
 }
+
+#[test]
+fn a_protected_borrower_is_not_saved_by_the_eviction_of_work_beyond_an_implied_share() {
+    let mut world = World::with_nodes(2, "cpu: 4, nvidia.com/gpu: 4");
+    world.queue("a", &gpus(4)).queue("b", &gpus(1));
+    let budget = "spec: {selector: {matchLabels: {name: younger}}}, \
+                  status: {observedGeneration: 1, disruptionsAllowed: 0}";
+    world.create("budget/b", yaml(budget));
+    for name in ["older", "younger"] {
+        world
+            .pod_in(name, "cpu: 4, nvidia.com/gpu: 1", "b")
+            .label(name, &format!("name: {name}"))
+            .settle();
+    }
+    assert_eq!(
+        world.gang("g", 2, "queue: a, strategy: StrictSpread").wait(1300).running(""),
+        ["g-0", "g-1"]
+    );
+}

@@ -19,6 +19,8 @@ pub struct DisruptionTracker<'a> {
     freed: FxHashMap<(Name, Name), Resources>,
     /// The queues that lose a workload which their guarantee covers.
     losing_covered: FxHashSet<Name>,
+    /// The queues that lose a workload for exceeding the share that their guarantee implies.
+    losing_beyond_share: FxHashSet<Name>,
     /// How many pods are evicted, by disruption budget.
     evictions: FxHashMap<Key, u32>,
 }
@@ -26,9 +28,17 @@ pub struct DisruptionTracker<'a> {
 impl<'a> DisruptionTracker<'a> {
     /// It begins with the evictions that are decided, but that no budget's status shows yet.
     pub fn new(cluster: &'a Cluster, preemptor_queue: &'a Name, overrides_budgets: bool) -> Self {
-        let ((freed, losing_covered, evictions), ledger) = (Default::default(), cluster.ledger());
-        let mut tracker =
-            Self { cluster, preemptor_queue, overrides_budgets, freed, losing_covered, evictions };
+        let ((freed, losing_covered, losing_beyond_share, evictions), ledger) =
+            (Default::default(), cluster.ledger());
+        let mut tracker = Self {
+            cluster,
+            preemptor_queue,
+            overrides_budgets,
+            freed,
+            losing_covered,
+            losing_beyond_share,
+            evictions,
+        };
         let is_leaving = |holder: &Holder| {
             ledger.hold(*holder).is_some_and(|hold| hold.ending == Ending::Leaving)
         };
@@ -91,7 +101,11 @@ impl<'a> DisruptionTracker<'a> {
             if self.losing_covered.contains(queue) {
                 return victim.charges.iter().all(stays_full);
             }
-            let may_have = if victim.cost.grade.source == Source::ImpliedShare {
+            if victim.cost.grade.source == Source::ImpliedShare {
+                self.losing_beyond_share.insert(queue.clone());
+            }
+            // A borrower that takes such a victim's place in the guarantee is safe only within the share.
+            let may_have = if self.losing_beyond_share.contains(queue) {
                 Coverage::Named
             } else {
                 Coverage::None
