@@ -10,6 +10,9 @@ use crate::engine::{BindingRecord, Fingerprint, Key, Name, Time};
 /// A JobSet makes new Jobs for each restart, so their UIDs do not last. Older versions give only its name.
 const JOB_SET: [&str; 2] = ["jobset.sigs.k8s.io/jobset-uid", "jobset.sigs.k8s.io/jobset-name"];
 
+/// The exit codes for SIGILL, SIGBUS, SIGFPE, SIGKILL and SIGSEGV.
+const KILLED: [i32; 5] = [132, 135, 136, 137, 139];
+
 /// What a pod has in common with the pods that are made in its place.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lineage {
@@ -55,7 +58,16 @@ pub enum FailureKind {
     Stuck,
     /// The pod used more memory or disk than it had asked for, which says nothing about the node.
     Overuse,
+    /// A signal that no program sends itself ended the pod, so it did not just give up on a peer.
+    Killed,
     Crashed,
+}
+
+impl FailureKind {
+    /// Whether a member may fail like this only because a peer has gone.
+    pub fn may_follow_a_peer(self) -> bool {
+        self == Self::Crashed
+    }
 }
 
 impl Lineage {
@@ -127,7 +139,13 @@ impl RunState {
                 task::failure(pod),
             )
         };
-        match task::state(pod, true) {
+        let gone_by = metadata.deletion_timestamp.as_deref().and_then(parse_time);
+        let deleted = gone_by.map(|time| time - pod::grace(pod));
+        let state = match deleted.is_some_and(|time| had_failed_before(pod, time)) {
+            true => PodState::Failed,
+            false => task::state(pod, true),
+        };
+        match state {
             _ if status.phase == "Failed" && task::is_rejected_for_the_node(status) => {
                 failed(FailureKind::Rejected)
             }
@@ -136,16 +154,26 @@ impl RunState {
             {
                 failed(FailureKind::Overuse)
             }
+            PodState::Failed if task::exit_code(pod).is_some_and(|own| KILLED.contains(&own)) => {
+                failed(FailureKind::Killed)
+            }
             PodState::Failed => failed(FailureKind::Crashed),
             PodState::Succeeded => Self::Succeeded,
             _ if pod::is_disrupted(pod) => {
-                let gone_by = metadata.deletion_timestamp.as_deref().and_then(parse_time);
-                Self::Disrupted(gone_by.map_or(now, |time| (time - pod::grace(pod)).min(now)))
+                Self::Disrupted(deleted.map_or(now, |time| time.min(now)))
             }
             _ if status.phase == "Running" && !trouble::is_crashing(pod) => Self::Running,
             _ => Self::Unsettled,
         }
     }
+}
+
+/// A kubelet takes seconds to report a crash, and by then the pod may have been deleted with its peers.
+fn had_failed_before(pod: &Pod, deleted: Time) -> bool {
+    pod.status.reason.is_empty()
+        && pod.status.condition("DisruptionTarget").is_none()
+        && task::exit_code(pod).is_some()
+        && task::finished(pod).is_some_and(|time| time < deleted)
 }
 
 fn is_out_of_memory(pod: &Pod) -> bool {

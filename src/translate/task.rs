@@ -98,7 +98,7 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         is_running: status.phase == "Running",
         has_run_out_of_time: status.reason == "DeadlineExceeded"
             && metadata.annotation(FINISHED).is_none(),
-        exit_code: failed_container(pod).map(|(_, end)| end.exit_code),
+        exit_code: exit_code(pod),
         message: message.unwrap_or_default().into(),
         result_limit: MOST_MESSAGE_BYTES.min(MOST_MESSAGE_BYTES_IN_A_POD / containers.max(1)),
     })
@@ -193,6 +193,11 @@ pub fn inputs_complete(uid: &str, deadline_seconds: Option<i64>) -> Value {
 /// The first termination message, in the order of the spec.
 pub fn result(pod: &Pod) -> Option<String> {
     own_ends(pod).filter_map(|(_, end)| Some(&end?.message)).find(|own| !own.is_empty()).cloned()
+}
+
+/// That of the container which made the pod fail.
+pub(super) fn exit_code(pod: &Pod) -> Option<i32> {
+    failed_container(pod).map(|(_, end)| end.exit_code)
 }
 
 /// The first container that exited with an error, and how.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth::engine::Key;
+use berth::engine::{Key, Time};
 use berth::translate::conditions::timestamp;
 use berth::translate::objects::Kind;
 use itertools::Itertools;
@@ -24,8 +24,11 @@ impl World {
 
     /// Ends a pod now, with this exit code and reason.
     pub fn exit(&mut self, pod: &str, code: i32, reason: &str) -> &mut Self {
-        let end =
-            json!({"exitCode": code, "reason": reason, "finishedAt": timestamp(self.cluster.now)});
+        self.exit_at(pod, code, reason, self.cluster.now)
+    }
+
+    fn exit_at(&mut self, pod: &str, code: i32, reason: &str, time: Time) -> &mut Self {
+        let end = json!({"exitCode": code, "reason": reason, "finishedAt": timestamp(time)});
         let containers = json!([{"name": "main", "state": {"terminated": end}}]);
         self.patch(pod, &format!("status: {{phase: Failed, containerStatuses: {containers}}}"))
     }
@@ -86,6 +89,31 @@ fn members_that_crash_after_the_first_keep_their_nodes_in_whatever_order_they_ar
         world.exit(&world.task(task), 1, "Error");
     }
     assert_eq!(world.restart().wait(10).places(1), ["n0", "n1", "n4", "n3"]);
+}
+
+#[test]
+fn of_members_that_end_in_one_second_the_one_that_was_killed_came_first() {
+    let mut world = World::with_nodes(8, "cpu: 1");
+    world.job("j", GANG_OF_FOUR).wait(5);
+    for (task, code) in [("w-0-0", 1), ("w-1-0", 134), ("w-2-0", 137), ("w-3-0", 1)] {
+        world.exit(&world.task(task), code, "Error");
+    }
+    assert_eq!(world.wait(10).places(1), ["n0", "n1", "n4", "n3"]);
+}
+
+#[test]
+fn a_crash_counts_although_it_is_reported_after_berth_has_stopped_the_member() {
+    // The second member ends a second before its peer, or is killed when Berth stops it.
+    for (seconds, places) in [(5, ["n0", "n1", "n4", "n3"]), (8, ["n4", "n1", "n2", "n3"])] {
+        let mut world = World::with_nodes(8, "cpu: 1");
+        let start = world.job("j", GANG_OF_FOUR).settle().cluster.now;
+        let (peer, late) = (world.task("w-0-0"), world.task("w-2-0"));
+        world.patch(&late, "spec: {terminationGracePeriodSeconds: 30}");
+        world.wait(6).exit(&peer, 1, "Error");
+        world.cluster.now = world.cluster.now + Duration::from_secs(2);
+        world.wait(1).exit_at(&late, 137, "Error", start + Duration::from_secs(seconds));
+        assert_eq!(world.wait(60).places(1), places);
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::work::{Verdict, Work};
 use crate::engine::{FailureHistory, Fingerprint, PodId, Time};
@@ -25,8 +25,8 @@ pub struct FailureLog {
     /// What has been seen since the last review. A list brings it in any order.
     inbox: IndexMap<PodId, (PodRun, RunState), FxBuildHasher>,
     new_waiting: Vec<(PodId, Lineage)>,
-    /// The pods whose end has been noted.
-    ended: FxHashSet<PodId>,
+    /// The pods whose end has been noted, each with whether it was only a disruption.
+    ended: FxHashMap<PodId, bool>,
     /// The running pods that will prove something if they last until this time.
     on_trial: FxHashMap<PodId, (PodRun, Time)>,
     timers: BTreeSet<(Time, PodId)>,
@@ -42,7 +42,13 @@ impl FailureLog {
     /// Most pods are of work that has never failed, and are not worth reading.
     pub fn cares_for(&self, id: PodId, lineage: Lineage, state: &RunState) -> bool {
         let has_ended = matches!(state, RunState::Failed(..) | RunState::Disrupted(_));
-        !self.ended.contains(&id) && (has_ended || self.may_know(lineage))
+        self.is_news(id, state) && (has_ended || self.may_know(lineage))
+    }
+
+    /// A pod that was stopped may turn out to have failed before that.
+    fn is_news(&self, id: PodId, state: &RunState) -> bool {
+        let has_failed = matches!(state, RunState::Failed(..));
+        self.ended.get(&id).is_none_or(|&was_disrupted| was_disrupted && has_failed)
     }
 
     fn may_know(&self, lineage: Lineage) -> bool {
@@ -51,9 +57,13 @@ impl FailureLog {
 
     pub fn note(&mut self, id: PodId, run: PodRun, state: RunState) {
         self.end_trial(id);
-        if matches!(state, RunState::Unsettled | RunState::Running) || self.ended.insert(id) {
-            self.inbox.insert(id, (run, state));
+        if !self.is_news(id, &state) {
+            return;
         }
+        if !matches!(state, RunState::Unsettled | RunState::Running) {
+            self.ended.insert(id, matches!(state, RunState::Disrupted(_)));
+        }
+        self.inbox.insert(id, (run, state));
     }
 
     pub fn note_waiting(&mut self, id: PodId, lineage: Lineage, is_listing: bool) {

@@ -53,7 +53,7 @@ struct Incident {
     /// The members that had started by this time were the peers of the one that went.
     peers_started_by: Time,
     /// None if the member was stopped or its node went silent, which is no failure.
-    failed: Option<PodRun>,
+    failed: Option<(PodRun, FailureKind)>,
 }
 
 #[derive(Clone, Copy)]
@@ -127,14 +127,14 @@ impl Work {
         cause: &str,
     ) -> Vec<Verdict> {
         let is_rejection = kind == FailureKind::Rejected;
-        if !is_rejection && !self.begins_incident(&run, time, true) {
+        if !is_rejection && !self.begins_incident(&run, time, Some(kind)) {
             return Vec::new();
         }
         if run.is_in_bundle {
             self.incident =
-                Some(Incident { time, peers_started_by: time, failed: Some(run.clone()) });
+                Some(Incident { time, peers_started_by: time, failed: Some((run.clone(), kind)) });
         }
-        if run.is_in_bundle && matches!(kind, FailureKind::Crashed | FailureKind::Overuse) {
+        if run.is_in_bundle && !matches!(kind, FailureKind::Rejected | FailureKind::Stuck) {
             self.count_crash(&run, time);
         }
 
@@ -167,7 +167,7 @@ impl Work {
     }
 
     pub fn note_disruption(&mut self, member: &PodRun, time: Time) {
-        if self.begins_incident(member, time, false) {
+        if self.begins_incident(member, time, None) {
             // The next attempt may start within the same second.
             self.incident = Some(Incident {
                 time,
@@ -189,19 +189,25 @@ impl Work {
 
     /// Whether the end of a run is a cause of its own, and does not just follow that of a peer. One that
     /// turns out to have come before the peer's takes its place.
-    fn begins_incident(&mut self, run: &PodRun, time: Time, has_failed: bool) -> bool {
+    fn begins_incident(&mut self, run: &PodRun, time: Time, failure: Option<FailureKind>) -> bool {
         let follows = self.incident.as_ref().filter(|own| {
-            let is_successor = has_failed
+            let is_successor = failure.is_some()
                 && own
                     .failed
                     .as_ref()
-                    .is_some_and(|first| first.role == run.role && own.time <= run.started);
+                    .is_some_and(|(first, _)| first.role == run.role && own.time <= run.started);
             run.is_in_bundle
                 && !is_successor
                 && run.started <= own.peers_started_by
                 && time <= own.time + PEERS_FOLLOW_WITHIN
         });
-        let came_first = follows.map(|own| time < own.time);
+        // Times are in whole seconds, and peers often crash within one.
+        let wins_a_tie = |own: &Incident| {
+            failure.is_some_and(|kind| !kind.may_follow_a_peer())
+                && own.failed.as_ref().is_some_and(|(_, kind)| kind.may_follow_a_peer())
+        };
+        let came_first =
+            follows.map(|own| time < own.time || (time == own.time && wins_a_tie(own)));
         if came_first == Some(true) {
             self.take_back_incident();
         }
@@ -209,7 +215,9 @@ impl Work {
     }
 
     fn take_back_incident(&mut self) {
-        let Some(Incident { time, failed: Some(run), .. }) = self.incident.take() else { return };
+        let Some(Incident { time, failed: Some((run, _)), .. }) = self.incident.take() else {
+            return;
+        };
         self.failures.retain(|own| own.run.pod != run.pod || own.blame != Blame::Unproven);
         self.crashes
             .iter_mut()
