@@ -36,7 +36,6 @@ impl GangAttempt {
 
     pub fn clear_failures(&mut self) {
         self.attempt.iter_mut().for_each(|attempt| attempt.failures = 0);
-        self.failures_if_counted = self.failures_if_counted.map(|_| 1);
     }
 
     /// An interruption excuses the attempt only if it comes first: once the attempt is broken,

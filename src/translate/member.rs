@@ -67,6 +67,7 @@ pub struct WaitingPod {
     pub shape: Shape,
     /// As the pod's own labels and annotations give it.
     pub membership: Option<Membership>,
+    /// Kept apart, since the pod of a Job has no membership until its gang is known.
     pub replica: Replica,
     /// Why the pod cannot be placed, whatever its gang.
     pub obstacle: Option<Reason>,
@@ -165,7 +166,10 @@ impl WaitingPod {
             queue: work.queue.clone(),
             priority_class: pod.spec.priority_class_name.clone().filter(|name| !name.is_empty()),
             arrangement: Arrangement::read(&pod.metadata).unwrap_or_default(),
-            replica: replica::read(pod),
+            replica: work
+                .membership
+                .as_ref()
+                .map_or_else(|| replica::read(pod), |own| own.replica.clone()),
             labels: match pod_group::joined_by(pod) {
                 Some((_, PodGroupKind::Volcano)) => facts.labels.clone(),
                 _ => Labels::new(),

@@ -150,10 +150,9 @@ impl Run {
         });
         let queue = plan.queue_of(stage).map(Name::from);
         // The pods are not held to the gang's domain, since the gang may move to another.
-        Confinement {
-            domain: None,
-            ..report::confinement(engine, queue.as_ref(), namespace, group.as_ref())
-        }
+        let partitions =
+            report::confining_partitions(engine, queue.as_ref(), namespace, group.as_ref());
+        Confinement { partitions, domain: None }
     }
 
     /// The nodes that a stage's pods keep off: those that the job treats as lost, and those that have

@@ -37,6 +37,11 @@ impl Cluster {
         self.history_of(group).and_then(|own| own.crash_loop).max(group.stored_crash_loop())
     }
 
+    /// The same, for as long as it keeps the gang from evicting anybody.
+    pub fn crash_loop_against_preemption(&self, id: GroupId) -> Option<CrashLoop> {
+        self.crash_loop_of(id).filter(|own| self.now < own.may_preempt_at())
+    }
+
     /// The window that keeps a pod with this ending off a node now.
     fn window_against(&self, node: NodeId, ending: Ending) -> Option<MaintenanceWindow> {
         self.nodes().window_on(node).filter(|window| window.keeps_off(self.now, ending))

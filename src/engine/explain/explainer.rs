@@ -88,11 +88,7 @@ impl<'a> Explainer<'a> {
         }
         let reason =
             self.beyond_limits.refine(engine, workload, None, self.known[&workload].clone()?);
-        let crash_loop = engine
-            .cluster()
-            .crash_loop_of(id)
-            .filter(|own| engine.cluster().now() < own.may_preempt_at());
-        let reason = match crash_loop {
+        let reason = match engine.cluster().crash_loop_against_preemption(id) {
             Some(crash_loop) if reason.ends_with_its_turn() => {
                 Reason::MayNotPreempt(reason.into(), crash_loop)
             }

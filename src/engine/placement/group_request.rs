@@ -206,9 +206,9 @@ fn request_for(
     for (_, bundle) in group.bundles().iter().filter(stays) {
         *held.entry(bundle.node()).or_default() += 1;
     }
-    let is_vacated = |node: &NodeId| moving.iter().any(|id| group.bundles()[id].node() == *node);
+    let vacated: BTreeSet<_> = moving.iter().map(|id| group.bundles()[id].node()).collect();
     held.extend(
-        nodes_taken_by(cluster, Some(id)).into_iter().filter(|(node, _)| !is_vacated(node)),
+        nodes_taken_by(cluster, Some(id)).into_iter().filter(|(node, _)| !vacated.contains(node)),
     );
 
     let mut topology = topology.clone();

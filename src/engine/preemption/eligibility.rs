@@ -58,8 +58,7 @@ pub fn awaits_members_until(cluster: &Cluster, request: &PlacementRequest) -> Op
 
 /// Until when a gang that keeps crashing evicts nobody.
 pub fn crashes_until(cluster: &Cluster, request: &PlacementRequest) -> Option<Time> {
-    Some(cluster.crash_loop_of(request.group?)?.may_preempt_at())
-        .filter(|&time| cluster.now() < time)
+    Some(cluster.crash_loop_against_preemption(request.group?)?.may_preempt_at())
 }
 
 /// Whether a task may evict other tasks by its place in the graph. Its preemption policy does not count,

@@ -23,7 +23,7 @@ use crate::engine::preemption::{
 };
 use crate::engine::timers::Timer;
 
-pub(super) enum Outcome {
+enum Outcome {
     /// The request at this position in the options fits now.
     Start(StartOptions, usize, Placement),
     /// The workload fits past an earmark, but a shorter one of its queue may backfill first.

@@ -6,9 +6,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::layout::{
-    BORROWING_QUEUES, GUARANTEED_QUEUES, LIMITS, Layout, NODE_CPU, NODE_GPU, NodeSpec,
-};
+use super::layout::{BORROWING_QUEUES, GUARANTEED_QUEUES, LIMITS, Layout, NODE_CPU, NODE_GPU};
 use super::objects::{
     CPU, Exclusion, GPU, GROUP, POD_GROUP_ANNOTATION, POD_GROUP_LABEL, QUEUE, Size,
 };
@@ -62,20 +60,32 @@ impl Template {
 
     /// How many such pods fit each partition, or each rack of each, where any does.
     fn copies(&self, layout: &Layout, by_rack: bool, one_to_a_node: bool) -> Vec<i64> {
-        let usable =
-            layout.nodes.iter().filter(|node| self.pool.is_none_or(|pool| pool == node.pool));
-        let domains =
-            usable.into_group_map_by(|node| (node.partition, by_rack.then_some(node.rack)));
-        let most_on_a_node = if one_to_a_node || self.exclusion.is_some() { 1 } else { i64::MAX };
-        let on = |node: &&NodeSpec| self.size.copies_in(node.size).min(most_on_a_node);
         let most =
             if self.queue == "limited" { LIMITS.start / self.size.0[CPU] } else { MOST_IN_A_GANG };
-        domains
-            .values()
-            .map(|nodes| nodes.iter().map(on).sum::<i64>().min(most))
-            .filter(|&count| count > 0)
-            .sorted()
-            .collect()
+        let domains = self.copies_by_domain(layout, by_rack, one_to_a_node).map(|(_, count)| count);
+        domains.map(|count| count.min(most)).filter(|&count| count > 0).sorted().collect()
+    }
+
+    /// How many pods fit in each partition, or in each rack of it, with the partition.
+    fn copies_by_domain(
+        &self,
+        layout: &Layout,
+        by_rack: bool,
+        one_to_a_node: bool,
+    ) -> impl Iterator<Item = (&'static str, i64)> {
+        let usable =
+            layout.nodes.iter().filter(|node| self.pool.is_none_or(|pool| pool == node.pool));
+        let most_on_a_node = if one_to_a_node || self.exclusion.is_some() { 1 } else { i64::MAX };
+        let each = usable.map(|node| {
+            (
+                (node.partition, by_rack.then_some(node.rack)),
+                self.size.copies_in(node.size).min(most_on_a_node),
+            )
+        });
+        each.into_grouping_map()
+            .sum()
+            .into_iter()
+            .map(|((partition, _), copies)| (partition, copies))
     }
 
     fn gang_size(&self, rng: &mut Rng, copies: &[i64]) -> i64 {
@@ -92,14 +102,8 @@ impl Template {
         layout: &Layout,
     ) -> Option<i64> {
         let size = Some(rng.i64(2..=3)).filter(|_| one_in(rng, 3))?;
-        let usable =
-            layout.nodes.iter().filter(|node| self.pool.is_none_or(|pool| pool == node.pool));
-        let most_on_a_node = if one_to_a_node || self.exclusion.is_some() { 1 } else { i64::MAX };
-        let each = usable.map(|node| {
-            ((node.partition, node.rack), self.size.copies_in(node.size).min(most_on_a_node))
-        });
-        let racks = each.into_grouping_map().sum().into_iter();
-        let whole = racks.map(|((partition, _), copies)| (partition, copies - copies % size));
+        let racks = self.copies_by_domain(layout, true, one_to_a_node);
+        let whole = racks.map(|(partition, copies)| (partition, copies - copies % size));
         (whole.into_grouping_map().sum().into_values().max()? >= count).then_some(size)
     }
 

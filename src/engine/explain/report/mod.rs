@@ -17,7 +17,7 @@ pub use queues::{
     EarmarkReport, QueueReport, idle_reserved, queue_facts, queue_names, queue_report, queue_usage,
 };
 pub use unseen::{
-    Confinement, IdleBundle, MissingBundles, Shortfall, confinement, expects_binding_on,
+    Confinement, IdleBundle, MissingBundles, Shortfall, confining_partitions, expects_binding_on,
     idle_bundles_on, needs_placeholders, shortfall,
 };
 pub use waiting::{

@@ -67,17 +67,17 @@ impl Confinement {
     }
 }
 
-/// How a pod is confined by its queue, and by the bundles that its group holds already.
-pub fn confinement(
+/// The partitions to which a pod is confined by its queue. Those in which its group holds bundles count too.
+pub fn confining_partitions(
     engine: &Engine,
     queue: Option<&Name>,
     namespace: &Name,
     group: Option<&Key>,
-) -> Confinement {
+) -> Vec<Name> {
     let (cluster, nodes) = (engine.cluster(), engine.cluster().nodes());
     let group = group.and_then(|key| cluster.group(cluster.group_id(key)?));
     let bundles = group.iter().flat_map(|group| group.bundles().values());
-    let mut held = bundles.filter_map(|bundle| nodes[bundle.node()].facts());
+    let held = bundles.filter_map(|bundle| nodes[bundle.node()].facts());
     let listed = cluster
         .queues()
         .resolve(queue, namespace)
@@ -85,12 +85,9 @@ pub fn confinement(
     let mut partitions =
         listed.filter(|listed| listed.are_ranked).map(|listed| listed.names).unwrap_or_default();
     if !partitions.is_empty() {
-        partitions.extend(held.clone().map(|node| node.partition.clone()));
+        partitions.extend(held.map(|node| node.partition.clone()));
     }
-    let key = group.and_then(|group| group.facts().topology.required.as_ref());
-    let domain =
-        key.and_then(|key| Some((key.clone(), held.find_map(|node| node.label(key))?.clone())));
-    Confinement { partitions: partitions.into_iter().unique().collect(), domain }
+    partitions.into_iter().unique().collect()
 }
 
 /// A member that waits for its volumes is not about to use its bundle.
@@ -155,12 +152,18 @@ pub fn shortfall(engine: &Engine, id: GroupId) -> Option<Shortfall<'_>> {
     Some(Shortfall {
         group: facts,
         missing: missing.collect(),
-        confinement: confinement(
-            engine,
-            facts.queue.as_ref(),
-            &facts.key.namespace,
-            Some(&facts.key),
-        ),
+        confinement: Confinement {
+            partitions: confining_partitions(
+                engine,
+                facts.queue.as_ref(),
+                &facts.key.namespace,
+                Some(&facts.key),
+            ),
+            domain: facts.topology.required.as_ref().and_then(|key| {
+                let mut nodes = group.bundles().values().map(|own| &cluster.nodes()[own.node()]);
+                Some((key.clone(), nodes.find_map(|node| node.label(key))?.clone()))
+            }),
+        },
         taken_domains: held
             .filter_map(|&node| cluster.nodes()[node].label(&spread_by))
             .unique()
