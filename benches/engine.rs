@@ -153,6 +153,7 @@ fn reclaim_for_a_large_gang() -> Duration {
         strategy: Default::default(),
         topology: Default::default(),
         stage: None,
+        first_task: 0,
         kinds: vec![BundleKind {
             is_spare: false,
             name: "worker".into(),

@@ -1,18 +1,26 @@
 //! The DagJob resource.
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::EnvVar;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
-use schemars::JsonSchema;
+use kube::core::Rule;
+use schemars::{JsonSchema, schema_for};
 use serde::{Deserialize, Serialize};
 
-use super::{DNS_NAME, DURATION, Stage, name_fits_a_label, unchanging};
+use super::{DNS_NAME, DURATION, Stage, any_object, is_unchanged, name_fits_a_label};
 
-/// The stages to run. Only suspend and maxParallelism can be changed.
+/// The stages to run. suspend and maxParallelism can be changed at any time, and the templates and env
+/// while the job is suspended or has failed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "berth.dev", version = "v1alpha1", kind = "DagJob", namespaced)]
 #[kube(status = "DagJobStatus", derive = "PartialEq", category = "berth")]
 #[kube(validation = name_fits_a_label())]
+#[kube(validation = fixed("queue"), validation = fixed("priorityClassName"))]
+#[kube(validation = fixed("deadline"), validation = fixed("failFast"))]
+#[kube(validation = fixed("ttlAfterFinished"), validation = fixed("workspace"))]
+#[kube(validation = fixed_graph(), validation = fixed_while_running("stages"))]
+#[kube(validation = fixed_while_running("template"), validation = fixed_while_running("env"))]
 #[kube(doc = "A DagJob runs stages of pods in dependency order.")]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
@@ -22,8 +30,6 @@ use super::{DNS_NAME, DURATION, Stage, name_fits_a_label, unchanging};
     json_path = r#".status.conditions[?(@.type=="Complete")].message"#
 ))]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" =
-    ["queue", "priorityClassName", "deadline", "failFast", "ttlAfterFinished", "env", "stages"].map(unchanging)))]
 #[non_exhaustive]
 pub struct DagJobSpec {
     /// The queue of its tasks. By default, the namespace's label `berth.dev/queue`, else `default`.
@@ -56,12 +62,60 @@ pub struct DagJobSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub env: Vec<EnvVar>,
+    /// The pod template of every stage that has none.
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    #[schemars(schema_with = "any_object")]
+    pub template: serde_json::Value,
+    /// The volume on which tasks pass files to their consumers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Workspace>,
     /// The stages, in any order.
     #[schemars(length(min = 1, max = 1000), extend("x-kubernetes-validations" = [{
         "rule": "self.map(s, s.tasks).sum() <= 200000",
         "message": "the limit on tasks in a job is 200000",
     }]))]
     pub stages: Vec<Stage>,
+}
+
+/// Either a claim that exists, or a template for one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Workspace {
+    /// A PersistentVolumeClaim in the job's namespace. The files stay on it after the job is deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_NAME))]
+    pub claim_name: Option<String>,
+    /// The metadata and the spec of a claim that Berth creates. It is deleted with the job.
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    #[schemars(schema_with = "any_object")]
+    pub volume_claim_template: serde_json::Value,
+}
+
+// These rules are on the whole object, so that a CronDagJob's jobTemplate does not inherit them.
+fn fixed(field: &str) -> Rule {
+    Rule::new(is_unchanged(".spec", field)).message(format!("{field} cannot be changed").as_str())
+}
+
+fn fixed_while_running(field: &str) -> Rule {
+    let is_at_rest = "oldSelf.spec.suspend || oldSelf.?status.?phase.orValue('') == 'Failed'";
+    let message = format!("{field} cannot be changed, unless the job is suspended or has failed");
+    Rule::new(format!("{is_at_rest} || ({})", is_unchanged(".spec", field)))
+        .message(message.as_str())
+}
+
+/// Compares every field of the stages, except those that make up their pod templates.
+fn fixed_graph() -> Rule {
+    const OF_TEMPLATE: [&str; 4] = ["template", "command", "image", "resources"];
+    let schema = schema_for!(Stage);
+    let fields = schema.get("properties").and_then(|own| own.as_object()).into_iter().flatten();
+    let fields = fields.map(|(name, _)| name.as_str()).filter(|name| !OF_TEMPLATE.contains(name));
+    let fields = fields.map(|name| format!("dyn(s).?{name}")).join(", ");
+    let [new, old] =
+        ["self", "oldSelf"].map(|own| format!("[{own}.spec.stages.map(s, [{fields}])]"));
+    Rule::new(format!("{new} == {old}")).message(
+        "stages cannot be changed, except for their template, command, image and resources",
+    )
 }
 
 /// The job's progress. This is the record from which Berth restarts.
@@ -81,6 +135,9 @@ pub struct DagJobStatus {
     /// The last value of the annotation `berth.dev/retry` that Berth has acted on.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub retry: String,
+    /// Whether the deadline has ended every stage but those with `finally`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deadline_exceeded: bool,
     /// Each stage, in the order of the spec.
     #[serde(default)]
     pub stages: Vec<StageStatus>,
@@ -108,9 +165,12 @@ pub enum JobPhase {
 pub struct StageStatus {
     /// The stage's name.
     pub name: String,
-    /// Once it has ended: Failed if a task failed, else Skipped if one was skipped, else Succeeded.
+    /// Once it has ended: Succeeded, Failed or Skipped.
     #[serde(default)]
     pub phase: StagePhase,
+    /// How many tasks it has, where that is not the spec's `tasks`. Absent until it is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<i32>,
     /// Tasks that succeeded.
     #[serde(default)]
     pub succeeded: i32,
@@ -120,7 +180,10 @@ pub struct StageStatus {
     /// Tasks that failed with no retry left.
     #[serde(default)]
     pub failed: i32,
-    /// Tasks that will not run, because one that they need did not succeed or the job was cut short.
+    /// The same, if toleratedFailures covers them all.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub tolerated: i32,
+    /// Tasks that will not run, because of a condition, a task that they need, or the job's early end.
     #[serde(default)]
     pub skipped: i32,
     /// The tasks that succeeded, as ranges such as `0-3,7`.
@@ -129,16 +192,25 @@ pub struct StageStatus {
     /// The tasks that failed, as ranges.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub failed_indexes: String,
-    /// The latest attempts of the tasks that have begun and may run again.
+    /// The attempt at which its tasks begin. It rises when a retry starts the stage over.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub first_attempt: i32,
+    /// The highest attempt that any of its tasks has reached.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub last_attempt: i32,
+    /// The latest attempts of the tasks that may run again, or that have left files in the workspace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempts>,
     /// How long the tasks that succeeded ran, on average.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_runtime: Option<String>,
-    /// Why an attempt last failed, and on which node.
+    /// Why an attempt last failed, and on which node, or why the whole stage has failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub last_failure: String,
-    /// For a gang, where its time has gone.
+    /// Whether it was skipped because its `when` was false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skipped_by_condition: bool,
+    /// For a stage that is one gang, where its time has gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<GangTime>,
 }

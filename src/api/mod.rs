@@ -3,6 +3,7 @@
 // Clippy takes two printer columns of one type for a repeated attribute.
 #![allow(clippy::duplicated_attributes)]
 
+mod cron;
 mod group;
 mod job;
 pub mod names;
@@ -12,12 +13,16 @@ mod queue;
 mod stage;
 mod suggestion;
 
+pub use cron::{
+    ConcurrencyPolicy, CronDagJob, CronDagJobSpec, CronDagJobStatus, JobTemplate, TemplateMetadata,
+};
 pub use group::{
     Bundle, BundlePlacement, GroupPhase, Overflow, PlacementGroup, PlacementGroupSpec,
     PlacementGroupStatus, Segment, Strategy, Topology,
 };
 pub use job::{
     Attempts, DagJob, DagJobSpec, DagJobStatus, GangTime, JobPhase, StagePhase, StageStatus,
+    Workspace,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -28,12 +33,15 @@ pub use node_rules::{
 };
 pub use quantity::{Quantity, ResourceList};
 pub use queue::{Earmark, PartitionUsage, Queue, QueueSpec, QueueState, QueueStatus, Quota};
-pub use stage::{Checkpoint, Edge, Gang, Need, Output, Placement, Stage};
+use schemars::{Schema, SchemaGenerator, json_schema};
+pub use stage::{
+    After, Checkpoint, Edge, Gang, Need, Output, Placement, Resources, Stage, TasksFrom,
+};
 pub use suggestion::{Advice, Edit, Suggestion};
 
 /// The definitions of all of Berth's resources.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Queue::crd(), PlacementGroup::crd(), DagJob::crd()]
+    vec![Queue::crd(), PlacementGroup::crd(), DagJob::crd(), CronDagJob::crd()]
 }
 
 const LABEL_VALUE: &str = "^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$";
@@ -52,10 +60,18 @@ fn name_fits_a_label() -> Rule {
         .message("the name may have at most 63 characters, since pods carry it in a label")
 }
 
-/// For an optional field. `dyn` reaches quantities, which have no type, and the lists keep the API
-/// server from pricing the comparison as unbounded.
+// A template's full schema is too large for client-side apply, so a dry run validates it instead.
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// CEL that compares an optional field of the object at this path with its old value. `dyn` reaches
+/// quantities, which have no type, and the lists keep the API server from pricing the comparison as unbounded.
+fn is_unchanged(path: &str, field: &str) -> String {
+    let (new, old) = (format!("dyn(self{path}).{field}"), format!("dyn(oldSelf{path}).{field}"));
+    format!("has({new}) ? has({old}) && [{new}] == [{old}] : !has({old})")
+}
+
 fn unchanging(field: &str) -> Rule {
-    let (new, old) = (format!("dyn(self).{field}"), format!("dyn(oldSelf).{field}"));
-    Rule::new(format!("has({new}) ? has({old}) && [{new}] == [{old}] : !has({old})"))
-        .message(format!("{field} cannot be changed").as_str())
+    Rule::new(is_unchanged("", field)).message(format!("{field} cannot be changed").as_str())
 }

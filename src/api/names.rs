@@ -25,7 +25,7 @@ pub mod label {
     pub const JOB: &str = "berth.dev/job";
     /// On the same: its stage.
     pub const STAGE: &str = "berth.dev/stage";
-    /// On a task's pod: its index in the stage.
+    /// On a task's pod: its index in the stage. On a gang's group: that of its first task.
     pub const TASK: &str = "berth.dev/task";
     /// On a pod that the guard has made to hold or show a group's room: the group's UID.
     pub const PLACEHOLDER: &str = "berth.dev/placeholder";
@@ -72,8 +72,11 @@ pub mod annotation {
     pub const CHECKPOINT_INTERVAL: &str = "berth.dev/checkpoint-interval";
     /// On a DagJob: nodes that it treats as lost, between commas. Its pods and groups get a copy.
     pub const LOST_NODES: &str = "berth.dev/lost-nodes";
-    /// On a DagJob that has failed: a new value runs its failed and skipped tasks again.
+    /// On a DagJob that has failed: a new value runs its failed and skipped tasks again. One that ends in
+    /// `,from=STAGE` also starts that stage and its descendants over, even if the job has succeeded.
     pub const RETRY: &str = "berth.dev/retry";
+    /// Written by Berth on a CronDagJob's run: the time for which it was scheduled, in RFC 3339.
+    pub const SCHEDULED_TIME: &str = "berth.dev/scheduled-time";
 }
 
 /// Environment variables of a task.
@@ -94,11 +97,23 @@ pub mod variable {
     pub const INPUTS: &str = "BERTH_INPUTS";
     /// A folder that is the same in every attempt of the stage.
     pub const CHECKPOINT_DIR: &str = "BERTH_CHECKPOINT_DIR";
+    /// The task's element of `items` or `tasksFrom`.
+    pub const ITEM: &str = "BERTH_ITEM";
+    /// With `gang.size`: the index of the task's gang, from 0.
+    pub const GANG_INDEX: &str = "BERTH_GANG_INDEX";
+    /// With a workspace: an empty folder for this attempt's files.
+    pub const OUTPUT: &str = "BERTH_OUTPUT";
+    /// With a workspace: a folder with the files of the tasks that it needs, as `<stage>/<index>`.
+    pub const FILES: &str = "BERTH_FILES";
+    /// In a stage with `finally`: `Succeeded` or `Failed`, for all the other stages together.
+    pub const OUTCOME: &str = "BERTH_OUTCOME";
+    /// In a CronDagJob's run: the time for which it was scheduled, in RFC 3339.
+    pub const SCHEDULED_TIME: &str = "BERTH_SCHEDULED_TIME";
 }
 
 /// Condition types, for `kubectl wait`.
 pub mod condition {
-    /// A Queue's spec is valid.
+    /// A Queue's spec is valid, or a CronDagJob's runs start when they are due.
     pub const READY: &str = "Ready";
     /// Every partition that a Queue lists has nodes.
     pub const PARTITIONS_HAVE_NODES: &str = "PartitionsHaveNodes";
@@ -112,7 +127,7 @@ pub mod condition {
     /// A pod cannot be evicted, and Berth may delete it once `--max-preemption-grace` has passed since
     /// the condition's `lastTransitionTime`.
     pub const PREEMPTION_WARNING: &str = "berth.dev/PreemptionWarning";
-    /// Every task of a DagJob succeeded.
+    /// A DagJob has succeeded.
     pub const COMPLETE: &str = "Complete";
     /// A DagJob ended without success.
     pub const FAILED: &str = "Failed";

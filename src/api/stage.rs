@@ -1,9 +1,12 @@
 //! One stage of a DagJob.
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{DNS_LABEL, DNS_NAME, DURATION, Quantity, Strategy, Topology, one};
+use super::{
+    DNS_LABEL, DNS_NAME, DURATION, Quantity, ResourceList, Strategy, Topology, any_object, one,
+};
 
 /// Equal tasks, each run as a pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -13,13 +16,41 @@ pub struct Stage {
     /// Unique within the job.
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub name: String,
-    /// How many tasks.
+    /// How many tasks. Leave it out with items, tasksFrom or a OneToOne edge, which give the number.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = 20000))]
     pub tasks: i32,
-    /// A pod template. Berth sets its schedulerName, and its restartPolicy to Never.
+    /// One task for each element, which it finds in `BERTH_ITEM`: a string as it is, anything else as JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_list")]
+    pub items: Option<Vec<serde_json::Value>>,
+    /// The same for the elements of the JSON arrays that are another stage's results.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tasks_from: Option<TasksFrom>,
+    /// A pod template, by default the job's. Berth sets its schedulerName, and its restartPolicy to Never.
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
     #[schemars(schema_with = "any_object")]
     pub template: serde_json::Value,
+    /// Replaces the command and the args of the template's first container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// Replaces the image of the template's first container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Replaces the resources of the template's first container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// A CEL expression over `results` and `env`. If it is false, the stage is skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
+    pub when: Option<String>,
+    /// Whether it runs after all other stages, whatever became of them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finally: bool,
+    /// How many tasks may fail for good while the stage still succeeds, such as `2` or `10%`. In a stage
+    /// of gangs it counts gangs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerated_failures: Option<IntOrString>,
     /// How often a failed task runs again. A task that is evicted or loses its node uses no retry.
     #[serde(default = "default_retries")]
     #[schemars(range(min = 0, max = 1000))]
@@ -32,7 +63,7 @@ pub struct Stage {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 255), inner(range(min = 1, max = 255)))]
     pub no_retry_exit_codes: Vec<i32>,
-    /// The stages that must succeed first.
+    /// The stages that it waits for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub needs: Vec<Need>,
@@ -67,9 +98,30 @@ fn default_retries() -> i32 {
     3
 }
 
-// A template's full schema is too large for client-side apply, so a dry run validates it instead.
-fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+fn any_list(_: &mut SchemaGenerator) -> Schema {
+    let item = serde_json::json!({"x-kubernetes-preserve-unknown-fields": true, "nullable": true});
+    json_schema!({"type": "array", "maxItems": 20000, "items": item})
+}
+
+/// Where a stage's items come from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TasksFrom {
+    /// The stage whose results list them. This stage needs it.
+    #[schemars(length(max = 63))]
+    pub stage: String,
+}
+
+/// A container's resources.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Resources {
+    /// As in a pod.
+    #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
+    pub requests: ResourceList,
+    /// As in a pod.
+    #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
+    pub limits: ResourceList,
 }
 
 /// A dependency on another stage.
@@ -83,10 +135,23 @@ pub struct Need {
     /// All: each task waits for every task there. OneToOne: for the task with its own index.
     #[serde(default)]
     pub edge: Edge,
+    /// How the other stage, or with OneToOne its task, must have ended. By default Success, but End in a
+    /// stage with `finally`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<After>,
     /// With All: a task may start once this share of the other stage has succeeded. By default, 100.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 100))]
     pub start_after_percent: Option<i32>,
+}
+
+/// The outcome that a dependency waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum After {
+    Success,
+    Failure,
+    End,
 }
 
 /// Which tasks of a stage another's task waits for.
@@ -125,6 +190,10 @@ pub enum Placement {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Gang {
+    /// The tasks form separate gangs of so many. By default they are all one gang.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 20000))]
+    pub size: Option<i32>,
     /// Pack, Spread, StrictPack or StrictSpread.
     #[serde(default)]
     pub strategy: Strategy,

@@ -25,6 +25,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// None unless the command line or the environment names one.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|name| !name.is_empty())
+    }
+
     /// With the chosen namespace as its default.
     pub async fn config(&self) -> Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
@@ -44,9 +49,9 @@ impl Connection {
             .context("found no cluster; check KUBECONFIG, and `kubectl config get-contexts`")?;
         // Control decides what to send again, and a person would rather hear of the error.
         config.default_retry = false;
-        if let Some(namespace) = self.namespace.as_ref().filter(|name| !name.is_empty()) {
+        if let Some(namespace) = self.namespace() {
             ensure!(is_a_name(namespace), "{namespace:?} is not the name of a namespace");
-            config.default_namespace.clone_from(namespace);
+            config.default_namespace = namespace.into();
         }
         Ok(config)
     }

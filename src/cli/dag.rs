@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::connection::Connection;
 use super::output::{BOLD, Format, print, table};
 use super::why::job_name;
-use crate::api::{Edge, JobPhase, StagePhase};
+use crate::api::{After, JobPhase, StagePhase};
 use crate::inspect::{JobView, StageView};
 use crate::kubernetes::reader::Reader;
 use crate::kubernetes::wall_time;
@@ -29,7 +29,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Drawing {
+pub enum Drawing {
     Table,
     Json,
     Yaml,
@@ -50,13 +50,17 @@ pub async fn find_job(reader: &Reader, name: &str) -> Result<Box<DagJob>> {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn dag(connection: &Connection, options: Options) -> Result<()> {
-    let reader = connection.reader().await?;
-    let mut job = JobView::new(&*find_job(&reader, &options.job).await?);
+    show(&connection.reader().await?, &options.job, options.output, options.watch).await
+}
+
+pub async fn show(reader: &Reader, name: &str, drawing: Drawing, watch: bool) -> Result<()> {
+    let mut job = JobView::new(&*find_job(reader, name).await?);
     let mut versions = reader.follow(Kind::DagJob, &job.name).boxed();
     loop {
-        print(&options.output.render(&job)?)?;
+        print(&drawing.render(&job)?)?;
         match job.phase {
-            _ if !options.watch => return Ok(()),
+            _ if !watch => return Ok(()),
+            _ if job.awaits_retry => {}
             JobPhase::Succeeded => return Ok(()),
             JobPhase::Failed => bail!("job {} has failed", job.name),
             _ => {}
@@ -69,7 +73,7 @@ pub async fn dag(connection: &Connection, options: Options) -> Result<()> {
             };
             job = JobView::new(&new);
         }
-        print(if matches!(options.output, Drawing::Yaml) { "---\n" } else { "\n" })?;
+        print(if matches!(drawing, Drawing::Yaml) { "---\n" } else { "\n" })?;
     }
 }
 
@@ -87,14 +91,14 @@ impl Drawing {
 
 fn text(job: &JobView) -> String {
     let rows = job.stages.iter().map(|stage| {
-        let needs = stage.needs.iter().map(|need| &need.stage).join(", ");
+        let needs = stage.needs.iter().map(|need| match need.after {
+            After::Success => need.stage.clone(),
+            after => format!("{} ({after:?})", need.stage),
+        });
+        let needs = needs.chain(stage.is_finally.then(|| "(finally)".into())).join(", ");
         let counts = [stage.running, stage.failed, stage.skipped].map(|count| count.to_string());
         let mean = stage.mean_runtime.clone().unwrap_or("-".into());
-        let lead = [
-            stage.name.clone(),
-            format!("{:?}", stage.phase),
-            format!("{}/{}", stage.succeeded, stage.tasks),
-        ];
+        let lead = [stage.name.clone(), format!("{:?}", stage.phase), stage.fraction_done()];
         lead.into_iter().chain(counts).chain([mean, needs]).collect()
     });
     let table = table(
@@ -115,11 +119,18 @@ fn text(job: &JobView) -> String {
     let [waiting, running, lost] = [time.waiting, time.running, time.lost].map(short_duration);
     Some(format!("\nGang {} has waited {waiting} and run {running}, of which {lost} was lost since checkpoints.\n", stage.name))
 });
-    format!("{}\n\n{table}{}{}", headline.trim_end(), gangs.format(""), path.unwrap_or_default())
+    let remarks = job.remarks.iter().map(|remark| format!("{}\n", printable(remark))).join("");
+    let remarks = if remarks.is_empty() { remarks } else { format!("\n{remarks}") };
+    format!(
+        "{}\n\n{table}{remarks}{}{}",
+        headline.trim_end(),
+        gangs.format(""),
+        path.unwrap_or_default()
+    )
 }
 
 fn caption(stage: &StageView) -> String {
-    format!("{} {}/{}", stage.name, stage.succeeded, stage.tasks)
+    format!("{} {}", stage.name, stage.fraction_done())
 }
 
 fn colour(stage: &StageView) -> &'static str {
@@ -132,10 +143,10 @@ fn colour(stage: &StageView) -> &'static str {
 }
 
 /// The positions of each edge's ends. A stage's name could be a keyword, and one that is needed may not exist.
-fn edges(job: &JobView) -> impl Iterator<Item = (usize, usize, Edge, bool)> {
+fn edges(job: &JobView) -> impl Iterator<Item = (usize, usize, String, bool)> {
     let position = |name: &str| job.stages.iter().position(|stage| stage.name == name);
     job.edges().filter_map(move |(need, stage, is_critical)| {
-        Some((position(&need.stage)?, position(&stage.name)?, need.edge, is_critical))
+        Some((position(&need.stage)?, position(&stage.name)?, need.label(), is_critical))
     })
 }
 
@@ -147,8 +158,8 @@ fn mermaid(job: &JobView) -> String {
             colour(stage)
         )
     });
-    let edges = edges(job).map(|(from, to, edge, is_critical)| {
-        let label = if edge == Edge::OneToOne { "|one to one|" } else { "" };
+    let edges = edges(job).map(|(from, to, label, is_critical)| {
+        let label = if label.is_empty() { label } else { format!("|{label}|") };
         format!("  s{from} {}{label} s{to}\n", if is_critical { "==>" } else { "-->" })
     });
     format!("flowchart LR\n{}", stages.chain(edges).join(""))
@@ -159,8 +170,8 @@ fn dot(job: &JobView) -> String {
     let stages = stages.map(|(id, stage)| {
         format!("  s{id} [label=\"{}\", fillcolor=\"{}\"];\n", caption(stage), colour(stage))
     });
-    let edges = edges(job).map(|(from, to, edge, is_critical)| {
-        let label = if edge == Edge::OneToOne { ", label=\"one to one\"" } else { "" };
+    let edges = edges(job).map(|(from, to, label, is_critical)| {
+        let label = if label.is_empty() { label } else { format!(", label=\"{label}\"") };
         format!("  s{from} -> s{to} [penwidth={}{label}];\n", if is_critical { 3 } else { 1 })
     });
     format!(

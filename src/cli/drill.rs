@@ -29,6 +29,15 @@ pub struct Kill {
     node: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct Retry {
+    #[command(flatten)]
+    job: Job,
+    /// Also start this stage and its descendants over, even if they have succeeded
+    #[arg(long, value_name = "STAGE")]
+    from: Option<String>,
+}
+
 impl Job {
     async fn find(self, connection: &Connection) -> Result<JobHandle> {
         let reader = connection.reader().await?;
@@ -47,6 +56,10 @@ pub async fn kill(connection: &Connection, Kill { job, stage, index, node }: Kil
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn retry(connection: &Connection, job: Job) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", job.find(connection).await?.retry().await?)?)
+pub async fn retry(connection: &Connection, Retry { job, from }: Retry) -> Result<()> {
+    Ok(writeln!(
+        std::io::stdout(),
+        "{}",
+        job.find(connection).await?.retry(from.as_deref()).await?
+    )?)
 }

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use flate2::read::MultiGzDecoder;
 use itertools::Itertools;
 
 use crate::sim::input::Source;
@@ -15,6 +16,9 @@ pub fn read(path: &Path) -> anyhow::Result<Source> {
     let mut bytes = Vec::new();
     let outcome = match path.to_str() {
         Some("-") => io::stdin().read_to_end(&mut bytes),
+        _ if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gz")) => {
+            fs::File::open(path).and_then(|file| MultiGzDecoder::new(file).read_to_end(&mut bytes))
+        }
         _ => fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
     };
     outcome.with_context(|| format!("cannot read {}", name_of(path)))?;

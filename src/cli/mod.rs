@@ -17,6 +17,7 @@ mod output;
 mod probes;
 mod run;
 mod simulate;
+mod submit;
 mod ui;
 mod why;
 
@@ -51,6 +52,8 @@ enum Command {
     /// Show the nodes, with their use, their maintenance windows, and which are suspect and why.
     #[command(alias = "node")]
     Nodes(nodes::Options),
+    /// Create the DagJob in a file under a new name.
+    Submit(submit::Options),
     /// Show a DagJob's stages, progress and critical path.
     Dag(dag::Options),
     /// Print what a DagJob's tasks have written, each line with its task.
@@ -60,7 +63,7 @@ enum Command {
     /// A fault drill: kill one task of a DagJob, or have the job treat a node as lost. It uses no retry.
     Kill(drill::Kill),
     /// Run a failed DagJob's failed and skipped tasks again, and keep what succeeded.
-    Retry(drill::Job),
+    Retry(drill::Retry),
     /// Replay manifests, a job log, a workflow or today's cluster under a virtual clock, and report the waits.
     Simulate(simulate::Options),
     /// Run the operator and scheduler, on the cluster that kubectl would use or the one it runs in.
@@ -95,6 +98,7 @@ impl Cli {
             Command::Queues(output) => listings::queues(connection, output),
             Command::Groups(options) => listings::groups(connection, options),
             Command::Nodes(options) => nodes::nodes(connection, options),
+            Command::Submit(options) => submit::submit(connection, options),
             Command::Dag(options) => dag::dag(connection, options),
             Command::Logs(options) => logs::logs(connection, options),
             Command::Ui(options) => ui::ui(connection, options),

@@ -24,7 +24,7 @@ use crate::sim::{History, replay};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Manifests in YAML or JSON or a folder of them, a log in the Standard Workload Format, or a WfFormat workflow; - is standard input.
+    /// Manifests in YAML or JSON or a folder of them, a log in the Standard Workload Format, or a WfFormat workflow; - is standard input, and a name that ends in .gz is unpacked.
     ///
     /// The annotations berth.dev/submit-time and berth.dev/run-time say when work comes and how
     /// long it runs. An object replaces one of the same name in the cluster or in an earlier file.

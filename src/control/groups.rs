@@ -63,7 +63,9 @@ impl Control {
         let owner_before = std::mem::replace(&mut entry.implicit, implicit).and_then(|old| old.job);
         (entry.job, entry.lost_nodes) =
             (metadata.stage().map(|(job, _)| job), metadata.lost_nodes());
-        entry.job.iter().for_each(|job| self.jobs.wake(job));
+        if let Some((job, stage)) = metadata.stage() {
+            self.jobs.set_group(&job, id, Some((stage, metadata.first_task())));
+        }
         if metadata.deletion_timestamp.is_some() {
             entry.is_ending = true;
             self.engine.remove_group(id);
@@ -82,7 +84,7 @@ impl Control {
         self.engine.remove_group(id);
         self.end_group(id);
         if let Some(entry) = self.groups.remove(&id) {
-            entry.job.iter().for_each(|job| self.jobs.wake(job));
+            entry.job.iter().for_each(|job| self.jobs.set_group(job, id, None));
             self.note_group_object(
                 id,
                 &entry.status.target.key,

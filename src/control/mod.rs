@@ -25,6 +25,7 @@ mod queues;
 mod reasons;
 mod refusals;
 mod removals;
+mod schedules;
 mod settings;
 mod status;
 mod trouble;
@@ -54,6 +55,7 @@ use outbox::{Delay, Next, Outbox};
 use pods::PodEntry;
 use reasons::Reasons;
 use rustc_hash::{FxHashMap, FxHashSet};
+use schedules::Schedules;
 pub use settings::{Settings, SharedSettings};
 use status::StatusSlot;
 use volumes::Volumes;
@@ -106,6 +108,7 @@ pub struct Control {
     /// comes.
     removals: FxHashMap<PodId, (Target, Removal, Option<Name>)>,
     jobs: Jobs,
+    schedules: Schedules,
     reasons: Reasons,
     advising: Advising,
     events: Events,
@@ -139,6 +142,7 @@ impl Control {
     /// Turns on [`Settings::reports`] in a `Control` that started without them.
     pub fn begin_reports(&mut self, now: Time) {
         self.settings.reports = true;
+        self.jobs.wake_all();
         self.reasons.note_change(now);
     }
 
@@ -306,6 +310,7 @@ impl Control {
             Object::Event(event) if event.tells_of_a_stuck_pod() => self.apply_warning(&event, now),
             Object::Event(_) | Object::Service(_) => {}
             Object::DagJob(job) => self.apply_job(*job),
+            Object::CronDagJob(schedule) => self.apply_schedule(*schedule),
             Object::Job(job) => self.apply_batch_job(&job, now),
             Object::ResourceQuota(quota) => self.apply_resource_quota(
                 &quota.metadata.key(),
@@ -329,6 +334,7 @@ impl Control {
             Kind::Queue => self.forget_queue(&name()),
             Kind::PlacementGroup => self.forget_group(GroupId(id), now),
             Kind::DagJob => self.forget_job(&job_key(&key.namespace, &uid)),
+            Kind::CronDagJob => self.schedules.forget(&job_key(&key.namespace, &uid)),
             Kind::Job => self.forget_batch_job(&job_key(&key.namespace, &uid), now),
             Kind::ResourceQuota => self.apply_resource_quota(&key, Vec::new(), now),
             Kind::ConfigMap => self.jobs.forget_records(&key),
@@ -352,9 +358,12 @@ impl Control {
             ImplicitGroup(key) | BindVolume(key) | PodGroupStatus(key, _) => {
                 Some(key.namespace.clone())
             }
-            JobStatus(job) | Job(job, _) | DryRun(job) | Suspend(job) => {
-                Some(job.split_once('/')?.0.into())
-            }
+            JobStatus(job)
+            | Job(job, _)
+            | DryRun(job)
+            | Suspend(job)
+            | Schedule(job)
+            | ScheduleStatus(job) => Some(job.split_once('/')?.0.into()),
             Taint(_) | Placeholder(..) => Some(Name::from(&self.settings.scope.namespace)),
             Event(id) => self.events.namespace_of(*id),
             QueueStatus(_) | KeepNode(_) | WriteKey::Suspicion(_) => None,
@@ -367,6 +376,8 @@ impl Control {
             WriteKey::GroupStatus(group) => self.group_status(*group, now),
             WriteKey::QueueStatus(queue) => self.queue_status(queue, now),
             WriteKey::JobStatus(job) => self.job_status(job, now),
+            WriteKey::Schedule(key) => self.schedule_write(key, now),
+            WriteKey::ScheduleStatus(key) => self.schedules.status(key, now),
             WriteKey::ImplicitGroup(key) => self.implicit_group_write(key, now),
             WriteKey::BindVolume(claim) => self.volume_binding(claim),
             WriteKey::Bind(pod) => self.binding(*pod, now),
@@ -402,6 +413,8 @@ impl Control {
                 .get_mut(queue)
                 .map_or(Next::Done, |status| status.conclude(&outcome).paced()),
             WriteKey::JobStatus(job) => self.jobs.conclude_status(job, &outcome).paced(),
+            WriteKey::Schedule(key) => self.conclude_schedule_write(key, &outcome, now),
+            WriteKey::ScheduleStatus(key) => self.schedules.conclude_status(key, &outcome).paced(),
             WriteKey::ImplicitGroup(key) => self.conclude_implicit_group(key, outcome, now),
             WriteKey::Bind(pod) => self.conclude_binding(*pod, outcome, now),
             WriteKey::BindVolume(claim) => self.conclude_volume_binding(claim, outcome, now),

@@ -59,6 +59,9 @@ pub enum WriteKey {
     /// Suspend or resume this batch/v1 Job.
     Suspend(Text),
     Job(Text, JobWrite),
+    /// Create or delete a run of this CronDagJob.
+    Schedule(Text),
+    ScheduleStatus(Text),
     PodCondition(PodId),
     Event(u64),
 }

@@ -59,6 +59,12 @@ impl Control {
             WriteKey::ImplicitGroup(key) => {
                 ("the group for this Job", vec![self.admitted_job_for(key)])
             }
+            WriteKey::Schedule(key) => {
+                ("the creation or the deletion of a run", vec![self.schedules.target_of(key)])
+            }
+            WriteKey::ScheduleStatus(key) => {
+                ("the status of the CronDagJob", vec![self.schedules.target_of(key)])
+            }
             WriteKey::JobStatus(key) => ("the status of the job", vec![job(key)]),
             WriteKey::Job(
                 key,

@@ -67,6 +67,8 @@ impl WriteKey {
             Self::GroupStatus(_)
             | Self::QueueStatus(_)
             | Self::JobStatus(_)
+            | Self::Schedule(_)
+            | Self::ScheduleStatus(_)
             | Self::Suspend(_)
             | Self::Track(_)
             | Self::ImplicitGroup(_) => WriteClass::Records,

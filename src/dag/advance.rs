@@ -1,16 +1,13 @@
 //! Works out what follows from the tasks' states: who is skipped, runs again, stops or gets a pod.
 
-use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
 
 use fixedbitset::FixedBitSet;
-use itertools::Itertools;
 
-use super::{Need, Progress, StageProgress, TaskId};
+use super::inputs::Inputs;
+use super::{Decision, Gate, Graph, Progress, StageNode, StageProgress, TaskId};
 use crate::engine::Time;
-
-/// How many of a job's pods may wait for a node at once. A stage with ready tasks always gets one
-/// pod, and a gang gets all of its pods.
-pub const MOST_UNBOUND_PODS: usize = 500;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Controls {
@@ -19,172 +16,244 @@ pub struct Controls {
     pub fails_fast: bool,
 }
 
-/// The state of the inputs of a stage's tasks, as sets of indexes.
-pub(super) struct Inputs {
-    pub ready: FixedBitSet,
-    complete: FixedBitSet,
-    /// The tasks whose inputs will never be complete.
-    unreachable: FixedBitSet,
+/// Which stages a step must look at.
+pub(super) struct Agenda {
+    /// The ranks of the stages that have changed, or whose parents have, since their last review.
+    unreviewed: BTreeSet<usize>,
+    /// Each stage's tasks that had succeeded, failed and been skipped at its last review, and its gate.
+    reviewed_ends: Vec<([FixedBitSet; 3], Option<Gate>)>,
+    /// The stages that have pods or ready tasks, or wait for something besides their parents.
+    live: BTreeMap<usize, Summary>,
+    /// The stages with ready tasks that have no node.
+    waiting: FixedBitSet,
+    /// The stages that have not ended, and those that have failed. Neither has those with `finally`.
+    open: BTreeSet<usize>,
+    failed: BTreeSet<usize>,
+    /// The stages that have changed since the engine was last told.
+    changed: BTreeSet<usize>,
+    was_suspended: bool,
+}
+
+/// What a step needs to know of a live stage that has not changed.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Summary {
+    pub awaiting_nodes: usize,
+    /// The tasks that count against maxParallelism.
+    pub active: usize,
+    pub can_start: bool,
+    /// It has pods, or a gang that needs a reservation.
+    pub takes_room: bool,
+    pub is_launching: bool,
+    pub is_finishing: bool,
+    pub is_stopping: bool,
+    /// Some of its tasks run without all their inputs.
+    pub runs_early: bool,
+    is_undecided: bool,
+    first_back_off_end: Option<Time>,
+}
+
+impl Agenda {
+    pub fn new(graph: &Graph, stages: &[StageProgress]) -> Self {
+        let main = || (0..stages.len()).filter(|&stage| !graph.stages[stage].is_finally);
+        Self {
+            unreviewed: (0..stages.len()).collect(),
+            reviewed_ends: vec![Default::default(); stages.len()],
+            live: BTreeMap::new(),
+            waiting: FixedBitSet::with_capacity(stages.len()),
+            open: main().filter(|&stage| !stages[stage].is_over()).collect(),
+            failed: main().filter(|&stage| stages[stage].has_failed()).collect(),
+            changed: BTreeSet::new(),
+            was_suspended: false,
+        }
+    }
+
+    pub fn mark(&mut self, node: &StageNode) {
+        self.unreviewed.insert(node.rank);
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = (usize, &Summary)> + Clone {
+        self.live.iter().map(|(&stage, summary)| (stage, summary))
+    }
+
+    pub fn open_stages(&self) -> Vec<usize> {
+        self.open.iter().copied().collect()
+    }
+
+    pub fn has_only_finally_left(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub fn has_failed_stage(&self) -> bool {
+        !self.failed.is_empty()
+    }
+
+    /// An ancestor of the stage that has ready tasks waiting.
+    pub fn holder_of(&self, node: &StageNode) -> Option<usize> {
+        let is_held = !node.ancestors.is_disjoint(&self.waiting);
+        is_held.then(|| node.ancestors.intersection(&self.waiting).next()).flatten()
+    }
+
+    pub fn take_changed(&mut self) -> BTreeSet<usize> {
+        take(&mut self.changed)
+    }
 }
 
 impl Progress {
-    /// Returns the tasks that need a pod now.
-    pub fn advance(&mut self, controls: Controls, now: Time) -> Vec<TaskId> {
-        for (stage, node) in self.stages.iter_mut().zip(&self.graph.stages) {
-            stage.settle_gang(node.retries, now);
-            stage.backing_off.retain(|_, until| *until > now);
+    /// Returns the tasks that need a pod now. `decide` is asked about each closed stage whose turn has come.
+    pub fn advance(
+        &mut self,
+        controls: Controls,
+        now: Time,
+        mut decide: impl FnMut(&Self, usize) -> Decision,
+    ) -> Vec<TaskId> {
+        self.mark_due_stages(controls, now);
+        let mut reviewed = BTreeSet::new();
+        while !self.agenda.unreviewed.is_empty() {
+            while let Some(rank) = self.agenda.unreviewed.pop_first() {
+                let position = self.graph.order[rank];
+                self.review(position, controls, now, &mut decide);
+                reviewed.insert(position);
+            }
+            if self.is_overdue || (controls.fails_fast && self.agenda.has_failed_stage()) {
+                self.cut_short();
+            }
+            self.remake_lost_outputs();
         }
-        if controls.fails_fast && self.stages.iter().any(|stage| !stage.failed.is_clear()) {
-            self.cut_short();
-        }
-        self.review_inputs(controls);
-        if self.remake_lost_outputs() {
-            self.review_inputs(controls);
+        self.update_holds();
+        if self.paths.refresh(&self.graph, &self.stages) {
+            self.agenda.changed.extend(0..self.stages.len());
         }
         let launches = self.launch_by_path(controls);
-        for (stage, node) in self.stages.iter_mut().zip(&self.graph.stages) {
-            stage.settle_gang(node.retries, now);
-            stage.keep_gang_time(now);
-        }
+        reviewed.into_iter().for_each(|stage| self.stages[stage].keep_gang_time(now));
         launches
+    }
+
+    /// Whether the last step has left something for the next.
+    pub fn is_busy(&self) -> bool {
+        !self.agenda.unreviewed.is_empty()
+    }
+
+    /// Whether the next status is likely to say that the job has ended.
+    pub fn is_idle(&self) -> bool {
+        self.agenda.live.is_empty() && self.agenda.open.is_empty()
     }
 
     /// When the first back-off ends.
     pub fn next_wake(&self) -> Option<Time> {
-        self.stages.iter().flat_map(|stage| stage.backing_off.values()).min().copied()
+        self.agenda.live.values().filter_map(|summary| summary.first_back_off_end).min()
     }
 
-    fn review_inputs(&mut self, controls: Controls) {
-        let mut waiting = FixedBitSet::with_capacity(self.stages.len());
-        for position in self.graph.order.clone() {
-            let Inputs { ready, complete, unreachable } =
-                self.inputs_of(position, |parent| parent.succeeded.clone());
-            let stage = &mut self.stages[position];
-            stage.skip(&if stage.gang.is_some() {
-                unreachable
-            } else {
-                &unreachable & &stage.unfinished()
-            });
-            (stage.ready, stage.lacking) = (ready, complete);
-            stage.lacking.toggle_range(..);
-            stage.lacking.difference_with(&stage.running.difference(&stage.early).collect());
-            if controls.is_suspended {
-                stage.ready.clear();
-                stage.stop(&stage.running.clone());
-            }
-            let without_node = &stage.launching | &stage.unbound;
-            stage.stop(&without_node.difference(&stage.ready).collect());
-            stage.held_by = self.graph.stages[position].ancestors.intersection(&waiting).next();
-            waiting.set(
-                position,
-                !(without_node.is_subset(&stage.stopping) && stage.startable().is_clear()),
-            );
+    /// The stages that have pods or ready tasks.
+    pub fn live_stages(&self) -> impl Iterator<Item = usize> {
+        self.agenda.live.keys().copied()
+    }
+
+    fn mark_due_stages(&mut self, controls: Controls, now: Time) {
+        let agenda = &mut self.agenda;
+        if replace(&mut agenda.was_suspended, controls.is_suspended) != controls.is_suspended {
+            agenda.unreviewed.extend(0..self.stages.len());
         }
-    }
-
-    /// `done` gives the tasks of a parent that count as having succeeded.
-    pub(super) fn inputs_of(
-        &self,
-        stage: usize,
-        done: impl Fn(&StageProgress) -> FixedBitSet,
-    ) -> Inputs {
-        let node = &self.graph.stages[stage];
-        let mut unreachable = FixedBitSet::with_capacity(node.tasks);
-        let mut ready = unreachable.clone();
-        ready.insert_range(..);
-        let mut complete = ready.clone();
-        for &(parent, need) in &node.needs {
-            let parent = &self.stages[parent];
-            let (done, never) = (done(parent), &parent.failed | &parent.skipped);
-            match need {
-                Need::OwnIndex if !node.is_gang => {
-                    ready.intersect_with(&done);
-                    complete.intersect_with(&done);
-                    unreachable.union_with(&never);
-                }
-                _ if done.is_full() => {}
-                need => {
-                    complete.clear();
-                    if !matches!(need, Need::AtLeast(least) if least <= done.count_ones(..)) {
-                        ready.clear();
-                    }
-                    if !never.is_clear() {
-                        unreachable.insert_range(..);
-                    }
-                }
-            }
-        }
-        Inputs { ready, complete, unreachable }
-    }
-
-    /// Tasks whose inputs are complete come before those that would start early.
-    fn launch_by_path(&mut self, controls: Controls) -> Vec<TaskId> {
-        let sum = |count: fn(&StageProgress) -> usize| self.stages.iter().map(count).sum();
-        let (mut waiting, mut active): (usize, usize) =
-            (sum(awaiting_nodes), sum(StageProgress::active));
-        let (paths, most) = (self.paths(), controls.max_parallelism.unwrap_or(usize::MAX));
-        let open = (0..self.stages.len()).filter(|&stage| self.stages[stage].held_by.is_none());
-        let open = open.sorted_by_key(|&stage| Reverse(paths[stage])).collect_vec();
-        let (mut launches, mut is_blocked) = (Vec::new(), false);
-        for (is_early, position) in [false, true].into_iter().cartesian_product(open) {
-            // Nothing passes a stage that is blocked, except a gang that has its share already.
-            if is_blocked
-                && (self.stages[position].gang.is_none() || self.stages[position].active() == 0)
-            {
-                continue;
-            }
-            let stage = &mut self.stages[position];
-            let mut tasks = stage.startable();
-            match is_early {
-                true => tasks.intersect_with(&stage.lacking),
-                false => tasks.difference_with(&stage.lacking),
-            }
-            let wanted = match stage.gang {
-                Some(_) => tasks.count_ones(..),
-                None => tasks.count_ones(..).min(
-                    MOST_UNBOUND_PODS
-                        .saturating_sub(waiting)
-                        .max(usize::from(awaiting_nodes(stage) == 0)),
-                ),
-            };
-            let others = active - stage.active();
-            let allowed = match stage.gang {
-                Some(_) if others == 0 || others + wanted <= most || stage.active() > 0 => wanted,
-                Some(_) => 0,
-                None => wanted.min(most.saturating_sub(active)),
-            };
-            if stage.gang.is_some() && allowed > 0 {
-                stage.launch_gang();
-            }
-            for index in tasks.ones().take(allowed) {
-                stage.launching.insert(index);
-                launches.push(TaskId { stage: position, index });
-            }
-            (waiting, active) = (waiting + allowed, others + stage.active());
-            if allowed < wanted && !is_early {
-                self.stop_an_early_task();
-            }
-            is_blocked |= allowed < wanted;
-        }
-        launches
-    }
-
-    /// Under maxParallelism, a task that started early must not keep the tasks that make its inputs
-    /// from running.
-    fn stop_an_early_task(&mut self) {
-        let early = self.graph.order.iter().rev().find_map(|&position| {
-            let stage = &self.stages[position];
-            let index = stage.lacking.intersection(&stage.with_pod()).next_back()?;
-            Some(TaskId { stage: position, index })
+        let due = agenda.live.iter().filter(|(_, summary)| {
+            summary.is_undecided || summary.first_back_off_end.is_some_and(|time| time <= now)
         });
-        if let Some(task) =
-            early.filter(|_| self.stages.iter().all(|stage| stage.stopping.is_clear()))
-        {
-            self.stop(task);
+        agenda.unreviewed.extend(due.map(|(&stage, _)| self.graph.stages[stage].rank));
+    }
+
+    fn review(
+        &mut self,
+        position: usize,
+        controls: Controls,
+        now: Time,
+        decide: &mut impl FnMut(&Self, usize) -> Decision,
+    ) {
+        let (stage, retries) = (&mut self.stages[position], self.graph.stages[position].retries);
+        stage.settle_gangs(retries, now);
+        stage.backing_off.retain(|_, until| *until > now);
+        let is_undecided =
+            stage.gate == Gate::Closed && self.review_gate(position, controls.is_suspended, decide);
+
+        let Inputs { ready, complete, mut unreachable, excused } = self.inputs_of(position, false);
+        let stage = &mut self.stages[position];
+        if stage.gangs.is_empty() {
+            unreachable.difference_with(&stage.finishing);
+        }
+        stage.skip(&unreachable, &excused);
+        (stage.ready, stage.lacking) = (ready, complete);
+        stage.lacking.toggle_range(..);
+        stage.lacking.difference_with(&stage.running.difference(&stage.early).collect());
+        if controls.is_suspended {
+            stage.ready.clear();
+            stage.stop(&stage.running.clone());
+        }
+        let without_node = &stage.launching | &stage.unbound;
+        stage.stop(&without_node.difference(&stage.ready).collect());
+        if stage.settle_gangs(retries, now) {
+            self.agenda.mark(&self.graph.stages[position]);
+        }
+        self.summarize(position, is_undecided);
+        self.pass_on_ends(position);
+    }
+
+    /// Has the stages reviewed that depend on how this one's tasks have ended, if that has changed.
+    fn pass_on_ends(&mut self, position: usize) {
+        let (stage, graph, agenda) = (&self.stages[position], &self.graph, &mut self.agenda);
+        let (ends, (before, gate)) =
+            ([&stage.succeeded, &stage.failed, &stage.skipped], &agenda.reviewed_ends[position]);
+        if ends == before.each_ref() && *gate == Some(stage.gate) {
+            return;
+        }
+        agenda.reviewed_ends[position] = (ends.map(Clone::clone), Some(stage.gate));
+        graph.stages[position].children.iter().for_each(|&child| agenda.mark(&graph.stages[child]));
+        if graph.stages[position].is_finally {
+            return;
+        }
+        if stage.has_failed() {
+            agenda.failed.insert(position);
+        }
+        if !stage.is_over() {
+            agenda.open.insert(position);
+        } else if agenda.open.remove(&position) && agenda.open.is_empty() {
+            graph.stages.iter().filter(|node| node.is_finally).for_each(|node| agenda.mark(node));
         }
     }
-}
 
-fn awaiting_nodes(stage: &StageProgress) -> usize {
-    stage.launching.count_ones(..) + stage.unbound.count_ones(..)
+    /// Brings the agenda up to date with a change to a stage's pods.
+    pub(super) fn summarize(&mut self, position: usize, is_undecided: bool) {
+        let stage = &mut self.stages[position];
+        let (awaiting_nodes, can_start) = (stage.awaiting_nodes(), !stage.startable().is_clear());
+        let wants_reservation =
+            stage.each_gang().any(|members| stage.wants_reservation(members.start));
+        let summary = Summary {
+            awaiting_nodes,
+            active: stage.active(),
+            can_start,
+            takes_room: awaiting_nodes > 0 || !stage.running.is_clear() || wants_reservation,
+            is_launching: !stage.launching.is_clear(),
+            is_finishing: !stage.finishing.is_clear(),
+            is_stopping: !stage.stopping.is_clear(),
+            runs_early: !stage.running.is_disjoint(&stage.lacking),
+            is_undecided,
+            first_back_off_end: stage.backing_off.values().min().copied(),
+        };
+        let has_waiting_pods = summary.is_launching || !stage.unbound.is_subset(&stage.stopping);
+        self.agenda.waiting.set(position, can_start || has_waiting_pods);
+        self.agenda.changed.insert(position);
+        if summary == Summary::default() {
+            stage.held_by = None;
+            self.agenda.live.remove(&position);
+        } else {
+            self.agenda.live.insert(position, summary);
+        }
+    }
+
+    fn update_holds(&mut self) {
+        let holders = self.agenda.live().map(|(stage, summary)| {
+            (stage, summary.is_undecided, self.agenda.holder_of(&self.graph.stages[stage]))
+        });
+        let changed = holders.filter(|&(stage, _, holder)| self.stages[stage].held_by != holder);
+        for (stage, is_undecided, holder) in changed.collect::<Vec<_>>() {
+            self.stages[stage].held_by = holder;
+            self.summarize(stage, is_undecided);
+        }
+    }
 }

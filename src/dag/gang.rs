@@ -1,5 +1,7 @@
-//! A stage whose tasks start, fail and restart together. An attempt is judged only when its last
+//! Tasks that start, fail and restart together. An attempt is judged only when its last
 //! member has gone: the others often crash before it is known that one has lost its node.
+
+use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
@@ -11,7 +13,7 @@ pub struct GangAttempt {
     /// The latest attempt. None before the first.
     pub attempt: Option<Attempt>,
     pub is_under_way: bool,
-    /// The members whose results are stored.
+    /// The ranks of the members whose results are stored.
     pub stored: FixedBitSet,
     is_broken: bool,
     /// The gang's failures, if this attempt counts as one.
@@ -55,68 +57,149 @@ impl GangAttempt {
 }
 
 impl StageProgress {
+    /// The indexes of each gang's members.
+    pub(super) fn each_gang(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let size = self.gang_size;
+        (0..self.gangs.len()).map(move |gang| gang * size..(gang + 1) * size)
+    }
+
+    pub(super) fn gang_of(&self, index: usize) -> Option<&GangAttempt> {
+        self.gangs.get(index / self.gang_size)
+    }
+
+    pub(super) fn gang_mut(&mut self, index: usize) -> Option<&mut GangAttempt> {
+        self.gangs.get_mut(index / self.gang_size)
+    }
+
+    /// Adds to a set every gang that has a member in it.
+    pub(super) fn fill_gangs(&self, tasks: &mut FixedBitSet) {
+        tasks.grow(self.tasks());
+        for members in self.each_gang() {
+            tasks.set_range(members.clone(), tasks.contains_any_in_range(members));
+        }
+    }
+
+    /// Removes from a set every gang that has a member outside it.
+    pub(super) fn keep_whole_gangs(&self, tasks: &mut FixedBitSet) {
+        for members in self.each_gang() {
+            tasks.set_range(members.clone(), tasks.contains_all_in_range(members));
+        }
+    }
+
+    /// Takes up each gang's latest attempt from those of its members.
+    pub(super) fn restore_gangs(&mut self) {
+        for (position, members) in self.each_gang().enumerate() {
+            let last = self.attempts.range(members.clone()).map(|(_, &attempt)| attempt).max();
+            let mut gang = last.map(GangAttempt::begin).unwrap_or_default();
+            gang.is_under_way &= !self.has_ended(members.start);
+            self.gangs[position] = gang;
+        }
+    }
+
     pub(super) fn observe_member(&mut self, index: usize, attempt: Attempt, state: PodState) {
         let is_later =
-            |gang: &GangAttempt| gang.attempt.is_none_or(|own| own.number < attempt.number);
-        if self.gang.as_ref().is_some_and(is_later) {
-            self.gang = Some(GangAttempt::begin(attempt));
+            |gang: &&mut GangAttempt| gang.attempt.is_none_or(|own| own.number < attempt.number);
+        if let Some(gang) = self.gang_mut(index).filter(is_later) {
+            *gang = GangAttempt::begin(attempt);
             // A former leader's pod may come at any time. No more will be heard of the earlier ones.
-            (0..self.succeeded.len()).for_each(|own| self.set_pod(own, PodState::Interrupted));
+            self.members(index).for_each(|own| self.set_pod(own, PodState::Interrupted));
         }
-        let Some(gang) = &mut self.gang else { return };
+        let Some(gang) = self.gang_mut(index) else { return };
         match state {
             _ if !gang.is_under_way => return,
             PodState::Failed => gang.fail(attempt.failures.saturating_add(1)),
             PodState::Interrupted => gang.interrupt(),
             _ => {}
         }
-        self.attempts.insert(index, gang.attempt.unwrap_or(attempt));
+        let attempt = gang.attempt.unwrap_or(attempt);
+        self.attempts.insert(index, attempt);
         self.set_pod(index, state);
     }
 
-    pub(super) fn launch_gang(&mut self) {
-        let last = self.gang.as_ref().and_then(|gang| gang.attempt);
-        self.gang = Some(GangAttempt::begin(last.map(Attempt::next).unwrap_or_default()));
+    pub(super) fn launch_gang(&mut self, members: Range<usize>) {
+        let first = self.first();
+        if let Some(gang) = self.gang_mut(members.start) {
+            *gang = GangAttempt::begin(gang.attempt.map_or(first, Attempt::next));
+        }
+        self.launching.insert_range(members);
     }
 
-    /// Stops a broken attempt, and concludes one that is over.
-    pub(super) fn settle_gang(&mut self, retries: u32, now: Time) {
-        let (tasks, present) = (self.succeeded.len(), &self.with_pod() | &self.finishing);
-        let Some(gang) = self.gang.as_mut().filter(|gang| gang.is_under_way) else { return };
-        if gang.stored.count_ones(..) == tasks {
-            gang.is_under_way = false;
-            self.finishing.clear();
-            return self.succeeded.insert_range(..);
+    /// Stops the broken attempts, and concludes those that are over. Returns whether any was.
+    pub(super) fn settle_gangs(&mut self, retries: u32, now: Time) -> bool {
+        let mut has_concluded = false;
+        for (position, members) in self.each_gang().enumerate() {
+            if self.gangs[position].is_under_way {
+                self.settle_gang(position, members, retries, now);
+                has_concluded |= !self.gangs[position].is_under_way;
+            }
         }
-        gang.is_broken |= !present.is_full();
+        has_concluded
+    }
+
+    fn settle_gang(&mut self, position: usize, members: Range<usize>, retries: u32, now: Time) {
+        let count = |set: &FixedBitSet| set.count_ones(members.clone());
+        let alive = count(&self.unbound) + count(&self.running);
+        let present = alive + count(&self.launching) + count(&self.finishing);
+        let has_ended = self.has_ended(members.start);
+        let gang = &mut self.gangs[position];
+        if gang.stored.count_ones(..) == members.len() && !has_ended {
+            gang.is_under_way = false;
+            self.finishing.remove_range(members.clone());
+            return self.succeeded.insert_range(members);
+        }
+        gang.is_broken |= present < members.len();
         if !gang.is_broken {
             return;
         }
-        self.launching.clear();
-        self.stopping = &self.unbound | &self.running;
-        let Some(attempt) = gang.attempt.as_mut().filter(|_| self.stopping.is_clear()) else {
-            return;
-        };
+        self.launching.remove_range(members.clone());
+        for index in members.clone() {
+            self.stopping.set(index, self.unbound[index] || self.running[index]);
+        }
+        let Some(attempt) = gang.attempt.as_mut().filter(|_| alive == 0) else { return };
         let failures_if_counted = gang.failures_if_counted.filter(|_| !gang.is_excused);
         attempt.failures = attempt.failures.max(failures_if_counted.unwrap_or(0));
         let retries = if gang.is_fatal { 0 } else { retries };
         gang.is_under_way = false;
-        self.finishing.clear();
-        self.attempts = (0..tasks).map(|index| (index, *attempt)).collect();
-        for (index, failures) in (0..tasks).filter_map(|index| Some((index, failures_if_counted?)))
-        {
-            self.count_failure(index, failures, retries, now);
+        self.finishing.remove_range(members.clone());
+        self.attempts.extend(members.clone().map(|index| (index, *attempt)));
+        self.last_attempt = self.last_attempt.max(attempt.number);
+        if let Some(failures) = failures_if_counted {
+            members.for_each(|index| self.count_failure(index, failures, retries, now));
         }
     }
 
-    /// Whether a member of the present attempt has been bound. It may have succeeded since.
-    pub fn has_a_bound_member(&self) -> bool {
-        !(self.running.is_clear() && self.finishing.is_clear())
+    /// How many of a gang's tasks count against maxParallelism. All do while it holds its reservation.
+    pub(super) fn active_in(&self, members: Range<usize>) -> usize {
+        let keeps_share = self.holds_reservation(members.start)
+            && self.held_by.is_none()
+            && !self.lacking.contains_any_in_range(members.clone());
+        let with_pod = [&self.launching, &self.unbound, &self.running];
+        match keeps_share {
+            true => members.len(),
+            false => with_pod.map(|set| set.count_ones(members.clone())).iter().sum(),
+        }
     }
 
-    /// Whether the gang needs a reservation. It keeps one between attempts.
-    pub fn wants_reservation(&self) -> bool {
-        let may_run = |gang: &GangAttempt| gang.is_under_way || self.ready.is_full();
-        self.gang.as_ref().is_some_and(may_run) && self.ended().is_clear()
+    /// Whether a member of this task's gang has been bound in the present attempt. It may have succeeded since.
+    pub fn has_a_bound_member(&self, index: usize) -> bool {
+        [&self.running, &self.finishing]
+            .iter()
+            .any(|set| set.contains_any_in_range(self.members(index)))
+    }
+
+    /// Whether this task's gang needs a reservation. It keeps one between attempts.
+    pub fn wants_reservation(&self, index: usize) -> bool {
+        let may_run = |gang: &GangAttempt| gang.is_under_way || self.ready[index];
+        self.gang_of(index).is_some_and(may_run) && !self.has_ended(index)
+    }
+
+    fn holds_reservation(&self, index: usize) -> bool {
+        self.gang_of(index).is_some_and(|gang| gang.attempt.is_some())
+            && self.wants_reservation(index)
+    }
+
+    /// The first index of each gang that has been launched, and still needs a reservation.
+    pub fn open_gangs(&self) -> impl Iterator<Item = usize> {
+        self.each_gang().map(|members| members.start).filter(|&first| self.holds_reservation(first))
     }
 }

@@ -9,8 +9,8 @@ use super::{Need, Progress, StageProgress};
 const MOST_RERUNS: u32 = 5;
 
 /// The tasks of a parent that these tasks of a consumer read.
-fn read_by(readers: &FixedBitSet, need: Need, parent: &StageProgress) -> FixedBitSet {
-    if need == Need::OwnIndex {
+fn read_by(readers: &FixedBitSet, need: &Need, parent: &StageProgress) -> FixedBitSet {
+    if need.is_one_to_one() && readers.len() == parent.tasks() {
         return readers.clone();
     }
     let mut all = FixedBitSet::with_capacity(parent.succeeded.len());
@@ -19,41 +19,55 @@ fn read_by(readers: &FixedBitSet, need: Need, parent: &StageProgress) -> FixedBi
 }
 
 impl Progress {
-    /// For each stage, the tasks that have left an output on their node for a task that has yet to end.
-    pub fn needed_outputs(&self) -> Vec<FixedBitSet> {
-        let mut needed = vec![FixedBitSet::new(); self.stages.len()];
-        for (consumer, node) in self.stages.iter().zip(&self.graph.stages) {
+    /// The tasks of a stage that have left an output on their node for a task that has yet to end.
+    pub fn needed_outputs(&self, position: usize) -> FixedBitSet {
+        let (parent, mut needed) = (&self.stages[position], FixedBitSet::new());
+        for (consumer, need) in self.consumers_of(position) {
             let mut readers = consumer.ended();
             readers.toggle_range(..);
-            for &(position, need) in &node.needs {
-                if self.graph.stages[position].has_local_output {
-                    let parent = &self.stages[position];
-                    let made = &parent.succeeded | &parent.finishing;
-                    needed[position].union_with(&(&made & &read_by(&readers, need, parent)));
-                }
+            // A stage whose size is not known yet may read any of them.
+            if consumer.size().is_none() && !consumer.is_over() {
+                needed.grow(parent.tasks());
+                needed.insert_range(..);
             }
+            needed.union_with(&read_by(&readers, need, parent));
         }
-        needed
+        &needed & &(&parent.succeeded | &parent.finishing)
     }
 
-    /// Runs tasks again whose lost output is needed. It goes from the last stage back, so that such
-    /// a task asks for its own lost inputs. Returns whether any task runs again or has failed.
-    pub(super) fn remake_lost_outputs(&mut self) -> bool {
-        let mut is_any = false;
-        for &consumer in self.graph.order.iter().rev() {
-            let stage = &self.stages[consumer];
-            let readers = stage.unfinished();
-            let blocked = &readers & &stage.without_inputs();
-            for &(parent, need) in &self.graph.stages[consumer].needs {
-                let parent = &mut self.stages[parent];
-                if !parent.lost.is_disjoint(&parent.succeeded) {
-                    let [wanted, blocking] =
-                        [&readers, &blocked].map(|own| read_by(own, need, parent));
-                    is_any |= parent.remake(&wanted, &blocking);
-                }
+    /// Runs tasks again whose lost output is needed. Such a task then asks for its own lost inputs.
+    pub(super) fn remake_lost_outputs(&mut self) {
+        for &position in &self.graph.clone().with_local_output {
+            let parent = &self.stages[position];
+            if parent.lost.is_disjoint(&parent.succeeded) {
+                continue;
+            }
+            let [mut wanted, mut blocking] = [FixedBitSet::new(), FixedBitSet::new()];
+            for (consumer, need) in self.consumers_of(position) {
+                let readers = consumer.unfinished();
+                blocking.union_with(&read_by(
+                    &(&readers & &consumer.without_inputs()),
+                    need,
+                    parent,
+                ));
+                wanted.union_with(&read_by(&readers, need, parent));
+            }
+            if self.stages[position].remake(&wanted, &blocking) {
+                self.edit(position);
             }
         }
-        is_any
+    }
+
+    /// A stage with `finally` runs with whatever is left of the other stages' outputs.
+    fn consumers_of(&self, position: usize) -> impl Iterator<Item = (&StageProgress, &Need)> {
+        let nodes = &self.graph.stages;
+        let children = nodes[position].children.iter().copied();
+        let children =
+            children.filter(move |&child| nodes[child].is_finally == nodes[position].is_finally);
+        children.flat_map(move |child| {
+            let needs = nodes[child].needs.iter().filter(move |need| need.parent == position);
+            needs.map(move |need| (&self.stages[child], need))
+        })
     }
 }
 
@@ -72,14 +86,7 @@ impl StageProgress {
         let mut blocking = &tasks & blocking;
         let is_spent = |index: &usize| self.reruns.get(index) >= Some(&MOST_RERUNS);
         let mut spent: FixedBitSet = tasks.ones().filter(is_spent).collect();
-        if self.gang.is_some() {
-            for set in
-                [&mut tasks, &mut blocking, &mut spent].into_iter().filter(|set| !set.is_clear())
-            {
-                set.grow(self.succeeded.len());
-                set.insert_range(..);
-            }
-        }
+        [&mut tasks, &mut blocking, &mut spent].into_iter().for_each(|set| self.fill_gangs(set));
         tasks.difference_with(&spent);
         self.remaking.union_with(&tasks);
         for index in spent.intersection(&blocking) {

@@ -1,11 +1,14 @@
 //! What happens to tasks. Seeing the same pod twice changes nothing, so a restart may replay the job's
 //! pods over what its status recorded.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 
 use super::Graph;
+use super::advance::Agenda;
+use super::facts::Paths;
 use super::gang::GangAttempt;
 use super::stage::{Attempt, PodState, StageProgress};
 use crate::api::{JobPhase, StagePhase};
@@ -17,36 +20,51 @@ pub struct TaskId {
     pub index: usize,
 }
 
-#[derive(Clone, Debug)]
 pub struct Progress {
-    pub graph: Graph,
-    pub stages: Vec<StageProgress>,
+    pub graph: Rc<Graph>,
+    /// A consumer finds a task's files by the attempt that succeeded.
+    pub remembers_good_attempts: bool,
+    pub(super) stages: Vec<StageProgress>,
+    pub(super) agenda: Agenda,
+    pub(super) paths: Paths,
+    /// The deadline has ended the stages that come before those with `finally`.
+    pub(super) is_overdue: bool,
+    has_begun: bool,
 }
 
 impl Progress {
-    /// `restore` fills in what is recorded of each stage.
-    pub fn new(graph: Graph, mut restore: impl FnMut(usize, &mut StageProgress)) -> Self {
-        let stages = graph.stages.iter().enumerate().map(|(position, node)| {
-            let mut stage = StageProgress::new(node.tasks);
-            restore(position, &mut stage);
-            if node.is_gang {
-                let mut gang = stage
-                    .attempts
-                    .values()
-                    .max()
-                    .map(|&last| GangAttempt::begin(last))
-                    .unwrap_or_default();
-                gang.is_under_way &= stage.ended().is_clear();
-                stage.gang = Some(gang);
-            }
-            stage
-        });
-        Self { stages: stages.collect(), graph }
+    /// `stages` has what is recorded of each.
+    pub fn new(graph: Rc<Graph>, mut stages: Vec<StageProgress>, is_overdue: bool) -> Self {
+        stages.iter_mut().for_each(StageProgress::restore_gangs);
+        Self {
+            has_begun: stages.iter().any(|stage| stage.has_begun() || stage.first_attempt > 0),
+            agenda: Agenda::new(&graph, &stages),
+            paths: Paths::new(&graph, &stages),
+            remembers_good_attempts: false,
+            stages,
+            graph,
+            is_overdue,
+        }
+    }
+
+    pub fn stages(&self) -> &[StageProgress] {
+        &self.stages
+    }
+
+    /// The next [`Self::advance`] works out what follows from the change.
+    pub fn edit(&mut self, stage: usize) -> &mut StageProgress {
+        self.agenda.mark(&self.graph.stages[stage]);
+        &mut self.stages[stage]
     }
 
     pub fn task(&self, stage: &Name, index: usize) -> Option<TaskId> {
         let stage = self.graph.position(stage)?;
-        (index < self.graph.stages[stage].tasks).then_some(TaskId { stage, index })
+        (index < self.stages[stage].tasks()).then_some(TaskId { stage, index })
+    }
+
+    /// The first task of a task's gang, which stands for the gang. Outside a gang it is the task itself.
+    pub fn gang_of(&self, task: TaskId) -> TaskId {
+        TaskId { index: self.stages[task.stage].members(task.index).start, ..task }
     }
 
     /// The attempt whose pod is yet to be created.
@@ -57,11 +75,11 @@ impl Progress {
     /// Whether a pod is its task's latest, and the task has not ended.
     pub fn is_current(&self, task: TaskId, number: u32) -> bool {
         let stage = &self.stages[task.stage];
-        let least = match &stage.gang {
+        let least = match stage.gang_of(task.index) {
             Some(gang) => gang.attempt.map(|own| if gang.is_under_way { own } else { own.next() }),
             None => self.launch(task).or(stage.attempts.get(&task.index).copied()),
         };
-        !stage.has_ended(task.index) && least.is_none_or(|least| number >= least.number)
+        !stage.has_ended(task.index) && number >= least.unwrap_or(stage.first()).number
     }
 
     /// Whether the live pod of this attempt must be deleted.
@@ -81,13 +99,14 @@ impl Progress {
         if !self.is_current(task, attempt.number) || self.stages[task.stage].finishing[index] {
             return false;
         }
-        let (stage, retries) =
-            (&mut self.stages[task.stage], self.graph.stages[task.stage].retries);
+        self.has_begun = true;
+        let (retries, stage) = (self.graph.stages[task.stage].retries, self.edit(task.stage));
+        stage.last_attempt = stage.last_attempt.max(attempt.number);
         if stage.long_attempts.get(&stage.counted_under(index)) == Some(&attempt.number) {
             attempt.failures = 0;
         }
         stage.count_rerun(index, attempt.number);
-        if stage.gang.is_some() {
+        if stage.gang_of(index).is_some() {
             stage.observe_member(index, attempt, state);
             return true;
         }
@@ -107,7 +126,7 @@ impl Progress {
         }
         let stage = &mut self.stages[task.stage];
         if stage.long_attempts.insert(stage.counted_under(task.index), number) != Some(number) {
-            stage.gang.iter_mut().for_each(GangAttempt::clear_failures);
+            stage.gang_mut(task.index).into_iter().for_each(GangAttempt::clear_failures);
             stage.attempts.entry(task.index).and_modify(|known| known.failures = 0);
         }
     }
@@ -123,12 +142,14 @@ impl Progress {
 
     /// Whether a member of the task's gang has failed in the present attempt.
     pub fn has_failed_member(&self, task: TaskId) -> bool {
-        self.stages[task.stage].gang.as_ref().is_some_and(|gang| gang.failures_if_counted.is_some())
+        self.stages[task.stage]
+            .gang_of(task.index)
+            .is_some_and(|gang| gang.failures_if_counted.is_some())
     }
 
     /// Gives a task that has just failed no retry. A gang still gets one if its attempt is excused.
     pub fn forbid_retry(&mut self, task: TaskId) {
-        match &mut self.stages[task.stage].gang {
+        match self.edit(task.stage).gang_mut(task.index) {
             Some(gang) => gang.forbid_retry(),
             None => self.fail_for_good(task),
         }
@@ -141,7 +162,7 @@ impl Progress {
         let has_pod =
             [&stage.launching, &stage.unbound, &stage.running].iter().any(|set| set[task.index]);
         if has_pod && !self.must_go(task, number) {
-            self.stages[task.stage].back_off(task.index, number, now);
+            self.edit(task.stage).back_off(task.index, number, now);
         }
     }
 
@@ -150,109 +171,107 @@ impl Progress {
         if !self.is_current(task, number) || !self.stages[task.stage].finishing[task.index] {
             return;
         }
-        let stage = &mut self.stages[task.stage];
+        let keeps_attempt =
+            self.remembers_good_attempts || self.graph.stages[task.stage].has_local_output;
         if let Some(runtime) = runtime {
-            stage.measured =
-                (stage.measured.0.saturating_add(runtime), stage.measured.1.saturating_add(1));
+            self.paths.measure(&mut self.stages[task.stage], runtime);
         }
-        if let Some(gang) = &mut stage.gang {
-            return gang.stored.grow_and_insert(task.index);
+        let stage = self.edit(task.stage);
+        let rank = task.index % stage.gang_size;
+        if let Some(gang) = stage.gang_mut(task.index) {
+            return gang.stored.grow_and_insert(rank);
         }
         stage.long_attempts.remove(&task.index);
         stage.finishing.remove(task.index);
         stage.succeeded.insert(task.index);
-        if !self.graph.stages[task.stage].has_local_output {
+        if !keeps_attempt {
             stage.attempts.remove(&task.index);
         }
     }
 
     /// Has a task give up its pod. That uses no retry.
     pub fn stop(&mut self, task: TaskId) {
-        let stage = &mut self.stages[task.stage];
-        let mut only = FixedBitSet::with_capacity(stage.succeeded.len());
+        let stage = self.edit(task.stage);
+        let mut only = FixedBitSet::with_capacity(stage.tasks());
         only.insert(task.index);
         stage.stop(&only);
     }
 
     /// Stops a task whose pod is on a lost node. That uses no retry.
     pub fn lose_node(&mut self, task: TaskId) {
-        self.stages[task.stage].gang.iter_mut().for_each(GangAttempt::lose_node);
+        self.edit(task.stage).gang_mut(task.index).into_iter().for_each(GangAttempt::lose_node);
         self.stop(task);
     }
 
     /// Stops a task whose pod will not start. That uses a retry.
     pub fn abandon(&mut self, task: TaskId, attempt: Attempt, now: Time) {
-        let (stage, failures) = (&mut self.stages[task.stage], attempt.failures.saturating_add(1));
-        match &mut stage.gang {
+        let (retries, failures) =
+            (self.graph.stages[task.stage].retries, attempt.failures.saturating_add(1));
+        let stage = self.edit(task.stage);
+        match stage.gang_mut(task.index) {
             Some(gang) => gang.fail(failures),
-            None => stage.count_failure(
-                task.index,
-                failures,
-                self.graph.stages[task.stage].retries,
-                now,
-            ),
+            None => stage.count_failure(task.index, failures, retries, now),
         }
         self.stop(task);
     }
 
     /// Fails a task, or all of its gang, whatever its retries.
     pub fn fail_for_good(&mut self, task: TaskId) {
-        let stage = &mut self.stages[task.stage];
-        if stage.gang.is_some() {
-            return self.give_up(task.stage, String::new());
-        }
-        stage.failed.insert(task.index);
-        stage.forget_pod(task.index);
+        let stage = self.edit(task.stage);
+        stage.fail(stage.members(task.index));
     }
 
-    /// Fails what is left of a stage, whatever its retries.
-    pub fn give_up(&mut self, stage: usize, cause: String) {
-        let stage = &mut self.stages[stage];
-        for index in stage.ended().zeroes() {
-            stage.failed.insert(index);
-            stage.forget_pod(index);
-        }
-        stage.last_failure = cause;
-    }
-
-    /// Skips all that has not ended.
-    pub fn cut_short(&mut self) {
-        for stage in &mut self.stages {
-            stage.skip(&stage.ended().zeroes().collect());
+    /// Skips all that has not ended, except in the stages with `finally`.
+    pub(super) fn cut_short(&mut self) {
+        for stage in self.agenda.open_stages() {
+            self.edit(stage).skip_rest();
         }
     }
 
-    /// Gives the failed and skipped tasks a new start, with all their retries.
-    pub fn retry(&mut self) {
-        for stage in &mut self.stages {
-            stage.failed.clear();
-            stage.skipped.clear();
-            stage.last_failure.clear();
-            stage.reruns.clear();
-            stage.attempts.values_mut().for_each(|attempt| attempt.failures = 0);
-            if let Some(gang) = &mut stage.gang {
-                gang.is_under_way = gang.attempt.is_some() && stage.succeeded.is_clear();
-                gang.attempt.iter_mut().for_each(|attempt| attempt.failures = 0);
+    /// The job fails, unless only stages with `finally` are left.
+    pub fn pass_deadline(&mut self) {
+        if self.agenda.open_stages().into_iter().any(|stage| !self.stages[stage].is_over()) {
+            self.is_overdue = true;
+            self.cut_short();
+        }
+    }
+
+    /// Skips all that has not ended, in a job whose status says that it is over.
+    pub fn end(&mut self) {
+        for stage in 0..self.stages.len() {
+            if !self.stages[stage].is_over() {
+                self.edit(stage).skip_rest();
             }
         }
     }
 
+    pub fn is_overdue(&self) -> bool {
+        self.is_overdue
+    }
+
     /// Whether any task has had a pod.
     pub fn has_begun(&self) -> bool {
-        self.stages.iter().any(|stage| !(stage.attempts.is_empty() && stage.succeeded.is_clear()))
+        self.has_begun
+    }
+
+    /// What has become of the stages before those with `finally`, once they have ended.
+    pub fn outcome(&self) -> JobPhase {
+        if self.is_overdue || self.agenda.has_failed_stage() {
+            JobPhase::Failed
+        } else {
+            JobPhase::Succeeded
+        }
     }
 
     pub fn phase(&self) -> JobPhase {
-        let phases: Vec<_> = self.stages.iter().map(StageProgress::phase).collect();
-        let all = |wanted: StagePhase| phases.iter().all(|&phase| phase == wanted);
-        if all(StagePhase::Succeeded) {
-            JobPhase::Succeeded
-        } else if all(StagePhase::Pending) {
-            JobPhase::Pending
-        } else if phases.contains(&StagePhase::Pending) || phases.contains(&StagePhase::Running) {
-            JobPhase::Running
-        } else {
+        let stages = || self.stages.iter();
+        if !stages().all(StageProgress::is_over) {
+            let is_pending = stages().all(|stage| stage.phase() == StagePhase::Pending);
+            if is_pending { JobPhase::Pending } else { JobPhase::Running }
+        } else if self.is_overdue || stages().any(StageProgress::has_failed) {
             JobPhase::Failed
+        } else {
+            JobPhase::Succeeded
         }
     }
 }

@@ -1,12 +1,14 @@
 //! The state of each task of one stage, as sets of indexes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 
 use super::gang::GangAttempt;
 use super::time_spent::{Checkpoints, TimeSpent};
+use super::{Gate, StageNode};
 use crate::api::StagePhase;
 use crate::engine::{Time, doubled};
 
@@ -49,11 +51,21 @@ struct Disruptions {
 
 #[derive(Clone, Debug, Default)]
 pub struct StageProgress {
+    pub gate: Gate,
+    /// False while its number of tasks is not known. The sets are empty until then.
+    is_sized: bool,
+    /// How many tasks may fail while the stage still succeeds.
+    tolerated: usize,
+    pub is_skipped_by_condition: bool,
+    /// Pods and results with a lower attempt are from before the stage started over.
+    pub first_attempt: u32,
+    /// The highest attempt that any task has reached.
+    pub last_attempt: u32,
     /// The tasks that succeeded, and whose results are stored.
     pub succeeded: FixedBitSet,
     pub failed: FixedBitSet,
     pub skipped: FixedBitSet,
-    /// The latest attempt seen of each task that has begun and may run again.
+    /// The latest attempt seen of each task that may run again, or whose files it names.
     pub attempts: BTreeMap<usize, Attempt>,
     /// The tasks whose next pod has been asked for, and not seen yet.
     pub launching: FixedBitSet,
@@ -70,7 +82,7 @@ pub struct StageProgress {
     pub(super) remaking: FixedBitSet,
     /// How often each task has run again for a lost output.
     pub reruns: BTreeMap<usize, u32>,
-    /// Each task's recent disruptions. A gang's are under index 0.
+    /// Each task's recent disruptions. A gang's are under its first index.
     disruptions: BTreeMap<usize, Disruptions>,
     /// The tasks whose inputs allow them to start.
     pub(super) ready: FixedBitSet,
@@ -80,57 +92,133 @@ pub struct StageProgress {
     pub lacking: FixedBitSet,
     /// Until when each task backs off.
     pub(super) backing_off: BTreeMap<usize, Time>,
-    pub(super) gang: Option<GangAttempt>,
+    /// Empty unless the tasks run in gangs.
+    pub(super) gangs: Vec<GangAttempt>,
+    /// 1 for tasks that run by themselves.
+    pub(super) gang_size: usize,
     /// An ancestor that has ready tasks waiting.
     pub(super) held_by: Option<usize>,
     pub expected_runtime: Option<Duration>,
     /// The sum of the measured run times, and their number.
     pub measured: (Duration, u32),
     pub last_failure: String,
-    /// For each task, the attempt that has cleared its failures by running long. A gang's is under index 0.
+    /// For each task, the attempt that has cleared its failures by running long. A gang's is under its first index.
     pub(super) long_attempts: BTreeMap<usize, u32>,
     pub checkpoints: Checkpoints,
-    /// Kept only for a gang.
+    /// Kept only for a stage that is one gang.
     pub time: TimeSpent,
 }
 
 impl StageProgress {
-    pub fn new(tasks: usize) -> Self {
-        let none = || FixedBitSet::with_capacity(tasks);
-        Self {
-            succeeded: none(),
-            failed: none(),
-            skipped: none(),
-            launching: none(),
-            unbound: none(),
-            running: none(),
-            finishing: none(),
-            stopping: none(),
-            lost: none(),
-            remaking: none(),
-            ready: none(),
-            early: none(),
-            lacking: none(),
-            ..Self::default()
+    pub fn new(node: &StageNode) -> Self {
+        let mut stage = Self { gate: Gate::at_start(node), gang_size: 1, ..Self::default() };
+        node.fixed_size().into_iter().for_each(|tasks| stage.set_size(node, tasks));
+        stage
+    }
+
+    /// Does nothing if the size is known already.
+    pub fn set_size(&mut self, node: &StageNode, tasks: usize) {
+        if std::mem::replace(&mut self.is_sized, true) {
+            return;
         }
+        let ends = [&mut self.succeeded, &mut self.failed, &mut self.skipped];
+        let pods = [
+            &mut self.launching,
+            &mut self.unbound,
+            &mut self.running,
+            &mut self.finishing,
+            &mut self.stopping,
+        ];
+        let data = [
+            &mut self.lost,
+            &mut self.remaking,
+            &mut self.ready,
+            &mut self.early,
+            &mut self.lacking,
+        ];
+        ends.into_iter().chain(pods).chain(data).for_each(|set| set.grow(tasks));
+        if node.is_gang {
+            self.gang_size = node.gang_size.unwrap_or(tasks.max(1));
+            self.gangs = vec![GangAttempt::default(); tasks / self.gang_size];
+        }
+        self.tolerated = node.tolerated_of(tasks / self.gang_size) * self.gang_size;
+    }
+
+    /// None until the number of tasks is known.
+    pub fn size(&self) -> Option<usize> {
+        self.is_sized.then(|| self.tasks())
+    }
+
+    /// 0 until it is known.
+    pub fn tasks(&self) -> usize {
+        self.succeeded.len()
     }
 
     pub fn phase(&self) -> StagePhase {
-        if !self.ended().is_full() {
+        if !self.is_over() {
             let begun = [&self.running, &self.finishing, &self.succeeded, &self.failed];
-            let is_retrying = self.attempts.values().any(|attempt| *attempt != Attempt::default());
+            let is_retrying = self.attempts.values().any(|&attempt| attempt != self.first());
             if is_retrying || !begun.iter().all(|set| set.is_clear()) {
                 StagePhase::Running
             } else {
                 StagePhase::Pending
             }
-        } else if !self.failed.is_clear() {
+        } else if self.has_failed() {
             StagePhase::Failed
-        } else if !self.skipped.is_clear() {
+        } else if self.gate == Gate::Skipped {
             StagePhase::Skipped
         } else {
             StagePhase::Succeeded
         }
+    }
+
+    /// Takes up the phase that a status has recorded. The tasks that it lists come first.
+    pub fn restore_phase(&mut self, phase: StagePhase) {
+        self.failed.difference_with(&self.succeeded);
+        self.gate = match phase {
+            StagePhase::Pending | StagePhase::Running => return,
+            StagePhase::Succeeded => Gate::Open,
+            StagePhase::Failed => Gate::Failed,
+            StagePhase::Skipped => Gate::Skipped,
+        };
+        self.skipped = self.unfinished();
+    }
+
+    /// Whether every task has ended.
+    pub fn is_over(&self) -> bool {
+        self.is_over_but_for(0)
+    }
+
+    pub(super) fn is_over_but_for(&self, tasks: usize) -> bool {
+        let ended: usize = [&self.succeeded, &self.failed, &self.skipped]
+            .map(|set| set.count_ones(..))
+            .iter()
+            .sum();
+        self.gate != Gate::Closed && ended + tasks >= self.tasks()
+    }
+
+    /// Whether the stage's phase is Failed, or will be when its last task ends.
+    pub fn has_failed(&self) -> bool {
+        self.gate == Gate::Failed || self.failed.count_ones(..) > self.tolerated
+    }
+
+    pub(super) fn may_succeed(&self) -> bool {
+        self.gate != Gate::Skipped && !self.has_failed()
+    }
+
+    /// Whether any task has had a pod since the stage last started over.
+    pub fn has_begun(&self) -> bool {
+        !(self.attempts.is_empty() && self.succeeded.is_clear())
+    }
+
+    /// The indexes of a task's gang, or only its own.
+    pub fn members(&self, index: usize) -> Range<usize> {
+        let first = index - index % self.gang_size;
+        first..first + self.gang_size
+    }
+
+    pub(super) fn first(&self) -> Attempt {
+        Attempt { number: self.first_attempt, failures: 0 }
     }
 
     pub fn mean_runtime(&self) -> Option<Duration> {
@@ -156,15 +244,16 @@ impl StageProgress {
         &(&self.launching | &self.unbound) | &self.running
     }
 
-    /// How many tasks count against maxParallelism. A gang counts for as long as it holds its
-    /// reservation.
+    pub(super) fn awaiting_nodes(&self) -> usize {
+        self.launching.count_ones(..) + self.unbound.count_ones(..)
+    }
+
+    /// How many tasks count against maxParallelism.
     pub(super) fn active(&self) -> usize {
-        let has_begun = self.gang.as_ref().is_some_and(|gang| gang.attempt.is_some());
-        let keeps_share = has_begun
-            && self.wants_reservation()
-            && self.held_by.is_none()
-            && self.lacking.is_clear();
-        if keeps_share { self.succeeded.len() } else { self.with_pod().count_ones(..) }
+        match self.gangs.is_empty() {
+            true => self.awaiting_nodes() + self.running.count_ones(..),
+            false => self.each_gang().map(|members| self.active_in(members)).sum(),
+        }
     }
 
     /// The tasks that need a pod now. In a gang, all do or none.
@@ -172,17 +261,19 @@ impl StageProgress {
         let mut tasks = &self.ready & &self.unfinished();
         tasks.difference_with(&self.with_pod());
         self.backing_off.keys().for_each(|&index| tasks.remove(index));
-        if self.gang.as_ref().is_some_and(|gang| gang.is_under_way || !tasks.is_full()) {
-            tasks.clear();
+        for (gang, members) in self.gangs.iter().zip(self.each_gang()) {
+            if gang.is_under_way || !tasks.contains_all_in_range(members.clone()) {
+                tasks.remove_range(members);
+            }
         }
         tasks
     }
 
     /// The attempt whose pod is yet to be created.
     pub(super) fn launch(&self, index: usize) -> Option<Attempt> {
-        let next = || self.attempts.get(&index).map(|last| last.next()).unwrap_or_default();
+        let next = || self.attempts.get(&index).map_or(self.first(), |last| last.next());
         self.launching[index]
-            .then(|| self.gang.as_ref().and_then(|gang| gang.attempt).unwrap_or_else(next))
+            .then(|| self.gang_of(index).and_then(|gang| gang.attempt).unwrap_or_else(next))
     }
 
     pub(super) fn set_pod(&mut self, index: usize, state: PodState) {
@@ -197,9 +288,9 @@ impl StageProgress {
 
     /// Has these tasks give up their pods.
     pub(super) fn stop(&mut self, tasks: &FixedBitSet) {
-        let is_hit = !tasks.is_disjoint(&self.with_pod());
-        if let Some(gang) = self.gang.as_mut().filter(|_| is_hit) {
-            gang.interrupt();
+        let with_pod = tasks & &self.with_pod();
+        for index in with_pod.ones() {
+            self.gang_mut(index).into_iter().for_each(GangAttempt::interrupt);
         }
         self.launching.difference_with(tasks);
         self.stopping.union_with(&(tasks & &self.with_pod()));
@@ -207,7 +298,11 @@ impl StageProgress {
 
     /// Counts a failure, unless it has been counted.
     pub(super) fn count_failure(&mut self, index: usize, failures: u32, retries: u32, now: Time) {
-        let known = &mut self.attempts.entry(index).or_default().failures;
+        if self.has_ended(index) {
+            return;
+        }
+        let first = self.first();
+        let known = &mut self.attempts.entry(index).or_insert(first).failures;
         *known = failures.max(*known);
         let pause = doubled(FIRST_BACK_OFF, known.saturating_sub(1), LONGEST_BACK_OFF);
         if *known > retries {
@@ -220,7 +315,7 @@ impl StageProgress {
 
     /// The index under which a task's disruptions and long attempts are kept.
     pub(super) fn counted_under(&self, index: usize) -> usize {
-        if self.gang.is_some() { 0 } else { index }
+        self.members(index).start
     }
 
     /// A first disruption costs no time. Each that follows soon doubles the pause before the next attempt.
@@ -242,11 +337,39 @@ impl StageProgress {
             .insert(index, Disruptions { earlier, last_attempt: attempt, last_time: now });
     }
 
-    pub(super) fn skip(&mut self, tasks: &FixedBitSet) {
+    /// The stage can still succeed if all the tasks that this skips are `excused`, and others are left.
+    pub(super) fn skip(&mut self, tasks: &FixedBitSet, excused: &FixedBitSet) {
         for index in tasks.difference(&self.ended()) {
             self.skipped.insert(index);
             self.forget_pod(index);
+            if self.gate != Gate::Failed && (!excused[index] || self.skipped.is_full()) {
+                self.gate = Gate::Skipped;
+            }
         }
+    }
+
+    /// Skips all that has not ended.
+    pub(super) fn skip_rest(&mut self) {
+        self.skip(&self.ended().zeroes().collect(), &FixedBitSet::new());
+        if self.gate == Gate::Closed {
+            self.gate = Gate::Skipped;
+        }
+    }
+
+    /// Fails these tasks, whatever their retries.
+    pub(super) fn fail(&mut self, tasks: Range<usize>) {
+        for index in tasks {
+            if !self.has_ended(index) {
+                self.failed.insert(index);
+                self.forget_pod(index);
+            }
+        }
+    }
+
+    /// Fails what is left of the stage, whatever it tolerates.
+    pub fn give_up(&mut self, cause: String) {
+        self.fail(0..self.tasks());
+        (self.gate, self.last_failure) = (Gate::Failed, cause);
     }
 
     /// Forgets the pod of a task that has ended. If that pod still exists, it will be deleted.

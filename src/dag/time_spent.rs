@@ -58,7 +58,7 @@ impl TimeSpent {
 
 impl StageProgress {
     pub(super) fn keep_gang_time(&mut self, now: Time) {
-        let Some(gang) = &self.gang else { return };
+        let [gang] = &self.gangs[..] else { return };
         let activity = if gang.is_sound() && (&self.running | &self.finishing).is_full() {
             Some(Activity::Running)
         } else {

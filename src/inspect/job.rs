@@ -3,12 +3,16 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::api::{Edge, GangTime, JobPhase, StagePhase};
+use crate::api::{After, Edge, GangTime, JobPhase, StagePhase};
 use crate::dag::PodState;
 use crate::engine::{Name, Text, sentence};
+use crate::text::counted;
+use crate::translate::conditions::count;
 use crate::translate::objects::{DagJob, Pod, job_key};
 use crate::translate::plan::Plan;
 use crate::translate::{job, task, trouble};
+
+const MOST_REMARKS: usize = 20;
 
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +25,11 @@ pub struct JobView {
     pub stages: Vec<StageView>,
     /// The longest chain of stages, by their measured or else their expected runtimes.
     pub critical_path: Vec<String>,
+    /// Sentences about conditions, fan-outs, stages with `finally` and tolerated failures.
+    pub remarks: Vec<String>,
+    /// It has ended, and Berth has yet to act on a request to run it again.
+    #[serde(skip)]
+    pub awaits_retry: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -28,13 +37,23 @@ pub struct JobView {
 pub struct StageView {
     pub name: String,
     pub phase: StagePhase,
+    /// 0 while it is not known.
     pub tasks: i32,
+    pub is_sized: bool,
     pub succeeded: i32,
     pub running: i32,
     pub failed: i32,
+    /// The failed tasks, if the stage may succeed without them.
+    pub tolerated: i32,
     pub skipped: i32,
+    /// With the one that `tasksFrom` implies.
     pub needs: Vec<NeedView>,
+    pub tasks_from: Option<String>,
+    pub when: Option<String>,
+    pub is_skipped_by_condition: bool,
+    pub is_finally: bool,
     pub is_gang: bool,
+    pub gang_size: Option<i32>,
     pub mean_runtime: Option<String>,
     pub last_failure: String,
     /// The tasks that failed for good, as ranges such as `0-3,7`.
@@ -47,6 +66,7 @@ pub struct StageView {
 pub struct NeedView {
     pub stage: String,
     pub edge: Edge,
+    pub after: After,
 }
 
 /// One attempt that still has its pod. Times are in milliseconds since the Unix epoch.
@@ -90,7 +110,14 @@ impl JobView {
             StageView {
                 name: stage.name.clone(),
                 phase: own.phase,
-                tasks: stage.tasks,
+                tasks: own.tasks.unwrap_or(stage.tasks),
+                is_sized: true,
+                tolerated: own.tolerated,
+                tasks_from: stage.tasks_from.as_ref().map(|from| from.stage.clone()),
+                when: stage.when.clone(),
+                is_skipped_by_condition: own.skipped_by_condition,
+                is_finally: stage.finally,
+                gang_size: stage.gang.as_ref().and_then(|gang| gang.size),
                 succeeded: own.succeeded,
                 running: own.running,
                 failed: own.failed,
@@ -98,7 +125,11 @@ impl JobView {
                 needs: stage
                     .needs
                     .iter()
-                    .map(|need| NeedView { stage: need.stage.clone(), edge: need.edge })
+                    .map(|need| NeedView {
+                        stage: need.stage.clone(),
+                        edge: need.edge,
+                        after: need.after.unwrap_or(After::Success),
+                    })
                     .collect(),
                 is_gang: stage.gang.is_some(),
                 mean_runtime: own.mean_runtime,
@@ -109,11 +140,26 @@ impl JobView {
         });
         let (mut stages, mut critical_path) = (stages.collect_vec(), Vec::new());
         if let Ok(plan) = Plan::new(metadata, spec) {
-            let path = job::progress(&plan, &status).critical_path();
+            let progress = job::progress(&plan, &status);
+            for ((view, node), stage) in
+                stages.iter_mut().zip(&plan.graph.stages).zip(progress.stages())
+            {
+                (view.tasks, view.is_sized) = (count(stage.tasks()), stage.size().is_some());
+                let needs = node.needs.iter().map(|need| NeedView {
+                    stage: plan.spec.stages[need.parent].name.clone(),
+                    edge: need.edge,
+                    after: need.after,
+                });
+                view.needs = needs.collect();
+            }
+            let path = progress.critical_path();
             critical_path = path.into_iter().map(|stage| stages[stage].name.clone()).collect();
             stages = plan.graph.order.iter().map(|&stage| stages[stage].clone()).collect();
         }
+        let request = job::retry_request(metadata, &status.retry, status.phase);
+        let is_known = |from: Name| stages.iter().any(|stage| stage.name == from);
         Self {
+            awaits_retry: request.is_some_and(|own| job::retry_from(own).is_none_or(is_known)),
             namespace: metadata.namespace.clone(),
             name: metadata.name.clone(),
             phase: status.phase,
@@ -122,6 +168,7 @@ impl JobView {
                 .first()
                 .map(|first| first.message.clone())
                 .unwrap_or_default(),
+            remarks: stages.iter().flat_map(StageView::remarks).take(MOST_REMARKS).collect(),
             stages,
             critical_path,
         }
@@ -135,6 +182,57 @@ impl JobView {
             let mut steps = self.critical_path.array_windows();
             (need, stage, steps.any(|[from, to]| *from == need.stage && *to == stage.name))
         })
+    }
+}
+
+impl StageView {
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.phase, StagePhase::Pending | StagePhase::Running)
+    }
+
+    /// Such as `3/8`, or `0/?` while the number of tasks is not known.
+    pub fn fraction_done(&self) -> String {
+        format!(
+            "{}/{}",
+            self.succeeded,
+            if self.is_sized { self.tasks.to_string() } else { "?".into() }
+        )
+    }
+
+    /// Sentences about what its counts do not show.
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let (name, is_pending) = (&self.name, self.phase == StagePhase::Pending);
+        let of_condition = self.when.as_ref().and_then(|when| match self.is_skipped_by_condition {
+            true => {
+                Some(format!("Stage {name} was skipped, since this was false: {}", when.trim()))
+            }
+            false => is_pending
+                .then(|| format!("Stage {name} runs only if this is true: {}", when.trim())),
+        });
+        let of_size = self.tasks_from.as_ref().filter(|_| is_pending && !self.is_sized);
+        let of_size = of_size
+            .map(|source| format!("Stage {name} gets its tasks from the results of {source}."));
+        let of_finally = (self.is_finally && is_pending)
+            .then(|| format!("Stage {name} runs last, whatever happens."));
+        let of_failures = (self.tolerated > 0).then(|| {
+            format!(
+                "In stage {name}, {} failed for good, which it tolerates.",
+                counted(self.tolerated as usize, "task")
+            )
+        });
+        [of_size, of_condition, of_finally, of_failures].into_iter().flatten()
+    }
+}
+
+impl NeedView {
+    /// What is unusual about the edge. Empty if nothing is.
+    pub fn label(&self) -> String {
+        let after = match self.after {
+            After::Success => None,
+            After::Failure => Some("on failure"),
+            After::End => Some("on any end"),
+        };
+        (self.edge == Edge::OneToOne).then_some("one to one").into_iter().chain(after).join(", ")
     }
 }
 

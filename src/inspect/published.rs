@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
+use super::JobView;
 use super::answer::{Answer, Detail, State, Target, TargetKind};
 use crate::api::names::label;
 use crate::api::{Advice, GroupPhase, JobPhase};
@@ -10,7 +11,7 @@ use crate::engine::sentence;
 use crate::text::counted;
 use crate::translate::batch_job::{self, BatchJob};
 use crate::translate::member::gang_named_by;
-use crate::translate::objects::{DagJob, Kind, Object, PlacementGroup, Pod};
+use crate::translate::objects::{CronDagJob, DagJob, Kind, Object, PlacementGroup, Pod};
 use crate::translate::place::PublishedPlace;
 use crate::translate::pod::{node_of, record};
 use crate::translate::{advice, task, trouble};
@@ -29,6 +30,9 @@ impl<'a> Published<'a> {
             (Some(Object::Pod(pod)), _) => return self.of_pod_or_its_group(pod),
             (_, Some(answer)) => answer,
             (_, None) if target.kind.watched().is_some() => return gone(target),
+            (_, None) if let Some(schedule) = self.schedule(target) => {
+                return self.of_schedule(target, schedule);
+            }
             (_, None) => Answer::new(target, State::Running, ""),
         };
         if answer.state == State::Ended || !target.kind.owns_pods() {
@@ -91,6 +95,41 @@ impl<'a> Published<'a> {
         let own =
             self.0.iter().filter(|own| own.identity().0 == kind && owner.owns(own.identity().1));
         own.sorted_by_cached_key(|own| own.identity().1.created())
+    }
+
+    fn schedule(&self, target: &Target) -> Option<&'a CronDagJob> {
+        self.0.iter().find_map(|object| match object {
+            Object::CronDagJob(own) if own.metadata.uid == target.uid => Some(&**own),
+            _ => None,
+        })
+    }
+
+    /// The answer of a CronDagJob's run that has not ended, or else when the next one starts.
+    fn of_schedule(&self, target: &Target, schedule: &CronDagJob) -> Answer {
+        let status = schedule.status.clone().ok().unwrap_or_default();
+        let own = by_condition(target, State::Waiting, &status.conditions);
+        let runs = self.owned_by(target, Kind::DagJob).filter_map(Target::of);
+        let (ended, active): (Vec<_>, Vec<_>) =
+            runs.map(|run| self.answer(&run)).partition(|run| run.state == State::Ended);
+        let mut answer = match active.into_iter().next() {
+            Some(run) => {
+                let notes = [run.notes.clone(), vec![own.message]].concat();
+                Answer { notes, ..run }.on_behalf_of(target)
+            }
+            None => own,
+        };
+        answer.notes.extend(ended.last().map(|run| {
+            let outcome = if run.detail == Some(Detail::Failed) { "failed" } else { "succeeded" };
+            format!("Its run {} has {outcome}. {}", run.about.name, run.message)
+        }));
+        answer.notes.extend(status.last_missed_time.map(|time| {
+            format!(
+                "It has missed {}, the last at {}.",
+                counted(status.missed_runs as usize, "run"),
+                time.0
+            )
+        }));
+        answer
     }
 
     /// A gang's pods wait for the same thing, so the group's answer is theirs.
@@ -319,11 +358,15 @@ fn of_dag_job(target: &Target, job: &DagJob) -> Answer {
         (_, Some("InProgress")) => (State::Running, None),
         (_, reason) => (State::Waiting, (reason == Some("PodStuck")).then_some(Detail::Stuck)),
     };
-    let failed = status.stages.iter().filter(|stage| stage.failed > 0 && state != State::Ended);
+    let failed = status
+        .stages
+        .iter()
+        .filter(|stage| stage.failed > stage.tolerated && state != State::Ended);
     let notes = failed.map(|stage| {
         let tasks = counted(stage.failed as usize, "task");
         format!("In stage {}, {tasks} failed for good, so the job will fail.", stage.name)
     });
+    let notes = notes.chain(JobView::new(job).remarks);
     Answer { detail, notes: notes.collect(), ..by_condition(target, state, &status.conditions) }
 }
 

@@ -15,7 +15,7 @@ use crate::translate::objects::Kind;
 
 const PAUSE: Duration = Duration::from_secs(2);
 const DEADLINE: Duration = Duration::from_secs(10);
-const OWN_KINDS: [Kind; 3] = [Kind::Queue, Kind::PlacementGroup, Kind::DagJob];
+const OWN_KINDS: [Kind; 4] = [Kind::Queue, Kind::PlacementGroup, Kind::DagJob, Kind::CronDagJob];
 
 #[derive(Clone)]
 pub struct Health {

@@ -11,7 +11,10 @@ use super::unparsed::Unparsed;
 use super::{is_a_name, plainly};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
+use crate::text::counted;
+use crate::translate::job::{self, RETRY_FROM};
 use crate::translate::objects::{Kind, Meta, Object};
+use crate::translate::plan::Plan;
 
 /// With 0 the pod would vanish before its containers had stopped.
 const GRACE_SECONDS: u32 = 1;
@@ -41,18 +44,11 @@ impl JobHandle {
     }
 
     pub async fn kill_task(&self, stage: &str, index: u32) -> Result<String> {
-        let (job, stages) = (&self.metadata.name, &self.spec.stages);
-        let Some(own) = stages.iter().find(|own| own.name == stage) else {
-            bail!(
-                "job {job} has no stage {stage:?}; it has {}",
-                stages.iter().map(|own| &own.name).take(20).join(", ")
-            );
-        };
-        ensure!(
-            index < own.tasks.unsigned_abs(),
-            "stage {stage} has the tasks 0 to {}",
-            own.tasks - 1
-        );
+        let (job, position) = (&self.metadata.name, self.position(stage)?);
+        let recorded = self.status.stages.get(position).and_then(|own| own.tasks);
+        let tasks = recorded.unwrap_or(self.spec.stages[position].tasks);
+        ensure!(tasks > 0, "stage {stage} has no tasks");
+        ensure!(index < tasks.unsigned_abs(), "stage {stage} has the tasks 0 to {}", tasks - 1);
         let api = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
         let labels =
             format!("{}={job},{}={stage},{}={index}", label::JOB, label::STAGE, label::TASK);
@@ -92,24 +88,63 @@ impl JobHandle {
         ))
     }
 
-    pub async fn retry(&self) -> Result<String> {
-        let (job, status) = (&self.metadata.name, &self.status);
-        ensure!(
-            status.phase == JobPhase::Failed,
-            "job {job} is {:?}, and only one that has failed can be retried",
-            status.phase
-        );
-        if let Some(invalid) =
-            status.conditions.iter().find(|condition| condition.reason == "InvalidSpec")
-        {
-            bail!("job {job} would fail again: {:?}", invalid.message);
+    /// With a stage, that and its descendants start over.
+    pub async fn retry(&self, from: Option<&str>) -> Result<String> {
+        let (name, status) = (&self.metadata.name, &self.status);
+        let position = from.map(|stage| self.position(stage)).transpose()?;
+        match status.phase {
+            JobPhase::Failed => {}
+            JobPhase::Succeeded => ensure!(
+                from.is_some(),
+                "job {name} has succeeded; to run a part of it again, give --from STAGE"
+            ),
+            phase => bail!("job {name} is {phase:?}, and only one that has ended can be retried"),
         }
-        let round = status.retry.parse::<u32>().map_or(1, |round| round.wrapping_add(1));
-        self.annotate(annotation::RETRY, round.to_string()).await?;
-        let (again, kept) = status.stages.iter().fold((0, 0), |sums, stage| {
-            (sums.0 + stage.failed + stage.skipped, sums.1 + stage.succeeded)
-        });
-        Ok(format!("Job {job} runs {again} of its {} tasks again.", again + kept))
+        let plan = Plan::new(&self.metadata, self.spec.clone())
+            .map_err(|problem| anyhow!("job {name} would fail again: {problem:?}"))?;
+        let invalid = status.conditions.iter().find(|condition| condition.reason == "InvalidSpec");
+        if let Some(invalid) =
+            invalid.filter(|_| status.observed_generation == self.metadata.generation)
+        {
+            bail!("job {name} would fail again: {:?}", invalid.message);
+        }
+        let last =
+            status.retry.split(RETRY_FROM).next().and_then(|round| round.parse::<u32>().ok());
+        let (round, suffix) = (
+            last.map_or(1, |round| round.wrapping_add(1)),
+            from.map(|stage| format!("{RETRY_FROM}{stage}")),
+        );
+        self.annotate(annotation::RETRY, format!("{round}{}", suffix.unwrap_or_default())).await?;
+
+        let mut progress = job::progress(&plan, status);
+        let all: usize = progress.stages().iter().map(|stage| stage.tasks()).sum();
+        progress.retry(position);
+        let again = progress.stages().iter().filter(|stage| !stage.is_over());
+        let kept = progress
+            .stages()
+            .iter()
+            .map(|own| if own.is_over() { own.tasks() } else { own.succeeded.count_ones(..) });
+        let mut said = match from {
+            None if again.clone().all(|stage| stage.size().is_some()) => {
+                format!("Job {name} runs {} of its {all} tasks again.", all - kept.sum::<usize>())
+            }
+            _ => format!("Job {name} runs {} again.", counted(again.count(), "stage")),
+        };
+        if self.spec.suspend {
+            said += " It is suspended, so nothing starts until you set suspend to false.";
+        }
+        Ok(said)
+    }
+
+    fn position(&self, stage: &str) -> Result<usize> {
+        let names = self.spec.stages.iter().map(|own| &own.name);
+        names.clone().position(|own| own == stage).with_context(|| {
+            format!(
+                "job {} has no stage {stage:?}; it has {}",
+                self.metadata.name,
+                names.take(20).join(", ")
+            )
+        })
     }
 
     fn ensure_open(&self) -> Result<()> {

@@ -91,9 +91,9 @@ impl Logs<'_> {
         let Object::DagJob(job) = job else { return true };
         let job = JobView::new(job);
         let own = job.stages.iter().find(|stage| Some(&*stage.name) == self.stage);
-        matches!(job.phase, JobPhase::Succeeded | JobPhase::Failed)
-            || own
-                .is_some_and(|stage| stage.succeeded + stage.failed + stage.skipped >= stage.tasks)
+        let has_ended = matches!(job.phase, JobPhase::Succeeded | JobPhase::Failed)
+            || own.is_some_and(|stage| stage.has_ended());
+        has_ended && !job.awaits_retry
     }
 
     fn pods(&self) -> Api<Pod> {

@@ -12,7 +12,7 @@ use super::lease;
 use crate::translate::kind::{Kind, PodGroupKind};
 
 /// A kind, a subresource of it, and verbs.
-const BESIDES_WATCHES: [(Kind, &str, &[&str]); 21] = [
+const BESIDES_WATCHES: [(Kind, &str, &[&str]); 22] = [
     (Kind::Pod, "", &["create", "patch", "delete"]),
     (Kind::Pod, "binding", &["create"]),
     (Kind::Pod, "eviction", &["create"]),
@@ -21,12 +21,13 @@ const BESIDES_WATCHES: [(Kind, &str, &[&str]); 21] = [
     (Kind::ConfigMap, "", &["create", "patch"]),
     (Kind::Service, "", &["create", "get"]),
     (Kind::Event, "", &["create"]),
-    (Kind::CLAIM, "", &["patch"]),
+    (Kind::CLAIM, "", &["create", "patch"]),
     (Kind::VOLUME, "", &["patch"]),
     (Kind::Queue, "status", &["update"]),
     (Kind::PlacementGroup, "", &["create", "patch", "delete"]),
     (Kind::PlacementGroup, "status", &["update"]),
-    (Kind::DagJob, "", &["delete"]),
+    (Kind::CronDagJob, "status", &["update"]),
+    (Kind::DagJob, "", &["create", "delete"]),
     (Kind::DagJob, "status", &["update"]),
     // Some clusters ask this of whoever sets blockOwnerDeletion.
     (Kind::DagJob, "finalizers", &["update"]),

@@ -16,11 +16,12 @@ use super::list::{Reading, list};
 use super::unparsed::Unparsed;
 use super::{Forbidden, collection, in_time, is_a_name, lease, plainly};
 use crate::control::SharedSettings;
-use crate::engine::Key;
+use crate::engine::{Key, Text};
 use crate::translate::objects::{Kind, Object};
 
 /// What a reader of one namespace is shown.
-pub const NAMESPACED: [Kind; 4] = [Kind::Pod, Kind::PlacementGroup, Kind::DagJob, Kind::Job];
+pub const NAMESPACED: [Kind; 5] =
+    [Kind::Pod, Kind::PlacementGroup, Kind::DagJob, Kind::CronDagJob, Kind::Job];
 /// Where the documentation installs Berth.
 const USUAL_NAMESPACE: &str = "berth-system";
 pub const NO_CRDS: &str =
@@ -76,6 +77,17 @@ impl Reader {
             }
             Err(error) => Err(plainly(error)),
         }
+    }
+
+    /// Returns the name that the API server has given the object.
+    pub async fn create(&self, kind: Kind, object: &serde_json::Value) -> Result<Text> {
+        ensure!(is_a_name(&self.namespace), "{:?} is not the name of a namespace", self.namespace);
+        let address = format!("{}?fieldValidation=Strict", collection(kind, &self.namespace));
+        let request =
+            http::Request::post(address).header(http::header::CONTENT_TYPE, "application/json");
+        let request = request.body(serde_json::to_vec(object)?)?;
+        let json = in_time(self.client.request_text(request)).await?.map_err(plainly)?;
+        Ok(Object::parse(kind, &json)?.identity().1.name.clone())
     }
 
     pub fn key(&self, name: &str) -> Key {

@@ -11,7 +11,10 @@ use crate::translate::objects::parse_time;
 /// On any object: how long after the start of a simulation it is created.
 pub const SUBMIT_TIME: &str = "berth.dev/submit-time";
 /// On a pod: how long it runs before it succeeds. On a group: how long it is kept once reserved.
+/// On a CronDagJob: for how long it starts runs.
 pub const RUN_TIME: &str = "berth.dev/run-time";
+/// On a task's pod: the result that it leaves. On a DagJob, with a dot and a stage's name: that of its tasks.
+pub const RESULT: &str = "berth.dev/result";
 /// On a node: the periods in which it is not Ready, such as `1h/2h, 5h/`.
 pub const DOWN: &str = "berth.dev/down";
 /// On a node: the periods in which it is Ready and fails its pods.
@@ -81,6 +84,11 @@ pub fn job_of(object: &Value) -> Option<&Value> {
     items(&object["metadata"]["ownerReferences"]).find(|owner| {
         owner["kind"] == "Job" && owner["apiVersion"] == "batch/v1" && owner["controller"] == true
     })
+}
+
+/// The DagJob that an object is, or that each run of a CronDagJob will be.
+pub fn dag_job_in(object: &Value) -> &Value {
+    object["spec"].get("jobTemplate").unwrap_or(object)
 }
 
 /// Whether a Job asks Berth to resume it.

@@ -196,6 +196,14 @@ fn has_failed_job(object: &Value, store: &Store) -> bool {
     owning_job(object, store).is_some_and(|job| condition(job, "Failed").is_some())
 }
 
+/// As when a CronDagJob has replaced a run with the next.
+fn has_lost_its_dag_job(pod: &Value, store: &Store) -> bool {
+    let job = label_of(pod, label::JOB).filter(|_| is_task(pod));
+    job.is_some_and(|name| {
+        store.get(Kind::DagJob, &Key { name: name.into(), ..key_of(pod) }).is_none()
+    })
+}
+
 /// The PlacementGroup of a pod, by its label or by its PodGroup.
 fn group_joined_by(pod: &Value) -> Option<Key> {
     group_of(pod).or_else(|| {
@@ -207,8 +215,9 @@ fn group_joined_by(pod: &Value) -> Option<Key> {
 fn pod_state(Change { object: pod, is_removal, .. }: &Change, store: &Store, now: Time) -> State {
     if is_terminating(pod) || (*is_removal && !has_ended(pod)) {
         let group = group_of(pod).and_then(|key| store.get(Kind::PlacementGroup, &key));
-        let is_out_of_time =
-            group.is_some_and(|group| phase_of(group) == "Finished") || has_failed_job(pod, store);
+        let is_out_of_time = group.is_some_and(|group| phase_of(group) == "Finished")
+            || has_failed_job(pod, store)
+            || has_lost_its_dag_job(pod, store);
         return if is_out_of_time { State::TimedOut } else { State::Waiting { since: now } };
     }
     match phase_of(pod) {

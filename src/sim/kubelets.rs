@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::fields::{
-    annotation_of, condition, has_ended, is_task, is_terminating, key_of, node_of, run_time, time,
-    uid_of,
+    RESULT, annotation_of, condition, has_ended, is_task, is_terminating, key_of, node_of,
+    run_time, time, uid_of,
 };
 use super::store::Store;
 use crate::engine::{Key, Text, Time};
@@ -126,8 +126,14 @@ impl Kubelets {
                 }
                 _ if has_ended(pod) => {}
                 Action::Succeed if lacks_inputs(pod) => drop(self.awaiting_inputs.insert(uid)),
-                Action::Succeed => store
-                    .rewrite(Kind::Pod, &key, |pod| pod["status"]["phase"] = json!("Succeeded")),
+                Action::Succeed => store.rewrite(Kind::Pod, &key, |pod| {
+                    if let Some(result) = pod["metadata"]["annotations"].get(RESULT) {
+                        let end = json!({"terminated": {"message": result}});
+                        pod["status"]["containerStatuses"] =
+                            json!([{"name": pod["spec"]["containers"][0]["name"], "state": end}]);
+                    }
+                    pod["status"]["phase"] = json!("Succeeded");
+                }),
                 Action::Fail if self.time_to_fail(pod).is_none() => {}
                 Action::Fail => store.rewrite(Kind::Pod, &key, |pod| {
                     let end = json!({"terminated": {"exitCode": 1, "finishedAt": timestamp(now)}});

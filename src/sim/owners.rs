@@ -2,13 +2,14 @@
 //! delete what they are done with.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
 use super::fields::{
     group_of, has_ended, is_task, is_terminating, items, job_of, key_of, phase_of, remove,
-    run_time, time,
+    run_time, time, uid_of,
 };
 use super::input::Submission;
 use super::job_controller::has_finished;
@@ -28,12 +29,20 @@ pub struct Owners {
     /// When to delete groups that have a run time.
     releases: BTreeSet<(Time, Key)>,
     release_times: FxHashMap<Key, Time>,
+    /// When to suspend each CronDagJob.
+    suspensions: BTreeSet<(Time, Key)>,
 }
 
 impl Owners {
-    pub fn new(submissions: &[Submission]) -> Self {
+    pub fn new(submissions: &[Submission], start: Time) -> Self {
         let mut owners = Self::default();
-        for Submission { kind, object, .. } in submissions {
+        for Submission { kind, object, after } in submissions {
+            if let Some(span) = run_time(object).filter(|_| *kind == Kind::CronDagJob) {
+                // A run that is due at the very end still starts.
+                owners
+                    .suspensions
+                    .insert((start + *after + span + Duration::from_millis(1), key_of(object)));
+            }
             let namespace = key_of(object).namespace;
             let mut expect = |pod: &Value, count: u64| {
                 if let Some(group) =
@@ -56,11 +65,17 @@ impl Owners {
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.releases.first().map(|release| release.0)
+        self.releases.first().into_iter().chain(self.suspensions.first()).map(|own| own.0).min()
     }
 
     pub fn release_due(&mut self, store: &mut Store, now: Time) {
-        while self.next_wake().is_some_and(|time| time <= now)
+        while self.suspensions.first().is_some_and(|own| own.0 <= now)
+            && let Some((_, key)) = self.suspensions.pop_first()
+        {
+            store
+                .edit(Kind::CronDagJob, &key, |schedule| schedule["spec"]["suspend"] = true.into());
+        }
+        while self.releases.first().is_some_and(|own| own.0 <= now)
             && let Some((_, group)) = self.releases.pop_first()
         {
             store.remove(Kind::PlacementGroup, &group);
@@ -82,6 +97,7 @@ impl Owners {
             Kind::Job if has_finished(&change.object) && !change.is_removal => {
                 self.answer_end_of_job(&change.object, store)
             }
+            Kind::DagJob if change.is_removal => delete_dependents(&change.object, store, now),
             Kind::PlacementGroup => self.answer_group(&change.object, transition, now),
             _ => {}
         }
@@ -148,6 +164,18 @@ impl Owners {
         };
         if *left == 0 && store.get(Kind::PlacementGroup, &key).is_some_and(has_no_rule) {
             store.remove(Kind::PlacementGroup, &key);
+        }
+    }
+}
+
+/// As the garbage collector does for a DagJob.
+fn delete_dependents(job: &Value, store: &mut Store, now: Time) {
+    for kind in [Kind::Pod, Kind::PlacementGroup, Kind::ConfigMap, Kind::Service, Kind::CLAIM] {
+        let is_owned = |own: &&Value| {
+            items(&own["metadata"]["ownerReferences"]).any(|owner| owner["uid"] == uid_of(job))
+        };
+        for key in store.list(kind).filter(is_owned).map(key_of).collect::<Vec<_>>() {
+            store.delete(kind, &key, now);
         }
     }
 }

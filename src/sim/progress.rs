@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::fields::{
-    RUN_TIME, annotation_of, has_ended, is_for_berth, is_task, is_terminating, job_of, key_of,
-    label_of, node_of, phase_of, run_time, time, uid_of,
+    RUN_TIME, annotation_of, group_of, has_ended, is_for_berth, is_task, is_terminating, job_of,
+    key_of, label_of, node_of, phase_of, run_time, time, uid_of,
 };
 use super::journal::{identity, queue_of};
 use super::node_faults::NodeFaults;
@@ -146,15 +146,10 @@ fn give_up(pod: &Value, store: &mut Store) {
     store.edit(kind, &key, |job| json_patch::merge(job, &patch));
 }
 
-/// The same for every attempt and, in a gang stage, for every task.
+/// The same for every attempt and, in a gang, for every task.
 fn work_of(pod: &Value) -> Key {
-    let task = identity(pod);
-    match task.name.rsplit_once('-') {
-        Some((stage, _)) if is_task(pod) && label_of(pod, label::BUNDLE_INDEX).is_some() => {
-            Key { name: stage.into(), ..task }
-        }
-        _ => task,
-    }
+    let is_in_gang = is_task(pod) && label_of(pod, label::BUNDLE_INDEX).is_some();
+    group_of(pod).filter(|_| is_in_gang).unwrap_or_else(|| identity(pod))
 }
 
 fn checkpoints_of(pod: &Value) -> Checkpoints {

@@ -53,7 +53,7 @@ pub fn replay(
 ) -> History {
     let start = scenario.start;
     let mut cluster = Cluster::new(Settings { reports: false, ..settings }, start);
-    let mut owners = Owners::new(&scenario.submissions);
+    let mut owners = Owners::new(&scenario.submissions, start);
     let (mut faults, mut progress) =
         (NodeFaults::new(&scenario.submissions, start), Progress::default());
     let mut arrivals = scenario.into_arrivals().peekable();

@@ -50,6 +50,7 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         strategy: spec.strategy,
         topology: topology(spec.topology.unwrap_or_default()),
         stage: metadata.stage_id(),
+        first_task: metadata.first_task(),
         overflow: spec.overflow,
         capture_children: spec.capture_children,
         is_implicit,

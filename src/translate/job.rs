@@ -5,12 +5,14 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::conditions::{Conditions, count, timestamp};
+use super::objects::Meta;
 use super::plan::Plan;
 use super::ranges;
+use crate::api::names::annotation;
 use crate::api::names::condition::{COMPLETE, FAILED};
-use crate::api::{Attempts, DagJobStatus, GangTime, JobPhase, StageStatus};
-use crate::dag::{Activity, Attempt, Progress, StageProgress, TimeSpent};
-use crate::engine::Time;
+use crate::api::{Attempts, DagJobStatus, GangTime, JobPhase, StagePhase, StageStatus};
+use crate::dag::{Activity, Attempt, MOST_TASKS_IN_A_STAGE, Progress, StageProgress, TimeSpent};
+use crate::engine::{Name, Time};
 use crate::text::counted;
 
 /// Failure messages are cut to this length, so that the status of 1,000 stages stays small.
@@ -19,31 +21,71 @@ const MOST_FAILURE_CHARS: usize = 200;
 /// What a job's status says besides its progress.
 pub struct Circumstances {
     pub is_suspended: bool,
-    pub is_overdue: bool,
+
     /// The code and the sentence of what holds tasks up.
     pub blocker: Option<(&'static str, String)>,
 }
 
-pub fn progress(plan: &Plan, recorded: &DagJobStatus) -> Progress {
-    Progress::new(plan.graph.clone(), |position, stage| {
-        stage.expected_runtime = plan.stages[position].expected_runtime;
-        stage.checkpoints = plan.stages[position].checkpoints;
-        restore(plan, position, recorded, stage);
-    })
+/// What the value of the retry annotation ends in, before the name of a stage to start over from.
+pub const RETRY_FROM: &str = ",from=";
+
+/// The value of the retry annotation, if it asks for something now. A request to a job that has not ended
+/// takes effect if it fails.
+pub fn retry_request<'a>(metadata: &'a Meta, acted_on: &str, phase: JobPhase) -> Option<&'a str> {
+    let request = metadata.annotation(annotation::RETRY).filter(|&own| own != acted_on)?;
+    match phase {
+        JobPhase::Failed => Some(request),
+        JobPhase::Succeeded => retry_from(request).map(|_| request),
+        _ => None,
+    }
 }
 
-pub fn restore(plan: &Plan, position: usize, recorded: &DagJobStatus, stage: &mut StageProgress) {
-    let node = &plan.graph.stages[position];
-    let Some(status) = recorded.stages.get(position).filter(|status| status.name == node.name)
-    else {
-        return;
-    };
-    stage.succeeded.extend(ranges::parse(&status.succeeded_indexes, node.tasks));
-    stage.failed.extend(ranges::parse(&status.failed_indexes, node.tasks));
+/// The stage that a value of the retry annotation names.
+pub fn retry_from(request: &str) -> Option<Name> {
+    request.rsplit_once(RETRY_FROM).map(|(_, stage)| stage.trim().into())
+}
+
+pub fn progress(plan: &Plan, recorded: &DagJobStatus) -> Progress {
+    let mut progress =
+        Progress::new(plan.graph.clone(), stages(plan, recorded), recorded.deadline_exceeded);
+    progress.remembers_good_attempts = plan.spec.workspace.is_some();
+    progress
+}
+
+/// Each stage's progress as a status has it.
+pub fn stages(plan: &Plan, recorded: &DagJobStatus) -> Vec<StageProgress> {
+    let stages =
+        plan.graph.stages.iter().zip(&plan.stages).enumerate().map(|(position, (node, own))| {
+            let mut stage = StageProgress::new(node);
+            (stage.expected_runtime, stage.checkpoints) = (own.expected_runtime, own.checkpoints);
+            if let Some(status) =
+                recorded.stages.get(position).filter(|status| status.name == node.name)
+            {
+                let tasks = status
+                    .tasks
+                    .map(|tasks| MOST_TASKS_IN_A_STAGE.min(tasks.unsigned_abs() as usize));
+                let tasks = tasks.filter(|tasks| tasks.is_multiple_of(node.gang_size.unwrap_or(1)));
+                tasks.into_iter().for_each(|tasks| stage.set_size(node, tasks));
+                restore(status, &mut stage);
+            }
+            stage
+        });
+    stages.collect()
+}
+
+fn restore(status: &StageStatus, stage: &mut StageProgress) {
+    let tasks = stage.tasks();
+    stage.succeeded.extend(ranges::parse(&status.succeeded_indexes, tasks));
+    stage.failed.extend(ranges::parse(&status.failed_indexes, tasks));
+    stage.restore_phase(status.phase);
+    stage.is_skipped_by_condition = status.skipped_by_condition;
+    (stage.first_attempt, stage.last_attempt) =
+        (status.first_attempt.unsigned_abs(), status.last_attempt.unsigned_abs());
     for Attempts { attempt, failures, reruns, indexes } in &status.attempts {
         let attempt = Attempt { number: attempt.unsigned_abs(), failures: failures.unsigned_abs() };
-        stage.attempts.extend(ranges::parse(indexes, node.tasks).map(|index| (index, attempt)));
-        let rerun = ranges::parse(indexes, node.tasks).filter(|_| *reruns > 0);
+        stage.last_attempt = stage.last_attempt.max(attempt.number);
+        stage.attempts.extend(ranges::parse(indexes, tasks).map(|index| (index, attempt)));
+        let rerun = ranges::parse(indexes, tasks).filter(|_| *reruns > 0);
         stage.reruns.extend(rerun.map(|index| (index, reruns.unsigned_abs())));
     }
     if let Some(mean) =
@@ -91,36 +133,28 @@ pub fn ended_at(status: &DagJobStatus) -> Option<Time> {
 }
 
 pub fn status(
+    plan: &Plan,
     progress: &Progress,
     circumstances: Circumstances,
     conditions: &Conditions,
 ) -> DagJobStatus {
-    let Circumstances { is_suspended, is_overdue, blocker } = circumstances;
-    let named = progress.graph.stages.iter().zip(&progress.stages);
-    let stages = named.map(|(node, stage)| stage_status(&node.name, stage)).collect_vec();
+    let Circumstances { is_suspended, blocker } = circumstances;
+    let stages = progress.stages().iter().enumerate();
+    let stages = stages.map(|(position, stage)| stage_status(plan, position, stage)).collect_vec();
     let sum = |part: fn(&StageStatus) -> i32| stages.iter().map(part).sum::<i32>() as usize;
-    let tasks = counted(progress.graph.stages.iter().map(|stage| stage.tasks).sum(), "task");
-    let tally = format!("{} of {tasks} succeeded", sum(|stage| stage.succeeded));
+    let tasks = counted(progress.stages().iter().map(StageProgress::tasks).sum(), "task");
+    let may_grow = progress.stages().iter().any(|stage| stage.size().is_none() && !stage.is_over());
+    let so_far = if may_grow { " known so far" } else { "" };
+    let tally = format!("{} of {tasks}{so_far} succeeded", sum(|stage| stage.succeeded));
     let (phase, reason, message) = match progress.phase() {
-        JobPhase::Succeeded => (JobPhase::Succeeded, "Succeeded", format!("{tally}.")),
-        JobPhase::Failed if is_overdue => {
+        JobPhase::Succeeded => {
+            (JobPhase::Succeeded, "Succeeded", format!("{tally}.{}", what_is_missing(&stages)))
+        }
+        JobPhase::Failed if progress.is_overdue() => {
             (JobPhase::Failed, "DeadlineExceeded", format!("{tally} by the job's deadline."))
         }
         JobPhase::Failed => {
-            let failed = stages.iter().filter(|stage| stage.failed > 0);
-            let (names, count, skipped) = (
-                failed.clone().map(|stage| &stage.name).join(", "),
-                sum(|s| s.failed),
-                sum(|s| s.skipped),
-            );
-            let causes = failed.filter(|stage| !stage.last_failure.is_empty());
-            let causes =
-                causes.map(|stage| format!(" In {}, {}.", stage.name, stage.last_failure)).join("");
-            (
-                JobPhase::Failed,
-                "TasksFailed",
-                format!("{tally}, {count} failed (in {names}) and {skipped} skipped.{causes}"),
-            )
+            (JobPhase::Failed, "TasksFailed", format!("{tally}{}", what_has_failed(&stages)))
         }
         _ if is_suspended => {
             (JobPhase::Suspended, "Suspended", format!("{tally}, and the job is suspended."))
@@ -134,18 +168,56 @@ pub fn status(
             )
         }
     };
-    with_outcome(phase, stages, reason, &message, conditions)
+    DagJobStatus {
+        deadline_exceeded: progress.is_overdue(),
+        ..with_outcome(phase, stages, reason, &message, conditions)
+    }
 }
 
-/// The status of a job that cannot run at all.
-pub fn invalid_status(problem: &str, conditions: &Conditions) -> DagJobStatus {
-    with_outcome(
-        JobPhase::Failed,
-        Vec::new(),
-        "InvalidSpec",
-        &format!("Invalid {problem}."),
-        conditions,
+/// Sentences about the tasks that a job has succeeded without.
+fn what_is_missing(stages: &[StageStatus]) -> String {
+    let failed = stages.iter().filter(|stage| stage.failed > 0);
+    let failed =
+        failed.map(|own| format!(" In {}, {} failed, which it tolerates.", own.name, own.failed));
+    let skipped = stages
+        .iter()
+        .filter(|own| own.phase == StagePhase::Skipped)
+        .map(|own| &own.name)
+        .join(", ");
+    failed.chain((!skipped.is_empty()).then(|| format!(" Skipped: {skipped}."))).join("")
+}
+
+/// The rest of the sentence about a failed job's tasks, and then the causes.
+fn what_has_failed(stages: &[StageStatus]) -> String {
+    let sum = |part: fn(&StageStatus) -> i32| stages.iter().map(part).sum::<i32>();
+    let names = stages.iter().filter(|stage| stage.failed > 0).map(|stage| &stage.name).join(", ");
+    let places = if names.is_empty() { names } else { format!(" (in {names})") };
+    let failed =
+        stages.iter().filter(|own| own.phase == StagePhase::Failed && !own.last_failure.is_empty());
+    let causes =
+        failed.map(|stage| format!(" In {}, {}.", stage.name, stage.last_failure)).join("");
+    format!(
+        ", {} failed{places} and {} skipped.{causes}",
+        sum(|own| own.failed),
+        sum(|own| own.skipped)
     )
+}
+
+/// The status of a job that cannot run at all. It keeps the progress from before an edit.
+pub fn invalid_status(
+    problem: &str,
+    stored: &DagJobStatus,
+    conditions: &Conditions,
+) -> DagJobStatus {
+    let message = format!("Invalid {problem}.");
+    let stages = stored.stages.iter().map(|stage| StageStatus { running: 0, ..stage.clone() });
+    let mut stages = stages.collect_vec();
+    if stages.iter().all(|own| {
+        own.phase == StagePhase::Pending && own.attempts.is_empty() && own.first_attempt == 0
+    }) {
+        stages.clear();
+    }
+    with_outcome(JobPhase::Failed, stages, "InvalidSpec", &message, conditions)
 }
 
 fn with_outcome(
@@ -169,7 +241,9 @@ fn with_outcome(
     }
 }
 
-fn stage_status(name: &str, stage: &StageProgress) -> StageStatus {
+fn stage_status(plan: &Plan, position: usize, stage: &StageProgress) -> StageStatus {
+    let spec = &plan.spec.stages[position];
+    let is_as_written = plan.graph.stages[position].fixed_size().map(count) == Some(spec.tasks);
     let reruns = |index| stage.reruns.get(&index).copied().unwrap_or(0);
     let by_attempt = stage.attempts.iter().map(|(&index, &own)| ((own, reruns(index)), index));
     let by_attempt = by_attempt.into_group_map();
@@ -180,8 +254,13 @@ fn stage_status(name: &str, stage: &StageProgress) -> StageStatus {
         indexes: ranges::format(indexes),
     });
     StageStatus {
-        name: name.into(),
+        name: spec.name.clone(),
         phase: stage.phase(),
+        tasks: stage.size().filter(|_| !is_as_written).map(count),
+        tolerated: if stage.has_failed() { 0 } else { count(stage.failed.count_ones(..)) },
+        first_attempt: count(stage.first_attempt as usize),
+        last_attempt: count(stage.last_attempt as usize),
+        skipped_by_condition: stage.is_skipped_by_condition,
         succeeded: count(stage.succeeded.count_ones(..)),
         running: count(stage.running.count_ones(..)),
         failed: count(stage.failed.count_ones(..)),

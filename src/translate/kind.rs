@@ -12,6 +12,7 @@ pub enum Kind {
     Queue,
     PlacementGroup,
     DagJob,
+    CronDagJob,
     /// Kubernetes' own, of batch/v1.
     Job,
     ResourceQuota,
@@ -60,7 +61,7 @@ impl Kind {
     pub const VOLUME: Self = Self::Storage(StorageKind::Volume);
     pub const STORAGE_CLASS: Self = Self::Storage(StorageKind::Class);
 
-    pub const WATCHED: [Self; 22] = [
+    pub const WATCHED: [Self; 23] = [
         Self::Namespace,
         Self::PriorityClass,
         Self::PodDisruptionBudget,
@@ -75,6 +76,7 @@ impl Kind {
         Self::Queue,
         Self::PlacementGroup,
         Self::DagJob,
+        Self::CronDagJob,
         Self::ResourceQuota,
         Self::Job,
         Self::PodGroup(PodGroupKind::Plugins),
@@ -93,7 +95,9 @@ impl Kind {
             Self::PriorityClass => "scheduling.k8s.io/v1",
             Self::PodDisruptionBudget => "policy/v1",
             Self::Storage(_) => "storage.k8s.io/v1",
-            Self::Queue | Self::PlacementGroup | Self::DagJob => "berth.dev/v1alpha1",
+            Self::Queue | Self::PlacementGroup | Self::DagJob | Self::CronDagJob => {
+                "berth.dev/v1alpha1"
+            }
             Self::PodGroup(PodGroupKind::Plugins) => "scheduling.x-k8s.io/v1alpha1",
             Self::PodGroup(PodGroupKind::Volcano) => "scheduling.volcano.sh/v1beta1",
             Self::PodGroup(PodGroupKind::Native) => "scheduling.k8s.io/v1beta1",
@@ -159,6 +163,7 @@ impl Kind {
                 | Self::PodDisruptionBudget
                 | Self::PlacementGroup
                 | Self::DagJob
+                | Self::CronDagJob
                 | Self::Job
                 | Self::ResourceQuota
                 | Self::PodGroup(_)

@@ -16,6 +16,8 @@ const MOST_PLACEMENT_BYTES: usize = 1 << 20;
 /// A little less than etcd stores. A group past it could never record its reservation.
 const MOST_GROUP_BYTES: usize = 1500 << 10;
 const MOST_SPEC_BYTES: usize = 768 << 10;
+const MOST_SHARED_TEMPLATE_BYTES: usize = 16 << 20;
+const MOST_CONDITION_BYTES: usize = 64 << 10;
 /// The most bytes that Berth adds to the containers of one pod. etcd would not store more.
 const MOST_ADDED_TO_A_POD: usize = 1536 << 10;
 /// The most bytes that Berth adds to one pod of each of a job's stages together.
@@ -94,9 +96,20 @@ pub fn job(spec: &DagJobSpec) -> Result<(), String> {
     if bytes(serde_json::to_vec(spec)) > MOST_SPEC_BYTES {
         return Err(format!("spec: the limit on a job's spec is {} KiB", MOST_SPEC_BYTES >> 10));
     }
+    let sharing = spec.stages.iter().filter(|stage| stage.template.is_null()).count();
+    if sharing * bytes(serde_json::to_vec(&spec.template)) > MOST_SHARED_TEMPLATE_BYTES {
+        let most = MOST_SHARED_TEMPLATE_BYTES >> 20;
+        return Err(format!(
+            "spec.template: the limit on its size times the stages that use it is {most} MiB"
+        ));
+    }
+    let conditions = spec.stages.iter().flat_map(|stage| &stage.when).map(String::len).sum();
+    at_most(MOST_CONDITION_BYTES, conditions, "the bytes of all its conditions")
+        .map_err(|problem| format!("spec.stages: {problem}"))?;
     let env = bytes(serde_json::to_vec(&spec.env));
     let added = |stage: &Stage| {
-        let lists = super::task_pod::CONTAINER_LISTS.map(|list| &stage.template["spec"][list]);
+        let template = if stage.template.is_null() { &spec.template } else { &stage.template };
+        let lists = super::task_pod::CONTAINER_LISTS.map(|list| &template["spec"][list]);
         let containers: usize = lists.iter().filter_map(|list| list.as_array()).map(Vec::len).sum();
         containers * (env + VARIABLES_BYTES + stage.needs.len() * MOUNT_BYTES)
     };

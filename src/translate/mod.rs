@@ -11,6 +11,7 @@ pub mod gang;
 pub mod gang_stage;
 pub mod group;
 mod inputs;
+pub mod items;
 pub mod job;
 pub mod kept_node;
 pub mod kind;
@@ -36,6 +37,7 @@ pub mod ranges;
 pub mod records;
 mod replica;
 pub mod resource_quota;
+pub mod schedule;
 pub mod scope;
 mod spare;
 pub mod stand_in;
@@ -43,8 +45,10 @@ pub mod storage;
 pub mod suspicion;
 pub mod task;
 pub mod task_pod;
+pub mod template;
 pub mod trouble;
 mod volcano_topology;
+pub mod workspace;
 
 use std::time::Duration;
 

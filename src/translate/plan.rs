@@ -1,5 +1,6 @@
 //! A DagJob's spec, checked and parsed.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -10,7 +11,7 @@ use super::objects::{Kind, Meta, Pod};
 use super::pod::{group_size, problem};
 use super::quantity::thousandths;
 use super::task_pod::{self, CONTAINER_LISTS, Launch};
-use super::{duration, limits, locality, positive};
+use super::{duration, items, limits, locality, positive, template, workspace};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, Stage};
 use crate::dag::{Checkpoints, Controls, Graph, MOST_UNBOUND_PODS, TaskId};
@@ -19,8 +20,11 @@ use crate::engine::{Amount, Key, Text};
 pub struct Plan {
     pub key: Key,
     pub uid: Text,
+    /// Every stage has its whole template here.
     pub spec: DagJobSpec,
-    pub graph: Graph,
+    pub graph: Rc<Graph>,
+    /// For a CronDagJob's run, in RFC 3339.
+    pub scheduled_time: Option<String>,
     pub deadline: Option<Duration>,
     pub stages: Vec<StagePlan>,
     /// For each stage, the first stage whose pods have the same size and node rules.
@@ -33,30 +37,46 @@ pub struct StagePlan {
     pub retries_reset_after: Option<Duration>,
     pub checkpoints: Checkpoints,
     pub output_bytes: Amount,
+    /// The field that its template comes from.
+    pub template_path: String,
+    /// Those that the spec lists.
+    pub items: Vec<Text>,
 }
 
 impl Plan {
     /// An error names the field.
-    pub fn new(metadata: &Meta, spec: DagJobSpec) -> Result<Self, String> {
+    pub fn new(metadata: &Meta, mut spec: DagJobSpec) -> Result<Self, String> {
         limits::job(&spec)?;
         duration(spec.ttl_after_finished.as_deref(), "spec.ttlAfterFinished")?;
+        workspace::check(&spec)?;
+        let graph = Graph::new(&spec.stages)?;
+        let stages =
+            spec.stages.iter().enumerate().map(|(position, stage)| StagePlan::new(position, stage));
+        let stages = stages.try_collect()?;
+        for position in 0..spec.stages.len() {
+            spec.stages[position].template = template::of_stage(&spec, position)?;
+        }
         let mut firsts = FxHashMap::default();
-        let stages = || spec.stages.iter().enumerate();
+        let shapes = spec.stages.iter().enumerate();
         let plan = Self {
             key: metadata.key(),
             uid: metadata.uid.clone(),
-            graph: Graph::new(&spec.stages).map_err(|error| error.to_string())?,
+            graph: Rc::new(graph),
+            scheduled_time: metadata.annotation(annotation::SCHEDULED_TIME).map(String::from),
             deadline: positive(spec.deadline.as_deref(), "spec.deadline")?,
-            stages: stages()
-                .map(|(position, stage)| StagePlan::new(stage, &format!("spec.stages[{position}]")))
-                .try_collect()?,
-            shapes: stages()
+            stages,
+            shapes: shapes
                 .map(|(position, stage)| *firsts.entry(shape_of(stage)).or_insert(position))
                 .collect(),
             spec,
         };
         (0..plan.stages.len()).try_for_each(|stage| plan.check_template(stage))?;
         Ok(plan)
+    }
+
+    /// Whether both make the same pods.
+    pub fn has_templates_of(&self, other: &Self) -> bool {
+        (&self.spec.stages, &self.spec.env) == (&other.spec.stages, &other.spec.env)
     }
 
     /// The time to live applies even to a job that cannot run.
@@ -107,7 +127,7 @@ impl Plan {
     /// Finds what would make a stage's pods wait for ever, or what the API server refuses without
     /// naming the field.
     fn check_template(&self, stage: usize) -> Result<(), String> {
-        let (manifest, path) = (self.sample(stage)?, format!("spec.stages[{stage}].template"));
+        let (manifest, path) = (self.sample(stage)?, &self.stages[stage].template_path);
         if let Some(problem) = bad_quantity(&manifest["spec"]) {
             return Err(format!("{path}.spec.{problem}"));
         }
@@ -126,7 +146,8 @@ impl Plan {
 }
 
 impl StagePlan {
-    fn new(stage: &Stage, path: &str) -> Result<Self, String> {
+    fn new(position: usize, stage: &Stage) -> Result<Self, String> {
+        let path = format!("spec.stages[{position}]");
         locality::wait(stage.locality_wait.as_deref(), &format!("{path}.localityWait"))?;
         let interval =
             stage.checkpoint.as_ref().and_then(|checkpoint| checkpoint.interval.as_deref());
@@ -137,6 +158,9 @@ impl StagePlan {
             .and_then(|output| output.size.as_ref())
             .map_or("0", |size| &size.0);
         Ok(Self {
+            template_path: template::path(position, stage),
+            items: items::of_spec(stage.items.as_deref().unwrap_or_default())
+                .map_err(|problem| format!("{path}.items{problem}"))?,
             retries_reset_after: positive(
                 stage.retries_reset_after.as_deref(),
                 &format!("{path}.retriesResetAfter"),

@@ -79,7 +79,7 @@ impl Lineage {
             (Some(gang), _) => Fingerprint::of(("gang", gang.key)),
             // The tasks of a gang stage name their bundles, and fail together.
             (None, Some(stage)) if metadata.label(label::BUNDLE_INDEX).is_some() => {
-                Fingerprint::of(stage)
+                Fingerprint::of((stage, metadata.label(label::GROUP)))
             }
             (None, Some(stage)) => Fingerprint::of((stage, metadata.label(label::TASK))),
             (None, None) => Fingerprint::of((&metadata.namespace, owner.unwrap_or(&metadata.name))),

@@ -3,18 +3,20 @@
 //!
 //! A kubelet mounts whatever version it has cached, and can only be told to insist on a key. So each
 //! write adds a key: a task's first result, which an annotation names, or else `.update-<number>`.
+//! A stage that starts over gets new ConfigMaps, named after its first attempt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::replace;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::objects::ConfigMap;
+use super::objects::{ConfigMap, Meta};
 use super::plan::Plan;
-use crate::dag::{Need, TaskId};
-use crate::engine::{Amount, Fingerprint, Name};
+use crate::dag::TaskId;
+use crate::engine::{Amount, Fingerprint, Name, Text};
 
 /// With the longest node names and all of a stage's results, a shard stays under 1 MiB.
 pub const TASKS_IN_A_SHARD: usize = 500;
@@ -23,12 +25,24 @@ pub const MOST_RESULT_BYTES: usize = 512 << 10;
 const NEWEST: &str = "berth.dev/newest-result";
 const UPDATE_PREFIX: &str = ".update-";
 
-/// What is known of each stage's results, except their text.
+/// The stage's first attempt when the ConfigMap was made. Absent for 0.
+const FIRST_ATTEMPT: &str = "berth.dev/first-attempt";
+
+/// What is known of each stage's results and items.
 #[derive(Default)]
-pub struct Records(FxHashMap<Name, StageRecords>);
+pub struct Records {
+    stages: FxHashMap<Name, StageRecords>,
+    /// The ConfigMaps that still have data from before their stage started over.
+    outdated: Vec<Text>,
+}
 
 #[derive(Default)]
 pub struct StageRecords {
+    first_attempt: u32,
+    /// The names of the ConfigMaps that have been read.
+    config_maps: BTreeSet<Text>,
+    /// The items that it has taken from another stage, once they are stored.
+    pub items: Option<Vec<Text>>,
     tasks: FxHashMap<usize, Record>,
     /// Fingerprints of the records that were read, and have not been set since.
     found: FxHashMap<usize, Fingerprint>,
@@ -64,7 +78,7 @@ impl Version {
 #[derive(Clone)]
 struct Record {
     node: Name,
-    length: usize,
+    result: Text,
     /// The size of its output, if its result gives one.
     bytes: Option<u64>,
 }
@@ -88,13 +102,13 @@ impl StageRecords {
         let sized = serde_json::from_str::<Sized>(result)
             .ok()
             .filter(|_| result.trim_start().starts_with('{'));
-        let new = Record { node, length: result.len(), bytes: sized.map(|sized| sized.bytes) };
+        let new = Record { node, result: result.into(), bytes: sized.map(|sized| sized.bytes) };
         let old = self.tasks.insert(index, new.clone());
         self.found.remove(&index);
         self.result_bytes =
-            self.result_bytes + new.length - old.as_ref().map_or(0, |old| old.length);
-        self.empty_results += usize::from(new.length == 0);
-        self.empty_results -= usize::from(old.as_ref().is_some_and(|old| old.length == 0));
+            self.result_bytes + result.len() - old.as_ref().map_or(0, |old| old.result.len());
+        self.empty_results += usize::from(result.is_empty());
+        self.empty_results -= usize::from(old.as_ref().is_some_and(|old| old.result.is_empty()));
         for (record, sign) in old.map(|old| (old, -1)).into_iter().chain([(new, 1)]) {
             let (sum, own) =
                 (self.on_nodes.entry(record.node.clone()).or_default(), record.outputs());
@@ -135,6 +149,14 @@ impl StageRecords {
         self.found.get(&index) == Some(&fingerprint(node, result))
     }
 
+    pub fn result_of(&self, index: usize) -> Option<&str> {
+        self.tasks.get(&index).map(|record| &*record.result)
+    }
+
+    pub fn first_attempt(&self) -> u32 {
+        self.first_attempt
+    }
+
     pub fn node_of(&self, index: usize) -> Option<&Name> {
         self.tasks.get(&index).map(|record| &record.node)
     }
@@ -146,18 +168,52 @@ impl StageRecords {
 
 impl Records {
     pub fn of(&mut self, stage: &Name) -> &mut StageRecords {
-        self.0.entry(stage.clone()).or_default()
+        self.stages.entry(stage.clone()).or_default()
     }
 
     pub fn get(&self, stage: &Name) -> Option<&StageRecords> {
-        self.0.get(stage)
+        self.stages.get(stage)
+    }
+
+    /// Forgets what a stage has recorded before this attempt.
+    pub fn start_over(&mut self, stage: &Name, first_attempt: u32) {
+        if first_attempt > self.get(stage).map_or(0, |own| own.first_attempt) {
+            let old =
+                replace(self.of(stage), StageRecords { first_attempt, ..StageRecords::default() });
+            self.outdated.extend(old.config_maps);
+        }
+    }
+
+    /// The records that a stage's ConfigMap belongs to. None if it is from before the stage started over.
+    pub fn for_config_map(&mut self, stage: &Name, metadata: &Meta) -> Option<&mut StageRecords> {
+        let first_attempt =
+            metadata.annotation(FIRST_ATTEMPT).and_then(|text| text.parse().ok()).unwrap_or(0);
+        self.start_over(stage, first_attempt);
+        if self.of(stage).first_attempt > first_attempt {
+            self.outdated.push(metadata.name.clone());
+            return None;
+        }
+        let records = self.of(stage);
+        records.config_maps.insert(metadata.name.clone());
+        Some(records)
+    }
+
+    /// The next ConfigMap to empty.
+    pub fn first_outdated(&self) -> Option<&Text> {
+        self.outdated.first()
+    }
+
+    pub fn forget_first_outdated(&mut self) {
+        self.outdated.drain(..self.outdated.len().min(1));
     }
 
     /// The bytes that a task would read from each node. A node may come several times.
     pub fn input_bytes(&self, plan: &Plan, task: TaskId) -> Vec<(Name, Amount)> {
         let of_parents = parents(plan, task).filter_map(|(parent, only)| {
-            let (records, usual) =
-                (self.0.get(&plan.graph.stages[parent].name)?, plan.stages[parent].output_bytes);
+            let (records, usual) = (
+                self.stages.get(&plan.graph.stages[parent].name)?,
+                plan.stages[parent].output_bytes,
+            );
             let outputs = match only {
                 Some(index) => records
                     .tasks
@@ -184,13 +240,24 @@ impl Records {
 /// The parent stages of a task, each with the one index that the task reads there, or None for all.
 pub fn parents(plan: &Plan, task: TaskId) -> impl Iterator<Item = (usize, Option<usize>)> {
     let needs = plan.graph.stages[task.stage].needs.iter();
-    let reads =
-        needs.map(|&(parent, need)| (parent, (need == Need::OwnIndex).then_some(task.index)));
+    let reads = needs.map(|need| (need.parent, need.is_one_to_one().then_some(task.index)));
     reads.sorted_unstable().dedup_by(|a, b| a.0 == b.0)
 }
 
-pub fn name(plan: &Plan, stage: usize, shard: usize) -> String {
-    format!("{}-{shard}", plan.name_in(stage))
+pub fn name(plan: &Plan, stage: usize, shard: usize, first_attempt: u32) -> String {
+    match first_attempt {
+        0 => format!("{}-{shard}", plan.name_in(stage)),
+        _ => format!("{}-{shard}.from-{first_attempt}", plan.name_in(stage)),
+    }
+}
+
+/// A stage's ConfigMap, without its data.
+pub fn config_map(plan: &Plan, stage: usize, name: &str, first_attempt: u32) -> Value {
+    let mut metadata = plan.metadata(stage, name);
+    if first_attempt > 0 {
+        metadata["annotations"] = json!({FIRST_ATTEMPT: first_attempt.to_string()});
+    }
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
 }
 
 /// A merge patch that stores these tasks, each with its index, node and result.

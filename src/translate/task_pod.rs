@@ -1,6 +1,6 @@
 //! Makes the pod of one attempt of a task.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -10,10 +10,11 @@ use super::placeholder::KEEP_NODE;
 use super::plan::Plan;
 use super::records::Records;
 use super::task::{EARLY, OWN_CONTAINERS};
-use super::{confinement, gang_stage, inputs, locality};
+use super::template::literal;
+use super::{confinement, gang_stage, inputs, locality, workspace};
 use crate::api::Placement;
 use crate::api::names::{SCHEDULER, annotation, label, variable};
-use crate::dag::{Attempt, StageProgress, TaskId};
+use crate::dag::{Attempt, Progress, StageProgress, TaskId};
 use crate::engine::Name;
 use crate::engine::report::Confinement;
 
@@ -30,25 +31,57 @@ pub struct Launch<'a> {
     pub retry: &'a str,
     pub avoided_nodes: &'a [Name],
     pub records: Option<&'a Records>,
-    /// The progress of every stage. Empty for a dry run.
-    pub progress: &'a [StageProgress],
+    /// None for a dry run.
+    pub progress: Option<&'a Progress>,
     pub confinement: Confinement,
     pub partition_label: &'a str,
 }
 
-/// An error names the field of a template that Berth cannot use. What is malformed in other ways is
+impl<'a> Launch<'a> {
+    pub(super) fn stage(&self, stage: usize) -> Option<&'a StageProgress> {
+        Some(&self.progress?.stages()[stage])
+    }
+
+    /// A dry run takes a stage of unknown size to have one task.
+    pub(super) fn tasks_in(&self, plan: &Plan, stage: usize) -> usize {
+        let in_spec = || plan.graph.stages[stage].fixed_size().unwrap_or(1);
+        self.stage(stage).map_or_else(in_spec, StageProgress::tasks)
+    }
+
+    fn members(&self, task: TaskId) -> Range<usize> {
+        self.stage(task.stage).map_or(0..1, |stage| stage.members(task.index))
+    }
+
+    /// None if the stage has no items. An error is a clause.
+    fn item(&self, plan: &'a Plan, task: TaskId) -> Result<Option<&'a str>, String> {
+        let Some(source) = plan.graph.stages[task.stage].items_of else { return Ok(None) };
+        let node = &plan.graph.stages[source];
+        let stored = self.records.and_then(|records| records.get(&node.name)?.items.as_ref());
+        let item = stored
+            .unwrap_or(&plan.stages[source].items)
+            .get(task.index / node.gang_size.unwrap_or(1));
+        match item {
+            None if self.progress.is_some() => {
+                Err(format!("the ConfigMap with the items of {} is gone", node.name))
+            }
+            _ => Ok(Some(item.map_or("", |item| item))),
+        }
+    }
+}
+
+/// An error names the field of a template that Berth cannot use, or what the task lacks. What is malformed in other ways is
 /// left for the API server to name.
 pub fn manifest(plan: &Plan, task: TaskId, launch: &Launch) -> Result<Value, String> {
-    let path = format!("spec.stages[{}].template", task.stage);
+    let path = &plan.stages[task.stage].template_path;
     let mut template =
         plan.spec.stages[task.stage].template.as_object().cloned().unwrap_or_default();
     if let Some(unknown) = template.keys().find(|key| !["metadata", "spec"].contains(&key.as_str()))
     {
         return Err(format!("{path}.{unknown}: a template has only metadata and spec"));
     }
-    let metadata = take_object(&mut template, "metadata", &path)?;
+    let metadata = take_object(&mut template, "metadata", path)?;
     let metadata = complete_metadata(metadata, plan, task, launch, &format!("{path}.metadata"))?;
-    let spec = take_object(&mut template, "spec", &path)?;
+    let spec = take_object(&mut template, "spec", path)?;
     let mut spec = complete_spec(spec, plan, task, launch, &format!("{path}.spec"))?.into();
     inputs::make_room(plan, task, launch, &mut spec);
     confinement::impose(&launch.confinement, launch.partition_label, &mut spec);
@@ -73,8 +106,11 @@ fn complete_metadata(
     let own_labels = [
         (label::TASK, Some(task.index.to_string())),
         (label::QUEUE, plan.spec.queue.clone()),
-        (label::GROUP, stage.gang.as_ref().map(|_| gang_stage::name(plan, task.stage))),
-        (label::BUNDLE_INDEX, stage.gang.as_ref().map(|_| task.index.to_string())),
+        (label::GROUP, stage.gang.as_ref().map(|_| gang_stage::group_name(plan, task))),
+        (
+            label::BUNDLE_INDEX,
+            stage.gang.as_ref().map(|_| (task.index - launch.members(task).start).to_string()),
+        ),
     ];
     let records =
         launch.records.filter(|_| stage.placement == Placement::Local && stage.gang.is_none());
@@ -153,9 +189,10 @@ fn complete_spec(
             "hostname".into(),
             json!(gang_stage::host_name(plan, task, launch.attempt.number)),
         );
-        spec.insert("subdomain".into(), json!(gang_stage::name(plan, task.stage)));
+        spec.insert("subdomain".into(), json!(gang_stage::service_name(plan, task.stage)));
     }
-    let (volumes, mounts) = folders(plan, task, launch);
+    let (volumes, mounts) = folders(plan, task, launch)?;
+    let item = launch.item(plan, task)?;
     prepend(&mut spec, "volumes", volumes);
     let lists = spec.iter_mut().filter(|(key, _)| CONTAINER_LISTS.contains(&key.as_str()));
     for container in
@@ -163,54 +200,72 @@ fn complete_spec(
     {
         prepend(container, "volumeMounts", mounts.clone());
         // Berth's variables come first, so that the template's own can refer to them.
-        prepend(container, "env", variables(plan, task, launch.attempt, container));
+        prepend(container, "env", variables(plan, task, launch, item, container));
     }
     Ok(spec)
 }
 
 /// The volumes, and their mounts.
-fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> (Vec<Value>, Vec<Value>) {
-    let stage = &plan.spec.stages[task.stage];
-    let mut folders: BTreeMap<String, (Value, Value)> = BTreeMap::new();
+fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> Result<(Vec<Value>, Vec<Value>), String> {
+    let mut folders: Vec<(String, Value, Vec<Value>)> = Vec::new();
+    let projected = |sources: Vec<Value>| json!({"projected": {"sources": sources}});
+    let read_only = |path: String| vec![json!({"mountPath": path, "readOnly": true})];
     for (parent, sources) in inputs::sources(plan, task, launch) {
-        let mount = json!({"mountPath": format!("{INPUTS_PATH}/{}", plan.spec.stages[parent].name), "readOnly": true});
-        folders.insert(
-            format!("berth-inputs-{parent}"),
-            (json!({"projected": {"sources": sources}}), mount),
-        );
+        let path = format!("{INPUTS_PATH}/{}", plan.spec.stages[parent].name);
+        folders.push((format!("berth-inputs-{parent}"), projected(sources), read_only(path)));
     }
     if folders.is_empty() {
         // Not an emptyDir, for which `kubectl drain` would refuse to evict the pod.
-        folders.insert(
-            "berth-inputs".into(),
-            (
-                json!({"projected": {"sources": []}}),
-                json!({"mountPath": INPUTS_PATH, "readOnly": true}),
-            ),
-        );
+        folders.push(("berth-inputs".into(), projected(Vec::new()), read_only(INPUTS_PATH.into())));
     }
-    if let Some(checkpoint) = &stage.checkpoint {
-        let sub_path =
-            checkpoint.sub_path.clone().unwrap_or(format!("{}/{}", plan.uid, stage.name));
-        let volume = json!({"persistentVolumeClaim": {"claimName": checkpoint.claim_name}});
-        folders.insert(
-            "berth-checkpoint".into(),
-            (volume, json!({"mountPath": CHECKPOINT_PATH, "subPath": sub_path})),
-        );
+    let claim = |name: &str| json!({"persistentVolumeClaim": {"claimName": name}});
+    if let Some(checkpoint) = &plan.spec.stages[task.stage].checkpoint {
+        let sub_path = checkpoint_folder(plan, task, launch, checkpoint.sub_path.clone());
+        let mount = json!({"mountPath": CHECKPOINT_PATH, "subPath": sub_path});
+        folders.push(("berth-checkpoint".into(), claim(&checkpoint.claim_name), vec![mount]));
     }
-    let named = folders.into_iter().map(|(name, (mut volume, mut mount))| {
-        (volume["name"], mount["name"]) = (json!(name), json!(name));
-        (volume, mount)
+    if let Some(volume) = workspace::claim_name(plan).map(|name| claim(&name)) {
+        let mounts = workspace::mounts(plan, task, launch.attempt.number, launch.progress)?;
+        // A kubelet never starts a pod that has one claim in two volumes.
+        match folders.iter_mut().find(|(_, other, _)| *other == volume) {
+            Some((.., shared)) => shared.extend(mounts),
+            None => folders.push(("berth-workspace".into(), volume, mounts)),
+        }
+    }
+    let (mut volumes, mut all_mounts) = (Vec::new(), Vec::new());
+    for (name, mut volume, mut mounts) in
+        folders.into_iter().sorted_by(|one, other| one.0.cmp(&other.0))
+    {
+        mounts.iter_mut().chain([&mut volume]).for_each(|own| own["name"] = json!(name));
+        volumes.push(volume);
+        all_mounts.extend(mounts);
+    }
+    Ok((volumes, all_mounts))
+}
+
+/// By default, a stage that starts over does not resume from what it has saved before.
+fn checkpoint_folder(plan: &Plan, task: TaskId, launch: &Launch, given: Option<String>) -> String {
+    let name = &plan.spec.stages[task.stage].name;
+    let folder = given.unwrap_or_else(|| {
+        match launch.stage(task.stage).map_or(0, |own| own.first_attempt) {
+            0 => format!("{}/{name}", plan.uid),
+            first => format!("{}/{name}.from-{first}", plan.uid),
+        }
     });
-    named.unzip()
+    match plan.graph.stages[task.stage].gang_size {
+        Some(size) => format!("{}/{}", folder.trim_end_matches('/'), task.index / size),
+        None => folder,
+    }
 }
 
 fn variables(
     plan: &Plan,
     task: TaskId,
-    attempt: Attempt,
+    launch: &Launch,
+    item: Option<&str>,
     container: &Map<String, Value>,
 ) -> Vec<Value> {
+    let attempt = launch.attempt;
     let stage = &plan.spec.stages[task.stage];
     let result_path = container
         .get("terminationMessagePath")
@@ -220,21 +275,31 @@ fn variables(
         (variable::JOB, plan.key.name.to_string()),
         (variable::STAGE, stage.name.clone()),
         (variable::TASK_INDEX, task.index.to_string()),
-        (variable::TASK_COUNT, stage.tasks.to_string()),
+        (variable::TASK_COUNT, launch.tasks_in(plan, task.stage).to_string()),
         (variable::ATTEMPT, attempt.number.to_string()),
         (variable::RESULT, result_path.unwrap_or(USUAL_RESULT_PATH).into()),
         (variable::INPUTS, INPUTS_PATH.into()),
     ];
-    variables.extend(
-        stage.checkpoint.as_ref().map(|_| (variable::CHECKPOINT_DIR, CHECKPOINT_PATH.into())),
-    );
+    let (workspace, gang_size) =
+        (plan.spec.workspace.as_ref(), plan.graph.stages[task.stage].gang_size);
+    let outcome = launch.progress.filter(|_| stage.finally).map(Progress::outcome);
+    let optional = [
+        (variable::CHECKPOINT_DIR, stage.checkpoint.as_ref().map(|_| CHECKPOINT_PATH.into())),
+        (variable::ITEM, item.map(literal)),
+        (variable::GANG_INDEX, gang_size.map(|size| (task.index / size).to_string())),
+        (variable::OUTPUT, workspace.map(|_| workspace::OUTPUT_PATH.into())),
+        (variable::FILES, workspace.map(|_| workspace::FILES_PATH.into())),
+        (variable::OUTCOME, outcome.map(|own| format!("{own:?}"))),
+        (variable::SCHEDULED_TIME, plan.scheduled_time.as_deref().map(literal)),
+    ];
+    variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?))));
     let own = container.get("env").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
     let is_own = |name: &str| own.iter().any(|variable| variable["name"] == name);
     if stage.gang.is_some() {
         let is_set =
             |name| is_own(name) || plan.spec.env.iter().any(|variable| variable.name == name);
         variables.extend(
-            gang_stage::variables(plan, task, attempt.number)
+            gang_stage::variables(plan, task, launch.members(task), attempt.number)
                 .into_iter()
                 .filter(|(name, _)| !is_set(name)),
         );

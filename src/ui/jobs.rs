@@ -12,11 +12,11 @@ use serde_json::json;
 
 use super::layout;
 use super::site::{NotFound, Reply, Site, reply};
-use crate::api::JobPhase;
+use crate::api::{JobPhase, Stage, StageStatus};
 use crate::engine::Text;
 use crate::inspect::{JobView, TaskState, TaskView};
 use crate::kubernetes::{logs, wall_time};
-use crate::translate::objects::{DagJob, Object};
+use crate::translate::objects::{CronDagJob, DagJob, Object};
 use crate::translate::ranges;
 
 #[derive(Serialize)]
@@ -26,10 +26,21 @@ struct JobSummary {
     phase: JobPhase,
     message: String,
     succeeded: i32,
-    /// The tasks that have failed for good.
+    /// The tasks that have failed for good, and are not tolerated.
     failed: i32,
     tasks: i32,
     created: i64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ScheduleSummary {
+    namespace: String,
+    name: Text,
+    schedule: String,
+    is_ready: bool,
+    message: String,
+    missed_runs: i64,
 }
 
 #[derive(Deserialize)]
@@ -44,7 +55,38 @@ pub async fn all(State(site): State<Arc<Site>>) -> Reply {
         .objects()
         .filter_map(|own| if let Object::DagJob(job) = own { Some(summary(job)) } else { None });
     let is_sound = |job: &JobSummary| job.failed == 0 && job.phase != JobPhase::Failed;
-    reply(json!(jobs.sorted_by_key(|job| (is_sound(job), Reverse(job.created))).collect_vec()))
+    let jobs = jobs.sorted_by_key(|job| (is_sound(job), Reverse(job.created))).collect_vec();
+    let schedules = state.objects().filter_map(|own| {
+        if let Object::CronDagJob(own) = own { Some(schedule(own)) } else { None }
+    });
+    let schedules = schedules.sorted_by(|one, other| {
+        (one.is_ready, &one.namespace, &one.name).cmp(&(
+            other.is_ready,
+            &other.namespace,
+            &other.name,
+        ))
+    });
+    reply(json!({"jobs": jobs, "schedules": schedules.collect_vec()}))
+}
+
+fn schedule(CronDagJob { metadata, spec, status }: &CronDagJob) -> ScheduleSummary {
+    let ready = status.get().and_then(|status| status.conditions.first());
+    let schedule = spec
+        .get()
+        .map(|spec| format!("{} ({})", spec.schedule, spec.time_zone.as_deref().unwrap_or("UTC")));
+    ScheduleSummary {
+        namespace: metadata.namespace.clone(),
+        name: metadata.name.clone(),
+        schedule: schedule.unwrap_or_default(),
+        is_ready: ready.is_some_and(|own| own.status == "True"),
+        message: ready.map(|own| own.message.clone()).unwrap_or_default(),
+        missed_runs: status.get().map_or(0, |status| status.missed_runs),
+    }
+}
+
+/// A fan-out whose size is not known yet counts as one task.
+fn tasks_in(spec: &Stage, status: Option<&StageStatus>) -> i32 {
+    status.and_then(|own| own.tasks).unwrap_or(spec.tasks)
 }
 
 fn summary(DagJob { metadata, spec, status }: &DagJob) -> JobSummary {
@@ -55,8 +97,13 @@ fn summary(DagJob { metadata, spec, status }: &DagJob) -> JobSummary {
         phase: status.phase,
         message: status.conditions.first().map(|first| first.message.clone()).unwrap_or_default(),
         succeeded: status.stages.iter().map(|stage| stage.succeeded).sum(),
-        failed: status.stages.iter().map(|stage| stage.failed).sum(),
-        tasks: spec.get().into_iter().flat_map(|spec| &spec.stages).map(|stage| stage.tasks).sum(),
+        failed: status.stages.iter().map(|stage| stage.failed - stage.tolerated).sum(),
+        tasks: spec
+            .get()
+            .into_iter()
+            .flat_map(|spec| spec.stages.iter().enumerate())
+            .map(|(position, stage)| tasks_in(stage, status.stages.get(position)))
+            .sum(),
         created: metadata.created().0,
     }
 }
@@ -105,13 +152,14 @@ pub async fn task(
 ) -> Reply {
     let (job, mut attempts) = find(&site, &namespace, &name)?;
     let spec = job.spec.get().and_then(|spec| spec.stages.iter().find(|own| own.name == stage));
-    let count = spec.map_or(0, |spec| spec.tasks as usize);
+    let status =
+        job.status.get().and_then(|status| status.stages.iter().find(|own| own.name == stage));
+    let count = spec.map_or(0, |spec| tasks_in(spec, status) as usize);
     let index = (index.parse().ok().filter(|&index| index < count))
         .ok_or_else(|| NotFound(format!("DagJob {name} has no task “{stage}/{index}”.")))?;
     attempts.retain(|own| own.stage == stage && own.index == index);
     attempts.sort_by_key(|own| Reverse(own.attempt));
-    let status =
-        job.status.get().and_then(|status| status.stages.iter().find(|own| own.name == stage));
+
     let outcome = status.and_then(|own| {
         let has_it = |indexes| ranges::parse(indexes, count).contains(&index);
         let ends = [("Failed", &own.failed_indexes), ("Succeeded", &own.succeeded_indexes)];

@@ -4,7 +4,7 @@ use dagre::graph::{Graph, GraphOptions};
 use dagre::{EdgeLabel, LayoutOptions, NodeLabel, RankDir};
 use serde::Serialize;
 
-use crate::api::Edge;
+use crate::api::{After, Edge};
 use crate::inspect::JobView;
 
 /// A larger graph takes seconds to lay out, and nobody could read it.
@@ -32,6 +32,7 @@ struct Arrow {
     points: Vec<[f64; 2]>,
     is_critical: bool,
     is_one_to_one: bool,
+    after: After,
 }
 
 /// None if the job has no sound graph, or too large a one.
@@ -70,6 +71,7 @@ pub fn of(job: &JobView) -> Option<Layout> {
             points: points.collect(),
             is_critical,
             is_one_to_one: need.edge == Edge::OneToOne,
+            after: need.after,
         })
     });
     Some(Layout { boxes: boxes.collect::<Option<_>>()?, arrows: arrows.collect::<Option<_>>()? })

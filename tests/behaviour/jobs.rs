@@ -176,7 +176,7 @@ fn an_invalid_job_fails_with_the_field_and_the_cause() {
         ),
         ("{name: a}, {name: a}", "spec.stages[1].name: two stages are named a"),
         (
-            "{name: a, tasks: 2}, {name: b, needs: [{stage: a, edge: OneToOne}]}",
+            "{name: a, tasks: 2}, {name: b, tasks: 3, needs: [{stage: a, edge: OneToOne}]}",
             "equal numbers of tasks",
         ),
         (

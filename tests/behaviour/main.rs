@@ -36,22 +36,28 @@ mod outages;
 mod outputs;
 mod packing;
 mod peers;
+mod pipelines;
 mod pod_groups;
 mod preemption;
 mod properties;
 mod queues;
+mod random_jobs;
 mod refusals;
 mod repair;
+mod reruns;
 mod rollouts;
+mod schedules;
 mod segments;
 mod shortages;
 mod sidecars;
 mod starvation;
 mod stuck_gangs;
+mod sweeps;
 mod topology;
 mod tree;
 mod volumes;
 mod why;
+mod workspaces;
 mod world;
 
 /// The simulations copy much JSON, and spend a quarter of their time in the system's allocator.

@@ -32,6 +32,7 @@ pub fn locate(name: &str) -> (Kind, Key) {
         "batch" => (Kind::Job, "default"),
         "quota" => (Kind::ResourceQuota, "default"),
         "job" => (Kind::DagJob, "default"),
+        "cron" => (Kind::CronDagJob, "default"),
         "budget" => (Kind::PodDisruptionBudget, "default"),
         "event" => (Kind::Event, "default"),
         "claim" => (Kind::CLAIM, "default"),

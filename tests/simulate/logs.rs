@@ -1,5 +1,10 @@
 //! Logs in the Standard Workload Format.
 
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::read::GzEncoder;
+
 use crate::command::*;
 
 /// Each job is its submit time, its run time, its size and the time that it asked for.
@@ -87,4 +92,13 @@ fn a_bad_line_is_named() {
 fn a_log_whose_lines_cannot_be_told_apart_is_refused() {
     let text = log("; MaxProcs: 8", &TWO_JOBS).replace('\n', "\r");
     assert_says(&simulate_text(text).error(), "it has no jobs");
+}
+
+#[test]
+fn a_gzipped_log_gives_the_same_report_and_a_cut_one_is_refused() {
+    let (text, mut packed) = (log("; MaxProcs: 4", &TWO_JOBS), Vec::new());
+    GzEncoder::new(text.as_bytes(), Compression::fast()).read_to_end(&mut packed).unwrap();
+    let unpacking = |bytes| simulate_text("").file("log.swf.gz", bytes);
+    assert_eq!(unpacking(&packed[..]).report(), simulate_text(&text).report());
+    assert_says(&unpacking(&packed[..packed.len() - 9]).error(), "cannot read log.swf.gz");
 }

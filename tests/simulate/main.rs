@@ -7,6 +7,7 @@ mod faults;
 mod listings;
 mod logs;
 mod output;
+mod pipelines;
 mod repeatable;
 mod work;
 mod workflows;

@@ -1001,7 +1001,9 @@ spec:
         description: A DagJob runs stages of pods in dependency order.
         properties:
           spec:
-            description: The stages to run. Only suspend and maxParallelism can be changed.
+            description: |-
+              The stages to run. suspend and maxParallelism can be changed at any time, and the templates and env
+              while the job is suspended or has failed.
             properties:
               deadline:
                 description: >-
@@ -1185,6 +1187,11 @@ spec:
                       required:
                       - claimName
                       type: object
+                    command:
+                      description: Replaces the command and the args of the template's first container.
+                      items:
+                        type: string
+                      type: array
                     expectedRuntime:
                       description: >-
                         How long a task usually runs, such as `5m`. It orders the stages until tasks
@@ -1193,10 +1200,20 @@ spec:
                       nullable: true
                       pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                       type: string
+                    finally:
+                      description: Whether it runs after all other stages, whatever became of them.
+                      type: boolean
                     gang:
                       description: With this, the tasks start, fail and restart together.
                       nullable: true
                       properties:
+                        size:
+                          description: The tasks form separate gangs of so many. By default they are all one gang.
+                          format: int32
+                          maximum: 20000.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                         strategy:
                           default: Pack
                           description: Pack, Spread, StrictPack or StrictSpread.
@@ -1251,6 +1268,17 @@ spec:
                               type: string
                           type: object
                       type: object
+                    image:
+                      description: Replaces the image of the template's first container.
+                      nullable: true
+                      type: string
+                    items:
+                      description: "One task for each element, which it finds in `BERTH_ITEM`: a string as it is, anything else as JSON."
+                      items:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 20000
+                      type: array
                     localityWait:
                       description: |-
                         How long a task waits for the node with its input, and then again for that node's rack. By
@@ -1271,10 +1299,21 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     needs:
-                      description: The stages that must succeed first.
+                      description: The stages that it waits for.
                       items:
                         description: A dependency on another stage.
                         properties:
+                          after:
+                            description: |-
+                              How the other stage, or with OneToOne its task, must have ended. By default Success, but End in a
+                              stage with `finally`.
+                            enum:
+                            - Success
+                            - Failure
+                            - End
+                            - null
+                            nullable: true
+                            type: string
                           edge:
                             default: All
                             description: "All: each task waits for every task there. OneToOne: for the task with its own index."
@@ -1334,6 +1373,27 @@ spec:
                       - Pack
                       - Spread
                       type: string
+                    resources:
+                      description: Replaces the resources of the template's first container.
+                      nullable: true
+                      properties:
+                        limits:
+                          additionalProperties:
+                            maxLength: 64
+                            minimum: 0.0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: As in a pod.
+                          type: object
+                        requests:
+                          additionalProperties:
+                            maxLength: 64
+                            minimum: 0.0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: As in a pod.
+                          type: object
+                      type: object
                     retries:
                       default: 3
                       description: >-
@@ -1353,18 +1413,43 @@ spec:
                       type: string
                     tasks:
                       default: 1
-                      description: How many tasks.
+                      description: >-
+                        How many tasks. Leave it out with items, tasksFrom or a OneToOne edge, which
+                        give the number.
                       format: int32
                       maximum: 20000.0
                       minimum: 1.0
                       type: integer
+                    tasksFrom:
+                      description: The same for the elements of the JSON arrays that are another stage's results.
+                      nullable: true
+                      properties:
+                        stage:
+                          description: The stage whose results list them. This stage needs it.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - stage
+                      type: object
                     template:
-                      description: A pod template. Berth sets its schedulerName, and its restartPolicy to Never.
+                      description: >-
+                        A pod template, by default the job's. Berth sets its schedulerName, and its
+                        restartPolicy to Never.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    toleratedFailures:
+                      description: |-
+                        How many tasks may fail for good while the stage still succeeds, such as `2` or `10%`. In a stage
+                        of gangs it counts gangs.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    when:
+                      description: A CEL expression over `results` and `env`. If it is false, the stage is skipped.
+                      maxLength: 2048
+                      nullable: true
+                      type: string
                   required:
                   - name
-                  - template
                   type: object
                 maxItems: 1000
                 minItems: 1
@@ -1376,30 +1461,38 @@ spec:
                 default: false
                 description: While it is true, the job's pods are stopped and no new ones are made.
                 type: boolean
+              template:
+                description: The pod template of every stage that has none.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               ttlAfterFinished:
                 description: How long after its end the job is deleted, such as `24h`. By default, never.
                 maxLength: 64
                 nullable: true
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                 type: string
+              workspace:
+                description: The volume on which tasks pass files to their consumers.
+                nullable: true
+                properties:
+                  claimName:
+                    description: >-
+                      A PersistentVolumeClaim in the job's namespace. The files stay on it after the
+                      job is deleted.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  volumeClaimTemplate:
+                    description: >-
+                      The metadata and the spec of a claim that Berth creates. It is deleted with the
+                      job.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
             required:
             - stages
             type: object
-            x-kubernetes-validations:
-            - message: queue cannot be changed
-              rule: "has(dyn(self).queue) ? has(dyn(oldSelf).queue) && [dyn(self).queue] == [dyn(oldSelf).queue] : !has(dyn(oldSelf).queue)"
-            - message: priorityClassName cannot be changed
-              rule: "has(dyn(self).priorityClassName) ? has(dyn(oldSelf).priorityClassName) && [dyn(self).priorityClassName] == [dyn(oldSelf).priorityClassName] : !has(dyn(oldSelf).priorityClassName)"
-            - message: deadline cannot be changed
-              rule: "has(dyn(self).deadline) ? has(dyn(oldSelf).deadline) && [dyn(self).deadline] == [dyn(oldSelf).deadline] : !has(dyn(oldSelf).deadline)"
-            - message: failFast cannot be changed
-              rule: "has(dyn(self).failFast) ? has(dyn(oldSelf).failFast) && [dyn(self).failFast] == [dyn(oldSelf).failFast] : !has(dyn(oldSelf).failFast)"
-            - message: ttlAfterFinished cannot be changed
-              rule: "has(dyn(self).ttlAfterFinished) ? has(dyn(oldSelf).ttlAfterFinished) && [dyn(self).ttlAfterFinished] == [dyn(oldSelf).ttlAfterFinished] : !has(dyn(oldSelf).ttlAfterFinished)"
-            - message: env cannot be changed
-              rule: "has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env)"
-            - message: stages cannot be changed
-              rule: "has(dyn(self).stages) ? has(dyn(oldSelf).stages) && [dyn(self).stages] == [dyn(oldSelf).stages] : !has(dyn(oldSelf).stages)"
           status:
             description: The job's progress. This is the record from which Berth restarts.
             nullable: true
@@ -1455,6 +1548,9 @@ spec:
                   - type
                   type: object
                 type: array
+              deadlineExceeded:
+                description: Whether the deadline has ended every stage but those with `finally`.
+                type: boolean
               observedGeneration:
                 default: 0
                 description: The generation of the spec that this status describes.
@@ -1480,7 +1576,9 @@ spec:
                   description: One stage's progress.
                   properties:
                     attempts:
-                      description: The latest attempts of the tasks that have begun and may run again.
+                      description: >-
+                        The latest attempts of the tasks that may run again, or that have left files in
+                        the workspace.
                       items:
                         description: Tasks that are at the same attempt.
                         properties:
@@ -1513,8 +1611,20 @@ spec:
                     failedIndexes:
                       description: The tasks that failed, as ranges.
                       type: string
+                    firstAttempt:
+                      description: >-
+                        The attempt at which its tasks begin. It rises when a retry starts the stage
+                        over.
+                      format: int32
+                      type: integer
+                    lastAttempt:
+                      description: The highest attempt that any of its tasks has reached.
+                      format: int32
+                      type: integer
                     lastFailure:
-                      description: Why an attempt last failed, and on which node.
+                      description: >-
+                        Why an attempt last failed, and on which node, or why the whole stage has
+                        failed.
                       type: string
                     meanRuntime:
                       description: How long the tasks that succeeded ran, on average.
@@ -1525,7 +1635,7 @@ spec:
                       type: string
                     phase:
                       default: Pending
-                      description: "Once it has ended: Failed if a task failed, else Skipped if one was skipped, else Succeeded."
+                      description: "Once it has ended: Succeeded, Failed or Skipped."
                       enum:
                       - Pending
                       - Running
@@ -1541,10 +1651,13 @@ spec:
                     skipped:
                       default: 0
                       description: >-
-                        Tasks that will not run, because one that they need did not succeed or the job
-                        was cut short.
+                        Tasks that will not run, because of a condition, a task that they need, or the
+                        job's early end.
                       format: int32
                       type: integer
+                    skippedByCondition:
+                      description: Whether it was skipped because its `when` was false.
+                      type: boolean
                     succeeded:
                       default: 0
                       description: Tasks that succeeded.
@@ -1553,8 +1666,15 @@ spec:
                     succeededIndexes:
                       description: The tasks that succeeded, as ranges such as `0-3,7`.
                       type: string
+                    tasks:
+                      description: >-
+                        How many tasks it has, where that is not the spec's `tasks`. Absent until it is
+                        known.
+                      format: int32
+                      nullable: true
+                      type: integer
                     time:
-                      description: For a gang, where its time has gone.
+                      description: For a stage that is one gang, where its time has gone.
                       nullable: true
                       properties:
                         lostSeconds:
@@ -1585,6 +1705,10 @@ spec:
                           nullable: true
                           type: string
                       type: object
+                    tolerated:
+                      description: The same, if toleratedFailures covers them all.
+                      format: int32
+                      type: integer
                   required:
                   - name
                   type: object
@@ -1602,6 +1726,726 @@ spec:
         x-kubernetes-validations:
         - message: the name may have at most 63 characters, since pods carry it in a label
           rule: size(self.metadata.name) <= 63
+        - message: queue cannot be changed
+          rule: "has(dyn(self.spec).queue) ? has(dyn(oldSelf.spec).queue) && [dyn(self.spec).queue] == [dyn(oldSelf.spec).queue] : !has(dyn(oldSelf.spec).queue)"
+        - message: priorityClassName cannot be changed
+          rule: "has(dyn(self.spec).priorityClassName) ? has(dyn(oldSelf.spec).priorityClassName) && [dyn(self.spec).priorityClassName] == [dyn(oldSelf.spec).priorityClassName] : !has(dyn(oldSelf.spec).priorityClassName)"
+        - message: deadline cannot be changed
+          rule: "has(dyn(self.spec).deadline) ? has(dyn(oldSelf.spec).deadline) && [dyn(self.spec).deadline] == [dyn(oldSelf.spec).deadline] : !has(dyn(oldSelf.spec).deadline)"
+        - message: failFast cannot be changed
+          rule: "has(dyn(self.spec).failFast) ? has(dyn(oldSelf.spec).failFast) && [dyn(self.spec).failFast] == [dyn(oldSelf.spec).failFast] : !has(dyn(oldSelf.spec).failFast)"
+        - message: ttlAfterFinished cannot be changed
+          rule: "has(dyn(self.spec).ttlAfterFinished) ? has(dyn(oldSelf.spec).ttlAfterFinished) && [dyn(self.spec).ttlAfterFinished] == [dyn(oldSelf.spec).ttlAfterFinished] : !has(dyn(oldSelf.spec).ttlAfterFinished)"
+        - message: workspace cannot be changed
+          rule: "has(dyn(self.spec).workspace) ? has(dyn(oldSelf.spec).workspace) && [dyn(self.spec).workspace] == [dyn(oldSelf.spec).workspace] : !has(dyn(oldSelf.spec).workspace)"
+        - message: >-
+            stages cannot be changed, except for their template, command, image and
+            resources
+          rule: "[self.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?when])] == [oldSelf.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?when])]"
+        - message: stages cannot be changed, unless the job is suspended or has failed
+          rule: "oldSelf.spec.suspend || oldSelf.?status.?phase.orValue('') == 'Failed' || (has(dyn(self.spec).stages) ? has(dyn(oldSelf.spec).stages) && [dyn(self.spec).stages] == [dyn(oldSelf.spec).stages] : !has(dyn(oldSelf.spec).stages))"
+        - message: template cannot be changed, unless the job is suspended or has failed
+          rule: "oldSelf.spec.suspend || oldSelf.?status.?phase.orValue('') == 'Failed' || (has(dyn(self.spec).template) ? has(dyn(oldSelf.spec).template) && [dyn(self.spec).template] == [dyn(oldSelf.spec).template] : !has(dyn(oldSelf.spec).template))"
+        - message: env cannot be changed, unless the job is suspended or has failed
+          rule: "oldSelf.spec.suspend || oldSelf.?status.?phase.orValue('') == 'Failed' || (has(dyn(self.spec).env) ? has(dyn(oldSelf.spec).env) && [dyn(self.spec).env] == [dyn(oldSelf.spec).env] : !has(dyn(oldSelf.spec).env))"
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: crondagjobs.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: CronDagJob
+    plural: crondagjobs
+    singular: crondagjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.schedule
+      name: Schedule
+      type: string
+    - jsonPath: .status.lastScheduleTime
+      name: Last
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A CronDagJob creates a DagJob on a schedule.
+        properties:
+          spec:
+            description: >-
+              When to create a DagJob, and which. Every field can be changed, and applies
+              from the next run on.
+            properties:
+              concurrencyPolicy:
+                default: Allow
+                description: "If an earlier run has not ended: Allow starts the next, Forbid waits, and Replace deletes the earlier."
+                enum:
+                - Allow
+                - Forbid
+                - Replace
+                type: string
+              failedJobsHistoryLimit:
+                default: 1
+                description: How many of the runs that failed are kept.
+                format: int32
+                minimum: 0.0
+                type: integer
+              jobTemplate:
+                description: The DagJob of each run.
+                properties:
+                  metadata:
+                    description: Its labels and annotations.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Copied to each run.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Copied to each run.
+                        type: object
+                    type: object
+                  spec:
+                    description: As in a DagJob.
+                    properties:
+                      deadline:
+                        description: >-
+                          How long the job may take, such as `6h`, from its start or its last resumption
+                          or retry.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                        type: string
+                      env:
+                        description: >-
+                          Variables for every container of every task. A container's own of the same name
+                          wins.
+                        items:
+                          description: EnvVar represents an environment variable present in a Container.
+                          properties:
+                            name:
+                              description: >-
+                                Name of the environment variable. May consist of any printable ASCII characters
+                                except '='.
+                              type: string
+                            value:
+                              description: "Variable references $(VAR_NAME) are expanded using the previously defined environment variables in the container and any service environment variables. If a variable cannot be resolved, the reference in the input string will be unchanged. Double $$ are reduced to a single $, which allows for escaping the $(VAR_NAME) syntax: i.e. \"$$(VAR_NAME)\" will produce the string literal \"$(VAR_NAME)\". Escaped references will never be expanded, regardless of whether the variable exists or not. Defaults to \"\"."
+                              type: string
+                            valueFrom:
+                              description: >-
+                                Source for the environment variable's value. Cannot be used if value is not
+                                empty.
+                              properties:
+                                configMapKeyRef:
+                                  description: Selects a key of a ConfigMap.
+                                  properties:
+                                    key:
+                                      description: The key to select.
+                                      type: string
+                                    name:
+                                      description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                      type: string
+                                    optional:
+                                      description: Specify whether the ConfigMap or its key must be defined
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                fieldRef:
+                                  description: "Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs."
+                                  properties:
+                                    apiVersion:
+                                      description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                                      type: string
+                                    fieldPath:
+                                      description: Path of the field to select in the specified API version.
+                                      type: string
+                                  required:
+                                  - fieldPath
+                                  type: object
+                                fileKeyRef:
+                                  description: >-
+                                    FileKeyRef selects a key of the env file. Requires the EnvFiles feature gate to
+                                    be enabled.
+                                  properties:
+                                    key:
+                                      description: >-
+                                        The key within the env file. An invalid key will prevent the pod from starting.
+                                        The keys defined within a source may consist of any printable ASCII characters
+                                        except '='. During Alpha stage of the EnvFiles feature gate, the key size is
+                                        limited to 128 characters.
+                                      type: string
+                                    optional:
+                                      description: |-
+                                        Specify whether the file or its key must be defined. If the file or key does not exist, then the env var is not published. If optional is set to true and the specified key does not exist, the environment variable will not be set in the Pod's containers.
+
+                                        If optional is set to false and the specified key does not exist, an error will be returned during Pod creation.
+                                      type: boolean
+                                    path:
+                                      description: >-
+                                        The path within the volume from which to select the file. Must be relative and
+                                        may not contain the '..' path or start with '..'.
+                                      type: string
+                                    volumeName:
+                                      description: The name of the volume mount containing the env file.
+                                      type: string
+                                  required:
+                                  - key
+                                  - path
+                                  - volumeName
+                                  type: object
+                                resourceFieldRef:
+                                  description: "Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported."
+                                  properties:
+                                    containerName:
+                                      description: "Container name: required for volumes, optional for env vars"
+                                      type: string
+                                    divisor:
+                                      description: Specifies the output format of the exposed resources, defaults to "1"
+                                      nullable: true
+                                      x-kubernetes-int-or-string: true
+                                    resource:
+                                      description: "Required: resource to select"
+                                      type: string
+                                  required:
+                                  - resource
+                                  type: object
+                                secretKeyRef:
+                                  description: Selects a key of a secret in the pod's namespace
+                                  properties:
+                                    key:
+                                      description: The key of the secret to select from.  Must be a valid secret key.
+                                      type: string
+                                    name:
+                                      description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                      type: string
+                                    optional:
+                                      description: Specify whether the Secret or its key must be defined
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                          required:
+                          - name
+                          type: object
+                        maxItems: 1000
+                        type: array
+                      failFast:
+                        default: false
+                        description: Whether the first task that fails for good ends the whole job.
+                        type: boolean
+                      maxParallelism:
+                        description: The most tasks that may have a pod at once. A larger gang runs by itself.
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      priorityClassName:
+                        description: The PriorityClass of tasks whose template names none.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      queue:
+                        description: >-
+                          The queue of its tasks. By default, the namespace's label `berth.dev/queue`,
+                          else `default`.
+                        maxLength: 63
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      stages:
+                        description: The stages, in any order.
+                        items:
+                          description: Equal tasks, each run as a pod.
+                          properties:
+                            checkpoint:
+                              description: Where the tasks keep their progress.
+                              nullable: true
+                              properties:
+                                claimName:
+                                  description: The PersistentVolumeClaim that has it.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                interval:
+                                  description: >-
+                                    How often the tasks write one, such as `5m`. Preemption counts no more than
+                                    this as lost.
+                                  maxLength: 64
+                                  nullable: true
+                                  pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                                  type: string
+                                subPath:
+                                  description: |-
+                                    Its path on the claim. By default, the job's UID and the stage's name. Set it to resume from
+                                    an earlier job.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                              required:
+                              - claimName
+                              type: object
+                            command:
+                              description: Replaces the command and the args of the template's first container.
+                              items:
+                                type: string
+                              type: array
+                            expectedRuntime:
+                              description: >-
+                                How long a task usually runs, such as `5m`. It orders the stages until tasks
+                                have been measured.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                              type: string
+                            finally:
+                              description: Whether it runs after all other stages, whatever became of them.
+                              type: boolean
+                            gang:
+                              description: With this, the tasks start, fail and restart together.
+                              nullable: true
+                              properties:
+                                size:
+                                  description: The tasks form separate gangs of so many. By default they are all one gang.
+                                  format: int32
+                                  maximum: 20000.0
+                                  minimum: 1.0
+                                  nullable: true
+                                  type: integer
+                                strategy:
+                                  default: Pack
+                                  description: Pack, Spread, StrictPack or StrictSpread.
+                                  enum:
+                                  - Pack
+                                  - Spread
+                                  - StrictPack
+                                  - StrictSpread
+                                  type: string
+                                topology:
+                                  description: How close together the tasks run.
+                                  nullable: true
+                                  properties:
+                                    preferred:
+                                      description: They lie in as few domains as possible of each of these, the widest level first.
+                                      items:
+                                        maxLength: 317
+                                        pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                        type: string
+                                      maxItems: 8
+                                      type: array
+                                    required:
+                                      description: All bundles lie in one domain of this label.
+                                      maxLength: 317
+                                      nullable: true
+                                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                      type: string
+                                    segment:
+                                      description: Keeps each run of consecutive indexes together.
+                                      nullable: true
+                                      properties:
+                                        required:
+                                          description: Each segment lies in one domain of this label.
+                                          maxLength: 317
+                                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                          type: string
+                                        size:
+                                          description: How many bundles a segment has.
+                                          format: int32
+                                          maximum: 20000.0
+                                          minimum: 1.0
+                                          type: integer
+                                      required:
+                                      - required
+                                      - size
+                                      type: object
+                                    spreadBy:
+                                      description: The domains of Spread and StrictSpread. By default, each node is one.
+                                      maxLength: 317
+                                      nullable: true
+                                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                      type: string
+                                  type: object
+                              type: object
+                            image:
+                              description: Replaces the image of the template's first container.
+                              nullable: true
+                              type: string
+                            items:
+                              description: "One task for each element, which it finds in `BERTH_ITEM`: a string as it is, anything else as JSON."
+                              items:
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 20000
+                              type: array
+                            localityWait:
+                              description: |-
+                                How long a task waits for the node with its input, and then again for that node's rack. By
+                                default `3s`. `Forever` waits for the node.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$|^Forever$
+                              type: string
+                            maxRuntime:
+                              description: How long one attempt may run once its inputs are complete, such as `20m`.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                              type: string
+                            name:
+                              description: Unique within the job.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            needs:
+                              description: The stages that it waits for.
+                              items:
+                                description: A dependency on another stage.
+                                properties:
+                                  after:
+                                    description: |-
+                                      How the other stage, or with OneToOne its task, must have ended. By default Success, but End in a
+                                      stage with `finally`.
+                                    enum:
+                                    - Success
+                                    - Failure
+                                    - End
+                                    - null
+                                    nullable: true
+                                    type: string
+                                  edge:
+                                    default: All
+                                    description: "All: each task waits for every task there. OneToOne: for the task with its own index."
+                                    enum:
+                                    - All
+                                    - OneToOne
+                                    type: string
+                                  stage:
+                                    description: The other stage's name.
+                                    maxLength: 63
+                                    type: string
+                                  startAfterPercent:
+                                    description: "With All: a task may start once this share of the other stage has succeeded. By default, 100."
+                                    format: int32
+                                    maximum: 100.0
+                                    minimum: 0.0
+                                    nullable: true
+                                    type: integer
+                                required:
+                                - stage
+                                type: object
+                              maxItems: 1000
+                              type: array
+                            noRetryExitCodes:
+                              description: A task that exits with one of these codes fails at once, whatever its retries.
+                              items:
+                                format: int32
+                                maximum: 255.0
+                                minimum: 1.0
+                                type: integer
+                              maxItems: 255
+                              type: array
+                            output:
+                              description: What each task leaves on its node. Consumers are placed by it.
+                              nullable: true
+                              properties:
+                                nodeLocal:
+                                  default: false
+                                  description: >-
+                                    Whether it is lost with its node. It is then made again, if a consumer still
+                                    needs it.
+                                  type: boolean
+                                size:
+                                  description: >-
+                                    How much, such as `10Gi`. A result that is a JSON object with an integer
+                                    `bytes` overrides it.
+                                  maxLength: 64
+                                  minimum: 0.0
+                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            placement:
+                              default: Local
+                              description: "Local: where most of a task's input is. Pack: on the fullest nodes. Spread: on as many as it can."
+                              enum:
+                              - Local
+                              - Pack
+                              - Spread
+                              type: string
+                            resources:
+                              description: Replaces the resources of the template's first container.
+                              nullable: true
+                              properties:
+                                limits:
+                                  additionalProperties:
+                                    maxLength: 64
+                                    minimum: 0.0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: As in a pod.
+                                  type: object
+                                requests:
+                                  additionalProperties:
+                                    maxLength: 64
+                                    minimum: 0.0
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: As in a pod.
+                                  type: object
+                              type: object
+                            retries:
+                              default: 3
+                              description: >-
+                                How often a failed task runs again. A task that is evicted or loses its node
+                                uses no retry.
+                              format: int32
+                              maximum: 1000.0
+                              minimum: 0.0
+                              type: integer
+                            retriesResetAfter:
+                              description: >-
+                                An attempt that runs this long, such as `1h`, clears the count of failures. By
+                                default, none does.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                              type: string
+                            tasks:
+                              default: 1
+                              description: >-
+                                How many tasks. Leave it out with items, tasksFrom or a OneToOne edge, which
+                                give the number.
+                              format: int32
+                              maximum: 20000.0
+                              minimum: 1.0
+                              type: integer
+                            tasksFrom:
+                              description: The same for the elements of the JSON arrays that are another stage's results.
+                              nullable: true
+                              properties:
+                                stage:
+                                  description: The stage whose results list them. This stage needs it.
+                                  maxLength: 63
+                                  type: string
+                              required:
+                              - stage
+                              type: object
+                            template:
+                              description: >-
+                                A pod template, by default the job's. Berth sets its schedulerName, and its
+                                restartPolicy to Never.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            toleratedFailures:
+                              description: |-
+                                How many tasks may fail for good while the stage still succeeds, such as `2` or `10%`. In a stage
+                                of gangs it counts gangs.
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            when:
+                              description: A CEL expression over `results` and `env`. If it is false, the stage is skipped.
+                              maxLength: 2048
+                              nullable: true
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 1000
+                        minItems: 1
+                        type: array
+                        x-kubernetes-validations:
+                        - message: the limit on tasks in a job is 200000
+                          rule: self.map(s, s.tasks).sum() <= 200000
+                      suspend:
+                        default: false
+                        description: While it is true, the job's pods are stopped and no new ones are made.
+                        type: boolean
+                      template:
+                        description: The pod template of every stage that has none.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      ttlAfterFinished:
+                        description: How long after its end the job is deleted, such as `24h`. By default, never.
+                        maxLength: 64
+                        nullable: true
+                        pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                        type: string
+                      workspace:
+                        description: The volume on which tasks pass files to their consumers.
+                        nullable: true
+                        properties:
+                          claimName:
+                            description: >-
+                              A PersistentVolumeClaim in the job's namespace. The files stay on it after the
+                              job is deleted.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          volumeClaimTemplate:
+                            description: >-
+                              The metadata and the spec of a claim that Berth creates. It is deleted with the
+                              job.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                    required:
+                    - stages
+                    type: object
+                required:
+                - spec
+                type: object
+              schedule:
+                description: In cron's five fields, such as `30 2 * * *`, or a name such as `@daily`.
+                maxLength: 256
+                minLength: 1
+                type: string
+              startingDeadlineSeconds:
+                description: >-
+                  A run that could not start this long after its time is missed. By default, it
+                  may start until the next is due.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              successfulJobsHistoryLimit:
+                default: 3
+                description: How many of the runs that succeeded are kept.
+                format: int32
+                minimum: 0.0
+                type: integer
+              suspend:
+                default: false
+                description: While it is true, no run starts. Those that have started go on.
+                type: boolean
+              timeZone:
+                description: >-
+                  The IANA name of the schedule's time zone, such as `Europe/Paris`. By default,
+                  UTC.
+                maxLength: 64
+                minLength: 1
+                nullable: true
+                type: string
+            required:
+            - jobTemplate
+            - schedule
+            type: object
+          status:
+            description: >-
+              What has become of the scheduled times so far. This is the record from which
+              Berth restarts.
+            nullable: true
+            properties:
+              active:
+                description: The names of the runs that have not ended.
+                items:
+                  type: string
+                type: array
+              conditions:
+                default: []
+                description: >-
+                  Ready, whose message says when the next run is due, or what keeps it from
+                  starting.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              lastMissedTime:
+                description: The latest of those times.
+                format: date-time
+                nullable: true
+                type: string
+              lastScheduleTime:
+                description: The scheduled time of the latest run that was created.
+                format: date-time
+                nullable: true
+                type: string
+              lastSuccessfulTime:
+                description: When a run last succeeded.
+                format: date-time
+                nullable: true
+                type: string
+              missedRuns:
+                default: 0
+                description: How many scheduled times have passed without a run. One gap adds at most 1,000.
+                format: int64
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: CronDagJob
+        type: object
+        x-kubernetes-validations:
+        - message: the name may have at most 52 characters, since each run adds its time to it
+          rule: size(self.metadata.name) <= 52
     served: true
     storage: true
     subresources:

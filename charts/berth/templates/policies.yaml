@@ -74,10 +74,12 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-    # A job's stages cannot be changed later.
-    - {apiGroups: [berth.dev], apiVersions: ["*"], resources: [dagjobs], operations: [CREATE]}
+    - {apiGroups: [berth.dev], apiVersions: ["*"], resources: [dagjobs, crondagjobs], operations: [CREATE, UPDATE]}
   validations:
-  - expression: authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
+  - expression: >-
+      (oldObject != null &&
+      ['stages', 'template', 'env', 'jobTemplate'].all(field, object.spec[?field] == oldObject.spec[?field])) ||
+      authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
     reason: Forbidden
     message: a DagJob runs pods, so its author must be allowed to create pods in this namespace
 ---

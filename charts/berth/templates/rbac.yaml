@@ -17,17 +17,18 @@ rules:
   verbs: [list, watch]
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-- {apiGroups: [berth.dev], resources: [queues, placementgroups, dagjobs], verbs: [list, watch]}
+- {apiGroups: [berth.dev], resources: [queues, placementgroups, dagjobs, crondagjobs], verbs: [list, watch]}
 # Scheduling.
 - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
 - {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
 - {apiGroups: [berth.dev], resources: [placementgroups], verbs: [create, patch, delete]}
-- {apiGroups: [berth.dev], resources: [queues/status, placementgroups/status, dagjobs/status], verbs: [update]}
-# DagJobs: their tasks, results, gangs' Services and ttlAfterFinished.
+- {apiGroups: [berth.dev], resources: [queues/status, placementgroups/status, dagjobs/status, crondagjobs/status], verbs: [update]}
+# DagJobs: their tasks, results, gangs' Services, workspaces, schedules and ttlAfterFinished.
 - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
 - {apiGroups: [""], resources: [services], verbs: [create, get]}
-- {apiGroups: [berth.dev], resources: [dagjobs], verbs: [delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create]}
+- {apiGroups: [berth.dev], resources: [dagjobs], verbs: [create, delete]}
 - {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
 # Jobs say how many pods a gang has yet to run. Berth suspends and resumes those that ask for it.
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}

@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-- {apiGroups: [berth.dev], resources: [placementgroups, dagjobs], verbs: [get, list, watch]}
+- {apiGroups: [berth.dev], resources: [placementgroups, dagjobs, crondagjobs], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -16,7 +16,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
 - apiGroups: [berth.dev]
-  resources: [placementgroups, dagjobs]
+  resources: [placementgroups, dagjobs, crondagjobs]
   verbs: [create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

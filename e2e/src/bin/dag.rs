@@ -1,4 +1,4 @@
-//! DagJobs on the real API server with simulated nodes: the delay between stages, and a large job's cost.
+//! DagJobs on the real API server with simulated nodes: the delay between stages, and the cost of long and large jobs.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use berth::api::{DagJob, JobPhase};
 use berth_e2e::inspect::phase;
 use berth_e2e::manifest::{Manifest, cpu, dag_job, nodes, stage};
-use berth_e2e::{Berth, Cluster, DEADLINE, Kubelet, RESULT, until_interrupted};
+use berth_e2e::{Berth, Cluster, DEADLINE, Kubelet, RESULT, Usage, until_interrupted};
 use clap::Parser;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
@@ -29,6 +29,9 @@ struct Options {
     /// How many tasks the large job's first stage has
     #[arg(long, default_value_t = 20_000, value_parser = clap::value_parser!(u16).range(1..=20_000))]
     tasks: u16,
+    /// How many stages the longer of two chains has, whose CPU time is compared. The other has a tenth
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(10..=1000))]
+    stages: u16,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -36,9 +39,35 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     until_interrupted(async {
         time_a_chain(options.steps.into()).await?;
+        compare_chains(options.stages.into()).await?;
         run_a_large_job(options.tasks.into()).await
     })
     .await
+}
+
+fn chain(length: usize, runtime: &str) -> Manifest {
+    let stages = (0..length).map(|step| {
+        let needs = step.checked_sub(1).map(|parent| json!({"stage": format!("s{parent}")}));
+        stage(&format!("s{step}"), 1, runtime, json!(needs.as_slice()))
+    });
+    dag_job("chain", json!({"stages": stages.collect_vec()}))
+}
+
+/// Berth's CPU time from the creation of a chain of instant tasks to its end, each on a fresh cluster.
+async fn compare_chains(longer: usize) -> Result<()> {
+    println!("Berth's CPU time for a chain:");
+    for length in [longer / 10, longer] {
+        let cluster = Cluster::start().await?;
+        cluster.create(nodes(4, cpu(8))).await?;
+        let (_kubelet, berth) = (Kubelet::start(&cluster), Berth::start(&cluster).await?);
+        let before = Usage::of(berth.process.id())?.cpu;
+        cluster.create([chain(length, "0s")]).await?;
+        cluster
+            .kubectl(["wait", "--for=condition=Complete", "dagjob/chain", "--timeout=20m"])
+            .await?;
+        println!("  of {length} stages: {:.2?}", Usage::of(berth.process.id())?.cpu - before);
+    }
+    Ok(())
 }
 
 /// From before the request that ends a pod, to when a watch shows its child bound.
@@ -46,19 +75,11 @@ async fn time_a_chain(steps: usize) -> Result<()> {
     let cluster = Cluster::start().await?;
     cluster.create(nodes(100, cpu(8))).await?;
     let _berth = Berth::start(&cluster).await?;
-    let stages = (0..=steps).map(|step| {
-        let needs: Value = step
-            .checked_sub(1)
-            .map(|parent| json!({"stage": format!("s{parent}")}))
-            .into_iter()
-            .collect();
-        stage(&format!("s{step}"), 1, "1h", needs)
-    });
     let pods = cluster.api::<Pod>();
     let mut bound = watcher(pods.clone(), watcher::Config::default().fields("spec.nodeName!="))
         .applied_objects()
         .boxed();
-    cluster.create([dag_job("chain", json!({"stages": stages.collect_vec()}))]).await?;
+    cluster.create([chain(steps + 1, "1h")]).await?;
     let (mut delays, mut ended) = (Vec::new(), None::<Instant>);
     while delays.len() < steps {
         let pod = timeout(DEADLINE, bound.try_next()).await??.context("the watch ended")?;

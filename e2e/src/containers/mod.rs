@@ -93,14 +93,16 @@ impl ContainerCluster {
 
     /// Adds a volume that all nodes share, for one claim of up to 1Gi. Returns its folder.
     pub async fn add_shared_volume(&self) -> Result<PathBuf> {
-        let folder = self.folder().join("shared");
+        let mut names = (0..usize::MAX).map(|number| format!("shared-{number}"));
+        let name = names.find(|name| !self.folder().join(name).exists()).unwrap_or_default();
+        let folder = self.folder().join(&name);
         fs::create_dir(&folder)?;
         let spec = json!({
             "capacity": {"storage": "1Gi"},
             "accessModes": ["ReadWriteMany"],
             "hostPath": {"path": folder},
         });
-        let volume = Manifest::of("v1", "PersistentVolume", "shared", json!({"spec": spec}));
+        let volume = Manifest::of("v1", "PersistentVolume", &name, json!({"spec": spec}));
         self.create([volume]).await?;
         Ok(folder)
     }

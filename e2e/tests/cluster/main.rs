@@ -27,6 +27,7 @@ mod node_policy;
 mod other_schedulers;
 mod other_tenants;
 mod outages;
+mod pipelines;
 mod pod_groups;
 mod quantities;
 mod queues;

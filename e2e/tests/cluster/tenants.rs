@@ -17,15 +17,18 @@ struct Tenancy {
 }
 
 impl Tenancy {
-    /// The users `edit` and `view` have those roles in one namespace. `author` may only write jobs.
+    /// The users `edit` and `view` have those roles in one namespace. `author` may only read and write jobs.
     async fn start() -> Result<Self> {
         let theirs =
             queue("theirs", json!({"namespaceSelector": {"matchLabels": {"team": "theirs"}}}));
         let scene = Scene::with(nodes(1, cpu(4)).chain([theirs])).await?;
         let _controllers = scene.start_controller_manager()?;
-        for (user, role) in [("edit", "edit"), ("view", "view"), ("author", "berth-edit")] {
+        for (user, role) in
+            [("edit", "edit"), ("view", "view"), ("author", "berth-edit"), ("author", "berth-view")]
+        {
+            let name = format!("{user}-{role}");
             let [user_flag, role] = [format!("--user={user}"), format!("--clusterrole={role}")];
-            scene.kubectl(["create", "rolebinding", user, &user_flag, &role]).await?;
+            scene.kubectl(["create", "rolebinding", &name, &user_flag, &role]).await?;
         }
         let tenancy = Self { _berth: Berth::start(&scene).await?, scene, _controllers };
         // Roles are aggregated, and policies loaded, a moment after they are made.
@@ -128,6 +131,29 @@ async fn job_runs_no_pod_that_its_author_could_not_create() -> Result<()> {
         dag_job(name, json!({"stages": [stage.0]}))
     };
     assert_refused(tenancy.submit("author", job("j", json!({}))).await, "allowed to create pods");
+    let spec =
+        json!({"schedule": "@yearly", "jobTemplate": {"spec": job("c", json!({})).0["spec"]}});
+    let schedule = Manifest::of("berth.dev/v1alpha1", "CronDagJob", "c", json!({"spec": spec}));
+    assert_refused(tenancy.submit("author", schedule.clone()).await, "allowed to create pods");
+    tenancy.submit("edit", schedule).await?;
+    tenancy
+        .submit("edit", job("paused", json!({})).with(json!({"spec": {"suspend": true}})))
+        .await?;
+    for (object, patch) in [
+        ("dagjob/paused", json!({"env": [{"name": "A"}]})),
+        ("crondagjob/c", json!({"jobTemplate": {"spec": {"env": [{"name": "A"}]}}})),
+    ] {
+        let change = async |spec| {
+            tenancy
+                .kubectl(
+                    "author",
+                    &format!("patch {object} --type=merge -p={}", json!({"spec": spec})),
+                )
+                .await
+        };
+        assert_refused(change(patch).await, "allowed to create pods");
+        change(json!({"suspend": true})).await?;
+    }
 
     // Berth is trusted with the annotation, and must not lend that to a template.
     let spec = json!({"nodeSelector": {"no": "node"}});

@@ -5,6 +5,7 @@ mod chart;
 mod guard;
 mod inputs;
 mod logs;
+mod pipelines;
 mod plain_pods;
 mod rendezvous;
 mod results;

@@ -147,25 +147,3 @@ async fn unneeded_result_gets_a_warning(site: &Site) -> Result<()> {
     })
     .await
 }
-
-#[test]
-fn pipeline_guide_passes_its_results_on_as_it_says() -> Result<()> {
-    isolated(async {
-        let guide =
-            std::fs::read_to_string(berth_e2e::repository().join("docs/guides/pipeline.md"))?;
-        let manifest =
-            guide.split("```").find_map(|block| block.strip_prefix("yaml\n# best.yaml")).unwrap();
-        // The image is on the node, and no registry can be reached.
-        let manifest =
-            manifest.replace("image: busybox", "image: busybox\n          imagePullPolicy: Never");
-        let site = Site::with(1, &[]).await?;
-        site.create([
-            berth_e2e::manifest::Manifest(serde_saphyr::from_str(&manifest)?).namespaced()
-        ])
-        .await?;
-        site.succeeds("best").await?;
-        let logs = berth_e2e::Berth::command(&site, &["logs", "best"]).await?;
-        assert!(guide.contains(&format!("`{}`", logs.lines().last().unwrap())), "{logs}");
-        Ok(())
-    })
-}

@@ -103,6 +103,39 @@ async fn empty_cluster_fills_without_a_reload_and_markup_stays_text() -> Result<
 }
 
 #[tokio::test]
+async fn page_shows_conditions_fan_outs_and_schedules() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let (_kubelet, _berth) = (Kubelet::start(&cluster), Berth::start(&cluster).await?);
+    let with = |name, needs, fields| Manifest(stage(name, 1, "1h", needs)).with(fields).0;
+    let stages = [
+        with("list", json!([]), json!({})),
+        with("work", json!([]), json!({"tasksFrom": {"stage": "list"}})),
+        with("mend", json!([{"stage": "work", "after": "Failure"}]), json!({})),
+        with("never", json!([]), json!({"when": format!("'' == '{MARKUP}'")})),
+        with("tell", json!([]), json!({"finally": true})),
+    ];
+    let spec = json!({"schedule": "@yearly", "jobTemplate": {"spec": {"stages": stages}}});
+    let schedule =
+        Manifest::of("berth.dev/v1alpha1", "CronDagJob", "c", json!({"spec": spec})).namespaced();
+    cluster.create([schedule, dag_job("j", json!({"stages": stages}))]).await?;
+    let (page, browser) = (Page::serve(&cluster, &[]).await?, Browser::start(&cluster, &[]).await?);
+    browser.open(&page, "/jobs").await?;
+    browser.shows(&["@yearly (UTC)", "The next run is due at"]).await?;
+    browser.open(&page, "/jobs/default/j").await?;
+    browser
+        .shows(&[
+            "Pending 0/?",
+            "Failure",
+            "finally",
+            "never was skipped, since this was false",
+            MARKUP,
+        ])
+        .await?;
+    assert_eq!(browser.count("main img, main b").await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn page_works_with_a_keyboard_refuses_a_foreign_host_and_says_when_the_cluster_is_lost()
 -> Result<()> {
     let cluster = Cluster::start().await?;

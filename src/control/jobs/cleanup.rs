@@ -1,12 +1,14 @@
 //! Deletes pods, once the job's status has recorded what they did, and the job when its time is up.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 
 use rustc_hash::FxHashMap;
 
 use super::run::Run;
+use super::status::after_status;
 use super::{JobEntry, Jobs};
-use crate::control::outbox::{Barrier, Outbox};
+use crate::control::outbox::Outbox;
 use crate::control::{Write, WriteKey};
 use crate::dag::{Attempt, PodState, TaskId};
 use crate::engine::{PodId, Time};
@@ -25,6 +27,8 @@ pub struct EndedPods {
     /// Each bucket's pods, in the order in which they ended.
     buckets: BTreeMap<Bucket, BTreeMap<u64, (PodId, TaskId, Attempt)>>,
     places: FxHashMap<PodId, (Bucket, u64)>,
+    /// The buckets that have more pods than are kept.
+    overfull: BTreeSet<Bucket>,
     discarded: BTreeSet<PodId>,
     seen: u64,
 }
@@ -46,21 +50,26 @@ impl Run {
             let bucket = (task.stage, pod.state == PodState::Succeeded);
             ended.seen += 1;
             ended.places.insert(id, (bucket, ended.seen));
-            ended.buckets.entry(bucket).or_default().insert(ended.seen, (id, task, pod.attempt));
+            let pods = ended.buckets.entry(bucket).or_default();
+            pods.insert(ended.seen, (id, task, pod.attempt));
+            ended.overfull.extend((pods.len() > PODS_KEPT).then_some(bucket));
         }
     }
 
     pub fn discard_old_pods(&mut self, has_ended: bool) -> Vec<PodId> {
         let mut to_delete = Vec::new();
-        for bucket in self.ended.buckets.values_mut().filter(|bucket| bucket.len() > PODS_KEPT) {
+        for key in take(&mut self.ended.overfull) {
+            let bucket = self.ended.buckets.entry(key).or_default();
             let first_kept = bucket.keys().nth_back(PODS_KEPT - 1).copied().unwrap_or_default();
             let recorded = bucket.extract_if(..first_kept, |_, (_, task, attempt)| {
                 let stage = &self.recorded[task.stage];
                 has_ended
                     || stage.has_ended(task.index)
+                    || attempt.number < stage.first_attempt
                     || stage.attempts.get(&task.index).is_some_and(|last| last > attempt)
             });
             to_delete.extend(recorded.map(|(_, (id, ..))| id));
+            self.ended.overfull.extend((bucket.len() > PODS_KEPT).then_some(key));
         }
         self.ended.discarded.extend(&to_delete);
         to_delete
@@ -77,7 +86,9 @@ impl Jobs {
     /// restart could use that number again.
     pub fn deletion(&self, id: PodId, outbox: &mut Outbox) -> Option<Write> {
         let (target, pod) = self.pods.get(&id).filter(|(_, pod)| !pod.terminating)?;
-        let run = self.entries.get(&pod.job)?.run.as_ref().ok()?;
+        let Ok(run) = &self.entries.get(&pod.job)?.run else {
+            return pod.state.is_alive().then(|| Write::Delete(target.clone()));
+        };
         if !run.ended.discarded.contains(&id) {
             let (task, number) =
                 (run.alive.get(&id).filter(|pod| pod.is_being_deleted)?.task, pod.attempt.number);
@@ -85,8 +96,9 @@ impl Jobs {
                 .attempts
                 .get(&task.index)
                 .is_some_and(|last| last.number >= number);
-            if !is_recorded && !run.progress.stages[task.stage].has_ended(task.index) {
-                outbox.push_after(Barrier::Job(pod.job.clone()), WriteKey::Remove(id));
+            let stage = &run.progress.stages()[task.stage];
+            if !is_recorded && !stage.has_ended(task.index) && number >= stage.first_attempt {
+                after_status(outbox, &pod.job, WriteKey::Remove(id));
                 return None;
             }
         }

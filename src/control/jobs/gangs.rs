@@ -1,4 +1,4 @@
-//! Keeps a gang stage's group and Service in step with it.
+//! Keeps a gang stage's groups and Service in step with it.
 
 use itertools::Itertools;
 
@@ -36,24 +36,31 @@ impl Control {
         Next::Done
     }
 
-    pub(super) fn gang_group(&mut self, uid: &Text, stage: usize) -> Option<Write> {
-        let run = self.jobs.run_mut(uid)?;
-        let (progress, namespace) = (&run.progress.stages[stage], run.plan.key.namespace.clone());
-        let key =
-            Key { namespace: namespace.clone(), name: gang_stage::name(&run.plan, stage).into() };
+    pub(super) fn gang_group(&mut self, uid: &Text, first: TaskId) -> Option<Write> {
+        let (run, stage) = (self.jobs.run_mut(uid)?, first.stage);
+        let (progress, namespace) = (&run.progress.stages()[stage], run.plan.key.namespace.clone());
+        let key = Key {
+            namespace: namespace.clone(),
+            name: gang_stage::group_name(&run.plan, first).into(),
+        };
         let avoided = run.avoided_nodes(stage);
         let known = self.known.get(&(Kind::PlacementGroup, key.clone()));
         if let Some(group) = known.and_then(|known| self.groups.get(&GroupId(known.id))) {
-            if !progress.wants_reservation() || run.releasing_gangs.contains(&stage) {
+            if !progress.wants_reservation(first.index) || run.releasing_gangs.contains(&first) {
                 return (!group.is_ending).then(|| Write::Delete(group.status.target.clone()));
             }
             let is_behind = group.lost_nodes != avoided;
             return is_behind
                 .then(|| Write::Patch(Kind::PlacementGroup, key, task::avoid(&avoided)));
         }
-        run.releasing_gangs.remove(&stage);
-        let index = progress.unbound.minimum().filter(|_| progress.launching.is_clear())?;
-        if progress.has_a_bound_member() && !run.progress.must_go(TaskId { stage, index }, u32::MAX)
+        run.releasing_gangs.remove(&first);
+        let indexes = progress.members(first.index);
+        let index = indexes.clone().find(|&index| progress.unbound[index])?;
+        if progress.launching.contains_any_in_range(indexes.clone()) {
+            return None;
+        }
+        if progress.has_a_bound_member(index)
+            && !run.progress.must_go(TaskId { stage, index }, u32::MAX)
         {
             // The gang's group was deleted while its members were being bound.
             run.progress.stop(TaskId { stage, index });
@@ -61,16 +68,18 @@ impl Control {
             return None;
         }
         let members = run.alive.iter().filter(|(_, pod)| {
-            pod.task.stage == stage && !run.progress.must_go(pod.task, pod.number)
+            pod.task.stage == stage
+                && indexes.contains(&pod.task.index)
+                && !run.progress.must_go(pod.task, pod.number)
         });
         let are_confined = members.clone().any(|(_, pod)| !pod.confinement.is_none());
         let shapes =
             members.filter_map(|(&id, _)| self.engine.cluster().shape_of(id)).collect_vec();
-        (shapes.len() == run.plan.graph.stages[stage].tasks).then(|| {
+        (shapes.len() == indexes.len()).then(|| {
             Write::create(
                 Kind::PlacementGroup,
                 namespace,
-                gang_stage::group(&run.plan, stage, &shapes, &avoided, are_confined),
+                gang_stage::group(&run.plan, first, &shapes, &avoided, are_confined),
             )
         })
     }

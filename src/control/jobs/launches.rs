@@ -1,22 +1,23 @@
-//! Creates the pods of tasks, after a dry run of every template.
+//! Creates the pods of tasks, after a dry run of every template, and the workspace's claim.
 
 use std::time::Duration;
 
+use super::status::after_status;
 use super::{JobWrite, Jobs};
 use crate::control::outbox::{Barrier, Next};
 use crate::control::{Control, Outcome, Write, WriteKey};
 use crate::dag::TaskId;
-use crate::engine::{PodId, Text, Time};
+use crate::engine::{Key, PodId, Text, Time};
 use crate::translate::objects::Kind;
-use crate::translate::task;
 use crate::translate::task_pod::{self, Launch};
+use crate::translate::{task, workspace};
 
 /// A pod that was created and deleted between two lists never shows in the watch.
 const CREATE_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 impl Jobs {
     pub(super) fn template_check(&self, uid: &Text, stage: usize) -> Option<Write> {
-        let plan = &self.run(uid).filter(|run| !run.progress.has_begun())?.plan;
+        let plan = &self.run(uid).filter(|run| run.heeds_checks())?.plan;
         let object = plan.sample(stage).ok()?;
         Some(Write::Create {
             kind: Kind::Pod,
@@ -32,13 +33,19 @@ impl Jobs {
         stage: usize,
         outcome: Outcome,
     ) -> Next {
-        let Some(entry) = self.entries.get_mut(uid) else { return Next::Done };
-        let Ok(run) = &mut entry.run else { return Next::Done };
+        let Some(run) = self.run_mut(uid) else { return Next::Done };
         let next = match outcome {
             Outcome::Unknown(_) => return Next::Retry,
-            Outcome::Invalid(message) if !run.progress.has_begun() => {
-                entry.run = Err(format!("spec.stages[{stage}].template: {message}"));
-                self.wake(uid);
+            Outcome::Invalid(message) if run.heeds_checks() => {
+                let (path, name) =
+                    (&run.plan.stages[stage].template_path, &run.plan.spec.stages[stage].name);
+                let user = if path == "spec.template" {
+                    format!(", as stage {name} uses it")
+                } else {
+                    String::new()
+                };
+                let problem = format!("{path}{user}: {message}");
+                self.invalidate(uid, problem);
                 return Next::Done;
             }
             // A refusal, such as a ResourceQuota's, says nothing of the template, and may have passed
@@ -46,9 +53,16 @@ impl Jobs {
             Outcome::Refused(_) => Next::Retry,
             _ => Next::Done,
         };
-        run.unchecked.remove(&stage);
-        self.wake(uid);
+        if run.unchecked.remove(&stage) && run.unchecked.is_empty() {
+            self.wake(uid);
+        }
         next
+    }
+
+    /// Fails a job for a field that the API server has refused, and deletes any pods that it has.
+    fn invalidate(&mut self, uid: &Text, problem: String) {
+        self.entries.entry(uid.clone()).and_modify(|entry| entry.run = Err(problem));
+        self.replay(uid, |_| true);
     }
 
     pub(super) fn avoid_nodes(&self, uid: &Text, id: PodId) -> Option<Write> {
@@ -76,40 +90,74 @@ impl Control {
     pub(super) fn launch(&mut self, uid: &Text, task: TaskId, number: u32) -> Option<Write> {
         let run = self.jobs.run(uid)?;
         let attempt = run.progress.launch(task).filter(|attempt| attempt.number == number)?;
-        // After a restart, a status that says that the task has ended would disown the pod.
-        let is_recorded_as_ended = run.recorded[task.stage].has_ended(task.index);
-        if is_recorded_as_ended || run.awaiting_service.contains(&task.stage) {
-            let launch = WriteKey::Job(uid.clone(), JobWrite::Launch(task, number));
-            self.outbox.push_after(Barrier::Job(uid.clone()), launch);
+        let (stage, recorded) = (&run.progress.stages()[task.stage], &run.recorded[task.stage]);
+        // After a restart, a status that does not have the task, or says that it has ended, would disown the pod.
+        let is_recorded = run.is_retry_recorded
+            && recorded.size() == stage.size()
+            && !recorded.has_ended(task.index);
+        let write_key = WriteKey::Job(uid.clone(), JobWrite::Launch(task, number));
+        if !is_recorded {
+            after_status(&mut self.outbox, uid, write_key);
+            return None;
+        }
+        if run.awaiting_service.contains(&task.stage) {
+            self.outbox.push_after(Barrier::Job(uid.clone()), write_key);
             return None;
         }
         let launch = Launch {
             attempt,
-            is_early: run.progress.stages[task.stage].lacking[task.index],
+            is_early: stage.lacking[task.index],
             retry: &run.retry,
             avoided_nodes: &run.avoided_nodes(task.stage),
-            progress: &run.progress.stages,
+            progress: Some(&run.progress),
             records: self.jobs.records.get(uid),
-            confinement: run.confinement(task.stage, &self.engine),
+            confinement: run.confinement(task, &self.engine),
             partition_label: &self.settings.partition_label,
         };
-        let object = task_pod::manifest(&run.plan, task, &launch).ok()?;
-        Some(Write::create(Kind::Pod, run.plan.key.namespace.clone(), object))
+        let manifest = task_pod::manifest(&run.plan, task, &launch);
+        let run = self.jobs.run_mut(uid)?;
+        run.is_edited = false;
+        match manifest {
+            Ok(object) => Some(Write::create(Kind::Pod, run.plan.key.namespace.clone(), object)),
+            Err(cause) => {
+                run.progress.edit(task.stage).give_up(cause);
+                self.jobs.wake(uid);
+                None
+            }
+        }
     }
 
-    pub(super) fn conclude_launch(
+    /// The write is tried again later, unless the watch has shown its object by then.
+    pub(super) fn conclude_creation(
         &mut self,
         uid: &Text,
-        task: TaskId,
-        number: u32,
-        outcome: Outcome,
+        write_key: JobWrite,
+        outcome: &Outcome,
         now: Time,
     ) -> Next {
         if !matches!(outcome, Outcome::Done(_) | Outcome::Conflict) {
             return Next::Retry;
         }
-        let again = WriteKey::Job(uid.clone(), JobWrite::Launch(task, number));
-        self.outbox.push_at(now + CREATE_AGAIN_AFTER, again);
+        self.outbox.push_at(now + CREATE_AGAIN_AFTER, WriteKey::Job(uid.clone(), write_key));
+        Next::Done
+    }
+
+    pub(super) fn workspace_claim(&mut self, uid: &Text) -> Option<Write> {
+        let has_ended = self.jobs.entries.get(uid)?.has_ended();
+        let run = self.jobs.run_mut(uid)?;
+        let key = Key { name: workspace::claim_name(&run.plan)?.into(), ..run.plan.key.clone() };
+        if has_ended || self.known.contains_key(&(Kind::CLAIM, key.clone())) {
+            run.forget_refusal(JobWrite::Claim);
+            return None;
+        }
+        Some(Write::create(Kind::CLAIM, key.namespace, workspace::claim(&run.plan)?))
+    }
+
+    pub(super) fn conclude_claim(&mut self, uid: &Text, outcome: Outcome, now: Time) -> Next {
+        let Outcome::Invalid(message) = outcome else {
+            return self.conclude_creation(uid, JobWrite::Claim, &outcome, now);
+        };
+        self.jobs.invalidate(uid, format!("spec.workspace.volumeClaimTemplate: {message}"));
         Next::Done
     }
 }

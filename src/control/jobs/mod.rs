@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod gangs;
+mod gates;
 mod launches;
 mod outputs;
 mod rejections;
@@ -12,19 +13,21 @@ mod status;
 mod stuck;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::take;
+use std::mem::{replace, take};
 use std::time::Duration;
 
-use run::Run;
+use run::{Retry, Run};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outbox::{Barrier, Next};
 use super::status::StatusSlot;
 use super::{Control, Outcome, Target, Write, WriteKey};
-use crate::api::{DagJobStatus, JobPhase};
+
+use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
 use crate::dag::{PodState, TaskId};
-use crate::engine::{JobId, Key, Name, PodId, Text, Time, remove_from};
-use crate::translate::objects::{DagJob, Kind, job_key};
+use crate::engine::{GroupId, JobId, Key, Name, PodId, Text, Time, remove_from};
+use crate::translate::job::{retry_from, retry_request};
+use crate::translate::objects::{DagJob, Kind, Meta, job_key};
 use crate::translate::plan::Plan;
 use crate::translate::records::Records;
 use crate::translate::task::TaskPod;
@@ -45,8 +48,15 @@ pub enum JobWrite {
     AvoidNodes(PodId),
     /// Store the results of this stage that belong in this shard.
     Store(usize, usize),
-    Group(usize),
+    /// Store the items that this stage takes from another.
+    StoreItems(usize),
+    /// Empty a ConfigMap from before its stage started over.
+    ClearResults,
+    /// Create, change or delete the group of the gang that begins with this task.
+    Group(TaskId),
     Service(usize),
+    /// Create the workspace's claim.
+    Claim,
     Expire,
 }
 
@@ -56,6 +66,8 @@ pub struct Jobs {
     entries: FxHashMap<Text, JobEntry>,
     pods: FxHashMap<PodId, (Target, TaskPod)>,
     pods_by_job: FxHashMap<Text, BTreeSet<PodId>>,
+    /// Each job's groups, with the stage and the first task of each.
+    groups: FxHashMap<Text, BTreeMap<GroupId, (Name, usize)>>,
     records: FxHashMap<Text, Records>,
     /// The job of each ConfigMap.
     record_owners: FxHashMap<Key, Text>,
@@ -69,6 +81,12 @@ struct JobEntry {
     status: StatusSlot<DagJobStatus>,
     /// An error has the field and the cause of why the job cannot run.
     run: Result<Run, String>,
+    /// The generation of the spec that `run` was made from.
+    generation: i64,
+    /// The last value of the retry annotation that has been acted on.
+    retry: Text,
+    /// Until then, its status is written only if something waits for that.
+    next_status: Time,
     time_to_live: Option<Duration>,
     is_deleted: bool,
     /// The reason of the Complete condition that the last event told of.
@@ -79,8 +97,44 @@ impl JobEntry {
     /// Whether the stored status says that the job has ended, and no retry has been asked for.
     fn has_ended(&self) -> bool {
         let stored = &self.status.observed;
-        let is_retried = self.run.as_ref().is_ok_and(|run| *run.retry != stored.retry);
-        stored.phase == JobPhase::Succeeded || (stored.phase == JobPhase::Failed && !is_retried)
+        matches!(stored.phase, JobPhase::Succeeded | JobPhase::Failed)
+            && *self.retry == stored.retry
+    }
+
+    /// Takes up the job's spec. After a retry or an edit of its templates, the job resumes from its stored
+    /// status, as it would after a restart. Returns whether it does.
+    fn follow_spec(&mut self, metadata: &Meta, spec: Result<DagJobSpec, String>) -> bool {
+        let request = retry_request(metadata, &self.retry, self.status.observed.phase);
+        if replace(&mut self.generation, metadata.generation) == metadata.generation
+            && request.is_none()
+        {
+            return false;
+        }
+        let plan = spec.and_then(|spec| Plan::new(metadata, spec));
+        let from = request
+            .and_then(retry_from)
+            .and_then(|name| Some(plan.as_ref().ok()?.graph.position(&name).ok_or(name)));
+        if let (Some(Err(name)), Ok(run)) = (&from, &mut self.run) {
+            run.warnings.push((
+                "InvalidAnnotation",
+                format!("The job is not retried, since no stage is named {:?}.", name.as_str()),
+            ));
+        }
+        let request = request.filter(|_| !matches!(from, Some(Err(_))));
+        if let (Ok(run), Ok(plan), None) = (&mut self.run, &plan, request)
+            && run.plan.has_templates_of(plan)
+        {
+            (run.plan.spec.suspend, run.plan.spec.max_parallelism) =
+                (plan.spec.suspend, plan.spec.max_parallelism);
+            return false;
+        }
+        let stored = &self.status.observed;
+        self.retry = request.unwrap_or(&stored.retry).into();
+        let is_at_rest = matches!(stored.phase, JobPhase::Failed | JobPhase::Suspended);
+        let is_edited = is_at_rest && stored.observed_generation != metadata.generation;
+        let retry = request.map(|_| Retry { from: from.and_then(Result::ok) });
+        self.run = plan.map(|plan| Run::new(plan, stored, self.retry.clone(), retry, is_edited));
+        true
     }
 }
 
@@ -95,6 +149,17 @@ impl Jobs {
 
     pub fn wake(&mut self, uid: &Text) {
         self.updates.entry(uid.clone()).or_default();
+    }
+
+    /// Takes a job's group with its stage and first task, or None for one that is gone.
+    pub fn set_group(&mut self, job: &Text, id: GroupId, gang: Option<(Name, usize)>) {
+        let groups = self.groups.entry(job.clone()).or_default();
+        groups.remove(&id);
+        groups.extend(gang.map(|gang| (id, gang)));
+        if groups.is_empty() {
+            self.groups.remove(job);
+        }
+        self.wake(job);
     }
 
     /// Advances every job, after a change to the partitions that their pods may use.
@@ -153,29 +218,34 @@ impl Control {
     pub(super) fn apply_job(&mut self, DagJob { metadata, spec, status }: DagJob) {
         let (uid, spec) = (job_key(&metadata.namespace, &metadata.uid), spec.at("spec"));
         let status = StatusSlot::new(Kind::DagJob, &metadata, status.ok());
+        self.note_scheduled_run(&uid, &metadata, &status.observed);
         let mut entry = match self.jobs.entries.remove(&uid) {
             Some(mut entry) => {
                 entry.status.update(status);
                 entry
             }
-            None => {
-                let time_to_live = spec.as_ref().ok().and_then(Plan::time_to_live);
-                let plan = spec.clone().and_then(|spec| Plan::new(&metadata, spec));
-                let last_event_reason = status
+            None => JobEntry {
+                // No spec has this generation, so the run is made below.
+                generation: -1,
+                run: Err(String::new()),
+                retry: status.observed.retry.as_str().into(),
+                next_status: Time::default(),
+                time_to_live: spec.as_ref().ok().and_then(Plan::time_to_live),
+                is_deleted: false,
+                last_event_reason: status
                     .observed
                     .conditions
                     .first()
-                    .map(|c| c.reason.clone())
-                    .unwrap_or_default();
-                self.jobs.replay(&uid, |_| true);
-                let run = plan.map(|plan| Run::new(plan, &status.observed));
-                JobEntry { run, status, time_to_live, is_deleted: false, last_event_reason }
-            }
+                    .map(|own| own.reason.clone())
+                    .unwrap_or_default(),
+                status,
+            },
         };
         entry.is_deleted = metadata.deletion_timestamp.is_some();
-        if let (Ok(run), Ok(spec)) = (&mut entry.run, spec)
-            && run.follow(&metadata, &spec, &entry.status.observed)
-        {
+        let is_new_run = entry.follow_spec(&metadata, spec);
+        let has_new_lost_nodes =
+            entry.run.as_mut().is_ok_and(|run| run.follow(&metadata, &entry.status.observed));
+        if is_new_run || has_new_lost_nodes {
             self.jobs.replay(&uid, |_| true);
         }
         self.outbox.lift(&Barrier::Job(uid.clone()));
@@ -184,6 +254,7 @@ impl Control {
     }
 
     pub(super) fn forget_job(&mut self, uid: &Text) {
+        self.forget_scheduled_run(uid);
         self.jobs.entries.remove(uid);
         self.jobs.records.remove(uid);
         self.outbox.lift(&Barrier::Job(uid.clone()));
@@ -228,8 +299,16 @@ impl Control {
             JobWrite::StopSidecars(pod) => self.jobs.stop_sidecars(pod),
             JobWrite::AvoidNodes(pod) => self.jobs.avoid_nodes(uid, pod),
             JobWrite::Store(stage, shard) => self.jobs.store(uid, stage, shard),
-            JobWrite::Group(stage) => self.gang_group(uid, stage),
+            JobWrite::StoreItems(stage) => self.jobs.store_items(uid, stage),
+            JobWrite::ClearResults => self.jobs.clear_results(uid),
+            JobWrite::Claim => self.workspace_claim(uid),
+            JobWrite::Group(first) => self.gang_group(uid, first),
             JobWrite::Service(stage) => self.jobs.service(uid, stage),
+            JobWrite::Expire if self.schedules.has_yet_to_record(uid) => {
+                self.outbox
+                    .push_at(now + Duration::from_secs(1), WriteKey::Job(uid.clone(), write_key));
+                None
+            }
             JobWrite::Expire => {
                 let entry = self.jobs.entries.get(uid).filter(|entry| !entry.is_deleted)?;
                 (entry.expiry()? <= now).then(|| Write::Delete(entry.status.target.clone()))
@@ -253,7 +332,11 @@ impl Control {
             JobWrite::CheckTemplate(stage) => {
                 self.jobs.conclude_template_check(uid, stage, outcome)
             }
-            JobWrite::Launch(task, number) => self.conclude_launch(uid, task, number, outcome, now),
+            JobWrite::Launch(..) | JobWrite::StoreItems(_) => {
+                self.conclude_creation(uid, write_key, &outcome, now)
+            }
+            JobWrite::Claim => self.conclude_claim(uid, outcome, now),
+            JobWrite::ClearResults => self.conclude_clearing(uid, &outcome),
             JobWrite::Store(stage, shard) => self.conclude_storing(uid, stage, shard, &outcome),
             JobWrite::Service(stage) => self.conclude_service(uid, stage, &outcome),
             // The write is retried until the watch shows that there is nothing left to do.

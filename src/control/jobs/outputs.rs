@@ -12,32 +12,34 @@ const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 impl Run {
     pub fn review_outputs(&mut self, records: &mut Records, engine: &Engine) {
-        for (position, node) in
-            self.plan.graph.stages.iter().enumerate().filter(|(_, node)| node.has_local_output)
-        {
-            for (index, place) in
-                records.of(&node.name).nodes().filter(|&(index, _)| index < node.tasks)
-            {
+        for &position in &self.plan.graph.with_local_output {
+            let tasks = self.progress.stages()[position].tasks();
+            let places = records.of(&self.plan.graph.stages[position].name).nodes();
+            for (index, place) in places.filter(|&(index, _)| index < tasks) {
                 let is_lost = self.is_lost(place, engine);
-                self.progress.stages[position].lost.set(index, is_lost);
+                if self.progress.stages()[position].lost[index] != is_lost {
+                    self.progress.edit(position).lost.set(index, is_lost);
+                }
             }
         }
     }
 
     /// The nodes with outputs that are still needed, or None until the next look is due.
     pub fn nodes_to_keep(&mut self, records: &Records, now: Time) -> Option<BTreeSet<Name>> {
-        let stages = &self.plan.graph.stages;
-        if !stages.iter().any(|stage| stage.has_local_output) {
+        let graph = &self.plan.graph;
+        if graph.with_local_output.is_empty() {
             return Some(BTreeSet::new());
         }
         if now < self.next_look_at_outputs {
             return None;
         }
         self.next_look_at_outputs = now + PAUSE_BETWEEN_LOOKS;
-        let needed = self.progress.needed_outputs();
-        let nodes = stages.iter().zip(&needed).flat_map(|(stage, tasks)| {
-            let records = records.get(&stage.name);
-            tasks.ones().filter_map(move |index| records?.node_of(index))
+        let nodes = graph.with_local_output.iter().flat_map(|&position| {
+            let records = records.get(&graph.stages[position].name);
+            self.progress
+                .needed_outputs(position)
+                .into_ones()
+                .filter_map(move |index| records?.node_of(index))
         });
         Some(nodes.filter(|node| !self.lost_nodes.contains(node)).cloned().collect())
     }

@@ -7,10 +7,12 @@ use serde_json::json;
 
 use super::run::Run;
 use super::{JobWrite, Jobs};
+use crate::api::names::label;
 use crate::control::outbox::Next;
-use crate::control::{Control, Outcome, Write};
+use crate::control::{Control, Outcome, Write, WriteKey};
 use crate::dag::TaskId;
 use crate::engine::{Key, Name, Text, Time};
+use crate::translate::items;
 use crate::translate::objects::{ConfigMap, Kind};
 use crate::translate::records::{self, MOST_RESULT_BYTES, Records, TASKS_IN_A_SHARD, Version};
 use crate::translate::task::TaskPod;
@@ -61,7 +63,7 @@ impl Run {
                 "the results passed the limit of {} KiB for a stage",
                 MOST_RESULT_BYTES >> 10
             );
-            return self.progress.give_up(task.stage, cause);
+            return self.progress.edit(task.stage).give_up(cause);
         }
         let ending = Ending {
             number: pod.attempt.number,
@@ -89,8 +91,7 @@ impl Run {
             "its result reached {} bytes, the limit at which the kubelet cuts it",
             pod.result_limit
         );
-        let mut needs = self.plan.graph.stages.iter().flat_map(|stage| &stage.needs);
-        let is_needed = needs.any(|need| need.0 == task.stage);
+        let is_needed = !self.plan.graph.stages[task.stage].children.is_empty();
         if is_needed {
             self.progress.fail_for_good(task);
             self.note_failure(task, pod.node.as_ref(), &cause);
@@ -104,10 +105,32 @@ impl Run {
 
 impl Jobs {
     pub fn apply_records(&mut self, map: &ConfigMap) {
-        if let Some((uid, stage)) = map.metadata.stage() {
-            self.record_owners.insert(map.metadata.key(), uid.clone());
-            self.records.entry(uid).or_default().of(&stage).read(map);
+        let Some(uid) = map.metadata.controller_of_kind("DagJob").filter(|_| !map.data.is_empty())
+        else {
+            return;
+        };
+        self.record_owners.insert(map.metadata.key(), uid.clone());
+        let records = self.records.entry(uid.clone()).or_default();
+        if let Some((_, stage)) = map.metadata.stage() {
+            records.for_config_map(&stage, &map.metadata).into_iter().for_each(|own| own.read(map));
+        } else if let Some((stage, items)) = items::read(map)
+            && let Some(records) = records.for_config_map(&stage, &map.metadata)
+        {
+            records.items.get_or_insert(items);
+            self.wake(&uid);
         }
+    }
+
+    /// Leaves only the new results to be found by a stage's labels.
+    pub(super) fn clear_results(&self, uid: &Text) -> Option<Write> {
+        let run = self.run(uid).filter(|run| run.is_retry_recorded)?;
+        let key =
+            Key { name: self.records.get(uid)?.first_outdated()?.clone(), ..run.plan.key.clone() };
+        Some(Write::Patch(
+            Kind::ConfigMap,
+            key,
+            json!({"data": null, "metadata": {"labels": {label::STAGE: null}}}),
+        ))
     }
 
     pub fn forget_records(&mut self, key: &Key) {
@@ -126,22 +149,34 @@ impl Jobs {
         *sent = *wanted;
         let tasks = endings.iter().map(|(&index, ending)| (index, &ending.node, &*ending.result));
         let patch = records::patch(tasks, *sent);
-        let (name, namespace) = (records::name(plan, stage, shard), plan.key.namespace.clone());
-        if self.records.get_mut(uid)?.of(&plan.graph.stages[stage].name).shards.contains_key(&shard)
-        {
+        let records = self.records.get_mut(uid)?.of(&plan.graph.stages[stage].name);
+        let (name, namespace) = (
+            records::name(plan, stage, shard, records.first_attempt()),
+            plan.key.namespace.clone(),
+        );
+        if records.shards.contains_key(&shard) {
             return Some(Write::Patch(
                 Kind::ConfigMap,
                 Key { namespace, name: name.into() },
                 patch,
             ));
         }
-        let mut object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": plan.metadata(stage, &name)});
+        let mut object = records::config_map(plan, stage, &name, records.first_attempt());
         json_patch::merge(&mut object, &patch);
         Some(Write::create(Kind::ConfigMap, namespace, object))
     }
 }
 
 impl Control {
+    pub(super) fn conclude_clearing(&mut self, uid: &Text, outcome: &Outcome) -> Next {
+        let next = outcome.retry_unless_settled();
+        if let Some(records) = self.jobs.records.get_mut(uid).filter(|_| next == Next::Done) {
+            records.forget_first_outdated();
+            self.outbox.push(WriteKey::Job(uid.clone(), JobWrite::ClearResults));
+        }
+        next
+    }
+
     pub(super) fn conclude_storing(
         &mut self,
         uid: &Text,
@@ -167,11 +202,11 @@ impl Control {
         for (index, ending) in batch.endings.extract_if(.., |_, ending| ending.is_sent) {
             let is_lost = run.plan.graph.stages[stage].has_local_output
                 && run.is_lost(&ending.node, &self.engine);
-            run.progress.stages[stage].lost.set(index, is_lost);
+            run.progress.edit(stage).lost.set(index, is_lost);
             run.progress.store(TaskId { stage, index }, ending.number, ending.runtime);
         }
         run.unstored.0.extend((!batch.endings.is_empty()).then_some(((stage, shard), batch)));
-        let is_large = run.plan.graph.stages[stage].tasks > MOST_TASKS_UNPACED;
+        let is_large = run.progress.stages()[stage].tasks() > MOST_TASKS_UNPACED;
         self.jobs.wake(uid);
         if is_large { Next::Pause } else { Next::Done }
     }

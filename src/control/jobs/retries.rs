@@ -30,12 +30,14 @@ impl Run {
         if is_fatal {
             self.progress.forbid_retry(task);
         }
+        let gang = self.progress.gang_of(task);
         let is_earlier = pod
             .finished
-            .zip(self.first_failures.get(&task.stage))
+            .zip(self.first_failures.get(&gang))
             .is_some_and(|(own, &first)| own < first);
         if is_fatal || is_earlier || !follows_a_failure {
-            self.first_failures.extend(pod.finished.map(|time| (task.stage, time)));
+            let is_gang = self.plan.graph.stages[task.stage].is_gang;
+            self.first_failures.extend(pod.finished.filter(|_| is_gang).map(|time| (gang, time)));
             let suffix = if is_fatal { ", which is one of its noRetryExitCodes" } else { "" };
             self.note_failure(task, pod.node.as_ref(), &format!("{}{suffix}", pod.message));
         }
@@ -43,7 +45,7 @@ impl Run {
 
     pub fn note_failure(&mut self, task: TaskId, node: Option<&Name>, cause: &str) {
         let place = node.map(|node| format!("on node {node}, ")).unwrap_or_default();
-        self.progress.stages[task.stage].last_failure =
+        self.progress.edit(task.stage).last_failure =
             format!("{place}task {} failed: {cause}", task.index);
     }
 }

@@ -8,11 +8,12 @@ use itertools::Itertools;
 
 use super::JobWrite;
 use super::cleanup::EndedPods;
+use super::gates::Gates;
 use super::rejections::Rejections;
 use super::results::Unstored;
 use super::stuck::{Refusal, Stuck};
-use crate::api::names::{annotation, label};
-use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
+use crate::api::names::label;
+use crate::api::{DagJobStatus, JobPhase};
 use crate::control::events::Severity;
 use crate::control::{Control, WriteKey};
 use crate::dag::{PodState, Progress, StageProgress, TaskId};
@@ -29,17 +30,24 @@ pub struct Run {
     pub progress: Progress,
     /// The stages' progress as the stored status has it.
     pub recorded: Vec<StageProgress>,
-    /// The last value of the retry annotation that has been acted on.
+    /// The value of the retry annotation that its pods get.
     pub retry: Text,
+    /// Whether the stored status has that value too.
+    pub is_retry_recorded: bool,
+    pub gates: Gates,
     pub lost_nodes: Vec<Name>,
     pub rejections: Rejections,
-    /// For each gang stage, when the member ended that its `last_failure` is about.
-    pub first_failures: BTreeMap<usize, Time>,
+    /// For each gang, when the member ended that failed first.
+    pub first_failures: BTreeMap<TaskId, Time>,
     pub nodes_changed: bool,
+    has_new_version: bool,
+    /// The last step has left something for the next.
+    is_busy: bool,
     pub next_look_at_outputs: Time,
     /// When the job started or was last resumed. None while it is suspended.
     pub started: Option<Time>,
-    pub is_overdue: bool,
+    /// The templates may have been edited since a task last started.
+    pub is_edited: bool,
     /// Stages whose template awaits its dry run. No task starts before all have had it.
     pub unchecked: BTreeSet<usize>,
     pub alive: BTreeMap<PodId, LivePod>,
@@ -55,12 +63,18 @@ pub struct Run {
     /// Gang stages that have never had a Service. Their launches wait for it, or the members could
     /// not find each other, and would spend their retries.
     pub awaiting_service: BTreeSet<usize>,
-    /// Gang stages that could not create all their pods, and must release their reservation.
-    pub releasing_gangs: BTreeSet<usize>,
+    /// The gangs that could not create all their pods, and must release their reservation.
+    pub releasing_gangs: BTreeSet<TaskId>,
     /// The writes to queue at the end of this step.
     pub write_keys: Vec<JobWrite>,
     /// Events about the job that are yet to be made, each with its reason.
     pub warnings: Vec<(&'static str, String)>,
+}
+
+/// A request to run a job again that has ended.
+pub struct Retry {
+    /// The stage to start over from.
+    pub from: Option<usize>,
 }
 
 pub struct LivePod {
@@ -70,33 +84,54 @@ pub struct LivePod {
     pub confinement: Confinement,
     avoided_nodes: Vec<Name>,
     is_early: bool,
-    is_on_lost_node: bool,
+    pub is_on_lost_node: bool,
     /// The pod's deletion has been asked for.
     pub is_being_deleted: bool,
 }
 
 impl Run {
-    pub fn new(plan: Plan, stored: &DagJobStatus) -> Self {
-        let progress = job::progress(&plan, stored);
-        let is_new = !progress.has_begun() && stored.phase != JobPhase::Failed;
-        let unchecked: BTreeSet<_> = (0..plan.stages.len()).filter(|_| is_new).collect();
+    pub fn new(
+        plan: Plan,
+        stored: &DagJobStatus,
+        request: Text,
+        retry: Option<Retry>,
+        is_edited: bool,
+    ) -> Self {
+        let mut progress = job::progress(&plan, stored);
+        let has_ended = matches!(stored.phase, JobPhase::Succeeded | JobPhase::Failed);
+        match &retry {
+            Some(Retry { from }) => progress.retry(*from),
+            None if has_ended => progress.end(),
+            None => {}
+        }
+        let is_new = !progress.has_begun() && (retry.is_some() || !has_ended);
+        let unchecked: BTreeSet<_> =
+            (0..plan.stages.len()).filter(|_| is_new || is_edited).collect();
         let gangs = plan.graph.stages.iter().positions(|stage| stage.is_gang);
-        let new_gangs = gangs.filter(|&stage| progress.stages[stage].attempts.is_empty());
+        let new_gangs = gangs.filter(|&stage| progress.stages()[stage].attempts.is_empty());
         Self {
             awaiting_service: new_gangs.collect(),
             progress,
             plan,
             recorded: Vec::new(),
-            retry: stored.retry.as_str().into(),
+            retry: request,
+            is_retry_recorded: false,
+            gates: Gates::default(),
             lost_nodes: Vec::new(),
             rejections: Rejections::default(),
             first_failures: BTreeMap::new(),
             nodes_changed: true,
+            has_new_version: true,
+            is_busy: false,
             next_look_at_outputs: Time::default(),
             warnings: Vec::new(),
             stages_with_cut_results: BTreeSet::new(),
-            started: stored.start_time.as_ref().map(|time| Time::from(time.0)),
-            is_overdue: false,
+            started: stored
+                .start_time
+                .as_ref()
+                .filter(|_| retry.is_none())
+                .map(|time| Time::from(time.0)),
+            is_edited,
             write_keys: unchecked.iter().copied().map(JobWrite::CheckTemplate).collect(),
             unchecked,
             alive: BTreeMap::new(),
@@ -110,28 +145,31 @@ impl Run {
     }
 
     /// Takes up a new version of the job. Returns whether it must look at all its pods again.
-    pub fn follow(&mut self, metadata: &Meta, spec: &DagJobSpec, stored: &DagJobStatus) -> bool {
-        (self.plan.spec.suspend, self.plan.spec.max_parallelism) =
-            (spec.suspend, spec.max_parallelism);
-        let recorded = self.plan.graph.stages.iter().enumerate().map(|(position, node)| {
-            let mut stage = StageProgress::new(node.tasks);
-            job::restore(&self.plan, position, stored, &mut stage);
-            stage
-        });
-        self.recorded = recorded.collect();
-        // A request to a job that has not failed takes effect if it does.
-        let asked = metadata.annotation(annotation::RETRY).filter(|&asked| asked != &*self.retry);
-        let asked = asked.filter(|_| stored.phase == JobPhase::Failed);
-        if let Some(asked) = asked {
-            self.retry = asked.into();
-            self.progress = job::progress(&self.plan, stored);
-            self.progress.retry();
-            (self.started, self.is_overdue) = (None, false);
-        }
-        let must_look = replace(&mut self.lost_nodes, metadata.lost_nodes()) != self.lost_nodes
-            || asked.is_some();
+    pub fn follow(&mut self, metadata: &Meta, stored: &DagJobStatus) -> bool {
+        self.recorded = job::stages(&self.plan, stored);
+        self.is_retry_recorded = *self.retry == stored.retry;
+        let must_look = replace(&mut self.lost_nodes, metadata.lost_nodes()) != self.lost_nodes;
         self.nodes_changed |= must_look;
+        self.has_new_version = true;
         must_look
+    }
+
+    /// Whether a template that fails its dry run still fails the job. No task would be disturbed by that.
+    pub fn heeds_checks(&self) -> bool {
+        self.is_edited || !self.progress.has_begun()
+    }
+
+    /// The work for a new version of the job, whose cost grows with its stages.
+    fn review_version(&mut self, records: &mut Records, has_ended: bool) {
+        for (node, stage) in self.plan.graph.stages.iter().zip(self.progress.stages()) {
+            records.start_over(&node.name, stage.first_attempt);
+        }
+        if has_ended {
+            self.progress.end();
+        } else if self.plan.spec.workspace.is_some() {
+            self.write_keys.push(JobWrite::Claim);
+        }
+        self.write_keys.extend(records.first_outdated().map(|_| JobWrite::ClearResults));
     }
 
     pub fn is_lost(&self, node: &Name, engine: &Engine) -> bool {
@@ -139,14 +177,14 @@ impl Run {
     }
 
     /// A member of a group that the job does not own goes where that group's queue lets it.
-    pub fn confinement(&self, stage: usize, engine: &Engine) -> Confinement {
-        let (plan, namespace) = (&self.plan, &self.plan.key.namespace);
+    pub fn confinement(&self, task: TaskId, engine: &Engine) -> Confinement {
+        let (plan, namespace, stage) = (&self.plan, &self.plan.key.namespace, task.stage);
         if plan.template_label(stage, label::GROUP).is_some() {
             return Confinement::default();
         }
         let group = plan.graph.stages[stage].is_gang.then(|| Key {
             namespace: namespace.clone(),
-            name: gang_stage::name(plan, stage).into(),
+            name: gang_stage::group_name(plan, task).into(),
         });
         let queue = plan.queue_of(stage).map(Name::from);
         // The pods are not held to the gang's domain, since the gang may move to another.
@@ -172,9 +210,14 @@ impl Run {
                 continue;
             }
             let stage = pod.task.stage;
+            let alike = if self.plan.graph.stages[stage].is_gang {
+                self.progress.gang_of(pod.task)
+            } else {
+                TaskId { stage, index: 0 }
+            };
             let is_too_confined = !pod.confinement.is_none()
                 && !pod.confinement.covers(
-                    confinements.entry(stage).or_insert_with(|| self.confinement(stage, engine)),
+                    confinements.entry(alike).or_insert_with(|| self.confinement(alike, engine)),
                 );
             let is_outdated = pod.avoided_nodes
                 != *avoided.entry(stage).or_insert_with(|| self.avoided_nodes(stage));
@@ -248,7 +291,8 @@ impl Run {
         if !self.progress.observe(task, pod.attempt, pod.state, now) {
             return;
         }
-        self.progress.stages[task.stage].early.set(task.index, pod.is_early);
+
+        self.progress.edit(task.stage).early.set(task.index, pod.is_early);
         if let Some(node) = pod.node.as_ref().filter(|_| pod.is_rejected) {
             self.rejections.note(task.stage, node, now);
         }
@@ -267,33 +311,35 @@ impl Run {
         Some(self.started? + self.plan.deadline?)
     }
 
-    fn keep_time(&mut self, has_ended: bool, now: Time) {
+    fn keep_time(&mut self, now: Time) {
         self.started = (!self.plan.spec.suspend).then(|| self.started.unwrap_or(now));
-        let is_open = matches!(self.progress.phase(), JobPhase::Pending | JobPhase::Running);
-        self.is_overdue |= is_open && self.deadline().is_some_and(|deadline| deadline <= now);
-        if has_ended || self.is_overdue {
-            self.progress.cut_short();
+        if self.deadline().is_some_and(|deadline| deadline <= now) {
+            self.progress.pass_deadline();
         }
     }
 
-    fn step(&mut self, now: Time) {
-        if !self.unchecked.is_empty() && !self.progress.has_begun() {
-            return;
+    /// Returns the stages whose size has just become known.
+    fn step(&mut self, records: &Records, now: Time) -> Vec<usize> {
+        if !self.unchecked.is_empty() && self.heeds_checks() && self.alive.is_empty() {
+            return Vec::new();
         }
-        for task in self.progress.advance(self.plan.controls(), now) {
+        let (launches, sized) = self.advance_through_gates(records, now);
+        for task in launches {
             self.write_keys.extend(
                 self.progress.launch(task).map(|attempt| JobWrite::Launch(task, attempt.number)),
             );
         }
-        let gangs = self.plan.graph.stages.iter().positions(|stage| stage.is_gang);
-        for stage in gangs {
-            self.write_keys.push(JobWrite::Group(stage));
-            if !self.progress.stages[stage].with_pod().is_clear()
-                && self.services_requested.insert(stage)
-            {
+        for stage in
+            self.progress.live_stages().filter(|&stage| self.plan.graph.stages[stage].is_gang)
+        {
+            let mut gangs = self.progress.stages()[stage].open_gangs().peekable();
+            if gangs.peek().is_some() && self.services_requested.insert(stage) {
                 self.write_keys.push(JobWrite::Service(stage));
             }
+            self.write_keys.extend(gangs.map(|index| JobWrite::Group(TaskId { stage, index })));
         }
+        self.is_busy = self.progress.is_busy() || self.gates.is_busy();
+        sized
     }
 
     /// Returns the pods to delete.
@@ -303,7 +349,7 @@ impl Run {
             pod.is_being_deleted =
                 pod.is_on_lost_node || self.progress.must_go(pod.task, pod.number);
             to_delete.extend(pod.is_being_deleted.then_some(id));
-            if pod.is_early && !self.progress.stages[pod.task.stage].lacking[pod.task.index] {
+            if pod.is_early && !self.progress.stages()[pod.task.stage].lacking[pod.task.index] {
                 pod.is_early = false;
                 self.write_keys.push(JobWrite::Release(id));
             }
@@ -319,8 +365,14 @@ impl Control {
             return;
         };
         let has_ended = entry.has_ended();
-        let Ok(run) = &mut entry.run else { return };
+        let Ok(run) = &mut entry.run else {
+            let alive = updates.into_iter().filter(|(_, pod)| pod.state.is_alive());
+            return alive.for_each(|(id, _)| self.outbox.push(WriteKey::Remove(id)));
+        };
         let records = jobs.records.entry(uid.clone()).or_default();
+        if take(&mut run.has_new_version) {
+            run.review_version(records, has_ended);
+        }
         run.rejections.end_due_pauses(now);
         // The latest attempt first, so that a list in any order gives the same state.
         for (id, mut pod) in
@@ -339,9 +391,13 @@ impl Control {
             run.review_outputs(records, &self.engine);
         }
         run.update_waiting_pods(&self.engine);
-        run.keep_time(has_ended, now);
+        run.keep_time(now);
         let stuck = run.give_up_on_stuck_pods(now);
-        run.step(now);
+        let sized = run.step(records, now);
+        for (stage, index) in jobs.groups.get(uid).into_iter().flat_map(BTreeMap::values) {
+            let first = run.plan.graph.position(stage).map(|stage| TaskId { stage, index: *index });
+            run.write_keys.extend(first.map(JobWrite::Group));
+        }
 
         for pod in run.review_live_pods().into_iter().chain(run.discard_old_pods(has_ended)) {
             self.outbox.push(WriteKey::Remove(pod));
@@ -362,14 +418,24 @@ impl Control {
             run.progress.next_wake(),
             run.next_give_up(now),
             run.rejections.next_wake(),
+            run.gates.next_wake(),
             nodes_to_keep.is_none().then_some(run.next_look_at_outputs),
         ];
         if let Some(time) = timers.into_iter().flatten().filter(|&time| time > now).min() {
             self.outbox.push_at(time, WriteKey::Job(uid.clone(), JobWrite::Wake));
         }
-        self.engine.set_job(JobId::of(uid), Some(run.progress.job_facts(&run.plan.shapes)));
+        self.engine.set_job(JobId::of(uid), Some(run.progress.take_job_facts(&run.plan.shapes)));
         let target = entry.status.target.clone();
         let warnings = take(&mut run.warnings);
+        let sized: BTreeSet<_> =
+            sized.into_iter().map(|stage| run.plan.graph.stages[stage].name.clone()).collect();
+        if take(&mut run.is_busy) {
+            self.jobs.wake(uid);
+        }
+        // A former leader may have made pods for tasks that this one did not know of.
+        if !sized.is_empty() {
+            self.jobs.replay(uid, |pod| sized.contains(&pod.stage));
+        }
         stuck.into_iter().for_each(|(pod, cause)| self.note_stuck_pod(pod, &cause, now));
         for (reason, message) in warnings {
             self.record_event(target.clone(), Severity::Warning, reason, message, now);

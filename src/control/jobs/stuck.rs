@@ -8,7 +8,7 @@ use super::run::Run;
 use super::{JobWrite, Jobs};
 use crate::control::Outcome;
 use crate::control::trouble::Trouble;
-use crate::dag::{Attempt, PodState, TaskId};
+use crate::dag::{Attempt, Gate, PodState, TaskId};
 use crate::engine::{Name, PodId, Text, Time};
 use crate::translate::task::TaskPod;
 
@@ -26,8 +26,8 @@ pub struct Stuck {
 /// A write that the API server did not take.
 pub struct Refusal {
     write_key: JobWrite,
-    /// What was written, in words, and for which stage.
-    subject: (&'static str, usize),
+    /// What was written, in words.
+    subject: String,
     pub sentence: String,
     since: Time,
 }
@@ -52,7 +52,7 @@ impl Run {
         if let Some(trouble) = trouble
             && let Some(task) = self.progress.task(&pod.stage, pod.index)
         {
-            let attempts = &self.progress.stages[task.stage].attempts;
+            let attempts = &self.progress.stages()[task.stage].attempts;
             let failures = attempts.get(&task.index).map_or(0, |own| own.failures);
             self.stuck.insert(
                 id,
@@ -68,27 +68,35 @@ impl Run {
 
     /// Notes the outcome of a write. Returns whether that changes the job's status.
     pub fn note_refusal(&mut self, write_key: JobWrite, outcome: &Outcome, now: Time) -> bool {
-        let subject = match write_key {
-            JobWrite::Launch(TaskId { stage, .. }, _) => Some(("a pod", stage)),
+        let of_stage = |what: &str, stage: usize| {
+            Some(format!("{what} of stage {}", self.plan.spec.stages[stage].name))
+        };
+        let subject = || match write_key {
+            JobWrite::Launch(TaskId { stage, .. }, _) => of_stage("a pod", stage),
             JobWrite::CheckTemplate(stage) if !matches!(outcome, Outcome::Refused(_)) => {
-                Some(("a pod", stage))
+                of_stage("a pod", stage)
             }
-            JobWrite::Store(stage, _) => Some(("the results", stage)),
-            JobWrite::Group(stage) => Some(("the group", stage)),
-            JobWrite::Service(stage) => Some(("the Service", stage)),
+            JobWrite::Store(stage, _) => of_stage("the results", stage),
+            JobWrite::StoreItems(stage) => of_stage("the items", stage),
+            JobWrite::Group(TaskId { stage, .. }) => of_stage("the group", stage),
+            JobWrite::Service(stage) => of_stage("the Service", stage),
+            JobWrite::Claim => Some("the workspace's claim".into()),
             _ => None,
         };
-        let Some((subject, why)) = subject.zip(outcome.problem()) else {
-            return self.refusals.extract_if(.., |refusal| refusal.write_key == write_key).count()
-                > 0;
+        let Some((why, subject)) = outcome.problem().and_then(|why| Some((why, subject()?))) else {
+            return self.forget_refusal(write_key);
         };
         let is_new = self.refusals.iter().all(|refusal| refusal.subject != subject);
         if is_new {
-            let (what, stage) = (subject.0, &self.plan.spec.stages[subject.1].name);
-            let sentence = format!("The API server did not take {what} of stage {stage}: {why}.");
+            let sentence = format!("The API server did not take {subject}: {why}.");
             self.refusals.push(Refusal { write_key, subject, sentence, since: now });
         }
         is_new
+    }
+
+    /// Returns whether the write had been refused.
+    pub fn forget_refusal(&mut self, write_key: JobWrite) -> bool {
+        self.refusals.extract_if(.., |refusal| refusal.write_key == write_key).count() > 0
     }
 
     /// Returns the pods that it has given up on, each with its trouble.
@@ -104,15 +112,19 @@ impl Run {
             }
         }
         for (task, _) in self.refused_members().filter(|&(_, time)| time <= now).collect_vec() {
-            self.releasing_gangs.insert(task.stage);
+            self.releasing_gangs.insert(self.progress.gang_of(task));
             self.progress.stop(task);
         }
+        let (heeds_checks, stages) = (self.heeds_checks(), self.progress.stages());
         self.refusals.retain(|refusal| match refusal.write_key {
             JobWrite::Launch(task, number) => {
                 self.progress.launch(task).is_some_and(|own| own.number == number)
             }
-            JobWrite::CheckTemplate(_) => !self.progress.has_begun(),
-            JobWrite::Group(stage) => !self.progress.stages[stage].unbound.is_clear(),
+            JobWrite::CheckTemplate(_) => heeds_checks,
+            JobWrite::StoreItems(stage) => stages[stage].gate == Gate::Closed,
+            JobWrite::Group(TaskId { stage, index }) => {
+                stages[stage].members(index).any(|own| stages[stage].unbound[own])
+            }
             _ => true,
         });
         given_up

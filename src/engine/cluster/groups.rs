@@ -122,7 +122,10 @@ impl Cluster {
         if group.is_under_repair() {
             rank.urgency = Urgency::Repair;
         }
-        let is_early = facts.stage.as_ref().is_some_and(|stage| self.jobs.lacks_inputs(stage, 0));
+        let is_early = facts
+            .stage
+            .as_ref()
+            .is_some_and(|stage| self.jobs.lacks_inputs(stage, facts.first_task));
         let lacking = || facts.kinds.iter().zip(group.lacking());
         let mut size = Resources::default();
         lacking().for_each(|(kind, count)| size += &kind.shape.size().times(count));

@@ -1,7 +1,8 @@
 //! The DagJobs' graphs, as far as they decide which tasks may be placed and who gives way to whom.
 
 use std::collections::BTreeSet;
-use std::mem::take;
+use std::mem::{replace, take};
+use std::time::Duration;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -27,7 +28,18 @@ pub struct Jobs {
 
 impl Jobs {
     pub fn stage(&self, id: &StageId) -> Option<&StageFacts> {
-        self.facts.get(&id.job)?.get(&id.name)
+        Some(self.job_and_stage(id)?.1)
+    }
+
+    fn job_and_stage(&self, id: &StageId) -> Option<(&JobFacts, &StageFacts)> {
+        let job = self.facts.get(&id.job)?;
+        Some((job, job.stages.get(&id.name)?))
+    }
+
+    /// The longest critical path among the pods that the job is about to make in this stage's shape.
+    pub fn upcoming(&self, id: &StageId) -> Option<Duration> {
+        let (job, stage) = self.job_and_stage(id)?;
+        job.upcoming.get(&stage.shape).copied()
     }
 
     pub fn has_any(&self) -> bool {
@@ -40,7 +52,8 @@ impl Jobs {
 
     /// Whether a running task cannot end without this workload.
     pub fn is_awaited(&self, info: &QueuedInfo) -> bool {
-        info.stage.as_ref().and_then(|id| self.stage(id)).is_some_and(|stage| stage.is_awaited)
+        let facts = info.stage.as_ref().and_then(|id| self.job_and_stage(id));
+        facts.is_some_and(|(job, stage)| job.awaited[stage.position])
     }
 
     /// Whether `other` depends on `one`, directly or not.
@@ -65,7 +78,8 @@ impl Jobs {
 
     /// Whether some running task may have to give way to a ready task of this stage.
     pub fn may_outrank_tasks(&self, id: &StageId) -> bool {
-        self.has_early_tasks() || self.stage(id).is_some_and(|stage| stage.has_active_descendants)
+        self.has_early_tasks()
+            || self.job_and_stage(id).is_some_and(|(job, stage)| job.above_active[stage.position])
     }
 
     /// Why a stage gets no new capacity.
@@ -78,7 +92,8 @@ impl Jobs {
         let (id, index) = pod.task()?;
         let stage = self.stage(id)?;
         let stopping = stage.stopping.contains(*index).then_some(Reason::Withdrawn);
-        let incomplete = stage.is_incomplete_gang.then_some(Reason::GangIncomplete);
+        let incomplete =
+            stage.in_incomplete_gangs.contains(*index).then_some(Reason::GangIncomplete);
         stopping.or(incomplete).or_else(|| self.why_held(id).filter(|_| !is_of_gang_stage))
     }
 
@@ -106,31 +121,35 @@ impl Jobs {
 impl Cluster {
     /// None for a job that is gone.
     pub fn set_job(&mut self, job: JobId, facts: Option<JobFacts>) {
-        let old = self.jobs.facts.remove(&job).unwrap_or_default();
-        let new = facts.unwrap_or_default();
-        if new.values().any(|stage| stage.is_awaited) {
-            self.jobs.with_early_tasks.insert(job);
-        } else {
+        let mut known = self.jobs.facts.remove(&job).unwrap_or_default();
+        let (is_gone, new) = (facts.is_none(), facts.unwrap_or_default());
+        if new.awaited.is_clear() {
             self.jobs.with_early_tasks.remove(&job);
+        } else {
+            self.jobs.with_early_tasks.insert(job);
         }
-        let changed = |is_same: fn(&StageFacts, &StageFacts) -> bool| -> BTreeSet<Name> {
-            let names = new.keys().chain(old.keys().filter(|_| new.is_empty()));
-            let both = |name| old.get(name).zip(new.get(name));
-            names.filter(|name| !both(*name).is_some_and(|(a, b)| is_same(a, b))).cloned().collect()
-        };
-        let with_new_obstacles = changed(|a, b| {
-            (&a.held_by, a.is_incomplete_gang) == (&b.held_by, b.is_incomplete_gang)
-                && (&a.stopping, &a.lacking) == (&b.stopping, &b.lacking)
-        });
-        let with_new_rights = changed(|a, b| {
-            (a.is_awaited, a.has_active_descendants) == (b.is_awaited, b.has_active_descendants)
-        });
-        if !with_new_rights.is_empty() {
+        let mut with_new_obstacles = BTreeSet::new();
+        if is_gone {
+            with_new_obstacles.extend(take(&mut known.stages).into_keys());
+        }
+        for (name, stage) in new.stages {
+            let has_same_obstacles = known.stages.get(&name).is_some_and(|old| {
+                (&old.held_by, &old.in_incomplete_gangs)
+                    == (&stage.held_by, &stage.in_incomplete_gangs)
+                    && (&old.stopping, &old.lacking) == (&stage.stopping, &stage.lacking)
+            });
+            with_new_obstacles.extend((!has_same_obstacles).then(|| name.clone()));
+            known.stages.insert(name, stage);
+        }
+        let stages = take(&mut known.stages);
+        let JobFacts { above_active, awaited, upcoming, .. } = new;
+        let old = replace(&mut known, JobFacts { stages, above_active, awaited, upcoming });
+        if (&old.awaited, &old.above_active) != (&known.awaited, &known.above_active) {
             self.events.push(ClusterEvent::JobGraphChanged);
             self.ledger.bump_version();
         }
         self.jobs.unordered.insert(job);
-        self.jobs.facts.extend(Some((job, new)).filter(|(_, new)| !new.is_empty()));
+        self.jobs.facts.extend((!is_gone).then_some((job, known)));
         if !with_new_obstacles.is_empty() {
             self.refresh_stages(job, &with_new_obstacles);
         }

@@ -24,6 +24,8 @@ pub struct GroupFacts {
     pub topology: Topology,
     /// The DagJob stage that the group was made for.
     pub stage: Option<StageId>,
+    /// The index in that stage of its first member.
+    pub first_task: usize,
     pub kinds: Vec<BundleKind>,
     pub overflow: Overflow,
     pub capture_children: bool,

@@ -11,12 +11,23 @@ use super::facts::NodeFacts;
 use super::name::Name;
 use super::resources::Amount;
 
-/// A job's stages, by name.
-pub type JobFacts = FxHashMap<Name, StageFacts>;
+#[derive(Clone, Debug, Default)]
+pub struct JobFacts {
+    /// By name. An update needs only those that have changed.
+    pub stages: FxHashMap<Name, StageFacts>,
+    /// The positions of the stages that have descendants with pods or reservations.
+    pub above_active: FixedBitSet,
+    /// The positions of the stages for whose results running tasks wait.
+    pub awaited: FixedBitSet,
+    /// For each shape, the longest critical path among the job's pods that are about to be made.
+    pub upcoming: FxHashMap<usize, Duration>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StageFacts {
     pub position: usize,
+    /// The same for the job's stages whose pods are alike.
+    pub shape: usize,
     /// The positions of the stages that this one depends on, directly or not.
     pub ancestors: Rc<FixedBitSet>,
     /// The critical path: the expected time from the start of one of its tasks to the job's end.
@@ -27,13 +38,8 @@ pub struct StageFacts {
     pub stopping: FixedBitSet,
     /// The tasks whose inputs are not complete.
     pub lacking: FixedBitSet,
-    /// The stage is a gang, and some of its pods do not exist yet.
-    pub is_incomplete_gang: bool,
-    pub has_active_descendants: bool,
-    /// Tasks that are running wait for this stage's results.
-    pub is_awaited: bool,
-    /// The longest critical path among the job's pods of this shape that are about to be made.
-    pub upcoming: Option<Duration>,
+    /// The tasks of the gangs that do not have all their pods yet.
+    pub in_incomplete_gangs: FixedBitSet,
 }
 
 /// No node is worth a wait if a pod's input is scattered over more nodes than this.

@@ -273,7 +273,10 @@ impl<'a> Candidates<'a> {
         let Some(own) = &self.preemptor.stage else { return by_queues };
         let task = match unit {
             Unit::Pod(pod) => cluster[pod].facts().task().map(|(stage, index)| (stage, *index)),
-            Unit::Gang(group) => cluster[group].facts().stage.as_ref().map(|stage| (stage, 0)),
+            Unit::Gang(group) => {
+                let facts = cluster[group].facts();
+                facts.stage.as_ref().map(|stage| (stage, facts.first_task))
+            }
             Unit::Nomination(id) => {
                 let stage = self.nominee(id).and_then(|info| info.stage.as_ref());
                 return by_queues

@@ -223,8 +223,7 @@ impl Engine {
         }
         for (id, (slot, until)) in self.cluster.slots().kept().clone() {
             self.order_tasks();
-            let stage = self.cluster.jobs().stage(&slot.stage);
-            let upcoming = stage.and_then(|stage| stage.upcoming).filter(|_| now < until);
+            let upcoming = self.cluster.jobs().upcoming(&slot.stage).filter(|_| now < until);
             let successors = successors_of(&slot, &self.cluster, self.workloads(), upcoming);
             if !successors.is_empty() || upcoming.is_none() {
                 self.release_slot(id);

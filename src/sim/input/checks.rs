@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::{batch_job, periods, schema};
 use crate::api::ResourceList;
 use crate::engine::Shapes;
-use crate::sim::fields::{DOWN, FAILING, RUN_TIME, SUBMIT_TIME, annotation_of, items};
-use crate::translate::objects::{DagJob, Kind, Meta, Node, Object, Pod};
+use crate::sim::fields::{DOWN, FAILING, RESULT, RUN_TIME, SUBMIT_TIME, annotation_of, items};
+use crate::translate::objects::{CronDagJob, DagJob, Kind, Meta, Node, Object, Pod};
 use crate::translate::plan::Plan;
 use crate::translate::quantity::{checked, thousandths};
+use crate::translate::schedule::Schedule;
 use crate::translate::{group, queue};
 
 pub const LONGEST_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
@@ -34,6 +35,7 @@ pub fn object(kind: Kind, object: &Value) -> Result<(), String> {
             group::facts(&parsed.metadata, parsed.spec, &mut Shapes::default()).problem
         }
         Object::DagJob(parsed) => dag_job(*parsed, object).err(),
+        Object::CronDagJob(parsed) => cron_dag_job(*parsed, object).err(),
         _ => None,
     };
     problem.map_or(Ok(()), Err)
@@ -60,10 +62,25 @@ pub fn metadata(object: &Value) -> Result<(), String> {
     parse::<Meta>(metadata).map(drop).map_err(|problem| format!("metadata.{problem}"))
 }
 
-/// Those of a DagJob's stages.
+/// Those of a DagJob and its stages, and the annotations that give their results.
 pub fn templates(job: &Value) -> Result<(), String> {
-    items(&job["spec"]["stages"]).enumerate().try_for_each(|(stage, written)| {
-        template(&written["template"], &format!("spec.stages[{stage}].template"))
+    let (shared, stages) = (job["spec"].get("template"), || items(&job["spec"]["stages"]));
+    shared.iter().try_for_each(|shared| template(shared, "spec.template"))?;
+    for (position, stage) in stages().enumerate() {
+        if shared.is_none() || stage.get("template").is_some() {
+            template(&stage["template"], &format!("spec.stages[{position}].template"))?;
+        }
+    }
+    let mut keys =
+        job["metadata"]["annotations"].as_object().into_iter().flat_map(|own| own.keys());
+    let is_astray = |key: &&String| {
+        key.strip_prefix(RESULT)
+            .is_some_and(|rest| stages().all(|own| rest.strip_prefix('.') != own["name"].as_str()))
+    };
+    keys.find(is_astray).map_or(Ok(()), |key| {
+        Err(format!(
+            "metadata.annotations.{key}: write it as {RESULT}.STAGE, with the name of a stage"
+        ))
     })
 }
 
@@ -151,6 +168,14 @@ fn dag_job(DagJob { metadata, spec, .. }: DagJob, object: &Value) -> Result<(), 
     let spec = spec.at("spec")?;
     templates(object)?;
     Plan::new(&metadata, spec).map(drop)
+}
+
+fn cron_dag_job(parsed: CronDagJob, object: &Value) -> Result<(), String> {
+    let (spec, job) = (parsed.spec.at("spec")?, &object["spec"]["jobTemplate"]);
+    metadata(job)
+        .and_then(|()| templates(job))
+        .map_err(|problem| format!("spec.jobTemplate.{problem}"))?;
+    Schedule::new(&parsed.metadata, &spec).map(drop)
 }
 
 fn resource_list(list: &Value, path: &str) -> Result<ResourceList, String> {

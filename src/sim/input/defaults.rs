@@ -2,14 +2,20 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::api::DagJobSpec;
 use crate::engine::HOSTNAME;
-use crate::sim::fields::{RUN_TIME, annotation_of, fill, is_for_berth, phase_of, remove, run_time};
+use crate::sim::fields::{
+    RESULT, RUN_TIME, annotation_of, fill, is_for_berth, phase_of, remove, run_time,
+};
 use crate::translate::objects::Kind;
+use crate::translate::template;
 
 const POD_SLOTS: u32 = 110;
 const GRACE_SECONDS: u32 = 30;
+const SCHEDULE_RUNS_FOR: &str = "24h";
 
 /// `usual_run_time` is for Berth's pods that have none, and are meant to end.
 pub fn apply(kind: Kind, object: &mut Value, usual_run_time: Option<Duration>) {
@@ -35,19 +41,48 @@ pub fn apply(kind: Kind, object: &mut Value, usual_run_time: Option<Duration>) {
                 }
             }
         }
-        Kind::DagJob => {
-            let job = json!({"metadata": object["metadata"]});
-            let stages = items_mut(object, "/spec/stages");
-            for template in stages.filter_map(|stage| stage.get_mut("template")) {
-                if template["spec"].is_object() {
-                    inherit_run_time(template, &job);
-                    fill(&mut template["spec"]["restartPolicy"], json!("Never"));
-                    pod(template, usual_run_time);
-                }
+        Kind::DagJob => dag_job(object, usual_run_time),
+        Kind::CronDagJob => {
+            assume_run_time(object, SCHEDULE_RUNS_FOR);
+            if let Some(job) = object.pointer_mut("/spec/jobTemplate") {
+                dag_job(job, usual_run_time);
+                // The report lists the runs that have failed.
+                object["spec"]["failedJobsHistoryLimit"] = json!(i32::MAX);
             }
         }
         _ => {}
     }
+}
+
+/// Gives each stage a whole template of its own, with its result.
+fn dag_job(object: &mut Value, usual_run_time: Option<Duration>) {
+    let (job, templates) = (json!({"metadata": object["metadata"]}), templates_of(object));
+    for (stage, mut template) in items_mut(object, "/spec/stages").zip(templates) {
+        if !template["spec"].is_object() {
+            continue;
+        }
+        let key = format!("{RESULT}.{}", stage["name"].as_str().unwrap_or_default());
+        if let Some(result) = job["metadata"]["annotations"].get(key) {
+            template["metadata"]["annotations"][RESULT] = result.clone();
+        }
+        inherit_run_time(&mut template, &job);
+        fill(&mut template["spec"]["restartPolicy"], json!("Never"));
+        pod(&mut template, usual_run_time);
+        // A result is known by its container's name.
+        items_mut(&mut template, "/spec/containers")
+            .take(1)
+            .for_each(|own| fill(&mut own["name"], json!("main")));
+        stage["template"] = template;
+        remove(stage, "", "resources");
+    }
+}
+
+/// The template that each stage of a DagJob uses, or null. Empty if the spec cannot be read.
+fn templates_of(job: &Value) -> Vec<Value> {
+    let Ok(spec) = DagJobSpec::deserialize(&job["spec"]) else { return Vec::new() };
+    (0..spec.stages.len())
+        .map(|stage| template::of_stage(&spec, stage).unwrap_or_default())
+        .collect()
 }
 
 /// A run time on a job is that of each of its pods.

@@ -14,14 +14,17 @@ use crate::api::names::SCHEDULER;
 use crate::api::names::annotation::MAINTENANCE;
 use crate::engine::{Key, Time};
 use crate::sim::fields::{
-    asks_for_admission, fill, has_ended, is_for_berth, items, key_of, node_of, remove, time, uid_of,
+    RESULT, annotation_of, asks_for_admission, dag_job_in, fill, has_ended, is_for_berth, items,
+    key_of, node_of, remove, time, uid_of,
 };
 use crate::text::counted;
 use crate::translate::objects::Kind;
 
-const WORK: [Kind; 4] = [Kind::PlacementGroup, Kind::DagJob, Kind::Job, Kind::Pod];
-/// The start of a run whose input has no timestamps. Nothing in a report depends on it.
-const ANY_START: Time = Time(1_000_000_000_000);
+const WORK: [Kind; 5] =
+    [Kind::PlacementGroup, Kind::DagJob, Kind::CronDagJob, Kind::Job, Kind::Pod];
+/// The start of a run whose input has no timestamps. Only a CronDagJob depends on it: it is a Monday,
+/// at midnight in UTC.
+const ANY_START: Time = Time(1_000_080_000_000);
 
 /// What the input may leave unsaid.
 #[derive(Clone, Copy, Default)]
@@ -96,11 +99,15 @@ impl<'a> Inputs<'a> {
             if kind == Kind::ResourceQuota {
                 continue;
             }
-            if matches!(kind, Kind::DagJob | Kind::Job) {
+            if matches!(kind, Kind::DagJob | Kind::CronDagJob | Kind::Job) {
                 // The API server stores a DagJob's templates unchecked, and a Job of any size.
                 manifests::drop_nulls(&mut object);
-                let check = if kind == Kind::Job { batch_job::check } else { checks::templates };
-                if let Err(problem) = check(&object) {
+                let checked = if kind == Kind::Job {
+                    batch_job::check(&object)
+                } else {
+                    checks::templates(dag_job_in(&object))
+                };
+                if let Err(problem) = checked {
                     self.leave_out(kind, &key_of(&object), &problem);
                     continue;
                 }
@@ -117,7 +124,7 @@ impl<'a> Inputs<'a> {
 
     pub fn add_file(&mut self, source: &'a Source) -> Result<(), InputError> {
         if source.text.contains('\0') {
-            Err(source.error(None, "it is not text in UTF-8; if it is compressed, unpack it first"))
+            Err(source.error(None, "it is not text in UTF-8; if it is compressed, unpack it first, or end its name in .gz"))
         } else if swf::is_log(source) {
             self.add_log(source)
         } else {
@@ -163,8 +170,9 @@ impl<'a> Inputs<'a> {
             Submission { after, kind, object }
         });
         // Work keeps its order, which breaks ties in age, and finds its PriorityClass in place.
-        let submissions =
+        let submissions: Vec<_> =
             submissions.sorted_by_key(|s| (s.after, WORK.contains(&s.kind))).collect();
+        self.notes.extend(submissions.iter().find_map(|own| missing_result(&own.object)));
         Ok(Scenario { start, submissions, jobs: self.jobs.unwrap_or_default(), notes: self.notes })
     }
 
@@ -235,7 +243,7 @@ impl<'a> Inputs<'a> {
     /// The API server refuses a pod whose class does not exist. One that has a priority got past it.
     fn check_priority_classes(&self) -> Result<(), InputError> {
         for manifest in self.manifests.iter().filter(|manifest| manifest.origin.is_some()) {
-            let spec = &manifest.object["spec"];
+            let spec = &dag_job_in(&manifest.object)["spec"];
             let templates = items(&spec["stages"]).map(|stage| &stage["template"]["spec"]);
             let specs = templates
                 .chain([spec, &spec["template"]["spec"]])
@@ -333,6 +341,24 @@ impl<'a> Inputs<'a> {
         let objects = self.manifests.iter().map(|manifest| &manifest.object);
         objects.flat_map(|object| fields.map(|field| time(object.pointer(field)?))).flatten().max()
     }
+}
+
+/// A note if a DagJob has a stage that reads results, and the simulation has none to give.
+fn missing_result(object: &Value) -> Option<String> {
+    let stages = || items(&dag_job_in(object)["spec"]["stages"]);
+    let read = stages().flat_map(|stage| {
+        let when = stage["when"].as_str().unwrap_or_default();
+        let needs = items(&stage["needs"]).filter_map(|need| need["stage"].as_str());
+        needs.filter(move |name| when.contains(name)).chain(stage["tasksFrom"]["stage"].as_str())
+    });
+    let read: FxHashSet<_> = read.collect();
+    let silent = stages().filter(|stage| annotation_of(&stage["template"], RESULT).is_none());
+    let stage =
+        silent.filter_map(|stage| stage["name"].as_str()).find(|name| read.contains(name))?;
+    Some(format!(
+        "{} reads the results of its stage {stage}, which are empty here; give them with the job's annotation {RESULT}.{stage}",
+        key_of(object).name
+    ))
 }
 
 fn blame(manifest: &Manifest, problem: &str) -> InputError {

@@ -24,7 +24,7 @@ impl Source {
     }
 
     /// Its YAML or JSON documents, without the empty ones.
-    pub(super) fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, InputError> {
+    pub fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, InputError> {
         yaml::documents(&self.text).map_err(|error| {
             let line = error.location().map(|location| location.line());
             self.error(line, yaml::cause(&error))

@@ -38,7 +38,7 @@ pub fn is_log(source: &Source) -> bool {
     let mut lines = source.text.lines().map(str::trim);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
     first.is_some_and(|line| line.starts_with(|c: char| c == ';' || c.is_ascii_digit()))
-        || source.name.to_lowercase().ends_with(".swf")
+        || source.name.to_lowercase().trim_end_matches(".gz").ends_with(".swf")
 }
 
 pub fn parse(source: &Source) -> Result<Log, InputError> {

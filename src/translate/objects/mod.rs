@@ -30,6 +30,7 @@ pub enum Object {
     Queue(Box<Queue>),
     PlacementGroup(Box<PlacementGroup>),
     DagJob(Box<DagJob>),
+    CronDagJob(Box<CronDagJob>),
     Job(Box<BatchJob>),
     ResourceQuota(Box<ResourceQuota>),
     PodGroup(PodGroupKind, Box<PodGroup>),
@@ -51,6 +52,7 @@ impl Object {
             Kind::Queue => Self::Queue(from_str(json)?),
             Kind::PlacementGroup => Self::PlacementGroup(from_str(json)?),
             Kind::DagJob => Self::DagJob(from_str(json)?),
+            Kind::CronDagJob => Self::CronDagJob(from_str(json)?),
             Kind::Job => Self::Job(from_str(json)?),
             Kind::ResourceQuota => Self::ResourceQuota(from_str(json)?),
             Kind::PodGroup(kind) => Self::PodGroup(kind, from_str(json)?),
@@ -71,6 +73,7 @@ impl Object {
             Self::Queue(object) => (Kind::Queue, &object.metadata),
             Self::PlacementGroup(object) => (Kind::PlacementGroup, &object.metadata),
             Self::DagJob(object) => (Kind::DagJob, &object.metadata),
+            Self::CronDagJob(object) => (Kind::CronDagJob, &object.metadata),
             Self::Job(object) => (Kind::Job, &object.metadata),
             Self::ResourceQuota(object) => (Kind::ResourceQuota, &object.metadata),
             Self::PodGroup(kind, object) => (Kind::PodGroup(*kind), &object.metadata),
@@ -98,6 +101,7 @@ pub type Pod = Parts<PodSpec, PodStatus>;
 pub type Queue = Parts<Parsed<api::QueueSpec>, Parsed<api::QueueStatus>>;
 pub type PlacementGroup = Parts<Parsed<api::PlacementGroupSpec>, Parsed<api::PlacementGroupStatus>>;
 pub type DagJob = Parts<Parsed<api::DagJobSpec>, Parsed<api::DagJobStatus>>;
+pub type CronDagJob = Parts<Parsed<api::CronDagJobSpec>, Parsed<api::CronDagJobStatus>>;
 
 /// A part of an object, or the path within it and the cause of what is wrong.
 #[derive(Clone, Debug)]
@@ -182,10 +186,20 @@ impl Meta {
         self.controller().filter(is_job).map(|job| job_key(&self.namespace, &job.uid))
     }
 
+    /// The [`job_key`] of the object's controller, if that is of this kind of Berth's.
+    pub fn controller_of_kind(&self, kind: &str) -> Option<Text> {
+        let owner = self.controller().filter(|owner| owner.kind == kind)?;
+        Some(job_key(&self.namespace, &owner.uid))
+    }
+
     /// The [`job_key`] of the DagJob that owns the object, and its stage there.
     pub fn stage(&self) -> Option<(Text, Name)> {
-        let job = self.controller().filter(|owner| owner.kind == "DagJob")?;
-        Some((job_key(&self.namespace, &job.uid), self.label(label::STAGE)?.into()))
+        Some((self.controller_of_kind("DagJob")?, self.label(label::STAGE)?.into()))
+    }
+
+    /// For the group of a gang stage, the index of its first task.
+    pub fn first_task(&self) -> usize {
+        self.label(label::TASK).and_then(|index| index.parse().ok()).unwrap_or(0)
     }
 
     pub fn stage_id(&self) -> Option<StageId> {

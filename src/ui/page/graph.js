@@ -28,6 +28,7 @@ export function graph({ stages, criticalPath }, { boxes, arrows }) {
     { width, height, viewBox: `${-MARGIN} ${-MARGIN} ${width} ${height}` },
     head,
     ...arrows.map(arrow),
+    ...arrows.filter(({ after }) => after !== "Success").map(arrowLabel),
     ...boxes.map((box, index) => stage(stages[index], box)),
   );
   const caption = `The thick arrows are the critical path: ${criticalPath.join(" → ")}. Dashed ones are one to one.`;
@@ -52,14 +53,21 @@ function arrow({ points, isCritical, isOneToOne }) {
   });
 }
 
+/** @type {(arrow: Arrow) => Markup} */
+function arrowLabel({ points, after }) {
+  const [x, y] = points[Math.floor(points.length / 2)];
+  return html("text", { x, y: y - 5, class: "small", "text-anchor": "middle" }, after);
+}
+
 /** @type {(stage: Stage, frame: Frame) => Markup} */
-function stage({ name, phase, tasks, succeeded, failed, isGang }, { x, y, width, height }) {
-  const remark = failed > 0 ? `, ${failed} failed` : isGang ? ", gang" : "";
+function stage({ name, phase, tasks, isSized, succeeded, failed, tolerated, isGang, gangSize, isFinally }, { x, y, width, height }) {
+  const remarks = [failed > 0 && `${failed} failed`, isFinally && "finally", isGang && (gangSize ? "gangs" : "gang")];
+  const parts = [`${phase} ${succeeded}/${isSized ? tasks : "?"}`, remarks.find(Boolean)];
   return html(
     "g",
-    { class: `stage ${failed > 0 ? "Failed" : phase}`, transform: `translate(${x} ${y})` },
+    { class: `stage ${failed > tolerated ? "Failed" : phase}`, transform: `translate(${x} ${y})` },
     html("rect", { width, height, rx: 6 }),
     html("text", { x: 12, y: 23, class: "name" }, name),
-    html("text", { x: 12, y: 42, class: "small" }, `${phase} ${succeeded}/${tasks}${remark}`),
+    html("text", { x: 12, y: 42, class: "small" }, parts.filter(Boolean).join(", ")),
   );
 }

@@ -8,8 +8,8 @@ import { duration, timeline } from "./tasks.js";
 
 const MOST_RANGES_LINKED = 20;
 
-/** @type {(jobs: JobSummary[]) => Child[]} */
-export function jobs(jobs) {
+/** @type {(all: { jobs: JobSummary[], schedules: ScheduleSummary[] }) => Child[]} */
+export function jobs({ jobs, schedules }) {
   const list = paged(jobs, ({ namespace, name, phase }) => `${namespace}/${name} ${phase}`);
   const content = table(
     "jobs",
@@ -29,30 +29,48 @@ export function jobs(jobs) {
     html("h1", {}, "DagJobs"),
     filterBox("Filter by name, namespace or phase"),
     ...withPages(list, content, "There are no DagJobs."),
+    schedules.length > 0 && html("h2", {}, "Schedules"),
+    schedules.length > 0 && scheduleTable(schedules),
   ];
+}
+
+/** @type {(schedules: ScheduleSummary[]) => Markup} */
+function scheduleTable(schedules) {
+  return table(
+    "schedules",
+    ["CronDagJob", "Schedule", "Missed runs", "Status"],
+    schedules.map(({ namespace, name, schedule, missedRuns, message }) => [
+      `${namespace}/${name}`,
+      [link(address(["jobs"], { q: `${namespace}/${name}-` }), name), aside(`in ${namespace}`)],
+      schedule,
+      String(missedRuns),
+      message,
+    ]),
+  );
 }
 
 /** @type {(detail: JobDetail) => Child[]} */
 export function job({ job, graph: layout, tasks, now }) {
-  const { namespace, name, phase, message, stages } = job;
+  const { namespace, name, phase, message, stages, remarks } = job;
   const asTable = () =>
     table(
       "stages",
       ["Stage", "Phase", "Done", "Needs"],
-      stages.map(({ name, phase, succeeded, tasks, needs }) => [
+      stages.map(({ name, phase, succeeded, tasks, isSized, needs }) => [
         name,
         name,
         badge(phase),
-        `${succeeded} of ${tasks}`,
+        `${succeeded} of ${isSized ? tasks : "?"}`,
         needs.map((need) => need.stage).join(", "),
       ]),
     );
   return [
     html("h1", {}, `${namespace}/${name}`),
     html("p", {}, badge(phase), " ", message, " ", link(addressOf({ kind: "DagJob", namespace, name }), "Why?")),
-    stages.filter((stage) => stage.failed > 0).map((stage) => failure(job, stage)),
+    stages.filter((stage) => stage.failed > 0 || stage.phase === "Failed").map((stage) => failure(job, stage)),
     html("h2", {}, "Stages"),
     layout ? graph(job, layout) : asTable(),
+    remarks.map((remark) => html("p", { key: remark }, remark)),
     stages.map(({ name, time }) => time && gangTime(name, time, now)),
     html("h2", {}, "Tasks"),
     ...timeline(job, tasks, now),
@@ -64,6 +82,7 @@ export function job({ job, graph: layout, tasks, now }) {
  * @type {(job: Job, stage: Stage) => Markup}
  */
 function failure(job, { name, failed, failedIndexes, lastFailure }) {
+  if (failed === 0) return html("p", { key: name, class: "failure" }, `Stage ${name} has failed: ${lastFailure}.`);
   const ranges = failedIndexes.split(",");
   const links = ranges
     .slice(0, MOST_RANGES_LINKED)

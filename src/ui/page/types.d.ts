@@ -67,6 +67,8 @@ type Claim = { kind: string; work: Named; noun: string; queue: string | null; am
 
 type NodeDetail = { node: ClusterNode; claims: Claim[] };
 
+type ScheduleSummary = { namespace: string; name: string; schedule: string; isReady: boolean; message: string; missedRuns: number };
+
 type JobSummary = {
   namespace: string;
   name: string;
@@ -93,6 +95,10 @@ type Stage = {
   succeeded: number;
   running: number;
   failed: number;
+  tolerated: number;
+  isSized: boolean;
+  isFinally: boolean;
+  gangSize: number | null;
   failedIndexes: string;
   lastFailure: string;
   isGang: boolean;
@@ -100,7 +106,7 @@ type Stage = {
   needs: { stage: string }[];
 };
 
-type Job = { namespace: string; name: string; phase: string; message: string; stages: Stage[]; criticalPath: string[] };
+type Job = { namespace: string; name: string; phase: string; message: string; stages: Stage[]; criticalPath: string[]; remarks: string[] };
 
 type Task = {
   stage: string;
@@ -118,7 +124,7 @@ type Task = {
 
 type Frame = { x: number; y: number; width: number; height: number };
 
-type Arrow = { points: [number, number][]; isCritical: boolean; isOneToOne: boolean };
+type Arrow = { points: [number, number][]; isCritical: boolean; isOneToOne: boolean; after: string };
 
 type Layout = { boxes: Frame[]; arrows: Arrow[] };
 

@@ -8,7 +8,7 @@ use berth::engine::Time;
 use berth::sim::fields::{
     annotation_of, asks_for_admission, condition, has_ended, items, key_of, label_of, uid_of,
 };
-use berth::sim::{Store, has_finished};
+use berth::sim::{Change, Store, has_finished};
 use berth::translate::objects::Kind;
 use itertools::Itertools;
 use serde_json::Value;
@@ -216,6 +216,18 @@ pub fn lacks_its_gang(pod: &Pod, objects: &Objects, now: Time) -> bool {
         (None, None) => !is_of_gang_stage,
         (Some(group), _) => group.phase() == "Finished",
     }
+}
+
+/// A fan-out keeps its size until its stage starts over, and no job ends without its stage with `finally`.
+pub fn when_a_job_changes(Change { kind, object: job, .. }: &Change, before: &Objects) {
+    let Some(old) = before.jobs.get(&key_of(job)).filter(|_| *kind == Kind::DagJob) else { return };
+    for (old, new) in items(&old["status"]["stages"]).zip(items(&job["status"]["stages"])) {
+        let is_recorded = old["tasks"].is_number() && old["firstAttempt"] == new["firstAttempt"];
+        assert!(!is_recorded || old["tasks"] == new["tasks"], "a fan-out changes its size: {new}");
+        let has_run = new["succeeded"] == 1 || new["failed"] == 1;
+        assert!(!has_ended(job) || new["name"] != "last" || has_run, "finally has not run: {new}");
+    }
+    assert_ne!(job["status"]["conditions"][0]["reason"], "InvalidSpec", "{}", job["status"]);
 }
 
 /// Everything feasible has finished, and nothing stays held.

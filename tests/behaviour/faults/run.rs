@@ -333,6 +333,7 @@ impl Run {
             }
             for change in take(&mut self.store.changes) {
                 self.job_controller.observe(&change, self.now);
+                checks::when_a_job_changes(&change, &self.objects);
                 self.note(|| describe(&change));
                 self.leader.watch(&change, &self.weather, &mut self.rng, self.now);
                 self.objects.apply(&change);
@@ -372,7 +373,9 @@ impl Run {
         if (change.kind == Kind::DagJob && change.is_removal)
             || is_orphan(&self.store, &change.object)
         {
-            for kind in [Kind::Pod, Kind::PlacementGroup, Kind::ConfigMap, Kind::Service] {
+            for kind in
+                [Kind::Pod, Kind::PlacementGroup, Kind::ConfigMap, Kind::Service, Kind::CLAIM]
+            {
                 let orphans = self.store.list(kind).filter(|object| is_orphan(&self.store, object));
                 for key in orphans.map(key_of).collect_vec() {
                     self.store.delete(kind, &key, self.now);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth::engine::{Key, Time};
 use berth::sim::Kubelets;
 use berth::sim::Store;
-use berth::sim::fields::{annotation_of, key_of, phase_of, time};
+use berth::sim::fields::{annotation_of, key_of, label_of, phase_of, time};
 use berth::translate::objects::Kind;
 use berth::translate::task::EARLY;
 use fastrand::Rng;
@@ -94,6 +94,13 @@ impl Users<'_> {
             6..=7 => self.delete_any(Kind::Pod),
             8 => self.delete_any(Kind::PlacementGroup),
             9 if self.rng.u8(..3) == 0 => self.delete_any(Kind::Job),
+            9 if self.rng.u8(..3) == 0 => {
+                let request = format!("{name}{}", if is_on { ",from=s0" } else { "" });
+                self.edit_any(
+                    Kind::DagJob,
+                    &json!({"metadata": {"annotations": {"berth.dev/retry": request}}}),
+                );
+            }
             9 if self.rng.bool() => self.delete_any(Kind::DagJob),
             9 => self.edit_any(Kind::DagJob, &json!({"spec": {"suspend": is_on}})),
             10..=12 => self.resize_groups(),
@@ -149,7 +156,19 @@ impl Users<'_> {
                 && time(&pod.json["status"]["startTime"])
                     .is_some_and(|start| has_run_enough(pod, start))
             {
-                self.patch(Kind::Pod, key, &json!({"status": {"phase": "Succeeded"}}));
+                let mut status = json!({"phase": "Succeeded"});
+                if pod.is_task {
+                    // A task that runs again lists other items.
+                    let count = if label_of(&pod.json, "berth.dev/task") == Some("0") {
+                        self.rng.usize(..3)
+                    } else {
+                        0
+                    };
+                    let end = json!({"terminated": {"message": json!(vec![0; count]).to_string()}});
+                    status["containerStatuses"] =
+                        json!([{"name": pod.json["spec"]["containers"][0]["name"], "state": end}]);
+                }
+                self.patch(Kind::Pod, key, &json!({"status": status}));
             } else if pod.node.is_none() && lacks_its_gang(pod, objects, self.now) {
                 match pod.group.as_ref().filter(|_| pod.is_task) {
                     Some(job) => self.store.delete(Kind::DagJob, job, self.now),

@@ -298,9 +298,19 @@ let options = json!({
                 "maxRuntime": self.deadline.map(|seconds| format!("{seconds}s")),
             });
             json_patch::merge(&mut stage, &options);
+            json_patch::merge(&mut stage, &pipeline_fields(position, most, rng));
             stage
         });
-        self.job_with(name, stages.collect())
+        let mut stages = stages.collect_vec();
+        stages
+            .extend(one_in(rng, 3).then(|| json!({"name": "last", "finally": true, "retries": 1})));
+        let mut job = self.job_with(name, stages);
+        let spec = json!({
+            "template": self.pod_template(), "failFast": one_in(rng, 6), "deadline": one_in(rng, 6).then_some("60s"),
+            "workspace": one_in(rng, 5).then(|| json!({"volumeClaimTemplate": {"spec": {}}})),
+        });
+        json_patch::merge(&mut job[0].2["spec"], &spec);
+        job
     }
 
     /// Its consumers start early, and can fill the group that they share with their producers.
@@ -333,5 +343,20 @@ let options = json!({
             5 => self.group_across_partitions(name, layout).unwrap_or_else(|| self.lone_pod(name)),
             _ => self.group(name, rng, layout),
         }
+    }
+}
+
+/// For some stages, a patch that gives them a fan-out, a condition or a path for failure.
+fn pipeline_fields(position: usize, most_in_a_gang: i64, rng: &mut Rng) -> Value {
+    let gangs = one_in(rng, 3).then(|| json!({"size": most_in_a_gang.min(2), "topology": null}));
+    let parent = format!("s{}", position.saturating_sub(1));
+    match rng.u8(..if position == 0 { 4 } else { 9 }) {
+        0 => json!({"tasks": 1, "items": vec!["item"; rng.usize(..3)], "gang": gangs}),
+        1 => json!({"toleratedFailures": rng.choice([json!(1), json!("50%")])}),
+        4 | 5 => json!({"tasks": 1, "tasksFrom": {"stage": parent}, "gang": gangs}),
+        6 => json!({"needs": [{"stage": parent}], "when": format!("results.{parent}[0] != '[]'")}),
+        7 => json!({"needs": [{"stage": parent, "after": rng.choice(["Failure", "End"])}]}),
+        8 => json!({"tasks": 1, "gang": null, "needs": [{"stage": parent, "edge": "OneToOne"}]}),
+        _ => json!({}),
     }
 }

@@ -1,0 +1,104 @@
+//! `berth submit`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::connection::Connection;
+use super::dag::{Drawing, show};
+use super::files::{name_of, read};
+use super::output::print;
+use crate::api::names::annotation;
+use crate::sim::fields::{fill, remove};
+use crate::translate::objects::Kind;
+use crate::translate::template::literal;
+
+/// The API server adds five characters to it and a hyphen, and a job's name has at most 63.
+const MOST_PREFIX_CHARS: usize = 57;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A manifest with one DagJob, or one CronDagJob to run now; - is standard input
+    file: PathBuf,
+    /// Set a variable in the job's env. The value is taken as it is
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    set: Vec<(String, String)>,
+    /// Follow the job as `berth dag --watch` does, and exit with its outcome
+    #[arg(short, long)]
+    watch: bool,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    parts.map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn submit(connection: &Connection, options: Options) -> Result<()> {
+    let documents = read(&options.file)?.documents()?;
+    let job = job_in(documents, &options.set).with_context(|| name_of(&options.file))?;
+    let mut reader = connection.reader().await?;
+    if let Some(namespace) = job["metadata"]["namespace"].as_str() {
+        if let Some(other) = connection.namespace().filter(|&other| other != namespace) {
+            bail!("the file names the namespace {namespace:?}, and -n names {other:?}");
+        }
+        reader.namespace = namespace.into();
+    }
+    let name = reader.create(Kind::DagJob, &job).await?;
+    print(&format!("dagjob.berth.dev/{name} created\n"))?;
+    if options.watch { show(&reader, &name, Drawing::Table, true).await } else { Ok(()) }
+}
+
+/// It leaves out what a job that was read from a cluster has gathered there.
+fn job_in(documents: Vec<Value>, variables: &[(String, String)]) -> Result<Value> {
+    let kinds = documents
+        .iter()
+        .map(|own| own["kind"].as_str().unwrap_or("a document without a kind"))
+        .join(", ");
+    let (mut job, given) = match &documents[..] {
+        [one] if kinds == "DagJob" => (one.clone(), &one["metadata"]),
+        [one] if kinds == "CronDagJob" => (one["spec"]["jobTemplate"].clone(), &one["metadata"]),
+        [] => bail!("it is empty"),
+        _ => bail!(
+            "it must hold one DagJob or one CronDagJob, and has: {kinds}; use kubectl apply for the rest"
+        ),
+    };
+    ensure!(job["spec"].is_object(), "the job has no spec");
+    let name = given["name"]
+        .as_str()
+        .or(given["generateName"].as_str())
+        .context("the job has no metadata.name")?;
+    let prefix = format!("{name:.MOST_PREFIX_CHARS$}");
+    let own = remove(&mut job, "", "metadata").unwrap_or_default();
+    let metadata = json!({
+        "generateName": format!("{}-", prefix.trim_end_matches(['-', '.'])),
+        "namespace": given["namespace"], "labels": own["labels"], "annotations": own["annotations"],
+    });
+    json_patch::merge(
+        &mut job,
+        &json!({"apiVersion": Kind::DagJob.api_version(), "kind": "DagJob", "metadata": metadata, "status": null}),
+    );
+    for key in [
+        annotation::RETRY,
+        annotation::LOST_NODES,
+        "kubectl.kubernetes.io/last-applied-configuration",
+    ] {
+        remove(&mut job, "/metadata/annotations", key);
+    }
+    for (name, value) in variables {
+        let env = &mut job["spec"]["env"];
+        fill(env, json!([]));
+        let (env, new) = (
+            env.as_array_mut().context("spec.env is not a list")?,
+            json!({"name": name, "value": literal(value)}),
+        );
+        // It keeps its place, since later variables may refer to it.
+        match env.iter_mut().rfind(|own| own["name"] == *name) {
+            Some(old) => *old = new,
+            None => env.push(new),
+        }
+    }
+    Ok(job)
+}
