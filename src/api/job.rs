@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{DNS_NAME, DURATION, Stage, any_object, is_unchanged, name_fits_a_label};
 
-/// The stages to run. suspend and maxParallelism can be changed at any time, and the templates and env
-/// while the job is suspended or has failed.
+/// The stages to run. suspend and maxParallelism can be changed at any time, and the templates, conditions
+/// and env while the job is suspended or has failed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "berth.dev", version = "v1alpha1", kind = "DagJob", namespaced)]
 #[kube(status = "DagJobStatus", derive = "PartialEq", category = "berth")]
@@ -104,17 +104,17 @@ fn fixed_while_running(field: &str) -> Rule {
         .message(message.as_str())
 }
 
-/// Compares every field of the stages, except those that make up their pod templates.
+/// Compares every field of the stages, except those that make up their pod templates, and their conditions.
 fn fixed_graph() -> Rule {
-    const OF_TEMPLATE: [&str; 4] = ["template", "command", "image", "resources"];
+    const EDITABLE: [&str; 5] = ["template", "command", "image", "resources", "when"];
     let schema = schema_for!(Stage);
     let fields = schema.get("properties").and_then(|own| own.as_object()).into_iter().flatten();
-    let fields = fields.map(|(name, _)| name.as_str()).filter(|name| !OF_TEMPLATE.contains(name));
+    let fields = fields.map(|(name, _)| name.as_str()).filter(|name| !EDITABLE.contains(name));
     let fields = fields.map(|name| format!("dyn(s).?{name}")).join(", ");
     let [new, old] =
         ["self", "oldSelf"].map(|own| format!("[{own}.spec.stages.map(s, [{fields}])]"));
     Rule::new(format!("{new} == {old}")).message(
-        "stages cannot be changed, except for their template, command, image and resources",
+        "stages cannot be changed, except for their template, command, image, resources and when",
     )
 }
 

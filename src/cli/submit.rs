@@ -11,8 +11,9 @@ use super::dag::{Drawing, show};
 use super::files::{name_of, read};
 use super::output::print;
 use crate::api::names::annotation;
-use crate::sim::fields::{fill, remove};
+use crate::sim::fields::{fill, items_mut, remove};
 use crate::translate::objects::Kind;
+use crate::translate::task_pod::CONTAINER_LISTS;
 use crate::translate::template::literal;
 
 /// The API server adds five characters to it and a hyphen, and a job's name has at most 63.
@@ -22,7 +23,7 @@ const MOST_PREFIX_CHARS: usize = 57;
 pub struct Options {
     /// A manifest with one DagJob, or one CronDagJob to run now; - is standard input
     file: PathBuf,
-    /// Set a variable in the job's env. The value is taken as it is
+    /// Set a variable for every task. The value is taken as it is
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     set: Vec<(String, String)>,
     /// Follow the job as `berth dag --watch` does, and exit with its outcome
@@ -88,17 +89,32 @@ fn job_in(documents: Vec<Value>, variables: &[(String, String)]) -> Result<Value
         remove(&mut job, "/metadata/annotations", key);
     }
     for (name, value) in variables {
+        let variable = json!({"name": name, "value": literal(value)});
+        set_in_templates(&mut job["spec"], &variable);
         let env = &mut job["spec"]["env"];
         fill(env, json!([]));
-        let (env, new) = (
-            env.as_array_mut().context("spec.env is not a list")?,
-            json!({"name": name, "value": literal(value)}),
-        );
-        // It keeps its place, since later variables may refer to it.
-        match env.iter_mut().rfind(|own| own["name"] == *name) {
-            Some(old) => *old = new,
-            None => env.push(new),
+        if !replace_in(env, &variable) {
+            env.as_array_mut().context("spec.env is not a list")?.push(variable);
         }
     }
     Ok(job)
+}
+
+/// A container's own variable would hide the job's. Takes the spec of a job or a stage.
+fn set_in_templates(spec: &mut Value, variable: &Value) {
+    for list in CONTAINER_LISTS {
+        let containers = items_mut(spec, &format!("/template/spec/{list}"));
+        containers
+            .filter_map(|own| own.get_mut("env"))
+            .for_each(|env| _ = replace_in(env, variable));
+    }
+    items_mut(spec, "/stages").for_each(|stage| set_in_templates(stage, variable));
+}
+
+/// The variable keeps its place, since later ones may refer to it. Returns whether the list had it.
+fn replace_in(env: &mut Value, variable: &Value) -> bool {
+    let mut namesakes = items_mut(env, "").filter(|own| own["name"] == variable["name"]).peekable();
+    let is_there = namesakes.peek().is_some();
+    namesakes.for_each(|own| own.clone_from(variable));
+    is_there
 }

@@ -138,6 +138,10 @@ impl Progress {
         self.agenda.live.is_empty() && self.agenda.open.is_empty()
     }
 
+    pub fn has_only_finally_left(&self) -> bool {
+        self.agenda.has_only_finally_left()
+    }
+
     /// When the first back-off ends.
     pub fn next_wake(&self) -> Option<Time> {
         self.agenda.live.values().filter_map(|summary| summary.first_back_off_end).min()
@@ -222,7 +226,7 @@ impl Progress {
         let stage = &mut self.stages[position];
         let (awaiting_nodes, can_start) = (stage.awaiting_nodes(), !stage.startable().is_clear());
         let wants_reservation =
-            stage.each_gang().any(|members| stage.wants_reservation(members.start));
+            !stage.gangs.is_empty() && (can_start || stage.open_gangs().next().is_some());
         let summary = Summary {
             awaiting_nodes,
             active: stage.active(),

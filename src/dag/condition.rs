@@ -8,7 +8,9 @@ use std::mem::take;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use cel::common::ast::operators::INDEX;
+use cel::common::ast::operators::{
+    EQUALS, GREATER, GREATER_EQUALS, INDEX, LESS, LESS_EQUALS, NOT_EQUALS,
+};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
 use cel::extractors::This;
 use cel::{Context, Env, ExecutionError, IdedExpr, ResolveResult, RuntimeOptions, Value};
@@ -19,6 +21,7 @@ const RESULTS: &str = "results";
 const ENV: &str = "env";
 const TYPES: [&str; 10] =
     ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
+const COMPARISONS: [&str; 6] = [EQUALS, NOT_EQUALS, LESS, LESS_EQUALS, GREATER, GREATER_EQUALS];
 const OWN_FUNCTIONS: [&str; 2] = ["json", "matches"];
 /// No expression can name it.
 const CHARGE: &str = "@charge";
@@ -43,10 +46,20 @@ pub struct Condition {
 /// Checks the names in an expression, and has each read of a variable charged.
 struct Preparation<'a> {
     parents: &'a BTreeMap<&'a str, usize>,
-    /// The variables of the enclosing macros.
-    locals: Vec<String>,
+    /// The variables of the enclosing macros, each with its type if that is known.
+    locals: Vec<(String, Option<Type>)>,
     operations: usize,
     reads: BTreeSet<usize>,
+}
+
+/// The interpreter checks no types, and to it a result is simply unequal to any number.
+#[derive(Clone, Copy, PartialEq)]
+enum Type {
+    Results,
+    /// A stage's results, or `env`.
+    Texts,
+    Text,
+    NumberOrBool,
 }
 
 /// The bytes that an evaluation has read.
@@ -96,6 +109,11 @@ impl Condition {
             Err(ExecutionError::IterationBudgetExceeded { limit }) => {
                 Err(format!("it takes more than {limit} iterations"))
             }
+            Err(ExecutionError::UnsupportedBinaryOperator(_, one, other)) => Err(format!(
+                "it combines the types {} and {}; convert one, or write 1.0 for 1",
+                one.type_of(),
+                other.type_of()
+            )),
             Err(error) => Err(error.to_string()),
         }
     }
@@ -136,6 +154,9 @@ impl Preparation<'_> {
                 {
                     return Err(format!("there is no function {func_name}"));
                 }
+                if COMPARISONS.contains(&&**func_name) {
+                    self.check_comparison(args)?;
+                }
                 target
                     .as_deref_mut()
                     .into_iter()
@@ -143,8 +164,9 @@ impl Preparation<'_> {
                     .try_for_each(|own| self.visit(own))?;
             }
             Expr::Comprehension(each) => {
+                let element = self.type_of(&each.iter_range).map(|_| Type::Text);
                 self.visit(&mut each.iter_range)?;
-                self.locals.push(each.iter_var.clone());
+                self.locals.push((each.iter_var.clone(), element));
                 for part in [
                     &mut each.accu_init,
                     &mut each.loop_cond,
@@ -172,9 +194,43 @@ impl Preparation<'_> {
         Ok(false)
     }
 
+    fn check_comparison(&self, operands: &[IdedExpr]) -> Result<(), String> {
+        let types = operands.iter().filter_map(|own| self.type_of(own)).collect_vec();
+        if types.iter().all_equal() {
+            Ok(())
+        } else if types.contains(&Type::Texts) || types.contains(&Type::Results) {
+            Err("it compares a whole list with one value; take one result, as in results.STAGE[0]"
+                .into())
+        } else {
+            Err("it compares text with a number or a bool; use double(), int(), json() or quotes"
+                .into())
+        }
+    }
+
+    fn type_of(&self, expression: &IdedExpr) -> Option<Type> {
+        let part_of = |whole| match self.type_of(whole)? {
+            Type::Results => Some(Type::Texts),
+            Type::Texts => Some(Type::Text),
+            _ => None,
+        };
+        match &expression.expr {
+            Expr::Ident(name) => match self.locals.iter().rfind(|(own, _)| own == name) {
+                Some((_, known)) => *known,
+                None if name == RESULTS => Some(Type::Results),
+                None => (name == ENV).then_some(Type::Texts),
+            },
+            Expr::Select(select) if !select.test => part_of(&select.operand),
+            Expr::Call(call) if call.func_name == INDEX => part_of(call.args.first()?),
+            Expr::Literal(LiteralValue::String(_)) => Some(Type::Text),
+            Expr::Literal(LiteralValue::Null | LiteralValue::Bytes(_)) => None,
+            Expr::Literal(_) => Some(Type::NumberOrBool),
+            _ => None,
+        }
+    }
+
     fn visit_name(&mut self, name: &str, key: Option<&str>) -> Result<bool, String> {
         match (name, key) {
-            _ if self.locals.iter().contains(&name.to_owned()) => {}
+            _ if self.locals.iter().any(|(own, _)| own == name) => {}
             (ENV, _) => {}
             (RESULTS, None) => self.reads.extend(self.parents.values()),
             (RESULTS, Some(stage)) => {
@@ -311,6 +367,11 @@ mod tests {
             ("result.a[0] == ''", "no variable result"),
             ("doubel(results.a[0]) > 1", "no function doubel"),
             ("results.a[0]", "gives a string"),
+            ("results.a[0] == 0.95", "compares text with a number"),
+            ("true != env.MODE", "compares text with a number"),
+            ("results.a.exists(r, r > 1)", "compares text with a number"),
+            ("results.a == 'x'", "compares a whole list"),
+            ("0.5 * 100 > 1", "write 1.0 for 1"),
             ("results.a[1] == ''", "out of bounds"),
             ("json(results.a[0]) == 1", "json"),
             ("env.OTHER == ''", "OTHER"),

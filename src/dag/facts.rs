@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::{Graph, Progress, StageProgress};
+use crate::api::StagePhase;
 use crate::engine::{JobFacts, StageFacts};
 
 /// Every stage counts for at least this, so that its path is longer than its children's.
@@ -67,15 +68,19 @@ fn runtime(stage: &StageProgress) -> Option<Duration> {
 }
 
 impl Progress {
-    /// The stages along the longest path of all.
+    /// The stages along the longest path of all, as far as they have not been skipped.
     pub fn critical_path(&self) -> Vec<usize> {
         let stages = &self.graph.stages;
-        let length = |&stage: &usize| (!stages[stage].is_finally, self.paths.of(stage));
-        let first = (0..stages.len()).rev().max_by_key(length);
-        successors(first, |&parent| {
-            stages[parent].children.iter().copied().rev().max_by_key(length)
-        })
-        .collect()
+        let longest = |among: &[usize]| {
+            let kept = among
+                .iter()
+                .copied()
+                .rev()
+                .filter(|&stage| self.stages[stage].phase() != StagePhase::Skipped);
+            kept.max_by_key(|&stage| (!stages[stage].is_finally, self.paths.of(stage)))
+        };
+        successors(longest(&self.graph.order), |&parent| longest(&stages[parent].children))
+            .collect()
     }
 
     /// It has only the stages that have changed since the last call. Stages with the same number in

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
+use itertools::Itertools;
 
 use super::stage::{Attempt, PodState, StageProgress};
 use crate::engine::Time;
@@ -63,6 +64,14 @@ impl StageProgress {
         (0..self.gangs.len()).map(move |gang| gang * size..(gang + 1) * size)
     }
 
+    /// The same for the gangs that have had an attempt and have not ended, which in a large sweep are few.
+    pub(super) fn begun_gangs(&self) -> impl Iterator<Item = Range<usize>> {
+        let gangs = self.gangs.iter().zip(self.each_gang());
+        gangs
+            .filter(|(gang, members)| gang.attempt.is_some() && !self.has_ended(members.start))
+            .map(|(_, members)| members)
+    }
+
     pub(super) fn gang_of(&self, index: usize) -> Option<&GangAttempt> {
         self.gangs.get(index / self.gang_size)
     }
@@ -74,16 +83,22 @@ impl StageProgress {
     /// Adds to a set every gang that has a member in it.
     pub(super) fn fill_gangs(&self, tasks: &mut FixedBitSet) {
         tasks.grow(self.tasks());
-        for members in self.each_gang() {
-            tasks.set_range(members.clone(), tasks.contains_any_in_range(members));
+        if !(self.gangs.is_empty() || tasks.is_full()) {
+            let firsts: Vec<_> = tasks
+                .ones()
+                .take_while(|&index| index < self.tasks())
+                .map(|index| self.members(index).start)
+                .dedup()
+                .collect();
+            firsts.into_iter().for_each(|first| tasks.insert_range(self.members(first)));
         }
     }
 
     /// Removes from a set every gang that has a member outside it.
     pub(super) fn keep_whole_gangs(&self, tasks: &mut FixedBitSet) {
-        for members in self.each_gang() {
-            tasks.set_range(members.clone(), tasks.contains_all_in_range(members));
-        }
+        tasks.toggle_range(..);
+        self.fill_gangs(tasks);
+        tasks.toggle_range(..);
     }
 
     /// Takes up each gang's latest attempt from those of its members.
@@ -200,6 +215,8 @@ impl StageProgress {
 
     /// The first index of each gang that has been launched, and still needs a reservation.
     pub fn open_gangs(&self) -> impl Iterator<Item = usize> {
-        self.each_gang().map(|members| members.start).filter(|&first| self.holds_reservation(first))
+        self.begun_gangs()
+            .map(|members| members.start)
+            .filter(|&first| self.holds_reservation(first))
     }
 }

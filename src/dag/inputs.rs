@@ -37,7 +37,7 @@ impl Progress {
         for need in self.graph.stages[position].needs.iter().filter(|_| stage.gate != Gate::Closed)
         {
             let parent = &self.stages[need.parent];
-            if !need.is_one_to_one() {
+            if !need.is_one_to_one() || parent.size().is_none() {
                 let finishing = if counts_finishing { parent.finishing.count_ones(..) } else { 0 };
                 worst = worst.min(parent.readiness_for(need, finishing));
                 continue;
@@ -89,6 +89,7 @@ impl StageProgress {
             };
             return match self.size() {
                 _ if self.gate == Gate::Closed => Readiness::Waits,
+                _ if need.after == After::End => Readiness::Complete,
                 Some(_) if !(is_over && is_in_vain) => Readiness::Complete,
                 _ => Readiness::Never,
             };

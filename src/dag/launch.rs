@@ -98,7 +98,11 @@ impl StageProgress {
         let (mut launched, size) = (Vec::new(), self.gang_size);
         let mut must_wait = !self.launching.is_clear()
             || (self.awaiting_nodes() > 0 && usage.awaiting_nodes + size > MOST_UNBOUND_PODS);
-        for members in self.each_gang().filter(|members| tasks[members.start]) {
+        let is_new =
+            |index: &usize| self.gang_of(*index).is_some_and(|gang| gang.attempt.is_none());
+        let first_new = tasks.ones().find(is_new).map(|index| self.members(index));
+        let begun = self.begun_gangs().filter(|members| tasks[members.start]);
+        for members in begun.chain(first_new).collect_vec() {
             if self.active_in(members.clone()) == 0 {
                 usage.is_blocked |= usage.active > 0 && usage.active + size > usage.most_active;
                 if usage.is_blocked || must_wait {

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 
-use super::Graph;
 use super::advance::Agenda;
 use super::facts::Paths;
 use super::gang::GangAttempt;
 use super::stage::{Attempt, PodState, StageProgress};
+use super::{Gate, Graph};
 use crate::api::{JobPhase, StagePhase};
 use crate::engine::{Name, Time};
 
@@ -233,6 +233,18 @@ impl Progress {
         if self.agenda.open_stages().into_iter().any(|stage| !self.stages[stage].is_over()) {
             self.is_overdue = true;
             self.cut_short();
+        }
+    }
+
+    /// Fails the stages with `finally` that have pods, or tasks that are ready for one.
+    pub fn give_up_on_finally(&mut self, cause: &str) {
+        let is_open = |&stage: &usize| {
+            self.graph.stages[stage].is_finally && self.stages[stage].gate != Gate::Closed
+        };
+        for stage in self.live_stages().filter(is_open).collect::<Vec<_>>() {
+            if !self.stages[stage].is_over() {
+                self.edit(stage).give_up(cause.into());
+            }
         }
     }
 

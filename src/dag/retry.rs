@@ -2,18 +2,29 @@
 
 use super::advance::Agenda;
 use super::{Gate, Progress, StageNode, StageProgress};
-use crate::api::StagePhase;
+use crate::api::{After, StagePhase};
 
 impl Progress {
-    /// Gives the failed and skipped tasks a new start, with all their retries. The stage `from`, its
-    /// descendants and the stages with `finally` start over.
+    /// Gives the failed and skipped tasks a new start, with all their retries. Some stages start over with
+    /// their descendants: `from`, those with `finally`, and those that ran on a failure which is now retried.
     pub fn retry(&mut self, from: Option<usize>) {
-        for (position, (stage, node)) in self.stages.iter_mut().zip(&self.graph.stages).enumerate()
-        {
-            if node.is_finally || from.is_some_and(|from| from == position || node.ancestors[from])
-            {
+        let mut starts_over = vec![false; self.stages.len()];
+        // The stages that have failed, or were skipped for a failure.
+        let mut is_set_back = starts_over.clone();
+        for &position in &self.graph.order {
+            let (stage, node) = (&mut self.stages[position], &self.graph.stages[position]);
+            let (phase, needs) = (stage.phase(), || node.needs.iter());
+            let follows_failure =
+                needs().any(|need| need.after != After::Success && is_set_back[need.parent]);
+            is_set_back[position] = phase == StagePhase::Failed
+                || (phase == StagePhase::Skipped && needs().any(|need| is_set_back[need.parent]));
+            starts_over[position] = node.is_finally
+                || from == Some(position)
+                || needs().any(|need| starts_over[need.parent])
+                || (follows_failure && (stage.has_begun() || phase == StagePhase::Succeeded));
+            if starts_over[position] {
                 stage.start_over(node);
-            } else if stage.phase() != StagePhase::Succeeded {
+            } else if phase != StagePhase::Succeeded {
                 stage.reopen(node);
             }
         }

@@ -252,7 +252,7 @@ impl StageProgress {
     pub(super) fn active(&self) -> usize {
         match self.gangs.is_empty() {
             true => self.awaiting_nodes() + self.running.count_ones(..),
-            false => self.each_gang().map(|members| self.active_in(members)).sum(),
+            false => self.begun_gangs().map(|members| self.active_in(members)).sum(),
         }
     }
 
@@ -261,8 +261,9 @@ impl StageProgress {
         let mut tasks = &self.ready & &self.unfinished();
         tasks.difference_with(&self.with_pod());
         self.backing_off.keys().for_each(|&index| tasks.remove(index));
-        for (gang, members) in self.gangs.iter().zip(self.each_gang()) {
-            if gang.is_under_way || !tasks.contains_all_in_range(members.clone()) {
+        for members in self.begun_gangs() {
+            let is_under_way = self.gang_of(members.start).is_some_and(|gang| gang.is_under_way);
+            if is_under_way || !tasks.contains_all_in_range(members.clone()) {
                 tasks.remove_range(members);
             }
         }

@@ -30,6 +30,8 @@ pub struct JobView {
     /// It has ended, and Berth has yet to act on a request to run it again.
     #[serde(skip)]
     pub awaits_retry: bool,
+    #[serde(skip)]
+    pub has_sound_graph: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -139,8 +141,9 @@ impl JobView {
             }
         });
         let (mut stages, mut critical_path) = (stages.collect_vec(), Vec::new());
-        if let Ok(plan) = Plan::new(metadata, spec) {
-            let progress = job::progress(&plan, &status);
+        let plan = Plan::new(metadata, spec);
+        if let Ok(plan) = &plan {
+            let progress = job::progress(plan, &status);
             for ((view, node), stage) in
                 stages.iter_mut().zip(&plan.graph.stages).zip(progress.stages())
             {
@@ -159,6 +162,7 @@ impl JobView {
         let request = job::retry_request(metadata, &status.retry, status.phase);
         let is_known = |from: Name| stages.iter().any(|stage| stage.name == from);
         Self {
+            has_sound_graph: plan.is_ok(),
             awaits_retry: request.is_some_and(|own| job::retry_from(own).is_none_or(is_known)),
             namespace: metadata.namespace.clone(),
             name: metadata.name.clone(),

@@ -51,6 +51,14 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// The same for the list at a JSON pointer.
+pub fn items_mut<'a>(
+    object: &'a mut Value,
+    list: &str,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
 pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     items(&object["status"]["conditions"]).find(|condition| condition["type"] == kind)
 }

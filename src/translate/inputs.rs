@@ -1,13 +1,15 @@
 //! How a task's pod mounts the results that it needs, so that it starts with all of them or not at all.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::plan::Plan;
 use super::quantity::{resource_list, thousandths};
-use super::records::{self, StageRecords, TASKS_IN_A_SHARD, node_key, parents};
+use super::records::{self, StageRecords, TASKS_IN_A_SHARD, Version, node_key, parents};
 use super::task_pod::Launch;
-use crate::dag::TaskId;
+use crate::dag::{StageProgress, TaskId};
 use crate::engine::{Amount, MEMORY};
 
 /// With more inputs, a pod names only the newest result of each ConfigMap, which keeps it small.
@@ -26,52 +28,99 @@ pub fn sources(plan: &Plan, task: TaskId, launch: &Launch) -> Vec<(usize, Vec<Va
     let count =
         |(parent, only): (usize, Option<usize>)| only.map_or(launch.tasks_in(plan, parent), |_| 1);
     let names_all = parents(plan, task).map(count).sum::<usize>() <= MOST_INPUTS_NAMED;
-    let of_parents = parents(plan, task).map(|(parent, only)| {
-        let (tasks, records) = (launch.tasks_in(plan, parent), records_of(plan, parent, launch));
-        let (stage, version) = (launch.stage(parent), |shard| records?.shards.get(&shard).copied());
-        let is_done = |index| stage.is_some_and(|own| own.succeeded[index]);
-        // A member may have left a result before its gang failed.
-        let is_void = |index| {
-            !is_done(index) && stage.is_some_and(|own| own.has_ended(index)) && records.is_some_and(|own| own.has(index))
+    let of_parents = parents(plan, task).map(|(stage, only)| {
+        let parent = Parent {
+            plan,
+            stage,
+            progress: launch.stage(stage),
+            records: records_of(plan, stage, launch),
         };
-let source = |shard, keys: Option<Vec<String>>, optional: bool| {
-            let mut source =
-                json!({"name": records::name(plan, parent, shard, stage.map_or(0, |own| own.first_attempt)), "optional": optional});
-            if let Some(keys) = keys {
-                source["items"] = keys.iter().map(|key| json!({"key": key, "path": key})).collect();
-            }
-            json!({"configMap": source})
+        let tasks = launch.tasks_in(plan, stage);
+        let shards = (0..tasks)
+            .step_by(TASKS_IN_A_SHARD)
+            .map(|first| first..tasks.min(first + TASKS_IN_A_SHARD));
+        let sources = match only {
+            Some(index) => parent.source_of_task(index).into_iter().collect(),
+            None => shards
+                .flat_map(|own| parent.sources_of_shard(own, names_all, launch.is_early))
+                .collect(),
         };
-        if only.is_some_and(is_void) { return (parent, Vec::new()); }
-if let Some(index) = only {
-            let shard = index / TASKS_IN_A_SHARD;
-            let update = version(shard).and_then(|version| version.update_key());
-            let keys = [index.to_string(), node_key(index)].into_iter().chain(update).collect();
-            return (parent, vec![source(shard, Some(keys), !is_done(index))]);
-        }
-        let shards = (0..tasks.div_ceil(TASKS_IN_A_SHARD)).flat_map(|shard| {
-            let (first, version) = (shard * TASKS_IN_A_SHARD, version(shard));
-            let indexes = first..tasks.min(first + TASKS_IN_A_SHARD);
-let done = indexes.clone().filter(|&index| is_done(index));
-let update = version.and_then(|version| version.update_key());
-if !launch.is_early && indexes.into_iter().any(is_void) {
-    let keys = done.flat_map(|index| [index.to_string(), node_key(index)]).chain(update).collect_vec();
-    return Vec::from_iter((!keys.is_empty()).then(|| source(shard, Some(keys), false)));
-}
-let named = match names_all {
-                true => done.collect_vec(),
-                false => {
-                    version.and_then(|own| own.newest).or_else(|| done.max()).into_iter().collect()
-                }
-            }; let keys = named.iter().map(usize::to_string).chain(update).collect_vec();
-            // The kubelet reads the sources in order, so the whole ConfigMap is no older than the
-            // required keys.
-            let required_keys = (!keys.is_empty()).then(|| source(shard, Some(keys), false));
-            required_keys.into_iter().chain([source(shard, None, version.is_none())]).collect()
-        });
-        (parent, shards.collect())
+        (stage, sources)
     });
     of_parents.collect()
+}
+
+/// A stage whose results a task reads. For a dry run nothing is known of it.
+struct Parent<'a> {
+    plan: &'a Plan,
+    stage: usize,
+    progress: Option<&'a StageProgress>,
+    records: Option<&'a StageRecords>,
+}
+
+impl Parent<'_> {
+    fn source_of_task(&self, index: usize) -> Option<Value> {
+        let shard = index / TASKS_IN_A_SHARD;
+        let keys = [index.to_string(), node_key(index)].into_iter().chain(self.update_key(shard));
+        (!self.is_void(index))
+            .then(|| self.source(shard, Some(keys.collect()), !self.is_done(index)))
+    }
+
+    fn sources_of_shard(
+        &self,
+        indexes: Range<usize>,
+        names_all: bool,
+        is_early: bool,
+    ) -> Vec<Value> {
+        let shard = indexes.start / TASKS_IN_A_SHARD;
+        let (version, done) =
+            (self.version(shard), indexes.clone().filter(|&index| self.is_done(index)));
+        let required = |keys: Vec<String>| {
+            let keys = keys.into_iter().chain(self.update_key(shard)).collect_vec();
+            (!keys.is_empty()).then(|| self.source(shard, Some(keys), false))
+        };
+        if !is_early && indexes.into_iter().any(|index| self.is_void(index)) {
+            let keys = done.flat_map(|index| [index.to_string(), node_key(index)]);
+            return required(keys.collect()).into_iter().collect();
+        }
+        let named = match names_all {
+            true => done.collect_vec(),
+            false => {
+                version.and_then(|own| own.newest).or_else(|| done.max()).into_iter().collect()
+            }
+        };
+        // The kubelet reads the sources in order, so the whole ConfigMap is no older than the required keys.
+        let required = required(named.iter().map(usize::to_string).collect());
+        required.into_iter().chain([self.source(shard, None, version.is_none())]).collect()
+    }
+
+    fn source(&self, shard: usize, keys: Option<Vec<String>>, optional: bool) -> Value {
+        let first_attempt = self.progress.map_or(0, |own| own.first_attempt);
+        let name = records::name(self.plan, self.stage, shard, first_attempt);
+        let mut source = json!({"name": name, "optional": optional});
+        if let Some(keys) = keys {
+            source["items"] = keys.iter().map(|key| json!({"key": key, "path": key})).collect();
+        }
+        json!({"configMap": source})
+    }
+
+    fn version(&self, shard: usize) -> Option<Version> {
+        self.records?.shards.get(&shard).copied()
+    }
+
+    fn update_key(&self, shard: usize) -> Option<String> {
+        self.version(shard)?.update_key()
+    }
+
+    fn is_done(&self, index: usize) -> bool {
+        self.progress.is_some_and(|own| own.succeeded[index])
+    }
+
+    /// A member may have left a result before its gang failed.
+    fn is_void(&self, index: usize) -> bool {
+        let has_ended = self.progress.is_some_and(|own| own.has_ended(index));
+        has_ended && !self.is_done(index) && self.records.is_some_and(|own| own.has(index))
+    }
 }
 
 /// A projected volume is a tmpfs no larger than its pod's memory limit. If the inputs would not fit,

@@ -74,7 +74,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Whether both make the same pods.
+    /// Whether both have the same templates, conditions and variables.
     pub fn has_templates_of(&self, other: &Self) -> bool {
         (&self.spec.stages, &self.spec.env) == (&other.spec.stages, &other.spec.env)
     }
@@ -117,6 +117,16 @@ impl Plan {
                 "name": self.key.name, "uid": self.uid, "controller": true, "blockOwnerDeletion": true,
             }],
         })
+    }
+
+    /// Names a stage's template in a message about the pod that it gives.
+    pub fn template_field(&self, stage: usize) -> String {
+        match &*self.stages[stage].template_path {
+            template::SHARED => {
+                format!("{}, as stage {} uses it", template::SHARED, self.spec.stages[stage].name)
+            }
+            own => own.into(),
+        }
     }
 
     /// The pod that stands for a stage's in a dry run.

@@ -224,7 +224,12 @@ fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> Result<(Vec<Value>, Ve
         let mount = json!({"mountPath": CHECKPOINT_PATH, "subPath": sub_path});
         folders.push(("berth-checkpoint".into(), claim(&checkpoint.claim_name), vec![mount]));
     }
-    if let Some(volume) = workspace::claim_name(plan).map(|name| claim(&name)) {
+    if let Some(name) = workspace::claim_name(plan) {
+        let volume = if workspace::is_needless(plan, task, launch.progress) {
+            json!({"emptyDir": {}})
+        } else {
+            claim(&name)
+        };
         let mounts = workspace::mounts(plan, task, launch.attempt.number, launch.progress)?;
         // A kubelet never starts a pod that has one claim in two volumes.
         match folders.iter_mut().find(|(_, other, _)| *other == volume) {

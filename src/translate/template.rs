@@ -4,10 +4,12 @@ use serde_json::{Value, json};
 
 use crate::api::{DagJobSpec, Stage};
 
+pub const SHARED: &str = "spec.template";
+
 /// The field that a stage's template comes from.
 pub fn path(position: usize, stage: &Stage) -> String {
     match stage.template.is_null() {
-        true => "spec.template".into(),
+        true => SHARED.into(),
         false => format!("spec.stages[{position}].template"),
     }
 }

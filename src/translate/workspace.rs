@@ -64,6 +64,15 @@ pub fn claim(plan: &Plan) -> Option<Value> {
     Some(claim)
 }
 
+/// Whether a task of a stage with `finally` can do without the claim, since no task has left files there and
+/// none will read its own. The claim may be the very reason why nothing has run.
+pub fn is_needless(plan: &Plan, task: TaskId, progress: Option<&Progress>) -> bool {
+    let node = &plan.graph.stages[task.stage];
+    let is_empty =
+        |progress: &Progress| progress.stages().iter().all(|own| own.succeeded.is_clear());
+    node.is_finally && node.children.is_empty() && progress.is_some_and(is_empty)
+}
+
 /// The mounts of a task's own folder and its parents', without the volume's name. An error is a clause.
 pub fn mounts(
     plan: &Plan,

@@ -38,7 +38,7 @@ struct Arrow {
 /// None if the job has no sound graph, or too large a one.
 pub fn of(job: &JobView) -> Option<Layout> {
     let size = job.stages.iter().map(|stage| 1 + stage.needs.len()).sum::<usize>();
-    if job.critical_path.is_empty() || size > MOST_STAGES_AND_EDGES {
+    if !job.has_sound_graph || size > MOST_STAGES_AND_EDGES {
         return None;
     }
     let mut graph =

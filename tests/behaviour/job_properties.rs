@@ -58,6 +58,16 @@ fn stage_of<'a>(world: &'a World, pod: &Value, name: &str) -> (&'a Value, &'a Va
     (&job["spec"]["stages"][position], &job["status"]["stages"][position])
 }
 
+/// Whether a stage can succeed without all its tasks.
+fn may_lack_tasks(world: &World, pod: &Value, stage: &Value) -> bool {
+    let mut needs = items(&stage["needs"]).filter(|need| need["edge"] == "OneToOne");
+    stage["toleratedFailures"].is_number()
+        || needs.any(|need| {
+            let (parent, _) = stage_of(world, pod, need["stage"].as_str().unwrap());
+            need["after"] == "Failure" || may_lack_tasks(world, pod, parent)
+        })
+}
+
 /// Whether the stored results let the pod start, and whether they are all that it reads.
 fn inputs(world: &World, pod: &Value) -> (bool, bool) {
     let (stage, _) = stage_of(world, pod, label(pod, "stage"));
@@ -75,7 +85,7 @@ fn inputs(world: &World, pod: &Value) -> (bool, bool) {
         let tasks = status["tasks"].as_u64().or(spec["tasks"].as_u64()).unwrap_or(0);
         let percent = match need["startAfterPercent"].as_u64() {
             None => 100 * u64::from(stored.iter().any(|key| *key == label(pod, "task"))),
-            Some(_) if spec["toleratedFailures"].is_number() => 100,
+            Some(_) if may_lack_tasks(world, pod, spec) => 100,
             Some(_) => (100 * stored.len() as u64).checked_div(tasks).unwrap_or(100),
         };
         (

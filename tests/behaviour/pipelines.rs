@@ -319,3 +319,22 @@ fn a_long_jobs_status_is_written_less_often_and_its_end_at_once() {
     assert_eq!(world.phase("job/j"), "Succeeded");
     assert!((20..40).contains(&versions.iter().unique().count()));
 }
+
+#[test]
+fn a_finally_stage_that_cannot_start_does_not_keep_a_job_with_a_deadline_open() {
+    let mut world = job_with(
+        "deadline: 10s, stages: [{name: a}, {name: tell, finally: true, resources: {requests: {cpu: 99}}}]",
+    );
+    assert_eq!(world.wait(3500).phase("job/j"), "Running");
+    assert_eq!(world.wait(200).stage_phases(), ["Skipped", "Failed"]);
+}
+
+#[test]
+fn a_one_to_one_edge_after_any_end_does_not_skip_when_its_parent_never_got_a_size() {
+    let mut world = job("{name: list, retries: 0}, {name: work, tasksFrom: {stage: list}},
+        {name: clean, needs: [{stage: work, edge: OneToOne, after: End}]}, {name: next, needs: [{stage: clean}]}");
+    assert_eq!(
+        world.crash("list-0-0").stage_phases(),
+        ["Failed", "Skipped", "Succeeded", "Running"]
+    );
+}

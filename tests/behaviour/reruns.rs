@@ -121,3 +121,36 @@ fn a_job_that_was_invalid_from_the_start_runs_once_it_is_mended() {
         ["a-0-0", "b-0-0"]
     );
 }
+
+#[test]
+fn a_plain_retry_does_not_keep_what_was_made_from_the_failure() {
+    let mut world = job("{name: a, retries: 0}, {name: report, needs: [{stage: a, after: End}]}, {name: send, needs: [{stage: report}]},
+        {name: never, when: 'false'}, {name: join, needs: [{stage: never, after: End}]}");
+    world.crash("a-0-0").finish_all().finish_all();
+    assert_eq!(world.retry("1").tasks(), ["a-0-1"]);
+    assert_eq!(world.finish_all().tasks(), ["report-0-1"]);
+    assert_eq!(world.finish_all().tasks(), ["send-0-1"]);
+}
+
+#[test]
+fn a_wrong_edit_of_a_job_that_has_succeeded_is_found_too() {
+    let mut world = job("{name: a}, {name: b}");
+    let is_wrong = |write: &Write| matches!(write, Write::Create { object, .. } if object["spec"]["dnsPolicy"] == "x");
+    world.refuse(is_wrong, Outcome::Invalid("dnsPolicy".into())).finish_all();
+    world
+        .edit_second_template("dnsPolicy", "x")
+        .retry("1,from=b")
+        .assert_says("job/j", "InvalidSpec");
+}
+
+#[test]
+fn a_wrong_condition_can_be_mended() {
+    let mut world =
+        job("{name: a}, {name: b, needs: [{stage: a}], when: 'json(results.a[0]).accuracy > 0.9'}");
+    assert_eq!(world.finish_with("a-0-0", r#"{"acc": 1}"#).settle().phase("job/j"), "Failed");
+    let (kind, key) = locate("job/j");
+    world.cluster.store.edit(kind, &key, |job| {
+        job["spec"]["stages"][1]["when"] = json!("json(results.a[0]).acc > 0.9")
+    });
+    assert_eq!(world.retry("1").tasks(), ["b-0-0"]);
+}

@@ -111,3 +111,19 @@ fn a_task_may_not_start_before_its_parents_files_are_complete() {
         "spec.stages[1].needs[0].startAfterPercent: in a job with a workspace",
     );
 }
+
+#[test]
+fn a_refused_claim_does_not_stop_a_job_that_has_begun() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    let is_claim =
+        |write: &Write| matches!(write, Write::Create { kind: Kind::CLAIM, dry_run: false, .. });
+    world.refuse(is_claim, Outcome::Invalid("a policy".into())).job("j", WITH_TEMPLATE).settle();
+    world.assert_says("job/j", "PodRefused");
+}
+
+#[test]
+fn finally_runs_although_the_claim_never_came() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.job("j", "deadline: 10s, workspace: {claimName: none}, stages: [{name: a}, {name: tell, finally: true}]");
+    assert_eq!(world.wait(20).tasks(), ["tell-0-0"]);
+}

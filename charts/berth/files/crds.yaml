@@ -1002,8 +1002,8 @@ spec:
         properties:
           spec:
             description: |-
-              The stages to run. suspend and maxParallelism can be changed at any time, and the templates and env
-              while the job is suspended or has failed.
+              The stages to run. suspend and maxParallelism can be changed at any time, and the templates, conditions
+              and env while the job is suspended or has failed.
             properties:
               deadline:
                 description: >-
@@ -1739,9 +1739,9 @@ spec:
         - message: workspace cannot be changed
           rule: "has(dyn(self.spec).workspace) ? has(dyn(oldSelf.spec).workspace) && [dyn(self.spec).workspace] == [dyn(oldSelf.spec).workspace] : !has(dyn(oldSelf.spec).workspace)"
         - message: >-
-            stages cannot be changed, except for their template, command, image and
-            resources
-          rule: "[self.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?when])] == [oldSelf.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?when])]"
+            stages cannot be changed, except for their template, command, image, resources
+            and when
+          rule: "[self.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures])] == [oldSelf.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures])]"
         - message: stages cannot be changed, unless the job is suspended or has failed
           rule: "oldSelf.spec.suspend || oldSelf.?status.?phase.orValue('') == 'Failed' || (has(dyn(self.spec).stages) ? has(dyn(oldSelf.spec).stages) && [dyn(self.spec).stages] == [dyn(oldSelf.spec).stages] : !has(dyn(oldSelf.spec).stages))"
         - message: template cannot be changed, unless the job is suspended or has failed

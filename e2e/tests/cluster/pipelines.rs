@@ -37,6 +37,7 @@ async fn only_templates_and_env_can_be_edited_and_only_while_the_job_is_at_rest(
         ("/spec/template", json!({"spec": {}})),
         ("/spec/stages/0/template/spec/containers/0/image", json!("other")),
         ("/spec/stages/0/command", json!(["true"])),
+        ("/spec/stages/0/when", json!("true")),
         ("/spec/stages/0/resources", json!({"requests": {"cpu": 0.5}})),
     ];
     for (path, value) in of_templates.clone() {
@@ -52,7 +53,7 @@ async fn only_templates_and_env_can_be_edited_and_only_while_the_job_is_at_rest(
     for (path, value) in [
         ("/spec/stages/0/items/0/x", json!(2)),
         ("/spec/stages/0/toleratedFailures", json!(1)),
-        ("/spec/stages/0/when", json!("true")),
+        ("/spec/stages/0/finally", json!(true)),
         ("/spec/stages/0/needs", json!([{"stage": "a"}])),
         ("/spec/stages/-", json!({"name": "b"})),
         ("/spec/workspace", json!({"claimName": "c"})),
@@ -140,7 +141,8 @@ async fn sweep_of_twenty_gangs_succeeds_without_two() -> Result<()> {
 async fn submit_names_each_job_anew_and_sets_its_variables() -> Result<()> {
     let scene = Scene::with(nodes(1, cpu(4))).await?;
     let _berth = Berth::start(&scene).await?;
-    let gated = with(stage("a", 1, "0s", json!([])), json!({"when": "env.MODE == '$(a)=b'"}));
+    let mut gated = with(stage("a", 1, "0s", json!([])), json!({"when": "env.MODE == '$(a)=b'"}));
+    gated["template"]["spec"]["containers"][0]["env"] = json!([{"name": "MODE", "value": "own"}]);
     let job =
         dag_job("j", json!({"env": [{"name": "MODE", "value": "other"}], "stages": [gated]})).0;
     let file = tempfile::NamedTempFile::new()?;
@@ -156,6 +158,10 @@ async fn submit_names_each_job_anew_and_sets_its_variables() -> Result<()> {
         &submit(job.to_string(), &["--watch", "--set", "MODE=$(a)=b"]).await?,
         &["1 of 1 task succeeded"],
     );
+    let variables =
+        json!(scene.pods("berth.dev/stage=a").await?)[0]["spec"]["containers"][0]["env"]
+            .to_string();
+    assert!(variables.contains("$$(a)=b") && !variables.contains("own"), "{variables}");
     for (text, cause) in [
         (format!("{job}\n---\n{{kind: Queue}}"), "has: DagJob, Queue"),
         (job.to_string().replace("when", "wen"), "unknown field"),

@@ -1,14 +1,42 @@
 //! Keeps a gang stage's groups and Service in step with it.
 
+use std::mem::take;
+
 use itertools::Itertools;
 
-use super::Jobs;
+use super::run::Run;
+use super::{JobWrite, Jobs};
 use crate::control::outbox::{Barrier, Next};
 use crate::control::{Control, Outcome, Write};
 use crate::dag::TaskId;
 use crate::engine::{GroupId, Key, PodId, Text};
 use crate::translate::objects::Kind;
 use crate::translate::{gang_stage, task};
+
+impl Run {
+    /// Finds the gangs that have come to need a group or ceased to, and those whose avoided nodes have changed.
+    pub fn review_gangs(&mut self) {
+        let mut before = take(&mut self.open_gangs);
+        let live =
+            self.progress.live_stages().filter(|&stage| self.plan.graph.stages[stage].is_gang);
+        for stage in live.chain(before.keys().copied().collect_vec()).unique() {
+            let (open, avoided) = (
+                self.progress.stages()[stage].open_gangs().collect_vec(),
+                self.avoided_nodes(stage),
+            );
+            let (was_open, avoided_before) = before.remove(&stage).unwrap_or_default();
+            let runs = open.iter().merge(&was_open).dedup_with_count();
+            let changed = runs.filter(|&(count, _)| count == 1 || avoided != avoided_before);
+            self.touched_gangs.extend(changed.map(|(_, &index)| TaskId { stage, index }));
+            if !open.is_empty() {
+                self.write_keys.extend(
+                    self.services_requested.insert(stage).then_some(JobWrite::Service(stage)),
+                );
+                self.open_gangs.insert(stage, (open, avoided));
+            }
+        }
+    }
+}
 
 impl Jobs {
     pub fn is_gang_member(&self, pod: PodId) -> bool {

@@ -165,9 +165,8 @@ impl<'a> Step<'a> {
             let own = self
                 .results(progress, stage, parent)
                 .inspect_err(|_| self.gates.evaluations -= 1)?;
-            // As a shell does, since `echo` adds a newline.
-            let texts =
-                own.into_iter().map(|(_, text)| text.trim_end_matches(['\r', '\n']).to_owned());
+            // `echo` adds a newline, and tools such as `wc` pad their numbers.
+            let texts = own.into_iter().map(|(_, text)| text.trim().to_owned());
             results.insert(self.plan.spec.stages[parent].name.clone(), texts.collect_vec());
         }
         match condition.evaluate(results, self.variables(progress, stage)) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::status::after_status;
-use super::{JobWrite, Jobs};
+use super::{JobWrite, Jobs, Template};
 use crate::control::outbox::{Barrier, Next};
 use crate::control::{Control, Outcome, Write, WriteKey};
 use crate::dag::TaskId;
@@ -16,36 +16,33 @@ use crate::translate::{task, workspace};
 const CREATE_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
 impl Jobs {
-    pub(super) fn template_check(&self, uid: &Text, stage: usize) -> Option<Write> {
+    pub(super) fn template_check(&self, uid: &Text, template: Template) -> Option<Write> {
         let plan = &self.run(uid).filter(|run| run.heeds_checks())?.plan;
-        let object = plan.sample(stage).ok()?;
-        Some(Write::Create {
-            kind: Kind::Pod,
-            namespace: plan.key.namespace.clone(),
-            object,
-            dry_run: true,
-        })
+        let (kind, object) = match template {
+            Template::Stage(stage) => (Kind::Pod, plan.sample(stage).ok()?),
+            Template::Claim => (Kind::CLAIM, workspace::claim(plan)?),
+        };
+        Some(Write::Create { kind, namespace: plan.key.namespace.clone(), object, dry_run: true })
     }
 
     pub(super) fn conclude_template_check(
         &mut self,
         uid: &Text,
-        stage: usize,
+        template: Template,
         outcome: Outcome,
     ) -> Next {
         let Some(run) = self.run_mut(uid) else { return Next::Done };
         let next = match outcome {
             Outcome::Unknown(_) => return Next::Retry,
             Outcome::Invalid(message) if run.heeds_checks() => {
-                let (path, name) =
-                    (&run.plan.stages[stage].template_path, &run.plan.spec.stages[stage].name);
-                let user = if path == "spec.template" {
-                    format!(", as stage {name} uses it")
-                } else {
-                    String::new()
+                let field = match template {
+                    Template::Stage(stage) => run.plan.template_field(stage),
+                    Template::Claim => "spec.workspace.volumeClaimTemplate".into(),
                 };
-                let problem = format!("{path}{user}: {message}");
-                self.invalidate(uid, problem);
+                self.entries
+                    .entry(uid.clone())
+                    .and_modify(|entry| entry.run = Err(format!("{field}: {message}")));
+                self.replay(uid, |_| true);
                 return Next::Done;
             }
             // A refusal, such as a ResourceQuota's, says nothing of the template, and may have passed
@@ -53,16 +50,10 @@ impl Jobs {
             Outcome::Refused(_) => Next::Retry,
             _ => Next::Done,
         };
-        if run.unchecked.remove(&stage) && run.unchecked.is_empty() {
+        if run.unchecked.remove(&template) && run.unchecked.is_empty() {
             self.wake(uid);
         }
         next
-    }
-
-    /// Fails a job for a field that the API server has refused, and deletes any pods that it has.
-    fn invalidate(&mut self, uid: &Text, problem: String) {
-        self.entries.entry(uid.clone()).and_modify(|entry| entry.run = Err(problem));
-        self.replay(uid, |_| true);
     }
 
     pub(super) fn avoid_nodes(&self, uid: &Text, id: PodId) -> Option<Write> {
@@ -151,13 +142,5 @@ impl Control {
             return None;
         }
         Some(Write::create(Kind::CLAIM, key.namespace, workspace::claim(&run.plan)?))
-    }
-
-    pub(super) fn conclude_claim(&mut self, uid: &Text, outcome: Outcome, now: Time) -> Next {
-        let Outcome::Invalid(message) = outcome else {
-            return self.conclude_creation(uid, JobWrite::Claim, &outcome, now);
-        };
-        self.jobs.invalidate(uid, format!("spec.workspace.volumeClaimTemplate: {message}"));
-        Next::Done
     }
 }

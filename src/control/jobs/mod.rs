@@ -37,7 +37,8 @@ use crate::translate::task::TaskPod;
 pub enum JobWrite {
     /// Writes nothing, and advances the job because a timer has run out.
     Wake,
-    CheckTemplate(usize),
+    /// A dry run.
+    Check(Template),
     /// Create the pod of this attempt.
     Launch(TaskId, u32),
     /// Tell a pod that started early that its inputs are complete.
@@ -60,6 +61,14 @@ pub enum JobWrite {
     Expire,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Template {
+    /// The pod template of this stage.
+    Stage(usize),
+    /// That of the workspace's claim.
+    Claim,
+}
+
 /// Jobs by [`job_key`], with their pods and records, which may be seen first.
 #[derive(Default)]
 pub struct Jobs {
@@ -68,6 +77,8 @@ pub struct Jobs {
     pods_by_job: FxHashMap<Text, BTreeSet<PodId>>,
     /// Each job's groups, with the stage and the first task of each.
     groups: FxHashMap<Text, BTreeMap<GroupId, (Name, usize)>>,
+    /// Those of them that have changed since the job's last step.
+    touched_groups: FxHashMap<Text, BTreeSet<(Name, usize)>>,
     records: FxHashMap<Text, Records>,
     /// The job of each ConfigMap.
     record_owners: FxHashMap<Key, Text>,
@@ -130,7 +141,7 @@ impl JobEntry {
         }
         let stored = &self.status.observed;
         self.retry = request.unwrap_or(&stored.retry).into();
-        let is_at_rest = matches!(stored.phase, JobPhase::Failed | JobPhase::Suspended);
+        let is_at_rest = !matches!(stored.phase, JobPhase::Pending | JobPhase::Running);
         let is_edited = is_at_rest && stored.observed_generation != metadata.generation;
         let retry = request.map(|_| Retry { from: from.and_then(Result::ok) });
         self.run = plan.map(|plan| Run::new(plan, stored, self.retry.clone(), retry, is_edited));
@@ -154,7 +165,13 @@ impl Jobs {
     /// Takes a job's group with its stage and first task, or None for one that is gone.
     pub fn set_group(&mut self, job: &Text, id: GroupId, gang: Option<(Name, usize)>) {
         let groups = self.groups.entry(job.clone()).or_default();
-        groups.remove(&id);
+        let before = groups.remove(&id);
+        if self.entries.contains_key(job) {
+            self.touched_groups
+                .entry(job.clone())
+                .or_default()
+                .extend(before.into_iter().chain(gang.clone()));
+        }
         groups.extend(gang.map(|gang| (id, gang)));
         if groups.is_empty() {
             self.groups.remove(job);
@@ -245,6 +262,10 @@ impl Control {
         let is_new_run = entry.follow_spec(&metadata, spec);
         let has_new_lost_nodes =
             entry.run.as_mut().is_ok_and(|run| run.follow(&metadata, &entry.status.observed));
+        if is_new_run {
+            let groups = self.jobs.groups.get(&uid).into_iter().flat_map(BTreeMap::values);
+            self.jobs.touched_groups.entry(uid.clone()).or_default().extend(groups.cloned());
+        }
         if is_new_run || has_new_lost_nodes {
             self.jobs.replay(&uid, |_| true);
         }
@@ -257,6 +278,7 @@ impl Control {
         self.forget_scheduled_run(uid);
         self.jobs.entries.remove(uid);
         self.jobs.records.remove(uid);
+        self.jobs.touched_groups.remove(uid);
         self.outbox.lift(&Barrier::Job(uid.clone()));
         self.engine.set_job(JobId::of(uid), None);
         self.keep_nodes_for(uid, BTreeSet::new());
@@ -293,7 +315,7 @@ impl Control {
                 self.jobs.wake(uid);
                 None
             }
-            JobWrite::CheckTemplate(stage) => self.jobs.template_check(uid, stage),
+            JobWrite::Check(template) => self.jobs.template_check(uid, template),
             JobWrite::Launch(task, number) => self.launch(uid, task, number),
             JobWrite::Release(pod) => self.jobs.release(uid, pod, now),
             JobWrite::StopSidecars(pod) => self.jobs.stop_sidecars(pod),
@@ -329,13 +351,11 @@ impl Control {
             self.jobs.wake(uid);
         }
         match write_key {
-            JobWrite::CheckTemplate(stage) => {
-                self.jobs.conclude_template_check(uid, stage, outcome)
-            }
-            JobWrite::Launch(..) | JobWrite::StoreItems(_) => {
+            JobWrite::Check(template) => self.jobs.conclude_template_check(uid, template, outcome),
+            JobWrite::Launch(..) | JobWrite::StoreItems(_) | JobWrite::Claim => {
                 self.conclude_creation(uid, write_key, &outcome, now)
             }
-            JobWrite::Claim => self.conclude_claim(uid, outcome, now),
+
             JobWrite::ClearResults => self.conclude_clearing(uid, &outcome),
             JobWrite::Store(stage, shard) => self.conclude_storing(uid, stage, shard, &outcome),
             JobWrite::Service(stage) => self.conclude_service(uid, stage, &outcome),

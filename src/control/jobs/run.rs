@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
+use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::JobWrite;
 use super::cleanup::EndedPods;
 use super::gates::Gates;
 use super::rejections::Rejections;
 use super::results::Unstored;
 use super::stuck::{Refusal, Stuck};
+use super::{JobWrite, Template};
 use crate::api::names::label;
 use crate::api::{DagJobStatus, JobPhase};
 use crate::control::events::Severity;
@@ -23,7 +24,9 @@ use crate::translate::objects::Meta;
 use crate::translate::plan::Plan;
 use crate::translate::records::Records;
 use crate::translate::task::TaskPod;
-use crate::translate::{gang_stage, job};
+use crate::translate::{gang_stage, job, workspace};
+
+const LEAST_TIME_FOR_FINALLY: Duration = Duration::from_secs(3600);
 
 pub struct Run {
     pub plan: Plan,
@@ -46,10 +49,12 @@ pub struct Run {
     pub next_look_at_outputs: Time,
     /// When the job started or was last resumed. None while it is suspended.
     pub started: Option<Time>,
+    /// Since when this process has seen only stages with `finally` left to run.
+    finally_since: Option<Time>,
     /// The templates may have been edited since a task last started.
     pub is_edited: bool,
-    /// Stages whose template awaits its dry run. No task starts before all have had it.
-    pub unchecked: BTreeSet<usize>,
+    /// The templates that await their dry run. No task starts before all have had it.
+    pub unchecked: BTreeSet<Template>,
     pub alive: BTreeMap<PodId, LivePod>,
     pub ended: EndedPods,
     pub unstored: Unstored,
@@ -65,6 +70,10 @@ pub struct Run {
     pub awaiting_service: BTreeSet<usize>,
     /// The gangs that could not create all their pods, and must release their reservation.
     pub releasing_gangs: BTreeSet<TaskId>,
+    /// For each stage, its gangs that needed a reservation at the last step, and the nodes that they kept off.
+    pub open_gangs: BTreeMap<usize, (Vec<usize>, Vec<Name>)>,
+    /// The gangs whose pods or group have changed since then.
+    pub touched_gangs: BTreeSet<TaskId>,
     /// The writes to queue at the end of this step.
     pub write_keys: Vec<JobWrite>,
     /// Events about the job that are yet to be made, each with its reason.
@@ -105,8 +114,10 @@ impl Run {
             None => {}
         }
         let is_new = !progress.has_begun() && (retry.is_some() || !has_ended);
-        let unchecked: BTreeSet<_> =
-            (0..plan.stages.len()).filter(|_| is_new || is_edited).collect();
+        let templates = (0..plan.stages.len())
+            .map(Template::Stage)
+            .chain(workspace::claim(&plan).map(|_| Template::Claim));
+        let unchecked: BTreeSet<_> = templates.filter(|_| is_new || is_edited).collect();
         let gangs = plan.graph.stages.iter().positions(|stage| stage.is_gang);
         let new_gangs = gangs.filter(|&stage| progress.stages()[stage].attempts.is_empty());
         Self {
@@ -122,6 +133,9 @@ impl Run {
             first_failures: BTreeMap::new(),
             nodes_changed: true,
             has_new_version: true,
+            finally_since: None,
+            open_gangs: BTreeMap::new(),
+            touched_gangs: BTreeSet::new(),
             is_busy: false,
             next_look_at_outputs: Time::default(),
             warnings: Vec::new(),
@@ -132,7 +146,7 @@ impl Run {
                 .filter(|_| retry.is_none())
                 .map(|time| Time::from(time.0)),
             is_edited,
-            write_keys: unchecked.iter().copied().map(JobWrite::CheckTemplate).collect(),
+            write_keys: unchecked.iter().copied().map(JobWrite::Check).collect(),
             unchecked,
             alive: BTreeMap::new(),
             ended: EndedPods::default(),
@@ -246,6 +260,9 @@ impl Run {
     ) {
         let Some(task) = self.progress.task(&pod.stage, pod.index) else { return };
         let number = pod.attempt.number;
+        if self.plan.graph.stages[task.stage].is_gang {
+            self.touched_gangs.insert(self.progress.gang_of(task));
+        }
         if pod.state.is_alive() {
             let is_being_deleted =
                 pod.terminating || self.alive.get(&id).is_some_and(|known| known.is_being_deleted);
@@ -311,10 +328,21 @@ impl Run {
         Some(self.started? + self.plan.deadline?)
     }
 
+    /// A stage with `finally` may be unable to start, and the job must still end.
+    fn deadline_of_finally(&self) -> Option<Time> {
+        let allowed = self.plan.deadline?.max(LEAST_TIME_FOR_FINALLY);
+        Some(self.finally_since? + allowed)
+    }
+
     fn keep_time(&mut self, now: Time) {
         self.started = (!self.plan.spec.suspend).then(|| self.started.unwrap_or(now));
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             self.progress.pass_deadline();
+        }
+        if self.deadline_of_finally().is_some_and(|deadline| deadline <= now) {
+            self.progress
+                .give_up_on_finally("it did not end in the time that the deadline gives it");
+            self.finally_since = None;
         }
     }
 
@@ -329,15 +357,9 @@ impl Run {
                 self.progress.launch(task).map(|attempt| JobWrite::Launch(task, attempt.number)),
             );
         }
-        for stage in
-            self.progress.live_stages().filter(|&stage| self.plan.graph.stages[stage].is_gang)
-        {
-            let mut gangs = self.progress.stages()[stage].open_gangs().peekable();
-            if gangs.peek().is_some() && self.services_requested.insert(stage) {
-                self.write_keys.push(JobWrite::Service(stage));
-            }
-            self.write_keys.extend(gangs.map(|index| JobWrite::Group(TaskId { stage, index })));
-        }
+        let is_in_finally = self.progress.has_only_finally_left() && !self.plan.spec.suspend;
+        self.finally_since = is_in_finally.then(|| self.finally_since.unwrap_or(now));
+        self.review_gangs();
         self.is_busy = self.progress.is_busy() || self.gates.is_busy();
         sized
     }
@@ -394,10 +416,12 @@ impl Control {
         run.keep_time(now);
         let stuck = run.give_up_on_stuck_pods(now);
         let sized = run.step(records, now);
-        for (stage, index) in jobs.groups.get(uid).into_iter().flat_map(BTreeMap::values) {
-            let first = run.plan.graph.position(stage).map(|stage| TaskId { stage, index: *index });
-            run.write_keys.extend(first.map(JobWrite::Group));
-        }
+        let touched =
+            jobs.touched_groups.remove(uid).into_iter().flatten().filter_map(|(stage, index)| {
+                Some(TaskId { stage: run.plan.graph.position(&stage)?, index })
+            });
+        let touched = touched.chain(take(&mut run.touched_gangs)).collect_vec();
+        run.write_keys.extend(touched.into_iter().map(JobWrite::Group));
 
         for pod in run.review_live_pods().into_iter().chain(run.discard_old_pods(has_ended)) {
             self.outbox.push(WriteKey::Remove(pod));
@@ -415,6 +439,7 @@ impl Control {
         let nodes_to_keep = run.nodes_to_keep(records, now);
         let timers = [
             run.deadline().filter(|_| !has_ended),
+            run.deadline_of_finally().filter(|_| !has_ended),
             run.progress.next_wake(),
             run.next_give_up(now),
             run.rejections.next_wake(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::run::Run;
-use super::{JobWrite, Jobs};
+use super::{JobWrite, Jobs, Template};
 use crate::control::Outcome;
 use crate::control::trouble::Trouble;
 use crate::dag::{Attempt, Gate, PodState, TaskId};
@@ -73,7 +73,7 @@ impl Run {
         };
         let subject = || match write_key {
             JobWrite::Launch(TaskId { stage, .. }, _) => of_stage("a pod", stage),
-            JobWrite::CheckTemplate(stage) if !matches!(outcome, Outcome::Refused(_)) => {
+            JobWrite::Check(Template::Stage(stage)) if !matches!(outcome, Outcome::Refused(_)) => {
                 of_stage("a pod", stage)
             }
             JobWrite::Store(stage, _) => of_stage("the results", stage),
@@ -113,6 +113,7 @@ impl Run {
         }
         for (task, _) in self.refused_members().filter(|&(_, time)| time <= now).collect_vec() {
             self.releasing_gangs.insert(self.progress.gang_of(task));
+            self.touched_gangs.insert(self.progress.gang_of(task));
             self.progress.stop(task);
         }
         let (heeds_checks, stages) = (self.heeds_checks(), self.progress.stages());
@@ -120,7 +121,7 @@ impl Run {
             JobWrite::Launch(task, number) => {
                 self.progress.launch(task).is_some_and(|own| own.number == number)
             }
-            JobWrite::CheckTemplate(_) => heeds_checks,
+            JobWrite::Check(_) => heeds_checks,
             JobWrite::StoreItems(stage) => stages[stage].gate == Gate::Closed,
             JobWrite::Group(TaskId { stage, index }) => {
                 stages[stage].members(index).any(|own| stages[stage].unbound[own])

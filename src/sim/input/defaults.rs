@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::api::DagJobSpec;
 use crate::engine::HOSTNAME;
 use crate::sim::fields::{
-    RESULT, RUN_TIME, annotation_of, fill, is_for_berth, phase_of, remove, run_time,
+    RESULT, RUN_TIME, annotation_of, fill, is_for_berth, items_mut, phase_of, remove, run_time,
 };
 use crate::translate::objects::Kind;
 use crate::translate::template;
@@ -133,8 +133,4 @@ fn request_limits(container: &mut Value) {
 fn label_with_name(object: &mut Value, key: &str) {
     let name = object["metadata"]["name"].clone();
     fill(&mut object["metadata"]["labels"][key], name);
-}
-
-fn items_mut<'a>(object: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
-    object.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
 }

@@ -349,7 +349,11 @@ fn missing_result(object: &Value) -> Option<String> {
     let read = stages().flat_map(|stage| {
         let when = stage["when"].as_str().unwrap_or_default();
         let needs = items(&stage["needs"]).filter_map(|need| need["stage"].as_str());
-        needs.filter(move |name| when.contains(name)).chain(stage["tasksFrom"]["stage"].as_str())
+        needs
+            .filter(move |name| {
+                [".", "['", "[\""].iter().any(|lead| when.contains(&format!("results{lead}{name}")))
+            })
+            .chain(stage["tasksFrom"]["stage"].as_str())
     });
     let read: FxHashSet<_> = read.collect();
     let silent = stages().filter(|stage| annotation_of(&stage["template"], RESULT).is_none());

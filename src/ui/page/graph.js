@@ -60,7 +60,10 @@ function arrowLabel({ points, after }) {
 }
 
 /** @type {(stage: Stage, frame: Frame) => Markup} */
-function stage({ name, phase, tasks, isSized, succeeded, failed, tolerated, isGang, gangSize, isFinally }, { x, y, width, height }) {
+function stage(
+  { name, phase, tasks, isSized, succeeded, failed, tolerated, isGang, gangSize, isFinally },
+  { x, y, width, height },
+) {
   const remarks = [failed > 0 && `${failed} failed`, isFinally && "finally", isGang && (gangSize ? "gangs" : "gang")];
   const parts = [`${phase} ${succeeded}/${isSized ? tasks : "?"}`, remarks.find(Boolean)];
   return html(

@@ -67,7 +67,14 @@ type Claim = { kind: string; work: Named; noun: string; queue: string | null; am
 
 type NodeDetail = { node: ClusterNode; claims: Claim[] };
 
-type ScheduleSummary = { namespace: string; name: string; schedule: string; isReady: boolean; message: string; missedRuns: number };
+type ScheduleSummary = {
+  namespace: string;
+  name: string;
+  schedule: string;
+  isReady: boolean;
+  message: string;
+  missedRuns: number;
+};
 
 type JobSummary = {
   namespace: string;
@@ -106,7 +113,15 @@ type Stage = {
   needs: { stage: string }[];
 };
 
-type Job = { namespace: string; name: string; phase: string; message: string; stages: Stage[]; criticalPath: string[]; remarks: string[] };
+type Job = {
+  namespace: string;
+  name: string;
+  phase: string;
+  message: string;
+  stages: Stage[];
+  criticalPath: string[];
+  remarks: string[];
+};
 
 type Task = {
   stage: string;

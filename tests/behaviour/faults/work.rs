@@ -289,19 +289,9 @@ impl Template {
 
     pub fn job(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {
         let most = self.copies(layout, false, false).last().copied().unwrap_or(1).min(3);
-        let stages = (0..rng.usize(1..=3)).map(|position| {
-            let needs = (position > 0).then(|| json!({"stage": format!("s{}", rng.usize(..position))}));
-            let mut stage = json!({"name": format!("s{position}"), "tasks": rng.i64(1..=most), "retries": 1, "needs": needs.as_slice(), "template": self.pod_template()});
-            let segment = self.segment_size(most, false, rng, layout);
-let options = json!({
-                "gang": one_in(rng, 3).then(|| json!({"topology": segment.map(|own| json!({"segment": segments_of(own)}))})), "output": one_in(rng, 4).then(|| json!({"nodeLocal": true})),
-                "maxRuntime": self.deadline.map(|seconds| format!("{seconds}s")),
-            });
-            json_patch::merge(&mut stage, &options);
-            json_patch::merge(&mut stage, &pipeline_fields(position, most, rng));
-            stage
-        });
-        let mut stages = stages.collect_vec();
+        let count = rng.usize(1..=3);
+        let mut stages =
+            (0..count).map(|position| self.stage(position, most, rng, layout)).collect_vec();
         stages
             .extend(one_in(rng, 3).then(|| json!({"name": "last", "finally": true, "retries": 1})));
         let mut job = self.job_with(name, stages);
@@ -311,6 +301,23 @@ let options = json!({
         });
         json_patch::merge(&mut job[0].2["spec"], &spec);
         job
+    }
+
+    fn stage(&self, position: usize, most: i64, rng: &mut Rng, layout: &Layout) -> Value {
+        let needs = (position > 0).then(|| json!({"stage": format!("s{}", rng.usize(..position))}));
+        let mut stage =
+            json!({"tasks": rng.i64(1..=most), "retries": 1, "needs": needs.as_slice()});
+        let segment = self.segment_size(most, false, rng, layout);
+        let topology = segment.map(|own| json!({"segment": segments_of(own)}));
+        let options = json!({
+            "name": format!("s{position}"),
+            "gang": one_in(rng, 3).then(|| json!({"topology": topology})),
+            "output": one_in(rng, 4).then(|| json!({"nodeLocal": true})),
+            "maxRuntime": self.deadline.map(|seconds| format!("{seconds}s")),
+        });
+        json_patch::merge(&mut stage, &options);
+        json_patch::merge(&mut stage, &pipeline_fields(position, most, rng));
+        stage
     }
 
     /// Its consumers start early, and can fill the group that they share with their producers.
