@@ -2,7 +2,7 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `graph.rs`, `condition.rs` | the stages as the spec gives them, checked |
+//! | `graph.rs`, `condition/` | the stages as the spec gives them, checked |
 //! | `stage.rs`, `gang.rs`, `time_spent.rs` | the state of one stage |
 //! | `progress.rs` | what happens to tasks |
 //! | `advance.rs` | what follows from that, for the stages that have changed |

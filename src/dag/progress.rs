@@ -62,6 +62,12 @@ impl Progress {
         (index < self.stages[stage].tasks()).then_some(TaskId { stage, index })
     }
 
+    pub fn is_from_before_a_new_start(&self, stage: &Name, attempt: Attempt) -> bool {
+        self.graph
+            .position(stage)
+            .is_some_and(|stage| attempt.number < self.stages[stage].first_attempt)
+    }
+
     /// The first task of a task's gang, which stands for the gang. Outside a gang it is the task itself.
     pub fn gang_of(&self, task: TaskId) -> TaskId {
         TaskId { index: self.stages[task.stage].members(task.index).start, ..task }

@@ -154,3 +154,25 @@ fn a_wrong_condition_can_be_mended() {
     });
     assert_eq!(world.retry("1").tasks(), ["b-0-0"]);
 }
+
+#[test]
+fn a_pod_that_outlives_its_fan_out_is_deleted() {
+    let mut world = job_with(
+        "failFast: true, stages: [{name: list}, {name: work, retries: 0, tasksFrom: {stage: list}}]",
+    );
+    world.finish_with("list-0-0", "[1, 2]").settle();
+    world.refuse(|write| matches!(write, Write::Delete(_)), Outcome::Unknown("timeout".into()));
+    world.crash("work-0-0").retry("1,from=list");
+    assert_eq!(world.allow_writes().wait(20).tasks(), ["list-0-1"]);
+}
+
+#[test]
+fn an_edit_does_not_lose_a_retry_that_has_yet_to_be_recorded() {
+    let mut world = job(CHAIN);
+    world
+        .finish_all()
+        .crash("b-0-0")
+        .refuse(|write| matches!(write, Write::Status(..)), Outcome::Unknown("timeout".into()));
+    world.retry("1").edit_second_template("serviceAccountName", "other");
+    assert_eq!(world.allow_writes().wait(20).tasks(), ["b-0-1"]);
+}

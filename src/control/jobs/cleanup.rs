@@ -29,6 +29,8 @@ pub struct EndedPods {
     places: FxHashMap<PodId, (Bucket, u64)>,
     /// The buckets that have more pods than are kept.
     overfull: BTreeSet<Bucket>,
+    /// Pods that still run although their stage has started over.
+    outdated: Vec<PodId>,
     discarded: BTreeSet<PodId>,
     seen: u64,
 }
@@ -42,6 +44,11 @@ impl Run {
                 .places
                 .remove(&id)
                 .and_then(|(bucket, serial)| ended.buckets.get_mut(&bucket)?.remove(&serial));
+        } else if self.progress.is_from_before_a_new_start(&pod.stage, pod.attempt)
+            && pod.state.is_alive()
+        {
+            // The stage may no longer have its task.
+            ended.outdated.push(id);
         } else if let Some(task) = self.progress.task(&pod.stage, pod.index)
             && !pod.state.is_alive()
             && !pod.terminating
@@ -57,7 +64,7 @@ impl Run {
     }
 
     pub fn discard_old_pods(&mut self, has_ended: bool) -> Vec<PodId> {
-        let mut to_delete = Vec::new();
+        let mut to_delete = take(&mut self.ended.outdated);
         for key in take(&mut self.ended.overfull) {
             let bucket = self.ended.buckets.entry(key).or_default();
             let first_kept = bucket.keys().nth_back(PODS_KEPT - 1).copied().unwrap_or_default();
@@ -97,7 +104,7 @@ impl Jobs {
                 .get(&task.index)
                 .is_some_and(|last| last.number >= number);
             let stage = &run.progress.stages()[task.stage];
-            if !is_recorded && !stage.has_ended(task.index) && number >= stage.first_attempt {
+            if !is_recorded && !stage.has_ended(task.index) {
                 after_status(outbox, &pod.job, WriteKey::Remove(id));
                 return None;
             }

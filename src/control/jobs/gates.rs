@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::run::{LivePod, Run};
+use super::live_pods::LivePod;
+use super::run::Run;
 use super::{JobWrite, Jobs};
 use crate::api::names::variable;
 use crate::control::Write;

@@ -1,9 +1,11 @@
 //! DagJob objects. A job takes in what its pods have done, and then asks for what follows.
 
 mod cleanup;
+mod entry;
 mod gangs;
 mod gates;
 mod launches;
+mod live_pods;
 mod outputs;
 mod rejections;
 mod results;
@@ -13,22 +15,19 @@ mod status;
 mod stuck;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::{replace, take};
+use std::mem::take;
 use std::time::Duration;
 
-use run::{Retry, Run};
+use entry::JobEntry;
+use run::Run;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outbox::{Barrier, Next};
 use super::status::StatusSlot;
 use super::{Control, Outcome, Target, Write, WriteKey};
-
-use crate::api::{DagJobSpec, DagJobStatus, JobPhase};
 use crate::dag::{PodState, TaskId};
 use crate::engine::{GroupId, JobId, Key, Name, PodId, Text, Time, remove_from};
-use crate::translate::job::{retry_from, retry_request};
-use crate::translate::objects::{DagJob, Kind, Meta, job_key};
-use crate::translate::plan::Plan;
+use crate::translate::objects::{DagJob, Kind, job_key};
 use crate::translate::records::Records;
 use crate::translate::task::TaskPod;
 
@@ -86,67 +85,6 @@ pub struct Jobs {
     updates: BTreeMap<Text, Vec<(PodId, TaskPod)>>,
     /// The nodes that became unready, were lost or came back.
     changed_nodes: FxHashSet<Name>,
-}
-
-struct JobEntry {
-    status: StatusSlot<DagJobStatus>,
-    /// An error has the field and the cause of why the job cannot run.
-    run: Result<Run, String>,
-    /// The generation of the spec that `run` was made from.
-    generation: i64,
-    /// The last value of the retry annotation that has been acted on.
-    retry: Text,
-    /// Until then, its status is written only if something waits for that.
-    next_status: Time,
-    time_to_live: Option<Duration>,
-    is_deleted: bool,
-    /// The reason of the Complete condition that the last event told of.
-    last_event_reason: String,
-}
-
-impl JobEntry {
-    /// Whether the stored status says that the job has ended, and no retry has been asked for.
-    fn has_ended(&self) -> bool {
-        let stored = &self.status.observed;
-        matches!(stored.phase, JobPhase::Succeeded | JobPhase::Failed)
-            && *self.retry == stored.retry
-    }
-
-    /// Takes up the job's spec. After a retry or an edit of its templates, the job resumes from its stored
-    /// status, as it would after a restart. Returns whether it does.
-    fn follow_spec(&mut self, metadata: &Meta, spec: Result<DagJobSpec, String>) -> bool {
-        let request = retry_request(metadata, &self.retry, self.status.observed.phase);
-        if replace(&mut self.generation, metadata.generation) == metadata.generation
-            && request.is_none()
-        {
-            return false;
-        }
-        let plan = spec.and_then(|spec| Plan::new(metadata, spec));
-        let from = request
-            .and_then(retry_from)
-            .and_then(|name| Some(plan.as_ref().ok()?.graph.position(&name).ok_or(name)));
-        if let (Some(Err(name)), Ok(run)) = (&from, &mut self.run) {
-            run.warnings.push((
-                "InvalidAnnotation",
-                format!("The job is not retried, since no stage is named {:?}.", name.as_str()),
-            ));
-        }
-        let request = request.filter(|_| !matches!(from, Some(Err(_))));
-        if let (Ok(run), Ok(plan), None) = (&mut self.run, &plan, request)
-            && run.plan.has_templates_of(plan)
-        {
-            (run.plan.spec.suspend, run.plan.spec.max_parallelism) =
-                (plan.spec.suspend, plan.spec.max_parallelism);
-            return false;
-        }
-        let stored = &self.status.observed;
-        self.retry = request.unwrap_or(&stored.retry).into();
-        let is_at_rest = !matches!(stored.phase, JobPhase::Pending | JobPhase::Running);
-        let is_edited = is_at_rest && stored.observed_generation != metadata.generation;
-        let retry = request.map(|_| Retry { from: from.and_then(Result::ok) });
-        self.run = plan.map(|plan| Run::new(plan, stored, self.retry.clone(), retry, is_edited));
-        true
-    }
 }
 
 impl Jobs {
@@ -241,22 +179,7 @@ impl Control {
                 entry.status.update(status);
                 entry
             }
-            None => JobEntry {
-                // No spec has this generation, so the run is made below.
-                generation: -1,
-                run: Err(String::new()),
-                retry: status.observed.retry.as_str().into(),
-                next_status: Time::default(),
-                time_to_live: spec.as_ref().ok().and_then(Plan::time_to_live),
-                is_deleted: false,
-                last_event_reason: status
-                    .observed
-                    .conditions
-                    .first()
-                    .map(|own| own.reason.clone())
-                    .unwrap_or_default(),
-                status,
-            },
+            None => JobEntry::new(status, spec.as_ref().ok()),
         };
         entry.is_deleted = metadata.deletion_timestamp.is_some();
         let is_new_run = entry.follow_spec(&metadata, spec);
