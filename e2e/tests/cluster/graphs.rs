@@ -145,7 +145,7 @@ async fn retry_keeps_what_succeeded_and_the_commands_say_what_is_wrong() -> Resu
         .create([dag_job("j", json!({"stages": stages, "env": [{"name": "DAY", "value": "1"}]}))])
         .await?;
     for (arguments, complaint) in [
-        (&["retry", "j"][..], "only one that has failed"),
+        (&["retry", "j"][..], "only one that has ended"),
         (&["retry", "j", "-n", "other"], "no DagJob j in namespace other"),
         (&["kill", "j", "z"], "it has a, b"),
         (&["kill", "j", "a", "2"], "the tasks 0 to 1"),
