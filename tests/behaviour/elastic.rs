@@ -141,3 +141,16 @@ fn a_member_whose_bundle_is_edited_away_is_never_counted_twice() {
     let usage = report::queue_usage(world.cluster.control().engine(), &"default".into());
     assert_eq!(usage.values().map(ToString::to_string).collect::<Vec<_>>(), ["2 CPU"]);
 }
+
+#[test]
+fn a_group_grows_again_after_another_schedulers_pod_has_spoilt_its_new_bundles() {
+    let mut world = World::with_nodes(2, "cpu: 4");
+    world.settle().group("g", "bundles: [{name: w, count: 3, minCount: 1, resources: {cpu: 2}}]");
+    for member in ["m0", "m1", "m2"] {
+        world.member(member, "cpu: 2", "g");
+    }
+    world.cluster.step(0);
+    let foreign = "spec: {schedulerName: other, nodeName: n0}";
+    world.pod_with("foreign", "cpu: 1, nvidia.com/gpu: 2", foreign).settle();
+    assert_eq!(world.nodes_running("m"), ["n0", "n1", "n1"]);
+}

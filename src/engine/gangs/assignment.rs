@@ -94,6 +94,8 @@ impl MemberAssigner {
         let (is_whole, workload) = (cluster[id].is_whole(), Workload::Group(id));
         let unused = cluster[id].surplus_among(|bundle| bundle.members().is_empty());
         shed_bundles(cluster, id, &unused);
+        // Members that waited for one of those bundles may now have the group grow.
+        cluster.dirty().groups.extend((!unused.is_empty()).then_some(id));
         match unassigned.awaits_growth_since.and_then(|since| cluster.queued_info_of(id, since)) {
             _ if !is_whole => {}
             Some(info) => cluster.keep_queued(workload, info),
