@@ -189,3 +189,34 @@ fn an_annotation_that_cannot_work_where_it_is_gets_an_event() {
         assert!(matches!(told[..], [("j", message)] if message.contains(cause)), "{told:?}");
     }
 }
+
+#[test]
+fn no_pod_takes_the_port_of_a_job_between_its_reservation_and_its_pods() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    let port = "spec: {containers: [{name: main, ports: [{hostPort: 80}], resources: {requests: {cpu: 1}}}]}";
+    world.refuse_pods().admitted_job("j", 1, port).settle().pod_with("rival", "", port).settle();
+    assert_eq!(world.restart().settle().running(""), [""; 0]);
+    assert_eq!(world.allow_writes().wait(60).running(""), ["j-0"]);
+    assert_eq!(world.succeed("j-0").settle().running(""), ["rival"]);
+}
+
+#[test]
+fn a_pod_with_affinity_to_a_jobs_pods_waits_until_they_exist() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    let term = "labelSelector: {matchLabels: {job-name: j}}, topologyKey: kubernetes.io/hostname";
+    let beside = format!(
+        "spec: {{affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{{term}}}]}}}}}}"
+    );
+    world.refuse_pods().admitted_job("j", 1, "").settle().pod_with("friend", "cpu: 1", &beside);
+    assert_eq!(world.settle().running(""), [""; 0]);
+    assert_eq!(world.allow_writes().wait(60).running(""), ["friend", "j-0"]);
+}
+
+#[test]
+fn a_deleted_job_evicts_nobody_to_repair_its_group() {
+    let mut world = World::with_nodes(2, "cpu: 1");
+    let template = "spec: {priorityClassName: high, nodeSelector: {pool: a}}";
+    world.class("high", 9).label_nodes("pool", "ab").admitted_job("j", 1, template).settle();
+    world.pod("low", "cpu: 1").settle().label_nodes("pool", "ba").settle();
+    assert_eq!(world.delete("batch/j").wait(60).running(""), ["low"]);
+}

@@ -192,6 +192,18 @@ fn spare_bundles_that_could_never_lie_beside_the_driver_go_elsewhere() {
 }
 
 #[test]
+fn a_late_pod_gets_the_spare_bundle_that_lies_where_it_may_run() {
+    for pool in ["a", "b"] {
+        let mut world = World::with_nodes(3, "cpu: 4");
+        world.label_nodes("pool", "aab").pod_group("g", "minMember: 1, minResources: {cpu: 12}");
+        world.joiner("first", "cpu: 4", "g").patch("first", "spec: {nodeSelector: {pool: a}}");
+        world.settle().joiner("second", "cpu: 4", "g");
+        world.patch("second", &format!("spec: {{nodeSelector: {{pool: {pool}}}}}")).settle();
+        assert_eq!(world.running(""), ["first", "second"], "{pool}");
+    }
+}
+
+#[test]
 fn executors_find_memory_held_whatever_the_spark_operator_makes_of_jvm_sizes() {
     // Three JVMs of 512m, and three of 4g, which it leaves out.
     for (sent, each) in [("memory: 1536m", 896), ("", 4506)] {

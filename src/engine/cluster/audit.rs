@@ -97,6 +97,7 @@ impl Cluster {
             for (&id, bundle) in group.bundles() {
                 let idle = group.kind(id).shape.size().beyond(bundle.used());
                 count(Some(bundle.node()), group.admitted_queue(), &idle);
+                profiles.extend(group.profile_expected_in(bundle).zip(Some(bundle.node())));
             }
             count(None, group.admitted_queue(), &Resources::one_group());
         }

@@ -46,7 +46,7 @@ impl Cluster {
             let count = self.vacated.counts.entry(group).or_default();
             let holder = Holder::Vacated(group, *count);
             *count += 1;
-            self.ledger.take(holder, Hold { ending: Ending::Leaving, ..idle });
+            self.ledger.take(holder, Hold { ending: Ending::Leaving, profiles: [].into(), ..idle });
             self.vacated.members.extend(bundle.members().iter().map(|&member| (member, holder)));
         }
     }
@@ -79,6 +79,17 @@ impl Cluster {
         }
     }
 
+    /// Has a group's empty bundles keep off the pods that its stand-in could not run beside.
+    pub fn review_expected_profile(&mut self, id: GroupId) {
+        let stand_in = self.group(id).and_then(|group| self.stand_in_of(group));
+        let profile = stand_in.and_then(|pod| pod.facts().shape.profile()).cloned();
+        if self.groups.get_mut(&id).is_some_and(|group| group.set_expected_profile(profile)) {
+            for bundle in self[id].bundles().keys().copied().collect_vec() {
+                self.change_bundle(id, bundle, |_| {});
+            }
+        }
+    }
+
     /// Changes who is assigned to a bundle, and has the bundle hold what they leave idle.
     pub(super) fn change_bundle(
         &mut self,
@@ -91,10 +102,12 @@ impl Cluster {
         change(bundle);
         let bundle = &group.bundles()[&id];
         let idle = group.kind(id).shape.size().beyond(bundle.used());
-        let hold =
-            Hold::new(Some(bundle.node()), idle, group.admitted_queue().cloned(), group.ending());
-        self.ledger
-            .take(Holder::Bundle(group_id, id), Hold { priority: Some(group.priority()), ..hold });
+        let hold = Hold {
+            priority: Some(group.priority()),
+            profiles: group.profile_expected_in(bundle).into_iter().cloned().collect(),
+            ..Hold::new(Some(bundle.node()), idle, group.admitted_queue().cloned(), group.ending())
+        };
+        self.ledger.take(Holder::Bundle(group_id, id), hold);
     }
 
     /// Releases a hold, and has its node checked, since the node may now be unused.

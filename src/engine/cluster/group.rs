@@ -12,7 +12,7 @@ use crate::api::names::DEFAULT_QUEUE;
 use crate::engine::model::{
     BindingRecord, BundleId, BundleKind, BundleRef, BundleSelector, CrashLoop, Ending, FailedStart,
     GroupFacts, GroupRef, Lifetime, Membership, Name, NodeId, OwnerFacts, PodClassId, PodFacts,
-    PodId, Reason, Removal, Reservation, Resources, Shape, Text, Time, check_index,
+    PodId, Profile, Reason, Removal, Reservation, Resources, Shape, Text, Time, check_index,
 };
 
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct Group {
     facts: GroupFacts,
     /// None unless this is an implicit group whose owner is known.
     owner: Option<Rc<OwnerFacts>>,
+    /// The stand-in's profile, which each empty bundle holds for its member to come.
+    expected_profile: Option<Profile>,
     admission: Option<Admission>,
     /// The group's phase while it has no admission: Pending, Idle or Finished.
     unadmitted_phase: GroupPhase,
@@ -107,6 +109,7 @@ impl Group {
             placed: vec![0; facts.kinds.len()],
             facts,
             owner: None,
+            expected_profile: None,
             admission: None,
             unadmitted_phase: GroupPhase::Pending,
             is_growing: false,
@@ -146,6 +149,11 @@ impl Group {
 
     pub fn owner(&self) -> Option<&Rc<OwnerFacts>> {
         self.owner.as_ref()
+    }
+
+    /// The profile that a bundle holds for a member that does not exist yet.
+    pub fn profile_expected_in(&self, bundle: &Bundle) -> Option<&Profile> {
+        self.expected_profile.as_ref().filter(|_| bundle.members.is_empty())
     }
 
     pub fn failed_starts(&self) -> u32 {
@@ -476,6 +484,11 @@ impl Group {
 
     pub(super) fn set_priority(&mut self, priority: i32) {
         self.priority = priority;
+    }
+
+    /// Returns whether the profile has changed.
+    pub(super) fn set_expected_profile(&mut self, profile: Option<Profile>) -> bool {
+        std::mem::replace(&mut self.expected_profile, profile) != self.expected_profile
     }
 
     pub(super) fn set_ending(&mut self, ending: Ending) {

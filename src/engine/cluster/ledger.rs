@@ -87,6 +87,8 @@ pub struct Books {
     pub lasting: Book,
     /// The holds of preemptors and of foreign pods, which may overbook a node.
     pub nominated: Book,
+    /// The empty bundles that are counted under topology terms, for members that do not exist yet.
+    pub expecting: Book,
 }
 
 /// Where capacity and quota have come free.
@@ -127,17 +129,19 @@ impl Books {
     }
 
     /// The books that a hold belongs in.
-    fn of(&mut self, holder: Holder, ending: Ending) -> impl Iterator<Item = &mut Book> {
-        let by_ending = match ending {
+    fn of(&mut self, holder: Holder, hold: &Hold) -> impl Iterator<Item = &mut Book> {
+        let by_ending = match hold.ending {
             Ending::Leaving => Some(&mut self.leaving),
             Ending::At(_) => Some(&mut self.timed),
             Ending::Unknown => None,
             Ending::Never => Some(&mut self.lasting),
         };
-        let is_nominated = matches!(holder, Holder::Nomination(..) | Holder::Foreign(_));
-        [Some(&mut self.all), by_ending, is_nominated.then_some(&mut self.nominated)]
-            .into_iter()
-            .flatten()
+        let by_holder = match holder {
+            Holder::Nomination(..) | Holder::Foreign(_) => Some(&mut self.nominated),
+            Holder::Bundle(..) if !hold.profiles.is_empty() => Some(&mut self.expecting),
+            _ => None,
+        };
+        [Some(&mut self.all), by_ending, by_holder].into_iter().flatten()
     }
 }
 
@@ -383,7 +387,7 @@ impl Ledger {
     fn insert(&mut self, holder: Holder, hold: Hold) {
         debug_assert!(hold.resources.iter().all(|(_, amount)| amount >= 0), "{hold:?} is negative");
         let (accounts, terms) = (self.accounts_of(&hold), self.terms_of(&hold));
-        for book in self.books.of(holder, hold.ending) {
+        for book in self.books.of(holder, &hold) {
             book.add(&accounts, &hold.resources);
             book.shift_counts(&terms, 1);
         }
@@ -406,7 +410,7 @@ impl Ledger {
     fn remove(&mut self, holder: Holder) -> Option<Hold> {
         let hold = *self.holds.remove(&holder)?;
         let (accounts, terms) = (self.accounts_of(&hold), self.terms_of(&hold));
-        for book in self.books.of(holder, hold.ending) {
+        for book in self.books.of(holder, &hold) {
             book.subtract(&accounts, &hold.resources);
             book.shift_counts(&terms, -1);
         }
@@ -440,7 +444,7 @@ impl Ledger {
         let mut by_priority = PriorityTotals::default();
         for (holder, hold) in self.holds() {
             by_priority.add(hold, hold.node.and_then(|node| self.nodes.last_partition(node)));
-            books.of(holder, hold.ending).for_each(|book| self.post(hold, book));
+            books.of(holder, hold).for_each(|book| self.post(hold, book));
             timed.extend((hold.ending < Ending::Unknown).then_some((hold.ending, holder)));
             if let Some(node) = hold.node {
                 on_node.entry(node).or_default().insert(holder);

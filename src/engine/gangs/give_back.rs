@@ -42,7 +42,7 @@ pub fn give_back_bundles(cluster: &mut Cluster, id: GroupId, overflowing: &BTree
     let group = &cluster[id];
     let Some(owner) = group.owner().filter(|_| group.admission().is_some()) else { return };
     let mut unwanted = unwanted_vacancies(cluster, id, owner, overflowing);
-    unwanted.extend(unwanted_spare_bundles(group, &owner.unclaimed));
+    unwanted.extend(unwanted_spare_bundles(cluster, group, &owner.unclaimed));
     if unwanted.is_empty() {
         return;
     }
@@ -85,10 +85,19 @@ fn vacancies(group: &Group) -> impl Iterator<Item = Vacancy> {
     empty.map(|(id, _)| Vacancy { kind: id.kind, index: Some(id.index) }).chain(lost)
 }
 
-fn unwanted_spare_bundles(group: &Group, unclaimed: &Resources) -> impl Iterator<Item = Vacancy> {
-    let spare = group.facts().kinds.iter().find(|kind| kind.is_spare);
-    let wanted = spare.map_or(0, |kind| copies_within(&kind.resources, unclaimed));
-    vacancies(group).filter(|own| group.facts().kinds[own.kind].is_spare).skip(wanted as usize)
+/// Lost bundles are given up first, and then those that lie where a pending member may run.
+fn unwanted_spare_bundles(cluster: &Cluster, group: &Group, unclaimed: &Resources) -> Vec<Vacancy> {
+    let kinds = &group.facts().kinds;
+    let Some(kind) = kinds.iter().find(|kind| kind.is_spare) else { return Vec::new() };
+    let suits_a_member = |id: BundleId| {
+        cluster.member_classes(group).any(|(_, selector, class)| {
+            class.shape().allows(group.bundles()[&id].node(), cluster.nodes())
+                && cluster.window_against_member(group, id, selector.lifetime).is_none()
+        })
+    };
+    let spare = vacancies(group).filter(|own| kinds[own.kind].is_spare);
+    let in_order = spare.sorted_by_cached_key(|own| own.id().is_none_or(suits_a_member));
+    in_order.skip(copies_within(&kind.resources, unclaimed) as usize).collect()
 }
 
 /// How many bundles of a size the unclaimed resources pay for. The resources that they do not name are

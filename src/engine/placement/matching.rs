@@ -129,7 +129,7 @@ impl<'a> Matching<'a> {
                 used: bundle.map(|bundle| bundle.used().clone()).unwrap_or_default(),
             }
         });
-        let snapshot = Snapshot::now(cluster);
+        let snapshot = Snapshot::now(cluster).for_members_of(group);
         let (quota, (assumed, spare)) = (snapshot.remaining_quota(queue), Default::default());
         Self { assignments: assignments.collect(), group, snapshot, assumed, spare, quota }
     }

@@ -9,7 +9,8 @@ use super::constraints::Clearance;
 use super::remaining_quota::RemainingQuota;
 use super::request::{PlacementRequest, PodSet};
 use crate::engine::cluster::{
-    Account, AllowedPartitions, Book, Cluster, Holder, Ledger, Node, Nodes, Partition, Storage,
+    Account, AllowedPartitions, Book, Cluster, Group, Holder, Ledger, Node, Nodes, Partition,
+    Storage,
 };
 use crate::engine::model::{
     Bulk, Domain, Ending, LONGEST_WAIT_FOR_A_WINDOW, Lifetime, MaintenanceWindow, NOTHING, Name,
@@ -52,6 +53,8 @@ pub struct Snapshot<'a> {
     limits: Vec<BackfillLimit<'a>>,
     own_nominations: Option<&'a Book>,
     cleared_nodes: Option<&'a BTreeSet<NodeId>>,
+    /// The empty bundles whose own members are being placed.
+    own_bundles: Book,
     kept: Book,
     taken: Book,
     /// The holds that are treated as gone.
@@ -69,6 +72,7 @@ impl<'a> Snapshot<'a> {
             limits: Vec::new(),
             own_nominations: None,
             cleared_nodes: None,
+            own_bundles: Book::default(),
             kept: Book::default(),
             taken: Book::default(),
             lifted: Book::default(),
@@ -105,6 +109,17 @@ impl<'a> Snapshot<'a> {
             cleared_nodes: nominations.cleared_for(workload),
             ..self
         }
+    }
+
+    /// For matching a group's members to its bundles, whose expected profiles are meant for those members.
+    pub fn for_members_of(self, group: &Group) -> Self {
+        let (mut own_bundles, nodes) = (Book::default(), self.nodes());
+        for bundle in group.bundles().values() {
+            let terms = group.profile_expected_in(bundle).into_iter().flat_map(|own| &own.matches);
+            let places: Vec<_> = terms.flat_map(|term| term.counts(bundle.node(), nodes)).collect();
+            own_bundles.shift_counts(&places, 1);
+        }
+        Self { own_bundles, ..self }
     }
 
     /// Treats these holds as never ending, since they last for as long as what is being placed.
@@ -180,6 +195,7 @@ impl<'a> Snapshot<'a> {
             Horizon::Now | Horizon::Soon => {
                 self.staying(term, domain) + count(&self.taken)
                     - self.own_nominations.map_or(0, count)
+                    - count(&self.own_bundles)
             }
         }
     }
@@ -187,7 +203,8 @@ impl<'a> Snapshot<'a> {
     /// How many pods that have their node match a term in a domain. At a later horizon the pods that
     /// are there now may still be, so they count.
     pub fn certain_matches(&self, term: TermId, domain: Domain) -> i32 {
-        (self.staying(term, domain) - self.ledger().books().nominated.count(term, domain)).max(0)
+        let (books, count) = (self.ledger().books(), |book: &Book| book.count(term, domain));
+        (self.staying(term, domain) - count(&books.nominated) - count(&books.expecting)).max(0)
     }
 
     fn staying(&self, term: TermId, domain: Domain) -> i32 {

@@ -30,16 +30,19 @@ pub fn may_find_victims(cluster: &Cluster, entry: &Entry) -> bool {
         && (outranks_tasks(cluster, info) || (info.may_preempt && by_queues()))
 }
 
-/// Whether a group that was made from pods has lost some of them before it could start. It is about to
-/// be deleted, so it evicts nobody.
+/// Whether a group that was made from pods has lost some of them before it could start, or all of them
+/// since. It is likely to be deleted, so it evicts nobody.
 pub fn has_lost_members(cluster: &Cluster, request: &PlacementRequest) -> bool {
-    request.group.filter(|_| request.is_new_group).is_some_and(|id| {
-        let facts = cluster[id].facts();
+    request.group.is_some_and(|id| {
+        let (facts, mut members) = (cluster[id].facts(), cluster.members_of(id));
         let kinds = facts.kinds.iter().filter(|kind| !kind.is_spare);
         let needed: u32 = kinds.map(|kind| kind.min_count).sum();
         facts.is_implicit
             && cluster.stand_in_of(&cluster[id]).is_none()
-            && cluster.members_of(id).count() < needed as usize
+            && match request.is_new_group {
+                true => members.count() < needed as usize,
+                false => members.all(|pod| cluster[pod].facts().is_terminating()),
+            }
     })
 }
 

@@ -99,6 +99,7 @@ impl Engine {
         self.pass_on_freed();
         if let Some(group) = self.cluster.dirty().groups.pop_first() {
             // 4b. A group that has changed comes first, since its members may need only to be bound.
+            self.cluster.review_expected_profile(group);
             review_expiry(&mut self.cluster, &mut self.timers, group);
             self.budget.spend(self.members.assign(&mut self.cluster, group));
         } else {
