@@ -102,7 +102,12 @@ impl Progress {
         now: Time,
     ) -> bool {
         let index = task.index;
-        if !self.is_current(task, attempt.number) || self.stages[task.stage].finishing[index] {
+        // A former leader's pod begins a gang's next attempt, even if this member has succeeded in the last.
+        let stage = &self.stages[task.stage];
+        let last = stage.gang_of(index).and_then(|gang| gang.attempt);
+        let is_settled =
+            stage.finishing[index] && last.is_none_or(|own| own.number >= attempt.number);
+        if !self.is_current(task, attempt.number) || is_settled {
             return false;
         }
         self.has_begun = true;

@@ -132,6 +132,17 @@ fn a_former_leaders_pod_of_a_later_attempt_restarts_the_gang() {
 }
 
 #[test]
+fn a_former_leaders_pod_restarts_the_gang_also_when_its_member_has_succeeded() {
+    let mut world = training(4, "");
+    let first = world.task("w-0-0");
+    let mut late = world.get(&first).clone();
+    let patch = json!({"metadata": {"name": null, "uid": null}, "spec": {"nodeName": null}, "status": null});
+    json_patch::merge(&mut late, &patch);
+    world.succeed(&first).settle();
+    assert_eq!(world.create(&world.task("w-0-1"), late).wait(60).tasks(), attempt(2));
+}
+
+#[test]
 fn a_preempted_gang_starts_again_whole_and_uses_no_retry() {
     let mut world = training(4, "retries: 0");
     assert_eq!(
