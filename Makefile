@@ -48,6 +48,7 @@ bench: tools
 	cargo bench --locked --workspace --bench engine --bench heap --bench reclaim
 	$(target)/release/bench $(ARGS)
 	$(target)/release/bench --with-rules --rounds 1 --pods 5000 --contenders berth,berth-gangs,kube-scheduler
+	$(target)/release/bench --with-devices --rounds 1 --pods 5000 --nodes 1000 --contenders berth,kube-scheduler
 	$(target)/release/latency
 	$(target)/release/admission
 	$(target)/release/scale

@@ -64,6 +64,7 @@ impl Bench {
             started: node.map(|_| self.now),
             labels: Default::default(),
             claims: Vec::new(),
+            device_claims: Box::default(),
             work: Some(PodWork { queue, ..PodWork::default() }),
         };
         self.engine.set_pod(PodId(self.pods), Some(facts));

@@ -618,6 +618,30 @@ spec:
                         type: string
                       description: Labels that the node must have.
                       type: object
+                    resourceClaims:
+                      description: Devices for each bundle, as on a pod. They are
+                        held without pods, and members' claims draw on them.
+                      items:
+                        description: Devices that a bundle holds.
+                        properties:
+                          name:
+                            description: Tells the bundle's claims apart. Members
+                              need not use the same name.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          resourceClaimTemplateName:
+                            description: The ResourceClaimTemplate, in the group's
+                              namespace, that says which devices.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - resourceClaimTemplateName
+                        type: object
+                      maxItems: 16
+                      type: array
                     resources:
                       additionalProperties:
                         maxLength: 64
@@ -677,6 +701,10 @@ spec:
                   - message: resources cannot be changed
                     rule: 'has(dyn(self).resources) ? has(dyn(oldSelf).resources)
                       && [dyn(self).resources] == [dyn(oldSelf).resources] : !has(dyn(oldSelf).resources)'
+                  - message: resourceClaims cannot be changed
+                    rule: 'has(dyn(self).resourceClaims) ? has(dyn(oldSelf).resourceClaims)
+                      && [dyn(self).resourceClaims] == [dyn(oldSelf).resourceClaims]
+                      : !has(dyn(oldSelf).resourceClaims)'
                   - message: nodeSelector cannot be changed
                     rule: 'has(dyn(self).nodeSelector) ? has(dyn(oldSelf).nodeSelector)
                       && [dyn(self).nodeSelector] == [dyn(oldSelf).nodeSelector] :
@@ -2682,6 +2710,12 @@ rules:
 - {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
 - {apiGroups: [berth.dev], resources: [placementgroups], verbs: [create, patch, delete]}
 - {apiGroups: [berth.dev], resources: [queues/status, placementgroups/status, dagjobs/status, crondagjobs/status], verbs: [update]}
+# Devices. From Kubernetes 1.36, an allocation or a reservation needs resourceclaims/binding.
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceslices, devicetaintrules, resourceclaimtemplates, resourceclaims]
+  verbs: [list, watch]
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 # DagJobs: their tasks, results, gangs' Services, workspaces, schedules and ttlAfterFinished.
 - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
@@ -3068,6 +3102,30 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: berth-claims
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceclaims], operations: [UPDATE]}
+  validations:
+  # A placeholder that Berth did not know as one, or could not delete, would hold its devices for ever, uncharged.
+  - expression: >-
+      !oldObject.metadata.?annotations[?'berth.dev/holds-bundle'].hasValue() ||
+      (object.metadata.?annotations[?'berth.dev/holds-bundle'] == oldObject.metadata.?annotations[?'berth.dev/holds-bundle'] &&
+       object.metadata.?labels[?'berth.dev/placeholder'] == oldObject.metadata.?labels[?'berth.dev/placeholder'] &&
+       size(object.metadata.?finalizers.orValue([])) <= size(oldObject.metadata.?finalizers.orValue([]))) ||
+      authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+    reason: Forbidden
+    message: this claim holds the idle devices of a PlacementGroup, so its label and annotation must stay, and it can have no finalizer
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: berth-nodes
   labels:
     app.kubernetes.io/name: berth
@@ -3185,4 +3243,17 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: berth-admitted-jobs
+  validationActions: [Deny]
+---
+# Source: berth/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-claims
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: berth-claims
   validationActions: [Deny]

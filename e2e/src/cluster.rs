@@ -16,7 +16,7 @@ use kube::{Api, Client, Resource};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::control_plane::Reach;
+use crate::control_plane::{Gates, Reach};
 use crate::etcd::Etcd;
 use crate::manifest::Manifest;
 use crate::programs::{repository, tool};
@@ -31,6 +31,7 @@ const CREATES_IN_FLIGHT: usize = 32;
 /// Dropping it ends its processes and removes its folder.
 pub struct Cluster {
     client: Client,
+    gates: Gates,
     // Fields are dropped in this order.
     api_server: Process,
     etcd: Process,
@@ -41,23 +42,27 @@ pub struct Cluster {
 impl Cluster {
     /// Leaves it to [`Berth`](crate::Berth) to run the binary, under the service account.
     pub async fn start() -> Result<Self> {
-        let cluster = Self::bare().await?;
+        Self::start_with(Gates::Default).await
+    }
+
+    pub async fn start_with(gates: Gates) -> Result<Self> {
+        let cluster = Self::bare_with(Reach::Loopback, gates).await?;
         cluster.install_all_but_the_pods().await?;
         Ok(cluster)
     }
 
     /// Starts etcd and kube-apiserver, with nothing of Berth's.
     pub async fn bare() -> Result<Self> {
-        Self::bare_with(Reach::Loopback).await
+        Self::bare_with(Reach::Loopback, Gates::Default).await
     }
 
-    pub(crate) async fn bare_with(reach: Reach) -> Result<Self> {
+    pub(crate) async fn bare_with(reach: Reach, gates: Gates) -> Result<Self> {
         let private = Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("berth-").permissions(private).tempdir()?;
         let (etcd, etcd_url) = control_plane::etcd(folder.path()).await?;
         let (api_server, client) =
-            control_plane::api_server(folder.path(), &etcd_url, reach).await?;
-        Ok(Self { client, api_server, etcd, etcd_url, folder })
+            control_plane::api_server(folder.path(), &etcd_url, reach, gates).await?;
+        Ok(Self { client, gates, api_server, etcd, etcd_url, folder })
     }
 
     /// Applies `manifests/install.yaml` as a user would, and deletes its Deployment.
@@ -117,6 +122,10 @@ impl Cluster {
         self.write_kubeconfig_of(NAMESPACE, "reader").await
     }
 
+    pub(crate) fn gates(&self) -> Gates {
+        self.gates
+    }
+
     pub fn api_server(&self) -> &Process {
         &self.api_server
     }
@@ -147,14 +156,14 @@ impl Cluster {
         self.folder.path().join(format!("{account}.kubeconfig"))
     }
 
-    /// Starts kube-controller-manager, for workloads, volumes and garbage collection.
+    /// Starts kube-controller-manager, for workloads, volumes, claims and garbage collection.
     pub fn start_controller_manager(&self) -> Result<Process> {
-        control_plane::controller_manager(self.folder.path())
+        control_plane::controller_manager(self.folder.path(), self.gates)
     }
 
     /// `settings` are fields of its KubeSchedulerConfiguration.
     pub fn start_kube_scheduler(&self, settings: &Value) -> Result<Process> {
-        control_plane::kube_scheduler(self.folder.path(), settings)
+        control_plane::kube_scheduler(self.folder.path(), self.gates, settings)
     }
 
     /// Starts any program, with this cluster as its KUBECONFIG.

@@ -48,6 +48,32 @@ impl Reach {
     }
 }
 
+/// Which of Kubernetes' feature gates are on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gates {
+    Default,
+    /// Also the parts of Dynamic Resource Allocation that are alpha in 1.34.
+    AlphaDevices,
+}
+
+impl Gates {
+    fn flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Default => &[],
+            Self::AlphaDevices => &[
+                "--feature-gates=DRAConsumableCapacity=true,DRADeviceBindingConditions=true,DRADeviceTaints=true,DRAExtendedResource=true,DRAPartitionableDevices=true",
+            ],
+        }
+    }
+
+    fn api_flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Default => &[],
+            Self::AlphaDevices => &["--runtime-config=resource.k8s.io/v1alpha3=true"],
+        }
+    }
+}
+
 /// Returns it with its URL.
 pub async fn etcd(folder: &Path) -> Result<(Process, String)> {
     on_a_free_port(async |port| {
@@ -67,7 +93,12 @@ pub async fn etcd(folder: &Path) -> Result<(Process, String)> {
 }
 
 /// Returns it with its administrator's client.
-pub async fn api_server(folder: &Path, etcd_url: &str, reach: Reach) -> Result<(Process, Client)> {
+pub async fn api_server(
+    folder: &Path,
+    etcd_url: &str,
+    reach: Reach,
+    gates: Gates,
+) -> Result<(Process, Client)> {
     let address = reach.address();
     on_a_free_port(async |port| {
         let client = credentials::write(folder, address, port).await?;
@@ -82,7 +113,14 @@ pub async fn api_server(folder: &Path, etcd_url: &str, reach: Reach) -> Result<(
             // As on OpenShift. It asks more of Berth's role.
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ];
-        let flags = [&flags[..], reach.flags(), &credentials::API_SERVER_FLAGS].concat();
+        let flags = [
+            &flags[..],
+            reach.flags(),
+            gates.flags(),
+            gates.api_flags(),
+            &credentials::API_SERVER_FLAGS,
+        ]
+        .concat();
         let mut server = Process::spawn(&tool("kube-apiserver")?, &flags, folder)?;
         until_ready(&mut server, &client).await?;
         Ok((server, client))
@@ -98,10 +136,11 @@ pub async fn until_ready(api_server: &mut Process, client: &Client) -> Result<()
     Ok(())
 }
 
-/// Only workloads, volumes, quotas, roles and garbage collection: the node controller would find simulated nodes dead.
-pub fn controller_manager(folder: &Path) -> Result<Process> {
-    let controllers = "--controllers=job,deployment,replicaset,statefulset,persistentvolume-binder,ephemeral-volume,garbagecollector,clusterrole-aggregation,resourcequota";
-    controller_manager_with(&[controllers, "--kube-api-qps=1000", "--kube-api-burst=1000"], folder)
+/// Only workloads, volumes, claims, quotas, roles and garbage collection: the node controller would find simulated nodes dead.
+pub fn controller_manager(folder: &Path, gates: Gates) -> Result<Process> {
+    let controllers = "--controllers=job,deployment,replicaset,statefulset,persistentvolume-binder,ephemeral-volume,resourceclaim-controller,garbagecollector,clusterrole-aggregation,resourcequota";
+    let flags = [controllers, "--kube-api-qps=1000", "--kube-api-burst=1000"];
+    controller_manager_with(&[&flags, gates.flags()].concat(), folder)
 }
 
 /// All the usual controllers, and quick to notice a silent node.
@@ -123,7 +162,7 @@ fn controller_manager_with(flags: &[&str], folder: &Path) -> Result<Process> {
 }
 
 /// With client limits too high to hold it back, and `settings` added to its configuration.
-pub fn kube_scheduler(folder: &Path, settings: &Value) -> Result<Process> {
+pub fn kube_scheduler(folder: &Path, gates: Gates, settings: &Value) -> Result<Process> {
     let mut config = json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -132,7 +171,7 @@ pub fn kube_scheduler(folder: &Path, settings: &Value) -> Result<Process> {
     });
     json_patch::merge(&mut config, settings);
     fs::write(folder.join("scheduler.json"), config.to_string())?;
-    let flags = ["--config=scheduler.json", "--secure-port=0"];
+    let flags = [&["--config=scheduler.json", "--secure-port=0"], gates.flags()].concat();
     Process::spawn(&tool("kube-scheduler")?, &flags, folder)
 }
 

@@ -13,6 +13,7 @@ use crate::{NAMESPACE, RUN_FOR};
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub const DEVICE_API: &str = "resource.k8s.io/v1";
 const BERTH_API: &str = "berth.dev/v1alpha1";
 
 #[derive(Clone, Debug)]
@@ -97,6 +98,28 @@ pub fn nodes_with(key: &str, values: &[&str]) -> Value {
     json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "In", "values": values}]}]})
 }
 
+/// The CEL selectors of a class or a request.
+pub fn selectors(expression: &str) -> Value {
+    json!([{"cel": {"expression": expression}}])
+}
+
+pub fn device_class(name: &str, expression: &str) -> Manifest {
+    Manifest::new(DEVICE_API, "DeviceClass", name, json!({"selectors": selectors(expression)}))
+}
+
+/// The only slice of a pool. `spec` has its devices, and says which nodes reach them.
+pub fn slice(driver: &str, pool: &str, spec: Value) -> Manifest {
+    let header =
+        json!({"driver": driver, "pool": {"name": pool, "generation": 1, "resourceSliceCount": 1}});
+    Manifest::new(DEVICE_API, "ResourceSlice", &format!("{pool}-{driver}"), header)
+        .with(json!({"spec": spec}))
+}
+
+pub fn claim_template(name: &str, devices: Value) -> Manifest {
+    Manifest::new(DEVICE_API, "ResourceClaimTemplate", name, json!({"spec": {"devices": devices}}))
+        .namespaced()
+}
+
 pub fn queue(name: &str, spec: Value) -> Manifest {
     Manifest::new(BERTH_API, "Queue", name, spec)
 }
@@ -174,6 +197,13 @@ impl Manifest {
     pub fn scheduler(mut self, name: &str) -> Self {
         self.0["spec"]["schedulerName"] = json!(name);
         self
+    }
+
+    /// Gives a pod a claim from each of these templates.
+    pub fn claiming(self, templates: &[&str]) -> Self {
+        let claims =
+            templates.iter().map(|own| json!({"name": own, "resourceClaimTemplateName": own}));
+        self.with(json!({"spec": {"resourceClaims": claims.collect::<Value>()}}))
     }
 
     pub fn in_queue(self, queue: &str) -> Self {

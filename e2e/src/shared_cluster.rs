@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use tokio::sync::oneshot;
 
-use crate::Cluster;
+use crate::{Cluster, Gates};
 
 /// The API server keeps these up to date itself.
 const API_SERVERS_OWN: [&str; 6] = [
@@ -44,13 +44,17 @@ struct Installed {
 
 impl SharedCluster {
     pub async fn take() -> Result<Self> {
-        let idle = idle().pop();
+        Self::take_with(Gates::Default).await
+    }
+
+    pub async fn take_with(gates: Gates) -> Result<Self> {
+        let idle = idle().extract_if(.., |own| own.cluster.gates() == gates).next();
         if let Some(mut used) = idle
             && used.reset().await.is_ok()
         {
             return Ok(Self(Some(used)));
         }
-        let mut cluster = start_on_a_lasting_thread().await?;
+        let mut cluster = start_on_a_lasting_thread(gates).await?;
         cluster.reconnect().await?;
         let (objects, files) = (objects_of(&cluster).await?, files_of(&cluster)?);
         Ok(Self(Some(Installed { cluster, objects, files })))
@@ -79,12 +83,12 @@ impl Installed {
 }
 
 /// Child processes die with the thread that started them, and each test has a thread of its own.
-async fn start_on_a_lasting_thread() -> Result<Cluster> {
+async fn start_on_a_lasting_thread(gates: Gates) -> Result<Cluster> {
     remove_idle_clusters_at_exit();
     let (sender, receiver) = oneshot::channel();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     thread::spawn(move || {
-        _ = sender.send(runtime.block_on(Cluster::start()));
+        _ = sender.send(runtime.block_on(Cluster::start_with(gates)));
         drop(runtime);
         loop {
             thread::park();

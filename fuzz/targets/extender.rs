@@ -8,7 +8,11 @@ use serde_json::from_slice;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(request) = from_slice::<NodesRequest>(bytes) {
-        pod::facts(&request.pod, true, &mut Shapes::default());
+        pod::facts(
+            &request.pod,
+            berth::translate::scope::ManagedBy::Extender,
+            &mut Shapes::default(),
+        );
         pod::foreign_pod(&request.pod, &mut Shapes::default());
         if let (Ok(names), Some(nodes)) = (request.names(), request.whole_nodes()) {
             assert_eq!(names.len(), nodes.len());

@@ -2,7 +2,8 @@
 #![no_main]
 
 use berth::api::Quantity;
-use berth::translate::quantity::{checked, resource_list, thousandths};
+use berth::engine::thousandths;
+use berth::translate::quantity::{checked, resource_list};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(amount) = thousandths(text) else { return };

@@ -95,7 +95,7 @@ pub struct PlacementGroupSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" =
-    ["resources", "nodeSelector", "nodeAffinity", "tolerations"].map(unchanging)))]
+    ["resources", "resourceClaims", "nodeSelector", "nodeAffinity", "tolerations"].map(unchanging)))]
 #[non_exhaustive]
 pub struct Bundle {
     /// What members put in their label `berth.dev/bundle`.
@@ -114,6 +114,10 @@ pub struct Bundle {
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(extend("maxProperties" = 64))]
     pub resources: ResourceList,
+    /// Devices for each bundle, as on a pod. They are held without pods, and members' claims draw on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub resource_claims: Vec<BundleClaim>,
     /// Labels that the node must have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
@@ -123,6 +127,19 @@ pub struct Bundle {
     /// Taints that the node may have, as on a pod. Members need tolerations of their own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
+}
+
+/// Devices that a bundle holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BundleClaim {
+    /// Tells the bundle's claims apart. Members need not use the same name.
+    #[schemars(length(max = 63), pattern(DNS_NAME))]
+    pub name: String,
+    /// The ResourceClaimTemplate, in the group's namespace, that says which devices.
+    #[schemars(length(max = 253), pattern(DNS_NAME))]
+    pub resource_claim_template_name: String,
 }
 
 /// How bundles are arranged over nodes.

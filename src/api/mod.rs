@@ -17,7 +17,7 @@ pub use cron::{
     ConcurrencyPolicy, CronDagJob, CronDagJobSpec, CronDagJobStatus, JobTemplate, TemplateMetadata,
 };
 pub use group::{
-    Bundle, BundlePlacement, GroupPhase, Overflow, PlacementGroup, PlacementGroupSpec,
+    Bundle, BundleClaim, BundlePlacement, GroupPhase, Overflow, PlacementGroup, PlacementGroupSpec,
     PlacementGroupStatus, Segment, Strategy, Topology,
 };
 pub use job::{

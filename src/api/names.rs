@@ -33,6 +33,8 @@ pub mod label {
 
 /// Keys of annotations, on pods unless they say otherwise.
 pub mod annotation {
+    /// On a placeholder claim: its group's name, and its bundle's kind and index by number, as `train/0/3`.
+    pub const HOLDS_BUNDLE: &str = "berth.dev/holds-bundle";
     /// `Pack` or `Spread`.
     pub const PLACEMENT: &str = "berth.dev/placement";
     /// How many pods make up a group that nobody wrote.

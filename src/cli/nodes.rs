@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::connection::Connection;
 use super::output::{Output, print, table};
 use crate::control::Settings;
-use crate::engine::{CPU, MEMORY, Name, is_accelerator};
+use crate::engine::{CPU, MEMORY, Name, class_counted_by, is_accelerator};
 use crate::inspect::{NodeView, Replica};
 use crate::kubernetes::{suspicion, wall_time};
 use crate::text::printable;
@@ -34,10 +34,9 @@ pub async fn nodes(connection: &Connection, options: Options) -> Result<()> {
 }
 
 fn text(nodes: &[NodeView]) -> String {
-    let accelerators =
-        nodes.iter().flat_map(|node| node.resources.keys()).filter(|name| is_accelerator(name));
-    let resources =
-        [&*CPU, &*MEMORY].into_iter().chain(accelerators.sorted().dedup()).collect_vec();
+    let names = nodes.iter().flat_map(|node| node.resources.keys());
+    let devices = names.filter(|name| is_accelerator(name) || class_counted_by(name).is_some());
+    let resources = [&*CPU, &*MEMORY].into_iter().chain(devices.sorted().dedup()).collect_vec();
     let rows = nodes.iter().map(|node| {
         let marks = [(node.is_suspect, "Suspect"), (node.maintenance.is_some(), "Maintenance")];
         let marks = marks.into_iter().filter_map(|(has_it, mark)| has_it.then_some(mark));
@@ -48,7 +47,10 @@ fn text(nodes: &[NodeView]) -> String {
             .chain(resources.iter().map(|name| held_of(node, name)))
             .collect()
     });
-    let titles = resources.iter().map(|name| name.to_uppercase()).collect_vec();
+    let titles = resources
+        .iter()
+        .map(|name| class_counted_by(name).unwrap_or(name).to_uppercase())
+        .collect_vec();
     let headings =
         ["NODE", "STATE", "PARTITION", "RACK"].into_iter().chain(titles.iter().map(String::as_str));
 

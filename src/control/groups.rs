@@ -162,6 +162,10 @@ impl Control {
                 "VolumesElsewhere",
                 "A member did not get the volume that was planned, so it is placed again.",
             ),
+            ReleaseReason::DevicesLost => (
+                "DevicesLost",
+                "A member did not get the devices that were planned, so it is placed again.",
+            ),
             ReleaseReason::VolumesOverdue => {
                 ("VolumesOverdue", "It gave up its room until its members' claims are bound.")
             }

@@ -3,6 +3,7 @@
 
 mod advice;
 mod bindings;
+mod devices;
 mod earmarks;
 mod events;
 mod evictions;
@@ -37,6 +38,7 @@ mod write_pools;
 use std::collections::BTreeMap;
 
 use advice::Advising;
+use devices::Devices;
 use events::Events;
 use extension::ForeignPods;
 pub use extension::{BindResult, FilterResult};
@@ -67,6 +69,7 @@ use crate::engine::{
     Shapes, Text, Time, filter_failures,
 };
 use crate::translate::batch_job::Admission;
+use crate::translate::devices::placeholder::BundleSite;
 use crate::translate::objects::{Kind, Object, job_key};
 use crate::translate::{budget, resource_quota};
 
@@ -104,6 +107,7 @@ pub struct Control {
     foreign_pods: ForeignPods,
     guard: Guard,
     volumes: Volumes,
+    devices: Devices,
     /// The removals in flight, each with the pod's queue. The pod may be gone before the answer
     /// comes.
     removals: FxHashMap<PodId, (Target, Removal, Option<Name>)>,
@@ -200,6 +204,7 @@ impl Control {
         }
         self.outbox.release_due(now);
         self.age_nodes(now);
+        self.end_contests(now);
         self.advance_jobs(now);
         self.review_failures(now);
         self.review_gangs(now);
@@ -214,6 +219,10 @@ impl Control {
                 Decision::Remove(pod) => self.outbox.push(WriteKey::Remove(pod)),
                 Decision::Warn(pod) => self.warn(pod, now),
                 Decision::BindVolume(claim) => self.outbox.push(WriteKey::BindVolume(claim)),
+                Decision::UpdateClaim(claim) => self.outbox.push(WriteKey::UpdateClaim(claim)),
+                Decision::HoldDevices(group, group_uid, bundle) => {
+                    self.review_placeholder_claims(BundleSite { group, group_uid, bundle })
+                }
                 Decision::GaveUp(group, why) => self.group_gave_up(group, why, now),
                 Decision::GroupChanged(group) => self.group_changed(group, now),
                 Decision::BundlesMoved { group, from, cause } => {
@@ -264,6 +273,7 @@ impl Control {
             self.suspects.next_wake(),
             self.gangs.next_wake(),
             self.guard.next_wake(),
+            self.devices.next_wake(),
             self.foreign_pods.next_wake(),
             self.reasons.next_wake().filter(|_| self.settings.reports),
             self.advising.next_wake(),
@@ -304,6 +314,7 @@ impl Control {
             }
             Object::Node(node) => self.apply_node(&node, now),
             Object::Storage(kind, object) => self.apply_storage(kind, *object),
+            Object::Device(kind, object) => self.apply_device_object(kind, *object, now),
             Object::Queue(queue) => self.apply_queue(*queue),
             Object::PlacementGroup(group) => self.apply_group(GroupId(id), *group, now),
             Object::ConfigMap(records) => self.jobs.apply_records(&records),
@@ -331,6 +342,7 @@ impl Control {
             Kind::PodDisruptionBudget => self.engine.set_disruption_budget(key, None),
             Kind::Node => self.forget_node(&name()),
             Kind::Storage(kind) => self.forget_storage(kind, key),
+            Kind::Device(kind) => self.forget_device_object(kind, key),
             Kind::Queue => self.forget_queue(&name()),
             Kind::PlacementGroup => self.forget_group(GroupId(id), now),
             Kind::DagJob => self.forget_job(&job_key(&key.namespace, &uid)),
@@ -355,9 +367,12 @@ impl Control {
             Bind(pod) | Resume(pod) | Remove(pod) | Track(pod) | Warn(pod) | Wake(pod)
             | PodCondition(pod) => Some(self.pods.get(pod)?.target.key.namespace.clone()),
             GroupStatus(group) => Some(self.groups.get(group)?.status.target.key.namespace.clone()),
-            ImplicitGroup(key) | BindVolume(key) | PodGroupStatus(key, _) => {
-                Some(key.namespace.clone())
-            }
+            ImplicitGroup(key)
+            | BindVolume(key)
+            | UpdateClaim(key)
+            | DeleteClaim(key, _)
+            | PodGroupStatus(key, _) => Some(key.namespace.clone()),
+            PlaceholderClaims(site) => Some(site.group.namespace.clone()),
             JobStatus(job)
             | Job(job, _)
             | DryRun(job)
@@ -380,6 +395,9 @@ impl Control {
             WriteKey::ScheduleStatus(key) => self.schedules.status(key, now),
             WriteKey::ImplicitGroup(key) => self.implicit_group_write(key, now),
             WriteKey::BindVolume(claim) => self.volume_binding(claim),
+            WriteKey::UpdateClaim(claim) => self.claim_write(claim, now),
+            WriteKey::DeleteClaim(claim, owner) => self.claim_deletion(claim, owner),
+            WriteKey::PlaceholderClaims(site) => self.placeholder_claim_write(site),
             WriteKey::Bind(pod) => self.binding(*pod, now),
             WriteKey::Wake(pod) if self.foreign_pods.has(*pod) => self.wake_foreign_pod(*pod, now),
             WriteKey::Wake(pod) => self.wake_managed(*pod, now),
@@ -418,6 +436,7 @@ impl Control {
             WriteKey::ImplicitGroup(key) => self.conclude_implicit_group(key, outcome, now),
             WriteKey::Bind(pod) => self.conclude_binding(*pod, outcome, now),
             WriteKey::BindVolume(claim) => self.conclude_volume_binding(claim, outcome, now),
+            WriteKey::UpdateClaim(claim) => self.conclude_claim_write(claim, outcome, now),
             WriteKey::Resume(_) => Next::Done,
             WriteKey::Remove(pod) => self.conclude_removal(*pod, &outcome, now),
             WriteKey::Job(job, write_key) => self.conclude_for_job(job, *write_key, outcome, now),
@@ -448,6 +467,8 @@ impl Control {
             | WriteKey::Suspend(_)
             | WriteKey::Track(_)
             | WriteKey::Warn(_)
+            | WriteKey::DeleteClaim(..)
+            | WriteKey::PlaceholderClaims(_)
             | WriteKey::PodCondition(_) => outcome.retry_unless_settled(),
             WriteKey::Event(id) => self.events.conclude(*id, &outcome),
         }

@@ -13,6 +13,7 @@ use super::jobs::JobWrite;
 use super::unknown_outcome::UnknownOutcomes;
 use super::write_pools::WritePools;
 use crate::engine::{GroupId, Key, Name, PodId, Text, Time, doubled};
+use crate::translate::devices::placeholder::BundleSite;
 use crate::translate::kind::PodGroupKind;
 use crate::translate::placeholder::Site;
 
@@ -34,6 +35,12 @@ pub enum WriteKey {
     ImplicitGroup(Key),
     /// Choose a volume or a node for this claim.
     BindVolume(Key),
+    /// Allocate, reserve or release this ResourceClaim.
+    UpdateClaim(Key),
+    /// Delete this claim, if it belongs to the pod with this UID.
+    DeleteClaim(Key, Text),
+    /// Create, allocate or delete one of this bundle's placeholder claims.
+    PlaceholderClaims(BundleSite),
     Bind(PodId),
     /// Try again to bind this pod, or to undo its late binding, after a refusal.
     Resume(PodId),

@@ -8,6 +8,7 @@ use crate::api::Advice;
 use crate::engine::{Name, PodFacts, PodId, Subject, Time};
 use crate::translate::advice;
 use crate::translate::batch_job::Tracking;
+use crate::translate::devices::pod_claims::{self, ExtendedRequest};
 use crate::translate::member::Member;
 use crate::translate::objects::{Condition, Kind, Pod};
 use crate::translate::place::PublishedPlace;
@@ -37,6 +38,8 @@ pub struct PodEntry {
     pub extender: Option<Box<ExtenderBinding>>,
     /// The pod's author has told autoscalers whether they may evict it.
     pub has_autoscaler_annotation: bool,
+    /// Empty once the pod is bound.
+    pub extended_requests: Box<[ExtendedRequest]>,
     has_garbled_record: bool,
 }
 
@@ -51,13 +54,14 @@ impl Control {
             id,
             task::read(object).map(|task| (Target::new(Kind::Pod, &object.metadata), task)),
         );
-        let mut facts = pod::facts(object, managed_by.has_queue(), &mut self.shapes);
+        let mut facts = pod::facts(object, managed_by, &mut self.shapes);
         let is_unplaced = facts.is_none()
             && !object.status.has_ended()
             && object.metadata.deletion_timestamp.is_none();
         let is_foreign = managed_by == ManagedBy::Other
             && (self.settings.scope.has_extender() || pod::nominated(object).is_some());
         self.set_foreign_pod(id, (is_foreign && is_unplaced).then_some(object));
+        self.set_rival_pod(id, (managed_by == ManagedBy::Other && is_unplaced).then_some(object));
         self.set_member(id, Member::read(object, managed_by.has_queue(), facts.as_ref()), now);
         if let Some(work) = facts.as_mut().and_then(|facts| facts.work.as_mut()) {
             self.gangs.direct(id, work);
@@ -65,6 +69,7 @@ impl Control {
         self.review_group_of(id);
         let lineage = managed_by.has_queue().then(|| Lineage::of(object));
         if let Some(lineage) = lineage {
+            self.delete_extended_claim_if_ended(object);
             self.follow_run(id, object, lineage, facts.as_mut(), now);
         }
 
@@ -104,6 +109,11 @@ impl Control {
             shown_advice: advice::published_on(object).map(Box::new),
             was_earmarked: !self.is_caught_up()
                 && PublishedPlace::of_pod(object).is_some_and(|place| place.has_earmark),
+            extended_requests: if is_bound {
+                Box::default()
+            } else {
+                pod_claims::extended_requests(object).into()
+            },
             has_garbled_record: garbled_record.is_some(),
         };
         self.inherit_advice(Subject::Pod(id), entry.shown_advice.as_deref());
@@ -149,6 +159,7 @@ impl Control {
         self.jobs.set_pod(id, None);
         self.failures.forget_pod(id);
         self.set_foreign_pod(id, None);
+        self.set_rival_pod(id, None);
         self.set_member(id, None, now);
         self.review_group_of(id);
         self.release_pod(id, None);

@@ -47,6 +47,10 @@ impl Control {
                 Some(id) => ("a placeholder for the group's room", vec![group(&id)]),
                 None => ("the deletion of the placeholder in this pod's room", held_back(site)),
             },
+            WriteKey::PlaceholderClaims(site) => (
+                "a placeholder claim for the group's devices",
+                vec![self.group_at(site).and_then(|id| group(&id))],
+            ),
             WriteKey::Taint(node) => (
                 "the taint that keeps other schedulers from this pod's room",
                 held_back(&Site::Node(node.clone())),

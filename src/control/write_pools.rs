@@ -75,7 +75,10 @@ impl WriteKey {
             Self::BindVolume(_) | Self::Bind(_) | Self::Resume(_) | Self::Remove(_) => {
                 WriteClass::Bindings
             }
-            Self::Wake(_) => WriteClass::Bindings,
+            Self::Wake(_)
+            | Self::UpdateClaim(_)
+            | Self::DeleteClaim(..)
+            | Self::PlaceholderClaims(_) => WriteClass::Bindings,
             Self::Placeholder(Site::Node(_), _) => WriteClass::Launches,
             Self::Taint(_) => WriteClass::Records,
             Self::Placeholder(Site::PendingGroup(_), _) => WriteClass::Conditions,

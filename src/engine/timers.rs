@@ -16,6 +16,8 @@ pub enum Timer {
     PostponedSearch,
     /// A planned pod has waited too long for its volumes.
     VolumeWait(PodId),
+    /// A bound pod is evicted if it still lacks devices of its own.
+    DeviceFault(PodId),
     /// A group reaches its maxRuntime or its idleTimeout.
     GroupExpiry(GroupId),
     /// The budget lets the workloads that were told this time look for victims again.

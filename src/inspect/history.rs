@@ -13,7 +13,7 @@ use crate::engine::Time;
 use crate::translate::objects::{Pod, parse_time};
 use crate::translate::pod::{node_of, record};
 
-const NOTABLE: [&str; 11] = [
+const NOTABLE: [&str; 12] = [
     "BeyondRepair",
     "PodStuck",
     "PodRefused",
@@ -24,6 +24,7 @@ const NOTABLE: [&str; 11] = [
     "GaveWay",
     "MaxRuntimeReached",
     "VolumesOverdue",
+    "DevicesLost",
     "WriteRefused",
 ];
 const MOST_HAPPENINGS: usize = 3;

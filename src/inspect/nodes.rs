@@ -75,7 +75,8 @@ impl Replica {
         let (name, facts) =
             (Name::from(&object.metadata.name), node::facts(object, &self.partition_label));
         let (problem, taints) = problem(&facts, node::readiness(object));
-        let resources = facts.allocatable.iter().map(|(name, all)| {
+        let devices = self.control.engine().cluster().devices().served_on(&name);
+        let resources = facts.allocatable.iter().chain(devices.iter()).map(|(name, all)| {
             (name.clone(), Use { allocatable: as_number(name, all), ..Use::default() })
         });
         let (suspicion, window) = (

@@ -12,7 +12,7 @@ use super::lease;
 use crate::translate::kind::{Kind, PodGroupKind};
 
 /// A kind, a subresource of it, and verbs.
-const BESIDES_WATCHES: [(Kind, &str, &[&str]); 22] = [
+const BESIDES_WATCHES: [(Kind, &str, &[&str]); 25] = [
     (Kind::Pod, "", &["create", "patch", "delete"]),
     (Kind::Pod, "binding", &["create"]),
     (Kind::Pod, "eviction", &["create"]),
@@ -23,6 +23,10 @@ const BESIDES_WATCHES: [(Kind, &str, &[&str]); 22] = [
     (Kind::Event, "", &["create"]),
     (Kind::CLAIM, "", &["create", "patch"]),
     (Kind::VOLUME, "", &["patch"]),
+    (Kind::DEVICE_CLAIM, "", &["create", "patch", "delete"]),
+    (Kind::DEVICE_CLAIM, "status", &["patch"]),
+    // From Kubernetes 1.36, an allocation or a reservation needs this too.
+    (Kind::DEVICE_CLAIM, "binding", &["patch"]),
     (Kind::Queue, "status", &["update"]),
     (Kind::PlacementGroup, "", &["create", "patch", "delete"]),
     (Kind::PlacementGroup, "status", &["update"]),

@@ -6,6 +6,7 @@ use std::mem::take;
 use super::fields::key_of;
 use super::job_controller::JobController;
 use super::kubelets::Kubelets;
+use super::resource_claims;
 use super::store::{Change, Store, parse};
 use crate::control::{Control, Event, Settings};
 use crate::engine::Time;
@@ -124,6 +125,7 @@ impl Cluster {
             for change in take(&mut self.store.changes) {
                 change.event().into_iter().for_each(|event| self.control.handle(event, self.now));
                 self.job_controller.observe(&change, self.now);
+                resource_claims::tend(&change, &mut self.store, self.now);
                 watcher(&change, &mut self.store);
                 let (kind, key, is_removal) =
                     (change.kind, key_of(&change.object), change.is_removal);

@@ -1,6 +1,7 @@
 //! Follows what the nodes offer and what each queue holds of it, as the engine's ledger has it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::replace;
 
 use serde::Deserialize;
 
@@ -8,7 +9,7 @@ use super::fields::uid_of;
 use super::series::Series;
 use super::store::Change;
 use crate::api::ResourceList;
-use crate::engine::{Engine, Name, Resources, Time, report};
+use crate::engine::{Engine, Name, NodesVersion, Resources, Time, report};
 use crate::translate::objects::Kind;
 use crate::translate::quantity::{in_thousandths, round_up};
 
@@ -23,6 +24,8 @@ pub struct Meter {
     parents: BTreeMap<Name, Name>,
     /// The UIDs of the nodes that have been counted.
     nodes: BTreeSet<String>,
+    /// The devices of each node that have been counted, and the version of the nodes when they were.
+    devices: (BTreeMap<Name, Resources>, NodesVersion),
     pub last_change: Time,
 }
 
@@ -59,7 +62,29 @@ impl Meter {
         self.usage.values().flat_map(|amounts| amounts.keys().cloned()).collect()
     }
 
+    /// Only the engine knows which classes select a node's devices.
+    fn count_devices(&mut self, engine: &Engine, now: Time) {
+        let (cluster, (counted, version)) = (engine.cluster(), &mut self.devices);
+        if replace(version, cluster.nodes().version()) == *version
+            || cluster.inventory().devices().is_empty()
+        {
+            return;
+        }
+        for (_, node, _) in cluster.nodes().live() {
+            let (served, counted) = (
+                cluster.devices().served_on(node.name()),
+                counted.entry(node.name().clone()).or_default(),
+            );
+            for (name, amount) in served.beyond(counted) {
+                let series = self.capacity.entry(name).or_default();
+                series.set(now, series.last() + amount as f64);
+            }
+            counted.raise_to(served);
+        }
+    }
+
     pub fn read(&mut self, engine: &Engine, now: Time) {
+        self.count_devices(engine, now);
         let mut held: BTreeMap<Name, Resources> = BTreeMap::new();
         for queue in self.usage.keys() {
             for used in report::queue_usage(engine, queue).values() {

@@ -13,6 +13,7 @@ pub mod output;
 mod owners;
 mod progress;
 mod replay;
+pub mod resource_claims;
 mod series;
 mod store;
 pub mod volumes;

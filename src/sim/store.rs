@@ -76,6 +76,15 @@ impl Store {
             .map(|(_, object)| &**object)
     }
 
+    /// The keys in a namespace whose names begin with that of `start`.
+    pub fn keys_starting_with(&self, kind: Kind, start: &Key) -> Vec<Key> {
+        let later = self.objects.range((kind, start.clone())..).map(|(name, _)| name);
+        let alike = later.take_while(|(own, key)| {
+            (*own, &key.namespace) == (kind, &start.namespace) && key.name.starts_with(&*start.name)
+        });
+        alike.map(|(_, key)| key.clone()).collect()
+    }
+
     /// Returns false if it exists already.
     pub fn create(&mut self, kind: Kind, mut object: Value, now: Time) -> bool {
         let key = key_of(&object);

@@ -10,8 +10,13 @@ use super::conditions::count;
 use super::member::WaitingPod;
 use super::quantity::resource_list;
 use crate::api::names::label;
-use crate::api::{Bundle, NodeAffinity, PlacementGroup, PlacementGroupSpec, TolerationOperator};
-use crate::engine::{Key, NodeRules, Resources, Shape};
+use crate::api::{
+    Bundle, BundleClaim, NodeAffinity, PlacementGroup, PlacementGroupSpec, TolerationOperator,
+};
+use crate::engine::{Key, Name, NodeRules, Resources, Shape};
+
+/// The CRD's limit.
+const MOST_BUNDLE_CLAIMS: usize = 16;
 
 /// The name for a gang's group while another gang has the name that both ask for.
 pub fn second_name(Key { namespace, name }: &Key, gang: impl Hash) -> Key {
@@ -74,7 +79,8 @@ enum Kind<'a> {
     /// Pods that name a bundle index. They are of one kind whatever their sizes, since indexes
     /// count within a kind.
     Indexed,
-    Shape(&'a Resources, &'a NodeRules),
+    /// With the pods' claim templates.
+    Shape(&'a Resources, &'a NodeRules, &'a [Name]),
 }
 
 impl WaitingPod {
@@ -82,7 +88,11 @@ impl WaitingPod {
         match (self.bundle(), self.index()) {
             (Some(name), _) => Kind::Named(name),
             (None, Some(_)) => Kind::Indexed,
-            (None, None) => Kind::Shape(self.shape.size(), self.shape.rules()),
+            (None, None) => Kind::Shape(
+                self.shape.requested(),
+                self.shape.rules(),
+                &self.shape.pod_rules().claim_templates,
+            ),
         }
     }
 }
@@ -103,14 +113,22 @@ fn bundle_for(name: String, pods: &[&WaitingPod]) -> Result<Bundle, String> {
 /// only the rules that all of them share.
 pub fn bundle_holding(name: String, shapes: &[&Shape]) -> Bundle {
     let mut size = Resources::default();
-    shapes.iter().for_each(|shape| size.raise_to(shape.size()));
+    shapes.iter().for_each(|shape| size.raise_to(shape.requested()));
     let rules = shapes.iter().map(|shape| shape.rules());
     let shared = rules.clone().all_equal_value().cloned().unwrap_or_default();
     // An operator that Berth does not know tolerates nothing, and the CRD would refuse it.
     let tolerations = rules.flat_map(|rules| &rules.tolerations);
     let tolerations = tolerations.filter(|own| own.operator != Some(TolerationOperator::Unknown));
+    let templates = shapes.iter().map(|shape| &shape.pod_rules().claim_templates).all_equal_value();
+    let claims = templates.into_iter().flatten().take(MOST_BUNDLE_CLAIMS).zip(1..).map(
+        |(template, number)| BundleClaim {
+            name: format!("claim-{number}"),
+            resource_claim_template_name: template.to_string(),
+        },
+    );
     Bundle {
         name,
+        resource_claims: claims.collect(),
         count: count(shapes.len()),
         min_count: None,
         resources: resource_list(&size.without_pod_slots()),

@@ -16,7 +16,7 @@ use crate::api::{
 };
 use crate::engine::{
     BundleKind, BundleRef, CrashLoop, FailedStart, GroupFacts, HOSTNAME, Name, NodeRules, PODS,
-    Place, PodRules, Reservation, Segment, Shapes, Text, Time, Topology,
+    Place, PodRules, Reservation, Segment, Shapes, Text, Time, Topology, is_extended,
 };
 use crate::text::counted;
 
@@ -120,6 +120,15 @@ fn kind(
         tolerations: bundle.tolerations.clone(),
         lost: metadata.lost_nodes(),
     };
+    let pod_rules = PodRules {
+        claim_templates: bundle
+            .resource_claims
+            .iter()
+            .map(|own| Name::from(&own.resource_claim_template_name))
+            .collect(),
+        extended: resources.filter(|name, amount| is_extended(name) && amount > 0),
+        ..PodRules::default()
+    };
     let count = u32::try_from(bundle.count).ok().filter(|&count| count as usize <= MOST_BUNDLES);
     let count =
         count.ok_or_else(|| format!("{path}.count: it must be from 1 to {MOST_BUNDLES}"))?;
@@ -130,7 +139,7 @@ fn kind(
         count,
         min_count: min_count
             .ok_or_else(|| format!("{path}.minCount: it must be from 1 to count"))?,
-        shape: shapes.get(&resources, rules, PodRules::default()),
+        shape: shapes.get(&resources, rules, pod_rules),
         resources,
         is_spare: is_for_pod_group(metadata) && bundle.name == SPARE,
     })

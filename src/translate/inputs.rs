@@ -6,10 +6,11 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::plan::Plan;
-use super::quantity::{resource_list, thousandths};
+use super::quantity::resource_list;
 use super::records::{self, StageRecords, TASKS_IN_A_SHARD, Version, node_key, parents};
 use super::task_pod::Launch;
 use crate::dag::{StageProgress, TaskId};
+use crate::engine::thousandths;
 use crate::engine::{Amount, MEMORY};
 
 /// With more inputs, a pod names only the newest result of each ConfigMap, which keeps it small.

@@ -9,6 +9,8 @@ pub enum Kind {
     PodDisruptionBudget,
     Node,
     Storage(StorageKind),
+    /// Of Dynamic Resource Allocation, which the cluster need not serve.
+    Device(DeviceKind),
     Queue,
     PlacementGroup,
     DagJob,
@@ -37,11 +39,40 @@ pub enum StorageKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DeviceKind {
+    Class,
+    Slice,
+    /// With its API version, which differs from one release of Kubernetes to the next.
+    TaintRule(TaintRuleVersion),
+    Template,
+    Claim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TaintRuleVersion {
+    Alpha,
+    Beta,
+    Stable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PodGroupKind {
     Plugins,
     Volcano,
     /// Kubernetes' own.
     Native,
+}
+
+impl DeviceKind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Class => "DeviceClass",
+            Self::Slice => "ResourceSlice",
+            Self::TaintRule(_) => "DeviceTaintRule",
+            Self::Template => "ResourceClaimTemplate",
+            Self::Claim => "ResourceClaim",
+        }
+    }
 }
 
 impl PodGroupKind {
@@ -58,10 +89,11 @@ impl PodGroupKind {
 
 impl Kind {
     pub const CLAIM: Self = Self::Storage(StorageKind::Claim);
+    pub const DEVICE_CLAIM: Self = Self::Device(DeviceKind::Claim);
     pub const VOLUME: Self = Self::Storage(StorageKind::Volume);
     pub const STORAGE_CLASS: Self = Self::Storage(StorageKind::Class);
 
-    pub const WATCHED: [Self; 23] = [
+    pub const WATCHED: [Self; 30] = [
         Self::Namespace,
         Self::PriorityClass,
         Self::PodDisruptionBudget,
@@ -73,6 +105,13 @@ impl Kind {
         Self::VOLUME,
         Self::Storage(StorageKind::Attachment),
         Self::CLAIM,
+        Self::Device(DeviceKind::Class),
+        Self::Device(DeviceKind::Slice),
+        Self::Device(DeviceKind::TaintRule(TaintRuleVersion::Alpha)),
+        Self::Device(DeviceKind::TaintRule(TaintRuleVersion::Beta)),
+        Self::Device(DeviceKind::TaintRule(TaintRuleVersion::Stable)),
+        Self::Device(DeviceKind::Template),
+        Self::DEVICE_CLAIM,
         Self::Queue,
         Self::PlacementGroup,
         Self::DagJob,
@@ -94,6 +133,13 @@ impl Kind {
             Self::Job => "batch/v1",
             Self::PriorityClass => "scheduling.k8s.io/v1",
             Self::PodDisruptionBudget => "policy/v1",
+            Self::Device(DeviceKind::TaintRule(TaintRuleVersion::Alpha)) => {
+                "resource.k8s.io/v1alpha3"
+            }
+            Self::Device(DeviceKind::TaintRule(TaintRuleVersion::Beta)) => {
+                "resource.k8s.io/v1beta2"
+            }
+            Self::Device(_) => "resource.k8s.io/v1",
             Self::Storage(_) => "storage.k8s.io/v1",
             Self::Queue | Self::PlacementGroup | Self::DagJob | Self::CronDagJob => {
                 "berth.dev/v1alpha1"
@@ -112,6 +158,7 @@ impl Kind {
     pub fn name(self) -> String {
         let kind = match self {
             Self::Storage(kind) => kind,
+            Self::Device(kind) => return kind.name().into(),
             Self::PodGroup(_) => return "PodGroup".into(),
             _ => return format!("{self:?}"),
         };
@@ -151,7 +198,7 @@ impl Kind {
 
     /// Whether Berth works if the cluster lacks this kind.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::PodGroup(_))
+        matches!(self, Self::PodGroup(_) | Self::Device(_))
     }
 
     pub fn is_namespaced(self) -> bool {
@@ -169,6 +216,7 @@ impl Kind {
                 | Self::PodGroup(_)
                 | Self::Pod
                 | Self::CLAIM
+                | Self::Device(DeviceKind::Template | DeviceKind::Claim)
                 | Self::Storage(StorageKind::Capacity)
         )
     }

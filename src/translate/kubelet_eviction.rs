@@ -3,8 +3,8 @@
 
 use super::disks::Volume;
 use super::objects::Pod;
-use super::quantity::thousandths;
 use crate::engine::Amount;
+use crate::engine::thousandths;
 
 const SIGNS_OF_A_PASSED_LIMIT: [&str; 3] = [
     "ephemeral local storage usage exceeds",

@@ -3,13 +3,14 @@
 use itertools::Itertools;
 
 use super::objects::{Meta, Pod, PodAffinity};
-use super::quantity::thousandths;
 use crate::api::{DagJobSpec, NodeAffinity, PlacementGroupSpec, Quantity, Stage, Toleration};
 use crate::engine::Labels;
+use crate::engine::thousandths;
 
 pub const MOST_BUNDLES: usize = 20_000;
 const MOST_RESOURCES: usize = 64;
 const MOST_PEER_TERMS: usize = 64;
+const MOST_DEVICE_CLAIMS: usize = 32;
 const MOST_HOST_PORTS: usize = 1000;
 const MOST_NODE_TESTS: usize = 10_000;
 const MOST_PLACEMENT_BYTES: usize = 1 << 20;
@@ -52,6 +53,7 @@ pub fn pod(pod: &Pod) -> Result<(), String> {
     at_most(MOST_RESOURCES, requests(pod).map(|own| own.0).unique().count(), "resource names")
         .and(at_most(MOST_PEER_TERMS, terms, "pod affinity terms and spread constraints"))
         .and(at_most(MOST_HOST_PORTS, ports.filter(|own| own.host_port > 0).count(), "host ports"))
+        .and(at_most(MOST_DEVICE_CLAIMS, spec.resource_claims.len(), "resource claims"))
         .and(node_rules(&spec.node_selector, affinity, &spec.tolerations))
         .map_err(|problem| format!("spec: {problem}"))
 }

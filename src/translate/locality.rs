@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::duration;
 use super::objects::Meta;
-use super::quantity::thousandths;
 use crate::api::names::annotation::{INPUTS, LOCALITY_WAIT};
+use crate::engine::thousandths;
 use crate::engine::{Amount, Locality, MOST_INPUT_NODES, Name};
 
 const USUAL_WAIT: Duration = Duration::from_secs(3);

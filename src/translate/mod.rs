@@ -6,6 +6,7 @@ pub mod batch_job;
 pub mod budget;
 pub mod conditions;
 pub mod confinement;
+pub mod devices;
 mod disks;
 pub mod gang;
 pub mod gang_stage;

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::objects::{Kind, Meta, Pod};
 use super::pod::{group_size, problem};
-use super::quantity::thousandths;
 use super::task_pod::{self, CONTAINER_LISTS, Launch};
 use super::{duration, items, limits, locality, positive, template, workspace};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, Stage};
 use crate::dag::{Checkpoints, Controls, Graph, MOST_UNBOUND_PODS, TaskId};
+use crate::engine::thousandths;
 use crate::engine::{Amount, Key, Text};
 
 pub struct Plan {

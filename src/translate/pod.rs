@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::arrangement::Arrangement;
+use super::devices::pod_claims;
 use super::limits::{self, MOST_BUNDLES};
 use super::objects::{Meta, Pod, PodSpec, parse_time};
+use super::scope::ManagedBy;
 use super::{disks, duration, locality, peers, pod_group, pod_size, replica, task};
 use crate::api::NodeAffinity;
 use crate::api::names::{annotation, condition, label};
@@ -14,9 +16,9 @@ use crate::engine::{
 };
 
 /// None for a pod that takes no capacity and is not for Berth to place now.
-pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> {
+pub fn facts(pod: &Pod, managed_by: ManagedBy, shapes: &mut Shapes) -> Option<PodFacts> {
     let Pod { metadata, spec, status } = pod;
-    let node = node_of(pod);
+    let (node, is_ours) = (node_of(pod), managed_by.has_queue());
     let terminating = metadata.deletion_timestamp.is_some();
     let is_to_place = is_ours && spec.scheduling_gates.is_empty() && !terminating;
     if status.has_ended() || (node.is_none() && !is_to_place) {
@@ -25,8 +27,13 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
     let is_within_limits = limits::pod(pod).is_ok();
     let rules = (is_ours && is_within_limits).then(|| node_rules(pod));
     let is_refused = node.is_none() && !is_within_limits;
-    let peer_rules =
+    let mut peer_rules =
         if is_refused { PodRules::default() } else { peers::rules(pod, rules.as_ref()) };
+    peer_rules.claim_templates = pod_claims::templates(pod);
+    // kube-scheduler would delete a claim for extended resources that it has not made itself.
+    if managed_by == ManagedBy::Berth && is_within_limits {
+        peer_rules.extended = pod_claims::extended_total(pod);
+    }
     Some(PodFacts {
         key: metadata.key(),
         uid: metadata.uid.clone(),
@@ -41,6 +48,7 @@ pub fn facts(pod: &Pod, is_ours: bool, shapes: &mut Shapes) -> Option<PodFacts> 
         started: node.and_then(|_| started(pod)),
         labels: metadata.labels.clone(),
         claims: disks::claims(pod),
+        device_claims: pod_claims::claims(pod),
         work: is_ours.then(|| work(pod)),
     })
 }
@@ -149,7 +157,6 @@ fn work(pod: &Pod) -> PodWork {
         parents: parents.map(|owner| owner.uid.clone()).collect(),
         obstacle: problem(pod)
             .map(Reason::Invalid)
-            .or((!spec.resource_claims.is_empty()).then_some(Reason::ResourceClaims))
             .or_else(|| pod_group::unsupported_rule_on(pod))
             .map(Box::new),
         record: record(pod).unwrap_or_default().map(Box::new),

@@ -15,12 +15,13 @@ use super::kind::PodGroupKind;
 use super::member::WaitingPod;
 use super::objects::{Meta, Parsed, Parts, Pod};
 use super::pod_group_status::Status;
-use super::quantity::{checked, thousandths};
+use super::quantity::checked;
 pub use super::spare::Guess;
 use super::spare::{PodsToCome, SPARE};
 use super::volcano_topology::{NetworkTopology, SubGroupPolicy, SubGroups, least_members};
 use crate::api::names::{DEFAULT_QUEUE, label};
 use crate::api::{Overflow, PlacementGroup, ResourceList};
+use crate::engine::thousandths;
 use crate::engine::{Amount, Key, MEMORY, Reason, Resources, Text};
 
 /// The value of `berth.dev/made-from-pods` on the group that Berth makes for one.

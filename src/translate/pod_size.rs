@@ -1,5 +1,6 @@
 //! What a pod takes on its node, as the kubelet counts it.
 
+use super::devices::pod_claims;
 use super::limits;
 use super::objects::{Container, Pod};
 use super::quantity::{in_thousandths, round_up};
@@ -16,12 +17,12 @@ pub fn request(pod: &Pod) -> Resources {
             in_thousandths(&entries.collect())
         }
     };
-    total(
+    pod_claims::with_class_resources(total(
         pod,
         |container| container_request(container, pod, read),
         read(&pod.spec.resources.requests),
         &read(&pod.spec.overhead),
-    )
+    ))
 }
 
 /// The limits that a ResourceQuota can count.

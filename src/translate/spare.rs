@@ -7,7 +7,7 @@ use super::gang::bundle_holding;
 use super::member::WaitingPod;
 use super::quantity::resource_list;
 use crate::api::{Bundle, Toleration, TolerationOperator};
-use crate::engine::{Amount, CPU, MEMORY, Resources};
+use crate::engine::{Amount, CPU, MEMORY, Name, Resources, WHOLE, is_extended};
 
 /// The name of their kind.
 pub const SPARE: &str = "spare";
@@ -42,21 +42,26 @@ impl PodsToCome {
         let shapes = first.iter().map(|pod| &pod.shape).collect_vec();
         let mut largest = Resources::default();
         shapes.iter().for_each(|shape| largest.raise_to(shape.size()));
-        let devices = rest.filter(|name, _| name.contains('/'));
+        let devices = rest.filter(|name, _| is_extended(name));
         let missing = Amount::try_from(self.missing).ok().filter(|&missing| {
             guess == Guess::LikeTheFirstPods
                 && missing > 0
-                && devices.iter().all(|own| own.1 % missing == 0)
+                && devices.iter().all(|own| own.1 % (missing * WHOLE) == 0)
         });
         let by_size = rest.iter().filter_map(|(name, amount)| {
             (amount + largest.get(name) - 1).checked_div(largest.get(name))
         });
-        let by_devices = devices.iter().map(|own| own.1).min();
+        let by_devices = devices.iter().map(|own| own.1 / WHOLE).min();
         let count =
             missing.or(by_devices).or(by_size.max()).unwrap_or(1).clamp(1, MOST_SPARE_BUNDLES);
-        let mut each: Resources =
-            rest.iter().map(|(name, amount)| (name, amount / count)).collect();
-        let mut bundle = Bundle { count: count as i32, ..bundle_holding(SPARE.into(), &shapes) };
+        let step = |name: &Name| if is_extended(name) { WHOLE } else { 1 };
+        let share = |(name, amount)| (name, amount / count / step(name) * step(name));
+        let mut each: Resources = rest.iter().map(share).collect();
+        let mut bundle = Bundle {
+            count: count as i32,
+            resource_claims: Vec::new(),
+            ..bundle_holding(SPARE.into(), &shapes)
+        };
         if guess == Guess::LikeTheFirstPods
             && let Some(heaps) = self.heaps
         {

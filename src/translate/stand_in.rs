@@ -110,7 +110,7 @@ impl StandIn {
         {
             pod.metadata.labels.insert(label::QUEUE.into(), queue.to_string());
         }
-        let mut facts = pod::facts(&pod, true, shapes)?;
+        let mut facts = pod::facts(&pod, scope.managed_by(&pod), shapes)?;
         let waiting = WaitingPod::read(&pod, &facts)?;
         facts
             .work

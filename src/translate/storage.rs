@@ -9,10 +9,10 @@ use serde_json::{Value, from_str, json};
 use super::disks::{self, Volume};
 use super::kind::StorageKind;
 use super::objects::{Meta, Parts, Requirements};
-use super::quantity::thousandths;
 use crate::api::{
     NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, Quantity, ResourceList,
 };
+use crate::engine::thousandths;
 use crate::engine::{
     Amount, CapacityFacts, ClaimFacts, ClaimState, ClassFacts, Key, Labels, Name, StorageFact,
     Text, VolumeFacts, VolumeTerms, VolumeTopology,

@@ -103,13 +103,6 @@ fn replicas_of_a_service_spread_and_batch_pods_pack() {
 }
 
 #[test]
-fn a_pod_with_resource_claims_waits_and_says_so() {
-    let mut world = World::with_nodes(1, "cpu: 1");
-    world.pod_with("p", "cpu: 1", "spec: {resourceClaims: [{name: c}]}").settle();
-    world.assert_says("p", "UnsupportedRule: It has resource claims");
-}
-
-#[test]
 fn a_garbled_annotation_is_named_and_holds_up_nobody_else() {
     let mut world = World::with_nodes(1, "cpu: 4");
     world.pod_with("bad", "cpu: 1", "metadata: {annotations: {berth.dev/placement: sprad}}");

@@ -7,6 +7,8 @@ mod autoscalers;
 mod bad_nodes;
 mod batch_jobs;
 mod crowds;
+mod device_gangs;
+mod devices;
 mod disruptions;
 mod earmarks;
 mod elastic;

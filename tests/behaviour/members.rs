@@ -124,11 +124,14 @@ fn members_bring_their_own_rules_to_the_placement() {
 }
 
 #[test]
-fn a_member_with_a_rule_that_berth_cannot_judge_holds_up_its_whole_gang() {
+fn a_member_whose_claim_is_missing_holds_up_its_whole_gang() {
     let mut world = World::with_nodes(1, "cpu: 4");
-    world.gang("g", 2, "").patch("g-1", "spec: {resourceClaims: [{name: c}]}").settle();
+    world
+        .gang("g", 2, "")
+        .patch("g-1", "spec: {resourceClaims: [{name: c, resourceClaimName: c}]}")
+        .settle();
     assert!(world.running("").is_empty());
-    world.assert_says("group/g", "Member g-1 cannot be placed: it has resource claims");
+    world.assert_says("group/g", "Member g-1 cannot be placed: its ResourceClaim c does not exist");
 }
 
 #[test]

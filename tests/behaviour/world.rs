@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth::control::{Outcome, Settings, Write};
 use berth::engine::{HOSTNAME, Key, Time, audit};
 use berth::sim::Cluster;
-use berth::translate::kind::{Kind, PodGroupKind, StorageKind};
+use berth::translate::kind::{DeviceKind, Kind, PodGroupKind, StorageKind, TaintRuleVersion};
 use serde_json::{Value, json};
 
 pub struct World {
@@ -36,6 +36,11 @@ pub fn locate(name: &str) -> (Kind, Key) {
         "budget" => (Kind::PodDisruptionBudget, "default"),
         "event" => (Kind::Event, "default"),
         "claim" => (Kind::CLAIM, "default"),
+        "deviceclass" => (Kind::Device(DeviceKind::Class), ""),
+        "slice" => (Kind::Device(DeviceKind::Slice), ""),
+        "taintrule" => (Kind::Device(DeviceKind::TaintRule(TaintRuleVersion::Stable)), ""),
+        "template" => (Kind::Device(DeviceKind::Template), "default"),
+        "resourceclaim" => (Kind::DEVICE_CLAIM, "default"),
         "volume" => (Kind::VOLUME, ""),
         "storageclass" => (Kind::STORAGE_CLASS, ""),
         "csinode" => (Kind::Storage(StorageKind::Node), ""),

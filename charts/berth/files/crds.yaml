@@ -547,6 +547,29 @@ spec:
                         type: string
                       description: Labels that the node must have.
                       type: object
+                    resourceClaims:
+                      description: >-
+                        Devices for each bundle, as on a pod. They are held without pods, and members'
+                        claims draw on them.
+                      items:
+                        description: Devices that a bundle holds.
+                        properties:
+                          name:
+                            description: Tells the bundle's claims apart. Members need not use the same name.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          resourceClaimTemplateName:
+                            description: The ResourceClaimTemplate, in the group's namespace, that says which devices.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        - resourceClaimTemplateName
+                        type: object
+                      maxItems: 16
+                      type: array
                     resources:
                       additionalProperties:
                         maxLength: 64
@@ -606,6 +629,8 @@ spec:
                   x-kubernetes-validations:
                   - message: resources cannot be changed
                     rule: "has(dyn(self).resources) ? has(dyn(oldSelf).resources) && [dyn(self).resources] == [dyn(oldSelf).resources] : !has(dyn(oldSelf).resources)"
+                  - message: resourceClaims cannot be changed
+                    rule: "has(dyn(self).resourceClaims) ? has(dyn(oldSelf).resourceClaims) && [dyn(self).resourceClaims] == [dyn(oldSelf).resourceClaims] : !has(dyn(oldSelf).resourceClaims)"
                   - message: nodeSelector cannot be changed
                     rule: "has(dyn(self).nodeSelector) ? has(dyn(oldSelf).nodeSelector) && [dyn(self).nodeSelector] == [dyn(oldSelf).nodeSelector] : !has(dyn(oldSelf).nodeSelector)"
                   - message: nodeAffinity cannot be changed

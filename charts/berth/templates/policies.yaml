@@ -118,8 +118,27 @@ spec:
       Berth has resumed this Job, and suspend: true would delete its pods and start them over;
       leave spec.suspend out, or to hold the Job remove the annotation berth.dev/admit
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "berth.clusterMetadata" (list . "berth-claims") | nindent 2 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceclaims], operations: [UPDATE]}
+  validations:
+  # A placeholder that Berth did not know as one, or could not delete, would hold its devices for ever, uncharged.
+  - expression: >-
+      !oldObject.metadata.?annotations[?'berth.dev/holds-bundle'].hasValue() ||
+      (object.metadata.?annotations[?'berth.dev/holds-bundle'] == oldObject.metadata.?annotations[?'berth.dev/holds-bundle'] &&
+       object.metadata.?labels[?'berth.dev/placeholder'] == oldObject.metadata.?labels[?'berth.dev/placeholder'] &&
+       size(object.metadata.?finalizers.orValue([])) <= size(oldObject.metadata.?finalizers.orValue([]))) ||
+      authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+    reason: Forbidden
+    message: this claim holds the idle devices of a PlacementGroup, so its label and annotation must stay, and it can have no finalizer
+---
 {{ include "berth.nodePolicy" (list . "berth-nodes" dict) }}
-{{- range list "berth-charges" "berth-priorities" "berth-dagjobs" "berth-leases" "berth-admitted-jobs" }}
+{{- range list "berth-charges" "berth-priorities" "berth-dagjobs" "berth-leases" "berth-admitted-jobs" "berth-claims" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -23,6 +23,12 @@ rules:
 - {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
 - {apiGroups: [berth.dev], resources: [placementgroups], verbs: [create, patch, delete]}
 - {apiGroups: [berth.dev], resources: [queues/status, placementgroups/status, dagjobs/status, crondagjobs/status], verbs: [update]}
+# Devices. From Kubernetes 1.36, an allocation or a reservation needs resourceclaims/binding.
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceslices, devicetaintrules, resourceclaimtemplates, resourceclaims]
+  verbs: [list, watch]
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 # DagJobs: their tasks, results, gangs' Services, workspaces, schedules and ttlAfterFinished.
 - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}

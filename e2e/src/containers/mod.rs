@@ -123,7 +123,7 @@ impl ContainerCluster {
 async fn control_plane_on_the_bridge() -> Result<Cluster> {
     ensure!(isolation::is_isolated(), "this would change the machine's own network");
     network::make_bridge().await?;
-    Cluster::bare_with(Reach::Pods(network::GATEWAY)).await
+    Cluster::bare_with(Reach::Pods(network::GATEWAY), crate::Gates::Default).await
 }
 
 impl Deref for ContainerCluster {

@@ -1,4 +1,5 @@
 //! The guides, followed as a reader would. With `REWRITE_GUIDES=1` their outputs are replaced by the real ones.
+//! `GUIDE=first-job` runs only that one.
 //!
 //! A `yaml` block is a file, named by its first line. In a `console` block, each line that starts with `$` is
 //! run, and must print the lines under it.
@@ -91,7 +92,8 @@ async fn follow(guide: &Path) -> Result<()> {
 #[tokio::test]
 async fn each_guide_gives_the_output_that_it_shows() -> Result<()> {
     let mut failures = Vec::new();
-    let guides = pages("docs/guides/*.md")?;
+    let name = env::var("GUIDE").unwrap_or("*".into());
+    let guides = pages(&format!("docs/guides/{name}.md"))?;
     for guide in &guides {
         failures.extend(
             follow(guide).await.err().map(|error| format!("{}: {error:#}", guide.display())),

@@ -1,4 +1,4 @@
-//! Every change to pods and groups, so that a claim can be checked at each moment, not only the last.
+//! Every change to pods, groups and claims, so that a promise can be checked at each moment, not only the last.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -9,16 +9,18 @@ use berth_e2e::{Cluster, DEADLINE};
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-/// The pods and groups at one moment, by name.
+/// The objects at one moment, by name.
 #[derive(Default)]
 pub struct Moment {
     pub pods: BTreeMap<String, Pod>,
     pub groups: BTreeMap<String, PlacementGroup>,
+    pub claims: BTreeMap<String, ResourceClaim>,
 }
 
 pub struct Change {
@@ -32,6 +34,7 @@ pub struct Change {
 pub enum Object {
     Pod(Option<Box<Pod>>),
     Group(Option<Box<PlacementGroup>>),
+    Claim(Option<Box<ResourceClaim>>),
 }
 
 pub struct History {
@@ -49,6 +52,12 @@ impl History {
         Ok(Self { watches, changes: Vec::new(), latest: Moment::default() })
     }
 
+    /// Records ResourceClaims too, which Kubernetes serves from 1.34.
+    pub async fn with_claims(self, cluster: &Cluster) -> Result<Self> {
+        let claims = watch(cluster.api(), Object::Claim).await?;
+        Ok(Self { watches: stream::select(self.watches, claims).boxed_local(), ..self })
+    }
+
     /// Waits for one more change.
     pub async fn advance(&mut self) -> Result<()> {
         let next = timeout(DEADLINE, self.watches.try_next()).await.context("nothing happens")?;
@@ -59,7 +68,10 @@ impl History {
     }
 
     /// Calls `check` for each change in its true order, with the moments before and after it.
-    pub fn replay(mut self, check: impl Fn(&Moment, &Change, &Moment) -> Result<()>) -> Result<()> {
+    pub fn replay(
+        mut self,
+        mut check: impl FnMut(&Moment, &Change, &Moment) -> Result<()>,
+    ) -> Result<()> {
         self.changes.sort_by_key(|change| change.revision);
         let (mut before, mut after) = (Moment::default(), Moment::default());
         for change in &self.changes {
@@ -79,6 +91,8 @@ impl Moment {
             Object::Pod(None) => _ = self.pods.remove(name),
             Object::Group(Some(group)) => _ = self.groups.insert(name.clone(), *group.clone()),
             Object::Group(None) => _ = self.groups.remove(name),
+            Object::Claim(Some(claim)) => _ = self.claims.insert(name.clone(), *claim.clone()),
+            Object::Claim(None) => _ = self.claims.remove(name),
         }
     }
 }

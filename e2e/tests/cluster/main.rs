@@ -9,6 +9,7 @@ mod chart;
 mod commands;
 mod crashes;
 mod dag_jobs;
+mod devices;
 mod differential;
 mod disruptions;
 mod examples;

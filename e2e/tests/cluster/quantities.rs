@@ -1,7 +1,7 @@
 //! Berth's parser of quantities against the API server's, on generated text.
 
 use anyhow::Result;
-use berth::translate::quantity::thousandths;
+use berth::engine::thousandths;
 use berth_e2e::SharedCluster;
 use berth_e2e::manifest::pod;
 use fastrand::Rng;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use berth::api::{DagJob, DagJobStatus, JobPhase, PlacementGroup, Queue, QueueStatus};
 use berth_e2e::inspect::{node_of, phase, why_unscheduled};
 use berth_e2e::manifest::{HOSTNAME, Manifest, stage};
-use berth_e2e::{Cluster, Kubelet, SharedCluster, eventually};
+use berth_e2e::{Cluster, Gates, Kubelet, SharedCluster, eventually};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::ListParams;
@@ -21,7 +21,14 @@ pub struct Scene {
 
 impl Scene {
     pub async fn with(objects: impl IntoIterator<Item = Manifest>) -> Result<Self> {
-        let cluster = SharedCluster::take().await?;
+        Self::with_gates(Gates::Default, objects).await
+    }
+
+    pub async fn with_gates(
+        gates: Gates,
+        objects: impl IntoIterator<Item = Manifest>,
+    ) -> Result<Self> {
+        let cluster = SharedCluster::take_with(gates).await?;
         let scene = Self { kubelet: Kubelet::start(&cluster), cluster };
         scene.create(objects).await?;
         Ok(scene)

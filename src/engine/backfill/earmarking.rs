@@ -314,14 +314,14 @@ impl<'a> Earmarking<'a> {
         true
     }
 
-    /// What the earmarks before this one are promised on nodes.
+    /// What the earmarks before this one are promised on nodes and of devices.
     fn promised_earlier(&self, earmark: &Earmark) -> Book {
         let needs = self
             .earmarks
             .earlier_than(earmark)
             .filter_map(Earmark::promise)
             .flat_map(|own| own.needs().iter());
-        let on_nodes = needs.filter(|(account, _)| matches!(account, Account::Node(_)));
+        let on_nodes = needs.filter(|(account, _)| !matches!(account, Account::Queue(..)));
         on_nodes.map(|(account, amounts)| (account.clone(), amounts.clone())).collect()
     }
 

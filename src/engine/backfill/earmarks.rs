@@ -207,7 +207,8 @@ impl Earmarks {
             .flat_map(|other| other.needs().nodes());
         let is_behind_another =
             is_behind_another || earlier_nodes.any(|node| !promise.needs().on(node).is_empty());
-        promise.forecast().start().filter(|_| !is_behind_another && !own.request.is_constrained())
+        let has_rules = own.request.members().any(|member| member.has_rules_beyond_accounts());
+        promise.forecast().start().filter(|_| !is_behind_another && !has_rules)
     }
 
     /// Whether parked workloads have yet to be woken for a change here.

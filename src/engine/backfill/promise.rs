@@ -13,7 +13,7 @@ use super::earmarks::Earmark;
 use crate::engine::cluster::{Account, Book, Cluster, Holder, Ledger, Nodes, Partition};
 use crate::engine::model::{Amount, Ending, LONGEST_WAIT_FOR_A_WINDOW, NodeId, Resources, Time};
 use crate::engine::placement::{
-    AssumedPods, Clearance, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
+    AssumedPods, Clearance, DevicePlan, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
 };
 
 /// How many nodes beyond its needs a pod set rates before it looks at all of them.
@@ -66,7 +66,7 @@ pub fn snapshot_for_promise<'a>(
 }
 
 impl Promise {
-    /// What the workload will take of each node and each queue.
+    /// What the workload will take of each node, device and queue.
     pub fn needs(&self) -> &Book {
         &self.needs
     }
@@ -150,8 +150,9 @@ impl Promise {
         let mut clearance = Clearance::default();
         if earmark.has_nodes() {
             let timed = snapshot.ledger().timed_holders().map(|holder| vec![holder]);
-            let (_, placement) = (snapshot.clone().clear_for(request, timed, spent))
+            let (placement, devices) = cleared(snapshot.clone(), request, timed, spent)
                 .or_else(|| nearest_to_free(request, snapshot, spent))?;
+            devices.add_to(&mut needs);
             clearance = Clearance::of(request.members_in(&placement), snapshot.nodes());
             for at in placement {
                 needs.add(
@@ -203,7 +204,7 @@ fn nearest_to_free(
     request: &PlacementRequest,
     present: &Snapshot,
     spent: &mut u64,
-) -> Option<(usize, Placement)> {
+) -> Option<(Placement, DevicePlan)> {
     let (cluster, ledger, nodes) = (present.cluster(), present.ledger(), present.nodes());
     let distance = |node: NodeId| {
         let (free, capacity) = (present.free_on(node), present.capacity(&Account::Node(node)));
@@ -232,10 +233,22 @@ fn nearest_to_free(
             && ledger.hold(*holder).is_some_and(|hold| hold.ending < Ending::Never)
     };
     let drained = nearest.map(|node| ledger.holders_on(node).filter(will_end).collect());
-    let cleared =
-        present.clone().with_quota_at(Horizon::Eventually).clear_for(request, drained, spent);
+    let found =
+        cleared(present.clone().with_quota_at(Horizon::Eventually), request, drained, spent);
     *spent += STEPS_PER_NODE_RATED * rated.get();
-    cleared
+    found
+}
+
+/// Where a request goes after as few of these departures as will do.
+fn cleared(
+    mut snapshot: Snapshot,
+    request: &PlacementRequest,
+    departures: impl Iterator<Item = Vec<Holder>>,
+    spent: &mut u64,
+) -> Option<(Placement, DevicePlan)> {
+    let (_, placement) = snapshot.clear_for(request, departures, spent)?;
+    let devices = snapshot.devices_for(request, &placement);
+    Some((placement, devices))
 }
 
 /// A few more nodes than a pod set needs, of those that lack at most 1/64 of an average node, then 1/32,
@@ -265,7 +278,7 @@ fn time_to_free(ledger: &Ledger, account: &Account, mut lacking: Resources) -> O
     let mut time = Time::default();
     while !lacking.is_empty() {
         let hold = holds.next()?;
-        lacking = lacking.beyond(&hold.resources);
+        lacking = lacking.beyond(&hold.amounts_in(account));
         if let Ending::At(end) = hold.ending {
             time = end;
         }

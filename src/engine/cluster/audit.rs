@@ -22,6 +22,7 @@ impl Cluster {
         self.jobs.audit(&self.classes)?;
         self.nominations.audit(&self.ledger)?;
         self.storage.audit(self.pods.iter().map(|(&id, pod)| (id, pod.facts())))?;
+        self.audit_device_claims()?;
         self.audit_pods()?;
         self.audit_groups()
     }
@@ -93,9 +94,11 @@ impl Cluster {
                 profiles.extend(pod.facts().shape.profile().zip(nodes.find(node)));
             }
         }
-        for group in self.groups.values() {
+        let mut devices = Vec::new();
+        for (group_id, group) in self.groups() {
             for (&id, bundle) in group.bundles() {
-                let idle = group.kind(id).shape.size().beyond(bundle.used());
+                let (idle, idle_devices) = self.idle_in(group_id, id);
+                devices.extend(idle_devices);
                 count(Some(bundle.node()), group.admitted_queue(), &idle);
                 profiles.extend(group.profile_expected_in(bundle).zip(Some(bundle.node())));
             }
@@ -103,15 +106,18 @@ impl Cluster {
         }
         // Only the ledger knows the size of these.
         let holders = self.ledger.holds().map(|(holder, _)| holder);
-        let others = (holders.filter(|holder| matches!(holder, Holder::Foreign(_))))
-            .chain(self.nominations.holders())
-            .chain(self.vacated.holders())
-            .chain(self.slots.kept().keys().copied().map(Holder::Slot));
+        let others = (holders
+            .filter(|holder| matches!(holder, Holder::Foreign(_) | Holder::Claim(_))))
+        .chain(self.nominations.holders())
+        .chain(self.vacated.holders())
+        .chain(self.slots.kept().keys().copied().map(Holder::Slot));
         for hold in others.filter_map(|holder| self.ledger.hold(holder)) {
             let queue = hold.queue.as_ref().filter(|_| self.ledger.is_charged(hold));
             count(hold.node, queue, &hold.resources);
             profiles.extend(hold.profiles.iter().cartesian_product(hold.node));
+            devices.extend(hold.devices.iter().cloned());
         }
+        book.add_devices(&devices);
         for (profile, node) in profiles {
             let terms = profile.matches.iter().flat_map(|term| term.counts(node, nodes));
             book.shift_counts(&terms.collect_vec(), 1);

@@ -1,17 +1,27 @@
-//! Amounts by account. A node's capacity and a queue's quota are counted in the same way.
+//! Amounts by account. A node's capacity, a device and a queue's quota are counted in the same way.
 
 use std::hash::Hash;
+use std::slice::from_ref;
 
 use rustc_hash::FxHashMap;
 
-use crate::engine::model::{Domain, NOTHING, Name, NodeId, Resources, TermId};
+use crate::engine::model::{Domain, Fingerprint, NOTHING, Name, NodeId, Resources, TermId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Account {
     Node(NodeId),
     /// A queue with its descendants, in one partition or, for None, in all.
     Queue(Name, Option<Name>),
+    /// A device, or a set of counters that several devices draw on.
+    Device {
+        id: Fingerprint,
+        /// Only one node reaches it.
+        is_local: bool,
+    },
 }
+
+/// What something takes of each device account. An account may come several times.
+pub type DeviceUse = Vec<(Account, Resources)>;
 
 impl Account {
     pub fn queue(queue: &Name, partition: Option<&Name>) -> Self {
@@ -48,7 +58,7 @@ impl Book {
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         self.amounts.keys().filter_map(|account| match account {
             Account::Node(node) => Some(*node),
-            Account::Queue(..) => None,
+            Account::Queue(..) | Account::Device { .. } => None,
         })
     }
 
@@ -58,6 +68,14 @@ impl Book {
 
     pub fn subtract(&mut self, accounts: &[Account], resources: &Resources) {
         self.change(accounts, |amounts| *amounts -= resources);
+    }
+
+    pub fn add_devices(&mut self, devices: &[(Account, Resources)]) {
+        devices.iter().for_each(|(account, amounts)| self.add(from_ref(account), amounts));
+    }
+
+    pub fn subtract_devices(&mut self, devices: &[(Account, Resources)]) {
+        devices.iter().for_each(|(account, amounts)| self.subtract(from_ref(account), amounts));
     }
 
     /// How many pods match a term in a domain.

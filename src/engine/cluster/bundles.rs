@@ -35,10 +35,14 @@ impl Cluster {
     pub fn place_bundle(&mut self, group: GroupId, bundle: BundleId, node: NodeId) {
         self.groups.entry(group).and_modify(|group| group.insert_bundle(bundle, node));
         self.change_bundle(group, bundle, |_| {});
+        if self[group].kind(bundle).shape.needs_devices() {
+            self.dirty.bundle_devices.insert((group, bundle));
+        }
     }
 
     /// Takes a bundle from its group. The states of its members are the caller's to refresh.
     pub fn vacate_bundle(&mut self, group: GroupId, id: BundleId) {
+        self.forget_bundle_devices(group, id);
         let bundle = self.groups.get_mut(&group).and_then(|group| group.remove_bundle(id));
         if let Some(bundle) = bundle
             && let Some(idle) = self.ledger.release(Holder::Bundle(group, id))
@@ -100,9 +104,11 @@ impl Cluster {
         let Some(group) = self.groups.get_mut(&group_id) else { return };
         let Some(bundle) = group.bundle_mut(id) else { return };
         change(bundle);
+        self.review_idle_devices(group_id, id);
+        let (group, (idle, devices)) = (&self[group_id], self.idle_in(group_id, id));
         let bundle = &group.bundles()[&id];
-        let idle = group.kind(id).shape.size().beyond(bundle.used());
         let hold = Hold {
+            devices: devices.into(),
             priority: Some(group.priority()),
             profiles: group.profile_expected_in(bundle).into_iter().cloned().collect(),
             ..Hold::new(Some(bundle.node()), idle, group.admitted_queue().cloned(), group.ending())

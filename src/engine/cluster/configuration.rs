@@ -16,6 +16,7 @@ use crate::engine::model::{
 impl Cluster {
     /// None for a node that is deleted or lost.
     pub fn set_node(&mut self, name: &Name, facts: Option<NodeFacts>) {
+        let facts = self.with_devices(name, facts);
         let node = self.ledger.node_id(name);
         self.dirty.nodes.insert(node);
         if self.nodes()[node].facts() == facts.as_ref() {

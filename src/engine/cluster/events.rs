@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use crate::engine::model::{GroupId, Name, NodeId, PodClassId, PodId, QueuedInfo, Rank, Workload};
+use crate::engine::model::{
+    BundleId, ClaimId, GroupId, Name, NodeId, PodClassId, PodId, QueuedInfo, Rank, Workload,
+};
 
 /// A change that the scheduling queue, the earmarks or the search budget must follow.
 #[derive(Clone, Debug)]
@@ -49,20 +51,34 @@ pub struct DirtySet {
     pub groups: BTreeSet<GroupId>,
     /// The members that run on a live node where they have no bundle.
     pub unassigned_members: BTreeSet<PodId>,
-    /// The pods whose volume claims or planned bindings have changed.
+    /// The pods whose claims, for volumes or for devices, or whose planned bindings have changed.
     pub pods_with_claims: BTreeSet<PodId>,
+    /// The ResourceClaims that have changed, or whose pods have.
+    pub device_claims: BTreeSet<ClaimId>,
+    /// The bundles whose devices are yet to be chosen, or may no longer be theirs to hold.
+    pub bundle_devices: BTreeSet<(GroupId, BundleId)>,
+    /// Devices, their classes or claim templates have changed.
+    pub inventory: bool,
+    /// Groups' bundles may need other devices than before.
+    pub bundle_profiles: bool,
     /// The pods that have begun to terminate, or have ceased to.
     pub terminating_pods: BTreeSet<PodId>,
 }
 
 impl DirtySet {
     pub fn is_empty(&self) -> bool {
-        !(self.routing || self.profiles)
+        !(self.routing || self.profiles || self.inventory || self.bundle_profiles)
             && self.queues.is_empty()
             && self.nodes.is_empty()
             && self.groups.is_empty()
             && self.unassigned_members.is_empty()
-            && self.pods_with_claims.is_empty()
+            && !self.has_claims()
             && self.terminating_pods.is_empty()
+    }
+
+    pub fn has_claims(&self) -> bool {
+        !(self.pods_with_claims.is_empty()
+            && self.device_claims.is_empty()
+            && self.bundle_devices.is_empty())
     }
 }

@@ -191,6 +191,7 @@ impl Cluster {
             let rivals = match account {
                 Account::Queue(queue, _) => self.unsent_pods_under(&[queue].into_iter().collect()),
                 Account::Node(node) => self.ledger.pods_on(node).collect(),
+                Account::Device { .. } => Vec::new(),
             };
             rivals.into_iter().for_each(|pod| _ = self.withdraw_if_unsent(pod));
         }
@@ -223,6 +224,7 @@ impl Cluster {
                 Account::Queue(queue, partition) => {
                     !used.within(self.queues.get(queue).limit_in(partition.as_ref()))
                 }
+                Account::Device { .. } => false,
             }
         };
         self.ledger.accounts_of(hold).into_iter().filter(is_overdrawn).collect()

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::nodes::{Node, Nodes};
 use crate::engine::model::{
-    Domain, Fingerprint, Name, NodeId, Penalty, QueuedInfo, Shape, TermId, TopologyScope,
-    TopologyTerm,
+    Domain, Fingerprint, Name, NeedSource, NodeId, Penalty, QueuedInfo, Shape, TermId,
+    TopologyScope, TopologyTerm,
 };
 
 impl Shape {
@@ -56,6 +56,15 @@ impl Shape {
         let by_rules = self.cached_node_set(nodes).0;
         let Some(profile) = self.profile() else { return by_rules };
         let near = self.locality_scope().filter(|near| !near.will_widen);
+        // An extended resource is in the size, and so has narrowed the nodes already.
+        let claims = profile
+            .device_needs
+            .iter()
+            .filter(|own| !matches!(own.source, NeedSource::Extended { .. }));
+        let filters =
+            claims.flat_map(|need| need.spec.requests.iter().flatten()).map(|own| &own.filter);
+        let by_rules = filters.fold(by_rules, Fingerprint::with);
+        let by_rules = profile.device_topologies.iter().fold(by_rules, Fingerprint::with);
         if profile.volume_topologies.is_empty() && profile.requires.is_empty() && near.is_none() {
             return by_rules;
         }

@@ -56,7 +56,7 @@ impl Cluster {
         let (node, ending) = (self.ledger.node_id(node), pod.lifetime.ending(self.now));
         self.ledger.take(
             Holder::Foreign(id),
-            Hold::new(Some(node), pod.shape.shared_size(), None, ending),
+            Hold::new(Some(node), pod.shape.shared_size().clone(), None, ending),
         );
     }
 }

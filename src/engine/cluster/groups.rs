@@ -104,11 +104,16 @@ impl Cluster {
         })
     }
 
-    /// A group's holders in the ledger: its bundles, the members in them, and its admission.
+    /// A group's holders in the ledger: its bundles, the members in them with their claims, and its admission.
     pub fn holders_of(&self, id: GroupId) -> impl Iterator<Item = Holder> {
         let bundles = self.group(id).into_iter().flat_map(Group::bundles);
         let in_bundles = bundles.flat_map(move |(&bundle_id, bundle)| {
-            let members = bundle.members().iter().map(|&pod| Holder::Pod(pod));
+            let members = bundle.members().iter().flat_map(move |&pod| {
+                let claims = self.devices.claims_of(pod).iter().copied().map(Holder::Claim);
+                claims
+                    .filter(move |&claim| self.payer_of(claim) == Some(pod))
+                    .chain([Holder::Pod(pod)])
+            });
             members.chain([Holder::Bundle(id, bundle_id)])
         });
         in_bundles.chain([Holder::Admission(id)])
@@ -128,10 +133,10 @@ impl Cluster {
             .is_some_and(|stage| self.jobs.lacks_inputs(stage, facts.first_task));
         let lacking = || facts.kinds.iter().zip(group.lacking());
         let mut size = Resources::default();
-        lacking().for_each(|(kind, count)| size += &kind.shape.size().times(count));
+        lacking().for_each(|(kind, count)| size += &kind.shape.most_charged().times(count));
         let elastic = facts.kinds.iter().find(|kind| kind.min_count < kind.count);
         if let Some(kind) = elastic.filter(|_| size.is_empty()) {
-            size += kind.shape.size();
+            size += &kind.shape.most_charged();
         }
         let needs =
             lacking().map(|(kind, count)| Need { shape: kind.shape.clone(), count: count.max(1) });

@@ -4,6 +4,7 @@
 //! A pod holds its whole size, member or not, and a bundle holds what its members leave idle. So
 //! nothing is counted twice, and a member is still charged when its group is gone.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::mem::take;
@@ -19,8 +20,8 @@ use super::nodes::Nodes;
 use super::priority_totals::PriorityTotals;
 use super::queue_tree::QueueTree;
 use crate::engine::model::{
-    BundleId, Domain, Ending, Fingerprint, GroupId, Name, NodeFacts, NodeId, NominationId, PodId,
-    Profile, Resources, SlotId, TermChanges, TermId, check_index, remove_from,
+    BundleId, ClaimId, Domain, Ending, Fingerprint, GroupId, Name, NodeFacts, NodeId, NominationId,
+    PodId, Profile, Resources, SlotId, TermChanges, TermId, check_index, remove_from,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,6 +39,8 @@ pub enum Holder {
     Nomination(NominationId, usize),
     /// A pod that another scheduler is about to bind. It may overbook its node like a nomination.
     Foreign(PodId),
+    /// The devices of a ResourceClaim, with what they are charged beyond the size of its pod.
+    Claim(ClaimId),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +54,7 @@ pub struct Hold {
     pub priority: Option<i32>,
     /// The profiles of the pods that the hold is for.
     pub profiles: Box<[Profile]>,
+    pub devices: Box<[(Account, Resources)]>,
 }
 
 impl Hold {
@@ -68,7 +72,15 @@ impl Hold {
             ending,
             priority: None,
             profiles: Box::default(),
+            devices: Box::default(),
         }
+    }
+
+    /// What the hold takes of one of its accounts.
+    pub fn amounts_in(&self, account: &Account) -> Cow<'_, Resources> {
+        let Account::Device { .. } = account else { return Cow::Borrowed(&self.resources) };
+        let parts = self.devices.iter().filter(|part| part.0 == *account);
+        Cow::Owned(parts.flat_map(|part| part.1.iter()).collect())
     }
 }
 
@@ -89,6 +101,8 @@ pub struct Books {
     pub nominated: Book,
     /// The empty bundles that are counted under topology terms, for members that do not exist yet.
     pub expecting: Book,
+    /// The holds of ResourceClaims.
+    pub claimed: Book,
 }
 
 /// Where capacity and quota have come free.
@@ -139,6 +153,7 @@ impl Books {
         let by_holder = match holder {
             Holder::Nomination(..) | Holder::Foreign(_) => Some(&mut self.nominated),
             Holder::Bundle(..) if !hold.profiles.is_empty() => Some(&mut self.expecting),
+            Holder::Claim(_) => Some(&mut self.claimed),
             _ => None,
         };
         [Some(&mut self.all), by_ending, by_holder].into_iter().flatten()
@@ -154,6 +169,8 @@ impl Freed {
         match account {
             Account::Node(node) => self.nodes.insert(node),
             Account::Queue(queue, _) => self.queues.insert(queue),
+            // The node of its earmark is offered again too.
+            Account::Device { .. } => false,
         };
     }
 }
@@ -228,14 +245,18 @@ impl Ledger {
                 let holds = self.holders_on(*node).map(|holder| &*self.holds[&holder]);
                 Either::Left(holds.filter(is_due).sorted_by_key(|hold| hold.ending))
             }
-            Account::Queue(..) => {
+            Account::Queue(..) | Account::Device { .. } => {
+                let is_in = move |hold: &&Hold| {
+                    hold.devices.iter().any(|part| part.0 == *account)
+                        || self.accounts_of(hold).contains(account)
+                };
                 let holds = self.timed_holders().map(|holder| &*self.holds[&holder]);
-                let due = holds.take_while(is_due);
-                Either::Right(due.filter(move |hold| self.accounts_of(hold).contains(account)))
+                Either::Right(holds.take_while(is_due).filter(is_in))
             }
         }
     }
 
+    /// The accounts that a hold's `resources` are charged to.
     pub fn accounts_of(&self, hold: &Hold) -> Accounts {
         let mut accounts: Accounts = hold.node.map(Account::Node).into_iter().collect();
         if let Some(own) = hold.queue.as_ref().filter(|_| self.is_charged(hold)) {
@@ -264,12 +285,14 @@ impl Ledger {
     /// Adds a hold to a book outside the ledger.
     pub fn post(&self, hold: &Hold, book: &mut Book) {
         book.add(&self.accounts_of(hold), &hold.resources);
+        book.add_devices(&hold.devices);
         book.shift_counts(&self.terms_of(hold), 1);
     }
 
     /// Takes a hold out of a book outside the ledger.
     pub fn unpost(&self, hold: &Hold, book: &mut Book) {
         book.subtract(&self.accounts_of(hold), &hold.resources);
+        book.subtract_devices(&hold.devices);
         book.shift_counts(&self.terms_of(hold), -1);
     }
 
@@ -317,6 +340,7 @@ impl Ledger {
         if let Some(old) = self.remove(holder) {
             let only_grows = (old.node, &old.queue) == (hold.node, &hold.queue)
                 && old.resources.fits_in(&hold.resources)
+                && old.devices == hold.devices
                 && old.ending <= hold.ending;
             if !only_grows {
                 self.note_freed(&old);
@@ -377,6 +401,10 @@ impl Ledger {
 
     fn note_freed(&mut self, hold: &Hold) {
         self.freed.nodes.extend(hold.node);
+        self.freed.terms.storage |= hold
+            .devices
+            .iter()
+            .any(|part| matches!(part.0, Account::Device { is_local: false, .. }));
         self.freed.lasting |= hold.ending == Ending::Never;
         if let Some(queue) = &hold.queue {
             self.freed.queues.extend(self.tree.lineage(queue).iter().cloned());
@@ -389,6 +417,7 @@ impl Ledger {
         let (accounts, terms) = (self.accounts_of(&hold), self.terms_of(&hold));
         for book in self.books.of(holder, &hold) {
             book.add(&accounts, &hold.resources);
+            book.add_devices(&hold.devices);
             book.shift_counts(&terms, 1);
         }
         self.freed.terms.come.extend(terms.iter().map(|place| place.0));
@@ -412,6 +441,7 @@ impl Ledger {
         let (accounts, terms) = (self.accounts_of(&hold), self.terms_of(&hold));
         for book in self.books.of(holder, &hold) {
             book.subtract(&accounts, &hold.resources);
+            book.subtract_devices(&hold.devices);
             book.shift_counts(&terms, -1);
         }
         self.freed.terms.gone.extend(terms.iter().map(|place| place.0));

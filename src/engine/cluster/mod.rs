@@ -1,4 +1,4 @@
-//! The state of the cluster: nodes, queues, pods, groups and storage, and the ledger of who holds what.
+//! The state of the cluster: nodes, queues, pods, groups, storage and devices, and the ledger of who holds what.
 //!
 //! [`Cluster`] is the only owner of that state. It never calls the layers above it. A change records a
 //! [`ClusterEvent`] or an entry in the [`DirtySet`], and the scheduler passes those on.
@@ -14,6 +14,7 @@ mod audit;
 mod book;
 mod bundles;
 mod configuration;
+mod devices;
 mod disruption_budgets;
 mod events;
 mod evictions;
@@ -49,8 +50,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::Duration;
 
-pub use book::{Account, Book};
+pub use book::{Account, Book, DeviceUse};
 use bundles::VacatedBundles;
+pub use devices::{BundleDevices, ClaimUpdate, Device, Devices, Inventory};
 use disruption_budgets::DisruptionBudgets;
 pub use events::ClusterEvent;
 use events::DirtySet;
@@ -104,6 +106,7 @@ pub struct Cluster {
     /// The nodes that are used last.
     suspects: FxHashSet<Name>,
     storage: Storage,
+    devices: Devices,
     volume_waits: BTreeMap<PodId, VolumeWait>,
 
     groups: BTreeMap<GroupId, Group>,
@@ -178,6 +181,14 @@ impl Cluster {
 
     pub fn storage(&self) -> &Storage {
         &self.storage
+    }
+
+    pub fn devices(&self) -> &Devices {
+        &self.devices
+    }
+
+    pub fn inventory(&self) -> &Inventory {
+        self.devices.inventory()
     }
 
     pub fn jobs(&self) -> &Jobs {

@@ -57,7 +57,7 @@ impl PodClass {
             namespace: namespace.clone(),
             rank: self.first()?,
             needs: smallvec![Need { shape: self.shape.clone(), count: 1 }],
-            size: self.shape.size().clone(),
+            size: self.shape.most_charged(),
             lifetime: Lifetime::Unknown,
             may_preempt: false,
             stage: None,

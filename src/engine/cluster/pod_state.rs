@@ -119,17 +119,17 @@ impl Cluster {
     fn state_while_unbound(&self, pod: &Pod) -> PodState {
         let (facts, group) = (pod.facts(), self.group_sought(pod.facts()));
         let queue = facts.work.as_ref().and_then(|work| work.queue.as_ref());
-        let claim_problem = facts.shape.profile().and_then(|profile| profile.claim_problem.clone());
+        let claim_problem = facts.shape.profile().and_then(|profile| profile.obstacle());
         let phase = match (self.class_of(pod, group.as_ref()), claim_problem) {
             (Err(reason), _) => PodPhase::Blocked(reason),
-            (_, Some((problem, claim))) => PodPhase::Blocked(Reason::Claim(claim, problem).into()),
+            (_, Some(reason)) => PodPhase::Blocked(reason.into()),
             _ if facts.is_stand_in() => PodPhase::Blocked(Reason::StandIn.into()),
             (Ok(class), None) => PodPhase::Pending(class),
         };
         PodState { queue: self.queues.resolve(queue, &facts.key.namespace), group, phase }
     }
 
-    /// The class of an unbound pod, or why it cannot be placed. Its volume claims are not considered.
+    /// The class of an unbound pod, or why it cannot be placed. Its claims are not considered.
     pub(super) fn class_of(
         &self,
         pod: &Pod,

@@ -13,8 +13,8 @@ use super::ledger::{Hold, Holder};
 use super::pod_state::{PodPhase, PodState};
 use super::workload_counts::CountedAs;
 use crate::engine::model::{
-    Age, BindingRecord, Decision, GroupId, Key, Name, NodeId, PodClassId, PodFacts, PodId, Rank,
-    Reason, Shape, Text, Time, Urgency, Workload,
+    Age, AllocatedDevice, BindingRecord, Decision, GroupId, Key, Name, NodeId, PodClassId,
+    PodFacts, PodId, Rank, Reason, Shape, Text, Time, Urgency, Workload,
 };
 
 #[derive(Clone)]
@@ -178,6 +178,7 @@ impl Cluster {
         });
         old.iter().for_each(|old| self.storage.remove_user(id, &old.facts));
         new.iter().for_each(|new| self.storage.add_user(id, &new.facts));
+        self.note_device_claims_of(id, new.as_ref().map(|new| &new.facts));
         match (old, new) {
             (Some(old), Some(new)) if old.holds_the_same_as(&new) => {
                 // Usually the watch has shown a planned binding. Nothing comes free, so nothing wakes.
@@ -215,8 +216,15 @@ impl Cluster {
         }
     }
 
-    /// Gives a pending pod its capacity on a node, and its volumes. Returns false if it gets no volume.
-    pub fn plan_binding(&mut self, id: PodId, node: NodeId, record: BindingRecord) -> bool {
+    /// Gives a pending pod its capacity on a node, its volumes, and these devices for each of its device needs.
+    /// Returns false if it gets no volume.
+    pub fn plan_binding(
+        &mut self,
+        id: PodId,
+        node: NodeId,
+        record: BindingRecord,
+        devices: Vec<Vec<AllocatedDevice>>,
+    ) -> bool {
         let Some(&PodPhase::Pending(class)) = self.pod(id).map(|pod| &pod.state.phase) else {
             return false;
         };
@@ -224,8 +232,10 @@ impl Cluster {
             return false;
         }
         let node = self.nodes()[node].name().clone();
+        self.plan_claims(id, &node, devices);
         let plan = Box::new(PlannedBinding { node, record, class, is_sent: false });
         self.change_pod(id, |pod| pod.plan = Some(plan));
+        self.review_claims_of(id);
         self.decide(Decision::Bind(id));
         true
     }
@@ -316,6 +326,7 @@ impl Cluster {
         class.is_ok_and(|class| class.in_essence() == plan.class.in_essence())
             && nodes.find(&plan.node).is_some_and(|node| shape.allows(node, nodes))
             && self.storage.has_volumes_chosen(&pod.facts)
+            && self.has_devices_chosen(&pod.facts)
     }
 
     fn attach(&mut self, id: PodId, pod: &Pod) {
@@ -331,7 +342,12 @@ impl Cluster {
                 let hold = Hold {
                     priority: Some(of_group.unwrap_or_else(|| pod.rank(id).priority.0)),
                     profiles: shape.profile().into_iter().cloned().collect(),
-                    ..Hold::new(Some(node), shape.shared_size(), pod.state.queue.clone(), *ending)
+                    ..Hold::new(
+                        Some(node),
+                        shape.shared_size().clone(),
+                        pod.state.queue.clone(),
+                        *ending,
+                    )
                 };
                 self.ledger.take(Holder::Pod(id), hold);
                 if let Some((group, bundle)) = *bundle {
@@ -368,7 +384,7 @@ impl Cluster {
         self.note_pod_change(id, pod);
     }
 
-    /// Has the pod's volumes, its grace period and its group looked at again.
+    /// Has the pod's claims, its grace period and its group looked at again.
     fn note_pod_change(&mut self, id: PodId, pod: &Pod) {
         if pod.facts.is_terminating() {
             self.dirty.terminating_pods.insert(id);
@@ -376,6 +392,7 @@ impl Cluster {
         if !pod.facts.claims.is_empty() {
             self.dirty.pods_with_claims.insert(id);
         }
+        self.mark_device_claims_of(id);
         let Some(group) = pod.state.group.as_ref().and_then(|key| self.group_id(key)) else {
             return;
         };

@@ -56,7 +56,7 @@ impl Cluster {
     fn profile_for(&self, id: PodId, pod: &PodFacts) -> Option<Profile> {
         let no_labels = Labels::new();
         let namespace = self.queues.namespace_labels(&pod.key.namespace).unwrap_or(&no_labels);
-        let PodRules { terms, matches, avoids, attachments } = pod.shape.pod_rules();
+        let PodRules { terms, matches, avoids, attachments, .. } = pod.shape.pod_rules();
         let (matches, avoids, attachments) = (matches.clone(), avoids.clone(), attachments.clone());
         let mut own = Constraints { matches, avoids, attachments, ..Constraints::default() };
         for rule in terms {
@@ -94,6 +94,7 @@ impl Cluster {
             }
         }
         self.storage.describe_claims(pod, &mut own);
+        self.describe_device_claims(pod, &mut own);
         own.inputs = pod.locality().map(|locality| locality.inputs.clone()).unwrap_or_default();
         own.locality_scope = self.locality.scope_of(id, pod, self);
         own.matches.extend(own.attachments.iter().map(Attachment::term));

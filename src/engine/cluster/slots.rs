@@ -58,7 +58,7 @@ impl Slots {
                 queue: queue.clone(),
                 priority: work.priority,
                 node: node.clone(),
-                size: facts.shape.shared_size(),
+                size: facts.shape.shared_size().clone(),
             });
         }
     }

@@ -1,5 +1,5 @@
-//! The volumes of planned pods. Such a pod keeps its capacity while its claims are being bound, and a
-//! gang that has not started waits as one.
+//! The volumes of planned pods. Such a pod keeps its capacity while its claims are being bound, for volumes
+//! or for devices, and a gang that has not started waits as one.
 
 use itertools::Itertools;
 
@@ -100,8 +100,12 @@ impl Cluster {
 
     /// A pod's reason for waiting, if its gravest claim problem is that a binding is under way.
     pub fn claim_being_bound(&self, id: PodId) -> Option<Reason> {
-        let (problem, claim) = self.shape_of(id)?.profile()?.claim_problem.clone()?;
-        (problem == ClaimProblem::Binding).then_some(Reason::Claim(claim, problem))
+        match self.shape_of(id)?.profile().and_then(|own| own.claim_problem.clone()) {
+            Some((problem, claim)) => {
+                (problem == ClaimProblem::Binding).then_some(Reason::Claim(claim, problem))
+            }
+            None => self.device_wait(id),
+        }
     }
 
     /// Whether the binding of some member of a group has been sent.

@@ -5,7 +5,9 @@ use crate::engine::model::{
     Amount, Conflict, Diagnosis, FilterFailure, Lifetime, MaintenanceWindow, Mismatch, Name,
     NodeFacts, NodeId, PodId, Reason, Resources, Shape,
 };
-use crate::engine::placement::{AssumedPods, PodFilter, RemainingQuota, RequiredDomain, Snapshot};
+use crate::engine::placement::{
+    AssumedPods, Horizon, PodFilter, RemainingQuota, RequiredDomain, Snapshot,
+};
 
 /// What is to be placed on one node.
 pub struct Ask<'a> {
@@ -24,14 +26,23 @@ pub struct Ask<'a> {
 impl Ask<'_> {
     pub fn diagnose(&self, cluster: &Cluster) -> Diagnosis {
         let (mut diagnosis, snapshot) = (Diagnosis::default(), Snapshot::now(cluster));
+        let (empty, nobody) = (Snapshot::new(cluster, Horizon::Empty), AssumedPods::default());
+        let pods = self.filters.iter().map(|filter| filter.profile().clone()).collect::<Vec<_>>();
         for (id, node, facts) in cluster.nodes().live() {
             diagnosis.nodes += 1;
-            let failure = self.failure(id, node, facts, snapshot.window_against(id, self.lifetime));
+            let copies = |snapshot, room| {
+                nobody.copies_with_devices(snapshot, &pods, id, self.size.copies_in(room))
+            };
+            let mut failure =
+                self.failure(id, node, facts, snapshot.window_against(id, self.lifetime));
             if failure.as_ref().is_none_or(|(failure, _)| may_end(failure)) {
-                diagnosis.copies_ever.push(self.size.copies_in(&facts.allocatable));
+                match copies(&empty, &facts.allocatable) {
+                    0 => failure = Some((FilterFailure::Conflict(Conflict::NoSuchDevices), 0)),
+                    ever => diagnosis.copies_ever.push(ever),
+                }
             }
             match failure {
-                None => diagnosis.copies_now.push(self.size.copies_in(node.free())),
+                None => diagnosis.copies_now.push(copies(&snapshot, node.free())),
                 Some((failure, amount)) => {
                     let (count, most) = diagnosis.failures.entry(failure).or_default();
                     (*count, *most) = (*count + 1, amount.max(*most));
@@ -80,18 +91,20 @@ impl Ask<'_> {
                     .then(|| (FilterFailure::AtLimit(facts.partition.clone()), 0))
             })
             .or_else(|| {
-                self.filters
-                    .iter()
-                    .find_map(|filter| Some((FilterFailure::Conflict(filter.conflict(id)?), 0)))
+                let conflict = self.filters.iter().find_map(|filter| filter.conflict(id));
+                let busy = lacks(node.free(), FilterFailure::Busy);
+                // That no device is free at all is the plainer thing to say.
+                let conflict =
+                    conflict.filter(|own| *own != Conflict::DevicesInUse || busy.is_none());
+                conflict.map(|own| (FilterFailure::Conflict(own), 0)).or(busy)
             })
-            .or_else(|| lacks(node.free(), FilterFailure::Busy))
     }
 }
 
 /// Whether time alone could end a failure.
 fn may_end(failure: &FilterFailure) -> bool {
     match failure {
-        FilterFailure::Conflict(Conflict::Unlabelled(_)) => false,
+        FilterFailure::Conflict(Conflict::Unlabelled(_) | Conflict::NoSuchDevices) => false,
         FilterFailure::Busy(_)
         | FilterFailure::Conflict(_)
         | FilterFailure::AtLimit(_)
@@ -100,7 +113,9 @@ fn may_end(failure: &FilterFailure) -> bool {
         }
         FilterFailure::KeptOff(Mismatch::Taint(key)) => key.starts_with("node.kubernetes.io/"),
         FilterFailure::TooSmall(_)
-        | FilterFailure::KeptOff(Mismatch::Labels | Mismatch::Volume | Mismatch::Lost)
+        | FilterFailure::KeptOff(
+            Mismatch::Labels | Mismatch::Volume | Mismatch::Devices | Mismatch::Lost,
+        )
         | FilterFailure::OtherDomain(..)
         | FilterFailure::OtherPartition => false,
     }
@@ -118,6 +133,11 @@ impl Diagnosis {
         self.failures
             .keys()
             .any(|own| matches!(own, FilterFailure::Busy(_) | FilterFailure::Conflict(_)))
+    }
+
+    pub(super) fn has_device_conflicts(&self) -> bool {
+        let conflicts = [Conflict::DevicesInUse, Conflict::NoSuchDevices];
+        conflicts.into_iter().any(|own| self.failures.contains_key(&FilterFailure::Conflict(own)))
     }
 
     pub(super) fn has_conflicts(&self) -> bool {

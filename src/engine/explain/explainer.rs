@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::beyond_limits::BeyondLimits;
+use super::devices::diagnose_devices;
 use super::obstructions::Obstructions;
 use super::reasons::{why_member_waits, why_no_bundles, why_preempting, why_unplaced};
 use super::report::published_places;
@@ -11,6 +12,7 @@ use crate::engine::cluster::PodPhase;
 use crate::engine::model::{
     GroupId, Name, Place, PodClassId, PodId, Reason, Subject, Workload, is_accelerator,
 };
+use crate::engine::placement::StartOptions;
 use crate::engine::scheduler::Engine;
 
 /// Explains one state of the engine, and each pod class and group only once.
@@ -59,7 +61,9 @@ impl<'a> Explainer<'a> {
                 Some(self.with_place(reason, Workload::Pods(class), Subject::Pod(pod)))
             }
             PodPhase::Pending(class) => self.in_class(class, pod),
-            PodPhase::OnNode { .. } => cluster.volume_wait(pod),
+            PodPhase::OnNode { .. } => {
+                cluster.volume_wait(pod).filter(|reason| !reason.is_momentary())
+            }
         }
     }
 
@@ -71,7 +75,8 @@ impl<'a> Explainer<'a> {
         if group.is_whole() {
             let first = cluster.member_classes(group).min_by_key(|(.., class)| class.first());
             let reason = first.and_then(|(class, ..)| self.class(class));
-            return reason.or_else(|| cluster.member_awaiting_volumes(&group.facts().key));
+            let of_claims = || cluster.member_awaiting_volumes(&group.facts().key);
+            return reason.or_else(of_claims).filter(|reason| !reason.is_momentary());
         }
         self.missing_bundles(id)
     }
@@ -100,6 +105,7 @@ impl<'a> Explainer<'a> {
     /// Adds what is scarce to a lack of capacity. A limit gets that only if the limit would lead with
     /// another resource while the accelerators are gone too.
     fn with_shortage(&mut self, reason: Reason, workload: Workload) -> Reason {
+        let reason = self.with_devices(reason, workload);
         let is_at_limit =
             matches!(&reason, Reason::OverLimit { resource, .. } if !is_accelerator(resource));
         let info = self.engine.workloads().info(workload).filter(|info| {
@@ -120,6 +126,24 @@ impl<'a> Explainer<'a> {
             Some(shortage) => Reason::Short(shortage.into(), reason.into()),
             None => reason,
         }
+    }
+
+    /// Adds what rules out the devices, where those keep a workload off some node that has the room.
+    fn with_devices(&mut self, reason: Reason, workload: Workload) -> Reason {
+        let lacks_devices = match &reason {
+            Reason::NoRoom { diagnosis, .. }
+            | Reason::NeverFits { diagnosis, .. }
+            | Reason::TooFewFit { diagnosis, .. } => diagnosis.has_device_conflicts(),
+            _ => false,
+        };
+        let (cluster, info) = (self.engine.cluster(), self.engine.workloads().info(workload));
+        let options =
+            info.filter(|_| lacks_devices).and_then(|own| StartOptions::of(cluster, workload, own));
+        let Some(devices) = options.and_then(|own| diagnose_devices(cluster, own.least())) else {
+            return reason;
+        };
+        self.cost += cluster.inventory().devices().len();
+        Reason::LacksDevices(reason.into(), devices.into())
     }
 
     /// Adds the place in line to a wait that ends when the workload's turn comes.

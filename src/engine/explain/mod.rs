@@ -7,6 +7,7 @@
 //! - `report/` has the figures.
 
 mod beyond_limits;
+mod devices;
 mod diagnosis;
 mod explainer;
 mod obstructions;

@@ -31,7 +31,7 @@ pub fn why_unplaced(
 ) -> Option<Reason> {
     let cluster = engine.cluster();
     let shape = cluster.class(class)?.shape();
-    let (size, shapes) = (shape.size(), std::slice::from_ref(shape));
+    let (size, charge, shapes) = (shape.size(), &shape.most_charged(), std::slice::from_ref(shape));
     let (snapshot, nobody) = (Snapshot::now(cluster), AssumedPods::default());
     let filter = shape.profile().map(|profile| PodFilter::new(&snapshot, profile, &nobody));
     let (quota, filters) = (&snapshot.remaining_quota(queue), filter.as_slice());
@@ -41,7 +41,7 @@ pub fn why_unplaced(
         size,
         shapes,
         quota,
-        charge: size,
+        charge,
         only_in: None,
         domain: domain.as_ref(),
         filters,
@@ -49,7 +49,7 @@ pub fn why_unplaced(
     };
     (cluster.queues().refusal(queue, namespace))
         .or_else(|| awaits_warned_victims(engine, Workload::Pods(class)))
-        .or_else(|| exceeded_limit(cluster, queue, None, size))
+        .or_else(|| exceeded_limit(cluster, queue, None, charge))
         .or_else(|| shape.locality_scope().cloned().map(Reason::Locality))
         .or_else(|| why_no_node(cluster, queue, &ask))
         .or_else(|| why_behind_earmark(engine, Workload::Pods(class)))
@@ -75,9 +75,9 @@ pub fn why_no_bundles(engine: &Engine, id: GroupId) -> Option<Reason> {
     let partition_limit = || {
         let snapshot = Snapshot::now(cluster);
         let partitions = snapshot.quota_for(request).partitions;
-        let limit = partitions
-            .iter()
-            .find_map(|(partition, _)| exceeded_limit(cluster, queue, Some(partition), &total));
+        let limit = partitions.iter().find_map(|(partition, _)| {
+            exceeded_limit(cluster, queue, Some(partition), &request.charge())
+        });
         limit.filter(|_| {
             snapshot.with_quota_at(Horizon::Empty).try_placing(request, &mut 0).is_some()
         })
@@ -139,7 +139,7 @@ pub fn why_member_waits(
         Unassigned::Full if closed.is_some() => return closed,
         Unassigned::KeptOff => return Some(Reason::KeptOffBundles(name.clone())),
         Unassigned::ShortOutside(bundle) => {
-            let (node, extra) = (node_of(bundle)?, matching.extra_for(shape, bundle));
+            let (node, extra) = (node_of(bundle)?, matching.charge_for(shape, bundle));
             let Some(resource) = matching.shortage(shape, bundle) else {
                 let exceeded = |partition| exceeded_limit(cluster, queue, partition, &extra);
                 return exceeded(None).or_else(|| exceeded(node.partition()));

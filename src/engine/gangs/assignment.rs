@@ -7,11 +7,12 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::deadlocks::clear_bundle_for_ready_task;
+use super::devices::plan_pod;
 use super::give_back::give_back_bundles;
 use super::lifecycle::shed_bundles;
 use super::moves::{Move, move_off_risky_nodes};
 use super::repair::drop_bundles_for_maintenance;
-use crate::engine::cluster::{Cluster, Freed, Holder};
+use crate::engine::cluster::{Book, Cluster, Freed, Holder};
 use crate::engine::model::{
     Decision, GroupId, Name, PodClassId, PodId, Risk, Shape, Time, Workload,
 };
@@ -83,7 +84,7 @@ impl MemberAssigner {
                 found.carry_out(cluster, id);
                 return steps;
             }
-            if plan_members(cluster, id, &queue, assignments) {
+            if plan_members(cluster, id, &queue, assignments, None) {
                 // Planning has marked the group dirty again, so the members that are left come next.
                 cluster.decide(Decision::GroupChanged(id));
                 return steps;
@@ -195,12 +196,14 @@ impl MemberAssigner {
     }
 }
 
-/// Plans the bindings of the newcomers in these placed bundles. Returns whether there were any.
+/// Plans the bindings of the newcomers in these placed bundles. They get their devices among `devices`, if
+/// given. Returns whether there were any.
 pub fn plan_members(
     cluster: &mut Cluster,
     id: GroupId,
     queue: &Name,
     assignments: Vec<Assignment>,
+    devices: Option<&Book>,
 ) -> bool {
     let mut is_any = false;
     for assignment in assignments.into_iter().sorted_by_key(|own| own.volume_order) {
@@ -214,7 +217,7 @@ pub fn plan_members(
                 group.bundles()[&assignment.id].node(),
                 group.record(queue.clone(), Some(assignment.id)),
             );
-            is_any |= cluster.plan_binding(pod, node, record);
+            is_any |= plan_pod(cluster, pod, node, record, Some((id, assignment.id)), devices);
         }
     }
     is_any

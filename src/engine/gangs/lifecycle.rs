@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
+use super::devices::with_device_needs;
 use super::give_back::keep_lowered_counts;
 use crate::api::GroupPhase;
 use crate::engine::cluster::{Cluster, Group};
@@ -15,7 +16,9 @@ use crate::engine::model::{
 
 /// A group that is new to the engine takes up what its status has `recorded`. From then on the engine's
 /// own state is the truth.
-pub fn set_group(cluster: &mut Cluster, id: GroupId, mut facts: GroupFacts, recorded: Reservation) {
+pub fn set_group(cluster: &mut Cluster, id: GroupId, facts: GroupFacts, recorded: Reservation) {
+    let admitted = cluster.group(id).filter(|group| group.admission().is_some());
+    let mut facts = with_device_needs(cluster, facts, admitted.map(Group::facts));
     keep_lowered_counts(&mut facts, cluster.group(id), &recorded);
     if cluster.group(id).is_some_and(|group| *group.facts() == facts) {
         return;

@@ -10,6 +10,7 @@
 
 mod assignment;
 mod deadlocks;
+mod devices;
 mod expiry;
 mod give_back;
 mod lifecycle;
@@ -21,6 +22,7 @@ mod volume_waits;
 
 pub use assignment::MemberAssigner;
 pub use deadlocks::break_group_deadlock;
+pub use devices::{evict_if_faulty, plan_pod, refresh_bundle_profiles};
 pub use expiry::review_expiry;
 pub use give_back::holds_spare_bundles;
 pub use lifecycle::{give_up_as_stuck, preempt_group, set_group, set_owner, shed_bundles};

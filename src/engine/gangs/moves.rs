@@ -17,7 +17,8 @@ use crate::engine::model::{
     BundleId, Decision, GroupId, MoveCause, NodeId, PodId, ReleaseReason, Workload,
 };
 use crate::engine::placement::{
-    Goal, Horizon, Placement, PlacementRequest, Snapshot, StartOptions, Steps, options_for_move,
+    DevicePlan, Goal, Horizon, Placement, PlacementRequest, Snapshot, StartOptions, Steps,
+    options_for_move,
 };
 
 /// A move is optional, so its search gets fewer steps than that of a start.
@@ -29,6 +30,7 @@ pub struct Move {
     cause: MoveCause,
     options: StartOptions,
     placement: Placement,
+    devices: DevicePlan,
 }
 
 /// What a group does whose lost bundles do not fit beside the others.
@@ -56,7 +58,9 @@ impl Move {
         let mut steps = Steps::new(STEPS_PER_MOVE);
         let placement = snapshot.place(options.least(), Goal::Best, &mut steps);
         *spent += steps.spent + group.size() as u64;
-        Some(Self { bundles, cause, options, placement: placement.ok()? })
+        let placement = placement.ok()?;
+        let devices = snapshot.devices_for(options.least(), &placement);
+        Some(Self { bundles, cause, options, placement, devices })
     }
 
     /// The summed risk of the bundles' nodes, before and after the move.
@@ -69,8 +73,13 @@ impl Move {
     /// Where the new bundles need capacity or quota of the old ones, the group is nominated for them until
     /// its stored status has let go of those.
     pub fn carry_out(self, cluster: &mut Cluster, id: GroupId) {
-        let Self { bundles, cause, options: StartOptions { requests, assignments }, placement } =
-            self;
+        let Self {
+            bundles,
+            cause,
+            options: StartOptions { requests, assignments },
+            placement,
+            devices,
+        } = self;
         let old_nodes = bundles.iter().map(|own| cluster[id].bundles()[own].node());
         let left = old_nodes.filter(|&node| placement.iter().all(|at| at.node != node)).unique();
         let from = left.map(|node| cluster.nodes()[node].name().clone()).collect();
@@ -78,10 +87,13 @@ impl Move {
         vacate(cluster, id, &bundles);
 
         let (request, group) = (&requests[0], &cluster[id]);
-        if Snapshot::now(cluster).covers(&request.needs(&placement, cluster.ledger())) {
-            reserve(cluster, id, request, &placement, assignments);
+        let mut needs = request.needs(&placement, cluster.ledger());
+        devices.add_to(&mut needs);
+        if Snapshot::now(cluster).covers(&needs) {
+            reserve(cluster, id, request, &placement, &devices, assignments);
         } else if group.is_under_repair() {
-            let holds = request.holds(&placement, request.lifetime.ending(cluster.now()));
+            let holds =
+                devices.after(request.holds(&placement, request.lifetime.ending(cluster.now())));
             cluster.nominate(
                 Workload::Group(id),
                 group.priority(),

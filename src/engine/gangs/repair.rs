@@ -51,7 +51,7 @@ pub fn drop_bundles_for_maintenance(
 }
 
 /// Takes one entry for each bundle that has been vacated.
-fn repair_after(cluster: &mut Cluster, mut losses: Vec<(GroupId, Name, Loss)>) {
+pub(super) fn repair_after(cluster: &mut Cluster, mut losses: Vec<(GroupId, Name, Loss)>) {
     losses.sort();
     for (count, (group, node, loss)) in losses.iter().cloned().dedup_with_count() {
         cluster.decide(Decision::BundlesLost { group, node, count, loss });

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::assignment::plan_members;
+use super::devices::hold_devices;
 use crate::engine::cluster::{Cluster, Group, Nodes};
 use crate::engine::model::{BundleId, GroupId, NodeId, Workload};
-use crate::engine::placement::{Assignment, Placement, PlacementRequest};
+use crate::engine::placement::{Assignment, DevicePlan, Placement, PlacementRequest};
 
 /// Returns false, and reserves nothing, if the placement would not fit in the group's status.
 pub fn reserve(
@@ -15,6 +17,7 @@ pub fn reserve(
     id: GroupId,
     request: &PlacementRequest,
     placement: &Placement,
+    devices: &DevicePlan,
     mut assignments: Vec<Assignment>,
 ) -> bool {
     let (mut bundles, mut order) = (BTreeMap::new(), FxHashMap::default());
@@ -40,12 +43,20 @@ pub fn reserve(
     debug_assert!(cluster[id].is_whole(), "{id:?} is reserved in part");
     // A bundle that is placed where it once lay finds its old members there.
     cluster.refresh_members(id);
+    let among = (!devices.is_empty()).then(|| devices.book());
+    if request.needs_devices() {
+        for &bundle in bundles.keys().sorted_by_key(|own| order[own]) {
+            if cluster[id].bundles()[&bundle].members().is_empty() {
+                hold_devices(cluster, id, bundle, among.as_ref());
+            }
+        }
+    }
     // The search found capacity for the members of the new bundles. Others are assigned as usual.
     assignments.retain(|own| {
         bundles.contains_key(&own.id) && cluster[id].bundles()[&own.id].members().is_empty()
     });
     assignments.iter_mut().for_each(|own| own.volume_order = order[&own.id]);
-    plan_members(cluster, id, &request.queue, assignments);
+    plan_members(cluster, id, &request.queue, assignments, among.as_ref());
     cluster.review_group(id);
     true
 }

@@ -1,6 +1,6 @@
 //! What the engine decides.
 
-use super::ids::{GroupId, Key, PodId};
+use super::ids::{BundleId, GroupId, Key, PodId};
 use super::name::{Name, Text};
 use super::node_rules::Mismatch;
 
@@ -14,6 +14,10 @@ pub enum Decision {
     Warn(PodId),
     /// A volume or a node has been chosen for this claim.
     BindVolume(Key),
+    /// What this ResourceClaim stores differs from what its pods need.
+    UpdateClaim(Key),
+    /// The devices that this bundle holds without members may have changed. With its group's key and UID.
+    HoldDevices(Key, Text, BundleId),
     /// The group has released its whole reservation.
     GaveUp(GroupId, ReleaseReason),
     /// The group's reservation, or its reason for waiting, may have changed.
@@ -56,6 +60,8 @@ pub enum ReleaseReason {
     VolumesOverdue,
     /// A member's volume was bound where the member's bundle is not.
     VolumesElsewhere,
+    /// A member did not get the devices that were planned for it.
+    DevicesLost,
     /// None of its members runs, and nothing that will come free could replace the bundles that it lost.
     BeyondRepair,
 }
@@ -68,6 +74,8 @@ pub enum Loss {
     Overbooked,
     /// A pod that Berth did not place has taken the bundle's capacity.
     Taken,
+    /// The node no longer has free devices for the bundle's claims.
+    Devices,
 }
 
 /// Why a group moves bundles that it has not lost.

@@ -15,7 +15,8 @@ use super::resources::{NOTHING, Resources};
 use super::shape::Shape;
 use super::storage_facts::ClaimRef;
 use super::time::{Lifetime, Time};
-use super::{FailureHistory, MaintenanceWindow};
+use super::{DeviceClaimRef, FailureHistory, MaintenanceWindow};
+use crate::api::{Toleration, TolerationOperator};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -48,6 +49,24 @@ pub struct Taint {
     pub effect: Name,
     /// An empty bundle moves off a node with a lasting taint, and waits out any other taint.
     pub lasting: bool,
+}
+
+impl Taint {
+    pub fn is_tolerated_by(&self, tolerations: &[Toleration]) -> bool {
+        tolerations.iter().any(|toleration| {
+            let numbers = || self.value.parse::<i64>().ok().zip(toleration.value.parse().ok());
+            let value_matches = match toleration.operator {
+                None | Some(TolerationOperator::Equal) => self.value == toleration.value,
+                Some(TolerationOperator::Exists) => true,
+                Some(TolerationOperator::Gt) => numbers().is_some_and(|(own, bound)| own > bound),
+                Some(TolerationOperator::Lt) => numbers().is_some_and(|(own, bound)| own < bound),
+                Some(TolerationOperator::Unknown) => false,
+            };
+            value_matches
+                && (toleration.key.is_empty() || self.key == toleration.key)
+                && (toleration.effect.is_empty() || self.effect == toleration.effect)
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -125,6 +144,7 @@ pub struct PodFacts {
     pub started: Option<Time>,
     pub labels: Labels,
     pub claims: Vec<ClaimRef>,
+    pub device_claims: Box<[DeviceClaimRef]>,
     /// None for another scheduler's pod, which takes capacity and is charged to no queue.
     pub work: Option<PodWork>,
 }

@@ -46,6 +46,16 @@ pub struct NominationId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SlotId(pub u64);
 
+/// A ResourceClaim, by the fingerprint of its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClaimId(Fingerprint);
+
+impl ClaimId {
+    pub fn of(key: &Key) -> Self {
+        Self(Fingerprint::of(key))
+    }
+}
+
 /// A DagJob, by the fingerprint of its UID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(Fingerprint);

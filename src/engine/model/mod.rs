@@ -3,6 +3,8 @@
 //! Nothing here knows the state of the cluster, and nothing here imports from the rest of the engine.
 
 mod decision;
+mod device_facts;
+mod device_needs;
 mod facts;
 mod failures;
 mod group_facts;
@@ -14,6 +16,7 @@ mod name;
 mod node_rules;
 mod pod_rules;
 mod profile;
+mod quantity;
 mod reason;
 mod resources;
 mod shape;
@@ -24,6 +27,8 @@ mod topology_terms;
 mod workload;
 
 pub use decision::*;
+pub use device_facts::*;
+pub use device_needs::*;
 pub use facts::*;
 pub use failures::*;
 pub use group_facts::*;
@@ -35,6 +40,7 @@ pub use name::*;
 pub use node_rules::*;
 pub use pod_rules::*;
 pub use profile::*;
+pub use quantity::*;
 pub use reason::*;
 pub use resources::*;
 pub use shape::*;

@@ -98,6 +98,12 @@ impl Fingerprint {
     }
 }
 
+impl From<Fingerprint> for u64 {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.0
+    }
+}
+
 impl From<u64> for Fingerprint {
     fn from(hash: u64) -> Self {
         Self(hash)

@@ -8,7 +8,6 @@ use super::facts::{Labels, NodeFacts, Taint};
 use super::name::Name;
 use crate::api::{
     NodeOperator, NodeRequirement, NodeSelector, NodeSelectorTerm, PreferredNodes, Toleration,
-    TolerationOperator,
 };
 
 /// The taint that stands for a cordon.
@@ -32,6 +31,8 @@ pub enum Mismatch {
     Labels,
     /// One of the pod's volumes cannot be reached from the node.
     Volume,
+    /// The devices of one of the pod's claims cannot be reached from the node.
+    Devices,
     /// The pod's DagJob treats the node as lost.
     Lost,
     /// The pod waits for a node that is nearer to its inputs.
@@ -117,19 +118,7 @@ impl NodeRules {
     }
 
     fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| {
-            let numbers = || taint.value.parse::<i64>().ok().zip(toleration.value.parse().ok());
-            let value_matches = match toleration.operator {
-                None | Some(TolerationOperator::Equal) => taint.value == toleration.value,
-                Some(TolerationOperator::Exists) => true,
-                Some(TolerationOperator::Gt) => numbers().is_some_and(|(own, bound)| own > bound),
-                Some(TolerationOperator::Lt) => numbers().is_some_and(|(own, bound)| own < bound),
-                Some(TolerationOperator::Unknown) => false,
-            };
-            value_matches
-                && (toleration.key.is_empty() || taint.key == toleration.key)
-                && (toleration.effect.is_empty() || taint.effect == toleration.effect)
-        })
+        taint.is_tolerated_by(&self.tolerations)
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a pod's spec says about other pods.
+//! What a pod's spec says about other pods, and about devices.
 
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
@@ -7,6 +7,7 @@ use kube::core::{Expression, Selector, SelectorExt};
 
 use super::facts::{Labels, PodFacts};
 use super::name::Name;
+use super::resources::Resources;
 use super::storage_facts::Attachment;
 use super::topology_terms::{Conflict, CountedNodes, TermId, TopologyScope, TopologyTerm};
 
@@ -18,6 +19,10 @@ pub struct PodRules {
     /// The terms that no pod in the same domain may match, each with the conflict that it would be.
     pub avoids: Vec<(TopologyTerm, Conflict)>,
     pub attachments: Vec<Attachment>,
+    /// The ResourceClaimTemplates that it names, in its own namespace.
+    pub claim_templates: Vec<Name>,
+    /// The extended resources for which Berth allocates devices, where a class serves them.
+    pub extended: Resources,
 }
 
 /// An affinity term or a spread constraint: a rule about the pods that its selectors select.

@@ -1,16 +1,19 @@
-//! A pod's profile: its own rules, other pods' rules about it, its volumes and its inputs, all resolved.
+//! A pod's profile: its own rules, other pods' rules about it, its volumes, its devices and its inputs, all resolved.
 
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::rc::Rc;
 
+use super::device_needs::{DeviceNeed, DeviceProblem, NeedSource};
 use super::ids::Key;
 use super::job_facts::LocalityScope;
 use super::name::{Fingerprint, Name, Text};
 use super::node_rules::HOSTNAME;
-use super::resources::Amount;
+use super::reason::Reason;
+use super::resources::{Amount, Resources};
 use super::storage_facts::{Attachment, ClaimProblem, VolumeTopology};
 use super::topology_terms::{Conflict, TermChanges, TermId, TopologyScope, TopologyTerm};
+use crate::api::NodeSelector;
 
 /// Shared [`Constraints`], compared by fingerprint.
 #[derive(Clone, Debug)]
@@ -35,6 +38,13 @@ pub struct Constraints {
     pub open_claims: Vec<Key>,
     /// The gravest problem with one of the pod's claims, and the name of that claim.
     pub claim_problem: Option<(ClaimProblem, Text)>,
+    pub device_needs: Vec<DeviceNeed>,
+    /// Where the devices of the pod's allocated claims can be reached.
+    pub device_topologies: Vec<NodeSelector>,
+    /// The first problem with one of the pod's device claims, and the name of that claim or its template.
+    pub device_problem: Option<(Text, DeviceProblem)>,
+    /// The pod's size, if its claims add to it: by the least that they are charged on any node.
+    pub size_with_devices: Option<Rc<Resources>>,
     /// The bytes that the pod would read from each node.
     pub inputs: Vec<(Name, Amount)>,
     pub locality_scope: Option<LocalityScope>,
@@ -57,6 +67,21 @@ impl Profile {
 
     pub fn fingerprint(&self) -> Fingerprint {
         self.0.0
+    }
+
+    /// A member's profile without the claims that it draws from a bundle with this profile.
+    pub fn beside_bundle(&self, bundle: Option<&Self>) -> Option<Self> {
+        let Some(bundle) = bundle.filter(|_| self.needs_devices()) else {
+            return Some(self.clone());
+        };
+        let is_held = |class: &Name| {
+            bundle.device_needs.iter().flat_map(DeviceNeed::classes).any(|own| own == class)
+        };
+        let is_left = |need: &&DeviceNeed| {
+            matches!(need.source, NeedSource::Shared(_)) || !need.classes().all(is_held)
+        };
+        let device_needs = self.device_needs.iter().filter(is_left).cloned().collect();
+        Self::new(Constraints { device_needs, size_with_devices: None, ..(**self).clone() })
     }
 }
 
@@ -83,9 +108,14 @@ impl Hash for Profile {
 }
 
 impl Constraints {
-    /// Whether other pods or volumes can keep the pod off a node that has the capacity.
+    /// Whether other pods, volumes or devices can keep the pod off a node that has the capacity.
     pub fn is_constrained(&self) -> bool {
-        self.depends_on_order() || !self.avoids.is_empty() || self.depends_on_storage()
+        self.has_rules_beyond_accounts() || self.needs_devices()
+    }
+
+    /// The same for other pods and volumes alone, of which the ledger cannot tell when they will make way.
+    pub fn has_rules_beyond_accounts(&self) -> bool {
+        self.depends_on_order() || !self.avoids.is_empty() || self.has_volumes_to_place()
     }
 
     /// Whether placing another pod first can make a node feasible for this one.
@@ -94,7 +124,32 @@ impl Constraints {
     }
 
     fn depends_on_storage(&self) -> bool {
+        self.has_volumes_to_place() || self.needs_devices()
+    }
+
+    fn has_volumes_to_place(&self) -> bool {
         !(self.open_claims.is_empty() && self.attachments.is_empty())
+    }
+
+    pub fn needs_devices(&self) -> bool {
+        !self.device_needs.is_empty()
+    }
+
+    /// The claims that are allocated once for several pods, each with its surcharge.
+    pub fn shared_claims(&self) -> impl Iterator<Item = (&Key, &Resources)> {
+        self.device_needs.iter().filter_map(|need| match &need.source {
+            NeedSource::Shared(key) => Some((key, &need.surcharge)),
+            _ => None,
+        })
+    }
+
+    /// The claim that keeps the pod off every node.
+    pub fn obstacle(&self) -> Option<Reason> {
+        let of_volumes =
+            self.claim_problem.clone().map(|(problem, claim)| Reason::Claim(claim, problem));
+        of_volumes.or_else(|| {
+            self.device_problem.clone().map(|(claim, problem)| Reason::DeviceClaim(claim, problem))
+        })
     }
 
     pub fn matches(&self, id: TermId) -> bool {

@@ -11,14 +11,15 @@ use super::shortage::Shortage;
 use super::storage_facts::ClaimProblem;
 use super::time::Time;
 use super::topology_terms::Conflict;
-use super::{CrashLoop, Segment};
+use super::{CrashLoop, DeviceDiagnosis, DeviceProblem, Segment};
 use crate::api::Strategy;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     /// The field and what is wrong with it.
     Invalid(String),
-    ResourceClaims,
+    /// The name of a ResourceClaim or of its template, and what is wrong with it.
+    DeviceClaim(Text, DeviceProblem),
     /// A hard rule of another scheduler's format, and where it is written.
     Unsupported(String),
     /// The name of a volume claim, and what is wrong with it.
@@ -61,6 +62,8 @@ pub enum Reason {
 
     /// A reason for not fitting, with the resource that is scarce.
     Short(Box<Shortage>, Box<Reason>),
+    /// A reason for not fitting, with what rules out the devices of one request.
+    LacksDevices(Box<Reason>, Box<DeviceDiagnosis>),
     NoRoom {
         size: Resources,
         diagnosis: Diagnosis,
@@ -307,7 +310,12 @@ impl Reason {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Invalid(_) => "InvalidSpec",
-            Self::ResourceClaims | Self::Unsupported(_) => "UnsupportedRule",
+            Self::DeviceClaim(_, DeviceProblem::UnsupportedField(_)) | Self::Unsupported(_) => {
+                "UnsupportedRule"
+            }
+            Self::DeviceClaim(_, DeviceProblem::TooManyDevices) => "InvalidSpec",
+            Self::DeviceClaim(_, DeviceProblem::SelectorFails { .. }) => "SelectorFailed",
+            Self::DeviceClaim(..) => "DevicesNotReady",
             Self::BacksOff(_) | Self::MemberStuck(..) => "PodStuck",
             Self::CrashBackOff(_) => "CrashBackOff",
             Self::JobUnseen => "JobNotFound",
@@ -353,6 +361,7 @@ impl Reason {
             | Self::GangWaits(_, reason)
             | Self::GroupGrows(_, reason)
             | Self::Short(_, reason)
+            | Self::LacksDevices(reason, _)
             | Self::MayNotPreempt(reason, _)
             | Self::MemberWaits(_, reason)
             | Self::InLine(reason, _) => reason.code(),
@@ -381,6 +390,14 @@ impl Reason {
         ["NoRoom", "QueueLimit", "Earmarked"].contains(&self.cause().code())
     }
 
+    /// Whether the wait is only for Berth's own writes, and so is over before it could be published.
+    pub fn is_momentary(&self) -> bool {
+        match self {
+            Self::MemberWaits(_, reason) => reason.is_momentary(),
+            _ => matches!(self, Self::DeviceClaim(_, DeviceProblem::BeingAllocated)),
+        }
+    }
+
     /// The reason inside one that only wraps another.
     fn inner(&self) -> Option<&Self> {
         match self {
@@ -389,6 +406,7 @@ impl Reason {
             | Self::GangWaits(_, inner)
             | Self::GroupGrows(_, inner)
             | Self::Short(_, inner)
+            | Self::LacksDevices(inner, _)
             | Self::MayNotPreempt(inner, _)
             | Self::BeyondLimit { shortage: inner, .. } => Some(inner),
             Self::GroupFull(full) => match &full.way_out {

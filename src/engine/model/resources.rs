@@ -1,5 +1,6 @@
 //! Integer amounts of named resources.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::Hash;
 use std::ops::{AddAssign, SubAssign};
@@ -18,9 +19,14 @@ pub static GROUPS: LazyLock<Name> = LazyLock::new(|| "groups".into());
 /// No resources, for functions that return a reference.
 pub static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
 
-/// Thousandths of a core, or whole units of anything else. A quantity has at most 63 bits, so no
-/// sum of them overflows.
+/// Thousandths of a core or of a device, or whole units of anything else. A quantity has at most 63
+/// bits, so no sum of them overflows.
 pub type Amount = i128;
+
+/// One core, or one device.
+pub const WHOLE: Amount = 1000;
+/// A DeviceClass's name with this ending is the resource that counts its devices, as in a ResourceQuota.
+pub const CLASS_RESOURCE_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
 
 /// Amounts in order of name. An omitted resource counts as 0, except in a limit, where it is unlimited.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -194,7 +200,7 @@ impl Resources {
     }
 
     pub fn bulk(&self) -> Bulk {
-        let devices = self.iter().filter(|entry| entry.0.contains('/'));
+        let devices = self.iter().filter(|entry| is_extended(entry.0));
         let clamped = |amount: Amount| u64::try_from(amount.max(0)).unwrap_or(u64::MAX);
         Bulk {
             devices: clamped(devices.map(|entry| entry.1.max(0)).sum()),
@@ -224,18 +230,37 @@ pub fn is_accelerator(resource: &str) -> bool {
 /// Orders resources as a sentence names them: accelerators first, since they are what people wait for.
 pub fn by_importance(resource: &Name) -> (u8, &Name) {
     let rank = match resource.as_str() {
-        name if is_accelerator(name) => 0,
-        "cpu" => 1,
-        "memory" => 2,
-        "pods" | "groups" => 4,
-        _ => 3,
+        name if is_accelerator(name) => u8::from(class_counted_by(name).is_some()),
+        "cpu" => 2,
+        "memory" => 3,
+        "pods" | "groups" => 5,
+        _ => 4,
     };
     (rank, resource)
 }
 
+/// Whether a resource is not one of Kubernetes' own, and so is a kind of device.
+pub fn is_extended(resource: &str) -> bool {
+    resource.contains('/')
+}
+
+pub fn class_resource(class: &str) -> Name {
+    format!("{class}{CLASS_RESOURCE_SUFFIX}").into()
+}
+
+/// The DeviceClass whose devices a resource counts.
+pub fn class_counted_by(resource: &str) -> Option<&str> {
+    resource.strip_suffix(CLASS_RESOURCE_SUFFIX)
+}
+
 /// Whether a resource is counted in bytes.
 pub fn is_bytes(resource: &Name) -> bool {
-    ![&*CPU, &*PODS, &*GROUPS].contains(&resource) && !resource.contains('/')
+    ![&*CPU, &*PODS, &*GROUPS].contains(&resource) && !is_extended(resource)
+}
+
+/// The amount that stands for the quantity 1.
+pub fn one_of(resource: &Name) -> Amount {
+    if *resource == *CPU || is_extended(resource) { WHOLE } else { 1 }
 }
 
 /// How many times a positive amount fits in `free`.
@@ -288,6 +313,11 @@ pub fn quantity_text(name: &Name, amount: Amount) -> String {
     if *name == *CPU {
         return if amount % 1000 == 0 { (amount / 1000).to_string() } else { format!("{amount}m") };
     }
+    if is_extended(name) {
+        let (sign, size) = (if amount < 0 { "-" } else { "" }, amount.abs());
+        let text = format!("{sign}{}.{:03}", size / WHOLE, size % WHOLE);
+        return text.trim_end_matches('0').trim_end_matches('.').into();
+    }
     if amount == 0 || !is_bytes(name) {
         return amount.to_string();
     }
@@ -300,7 +330,7 @@ pub fn quantity_text(name: &Name, amount: Amount) -> String {
 
 /// An amount in cores, bytes or pieces, as a metric shows it.
 pub fn as_number(name: &Name, amount: Amount) -> f64 {
-    amount as f64 / if *name == *CPU { 1000. } else { 1. }
+    amount as f64 / one_of(name) as f64
 }
 
 /// One amount in a sentence, such as `2 CPU`.
@@ -315,11 +345,12 @@ impl fmt::Display for Measure {
 }
 
 /// What a sentence calls this amount of a resource, such as `GPUs` or `pod slots`.
-pub fn noun(name: &Name, amount: Amount) -> &str {
-    match name.as_str() {
-        "nvidia.com/gpu" if amount == 1 => "GPU",
-        "nvidia.com/gpu" => "GPUs",
-        _ => unit(name, amount),
+pub fn noun(name: &Name, amount: Amount) -> Cow<'_, str> {
+    let ending = if amount == WHOLE { "" } else { "s" };
+    match name.strip_suffix(CLASS_RESOURCE_SUFFIX) {
+        Some(class) => format!("{class} device{ending}").into(),
+        None if name.as_str() == "nvidia.com/gpu" => format!("GPU{ending}").into(),
+        None => unit(name, amount).into(),
     }
 }
 
@@ -335,13 +366,23 @@ pub fn unit(name: &Name, amount: Amount) -> &str {
 }
 
 impl fmt::Display for Resources {
-    /// Mentions pod slots only where there is nothing else.
+    /// Mentions pod slots only where there is nothing else. GPUs that count both for their class and for its
+    /// extended resource are mentioned once.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = self.without_pod_slots();
         if shown.is_empty() {
             return Measure(PODS.clone(), self.get(&PODS)).fmt(f);
         }
-        let in_order = shown.iter().sorted_by_key(|(name, _)| by_importance(name));
+        let accelerators = shown.iter().filter(|(name, _)| is_accelerator(name));
+        let (of_classes, extended): (Vec<_>, Vec<_>) =
+            accelerators.partition(|(name, _)| class_counted_by(name).is_some());
+        let is_repeated = |own: &(&Name, Amount)| {
+            of_classes.contains(own) && extended.iter().any(|other| other.1 == own.1)
+        };
+        let in_order = shown
+            .iter()
+            .filter(|own| !is_repeated(own))
+            .sorted_by_key(|(name, _)| by_importance(name));
         in_order.map(|(name, amount)| Measure(name.clone(), amount)).format(" + ").fmt(f)
     }
 }

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::facts::NodeFacts;
 use super::job_facts::LocalityScope;
 use super::name::{Fingerprint, Name};
-use super::node_rules::{Mismatch, NodeRules};
+use super::node_rules::{Mismatch, NodeRules, selects_node};
 use super::pod_rules::PodRules;
 use super::profile::Profile;
 use super::resources::Resources;
@@ -85,13 +85,30 @@ impl<T: Default> NodeCache<T> {
 }
 
 impl Shape {
-    /// What a pod or bundle of this shape takes on a node, its pod slot included.
+    /// What a pod or bundle of this shape takes on a node, its pod slot and its claims' devices included.
     pub fn size(&self) -> &Resources {
+        self.shared_size()
+    }
+
+    pub fn shared_size(&self) -> &Rc<Resources> {
+        self.profile().and_then(|own| own.size_with_devices.as_ref()).unwrap_or(&self.shared.size)
+    }
+
+    /// The size as the spec gives it, without the devices of claims.
+    pub fn requested(&self) -> &Resources {
         &self.shared.size
     }
 
-    pub fn shared_size(&self) -> Rc<Resources> {
-        self.shared.size.clone()
+    pub fn needs_devices(&self) -> bool {
+        self.profile().is_some_and(|own| own.needs_devices())
+    }
+
+    /// The most that a pod of this shape could be charged.
+    pub fn most_charged(&self) -> Resources {
+        let mut charge = self.size().clone();
+        let needs = self.profile().into_iter().flat_map(|own| &own.device_needs);
+        needs.for_each(|need| charge += &need.surcharge);
+        charge
     }
 
     pub fn id(&self) -> ShapeId {
@@ -137,11 +154,14 @@ impl Shape {
         self.data_mismatch(name, node).or_else(|| self.rules().lasting_mismatch(name, node))
     }
 
-    /// How the pod's volumes or inputs keep it off a node.
+    /// How the pod's volumes, allocated devices or inputs keep it off a node.
     pub fn data_mismatch(&self, name: &Name, node: &NodeFacts) -> Option<Mismatch> {
         let profile = self.profile()?;
         if profile.volume_topologies.iter().any(|topology| !topology.includes(name, node)) {
             return Some(Mismatch::Volume);
+        }
+        if profile.device_topologies.iter().any(|own| !selects_node(own, name, node)) {
+            return Some(Mismatch::Devices);
         }
         self.locality_scope().filter(|near| !near.includes(name, node)).map(|_| Mismatch::Far)
     }
@@ -184,7 +204,7 @@ impl Shapes {
     /// A shape like this one, kept off `nodes` in place of the nodes that it avoided so far.
     pub fn avoiding(&mut self, shape: &Shape, nodes: Vec<Name>) -> Shape {
         let rules = NodeRules { lost: nodes, ..shape.rules().clone() };
-        self.intern((shape.size().clone(), rules, shape.pod_rules().clone()))
+        self.intern((shape.requested().clone(), rules, shape.pod_rules().clone()))
     }
 
     fn intern(&mut self, key: ShapeKey) -> Shape {

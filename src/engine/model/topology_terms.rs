@@ -110,6 +110,10 @@ pub enum Conflict {
     Unlabelled(Name),
     AttachLimit,
     NoVolume,
+    /// The node's free devices do not satisfy the pod's claims.
+    DevicesInUse,
+    /// They would not even if all were free.
+    NoSuchDevices,
 }
 
 /// What has changed that rules about other pods and volumes depend on.
@@ -120,6 +124,7 @@ pub struct TermChanges {
     /// The terms that a pod has begun to match somewhere.
     pub come: FxHashSet<TermId>,
     pub nodes: bool,
+    /// Volumes have changed, or devices that are not local to a node.
     pub storage: bool,
 }
 

@@ -1,7 +1,7 @@
 //! Packing that keeps GPUs usable.
 
 use crate::engine::cluster::Node;
-use crate::engine::model::{Amount, CPU, MEMORY, Name, Resources};
+use crate::engine::model::{Amount, CPU, MEMORY, Name, Resources, WHOLE};
 
 /// Whether a node has accelerators, and a pod of this size asks for none of them.
 pub fn wastes_accelerators(node: &Node, size: &Resources) -> bool {
@@ -22,7 +22,7 @@ fn stranded(node: &Node, free: impl Fn(&Name) -> Amount) -> Amount {
             let halves = free(name).max(0).saturating_mul(2 * facts.allocatable.get(kind));
             halves.checked_div(facts.allocatable.get(name))
         });
-        served.min().map_or(0, |served| (free(kind) - served).max(0))
+        served.min().map_or(0, |served| (free(kind) / WHOLE - served / WHOLE).max(0))
     });
     of_kind.sum()
 }

@@ -32,6 +32,7 @@ pub fn admitting_queue(cluster: &Cluster, id: GroupId) -> Result<Name, Box<Reaso
         return Ok(queue);
     }
     cluster.priority_of(group)?;
+    facts.kinds.iter().find_map(|kind| kind.shape.profile()?.obstacle()).map_or(Ok(()), Err)?;
     facts.stage.as_ref().and_then(|stage| cluster.jobs().why_held(stage)).map_or(Ok(()), Err)?;
     if let Some(failed_start) = group.back_off(cluster.now()) {
         return Err(Reason::BacksOff(failed_start.clone()).into());
@@ -48,7 +49,7 @@ pub fn admitting_queue(cluster: &Cluster, id: GroupId) -> Result<Name, Box<Reaso
             PodPhase::Blocked(reason)
                 if matches!(
                     **reason,
-                    Reason::ResourceClaims
+                    Reason::DeviceClaim(..)
                         | Reason::Unsupported(_)
                         | Reason::JobUnseen
                         | Reason::Claim(..)
@@ -189,7 +190,9 @@ fn request_for(
                 indexes: Vec::new(),
                 size,
                 shapes: [own].into_iter().chain(&bundle.shapes).cloned().collect(),
-                members: bundle.profiles.to_vec(),
+                members: (own.profile().cloned().into_iter())
+                    .chain(bundle.profiles.iter().filter_map(|it| it.beside_bundle(own.profile())))
+                    .collect(),
                 partition: partitions.get(&bundle.id.kind).copied().flatten().cloned(),
                 domains: domain.iter().cloned().collect(),
                 segments: None,

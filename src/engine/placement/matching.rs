@@ -7,15 +7,15 @@ use itertools::{Either, Itertools};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::constraints::{AssumedPods, PodFilter};
+use super::constraints::{AssumedPods, DeviceChoice, PodFilter};
 use super::remaining_quota::RemainingQuota;
 use super::search::{Bin, Item, Problem, Steps};
-use super::snapshot::Snapshot;
+use super::snapshot::{Horizon, Snapshot};
 use crate::api::{Overflow, Strategy};
 use crate::engine::cluster::{Bundle, Cluster, Group, Nodes, PodClass};
 use crate::engine::model::{
     Amount, Bulk, BundleId, BundleKind, BundleSelector, Conflict, MaintenanceWindow, Mismatch,
-    Name, NodeId, PODS, PodId, Profile, Resources, Shape,
+    Name, NodeId, PODS, PodId, Profile, Resources, Shape, is_extended,
 };
 
 /// The steps for an exact matching, where the greedy one leaves members out.
@@ -42,7 +42,7 @@ pub struct Assignment {
     pub profiles: SmallVec<[Profile; 1]>,
     /// What the newcomers take from the node, beyond the bundle.
     pub extra: Resources,
-    /// The order in which the bundles' newcomers were given volumes. They must be planned in that order.
+    /// The order in which the bundles' newcomers were given volumes and devices. They must be planned in that order.
     pub volume_order: usize,
     /// A running member waits to bring the bundle back, and would be deleted if it were placed elsewhere.
     pub is_awaited: bool,
@@ -187,6 +187,11 @@ impl<'a> Matching<'a> {
         let with_space = || self.usable(selector).filter(|&bundle| self.has_space(shape, bundle));
         if let Some(bundle) = with_space().find(|&bundle| self.conflict(shape, bundle).is_none()) {
             return Unassigned::ShortOutside(bundle);
+        }
+        if shape.needs_devices()
+            && with_space().any(|bundle| self.awaits_deallocation(shape, bundle))
+        {
+            return Unassigned::MemberLeaving;
         }
         if self.group.could_grow_for(shape, selector) {
             return Unassigned::AwaitsGrowth;
@@ -350,7 +355,7 @@ impl<'a> Matching<'a> {
     }
 
     /// What a member would take from the node: a pod slot if it shares, and what the bundle omits.
-    pub fn extra_for(&self, shape: &Shape, bundle: usize) -> Resources {
+    fn extra_for(&self, shape: &Shape, bundle: usize) -> Resources {
         let own = &self.assignments[bundle];
         shape.size().beyond(&self.group.kind(own.id).shape.size().beyond(&own.used))
     }
@@ -366,11 +371,41 @@ impl<'a> Matching<'a> {
         self.extra_for(shape, bundle).short_in(spare).or_else(overbooked).cloned()
     }
 
-    /// How other pods or its volumes keep a member off a bundle's node.
+    /// How other pods, its volumes or its claims keep a member off a bundle's node.
     fn conflict(&self, shape: &Shape, bundle: usize) -> Option<Conflict> {
         let profile = shape.profile().filter(|profile| profile.is_constrained())?;
         PodFilter::new(&self.snapshot, profile, &self.assumed)
+            .choosing(self.device_choice(bundle))
             .conflict(self.assignments[bundle].node?)
+    }
+
+    fn device_choice(&self, bundle: usize) -> DeviceChoice<'a> {
+        let cluster = self.snapshot.cluster();
+        let group = cluster.group_id(&self.group.facts().key);
+        let held =
+            group.and_then(|id| cluster.devices().of_bundle(id, self.assignments[bundle].id));
+        held.map_or(DeviceChoice::Any, DeviceChoice::InBundle)
+    }
+
+    /// Whether a member lacks only devices of a bundle that the claim of an earlier member still has.
+    fn awaits_deallocation(&self, shape: &Shape, bundle: usize) -> bool {
+        let soon = Snapshot::new(self.snapshot.cluster(), Horizon::Soon);
+        self.conflict(shape, bundle) == Some(Conflict::DevicesInUse)
+            && self.assignments[bundle].node.is_some_and(|node| {
+                soon.choose_devices(shape.profile(), node, self.device_choice(bundle)).is_some()
+            })
+    }
+
+    /// The most that a member could add to its queue's usage.
+    pub fn charge_for(&self, shape: &Shape, bundle: usize) -> Resources {
+        let (mut charge, held) =
+            (self.extra_for(shape, bundle), &self.group.kind(self.assignments[bundle].id).shape);
+        let beside = shape
+            .profile()
+            .filter(|own| own.needs_devices())
+            .and_then(|own| own.beside_bundle(held.profile()));
+        beside.iter().flat_map(|own| &own.device_needs).for_each(|need| charge += &need.surcharge);
+        charge
     }
 
     fn admits(&self, shape: &Shape, bundle: usize) -> bool {
@@ -381,7 +416,7 @@ impl<'a> Matching<'a> {
         match node.and_then(|node| self.nodes()[node].partition()) {
             Some(partition) => {
                 self.shortage(shape, bundle).is_none()
-                    && self.quota.covers(&self.extra_for(shape, bundle), partition)
+                    && self.quota.covers(&self.charge_for(shape, bundle), partition)
                     && self.conflict(shape, bundle).is_none()
             }
             None => {
@@ -402,16 +437,17 @@ impl<'a> Matching<'a> {
             return false;
         }
         let (extra, nodes) = (self.extra_for(shape, bundle), self.nodes());
+        let (charge, choice) = (self.charge_for(shape, bundle), self.device_choice(bundle));
         let own = &mut self.assignments[bundle];
         if let Some(node) = own.node
             && let Some(partition) = nodes[node].partition()
-            && !extra.is_empty()
+            && !charge.is_empty()
         {
             *self.spare.entry(node).or_insert_with(|| nodes[node].free().clone()) -= &extra;
-            self.quota.spend(&extra, partition);
+            self.quota.spend(&charge, partition);
         }
         if let Some((profile, node)) = shape.profile().zip(own.node) {
-            self.assumed.admit(&self.snapshot, profile, node);
+            self.assumed.admit_with(&self.snapshot, profile, node, choice);
         }
         own.profiles.extend(shape.profile().cloned());
         own.volume_order = self.assumed.len();
@@ -433,7 +469,7 @@ impl<'a> Matching<'a> {
 
     fn suitability(&self, shape: &Shape, kind: &BundleKind) -> Suitability {
         let lacking = |of: &Resources, from: &Resources, devices: bool| {
-            of.names().filter(|name| from.get(name) == 0 && name.contains('/') == devices).count()
+            of.names().filter(|name| from.get(name) == 0 && is_extended(name) == devices).count()
         };
         let (asked, held) = (shape.size(), kind.shape.size());
         let is_choice =

@@ -8,12 +8,13 @@
 //!   the bin packing underneath.
 //! - `matching.rs` assigns a group's members to its bundles.
 //! - `segments.rs` splits a request by segment, and `ranks.rs` says which bundle gets which of the nodes.
-//! - `constraints/` has the rules about other pods and volumes.
+//! - `constraints/` has the rules about other pods, volumes and devices.
 
 mod accelerators;
 mod arrange;
 mod clearing;
 mod constraints;
+mod device_plan;
 mod foreign_pod_filter;
 mod group_request;
 mod matching;
@@ -27,7 +28,8 @@ mod single_pod;
 mod snapshot;
 
 pub use arrange::Goal;
-pub use constraints::{AssumedPods, Clearance, PodFilter};
+pub use constraints::{AssumedPods, Clearance, DeviceChoice, PodFilter};
+pub use device_plan::DevicePlan;
 pub use foreign_pod_filter::{ForeignPodFilter, Rejection};
 pub use group_request::{admitting_queue, group_options, options_for_move, overflow_domain};
 pub use matching::{Assignment, BundleSet, Matching, Unassigned};

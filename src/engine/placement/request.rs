@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -13,9 +14,9 @@ use super::segments::{SegmentPart, split_into_segments};
 use crate::api::Strategy;
 use crate::engine::cluster::{Account, Book, Cluster, Hold, Ledger, Nodes};
 use crate::engine::model::{
-    Charges, Ending, FailureHistory, GROUPS, GroupFacts, GroupId, Lifetime, Name, NodeFacts,
-    NodeId, PodClassId, PodFacts, Profile, QueuedInfo, Resources, Risk, Shape, TermId, Topology,
-    Workload,
+    Charges, Ending, FailureHistory, GROUPS, GroupFacts, GroupId, Lifetime, Name, NeedSource,
+    NodeFacts, NodeId, PodClassId, PodFacts, Profile, QueuedInfo, Resources, Risk, Shape, TermId,
+    Topology, Workload,
 };
 
 /// Missing bundles that are alike in size and rules, their pending members considered. A lone pod is a
@@ -29,7 +30,8 @@ pub struct PodSet {
     pub size: Resources,
     /// The kind's shape, then the members' shapes.
     pub shapes: Vec<Shape>,
-    /// The profiles of the members of each bundle, as far as they have one.
+    /// The profiles of the members of each bundle, as far as they have one. If the bundles need devices,
+    /// their own profile comes first.
     pub members: Vec<Profile>,
     /// The only partition that the pod set may use.
     pub partition: Option<Name>,
@@ -118,6 +120,13 @@ impl StartOptions {
 impl PodSet {
     pub fn count(&self) -> u32 {
         self.indexes.len() as u32
+    }
+
+    /// The most that the claims of all the bundles could be charged beyond their size.
+    fn surcharge(&self) -> Resources {
+        let needs = self.members.iter().flat_map(|member| &member.device_needs);
+        let own = needs.filter(|need| !matches!(need.source, NeedSource::Shared(_)));
+        own.flat_map(|need| need.surcharge.times(self.count())).collect()
     }
 
     /// Whether a node passes the static filters of the bundles and all their members.
@@ -238,6 +247,22 @@ impl PlacementRequest {
         self.members().any(|member| member.is_constrained())
     }
 
+    pub fn needs_devices(&self) -> bool {
+        self.members().any(|member| member.needs_devices())
+    }
+
+    /// The most that the claims of these pod sets could be charged beyond their sizes. A shared claim counts once.
+    fn surcharge_of<'s>(pod_sets: impl Iterator<Item = &'s PodSet> + Clone) -> Resources {
+        let shared =
+            pod_sets.clone().flat_map(|own| &own.members).flat_map(|member| member.shared_claims());
+        let shared = shared.unique_by(|(key, _)| *key).flat_map(|(_, surcharge)| surcharge.clone());
+        pod_sets.flat_map(PodSet::surcharge).chain(shared).collect()
+    }
+
+    pub fn surcharge(&self) -> Resources {
+        Self::surcharge_of(self.pod_sets.iter())
+    }
+
     /// Whether several members have a profile, so that their rules could be about each other.
     pub fn has_several_profiles(&self) -> bool {
         self.pod_sets.iter().map(|own| own.members.len() * own.indexes.len()).sum::<usize>() > 1
@@ -286,9 +311,13 @@ impl PlacementRequest {
         self.pod_sets.iter().flat_map(|pod_set| pod_set.size.times(pod_set.count())).collect()
     }
 
-    /// What the request adds to its queue's usage over all partitions.
+    /// The most that the request adds to its queue's usage over all partitions.
     pub fn charge(&self) -> Resources {
-        self.total().iter().chain(self.is_new_group.then(|| (&*GROUPS, 1))).collect()
+        self.total()
+            .iter()
+            .chain(self.surcharge().iter())
+            .chain(self.is_new_group.then(|| (&*GROUPS, 1)))
+            .collect()
     }
 
     /// What the pod sets that are confined to a partition take there.
@@ -299,6 +328,11 @@ impl PlacementRequest {
                 *charges.entry(partition.clone()).or_default() +=
                     &pod_set.size.times(pod_set.count());
             }
+        }
+        for (partition, charge) in charges.iter_mut().filter(|_| self.needs_devices()) {
+            *charge += &Self::surcharge_of(
+                self.pod_sets.iter().filter(|own| own.partition.as_ref() == Some(partition)),
+            );
         }
         charges
     }

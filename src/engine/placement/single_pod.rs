@@ -8,7 +8,7 @@ use itertools::{Either, Itertools};
 use rustc_hash::FxHashMap;
 
 use super::accelerators::{strands_accelerators, wastes_accelerators};
-use super::constraints::{AssumedPods, PodFilter};
+use super::constraints::{AssumedPods, DeviceDrawbacks, PodFilter};
 use super::group_request::{nodes_taken_by, overflow_domain};
 use super::request::RequiredDomain;
 use super::search::Steps;
@@ -42,7 +42,8 @@ pub fn place_pod(
         ..NodeScorer::new(snapshot, pod, &nobody)
     };
     let quota = snapshot.remaining_quota(queue);
-    let partitions = || quota.partitions_for(pod.shape.size());
+    let charge = pod.shape.most_charged();
+    let partitions = || quota.partitions_for(&charge);
     partitions().next()?;
     let is_feasible = |&node: &NodeId| partitions().any(|own| scorer.score(node, own).is_some());
     if let Some(nominated) = snapshot.cleared_nodes().find(is_feasible) {
@@ -80,7 +81,7 @@ pub fn is_as_good_as_any(cluster: &Cluster, class: PodClassId, queue: &Name, nod
     };
     let pod = cluster[pod].facts();
     let scorer = NodeScorer::new(&snapshot, pod, &nobody);
-    snapshot.remaining_quota(queue).partitions_for(pod.shape.size()).contains(partition)
+    snapshot.remaining_quota(queue).partitions_for(&pod.shape.most_charged()).contains(partition)
         && scorer.score(node, partition).is_some_and(|own| {
             let best = scorer.best_in(partition, &mut Steps::new(0));
             best.is_none_or(|best| own.drawbacks <= best.drawbacks)
@@ -88,14 +89,17 @@ pub fn is_as_good_as_any(cluster: &Cluster, class: PodClassId, queue: &Name, nod
 }
 
 /// The best of these nodes for a planned pod, in the partition that it was planned for. None for a pod
-/// that is in a bundle or has volumes, since those tie it to its node.
+/// that is in a bundle or has volumes or devices, since those tie it to its node.
 pub fn other_node_for(mut snapshot: Snapshot, id: PodId, candidates: &[&str]) -> Option<NodeId> {
     let (cluster, nobody) = (snapshot.cluster(), AssumedPods::default());
     let pod = cluster.pod(id).filter(|pod| pod.is_planned_and_unsent())?;
     let domain = overflow_domain(cluster, pod.plan()?.class);
     let mut taken = nodes_taken_by(cluster, pod.plan()?.class.group());
     taken.remove(&cluster.nodes().find(pod.state().node()?)?);
-    if !pod.facts().claims.is_empty() || pod.record()?.bundle.is_some() {
+    if !pod.facts().claims.is_empty()
+        || !pod.facts().device_claims.is_empty()
+        || pod.record()?.bundle.is_some()
+    {
         return None;
     }
     let partition = cluster.nodes()[cluster.ledger().hold(Holder::Pod(id))?.node?].partition()?;
@@ -135,6 +139,7 @@ struct Score {
 struct Drawbacks {
     risk: Risk,
     penalty: Penalty,
+    devices: DeviceDrawbacks,
     siblings_under_spread: u32,
     /// How many fewer bytes of the pod's input the node has than the best node.
     remote_input: Amount,
@@ -189,14 +194,19 @@ impl<'a> NodeScorer<'a> {
             && self
                 .domain
                 .as_ref()
-                .is_none_or(|own| node.facts().is_some_and(|facts| own.includes(facts)))
-            && self.filter.as_ref().is_none_or(|filter| filter.passes(id));
-        is_feasible.then(|| {
+                .is_none_or(|own| node.facts().is_some_and(|facts| own.includes(facts)));
+        let devices = match &self.filter {
+            _ if !is_feasible => None,
+            Some(filter) => filter.selection_on(id).map(|selection| selection.drawbacks),
+            None => Some(DeviceDrawbacks::default()),
+        };
+        devices.map(|devices| {
             let by_pods = self.filter.as_ref().map(|filter| filter.penalty(id));
             let siblings = self.siblings_to_avoid(node);
             let drawbacks = Drawbacks {
                 risk: self.snapshot.cluster().risk(node.name(), self.history),
                 penalty: self.shape.penalty(node) + by_pods.unwrap_or_default(),
+                devices,
                 siblings_under_spread: if self.spreads { siblings } else { 0 },
                 remote_input: self.remote_input(node.name()),
                 wastes_accelerators: wastes_accelerators(node, size),

@@ -9,7 +9,7 @@ use super::constraints::Clearance;
 use super::remaining_quota::RemainingQuota;
 use super::request::{PlacementRequest, PodSet};
 use crate::engine::cluster::{
-    Account, AllowedPartitions, Book, Cluster, Group, Holder, Ledger, Node, Nodes, Partition,
+    Account, AllowedPartitions, Book, Cluster, Group, Hold, Holder, Ledger, Node, Nodes, Partition,
     Storage,
 };
 use crate::engine::model::{
@@ -132,18 +132,24 @@ impl<'a> Snapshot<'a> {
         Self { taken, ..self }
     }
 
-    /// Treats a hold as gone.
+    /// Treats a hold as gone, unless the horizon does already.
     pub fn lift(&mut self, holder: Holder) {
-        if let Some(hold) = self.ledger().hold(holder) {
+        if let Some(hold) = self.counted_hold(holder) {
             self.ledger().post(hold, &mut self.lifted);
         }
     }
 
     /// Undoes [`Self::lift`].
     pub fn put_back(&mut self, holder: Holder) {
-        if let Some(hold) = self.ledger().hold(holder) {
+        if let Some(hold) = self.counted_hold(holder) {
             self.ledger().unpost(hold, &mut self.lifted);
         }
+    }
+
+    fn counted_hold(&self, holder: Holder) -> Option<&'a Hold> {
+        self.ledger()
+            .hold(holder)
+            .filter(|hold| self.horizon != Horizon::Soon || hold.ending != Ending::Leaving)
     }
 
     pub fn cluster(&self) -> &'a Cluster {
@@ -213,7 +219,7 @@ impl<'a> Snapshot<'a> {
         count(&books.all) - leaving - count(&self.lifted)
     }
 
-    /// A node's allocatable resources, or a queue's limit.
+    /// A node's allocatable resources, a queue's limit, or what a device has.
     pub fn capacity(&self, account: &Account) -> &'a Resources {
         match account {
             Account::Node(node) => {
@@ -223,6 +229,7 @@ impl<'a> Snapshot<'a> {
             Account::Queue(queue, partition) => {
                 self.cluster.queues().get(queue).limit_in(partition.as_ref())
             }
+            Account::Device { .. } => self.cluster.inventory().capacity(account),
         }
     }
 
@@ -230,7 +237,7 @@ impl<'a> Snapshot<'a> {
     pub fn spare(&self, account: &Account) -> Resources {
         let (capacity, books) = (self.capacity(account), self.ledger().books());
         let horizon =
-            if matches!(account, Account::Node(_)) { self.horizon } else { self.quota_horizon };
+            if matches!(account, Account::Queue(..)) { self.quota_horizon } else { self.horizon };
         let mut spare = match horizon {
             _ if capacity.is_empty() => return Resources::default(),
             Horizon::Empty => return capacity.clone(),
@@ -265,7 +272,7 @@ impl<'a> Snapshot<'a> {
         let mut needs = needs.clone();
         for hold in self.ledger().ending_in(account, Ending::At(limit.until)) {
             if horizon == Horizon::Now || hold.ending != Ending::Leaving {
-                needs -= &*hold.resources;
+                needs -= &*hold.amounts_in(account);
             }
         }
         needs.positive()
@@ -275,7 +282,7 @@ impl<'a> Snapshot<'a> {
     pub fn lacks(&self, account: &Account, asked: &Resources) -> Resources {
         let spare = self.spare(account);
         match account {
-            Account::Node(_) => asked.beyond(&spare),
+            Account::Node(_) | Account::Device { .. } => asked.beyond(&spare),
             Account::Queue(..) => {
                 asked.filter(|name, _| spare.named(name).is_some()).beyond(&spare)
             }

@@ -324,10 +324,20 @@ impl<'a> Candidates<'a> {
                             .needed_outside
                             .contains(&pod)
                     });
-                    return Some(gang.map_or(Unit::Pod(pod), Unit::Gang));
+                    return Some(
+                        gang.map_or_else(|| Unit::Pod(self.foremost_sharer(pod)), Unit::Gang),
+                    );
                 }
                 _ => return None,
             },
+            // A shared claim comes free only if all its pods go.
+            Holder::Claim(_) => {
+                let units = self
+                    .cluster
+                    .pods_behind(holder)
+                    .map(|pod| self.unit_of(Holder::Pod(pod), parts));
+                return units.collect_vec().into_iter().all_equal_value().ok()?;
+            }
             Holder::Vacated(..) | Holder::Slot(_) | Holder::Foreign(_) => return None,
         };
         let surplus = &parts.entry(group).or_insert_with(|| parts_of(group)).surplus;
@@ -336,6 +346,24 @@ impl<'a> Candidates<'a> {
         } else {
             Unit::Gang(group)
         })
+    }
+
+    /// For a preemptor that needs devices, a queue's lone pods that share a claim go together. The one with
+    /// the highest priority stands for them.
+    fn foremost_sharer(&self, id: PodId) -> PodId {
+        let cluster = self.cluster;
+        let is_lone = |pod: PodId| cluster.group_of(pod).is_none();
+        let claims = cluster
+            .devices()
+            .claims_of(id)
+            .iter()
+            .filter(|_| self.request.needs_devices() && is_lone(id));
+        let sharers = claims.flat_map(|&claim| cluster.pods_behind(Holder::Claim(claim)));
+        let alike = sharers
+            .filter(|&pod| is_lone(pod) && cluster[pod].state().queue == cluster[id].state().queue);
+        alike
+            .max_by_key(|&pod| (cluster[pod].facts().work.as_ref().map(|work| work.priority), pod))
+            .unwrap_or(id)
     }
 
     fn facts_of(&self, unit: Unit) -> Option<UnitFacts> {

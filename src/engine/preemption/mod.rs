@@ -18,6 +18,7 @@ mod candidates;
 mod disruption_tracker;
 mod domains;
 mod eligibility;
+mod node_room;
 mod planner;
 mod resort;
 mod search;

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::disruption_tracker::DisruptionTracker;
+use super::node_room::{NodeRoom, VictimOnNode, Wanted};
 use super::resort::Resort;
 use super::victim::{Cost, Unit, Victim};
 use crate::api::Strategy;
@@ -93,6 +94,18 @@ impl<'a> Planner<'a> {
             && theirs.any(|other| self.request.members().any(|own| relation(own, other)))
     }
 
+    /// Whether a victim's pods or devices may be in the preemptor's way.
+    fn hinders(&self, victim: usize) -> bool {
+        let mut holders = self.victims[victim].holders.iter();
+        self.relates_to(victim, Constraints::is_hindered_by)
+            || holders.any(|&own| self.has_wanted_devices(own))
+    }
+
+    fn has_wanted_devices(&self, holder: Holder) -> bool {
+        self.request.needs_devices()
+            && self.snapshot.ledger().hold(holder).is_some_and(|hold| !hold.devices.is_empty())
+    }
+
     /// The victims, and where the preemptor goes once they have left.
     pub fn plan(mut self) -> Option<(Vec<usize>, Placement)> {
         let steps = self.admissible_steps();
@@ -113,11 +126,7 @@ impl<'a> Planner<'a> {
         let victim_sets = if lacks_nodes { self.victim_sets() } else { Vec::new() };
         *self.spent += STEPS_PER_VICTIM_SET * victim_sets.len() as u64;
         let victim_sets = victim_sets.into_iter().map(|set| set.victims);
-        let singles = self
-            .eligible
-            .iter()
-            .copied()
-            .sorted_by_cached_key(|&v| !self.relates_to(v, Constraints::is_hindered_by));
+        let singles = self.eligible.iter().copied().sorted_by_cached_key(|&v| !self.hinders(v));
 
         let (mut tracker, mut taken) =
             (self.tracker.clone(), FixedBitSet::with_capacity(self.victims.len()));
@@ -161,25 +170,32 @@ impl<'a> Planner<'a> {
         let mut on_node: BTreeMap<NodeId, Vec<VictimOnNode>> = BTreeMap::new();
         let mut without_conflicts = self.snapshot.clone();
         for (victim, facts) in self.eligible.iter().map(|&victim| (victim, &self.victims[victim])) {
-            if self.relates_to(victim, Constraints::is_hindered_by)
-                && !self.relates_to(victim, Constraints::requires)
-            {
+            if self.hinders(victim) && !self.relates_to(victim, Constraints::requires) {
                 facts.holders.iter().for_each(|&holder| without_conflicts.lift(holder));
             }
             let with_parts =
                 self.parts_of(victim).iter().filter(|&&p| !self.resort.may_take(&self.victims[p]));
             let holders = with_parts.flat_map(|&p| &self.victims[p].holders).chain(&facts.holders);
-            let mut freed: BTreeMap<NodeId, Resources> = BTreeMap::new();
-            for hold in holders.filter_map(|&holder| self.snapshot.ledger().hold(holder)) {
+            let mut freed: BTreeMap<NodeId, (Resources, Vec<Holder>)> = BTreeMap::new();
+            for (holder, hold) in
+                holders.filter_map(|&own| Some((own, self.snapshot.ledger().hold(own)?)))
+            {
                 if let Some(node) = hold.node {
-                    *freed.entry(node).or_default() += &*hold.resources;
+                    let (resources, with_devices) = freed.entry(node).or_default();
+                    *resources += &*hold.resources;
+                    with_devices.extend(self.has_wanted_devices(holder).then_some(holder));
                 }
             }
             // A gang's loss is shared among the nodes on which the preemptor could gain by it.
             let shares = freed.len().clamp(1, self.request.count().max(1) as usize) as Amount;
             let cost = Cost { work_lost: facts.cost.work_lost / shares, ..facts.cost };
-            for (node, resources) in freed {
-                on_node.entry(node).or_default().push(VictimOnNode { victim, cost, resources });
+            for (node, (resources, with_devices)) in freed {
+                on_node.entry(node).or_default().push(VictimOnNode {
+                    victim,
+                    cost,
+                    resources,
+                    with_devices,
+                });
             }
         }
         let nobody = AssumedPods::default();
@@ -243,61 +259,69 @@ impl<'a> Planner<'a> {
         mut on_node: Vec<VictimOnNode>,
     ) -> Vec<NodeVictims> {
         let PlacementRequest { strategy, held, .. } = self.request;
+        let up_to = |own: &PodSet, most| Wanted {
+            size: own.size.clone(),
+            members: own.members.clone(),
+            most,
+        };
         let wanted = match strategy {
             Strategy::StrictPack => {
-                pod_sets.take(1).map(|_| (self.request.total(), 1)).collect_vec()
+                let of_all = self
+                    .request
+                    .pod_sets
+                    .iter()
+                    .flat_map(|own| own.indexes.iter().flat_map(|_| &own.members));
+                let whole = |_| Wanted {
+                    size: self.request.total(),
+                    members: of_all.clone().cloned().collect(),
+                    most: 1,
+                };
+                pod_sets.take(1).map(whole).collect_vec()
             }
             Strategy::StrictSpread if held.contains_key(&node) => Vec::new(),
-            Strategy::StrictSpread => pod_sets.map(|pod_set| (pod_set.size.clone(), 1)).collect(),
-            _ => pod_sets.map(|pod_set| (pod_set.size.clone(), pod_set.count())).collect(),
+            Strategy::StrictSpread => pod_sets.map(|own| up_to(own, 1)).collect(),
+            _ => pod_sets.map(|own| up_to(own, own.count())).collect(),
         };
-        let copies = |free: &Resources| -> u32 {
-            wanted.iter().map(|(size, most)| size.copies_in(free).min(*most)).sum()
-        };
-        let (mut free, mut tracker) =
-            (self.snapshot.free_on(node).into_owned(), self.tracker.clone());
+        let (mut room, mut tracker) =
+            (NodeRoom::new(&self.snapshot, node, wanted), self.tracker.clone());
         let (mut victim_sets, mut gone) = (Vec::<NodeVictims>::new(), Vec::new());
         // Pods that the preemptor must avoid have to go, however much is free.
         let avoided = on_node
             .extract_if(.., |own| self.relates_to(own.victim, Constraints::avoids))
             .collect_vec();
         if let Some(cost) =
-            Cost::total(avoided.iter().map(|own| own.cost)).filter(|_| !wanted.is_empty())
+            Cost::total(avoided.iter().map(|own| own.cost)).filter(|_| room.wants_any())
         {
             let victims = avoided.iter().map(|own| own.victim).collect_vec();
             let Some(taken) = self.charge(&mut tracker, &victims, |_| false) else {
                 return victim_sets;
             };
             gone = taken;
-            avoided.iter().for_each(|own| free += &own.resources);
-            victim_sets.push(NodeVictims { node, copies: copies(&free), cost, victims });
+            avoided.iter().for_each(|own| room.remove(own));
+            victim_sets.push(NodeVictims { node, copies: room.copies(), cost, victims });
         }
         loop {
-            let before = copies(&free);
-            let next = wanted.iter().filter(|(size, most)| size.copies_in(&free) < *most);
-            let next = next.map(|(size, _)| size.times(size.copies_in(&free) + 1)).collect_vec();
+            let (before, next) = (room.copies(), room.next_sizes());
             let (mut chosen, mut tentative) = (Vec::<&VictimOnNode>::new(), tracker.clone());
             for own in &on_node {
                 let is_taken = |v: usize| gone.contains(&v) || chosen.iter().any(|t| t.victim == v);
-                let helps =
-                    next.iter().any(|size| own.resources.asks_for_any_of(&size.beyond(&free)));
-                if copies(&free) > before {
+                let helps = room.is_helped_by(own, &next);
+                if room.copies() > before {
                     break;
                 } else if helps && self.charge(&mut tentative, &[own.victim], is_taken).is_some() {
-                    free += &own.resources;
+                    room.remove(own);
                     chosen.push(own);
                 }
             }
-            if copies(&free) == before {
+            if room.copies() == before {
                 return victim_sets;
             }
             chosen.reverse();
             chosen.retain(|own| {
-                let mut without = free.clone();
-                without -= &own.resources;
-                let is_needed = copies(&without) == before;
-                if !is_needed {
-                    free = without;
+                room.put_back(own);
+                let is_needed = room.copies() == before;
+                if is_needed {
+                    room.remove(own);
                 }
                 is_needed
             });
@@ -311,7 +335,7 @@ impl<'a> Planner<'a> {
             on_node.retain(|own| !victims.contains(&own.victim));
             victim_sets.extend(cost.map(|cost| NodeVictims {
                 node,
-                copies: copies(&free) - before,
+                copies: room.copies().saturating_sub(before),
                 cost,
                 victims,
             }));
@@ -356,8 +380,10 @@ impl<'a> Planner<'a> {
                 let is_covered = |account: Account| {
                     planner.snapshot.lacks(&account, needs.get(&account)).is_empty()
                 };
-                let is_plain =
-                    needs_only_capacity || holds.clone().all(|hold| hold.profiles.is_empty());
+                let is_plain = needs_only_capacity
+                    || holds
+                        .clone()
+                        .all(|hold| hold.profiles.is_empty() && hold.devices.is_empty());
                 (holds.flat_map(|hold| ledger.accounts_of(hold)).all(is_covered)
                     && (is_plain || planner.snapshot.upholds(planner.request, placement)))
                 .then_some(())
@@ -399,11 +425,4 @@ impl<'a> Planner<'a> {
         }
         result
     }
-}
-
-/// A victim's part of one node.
-struct VictimOnNode {
-    victim: usize,
-    cost: Cost,
-    resources: Resources,
 }

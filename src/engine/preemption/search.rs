@@ -15,7 +15,9 @@ use crate::engine::cluster::Cluster;
 use crate::engine::fairness::{Entitlement, entitlements};
 use crate::engine::model::{Amount, Name, PodId, QueuedInfo, Time, Workload};
 use crate::engine::pending::Workloads;
-use crate::engine::placement::{BackfillLimit, Horizon, Placement, PlacementRequest, Snapshot};
+use crate::engine::placement::{
+    BackfillLimit, DevicePlan, Horizon, Placement, PlacementRequest, Snapshot,
+};
 
 /// One search plans for up to this many times the pods that its class has nominations for already. Small
 /// reclaims then alternate between queues, and a large one takes only a few searches.
@@ -28,6 +30,7 @@ pub struct PreemptionPlan {
     /// of its pods.
     pub request: PlacementRequest,
     pub placement: Placement,
+    pub devices: DevicePlan,
     /// Empty if what is leaving already makes enough capacity.
     pub victims: Vec<Victim>,
     /// The victims' pods that cannot be evicted. The plan must wait until all have had their warning.
@@ -234,9 +237,16 @@ impl<'a> VictimSearch<'a> {
         });
         let (chosen, placement) = closer.unwrap_or(anywhere);
 
+        let mut cleared = self.snapshot.clone();
+        let holders = chosen.iter().flat_map(|&victim| &victims[victim].holders);
+        holders.take_while(|_| request.needs_devices()).for_each(|&holder| cleared.lift(holder));
+        let devices = cleared.devices_for(request, &placement);
+
         // A nomination is for capacity that is still to come free.
+        let now = Snapshot::now(cluster);
         if chosen.is_empty()
-            && Snapshot::now(cluster).covers(&request.needs(&placement, cluster.ledger()))
+            && now.covers(&request.needs(&placement, cluster.ledger()))
+            && now.covers(&devices.book())
         {
             return None;
         }
@@ -246,7 +256,7 @@ impl<'a> VictimSearch<'a> {
         } else {
             Vec::new()
         };
-        Some(PreemptionPlan { request: request.clone(), placement, victims, overridden })
+        Some(PreemptionPlan { request: request.clone(), placement, devices, victims, overridden })
     }
 }
 

@@ -17,7 +17,7 @@ pub enum Unit {
     ForeignNomination(PodId),
     /// A bundle beyond its kind's minCount or, with segments, the segment that starts with it.
     Surplus(GroupId, BundleId),
-    /// A lone pod, or a member that overflowed.
+    /// A lone pod with those that share its claim, or a member that overflowed.
     Pod(PodId),
     /// The bundles that a group cannot do without, and the members that run in their stead.
     Gang(GroupId),

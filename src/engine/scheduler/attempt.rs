@@ -7,15 +7,15 @@ use super::Engine;
 use super::victims::evict_and_nominate;
 use crate::engine::backfill::{Earmark, EarmarkGrant, slots_yielding_to};
 use crate::engine::budget::Backoff;
-use crate::engine::gangs::{WiderRepair, reserve};
+use crate::engine::gangs::{WiderRepair, plan_pod, reserve};
 use crate::engine::model::{
     BindingRecord, CrashLoop, Decision, Ending, GroupFacts, GroupId, Name, NodeId, PodClassId,
     SlotId, Tier, Time, Workload,
 };
 use crate::engine::pending::{Entry, Wake};
 use crate::engine::placement::{
-    Allocation, Failure, Goal, Placement, PlacementRequest, SHORT_STEPS, Snapshot, StartOptions,
-    Steps, is_as_good_as_any, place_pod, steps_for,
+    Allocation, DevicePlan, Failure, Goal, Placement, PlacementRequest, SHORT_STEPS, Snapshot,
+    StartOptions, Steps, is_as_good_as_any, place_pod, steps_for,
 };
 use crate::engine::preemption::{
     PreemptionPlan, VictimSearch, awaits_members_until, crashes_until, has_lost_members,
@@ -25,7 +25,7 @@ use crate::engine::timers::Timer;
 
 enum Outcome {
     /// The request at this position in the options fits now.
-    Start(StartOptions, usize, Placement),
+    Start(StartOptions, usize, Placement, DevicePlan),
     /// The workload fits past an earmark, but a shorter one of its queue may backfill first.
     Defer,
     /// These slots yield to the workload, which is then tried again.
@@ -85,7 +85,9 @@ impl Engine {
         if sees_capacity || self.cluster.nominations().has_any(workload) {
             match self.find_capacity_for_any(workload, &options.requests) {
                 Ok(_) if self.backfill().should_defer(workload) => return Outcome::Defer,
-                Ok((chosen, placement)) => return Outcome::Start(options, chosen, placement),
+                Ok((chosen, (placement, devices))) => {
+                    return Outcome::Start(options, chosen, placement, devices);
+                }
                 Err(miss) => self.record_miss(workload, miss),
             }
         }
@@ -123,8 +125,8 @@ impl Engine {
             "attempt"
         );
         match outcome {
-            Outcome::Start(options, chosen, placement) => {
-                self.start(workload, options, chosen, &placement)
+            Outcome::Start(options, chosen, placement, devices) => {
+                self.start(workload, options, chosen, &placement, &devices)
             }
             Outcome::Defer => {
                 let tier = Tier::Backfill(self.backfill().ending_of(workload));
@@ -238,7 +240,7 @@ impl Engine {
         &mut self,
         workload: Workload,
         requests: &[PlacementRequest],
-    ) -> Result<(usize, Placement), Miss> {
+    ) -> Result<(usize, (Placement, DevicePlan)), Miss> {
         let mut miss = Miss::Search(Failure::Impossible);
         for (position, request) in requests.iter().enumerate() {
             match self.find_capacity(workload, request) {
@@ -255,17 +257,18 @@ impl Engine {
         &mut self,
         workload: Workload,
         request: &PlacementRequest,
-    ) -> Result<Placement, Miss> {
+    ) -> Result<(Placement, DevicePlan), Miss> {
         let best = self.search(workload, request, &[]).map_err(Miss::Search)?;
         let near = self.earmarking().renewed_holders_near(workload);
         if near.is_empty() {
             return Ok(best);
         }
-        let needs = request.needs(&best, self.cluster.ledger());
+        let mut needs = request.needs(&best.0, self.cluster.ledger());
+        best.1.add_to(&mut needs);
         let is_clear_of = |engine: &Self, holders: &[Workload]| {
             let snapshot = engine.backfill().snapshot_for_start(workload, holders);
             snapshot.covers(&needs)
-                && (snapshot.clearances().next().is_none() || snapshot.upholds(request, &best))
+                && (snapshot.clearances().next().is_none() || snapshot.upholds(request, &best.0))
         };
         if is_clear_of(self, &near) {
             return Ok(best);
@@ -302,7 +305,7 @@ impl Engine {
         workload: Workload,
         request: &PlacementRequest,
         holders: &[Workload],
-    ) -> Result<Placement, Failure> {
+    ) -> Result<(Placement, DevicePlan), Failure> {
         let snapshot = self.backfill().snapshot_for_start(workload, holders);
         let mut steps = Steps::new(
             self.budget.left_in_attempt().clamp(SHORT_STEPS, steps_for(request.count())),
@@ -322,6 +325,10 @@ impl Engine {
             }
             Workload::Group(_) => snapshot.place(request, Goal::Best, &mut steps),
         };
+        let found = found.map(|placement| {
+            let devices = snapshot.devices_for(request, &placement);
+            (placement, devices)
+        });
         self.budget.spend_in_attempt(steps.spent);
         found
     }
@@ -459,6 +466,7 @@ impl Engine {
         options: StartOptions,
         chosen: usize,
         placement: &Placement,
+        devices: &DevicePlan,
     ) {
         let (request, node) = (&options.requests[chosen], placement.first().map(|at| at.node));
         debug_assert!(
@@ -469,12 +477,15 @@ impl Engine {
         );
         let guarantor = self.cluster.use_nomination(workload, node);
         match workload {
-            Workload::Pods(class) => self.start_pod(class, &request.queue, node, guarantor),
+            Workload::Pods(class) => {
+                self.start_pod(class, &request.queue, node, guarantor, devices)
+            }
             Workload::Group(id) => {
                 if let Some((group, queue)) = self.cluster.group_mut(id).zip(guarantor) {
                     group.set_guarantor(queue);
                 }
-                if reserve(&mut self.cluster, id, request, placement, options.assignments) {
+                if reserve(&mut self.cluster, id, request, placement, devices, options.assignments)
+                {
                     self.budget.set_backoff(id, None);
                 } else {
                     self.set_backoff(id, Some(Backoff::PlacementsTooLarge));
@@ -491,6 +502,7 @@ impl Engine {
         queue: &Name,
         node: Option<NodeId>,
         reclaimed_for: Option<Name>,
+        devices: &DevicePlan,
     ) {
         let queue = queue.clone();
         let record = match class.group() {
@@ -500,8 +512,9 @@ impl Engine {
             }
         };
         let first = self.cluster.first_pod_of(class).zip(node);
+        let among = (!devices.is_empty()).then(|| devices.book());
         if !first.is_some_and(|(pod, node)| {
-            self.change(|cluster| cluster.plan_binding(pod, node, record))
+            self.change(|cluster| plan_pod(cluster, pod, node, record, None, among.as_ref()))
         }) {
             self.pending.park(Workload::Pods(class));
         }
@@ -518,7 +531,7 @@ impl Engine {
         let starts = !self.cluster.nominations().has_any(workload)
             && is_as_good_as_any(&self.cluster, class, queue, node);
         if starts {
-            self.start_pod(class, queue, Some(node), None);
+            self.start_pod(class, queue, Some(node), None, &DevicePlan::default());
         }
         starts
     }

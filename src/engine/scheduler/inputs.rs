@@ -11,9 +11,10 @@ use super::Engine;
 use crate::engine::cluster::{Holder, Refusal};
 use crate::engine::gangs::{give_up_as_stuck, set_group, set_owner};
 use crate::engine::model::{
-    Arrival, BudgetFacts, Decision, EarmarkScope, Ending, FailedStart, FailureHistory, Fingerprint,
-    ForeignPod, GroupFacts, GroupId, JobFacts, JobId, Key, Labels, Name, NodeFacts, OwnerFacts,
-    PodFacts, PodId, PriorityFacts, QueueFacts, Reason, Reservation, Shape, StorageFact, Subject,
+    Arrival, BudgetFacts, Decision, DeviceFact, EarmarkScope, Ending, FailedStart, FailureHistory,
+    Fingerprint, ForeignPod, GroupFacts, GroupId, JobFacts, JobId, Key, Labels, Name, NodeFacts,
+    OwnerFacts, PodFacts, PodId, PriorityFacts, QueueFacts, Reason, Reservation, Shape,
+    StorageFact, Subject,
 };
 use crate::engine::placement::{ForeignPodFilter, Snapshot, other_node_for};
 use crate::engine::timers::Timer;
@@ -59,6 +60,15 @@ impl Engine {
 
     pub fn set_storage(&mut self, key: Key, fact: StorageFact) {
         self.change(|cluster| cluster.set_storage(key, fact));
+    }
+
+    pub fn set_device_fact(&mut self, key: Key, fact: DeviceFact) {
+        self.cluster.set_device_fact(key, fact);
+    }
+
+    /// See [`Cluster::set_contested`].
+    pub fn set_contested(&mut self, claim: &Key, is_contested: bool) {
+        self.cluster.set_contested(claim, is_contested);
     }
 
     pub fn set_job(&mut self, job: JobId, facts: Option<JobFacts>) {

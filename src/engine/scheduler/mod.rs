@@ -22,8 +22,9 @@ use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Cluster, ClusterEvent};
 use crate::engine::fairness::ages_by_critical_path;
 use crate::engine::gangs::{
-    MemberAssigner, break_group_deadlock, drop_lost_bundles, give_up_on_volumes,
-    offer_to_returning_members, review_expiry, review_unassigned_members, review_volumes,
+    MemberAssigner, break_group_deadlock, drop_lost_bundles, evict_if_faulty, give_up_on_volumes,
+    offer_to_returning_members, refresh_bundle_profiles, review_expiry, review_unassigned_members,
+    review_volumes,
 };
 use crate::engine::model::{
     Decision, Fingerprint, MaxPreemptionGrace, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency,
@@ -105,7 +106,7 @@ impl Engine {
         } else {
             // 4c. Try the next active workload. With none left, look again at the parked ones.
             let has_more = self.try_next_workload()
-                || !self.cluster.dirty().pods_with_claims.is_empty()
+                || self.cluster.dirty().has_claims()
                 || self.reexamine_parked()
                 || self.members.make_way_for_ready_tasks(&mut self.cluster, &mut self.timers);
             if !has_more {
@@ -147,8 +148,10 @@ impl Engine {
         self.budget.next_due().is_none() && !self.is_busy()
     }
 
-    /// Brings every pod's profile up to date with other pods' rules and with its volumes.
+    /// Brings every pod's profile up to date with other pods' rules and with its claims.
     pub fn refresh_profiles(&mut self) {
+        self.cluster.refresh_inventory();
+        refresh_bundle_profiles(&mut self.cluster);
         self.cluster.refresh_all_profiles();
         self.review_volumes();
     }
@@ -183,6 +186,7 @@ impl Engine {
             match timer {
                 Timer::Retry(workload) => self.wake(Wake::Workload(workload)),
                 Timer::VolumeWait(pod) => self.change(|cluster| give_up_on_volumes(cluster, pod)),
+                Timer::DeviceFault(pod) => self.change(|cluster| evict_if_faulty(cluster, pod)),
                 Timer::GroupExpiry(group) => _ = self.cluster.dirty().groups.insert(group),
                 Timer::VictimSearch(_) => _ = self.wake_preemptors(),
                 Timer::EarmarkMove => self.retry_behind_earmarks(),

@@ -1,6 +1,7 @@
 //! Carries out a preemption plan.
 
 use std::iter::repeat_n;
+use std::mem::take;
 
 use crate::engine::cluster::Cluster;
 use crate::engine::gangs::{preempt_group, shed_bundles};
@@ -11,7 +12,7 @@ use crate::engine::preemption::{PreemptionPlan, Unit, Victim};
 /// Evicts a plan's victims, and nominates the workload, with this priority and ending, for their capacity.
 pub fn evict_and_nominate(
     cluster: &mut Cluster,
-    plan: PreemptionPlan,
+    mut plan: PreemptionPlan,
     workload: Workload,
     priority: i32,
     ending: Ending,
@@ -30,26 +31,27 @@ pub fn evict_and_nominate(
             .collect(),
     };
     for placement in placements {
-        cluster.nominate(
-            workload,
-            priority,
-            plan.request.holds(&placement, ending),
-            guarantor.clone(),
-        );
+        let devices = match (workload, placement.first()) {
+            (Workload::Pods(_), Some(at)) => plan.devices.take_one_on(at.node),
+            _ => take(&mut plan.devices),
+        };
+        let holds = devices.after(plan.request.holds(&placement, ending));
+        cluster.nominate(workload, priority, holds, guarantor.clone());
     }
 }
 
 fn evict(cluster: &mut Cluster, victim: &Victim, message: Text) {
-    let is_reclaimed = victim.is_borrower();
+    let evict_pods = |cluster: &mut Cluster| {
+        for &pod in &victim.pods {
+            cluster.preempt_pod(pod, message.clone(), victim.is_borrower());
+        }
+    };
     match victim.unit {
         Unit::Nomination(id) => cluster.revoke_nomination(id),
         Unit::ForeignNomination(pod) => cluster.hold_for_foreign_pod(pod, None),
-        Unit::Pod(pod) => cluster.preempt_pod(pod, message, is_reclaimed),
+        Unit::Pod(_) => evict_pods(cluster),
         Unit::Surplus(group, bundle) => {
-            victim
-                .pods
-                .iter()
-                .for_each(|&pod| cluster.preempt_pod(pod, message.clone(), is_reclaimed));
+            evict_pods(cluster);
             let segment: Vec<_> =
                 cluster[group].placed_in_segment(bundle).map(|(&id, _)| id).collect();
             shed_bundles(cluster, group, &segment);

@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::{batch_job, periods, schema};
 use crate::api::ResourceList;
 use crate::engine::Shapes;
+use crate::engine::thousandths;
 use crate::sim::fields::{DOWN, FAILING, RESULT, RUN_TIME, SUBMIT_TIME, annotation_of, items};
 use crate::translate::objects::{CronDagJob, DagJob, Kind, Meta, Node, Object, Pod};
 use crate::translate::plan::Plan;
-use crate::translate::quantity::{checked, thousandths};
+use crate::translate::quantity::checked;
 use crate::translate::schedule::Schedule;
 use crate::translate::{group, queue};
 

@@ -12,8 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::batch_job::BatchJob;
+use super::devices::{self, DeviceObject};
 pub use super::kind::Kind;
-use super::kind::PodGroupKind;
+use super::kind::{DeviceKind, PodGroupKind};
 use super::pod_group::PodGroup;
 use super::resource_quota::ResourceQuota;
 use super::storage;
@@ -39,6 +40,7 @@ pub enum Object {
     Event(Box<Event>),
     Service(Box<Parts<IgnoredAny, IgnoredAny>>),
     Storage(Kind, Box<(Meta, StorageFact)>),
+    Device(DeviceKind, Box<DeviceObject>),
 }
 
 impl Object {
@@ -60,6 +62,7 @@ impl Object {
             Kind::ConfigMap => Self::ConfigMap(from_str(json)?),
             Kind::Event => Self::Event(from_str(json)?),
             Kind::Service => Self::Service(from_str(json)?),
+            Kind::Device(kind) => Self::Device(kind, Box::new(devices::parse(kind, json)?)),
             Kind::Storage(storage) => Self::Storage(kind, Box::new(storage::parse(storage, json)?)),
         })
     }
@@ -82,6 +85,7 @@ impl Object {
             Self::Event(object) => (Kind::Event, &object.metadata),
             Self::Service(object) => (Kind::Service, &object.metadata),
             Self::Storage(kind, object) => (*kind, &object.0),
+            Self::Device(kind, object) => (Kind::Device(*kind), &object.metadata),
         }
     }
 }

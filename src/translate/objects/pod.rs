@@ -33,10 +33,19 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     pub topology_spread_constraints: Vec<SpreadConstraint>,
     pub volumes: Vec<Volume>,
-    pub resource_claims: Vec<IgnoredAny>,
+    pub resource_claims: Vec<PodClaim>,
     pub scheduling_group: Option<Box<SchedulingGroup>>,
     /// How Kubernetes 1.35 names a pod's gang.
     pub workload_ref: Option<IgnoredAny>,
+}
+
+/// An entry of a pod's `resourceClaims`, or of their statuses.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodClaim {
+    pub name: String,
+    pub resource_claim_name: Option<String>,
+    pub resource_claim_template_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -170,6 +179,8 @@ pub struct PodStatus {
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    pub resource_claim_statuses: Vec<PodClaim>,
+    pub extended_resource_claim_status: Option<Box<PodClaim>>,
 }
 
 impl PodStatus {

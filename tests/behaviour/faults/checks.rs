@@ -14,10 +14,11 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::batch_jobs;
+use super::devices::GPUS_IN_SLICE;
 use super::leader::View;
 use super::nodes::respects_window;
 use super::objects::{
-    BINDING, CPU, GROUP, GUARD_NAMESPACE, Objects, Pod, Seat, Size, indexes, owning_job, text,
+    BINDING, CPU, GPU, GROUP, GUARD_NAMESPACE, Objects, Pod, Seat, Size, indexes, owning_job, text,
 };
 use super::overbooking::{Account, overbooked};
 use super::weather::Weather;
@@ -88,9 +89,12 @@ fn fits_on(pod: &Pod, name: &str, view: &View) -> bool {
     let excluded =
         there.filter(|other| other.exclusion.is_some() && other.exclusion == pod.exclusion).count();
     view.objects.nodes.get(name).is_some_and(|node| {
-        node.takes(&pod.json["spec"])
-            && excluded <= 1
-            && pod.size.fits_in(node.size - used + pod.size)
+        // Claims say who has a slice's GPUs, and a watch may show one freed before its pod has ended.
+        let mut asked = pod.size;
+        if annotation_of(&node.json, GPUS_IN_SLICE).is_some_and(|own| own != "0") {
+            asked.0[GPU] = 0;
+        }
+        node.takes(&pod.json["spec"]) && excluded <= 1 && asked.fits_in(node.size - used + pod.size)
     })
 }
 

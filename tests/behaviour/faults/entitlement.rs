@@ -87,7 +87,7 @@ fn claimant(objects: &Objects) -> Option<Claimant<'_>> {
             let spec = &group.json["spec"];
             let kinds = items(&spec["bundles"]).map(|kind| {
                 (
-                    Size::of(&kind["resources"]),
+                    Size::of_bundle(kind),
                     amount(&kind["minCount"]).or(amount(&kind["count"])).unwrap_or(1),
                     kind,
                 )

@@ -10,6 +10,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::devices;
 use super::objects::{CPU, GPU, GUARD_NAMESPACE, HIGH, RESOURCES, Size};
 
 pub const MAX_PREEMPTION_GRACE: Duration = Duration::from_secs(40);
@@ -25,6 +26,8 @@ pub const NODE_MEMORY: i64 = 16;
 pub struct Layout {
     pub nodes: Vec<NodeSpec>,
     pub namespaces: Vec<String>,
+    /// The GPUs come through Dynamic Resource Allocation.
+    pub has_devices: bool,
     has_guard: bool,
     /// Few leaders publish suggestions, since trying them takes most of a run's time.
     advises: bool,
@@ -65,7 +68,8 @@ impl Layout {
         });
         let namespaces = (0..rng.usize(1..=3)).map(|index| format!("team{index}")).collect();
         let (has_guard, advises) = (rng.u8(..4) == 0, rng.clone().u8(..20) == 0);
-        Self { nodes: nodes.collect(), namespaces, has_guard, advises }
+        let has_devices = rng.clone().fork().u8(..4) == 0;
+        Self { nodes: nodes.collect(), namespaces, has_devices, has_guard, advises }
     }
 
     pub fn settings(&self) -> Settings {
@@ -93,6 +97,11 @@ impl Layout {
         ];
         objects
             .extend(self.namespaces.iter().map(|name| (Kind::Namespace, name.clone(), json!({}))));
+        if self.has_devices {
+            objects.extend(devices::class());
+            let with_gpus = self.nodes.iter().filter(|node| node.size.0[GPU] > 0);
+            objects.extend(with_gpus.flat_map(|node| devices::slice(&node.name, node.size.0[GPU])));
+        }
         let resource = if rng.u8(..3) == 0 { CPU } else { GPU };
         let tenths = rng
             .choice([[5, 0, 5], [5, 5, 0], [3, 3, 4], [3, 2, 3], [10, 0, 0], [0, 0, 7]])
@@ -121,10 +130,12 @@ impl Layout {
 }
 
 impl NodeSpec {
-    pub fn object(&self) -> Value {
-        let mut allocatable = self.size.to_json();
+    pub fn object(&self, has_devices: bool) -> Value {
+        let in_slice = if has_devices { self.size.0[GPU] } else { 0 };
+        let mut allocatable = (self.size - Size([0, 0, in_slice])).to_json();
         allocatable["pods"] = 110.into();
         let labels = json!({HOSTNAME: self.name, "pool": self.pool, "berth.dev/partition": self.partition, ZONE: format!("r{}", self.rack)});
-        json!({"metadata": {"labels": labels}, "status": {"allocatable": allocatable}})
+        let annotations = json!({devices::GPUS_IN_SLICE: in_slice.to_string()});
+        json!({"metadata": {"labels": labels, "annotations": annotations}, "status": {"allocatable": allocatable}})
     }
 }

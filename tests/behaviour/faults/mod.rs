@@ -3,6 +3,7 @@
 
 mod batch_jobs;
 mod checks;
+mod devices;
 mod entitlement;
 mod layout;
 mod leader;

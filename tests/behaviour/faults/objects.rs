@@ -14,6 +14,8 @@ use berth::sim::fields::{
 use berth::translate::objects::Kind;
 use serde_json::{Value, json};
 
+use super::devices::{GPUS_IN_SLICE, claimed_by};
+
 pub const GROUP: &str = "berth.dev/group";
 pub const POD_GROUP_LABEL: &str = "scheduling.x-k8s.io/pod-group";
 pub const POD_GROUP_ANNOTATION: &str = "scheduling.k8s.io/group-name";
@@ -94,6 +96,10 @@ pub struct Objects {
 impl Size {
     pub fn of(list: &Value) -> Self {
         Self(RESOURCES.map(|name| amount(&list[name]).unwrap_or(0)))
+    }
+
+    pub fn of_bundle(kind: &Value) -> Self {
+        Self::of(&kind["resources"]) + claimed_by(kind)
     }
 
     pub fn to_json(self) -> Value {
@@ -193,7 +199,7 @@ impl Pod {
             .or(annotation_of(pod, POD_GROUP_ANNOTATION));
         Some(Self {
             uid: uid_of(pod).into(),
-            size: Size::of(&container["resources"]["requests"]),
+            size: Size::of(&container["resources"]["requests"]) + claimed_by(&pod["spec"]),
             node: node_of(pod).map(String::from),
             queue: record["queue"].as_str().or(label_of(pod, QUEUE)).map(String::from),
             group: group.map(|name| Key { name: name.into(), ..key }),
@@ -215,7 +221,7 @@ impl Group {
         let (spec, status) = (&json["spec"], &json["status"]);
         let seats = items(&status["placements"]).flat_map(|own| {
             let kind = items(&spec["bundles"]).find(|kind| kind["name"] == own["bundle"]);
-            let size = kind.map(|kind| Size::of(&kind["resources"])).unwrap_or_default();
+            let size = kind.map(Size::of_bundle).unwrap_or_default();
             indexes(&own["indexes"]).map(move |index| {
                 (
                     Seat {
@@ -281,7 +287,12 @@ impl Objects {
             Kind::Node => {
                 let node = json.map(|json| Node {
                     json: json.clone(),
-                    size: Size::of(&json["status"]["allocatable"]),
+                    size: Size::of(&json["status"]["allocatable"])
+                        + Size([
+                            0,
+                            0,
+                            amount(&json["metadata"]["annotations"][GPUS_IN_SLICE]).unwrap_or(0),
+                        ]),
                     is_ready: condition(json, "Ready").is_none(),
                 });
                 set(&mut self.nodes, key.name.to_string(), node);

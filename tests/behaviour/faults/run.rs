@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth::control::{Outcome, Write, WriteKey};
 use berth::engine::{Time, audit};
 use berth::sim::fields::{condition, is_task, items, key_of, uid_of};
-use berth::sim::{Change, JobController, Kubelets, Store, volumes};
+use berth::sim::{Change, JobController, Kubelets, Store, resource_claims, volumes};
 use berth::translate::objects::Kind;
 use fastrand::Rng;
 use itertools::Itertools;
@@ -22,7 +22,7 @@ use super::objects::{Objects, owning_job};
 use super::overbooking::{Account, Surprises, assert_none_grew, overbooked};
 use super::users::Users;
 use super::weather::{Weather, happens};
-use super::{batch_jobs, checks, reclaims, starvation};
+use super::{batch_jobs, checks, devices, reclaims, starvation};
 
 const MOST_ACTIONS_FOR_EACH_NODE: usize = 10;
 /// A storm's cost grows with its actions times its leaders, and these keep the largest ones affordable.
@@ -119,6 +119,9 @@ impl Run {
         self.users().mend_nodes();
         self.wait(CALM);
         checks::when_calm(&self.objects, &storm, &self.inherited);
+        if self.layout.has_devices {
+            devices::when_calm(&self.store);
+        }
         assert!(few_are_suspect(&self.leader.control, &self.objects), "too many nodes are suspect");
         self.note(|| "trial".into());
         if self.rng.bool() {
@@ -129,6 +132,7 @@ impl Run {
         self.note(|| "drain".into());
         self.drain();
         checks::when_drained(&self.store);
+        devices::when_drained(&self.store);
         let sent = self.sent;
         self.wait(CALM);
         assert_eq!(self.sent, sent, "Berth writes while nothing changes");
@@ -267,6 +271,9 @@ impl Run {
             .then(|| self.surprises.excess(&self.objects, self.now));
         if !self.surprises.may_have_late_writes(self.now) {
             batch_jobs::when_landing(&write, &self.objects);
+            if self.layout.has_devices {
+                devices::when_landing(&write, &self.store);
+            }
         }
         match &write {
             Write::Bind { .. } => self.last_start = Some(self.now),
@@ -338,6 +345,7 @@ impl Run {
                 self.leader.watch(&change, &self.weather, &mut self.rng, self.now);
                 self.objects.apply(&change);
                 self.tend_pods(&change);
+                resource_claims::tend(&change, &mut self.store, self.now);
                 self.collect_garbage(&change);
             }
         }

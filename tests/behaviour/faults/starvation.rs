@@ -73,7 +73,7 @@ pub fn play(run: &mut Run) {
 /// One pod runs on a node of its own throughout, and another waits for that node.
 fn block_a_side_node(run: &mut Run, like: &Template) {
     let first = &run.layout.nodes[0];
-    let mut node = NodeSpec { name: "side".into(), pool: "side", ..*first }.object();
+    let mut node = NodeSpec { name: "side".into(), pool: "side", ..*first }.object(false);
     node["spec"] = json!({"taints": [{"key": "side", "effect": "NoSchedule"}]});
     run.users().submit("", vec![(Kind::Node, "side".into(), node)]);
     let template = Template {

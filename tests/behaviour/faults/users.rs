@@ -13,6 +13,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::checks::lacks_its_gang;
+use super::devices;
 use super::layout::{LIMITS, Layout};
 use super::nodes::MAINTENANCE;
 use super::objects::{GUARD_NAMESPACE, Objects, POD_GROUP_ANNOTATION, Pod, QUEUE};
@@ -35,6 +36,9 @@ impl Users<'_> {
     pub fn found_cluster(&mut self) {
         let objects = self.layout.objects(self.rng);
         self.submit("", objects);
+        for namespace in self.layout.namespaces.iter().filter(|_| self.layout.has_devices) {
+            self.submit(namespace, devices::templates());
+        }
         self.mend_nodes();
     }
 
@@ -48,7 +52,10 @@ impl Users<'_> {
 
     pub fn mend_nodes(&mut self) {
         for node in &self.layout.nodes {
-            self.submit("", vec![(Kind::Node, node.name.clone(), node.object())]);
+            self.submit(
+                "",
+                vec![(Kind::Node, node.name.clone(), node.object(self.layout.has_devices))],
+            );
             self.kubelets.set_failing(&node.name.as_str().into(), None, self.store, self.now);
             let sound = json!({"metadata": {"annotations": {MAINTENANCE: null}}, "spec": {"unschedulable": false}, "status": {"conditions": null}});
             self.patch(
@@ -74,7 +81,7 @@ impl Users<'_> {
             10 if self.rng.bool() => template.groups_with_room_to_grow(&name, self.layout),
             9 if weather.others_schedule => {
                 let node = &self.layout.nodes[self.rng.usize(..self.layout.nodes.len())].name;
-                let mut pod = Template { exclusion: None, ..template }.pod();
+                let mut pod = Template { exclusion: None, has_claim: false, ..template }.pod();
                 json_patch::merge(
                     &mut pod,
                     &json!({"metadata": {"labels": {QUEUE: null}}, "spec": {"schedulerName": "other", "nodeName": node}}),
@@ -144,12 +151,12 @@ impl Users<'_> {
             self.patch(Kind::DagJob, key, &json!({"spec": {"suspend": false}}));
         }
         for (key, pod) in &objects.pods {
-            let awaits_peers = pod.seat.is_some()
-                && pod
-                    .group
-                    .as_ref()
-                    .and_then(|key| objects.groups.get(key))
-                    .is_some_and(|group| group.phase() == "Repairing");
+            // A member whose bundle went with a lowered count runs on as a lone pod.
+            let group = pod.group.as_ref().and_then(|key| objects.groups.get(key));
+            let awaits_peers = group.is_some_and(|group| {
+                group.phase() == "Repairing"
+                    && group.seats.iter().any(|(seat, _)| pod.seat.as_ref() == Some(seat))
+            });
             let may_end =
                 is_running(pod) && !awaits_peers && annotation_of(&pod.json, EARLY).is_none();
             if may_end

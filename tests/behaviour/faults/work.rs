@@ -6,6 +6,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::devices::claims_for;
 use super::layout::{BORROWING_QUEUES, GUARANTEED_QUEUES, LIMITS, Layout, NODE_CPU, NODE_GPU};
 use super::objects::{
     CPU, Exclusion, GPU, GROUP, POD_GROUP_ANNOTATION, POD_GROUP_LABEL, QUEUE, Size,
@@ -30,6 +31,8 @@ pub struct Template {
     pub deadline: Option<u64>,
     /// A disruption budget selects it.
     pub is_shielded: bool,
+    /// It asks for its GPUs with a claim.
+    pub has_claim: bool,
 }
 
 fn segments_of(size: i64) -> Value {
@@ -55,6 +58,7 @@ impl Template {
             grace: rng.choice([0, 2, 20]).unwrap(),
             deadline: Some(rng.u64(100..3000)).filter(|_| one_in(rng, 5)),
             is_shielded: one_in(rng, 5),
+            has_claim: layout.has_devices && rng.bool(),
         }
     }
 
@@ -115,14 +119,26 @@ impl Template {
         self.pool.map_or(json!({}), |pool| json!({"pool": pool}))
     }
 
+    /// The resources and the claims that together make up the size.
+    fn requests(&self) -> (Value, Value) {
+        match self.size.0[GPU] {
+            gpus @ 1.. if self.has_claim => {
+                ((self.size - Size([0, 0, gpus])).to_json(), claims_for(gpus))
+            }
+            _ => (self.size.to_json(), json!([])),
+        }
+    }
+
     fn bundles(&self, name: &str, count: i64) -> Value {
-        json!({"name": name, "count": count, "resources": self.size.to_json(), "nodeSelector": self.selector()})
+        let (resources, claims) = self.requests();
+        json!({"name": name, "count": count, "resources": resources, "resourceClaims": claims, "nodeSelector": self.selector()})
     }
 
     fn pod_template(&self) -> Value {
-        let container = json!({"name": "main", "resources": {"requests": self.size.to_json()}});
+        let (requests, claims) = self.requests();
+        let container = json!({"name": "main", "resources": {"requests": requests}});
         let mut pod = json!({"metadata": {"labels": {}}, "spec": {
-            "containers": [container], "nodeSelector": self.selector(), "terminationGracePeriodSeconds": self.grace,
+            "containers": [container], "resourceClaims": claims, "nodeSelector": self.selector(), "terminationGracePeriodSeconds": self.grace,
         }});
         if self.is_shielded {
             pod["metadata"]["labels"]["shielded"] = "true".into();
@@ -210,7 +226,8 @@ impl Template {
     /// A PodGroup and its pods. It may lack one, for which a spare bundle stands in.
     pub fn pod_group(&self, name: &str, rng: &mut Rng, layout: &Layout) -> Submission {
         // A spare bundle may have one GPU with its part of the CPUs, and the checker reads whole numbers.
-        if self.size.0[GPU] > 1 {
+        // An operator's minResources would not count claims.
+        if self.size.0[GPU] > 1 || self.has_claim {
             return self.gang_of_pods(name, rng, layout);
         }
         let size = self.gang_size(rng, &self.copies(layout, false, false));

@@ -2,7 +2,9 @@
 //! node is shown exactly those that passed kube-scheduler's filters, and Berth must find the same.
 
 mod cluster;
+mod devices;
 mod pods;
+mod random_devices;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -32,21 +34,16 @@ type Feasible = BTreeMap<String, BTreeSet<String>>;
 /// `DIFFERENTIAL_CLUSTERS=20` makes a long run, and `--nocapture` shows which rules decided.
 #[tokio::test]
 async fn berth_finds_the_same_feasible_nodes_as_kube_scheduler() -> Result<()> {
-    let clusters = std::env::var("DIFFERENTIAL_CLUSTERS").map_or(Ok(2), |text| text.parse())?;
     let mut deciders: BTreeMap<String, usize> = BTreeMap::new();
-    for seed in 0..clusters {
+    for seed in 0..clusters()? {
         let cluster = SharedCluster::take().await?;
         Generator::new(seed, cluster.client().apiserver_version().await?.minor.parse()?)
             .fill(&cluster, PROBES)
             .await?;
-        let mut berth = read_as_berth(&cluster).await?;
+        let mut berth = read_as_berth(&objects_in(&cluster).await?)?;
         let (probes, mut theirs) = ask_kube_scheduler(&cluster).await?;
         for pod in probes {
-            let key = Key {
-                namespace: pod.namespace().unwrap_or_default().as_str().into(),
-                name: pod.name_any().into(),
-            };
-            let verdicts = berth.filter_failures(key);
+            let verdicts = berth.filter_failures(key_of(&pod));
             let mut own = BTreeSet::new();
             for (node, objections) in verdicts.iter().flatten() {
                 own.extend(objections.is_empty().then(|| node.to_string()));
@@ -66,6 +63,17 @@ async fn berth_finds_the_same_feasible_nodes_as_kube_scheduler() -> Result<()> {
         RULES.iter().filter(|&rule| !deciders.keys().any(|name| name.contains(rule))).collect_vec();
     assert!(idle.is_empty(), "these never decided: {idle:?}");
     Ok(())
+}
+
+fn clusters() -> Result<u64> {
+    Ok(std::env::var("DIFFERENTIAL_CLUSTERS").map_or(Ok(2), |text| text.parse())?)
+}
+
+fn key_of(pod: &Pod) -> Key {
+    Key {
+        namespace: pod.namespace().unwrap_or_default().as_str().into(),
+        name: pod.name_any().into(),
+    }
 }
 
 const RULES: [&str; 15] = [
@@ -95,20 +103,30 @@ fn rule_of(objection: &FilterFailure) -> String {
     }
 }
 
-/// The probes belong to kube-scheduler. Berth reads the same objects, as if they were its own.
-async fn read_as_berth(cluster: &Cluster) -> Result<Control> {
-    let mut control = Control::default();
-    for kind in Kind::WATCHED.into_iter().filter(|kind| !kind.is_optional()) {
+/// All that Berth watches, and the cluster serves.
+async fn objects_in(cluster: &Cluster) -> Result<Vec<(Kind, Value)>> {
+    let mut objects = Vec::new();
+    for kind in Kind::WATCHED {
         let root = if kind.api_version() == "v1" { "api" } else { "apis" };
         let request = Request::get(format!("/{root}/{}/{}", kind.api_version(), kind.plural()));
-        let mut list: Value = cluster.client().request(request.body(Vec::new())?).await?;
-        for object in list["items"].as_array_mut().into_iter().flatten() {
-            if kind == Kind::Pod && object["spec"]["nodeName"].is_null() {
-                object["spec"]["schedulerName"] = json!("berth");
-            }
-            control
-                .handle(Event::Applied(Object::parse(kind, &object.to_string())?), Time::default());
+        let list: Value = match cluster.client().request(request.body(Vec::new())?).await {
+            Err(kube::Error::Api(status)) if status.code == 404 && kind.is_optional() => continue,
+            other => other?,
+        };
+        objects
+            .extend(list["items"].as_array().into_iter().flatten().map(|own| (kind, own.clone())));
+    }
+    Ok(objects)
+}
+
+/// The probes belong to kube-scheduler. Berth reads the same objects, as if they were its own.
+fn read_as_berth(objects: &[(Kind, Value)]) -> Result<Control> {
+    let mut control = Control::default();
+    for (kind, mut object) in objects.iter().cloned() {
+        if kind == Kind::Pod && object["spec"]["nodeName"].is_null() {
+            object["spec"]["schedulerName"] = json!("berth");
         }
+        control.handle(Event::Applied(Object::parse(kind, &object.to_string())?), Time::default());
     }
     Ok(control)
 }

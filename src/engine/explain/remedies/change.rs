@@ -69,7 +69,7 @@ impl Change {
         is_editable: bool,
     ) -> Subject {
         let mut resize = |shape: &Shape, resource: &Name, to| {
-            let mut size: Resources = shape.size().clone();
+            let mut size: Resources = shape.requested().clone();
             *size.entry(resource) = to;
             shapes.get(&size, shape.rules().clone(), shape.pod_rules().clone())
         };

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Advisor;
 use super::change::Change;
 use crate::engine::explain::report::{asked_by, queue_of_subject, waiting_groups, waiting_pods};
-use crate::engine::model::{Amount, CPU, GROUPS, Name, Resources, Subject, is_bytes};
+use crate::engine::model::{Amount, CPU, GROUPS, Name, Resources, Subject, is_bytes, one_of};
 use crate::engine::placement::StartOptions;
 
 /// A number that can be turned by a whole number of steps.
@@ -62,7 +62,7 @@ fn units(resource: &Name) -> [Amount; 2] {
     } else if is_bytes(resource) {
         [1 << 30, 1 << 20]
     } else {
-        [1, 1]
+        [one_of(resource); 2]
     }
 }
 
@@ -190,9 +190,10 @@ impl Advisor<'_> {
 
     /// Smaller requests, for a pod or for each kind of a group that holds nothing.
     pub(super) fn requests(&self, is_round: bool) -> Vec<Knob> {
-        let sizes = match self.subject {
-            Subject::Pod(_) => {
-                vec![(None, asked_by(self.engine, self.subject).without_pod_slots())]
+        let sizes: Vec<_> = match self.subject {
+            Subject::Pod(id) => {
+                let shape = self.engine.cluster().shape_of(id);
+                shape.map(|own| (None, own.requested().without_pod_slots())).into_iter().collect()
             }
             Subject::Group(id) => {
                 let group =

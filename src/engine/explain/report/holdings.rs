@@ -181,6 +181,7 @@ impl Occupant {
                 group
                     .map_or(Some(Self::Pod(pod.facts().key.clone())), |id| Self::group(cluster, id))
             }
+            Holder::Claim(_) => Self::holding(cluster, Holder::Pod(cluster.payer_of(holder)?)),
             _ => None,
         }
     }

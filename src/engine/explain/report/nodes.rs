@@ -44,8 +44,8 @@ pub fn node_usage(engine: &Engine) -> impl Iterator<Item = NodeUsage<'_>> {
         for (holder, hold) in
             ledger.holders_on(id).filter_map(|holder| Some((holder, ledger.hold(holder)?)))
         {
-            let sum: &mut Resources =
-                if matches!(holder, Holder::Pod(_)) { &mut used } else { &mut reserved };
+            let is_used = matches!(holder, Holder::Pod(_) | Holder::Claim(_));
+            let sum: &mut Resources = if is_used { &mut used } else { &mut reserved };
             *sum += &*hold.resources;
         }
         limits.iter().for_each(|limit| promised += limit.needs.on(id));
@@ -85,11 +85,12 @@ pub enum ClaimKind {
 pub fn claims_on(engine: &Engine, node: &Name) -> Vec<NodeClaim> {
     let (cluster, ledger) = (engine.cluster(), engine.cluster().ledger());
     let Some(node) = cluster.nodes().find(node) else { return Vec::new() };
+    let running =
+        |pod| Some((ClaimKind::Running, Occupant::Pod(cluster.pod(pod)?.facts().key.clone())));
     let held = ledger.holders_on(node).filter_map(|holder| {
         let (kind, occupant) = match holder {
-            Holder::Pod(pod) => {
-                (ClaimKind::Running, Occupant::Pod(cluster.pod(pod)?.facts().key.clone()))
-            }
+            Holder::Pod(pod) => running(pod)?,
+            Holder::Claim(_) => running(cluster.payer_of(holder)?)?,
             Holder::Nomination(id, _) => {
                 let preemptor = cluster.nominations().get(id)?.workload;
                 (ClaimKind::Reserved, Occupant::waiting(cluster, preemptor)?)
@@ -122,7 +123,7 @@ pub fn claims_on(engine: &Engine, node: &Name) -> Vec<NodeClaim> {
 pub fn held_by_other_schedulers(engine: &Engine) -> Charges {
     let (cluster, mut sums) = (engine.cluster(), Charges::new());
     for (holder, hold) in cluster.ledger().holds() {
-        if let (Holder::Pod(_), None) = (holder, &hold.queue)
+        if let (Holder::Pod(_) | Holder::Claim(_), None) = (holder, &hold.queue)
             && let Some(partition) = hold.node.and_then(|node| cluster.nodes()[node].partition())
         {
             *sums.entry(partition.clone()).or_default() += &hold.resources.without_pod_slots();

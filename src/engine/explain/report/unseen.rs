@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::Strategy;
 use crate::engine::cluster::{Cluster, Holder};
 use crate::engine::model::{
-    BundleId, GroupFacts, GroupId, HOSTNAME, Key, Name, NodeRules, Resources,
+    BundleId, CLASS_RESOURCE_SUFFIX, GroupFacts, GroupId, HOSTNAME, Key, Name, NodeRules, Resources,
 };
 use crate::engine::placement::group_options;
 use crate::engine::scheduler::Engine;
@@ -102,7 +102,10 @@ pub fn idle_bundles_on<'a>(engine: &'a Engine, node: &Name) -> Vec<IdleBundle<'a
             .filter(|&&pod| cluster.volume_wait(pod).is_none());
         let used: Resources =
             coming.flat_map(|&pod| cluster[pod].facts().shape.size().iter()).collect();
-        let (resources, BundleId { kind, index }) = (group.kind(id).resources.beyond(&used), id);
+        // A placeholder claim holds what a class serves.
+        let by_plugins =
+            group.kind(id).resources.filter(|name, _| !cluster.devices().serves(node, name));
+        let (resources, BundleId { kind, index }) = (by_plugins.beyond(&used), id);
         (!resources.is_empty()).then_some(IdleBundle {
             group: group.facts(),
             kind,
@@ -142,7 +145,10 @@ pub fn shortfall(engine: &Engine, id: GroupId) -> Option<Shortfall<'_>> {
     let options = group_options(cluster, id, &cluster.queue_of(group)?)?;
     let (facts, request) = (group.facts(), options.least());
     let missing = request.pod_sets.iter().map(|pod_set| MissingBundles {
-        size: pod_set.size.without_pod_slots(),
+        size: pod_set
+            .size
+            .without_pod_slots()
+            .filter(|name, _| !name.ends_with(CLASS_RESOURCE_SUFFIX)),
         count: pod_set.count(),
         rules: pod_set.shapes.iter().map(|shape| shape.rules().clone()).collect(),
         are_apart: pod_set.members.iter().any(|member| member.is_one_to_a_node()),

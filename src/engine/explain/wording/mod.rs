@@ -1,6 +1,7 @@
 //! The sentence for each [`Reason`]. `phrases.rs` has the words for the values inside them, and
 //! `shortage.rs` the sentences that come before it.
 
+mod devices;
 mod phrases;
 mod shortage;
 
@@ -35,9 +36,7 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Invalid(problem) => write!(f, "invalid {problem}"),
-            Self::ResourceClaims => {
-                write!(f, "it has resource claims, which Berth cannot allocate")
-            }
+            Self::DeviceClaim(name, problem) => problem.describe(name, f),
             Self::Unsupported(rule) => write!(f, "{rule}, a rule that Berth cannot honour"),
             Self::Claim(claim, problem) => write!(f, "its volume claim {claim} {problem}"),
             Self::MemberWaits(pod, reason) => write!(f, "member {pod} cannot be placed: {reason}"),
@@ -97,6 +96,7 @@ impl fmt::Display for Reason {
             }
 
             Self::Short(_, reason) => reason.fmt(f),
+            Self::LacksDevices(reason, devices) => write!(f, "{reason}; {devices}"),
             Self::NoRoom { size, diagnosis } if diagnosis.has_conflicts() => {
                 write!(f, "no node can take it now: it needs {size}, and {diagnosis}")
             }
@@ -180,7 +180,7 @@ impl fmt::Display for Reason {
                 spread_by.iter().try_for_each(|key| write!(f, " by {key}"))?;
                 required.iter().try_for_each(|key| write!(f, " in one domain of {key}"))?;
                 f.write_str(if *has_member_rules {
-                    ", with its members' rules about pods and volumes"
+                    ", with its members' rules about pods, volumes and devices"
                 } else {
                     ""
                 })

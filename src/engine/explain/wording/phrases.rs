@@ -46,6 +46,15 @@ impl fmt::Display for Diagnosis {
                 FilterFailure::KeptOff(Mismatch::Volume) => {
                     format!("{count} cannot reach its volume")
                 }
+                FilterFailure::KeptOff(Mismatch::Devices) => {
+                    format!("{count} cannot reach the devices of its claim")
+                }
+                FilterFailure::Conflict(Conflict::DevicesInUse) => {
+                    format!("{count} {has} too few suitable devices free")
+                }
+                FilterFailure::Conflict(Conflict::NoSuchDevices) => {
+                    format!("{count} {has} too few suitable devices in all")
+                }
                 FilterFailure::Conflict(Conflict::Unlabelled(key)) => {
                     format!("{count} {has} no label {key}")
                 }
@@ -97,6 +106,7 @@ impl fmt::Display for Mismatch {
         match self {
             Self::Labels => write!(f, "does not match its selector or affinity"),
             Self::Volume => write!(f, "cannot reach its volume"),
+            Self::Devices => write!(f, "cannot reach the devices of its claim"),
             Self::Lost => write!(f, "is lost to its job"),
             Self::Far => write!(f, "is too far from its inputs"),
             Self::Cordon => write!(f, "is cordoned"),
@@ -129,6 +139,7 @@ impl fmt::Display for Conflict {
             Self::Unlabelled(key) => return write!(f, "the lack of the label {key}"),
             Self::AttachLimit => "a limit on attached volumes",
             Self::NoVolume => "the lack of a volume for its claim",
+            Self::DevicesInUse | Self::NoSuchDevices => "the lack of devices for its claims",
         })
     }
 }
@@ -199,13 +210,16 @@ impl fmt::Display for Loss {
         match self {
             Self::NodeLost | Self::KeptOff(Mismatch::Lost) => write!(f, "the node is lost"),
             Self::KeptOff(Mismatch::Cordon) => write!(f, "the node is cordoned"),
-            Self::KeptOff(Mismatch::Labels | Mismatch::Volume | Mismatch::Far) => {
+            Self::KeptOff(
+                Mismatch::Labels | Mismatch::Volume | Mismatch::Devices | Mismatch::Far,
+            ) => {
                 write!(f, "the node's labels no longer match")
             }
             Self::KeptOff(Mismatch::Taint(key)) => write!(f, "the node has the taint {key}"),
             Self::KeptOff(Mismatch::Maintenance(window)) => write!(f, "the node has {window}"),
             Self::Overbooked => write!(f, "the node no longer has the room"),
             Self::Taken => write!(f, "another scheduler's pod has taken the room"),
+            Self::Devices => write!(f, "the node no longer has the devices"),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The sentences that a reason leads with: what is scarce, and who has it.
 
 use crate::engine::model::{
-    Amount, CPU, Obstruction, Scarcity, Shortage, Standing, is_bytes, noun, quantity_text,
+    Amount, Obstruction, Scarcity, Shortage, Standing, is_bytes, noun, one_of, quantity_text,
 };
 
 impl Shortage {
@@ -39,9 +39,8 @@ impl Shortage {
     }
 
     fn is_or_are(&self, amount: Amount) -> &'static str {
-        let one = if self.resource == *CPU { 1000 } else { 1 };
         let is_plural = !is_bytes(&self.resource)
-            && (amount > one || noun(&self.resource, amount).ends_with('s'));
+            && (amount > one_of(&self.resource) || noun(&self.resource, amount).ends_with('s'));
         if is_plural { "are" } else { "is" }
     }
 

@@ -73,9 +73,16 @@ impl StepwiseSearch<'_> {
             let is_bound = members.iter().flat_map(|m| m.self_exclusions()).all(|term| {
                 term.scope.domain(arranger.nodes[bin], arranger.snapshot.nodes()).is_some()
             });
+            let copies =
+                item.size.copies_in(&self.bins[bin].free).min(if is_bound { most } else { wanted });
             (
                 bin,
-                item.size.copies_in(&self.bins[bin].free).min(if is_bound { most } else { wanted }),
+                self.assumed.copies_with_devices(
+                    arranger.snapshot,
+                    members,
+                    arranger.nodes[bin],
+                    copies,
+                ),
             )
         });
         Remainder { members, size: &item.size, wanted, openings: openings.collect() }

@@ -61,9 +61,14 @@ impl<'a> Snapshot<'a> {
         steps: &mut Steps,
     ) -> Result<Placement, Failure> {
         steps.spent += 10;
-        let quota = self.quota_for(request);
+        let mut quota = self.quota_for(request);
         if !request.charge().within(&quota.overall) {
             return Err(Failure::Impossible);
+        }
+        let surcharge = request.surcharge();
+        if !surcharge.is_empty() {
+            quota.partitions.retain(|(_, left)| surcharge.within(left));
+            quota.partitions.iter_mut().for_each(|(_, left)| *left = left.left_after(&surcharge));
         }
         Arranger::new(self, request, goal, quota, steps).on_safest_nodes(steps)
     }
@@ -98,7 +103,7 @@ impl<'a> Snapshot<'a> {
         pod_sets.map(|(pod_set, _)| pod_set)
     }
 
-    /// Whether the members' rules about other pods hold, were they placed like this.
+    /// Whether the members' rules about other pods, volumes and devices hold, were they placed like this.
     pub fn upholds(&self, request: &PlacementRequest, placement: &[Allocation]) -> bool {
         let is_affected = request.is_constrained() || self.clearances().next().is_some();
         !is_affected

@@ -79,8 +79,9 @@ impl Arranger<'_> {
         if !(search.could_finish() && search.extend(Fingerprint::default(), steps)?) {
             return Err(Failure::Impossible);
         }
-        // Volumes are handed out in the order of the placement.
-        let keeps_order = request.members().any(|member| !member.open_claims.is_empty());
+        // Volumes and devices are handed out in the order of the placement.
+        let keeps_order = request.needs_devices()
+            || request.members().any(|member| !member.open_claims.is_empty());
         let picks = search
             .picks
             .into_iter()

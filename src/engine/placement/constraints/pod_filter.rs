@@ -6,6 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+use super::allocator::{DeviceChoice, DeviceSelection};
 use super::assumed_pods::AssumedPods;
 use super::clearance::Clearance;
 use crate::engine::model::{
@@ -18,6 +19,7 @@ pub struct PodFilter<'a> {
     snapshot: &'a Snapshot<'a>,
     assumed: &'a AssumedPods,
     profile: &'a Profile,
+    choice: DeviceChoice<'a>,
     enforces_affinity: bool,
     /// For each hard spread constraint, the most matching pods that a domain may have already.
     ceilings: SmallVec<[i32; 2]>,
@@ -27,15 +29,30 @@ pub struct PodFilter<'a> {
 
 impl<'a> PodFilter<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>, profile: &'a Profile, assumed: &'a AssumedPods) -> Self {
-        let (ceilings, soft_floors) = Default::default();
-        let mut own =
-            Self { snapshot, assumed, profile, enforces_affinity: true, ceilings, soft_floors };
+        let (choice, ceilings, soft_floors) = Default::default();
+        let mut own = Self {
+            snapshot,
+            assumed,
+            profile,
+            choice,
+            enforces_affinity: true,
+            ceilings,
+            soft_floors,
+        };
         own.enforces_affinity = profile.requires.iter().any(|term| {
             !profile.matches(term.id) || own.certain_matches(term.id, Domain::Cluster) > 0
         });
         own.ceilings = profile.spreads.iter().map(|spread| own.ceiling(spread)).collect();
         own.soft_floors = profile.soft_spreads.iter().map(|term| own.floor(term)).collect();
         own
+    }
+
+    pub fn choosing(self, choice: DeviceChoice<'a>) -> Self {
+        Self { choice, ..self }
+    }
+
+    pub fn profile(&self) -> &'a Profile {
+        self.profile
     }
 
     /// Leaves out the rules that pods which are yet to be placed could satisfy.
@@ -55,8 +72,19 @@ impl<'a> PodFilter<'a> {
     }
 
     pub fn passes(&self, node: NodeId) -> bool {
+        self.selection_on(node).is_some()
+    }
+
+    /// The devices that the pod would get on a node. None if it may not go there.
+    pub fn selection_on(&self, node: NodeId) -> Option<DeviceSelection> {
         let is_excluded = |own: &Clearance| own.excludes(self.profile, node, self.snapshot.nodes());
-        self.conflict(node).is_none() && !self.snapshot.clearances().any(is_excluded)
+        let is_open = self.conflicts_besides_devices(node).next().is_none()
+            && !self.snapshot.clearances().any(is_excluded);
+        is_open.then(|| self.allocate(node))?
+    }
+
+    pub(in crate::engine::placement) fn allocate(&self, node: NodeId) -> Option<DeviceSelection> {
+        self.assumed.allocate(self.snapshot, self.profile, node, self.choice)
     }
 
     pub fn conflict(&self, node: NodeId) -> Option<Conflict> {
@@ -64,6 +92,12 @@ impl<'a> PodFilter<'a> {
     }
 
     pub fn conflicts(&self, node: NodeId) -> impl Iterator<Item = Conflict> {
+        let of_devices =
+            once_with(move || self.allocate(node).is_none().then_some(Conflict::DevicesInUse));
+        self.conflicts_besides_devices(node).chain(of_devices.flatten())
+    }
+
+    fn conflicts_besides_devices(&self, node: NodeId) -> impl Iterator<Item = Conflict> {
         let (nodes, profile) = (self.snapshot.nodes(), self.profile);
         let avoided = profile.avoids.iter().filter_map(move |(term, conflict)| {
             let domain = term.scope.domain(node, nodes)?;
