@@ -18,12 +18,15 @@ use regex::{Regex, RegexBuilder};
 
 use crate::engine::model::{Amount, Attribute, DeviceFacts, Name, Text, thousandths};
 
+/// In one selector. To compile one costs far more than a step.
+const MOST_PATTERNS: usize = 32;
 const MOST_REGEX_BYTES: usize = 256 << 10;
 
 static ENVIRONMENT: LazyLock<Result<Arc<Env>, Text>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(true);
     env.set_options(RuntimeOptions::default().with_interrupt_check_frequency(1));
-    let all: [fn(&mut Env) -> Result<(), DeclarationError>; 6] = [
+    type Library = fn(&mut Env) -> Result<(), DeclarationError>;
+    let all: [Library; 6] = [
         extensions::bindings,
         extensions::two_var_comprehensions,
         extensions::lists,
@@ -249,7 +252,8 @@ fn add_functions(context: &mut Context) -> Result<(), DeclarationError> {
     context.add_function("isQuantity", |text: Arc<String>| quantity(&text).is_ok())?;
     context.add_function("semver", |Arguments(all): Arguments| version_of(&all))?;
     context.add_function("isSemver", |Arguments(all): Arguments| version_of(&all).is_ok())?;
-    let comparisons: [(&str, fn(Ordering) -> Value); 3] = [
+    type Comparison = fn(Ordering) -> Value;
+    let comparisons: [(&str, Comparison); 3] = [
         ("compareTo", |order| Value::Int(order as i64)),
         ("isLessThan", |order| order.is_lt().into()),
         ("isGreaterThan", |order| order.is_gt().into()),
@@ -284,18 +288,20 @@ fn add_functions(context: &mut Context) -> Result<(), DeclarationError> {
             opaque(&own).map(|Version(it)| [it.major, it.minor, it.patch][position] as i64)
         })?;
     }
-    let last = Mutex::new(None::<Regex>);
+    let compiled = Mutex::new(Vec::<Regex>::new());
     context.add_function(
         "matches",
         move |This(text): This<Arc<String>>, pattern: Arc<String>| -> ResolveResult {
-            let failed =
-                |error: &dyn ToString| ExecutionError::function_error("matches", error.to_string());
-            let mut last = last.lock().map_err(|error| failed(&error))?;
-            if last.as_ref().is_none_or(|regex| regex.as_str() != *pattern) {
-                let regex = RegexBuilder::new(&pattern).size_limit(MOST_REGEX_BYTES).build();
-                *last = Some(regex.map_err(|error| failed(&error))?);
+            let failed = |cause: String| ExecutionError::function_error("matches", cause);
+            let mut compiled = compiled.lock().map_err(|error| failed(error.to_string()))?;
+            if let Some(regex) = compiled.iter().find(|own| own.as_str() == *pattern) {
+                return Ok(regex.is_match(&text).into());
+            } else if compiled.len() >= MOST_PATTERNS {
+                return Err(failed(format!("it has more than {MOST_PATTERNS} patterns")));
             }
-            Ok(last.as_ref().is_some_and(|regex| regex.is_match(&text)).into())
+            let regex = RegexBuilder::new(&pattern).size_limit(MOST_REGEX_BYTES).build();
+            let regex = regex.map_err(|error| failed(error.to_string()))?;
+            Ok(compiled.push_mut(regex).is_match(&text).into())
         },
     )
 }
