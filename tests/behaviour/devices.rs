@@ -600,3 +600,13 @@ fn an_init_container_uses_the_devices_of_a_later_container() {
     assert_eq!(world.pod_with("p", "nvidia.com/gpu: 4", first).settle().devices_of("p").len(), 4);
     assert_eq!(world.succeed("p").settle().allocated(), [""; 0]);
 }
+
+#[test]
+fn a_counter_set_may_be_in_another_slice_of_its_pool_as_from_kubernetes_1_35() {
+    let mut world = World::with_gpus(1, 0);
+    let whole = "consumesCounters: [{counterSet: g, counters: {s: {value: 1}}}]";
+    world.slice("n0", &[whole, whole]).patch("slice/n0", "spec: {pool: {resourceSliceCount: 2}}");
+    let counters = "spec: {driver: gpu.io, nodeName: n0, pool: {name: n0, resourceSliceCount: 2}, sharedCounters: [{name: g, counters: {s: {value: 1}}}]}";
+    world.create("slice/counters", yaml(counters)).claimant("a", "one").claimant("b", "one");
+    assert_eq!(world.settle().running(""), ["a"]);
+}

@@ -8,6 +8,7 @@
 //! | takes equal values in two devices as distinct | there is no `distinctAttribute` |
 //! | loses its place in an alternative with `All`, and gives up the pod if `All` breaks a constraint on any node | `All` meets neither |
 //! | counts admin access as use within the pod, and against a shareable device's capacity | such a request is its pod's only one, and not for those devices |
+//! | allocates no claim for a pod whose extended resource comes from the node's device plugin | a pod with both keeps off such nodes |
 //! | ignores `deviceclass.resource.kubernetes.io/CLASS` | pods do not ask so |
 
 use anyhow::{Context, Result, ensure};
@@ -55,7 +56,7 @@ impl Generator {
         objects.extend(
             (0..2 * self.nodes.len()).flat_map(|index| self.claimant(&format!("resident-{index}"))),
         );
-        cluster.create(objects).await?;
+        create_pods_last(cluster, objects).await?;
 
         let (pods, unbound) =
             (cluster.api::<Pod>(), ListParams::default().fields("spec.nodeName="));
@@ -76,13 +77,9 @@ impl Generator {
         })
         .await?;
 
-        cluster
-            .create(
-                (0..probes)
-                    .flat_map(|index| self.claimant(&format!("probe-{index}")))
-                    .collect_vec(),
-            )
-            .await?;
+        let probes =
+            (0..probes).flat_map(|index| self.claimant(&format!("probe-{index}"))).collect_vec();
+        create_pods_last(cluster, probes).await?;
         all_pods(cluster, has_its_claims).await
     }
 
@@ -110,7 +107,10 @@ impl Generator {
             (60, local("-parts", json!({"sharedCounters": counters, "devices": partitions}))),
         ];
         let drawn = optional.into_iter().filter(|own| self.chance(own.0)).map(|own| own.1);
-        [node, local("", json!({"devices": whole}))].into_iter().chain(drawn).collect()
+        [node.label("gpus", "dra"), local("", json!({"devices": whole}))]
+            .into_iter()
+            .chain(drawn)
+            .collect()
     }
 
     fn gpu(&mut self, name: &str, class: &str) -> Manifest {
@@ -205,6 +205,7 @@ impl Generator {
         let is_extended = self.chance(12);
         let requests = if is_extended { json!({EXTENDED: self.pick(&["1", "2"])}) } else { cpu(1) };
         let count = if is_extended { self.pick(&[0, 0, 1]) } else { self.pick(&[1, 1, 1, 2]) };
+        let selector = (is_extended && count > 0).then(|| json!({"gpus": "dra"}));
         let (mut objects, mut claims) = (Vec::new(), Vec::new());
         for index in 0..count {
             let own = format!("{name}-{index}");
@@ -217,7 +218,8 @@ impl Generator {
             }
         }
         let pod = manifest::pod(name, requests).scheduler("default-scheduler");
-        objects.push(pod.with(json!({"spec": {"resourceClaims": claims}})));
+        objects
+            .push(pod.with(json!({"spec": {"resourceClaims": claims, "nodeSelector": selector}})));
         objects
     }
 
@@ -263,6 +265,14 @@ impl Generator {
             "capacity": self.maybe(if class == "shared" { 80 } else { 0 }, |own| json!({"requests": {"memory": own.pick(&["5Gi", "14Gi", "30Gi"])}})),
         }))
     }
+}
+
+/// The resource-claim controller of 1.34 may never list both claims of a pod that came before one of its templates.
+async fn create_pods_last(cluster: &Cluster, objects: Vec<Manifest>) -> Result<()> {
+    let (pods, others): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|own| own.0["kind"] == "Pod");
+    cluster.create(others).await?;
+    cluster.create(pods).await
 }
 
 fn has_its_claims(pod: &Pod) -> bool {
