@@ -96,10 +96,10 @@ async fn a_gang_with_a_compute_domain_channel_stays_in_one_clique() -> Result<()
     for (node, clique) in ["n1", "n2", "n3", "n4", "n5"].into_iter().zip("ababb".chars()) {
         scene.kubectl(["label", "node", node, &format!("{CLIQUE}={clique}")]).await?;
     }
-    scene.create([gpu_template("two", 2, 80), nvidia::channel_template("domain")]).await?;
+    scene.create([nvidia::channel_template("domain")]).await?;
     let _berth = Berth::start(&scene).await?;
     let in_a_clique = |name| {
-        let members = gang(name, 3, cpu(1)).into_iter().map(|pod| pod.claiming(&["two", "domain"]));
+        let members = gang(name, 3, gpus(2)).into_iter().map(|pod| pod.claiming(&["domain"]));
         members.map(|pod| pod.annotation(annotation::TOPOLOGY_REQUIRED, CLIQUE))
     };
 

@@ -42,7 +42,6 @@ async fn berth_finds_the_same_nodes_for_claims_as_kube_scheduler() -> Result<()>
     let mut differences = Vec::new();
     for seed in 0..clusters()? {
         let cluster = SharedCluster::take_with(Gates::AlphaDevices).await?;
-        let _controllers = cluster.start_controller_manager()?;
         Generator::new(seed, cluster.client().apiserver_version().await?.minor.parse()?)
             .fill_with_devices(&cluster, PROBES)
             .await?;

@@ -16,7 +16,7 @@ use berth_e2e::inspect::{node_of, why_unscheduled};
 use berth_e2e::manifest::{
     self, DEVICE_API, Manifest, claim_template, cpu, device_class, nodes_with, selectors, slice,
 };
-use berth_e2e::{Cluster, NAMESPACE, eventually};
+use berth_e2e::{Cluster, NAMESPACE, Process, eventually};
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams};
@@ -56,11 +56,10 @@ impl Generator {
         objects.extend(
             (0..2 * self.nodes.len()).flat_map(|index| self.claimant(&format!("resident-{index}"))),
         );
-        create_pods_last(cluster, objects).await?;
+        let controllers = create_with_claims(cluster, objects).await?;
 
         let (pods, unbound) =
             (cluster.api::<Pod>(), ListParams::default().fields("spec.nodeName="));
-        all_pods(cluster, has_its_claims).await?;
         let scheduler = cluster.start_kube_scheduler(&json!({}))?;
         all_pods(cluster, |pod| node_of(pod).is_some() || why_unscheduled(pod).is_some()).await?;
         pods.delete_collection(&DeleteParams::default(), &unbound).await?;
@@ -76,11 +75,11 @@ impl Generator {
             Ok(())
         })
         .await?;
+        drop(controllers);
 
         let probes =
             (0..probes).flat_map(|index| self.claimant(&format!("probe-{index}"))).collect_vec();
-        create_pods_last(cluster, probes).await?;
-        all_pods(cluster, has_its_claims).await
+        create_with_claims(cluster, probes).await.map(drop)
     }
 
     fn node_with_gpus(&mut self, name: &str) -> Vec<Manifest> {
@@ -184,11 +183,14 @@ impl Generator {
                 json!({"spec": spec}),
             ));
         }
-        objects.extend((0..SHARED_CLAIMS).map(|index| {
-            let spec = json!({"spec": {"devices": self.claim()}});
-            Manifest::of(DEVICE_API, "ResourceClaim", &format!("shared-{index}"), spec).namespaced()
-        }));
         objects
+            .extend((0..SHARED_CLAIMS).map(|index| self.named_claim(&format!("shared-{index}"))));
+        objects
+    }
+
+    fn named_claim(&mut self, name: &str) -> Manifest {
+        Manifest::of(DEVICE_API, "ResourceClaim", name, json!({"spec": {"devices": self.claim()}}))
+            .namespaced()
     }
 
     /// A pod, and its templates.
@@ -212,6 +214,10 @@ impl Generator {
             if index == 0 && self.chance(10) {
                 let shared = format!("shared-{}", self.rng.usize(..SHARED_CLAIMS));
                 claims.push(json!({"name": own, "resourceClaimName": shared}));
+            } else if index > 0 {
+                // The controller of 1.34 may list the claims from two templates by turns, for ever.
+                objects.push(self.named_claim(&own));
+                claims.push(json!({"name": own, "resourceClaimName": own}));
             } else {
                 objects.push(claim_template(&own, self.claim()));
                 claims.push(json!({"name": own, "resourceClaimTemplateName": own}));
@@ -267,18 +273,16 @@ impl Generator {
     }
 }
 
-/// The resource-claim controller of 1.34 may never list both claims of a pod that came before one of its templates.
-async fn create_pods_last(cluster: &Cluster, objects: Vec<Manifest>) -> Result<()> {
-    let (pods, others): (Vec<_>, Vec<_>) =
-        objects.into_iter().partition(|own| own.0["kind"] == "Pod");
-    cluster.create(others).await?;
-    cluster.create(pods).await
-}
-
-fn has_its_claims(pod: &Pod) -> bool {
-    let claims = pod.spec.iter().flat_map(|own| &own.resource_claims).flatten();
-    let made = pod.status.iter().flat_map(|own| &own.resource_claim_statuses).flatten();
-    claims.filter(|own| own.resource_claim_template_name.is_some()).count() == made.count()
+/// Returns the controllers once every pod has its claims.
+async fn create_with_claims(cluster: &Cluster, objects: Vec<Manifest>) -> Result<Process> {
+    cluster.create(objects).await?;
+    let controllers = cluster.start_controller_manager()?;
+    let has_its_claims = |pod: &Pod| {
+        let claims = pod.spec.iter().flat_map(|own| &own.resource_claims).flatten();
+        let made = pod.status.iter().flat_map(|own| &own.resource_claim_statuses).flatten();
+        claims.filter(|own| own.resource_claim_template_name.is_some()).count() == made.count()
+    };
+    all_pods(cluster, has_its_claims).await.map(|()| controllers)
 }
 
 async fn all_pods(cluster: &Cluster, test: impl Fn(&Pod) -> bool) -> Result<()> {
