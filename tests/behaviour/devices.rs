@@ -610,3 +610,16 @@ fn a_counter_set_may_be_in_another_slice_of_its_pool_as_from_kubernetes_1_35() {
     world.create("slice/counters", yaml(counters)).claimant("a", "one").claimant("b", "one");
     assert_eq!(world.settle().running(""), ["a"]);
 }
+
+#[test]
+fn a_freed_device_wakes_a_pod_although_its_claim_was_seen_before_its_node() {
+    let mut world = World::with_gpus(0, 0);
+    let result = json!({"request": "r", "driver": "gpu.io", "pool": "n0", "device": "d0"});
+    let status = json!({"allocation": {"devices": {"results": [result]}}, "reservedFor": [{"resource": "others", "uid": "u"}]});
+    let metadata = json!({"finalizers": ["resource.kubernetes.io/delete-protection"]});
+    let claim =
+        json!({"metadata": metadata, "spec": {"devices": yaml(&gpus(""))}, "status": status});
+    world.slice("n0", &[""]).create("resourceclaim/theirs", claim).settle();
+    assert_eq!(world.node("n0", "cpu: 4").claimant("p", "one").settle().running(""), [""; 0]);
+    assert_eq!(world.delete("resourceclaim/theirs").settle().running(""), ["p"]);
+}

@@ -284,6 +284,10 @@ impl Inventory {
         self.serving.get(resource)
     }
 
+    pub(super) fn has_devices_on(&self, node: &Name) -> bool {
+        self.local.contains_key(node)
+    }
+
     pub(super) fn reached_from(&self, name: &Name, node: &NodeFacts) -> Vec<usize> {
         let remote = self.remote.iter().filter(|&&own| match &self.devices[own].facts.reach {
             DeviceReach::Selected(selector) => selects_node(selector, name, node),

@@ -37,7 +37,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Cluster;
+use super::{Cluster, Holder};
 use crate::engine::model::{
     AllocatedDevice, BundleId, ClaimId, ClaimSpec, DeviceFact, GroupId, Key, NOTHING, Name,
     NodeFacts, PodId, Resources, Text, set_entry,
@@ -134,6 +134,15 @@ impl Cluster {
         facts: Option<NodeFacts>,
     ) -> Option<NodeFacts> {
         self.devices.by_node.remove(name);
+        // The hold of a claim without pods is on the node of its devices, for as long as that is live.
+        if facts.is_some() != self.is_live(name) && self.inventory().has_devices_on(name) {
+            let claims = self.devices.claims.iter().filter(|(_, own)| own.allocation().is_some());
+            let unused = claims
+                .map(|(&id, _)| id)
+                .filter(|&id| self.payer_of(Holder::Claim(id)).is_none())
+                .collect_vec();
+            self.dirty.device_claims.extend(unused);
+        }
         let (mut facts, inventory) = (facts?, &self.devices.inventory);
         let devices = inventory.reached_from(name, &facts);
         if !devices.is_empty() {
