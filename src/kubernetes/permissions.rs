@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
@@ -64,8 +65,10 @@ pub fn needed(lease_namespace: Option<&str>) -> Vec<Permission> {
 }
 
 fn for_scheduling() -> impl Iterator<Item = Permission> {
+    // A right covers every API version of its kind.
     let reads = Kind::WATCHED
         .into_iter()
+        .unique_by(|kind| (kind.group(), kind.plural()))
         .map(|kind| (kind, "", &["list", "watch"][..], !kind.is_optional()));
     let others = BESIDES_WATCHES.into_iter().map(|(kind, part, verbs)| (kind, part, verbs, false));
     reads.chain(others).flat_map(|(kind, part, verbs, is_vital)| {
