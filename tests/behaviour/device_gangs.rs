@@ -5,8 +5,8 @@ use berth::translate::kind::Kind;
 use berth::translate::placeholder::Template;
 use serde_json::json;
 
-use crate::devices::{DEVICES, claiming, gpus, is_allocation, naming, selecting};
-use crate::world::{World, yaml};
+use crate::devices::{DEVICES, claiming, gpus, is_allocation, selecting};
+use crate::world::World;
 
 const TWO: &str = "bundles: [{name: w, resources: {cpu: 2}, resourceClaims: [{name: c, resourceClaimTemplateName: two}]}]";
 
@@ -54,15 +54,6 @@ fn a_gang_goes_where_enough_devices_suit_it() {
         world.gang_of_pods("g", 3, "cpu: 1", &claiming("big")).settle().nodes_running("g"),
         ["n0", "n2", "n2"]
     );
-}
-
-#[test]
-fn a_gang_that_shares_a_claim_is_charged_for_it_once() {
-    let mut world = World::with_gpus(2, 1);
-    world.queue("default", &format!("limit: {{{DEVICES}: 1}}"));
-    world.create("resourceclaim/shared", json!({"spec": {"devices": yaml(&gpus(""))}}));
-    world.gang_of_pods("g", 3, "cpu: 1", &naming("shared")).settle();
-    assert_eq!((world.nodes_running("g"), world.used("default", DEVICES)), (vec!["n0"; 3], "1"));
 }
 
 #[test]

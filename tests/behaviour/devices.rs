@@ -342,18 +342,6 @@ fn partitions_draw_on_the_counters_of_their_gpu() {
 }
 
 #[test]
-fn a_shared_claim_is_allocated_and_charged_once_and_keeps_its_pods_together() {
-    let mut world = World::with_gpus(2, 1);
-    world.queue("default", &format!("limit: {{{DEVICES}: 1}}"));
-    world.create("resourceclaim/shared", json!({"spec": {"devices": yaml(&gpus(""))}}));
-    world.pods("p", 3, "cpu: 6", &naming("shared")).settle();
-    assert_eq!((world.nodes_running("p"), world.used("default", DEVICES)), (vec!["n0", "n0"], "1"));
-    world.assert_says("p2", "1 cannot reach the devices of its claim");
-    assert_eq!(world.succeed("p0").settle().used("default", DEVICES), "1");
-    assert_eq!(world.succeed_all("p").allocated(), [""; 0]);
-}
-
-#[test]
 fn a_device_that_every_node_reaches_is_given_once_and_wakes_pods_on_any_node() {
     let mut world = World::with_gpus(2, 0);
     world
@@ -572,16 +560,6 @@ fn a_pod_waits_for_the_write_of_a_named_claim_that_leaves_it_any_node() {
     let twice = "spec: {resourceClaims: [{name: a, resourceClaimName: shared}, {name: b, resourceClaimName: shared}]}";
     assert_eq!(world.pod_with("p", "cpu: 1", twice).settle().running(""), [""; 0]);
     assert_eq!(world.allow_writes().wait(60).running(""), ["p"]);
-}
-
-#[test]
-fn a_guarantee_evicts_all_the_borrowers_that_share_a_claim() {
-    let mut world = World::with_gpus(1, 1);
-    world.queue("owner", "quotas: [{partition: default, guaranteed: {nvidia.com/gpu: 1}}]");
-    world.create("resourceclaim/shared", json!({"spec": {"devices": yaml(&gpus(""))}}));
-    world.pods("b", 2, "cpu: 1", &naming("shared")).settle();
-    world.claimant("p", "one").patch("p", &in_queue("owner")).wait(30);
-    assert_eq!((world.preempted().len(), world.running("")), (2, vec!["p".into()]));
 }
 
 #[test]

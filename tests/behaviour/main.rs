@@ -50,6 +50,7 @@ mod reruns;
 mod rollouts;
 mod schedules;
 mod segments;
+mod shared_claims;
 mod shortages;
 mod sidecars;
 mod starvation;

@@ -7,13 +7,12 @@ use serde_json::{Value, json};
 use super::ClaimEntry;
 use crate::control::outbox::Next;
 use crate::control::{Control, Outcome, Write, WriteKey};
-use crate::engine::{ClaimUpdate, DeviceAllocation, Fingerprint, Key, PodId, Text, Time};
+use crate::engine::{
+    ClaimUpdate, DeviceAllocation, Fingerprint, Key, MOST_PODS_ON_A_CLAIM, PodId, Text, Time,
+};
 use crate::translate::devices::allocation::Context;
 use crate::translate::devices::{FINALIZER, pod_claims};
 use crate::translate::objects::{Kind, Pod};
-
-/// The API server's limit for one claim.
-const MOST_RESERVATIONS: usize = 256;
 
 impl Control {
     pub(in crate::control) fn claim_write(&mut self, key: &Key, now: Time) -> Option<Write> {
@@ -61,7 +60,7 @@ impl Control {
             |pod| json!({"resource": "pods", "name": pod.target.key.name, "uid": pod.target.uid}),
         );
         // Those that fit go first, so that only the others are refused.
-        let room = MOST_RESERVATIONS.saturating_sub(kept.clone().count()).max(1);
+        let room = MOST_PODS_ON_A_CLAIM.saturating_sub(kept.clone().count()).max(1);
         let mut status = json!({"reservedFor": kept.cloned().chain(new.take(room)).collect_vec()});
         if let Some(allocation) = &allocation {
             status["allocation"] = self.as_status(allocation, entry, now)?;

@@ -156,6 +156,10 @@ impl Group {
         self.expected_profile.as_ref().filter(|_| bundle.members.is_empty())
     }
 
+    pub fn expects_a_profile(&self) -> bool {
+        self.expected_profile.is_some()
+    }
+
     pub fn failed_starts(&self) -> u32 {
         self.failed_starts
     }

@@ -34,6 +34,9 @@ pub fn plan_pod(
             return false;
         }
     }
+    if !cluster[id].facts().shape.needs_devices() {
+        return cluster.plan_binding(id, node, record, Vec::new());
+    }
     let held = bundle.and_then(|(group, id)| cluster.devices().of_bundle(group, id));
     let choice =
         held.map(DeviceChoice::InBundle).or(among.map(DeviceChoice::Among)).unwrap_or_default();

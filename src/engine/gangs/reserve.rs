@@ -43,7 +43,7 @@ pub fn reserve(
     debug_assert!(cluster[id].is_whole(), "{id:?} is reserved in part");
     // A bundle that is placed where it once lay finds its old members there.
     cluster.refresh_members(id);
-    let among = (!devices.is_empty()).then(|| devices.book());
+    let among = devices.among();
     if request.needs_devices() {
         for &bundle in bundles.keys().sorted_by_key(|own| order[own]) {
             if cluster[id].bundles()[&bundle].members().is_empty() {

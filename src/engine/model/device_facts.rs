@@ -251,6 +251,8 @@ pub struct DeviceClaimFacts {
     pub allocation: Option<DeviceAllocation>,
     /// The UIDs of those who may use the claim.
     pub reserved_for: Vec<Text>,
+    /// Some of those are not pods.
+    pub has_other_users: bool,
     /// The claim has the finalizer with which it is deallocated once nobody uses it.
     pub has_finalizer: bool,
     pub is_deleted: bool,
@@ -305,5 +307,6 @@ pub enum DeviceClaimRef {
     Extended(Key),
 }
 
-/// The API server's limit.
+/// The API server's limits.
 pub const MOST_DEVICES_IN_A_CLAIM: usize = 32;
+pub const MOST_PODS_ON_A_CLAIM: usize = 256;

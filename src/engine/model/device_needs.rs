@@ -42,11 +42,13 @@ pub enum DeviceProblem {
     NotMadeYet,
     Deleted,
     OwnedByAnother,
-    /// It is allocated for a binding that will not be made.
+    /// It is allocated for a binding that will not be made, or for pods that are leaving.
     BeingReleased,
     ClassMissing(Name),
     UnsupportedField(Text),
     TooManyDevices,
+    /// More pods of one group name it than it can be reserved for.
+    TooManyPods,
     SelectorFails {
         expression: Text,
         cause: Text,

@@ -313,7 +313,9 @@ impl Reason {
             Self::DeviceClaim(_, DeviceProblem::UnsupportedField(_)) | Self::Unsupported(_) => {
                 "UnsupportedRule"
             }
-            Self::DeviceClaim(_, DeviceProblem::TooManyDevices) => "InvalidSpec",
+            Self::DeviceClaim(_, DeviceProblem::TooManyDevices | DeviceProblem::TooManyPods) => {
+                "InvalidSpec"
+            }
             Self::DeviceClaim(_, DeviceProblem::SelectorFails { .. }) => "SelectorFailed",
             Self::DeviceClaim(..) => "DevicesNotReady",
             Self::BacksOff(_) | Self::MemberStuck(..) => "PodStuck",

@@ -26,7 +26,7 @@ pub type Amount = i128;
 /// One core, or one device.
 pub const WHOLE: Amount = 1000;
 /// A DeviceClass's name with this ending is the resource that counts its devices, as in a ResourceQuota.
-pub const CLASS_RESOURCE_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
+const CLASS_RESOURCE_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
 
 /// Amounts in order of name. An omitted resource counts as 0, except in a limit, where it is unlimited.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -347,7 +347,7 @@ impl fmt::Display for Measure {
 /// What a sentence calls this amount of a resource, such as `GPUs` or `pod slots`.
 pub fn noun(name: &Name, amount: Amount) -> Cow<'_, str> {
     let ending = if amount == WHOLE { "" } else { "s" };
-    match name.strip_suffix(CLASS_RESOURCE_SUFFIX) {
+    match class_counted_by(name) {
         Some(class) => format!("{class} device{ending}").into(),
         None if name.as_str() == "nvidia.com/gpu" => format!("GPU{ending}").into(),
         None => unit(name, amount).into(),

@@ -12,8 +12,9 @@ use crate::engine::model::{AllocatedDevice, NodeId, Profile, Resources};
 pub struct DevicePlan(Vec<(NodeId, DeviceUse)>);
 
 impl DevicePlan {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// The devices among which those of the placement's pods are chosen. None if the plan has none.
+    pub fn among(&self) -> Option<Book> {
+        (!self.0.is_empty()).then(|| self.book())
     }
 
     pub fn add_to(&self, book: &mut Book) {

@@ -114,7 +114,7 @@ impl<'a> Snapshot<'a> {
     /// For matching a group's members to its bundles, whose expected profiles are meant for those members.
     pub fn for_members_of(self, group: &Group) -> Self {
         let (mut own_bundles, nodes) = (Book::default(), self.nodes());
-        for bundle in group.bundles().values() {
+        for bundle in group.bundles().values().take_while(|_| group.expects_a_profile()) {
             let terms = group.profile_expected_in(bundle).into_iter().flat_map(|own| &own.matches);
             let places: Vec<_> = terms.flat_map(|term| term.counts(bundle.node(), nodes)).collect();
             own_bundles.shift_counts(&places, 1);

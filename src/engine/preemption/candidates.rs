@@ -9,12 +9,13 @@ use rustc_hash::FxHashMap;
 
 use super::borrowers::coverage_of;
 use super::eligibility::outranks_tasks;
+use super::shared_claims::{staying_users, tie_to_users};
 use super::victim::{Cause, Cost, Grade, Shield, Source, Unit, Victim, sort_by_cost};
 use crate::engine::cluster::{Account, Cluster, Holder, PodPhase};
 use crate::engine::fairness::{Coverage, Entitlement, is_covered};
 use crate::engine::model::{
-    Amount, BundleId, Charges, Ending, GroupId, Name, NominationId, PodId, QueuedInfo, Resources,
-    Time,
+    Amount, BundleId, Charges, ClaimId, Ending, GroupId, Name, NominationId, PodId, QueuedInfo,
+    Resources, Time,
 };
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{PlacementRequest, Snapshot};
@@ -114,7 +115,8 @@ impl<'a> Candidates<'a> {
         for (victim, (coverage, borrowed)) in victims.iter_mut().zip(coverages) {
             self.apply_coverage(victim, coverage, &borrowed);
         }
-        victims.retain(|victim| victim.is_eligible || victim.part_of.is_some());
+        tie_to_users(self.cluster, &mut victims);
+        victims.retain(|victim| victim.is_eligible || !victim.goes_with.is_empty());
         sort_by_cost(&mut victims);
         victims
     }
@@ -282,6 +284,9 @@ impl<'a> Candidates<'a> {
                 return by_queues
                     .filter(|_| !stage.is_some_and(|other| jobs.is_ancestor(other, own)));
             }
+            Unit::SharedClaim(claim) => {
+                return self.cause_in_graph(self.first_user_of(claim)?, by_queues);
+            }
             Unit::Surplus(..) | Unit::ForeignNomination(_) => None,
         };
         match task {
@@ -324,19 +329,19 @@ impl<'a> Candidates<'a> {
                             .needed_outside
                             .contains(&pod)
                     });
-                    return Some(
-                        gang.map_or_else(|| Unit::Pod(self.foremost_sharer(pod)), Unit::Gang),
-                    );
+                    return Some(gang.map_or(Unit::Pod(pod), Unit::Gang));
                 }
                 _ => return None,
             },
-            // A shared claim comes free only if all its pods go.
-            Holder::Claim(_) => {
+            Holder::Claim(claim) => {
                 let units = self
                     .cluster
                     .pods_behind(holder)
                     .map(|pod| self.unit_of(Holder::Pod(pod), parts));
-                return units.collect_vec().into_iter().all_equal_value().ok()?;
+                return match units.collect_vec().into_iter().all_equal_value() {
+                    Ok(unit) => unit,
+                    Err(differing) => differing.0.map(|_| Unit::SharedClaim(claim)),
+                };
             }
             Holder::Vacated(..) | Holder::Slot(_) | Holder::Foreign(_) => return None,
         };
@@ -348,22 +353,9 @@ impl<'a> Candidates<'a> {
         })
     }
 
-    /// For a preemptor that needs devices, a queue's lone pods that share a claim go together. The one with
-    /// the highest priority stands for them.
-    fn foremost_sharer(&self, id: PodId) -> PodId {
-        let cluster = self.cluster;
-        let is_lone = |pod: PodId| cluster.group_of(pod).is_none();
-        let claims = cluster
-            .devices()
-            .claims_of(id)
-            .iter()
-            .filter(|_| self.request.needs_devices() && is_lone(id));
-        let sharers = claims.flat_map(|&claim| cluster.pods_behind(Holder::Claim(claim)));
-        let alike = sharers
-            .filter(|&pod| is_lone(pod) && cluster[pod].state().queue == cluster[id].state().queue);
-        alike
-            .max_by_key(|&pod| (cluster[pod].facts().work.as_ref().map(|work| work.priority), pod))
-            .unwrap_or(id)
+    fn first_user_of(&self, claim: ClaimId) -> Option<Unit> {
+        let pod = staying_users(self.cluster, claim).next()?;
+        self.unit_of(Holder::Pod(pod), &mut FxHashMap::default())
     }
 
     fn facts_of(&self, unit: Unit) -> Option<UnitFacts> {
@@ -386,6 +378,12 @@ impl<'a> Candidates<'a> {
         Some(match unit {
             Unit::Gang(group) => of_group(group)?,
             Unit::Surplus(group, _) => UnitFacts { part_of: Some(group), ..of_group(group)? },
+            // From its oldest pod, so that new pods cannot keep it within minRuntime for ever.
+            Unit::SharedClaim(claim) => UnitFacts {
+                since: staying_users(cluster, claim).map(|pod| self.start_of(pod)).min(),
+                part_of: None,
+                ..self.facts_of(self.first_user_of(claim)?)?
+            },
             Unit::Nomination(id) => {
                 let (info, guarantor) =
                     (self.nominee(id)?, cluster.nominations().get(id)?.guarantor.clone());
@@ -470,7 +468,7 @@ impl<'a> Candidates<'a> {
             holders,
             pods,
             charges,
-            part_of: facts.part_of,
+            goes_with: facts.part_of.map(Unit::Gang).into_iter().collect(),
             is_eligible: false,
             is_young: false,
             is_spared: false,

@@ -51,7 +51,7 @@ impl<'a> DisruptionTracker<'a> {
     }
 
     /// Adds a victim, and returns whether that is allowed. If it is not, the tracker must be dropped. A
-    /// victim that `goes_along` with its gang needs no cause of its own.
+    /// victim that `goes_along` with another needs no cause of its own.
     pub fn add(&mut self, victim: &Victim, goes_along: bool) -> bool {
         victim.pods.iter().for_each(|&pod| self.count_eviction(pod));
         let may_override = self.overrides_budgets

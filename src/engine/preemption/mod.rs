@@ -5,6 +5,7 @@
 //!
 //! - `eligibility.rs`: whether a workload should look for victims at all.
 //! - `candidates.rs`: who may be a victim, and at what cost. `borrowers.rs` says whom a guarantee covers.
+//! - `shared_claims.rs`: who must go for a claim that several victims use.
 //! - `resort.rs`: which protections give way, and in what order, when there is no other plan.
 //! - `planner.rs`: the cheapest of those that let the workload fit.
 //! - `domains.rs`: the topology domains in which a plan is worth a try of its own.
@@ -22,6 +23,7 @@ mod node_room;
 mod planner;
 mod resort;
 mod search;
+mod shared_claims;
 mod victim;
 
 pub use eligibility::{

@@ -12,9 +12,7 @@ use super::resort::Resort;
 use super::victim::{Cost, Unit, Victim};
 use crate::api::Strategy;
 use crate::engine::cluster::{Account, Holder};
-use crate::engine::model::{
-    Amount, Constraints, Ending, GroupId, Name, NodeId, Resources, Segment,
-};
+use crate::engine::model::{Amount, Constraints, Ending, Name, NodeId, Resources, Segment};
 use crate::engine::placement::{
     AssumedPods, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
 };
@@ -30,10 +28,10 @@ pub struct Planner<'a> {
     tracker: DisruptionTracker<'a>,
     victims: &'a [Victim],
     resort: Resort,
-    /// For each group, the victims that go along with its gang.
-    parts: FxHashMap<GroupId, Vec<usize>>,
-    /// For each group, the victim that is its gang.
-    gangs: FxHashMap<GroupId, usize>,
+    /// For a gang or a shared claim, the victims that go along with it.
+    parts: FxHashMap<usize, Vec<usize>>,
+    /// For each of those, what it goes along with.
+    wholes: FxHashMap<usize, Vec<usize>>,
     /// The victims that may be taken by themselves.
     eligible: Vec<usize>,
     spent: &'a mut u64,
@@ -59,12 +57,10 @@ impl<'a> Planner<'a> {
         spares_required: bool,
         spent: &'a mut u64,
     ) -> Self {
-        let parts = victims.iter().enumerate().filter_map(|(i, v)| Some((v.part_of?, i)));
-        let gangs = victims.iter().enumerate().filter_map(|(i, v)| match v.unit {
-            Unit::Gang(group) => Some((group, i)),
-            _ => None,
-        });
-        let (parts, gangs) = (parts.into_group_map().into_iter().collect(), gangs.collect());
+        let pairs = wholes_and_parts(victims);
+        let wholes = pairs.iter().map(|&(whole, part)| (part, whole));
+        let wholes = wholes.into_group_map().into_iter().collect();
+        let parts = pairs.into_iter().into_group_map().into_iter().collect();
         let mut planner = Self {
             request,
             snapshot,
@@ -72,7 +68,7 @@ impl<'a> Planner<'a> {
             victims,
             resort,
             parts,
-            gangs,
+            wholes,
             eligible: Vec::new(),
             spent,
         };
@@ -161,8 +157,11 @@ impl<'a> Planner<'a> {
     }
 
     fn parts_of(&self, victim: usize) -> &[usize] {
-        let Unit::Gang(group) = self.victims[victim].unit else { return &[] };
-        self.parts.get(&group).map_or(&[], Vec::as_slice)
+        self.parts.get(&victim).map_or(&[], Vec::as_slice)
+    }
+
+    fn wholes_of(&self, victim: usize) -> &[usize] {
+        self.wholes.get(&victim).map_or(&[], Vec::as_slice)
     }
 
     /// For every node, the sets of victims that each let one more bundle fit there. The cheapest first.
@@ -391,10 +390,10 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Gangs come first, since their parts can stay only if they do.
+    /// Shared claims and gangs come first, since their parts can stay only if they do.
     fn dearest_first(&self, chosen: &BTreeSet<usize>) -> Vec<usize> {
         let order = chosen.iter().rev().copied();
-        order.sorted_by_key(|&victim| self.victims[victim].part_of.is_some()).collect()
+        order.sorted_by_key(|&victim| self.wholes_of(victim).len()).collect()
     }
 
     /// Spares a victim if the test passes without it.
@@ -404,17 +403,22 @@ impl<'a> Planner<'a> {
         chosen: &mut BTreeSet<usize>,
         test: impl FnOnce(&Self) -> Option<T>,
     ) -> Option<T> {
-        let Victim { part_of, .. } = self.victims[victim];
-        let gang = part_of.and_then(|group| self.gangs.get(&group));
-        if !chosen.contains(&victim) || gang.is_some_and(|gang| chosen.contains(gang)) {
+        if !chosen.contains(&victim)
+            || self.wholes_of(victim).iter().any(|own| chosen.contains(own))
+        {
             return None;
         }
+        let mut spared = BTreeSet::from([victim]);
         let bound = self
             .parts_of(victim)
             .iter()
-            .copied()
-            .filter(|&part| !self.resort.may_take(&self.victims[part]));
-        let spared = bound.chain([victim]).collect_vec();
+            .filter(|&&part| !self.resort.may_take(&self.victims[part]));
+        for &part in bound.sorted_by_key(|&&part| self.wholes_of(part).len()) {
+            if self.wholes_of(part).iter().all(|own| spared.contains(own) || !chosen.contains(own))
+            {
+                spared.insert(part);
+            }
+        }
         let holders: Vec<Holder> =
             spared.iter().flat_map(|&v| self.victims[v].holders.clone()).collect();
         holders.iter().for_each(|&holder| self.snapshot.put_back(holder));
@@ -425,4 +429,20 @@ impl<'a> Planner<'a> {
         }
         result
     }
+}
+
+/// Each victim that takes another along, with that other. A claim takes a gang's parts along with the gang.
+fn wholes_and_parts(victims: &[Victim]) -> Vec<(usize, usize)> {
+    let may_have_parts = |unit: &Unit| matches!(unit, Unit::Gang(_) | Unit::SharedClaim(_));
+    let positions = victims.iter().map(|own| own.unit).zip(0..);
+    let positions: FxHashMap<Unit, usize> =
+        positions.filter(|own| may_have_parts(&own.0)).collect();
+    let direct = |part: usize| {
+        victims[part].goes_with.iter().filter_map(|unit| positions.get(unit).copied())
+    };
+    let pairs = (0..victims.len()).flat_map(|part| {
+        let wholes = direct(part).chain(direct(part).flat_map(direct));
+        wholes.sorted().dedup().map(move |whole| (whole, part))
+    });
+    pairs.collect()
 }

@@ -28,7 +28,7 @@ impl Resort {
         matches!(self, Self::Shielded | Self::Young | Self::CoveredAndShielded)
     }
 
-    /// Whether a victim may be taken by itself, and not only along with its gang.
+    /// Whether a victim may be taken by itself, and not only along with another.
     pub fn may_take(self, victim: &Victim) -> bool {
         let takes_covered = matches!(self, Self::Covered | Self::CoveredAndShielded);
         victim.is_eligible
@@ -64,7 +64,7 @@ impl Resort {
 fn shield_of(cluster: &Cluster, victim: &Victim) -> Shield {
     // A part that its guarantee covers still goes along with a gang that borrows.
     let may_be_overridden = victim.is_borrower()
-        || (victim.part_of.is_some() && matches!(victim.cause, Cause::Guarantee(_)));
+        || (!victim.goes_with.is_empty() && matches!(victim.cause, Cause::Guarantee(_)));
     let has_budget =
         |&pod: &PodId| cluster.disruption_budgets().of(cluster[pod].facts()).next().is_some();
     let shielded = victim

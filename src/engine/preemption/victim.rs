@@ -5,7 +5,8 @@ use std::hash::Hash;
 
 use crate::engine::cluster::Holder;
 use crate::engine::model::{
-    Amount, BundleId, Charges, GroupId, Key, Name, NominationId, PodId, Text, Time, Workload,
+    Amount, BundleId, Charges, ClaimId, GroupId, Key, Name, NominationId, PodId, Text, Time,
+    Workload,
 };
 
 /// What is preempted as one. No hold is in two units.
@@ -17,10 +18,12 @@ pub enum Unit {
     ForeignNomination(PodId),
     /// A bundle beyond its kind's minCount or, with segments, the segment that starts with it.
     Surplus(GroupId, BundleId),
-    /// A lone pod with those that share its claim, or a member that overflowed.
+    /// A lone pod, or a member that overflowed.
     Pod(PodId),
     /// The bundles that a group cannot do without, and the members that run in their stead.
     Gang(GroupId),
+    /// A claim that pods of several units use. Its devices come free only if all those units go.
+    SharedClaim(ClaimId),
 }
 
 /// What entitles a preemptor to a victim's capacity.
@@ -103,11 +106,11 @@ pub struct Victim {
     pub holders: Vec<Holder>,
     pub pods: Vec<PodId>,
     pub charges: Charges,
-    /// The group that the victim is a part of. If that group's gang goes, this part goes with it.
-    pub part_of: Option<GroupId>,
+    /// The units that take this one along if they go: its group's gang, and the claims that it shares.
+    pub goes_with: Vec<Unit>,
     /// A guarantee covers the higher priority first, and then what has run longer.
     pub seniority: (Reverse<i32>, Time),
-    /// The preemptor has a cause against the victim itself, and not only against its gang.
+    /// The preemptor has a cause against the victim itself, and not only against what it goes with.
     pub is_eligible: bool,
     /// The victim has not run for its queue's minRuntime.
     pub is_young: bool,

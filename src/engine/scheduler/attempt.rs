@@ -512,7 +512,7 @@ impl Engine {
             }
         };
         let first = self.cluster.first_pod_of(class).zip(node);
-        let among = (!devices.is_empty()).then(|| devices.book());
+        let among = devices.among();
         if !first.is_some_and(|(pod, node)| {
             self.change(|cluster| plan_pod(cluster, pod, node, record, None, among.as_ref()))
         }) {

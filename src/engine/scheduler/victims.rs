@@ -57,5 +57,7 @@ fn evict(cluster: &mut Cluster, victim: &Victim, message: Text) {
             shed_bundles(cluster, group, &segment);
         }
         Unit::Gang(group) => preempt_group(cluster, group, message),
+        // Its pods are victims of their own.
+        Unit::SharedClaim(_) => {}
     }
 }

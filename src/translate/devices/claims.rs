@@ -262,6 +262,7 @@ pub fn parse_claim(json: &str) -> serde_json::Result<(Meta, DeviceClaimFacts, St
             .iter()
             .map(|own| own["uid"].as_str().unwrap_or_default().into())
             .collect(),
+        has_other_users: reserved_for.iter().any(|own| own["resource"] != "pods"),
         has_finalizer: metadata.finalizers.iter().any(|own| own == FINALIZER),
         is_deleted: metadata.deletion_timestamp.is_some(),
         binding,

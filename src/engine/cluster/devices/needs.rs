@@ -6,11 +6,11 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
-use crate::engine::cluster::Cluster;
+use crate::engine::cluster::{Cluster, Holder};
 use crate::engine::model::{
     ClaimId, ClaimSpec, Constraints, DeviceClaimRef, DeviceFilter, DeviceNeed, DeviceProblem,
-    DeviceRequest, Fingerprint, Key, MOST_DEVICES_IN_A_CLAIM, Name, NeedSource, PodFacts, Profile,
-    Shape, Text, WHOLE,
+    DeviceRequest, Ending, Fingerprint, Key, MOST_DEVICES_IN_A_CLAIM, MOST_PODS_ON_A_CLAIM, Name,
+    NeedSource, PodFacts, Profile, Shape, Text, WHOLE,
 };
 
 /// The key under which the pods that wait for a template are listed. No claim can have it.
@@ -125,6 +125,11 @@ impl Cluster {
             }
             () if facts.is_deleted => Err(DeviceProblem::Deleted),
             () if self.is_stale(claim) => Err(DeviceProblem::BeingReleased),
+            // A new pod would keep the devices from whoever evicted the old ones.
+            () if !is_own && self.is_claim_leaving(key) => Err(DeviceProblem::BeingReleased),
+            () if !is_own && self.has_too_many_members_on(key, pod) => {
+                Err(DeviceProblem::TooManyPods)
+            }
             () if is_own && allocation.is_some() && !is_planned && pod.node.is_none() => {
                 // Somebody else has allocated it, which leaves only its node to choose.
                 own.device_needs.retain(|need| need.source != NeedSource::Template(position));
@@ -133,6 +138,22 @@ impl Cluster {
             () => described,
         }
         .map_err(named)
+    }
+
+    fn is_claim_leaving(&self, claim: &Key) -> bool {
+        let hold = self.ledger.hold(Holder::Claim(ClaimId::of(claim)));
+        hold.is_some_and(|hold| hold.ending == Ending::Leaving)
+    }
+
+    /// Whether more pods of this pod's group name a claim than it can be reserved for.
+    fn has_too_many_members_on(&self, claim: &Key, pod: &PodFacts) -> bool {
+        fn group_of(pod: &PodFacts) -> Option<&Text> {
+            Some(&pod.work.as_ref()?.membership.as_ref()?.group)
+        }
+        let users = self.devices.users_of(ClaimId::of(claim)).filter_map(|own| self.pod(own));
+        let mut members = users
+            .filter(|own| !own.facts().is_terminating() && group_of(own.facts()) == group_of(pod));
+        group_of(pod).is_some() && members.nth(MOST_PODS_ON_A_CLAIM).is_some()
     }
 
     fn describe_template(
@@ -171,8 +192,7 @@ impl Cluster {
         shape: &Shape,
         own: &mut Constraints,
     ) -> Result<(), DeviceProblem> {
-        self.inventory().excess_cost(spec).map_or(Ok(()), Err)?;
-        let (least, most) = self.inventory().charge_range(spec);
+        let (least, most) = self.inventory().charge_range(spec)?;
         let surcharge = match source {
             NeedSource::Shared(_) => most,
             NeedSource::Extended { .. } => most.beyond(shape.requested()),

@@ -3,7 +3,7 @@
 
 mod library;
 
-use std::cell::RefCell;
+use std::cell::{LazyCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -76,11 +76,12 @@ impl Selectors {
     }
 
     fn verdicts(&self, selector: &mut Selector, length: usize, among: &FixedBitSet) -> Verdicts {
-        let (mut verdicts, mut spent, functions) = (Verdicts::default(), 0, library::functions());
+        let (mut verdicts, mut spent) = (Verdicts::default(), 0);
+        let functions = LazyCell::new(library::functions);
         for position in among.ones() {
             let (device, seen) = &self.devices[position];
             let (result, cost) = selector.results.entry(*seen).or_insert_with(|| {
-                match (&selector.expression, &functions) {
+                match (&selector.expression, &*functions) {
                     (Ok(expression), Ok(functions)) => {
                         evaluate(expression, length, device, functions)
                     }

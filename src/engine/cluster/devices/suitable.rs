@@ -139,7 +139,7 @@ impl Inventory {
     }
 
     /// Why a claim's selectors are not all evaluated.
-    pub(super) fn excess_cost(&self, spec: &ClaimSpec) -> Option<DeviceProblem> {
+    fn excess_cost(&self, spec: &ClaimSpec) -> Option<DeviceProblem> {
         let mut spent = 0;
         let last = spec.requests.iter().flatten().find(|request| {
             spent += self.suitable(&request.filter).cost;
@@ -152,10 +152,13 @@ impl Inventory {
     }
 
     /// The least and the most that a claim could be charged.
-    pub(super) fn charge_range(&self, spec: &ClaimSpec) -> (Resources, Resources) {
+    pub(super) fn charge_range(
+        &self,
+        spec: &ClaimSpec,
+    ) -> Result<(Resources, Resources), DeviceProblem> {
+        self.excess_cost(spec).map_or(Ok(()), Err)?;
         let (mut least, mut most) = (Resources::default(), Resources::default());
-        let is_affordable = self.excess_cost(spec).is_none();
-        for alternatives in spec.requests.iter().filter(|_| is_affordable) {
+        for alternatives in &spec.requests {
             let ranges = alternatives.iter().map(|request| self.charge_range_of(request));
             let widest = ranges.reduce(|(mut low, mut high), (other_low, other_high)| {
                 low.lower_to(&other_low);
@@ -167,7 +170,7 @@ impl Inventory {
                 *sum += &part;
             }
         }
-        (least, most)
+        Ok((least, most))
     }
 
     fn charge_range_of(&self, request: &DeviceRequest) -> (Resources, Resources) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::Strategy;
 use crate::engine::cluster::{Cluster, Holder};
 use crate::engine::model::{
-    BundleId, CLASS_RESOURCE_SUFFIX, GroupFacts, GroupId, HOSTNAME, Key, Name, NodeRules, Resources,
+    BundleId, GroupFacts, GroupId, HOSTNAME, Key, Name, NodeRules, Resources, class_counted_by,
 };
 use crate::engine::placement::group_options;
 use crate::engine::scheduler::Engine;
@@ -145,10 +145,7 @@ pub fn shortfall(engine: &Engine, id: GroupId) -> Option<Shortfall<'_>> {
     let options = group_options(cluster, id, &cluster.queue_of(group)?)?;
     let (facts, request) = (group.facts(), options.least());
     let missing = request.pod_sets.iter().map(|pod_set| MissingBundles {
-        size: pod_set
-            .size
-            .without_pod_slots()
-            .filter(|name, _| !name.ends_with(CLASS_RESOURCE_SUFFIX)),
+        size: pod_set.size.without_pod_slots().filter(|name, _| class_counted_by(name).is_none()),
         count: pod_set.count(),
         rules: pod_set.shapes.iter().map(|shape| shape.rules().clone()).collect(),
         are_apart: pod_set.members.iter().any(|member| member.is_one_to_a_node()),

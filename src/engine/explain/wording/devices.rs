@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use crate::engine::model::{
     DeviceConstraint, DeviceDiagnosis, DeviceExclusion, DeviceProblem, MOST_DEVICES_IN_A_CLAIM,
+    MOST_PODS_ON_A_CLAIM,
 };
 use crate::text::counted;
 
@@ -32,7 +33,7 @@ impl DeviceProblem {
             Self::OwnedByAnother => write!(f, "its ResourceClaim {name} was not made for this pod"),
             Self::BeingReleased => write!(
                 f,
-                "its ResourceClaim {name} has yet to release the devices of an earlier attempt"
+                "its ResourceClaim {name} has yet to release the devices that it had before"
             ),
             Self::ClassMissing(class) => {
                 write!(f, "its claim {name} asks for DeviceClass {class}, which does not exist")
@@ -43,6 +44,10 @@ impl DeviceProblem {
             Self::TooManyDevices => write!(
                 f,
                 "its claim {name} asks for more than the {MOST_DEVICES_IN_A_CLAIM} devices that one claim can have"
+            ),
+            Self::TooManyPods => write!(
+                f,
+                "more pods of its group name the ResourceClaim {name} than the {MOST_PODS_ON_A_CLAIM} that can share one"
             ),
             Self::SelectorFails { expression, cause } => {
                 write!(

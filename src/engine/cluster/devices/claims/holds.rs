@@ -132,7 +132,8 @@ impl Cluster {
 
     /// When a claim's devices come free, given that no pod on a node uses it.
     fn ending_unused(&self, claim: &Claim) -> Ending {
-        let is_released_when_unused = claim.facts().is_some_and(|facts| facts.has_finalizer);
+        let is_released_when_unused =
+            claim.facts().is_some_and(|facts| facts.has_finalizer && !facts.has_other_users);
         match () {
             () if !is_released_when_unused || claim.reserved_for().is_empty() => Ending::Never,
             () if claim.was_used || self.is_stale(claim) => Ending::Leaving,
@@ -146,7 +147,9 @@ impl Cluster {
             matches!(used, DeviceClaimRef::FromTemplate { claim: Some(key), .. } if *key == claim.key)
         });
         match claim.facts() {
-            Some(facts) if is_from_template => self.inventory().charge_range(&facts.spec).0,
+            Some(facts) if is_from_template => {
+                self.inventory().charge_range(&facts.spec).unwrap_or_default().0
+            }
             _ if pod.extended_claim() == claim.key => pod.shape.requested().clone(),
             _ => Resources::default(),
         }
