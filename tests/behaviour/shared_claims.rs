@@ -143,3 +143,54 @@ fn a_gang_of_more_than_may_share_it_says_so_and_holds_nothing() {
     assert_eq!((world.running("").len(), world.allocated().len()), (0, 0));
     assert_eq!(world.pods("whole", 3, "cpu: 16", "").settle().running("").len(), 3);
 }
+
+#[test]
+fn a_group_may_have_more_members_than_may_share_it_if_they_take_turns() {
+    let mut world = World::with_shared_claim(1, 1);
+    world.group("g", "bundles: [{name: w, count: 4, resources: {cpu: 1}}]");
+    for member in (0..257).map(|index| format!("m{index}")) {
+        world.member(&member, "cpu: 1", "g").patch(&member, &naming("shared"));
+    }
+    assert_eq!(world.settle().running("").len(), 16, "four in bundles, and the others overflow");
+}
+
+#[test]
+fn a_preemptor_that_names_it_does_not_count_on_its_devices_for_another_claim() {
+    let both = "spec: {resourceClaims: [{name: a, resourceClaimName: shared}, {name: b, resourceClaimTemplateName: one}]}";
+    for sharers in 1..=2 {
+        let mut world = World::with_shared_claim(1, 2);
+        world.class("high", 9).claimant("other", "one").wait(100);
+        world.pods("low", sharers, "cpu: 1", &naming("shared")).settle();
+        world.pod_with("p", "", "spec: {priorityClassName: high}").patch("p", both).wait(30);
+        assert_eq!((world.preempted(), world.running("p").len()), (vec!["other"], 1));
+    }
+}
+
+#[test]
+fn it_is_no_way_to_the_cpu_of_a_pod_that_is_protected() {
+    for (queue, protection) in [
+        ("safe", "quotas: [{partition: default, guaranteed: {cpu: 15}}]"),
+        ("default", "minRuntime: 30m"),
+    ] {
+        let mut world = World::with_shared_claim(1, 2);
+        world.queue(queue, protection).sharer("borrower", "").wait(3600);
+        world.pod_in("guest", "cpu: 15", queue).patch("guest", &naming("shared")).settle();
+        world.queue("hungry", "quotas: [{partition: default, guaranteed: {cpu: 8}}]");
+        assert_eq!(
+            world.pod_in("p", "cpu: 8", "hungry").wait(60).preempted(),
+            NOBODY,
+            "{protection}"
+        );
+    }
+}
+
+#[test]
+fn new_pods_do_not_keep_it_within_min_runtime() {
+    let mut world = World::with_shared_claim(1, 1);
+    world.queue("default", "minRuntime: 10m").sharer("s0", "").reclaim_a_gpu();
+    for next in 1..=2 {
+        world.wait(240).sharer(&format!("s{next}"), "").succeed(&format!("s{}", next - 1)).settle();
+    }
+    assert_eq!(world.wait(30).sharer("s3", "").preempted(), NOBODY);
+    assert_eq!(world.wait(100).running(""), ["p"]);
+}

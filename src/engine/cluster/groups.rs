@@ -15,9 +15,9 @@ use super::pods::Pod;
 use super::workload_counts::CountedAs;
 use crate::api::GroupPhase;
 use crate::engine::model::{
-    BundleId, BundleSelector, Decision, Ending, GroupFacts, GroupId, Key, Name, Need, PodClassId,
-    PodId, PriorityFacts, QueuedInfo, Rank, Reason, Reservation, Resources, Time, Urgency,
-    Workload,
+    BundleId, BundleSelector, Decision, Ending, GroupFacts, GroupId, Key, MOST_PODS_ON_A_CLAIM,
+    Name, Need, PodClassId, PodId, PriorityFacts, QueuedInfo, Rank, Reason, Reservation, Resources,
+    Time, Urgency, Workload,
 };
 
 impl Index<GroupId> for Cluster {
@@ -166,6 +166,18 @@ impl Cluster {
             self.dirty.nodes.insert(node);
         }
         self.refresh_members(id);
+        self.mark_claims_of_members(id);
+    }
+
+    /// A group's size decides whether its members can all share a claim.
+    fn mark_claims_of_members(&mut self, id: GroupId) {
+        if self.group(id).is_some_and(|group| group.facts().fewest_members() > MOST_PODS_ON_A_CLAIM)
+        {
+            self.members_of(id)
+                .collect_vec()
+                .into_iter()
+                .for_each(|pod| self.mark_device_claims_of(pod));
+        }
     }
 
     /// Takes a group out. A bundle's capacity comes free at once if it passes `frees_at_once`, and is
@@ -175,6 +187,7 @@ impl Cluster {
         id: GroupId,
         frees_at_once: impl Fn(BundleId) -> bool,
     ) -> Option<Group> {
+        self.mark_claims_of_members(id);
         let group = self.groups.get(&id)?;
         let bundles = group.bundles().keys().copied().collect_vec();
         if self.group_ids.get(&group.facts().key) == Some(&id) {

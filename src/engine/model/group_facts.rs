@@ -41,6 +41,11 @@ pub struct GroupFacts {
 }
 
 impl GroupFacts {
+    /// How many members the group needs to start, at one for each bundle.
+    pub fn fewest_members(&self) -> usize {
+        self.kinds.iter().filter(|kind| !kind.is_spare).map(|kind| kind.min_count as usize).sum()
+    }
+
     /// Whether even a member that overflows needs a node of its own, since its pods have asked for that.
     pub fn keeps_members_apart(&self) -> bool {
         self.is_implicit && self.strategy == Strategy::StrictSpread

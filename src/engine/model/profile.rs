@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use super::device_needs::{DeviceNeed, DeviceProblem, NeedSource};
-use super::ids::Key;
+use super::ids::{ClaimId, Key};
 use super::job_facts::LocalityScope;
 use super::name::{Fingerprint, Name, Text};
 use super::node_rules::HOSTNAME;
@@ -39,6 +39,8 @@ pub struct Constraints {
     /// The gravest problem with one of the pod's claims, and the name of that claim.
     pub claim_problem: Option<(ClaimProblem, Text)>,
     pub device_needs: Vec<DeviceNeed>,
+    /// The claims that the pod names, and that are allocated already.
+    pub joined_claims: Vec<ClaimId>,
     /// Where the devices of the pod's allocated claims can be reached.
     pub device_topologies: Vec<NodeSelector>,
     /// The first problem with one of the pod's device claims, and the name of that claim or its template.

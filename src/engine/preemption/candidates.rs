@@ -140,7 +140,8 @@ impl<'a> Candidates<'a> {
             Cause::Guarantee(queue) => self.may_hold_what_is_guaranteed(victim, queue, charges),
         };
         let is_of = |group| facts.part_of == Some(group) || victim.unit == Unit::Gang(group);
-        has_cause && !self.request.group.is_some_and(is_of)
+        let is_joined = matches!(victim.unit, Unit::SharedClaim(claim) if self.is_joined(claim));
+        has_cause && !is_joined && !self.request.group.is_some_and(is_of)
     }
 
     /// Whether a workload that waits in another queue is fully covered, and so could evict the preemptor
@@ -333,6 +334,7 @@ impl<'a> Candidates<'a> {
                 }
                 _ => return None,
             },
+            Holder::Claim(claim) if self.is_joined(claim) => return Some(Unit::SharedClaim(claim)),
             Holder::Claim(claim) => {
                 let units = self
                     .cluster
@@ -351,6 +353,11 @@ impl<'a> Candidates<'a> {
         } else {
             Unit::Gang(group)
         })
+    }
+
+    /// Whether the preemptor names a claim itself, and so would keep its devices in use.
+    fn is_joined(&self, claim: ClaimId) -> bool {
+        self.request.members().any(|member| member.joined_claims.contains(&claim))
     }
 
     fn first_user_of(&self, claim: ClaimId) -> Option<Unit> {
@@ -378,9 +385,9 @@ impl<'a> Candidates<'a> {
         Some(match unit {
             Unit::Gang(group) => of_group(group)?,
             Unit::Surplus(group, _) => UnitFacts { part_of: Some(group), ..of_group(group)? },
-            // From its oldest pod, so that new pods cannot keep it within minRuntime for ever.
+            // From its first use, so that new pods cannot keep it within minRuntime for ever.
             Unit::SharedClaim(claim) => UnitFacts {
-                since: staying_users(cluster, claim).map(|pod| self.start_of(pod)).min(),
+                since: cluster.devices().used_since(claim),
                 part_of: None,
                 ..self.facts_of(self.first_user_of(claim)?)?
             },

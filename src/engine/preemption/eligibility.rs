@@ -35,12 +35,10 @@ pub fn may_find_victims(cluster: &Cluster, entry: &Entry) -> bool {
 pub fn has_lost_members(cluster: &Cluster, request: &PlacementRequest) -> bool {
     request.group.is_some_and(|id| {
         let (facts, mut members) = (cluster[id].facts(), cluster.members_of(id));
-        let kinds = facts.kinds.iter().filter(|kind| !kind.is_spare);
-        let needed: u32 = kinds.map(|kind| kind.min_count).sum();
         facts.is_implicit
             && cluster.stand_in_of(&cluster[id]).is_none()
             && match request.is_new_group {
-                true => members.count() < needed as usize,
+                true => members.count() < facts.fewest_members(),
                 false => members.all(|pod| cluster[pod].facts().is_terminating()),
             }
     })

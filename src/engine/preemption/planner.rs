@@ -105,11 +105,11 @@ impl<'a> Planner<'a> {
     /// The victims, and where the preemptor goes once they have left.
     pub fn plan(mut self) -> Option<(Vec<usize>, Placement)> {
         let steps = self.admissible_steps();
-        let holders = |step: &Vec<usize>| {
-            step.iter().flat_map(|&v| self.victims[v].holders.clone()).collect()
-        };
+        let holders =
+            |step: &Vec<usize>| step.iter().flat_map(|&v| self.freed_by(v)).copied().collect();
+        let departures = steps.iter().map(holders).collect_vec();
         let (length, placement) =
-            self.snapshot.clear_for(self.request, steps.iter().map(holders), self.spent)?;
+            self.snapshot.clear_for(self.request, departures.into_iter(), self.spent)?;
         let chosen = steps[..length].iter().flatten().copied().sorted().collect();
         Some(self.reprieve(chosen, placement))
     }
@@ -160,6 +160,16 @@ impl<'a> Planner<'a> {
         self.parts.get(&victim).map_or(&[], Vec::as_slice)
     }
 
+    /// The holders whose capacity the preemptor may count on if a victim goes. A protected victim that goes
+    /// only for a shared claim has none, or the claim could be taken just to get at that victim's capacity.
+    fn freed_by(&self, victim: usize) -> &'a [Holder] {
+        let may_take = |own: usize| self.resort.may_take(&self.victims[own]);
+        let is_gang = |own: usize| matches!(self.victims[own].unit, Unit::Gang(_));
+        let counts = may_take(victim)
+            || self.wholes_of(victim).iter().any(|&whole| is_gang(whole) && may_take(whole));
+        if counts { &self.victims[victim].holders } else { &[] }
+    }
+
     fn wholes_of(&self, victim: usize) -> &[usize] {
         self.wholes.get(&victim).map_or(&[], Vec::as_slice)
     }
@@ -174,7 +184,7 @@ impl<'a> Planner<'a> {
             }
             let with_parts =
                 self.parts_of(victim).iter().filter(|&&p| !self.resort.may_take(&self.victims[p]));
-            let holders = with_parts.flat_map(|&p| &self.victims[p].holders).chain(&facts.holders);
+            let holders = with_parts.flat_map(|&p| self.freed_by(p)).chain(&facts.holders);
             let mut freed: BTreeMap<NodeId, (Resources, Vec<Holder>)> = BTreeMap::new();
             for (holder, hold) in
                 holders.filter_map(|&own| Some((own, self.snapshot.ledger().hold(own)?)))
@@ -419,8 +429,7 @@ impl<'a> Planner<'a> {
                 spared.insert(part);
             }
         }
-        let holders: Vec<Holder> =
-            spared.iter().flat_map(|&v| self.victims[v].holders.clone()).collect();
+        let holders: Vec<Holder> = spared.iter().flat_map(|&v| self.freed_by(v)).copied().collect();
         holders.iter().for_each(|&holder| self.snapshot.put_back(holder));
         let result = test(self);
         match result {

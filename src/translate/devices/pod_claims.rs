@@ -72,8 +72,9 @@ pub fn asks_for_devices(pod: &Pod) -> bool {
 /// An init container shares the request of a later container that asks for at least as many devices.
 pub fn extended_requests(Pod { spec, .. }: &Pod) -> Vec<ExtendedRequest> {
     let mut requests: Vec<ExtendedRequest> = Vec::new();
-    let containers = spec.init_containers.iter().chain(&spec.containers).enumerate().collect_vec();
-    for (position, container) in containers.into_iter().rev() {
+    let containers = spec.init_containers.iter().chain(&spec.containers);
+    let positions = 0..spec.init_containers.len() + spec.containers.len();
+    for (position, container) in positions.rev().zip(containers.rev()) {
         let asked = &container.resources.requests;
         let runs_alone = position < spec.init_containers.len() && !container.is_sidecar();
         for (index, written) in asked.keys().enumerate().filter(|(_, name)| is_extended(name)) {

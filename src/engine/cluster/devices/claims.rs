@@ -18,7 +18,7 @@ use super::needs::template_key;
 use crate::engine::cluster::Cluster;
 use crate::engine::model::{
     AllocatedDevice, ClaimId, DeviceAllocation, DeviceClaimFacts, DeviceClaimRef, Key, Name,
-    NeedSource, PodFacts, PodId, Text,
+    NeedSource, PodFacts, PodId, Text, Time,
 };
 
 /// A claim that exists, or that some pod names.
@@ -31,8 +31,8 @@ pub struct Claim {
     planned: Option<DeviceAllocation>,
     /// Another scheduler may be about to store an allocation of the same devices.
     is_contested: bool,
-    /// A pod on a node has had the present allocation.
-    was_used: bool,
+    /// When the first pod on a node had the present allocation.
+    used_since: Option<Time>,
 }
 
 /// What is to be written on a claim.
@@ -50,7 +50,7 @@ pub struct ClaimUpdate<'a> {
 impl Claim {
     fn new(key: &Key) -> Self {
         let (facts, users, planned) = Default::default();
-        Self { key: key.clone(), facts, users, planned, is_contested: false, was_used: false }
+        Self { key: key.clone(), facts, users, planned, is_contested: false, used_since: None }
     }
 
     pub fn key(&self) -> &Key {
@@ -98,6 +98,10 @@ impl Devices {
         claims.any(|claim| claim.is_planned() && claim.stored().is_none())
     }
 
+    pub fn used_since(&self, claim: ClaimId) -> Option<Time> {
+        self.claims.get(&claim)?.used_since
+    }
+
     pub fn facts_of(&self, claim: &Key) -> Option<&DeviceClaimFacts> {
         self.claims.get(&ClaimId::of(claim))?.facts()
     }
@@ -134,7 +138,7 @@ impl Cluster {
         let facts = self.set_placeholder_claim(&key, facts);
         let claim = self.devices.entry(&key);
         claim.facts = facts;
-        claim.was_used &= claim.stored().is_some();
+        claim.used_since = claim.used_since.filter(|_| claim.stored().is_some());
         self.dirty.device_claims.insert(ClaimId::of(&key));
     }
 

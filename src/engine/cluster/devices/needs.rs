@@ -10,7 +10,7 @@ use crate::engine::cluster::{Cluster, Holder};
 use crate::engine::model::{
     ClaimId, ClaimSpec, Constraints, DeviceClaimRef, DeviceFilter, DeviceNeed, DeviceProblem,
     DeviceRequest, Ending, Fingerprint, Key, MOST_DEVICES_IN_A_CLAIM, MOST_PODS_ON_A_CLAIM, Name,
-    NeedSource, PodFacts, Profile, Shape, Text, WHOLE,
+    NeedSource, PodFacts, PodId, Profile, Shape, Text, WHOLE,
 };
 
 /// The key under which the pods that wait for a template are listed. No claim can have it.
@@ -83,7 +83,7 @@ impl Cluster {
         }
         // Nothing is decided by them any more, and each change of a profile costs a new hold.
         if pod.node.is_some() {
-            (own.device_problem, own.device_topologies) = Default::default();
+            (own.device_problem, own.device_topologies, own.joined_claims) = Default::default();
         }
     }
 
@@ -116,7 +116,10 @@ impl Cluster {
             own.device_topologies.extend(allocation.nodes.clone());
         }
         let described = match allocation {
-            Some(_) if !is_own => Ok(()),
+            Some(_) if !is_own => {
+                own.joined_claims.push(ClaimId::of(key));
+                Ok(())
+            }
             _ => self.add_need(&facts.spec, source, &pod.shape, own),
         };
         match () {
@@ -145,15 +148,15 @@ impl Cluster {
         hold.is_some_and(|hold| hold.ending == Ending::Leaving)
     }
 
-    /// Whether more pods of this pod's group name a claim than it can be reserved for.
+    /// Whether a pod's group must run more members at once than a claim can be reserved for, and so many name it.
     fn has_too_many_members_on(&self, claim: &Key, pod: &PodFacts) -> bool {
-        fn group_of(pod: &PodFacts) -> Option<&Text> {
-            Some(&pod.work.as_ref()?.membership.as_ref()?.group)
-        }
-        let users = self.devices.users_of(ClaimId::of(claim)).filter_map(|own| self.pod(own));
-        let mut members = users
-            .filter(|own| !own.facts().is_terminating() && group_of(own.facts()) == group_of(pod));
-        group_of(pod).is_some() && members.nth(MOST_PODS_ON_A_CLAIM).is_some()
+        let membership = pod.work.as_ref().and_then(|work| work.membership.as_ref());
+        let key = membership.map(|own| Key { name: own.group.clone(), ..pod.key.clone() });
+        let Some(group) = key.and_then(|key| self.group_id(&key)) else { return false };
+        let (id, members) = (ClaimId::of(claim), self.members_of(group));
+        let names_it = |&member: &PodId| self.devices.claims_of(member).contains(&id);
+        self[group].facts().fewest_members() > MOST_PODS_ON_A_CLAIM
+            && members.filter(names_it).nth(MOST_PODS_ON_A_CLAIM).is_some()
     }
 
     fn describe_template(

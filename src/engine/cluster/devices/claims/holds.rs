@@ -41,10 +41,11 @@ impl Cluster {
             users.iter().for_each(|&pod| _ = self.withdraw_if_unsent(pod));
         }
         let is_wanted = users.iter().any(|&pod| self.planned_binding(pod).is_some());
-        let is_used = users.iter().any(|&pod| self.node_of(pod).is_some());
+        let on_nodes = users.iter().filter(|&&pod| self.node_of(pod).is_some());
+        let since = on_nodes.map(|&pod| self[pod].facts().started.unwrap_or(self.now())).min();
         if let Some(claim) = self.devices.claims.get_mut(&id) {
             claim.planned.take_if(|_| is_overtaken || !is_wanted);
-            claim.was_used |= is_used && claim.stored().is_some();
+            claim.used_since = claim.used_since.or(since).filter(|_| claim.stored().is_some());
         }
         self.hold_for_claim(id, &users);
 
@@ -136,7 +137,7 @@ impl Cluster {
             claim.facts().is_some_and(|facts| facts.has_finalizer && !facts.has_other_users);
         match () {
             () if !is_released_when_unused || claim.reserved_for().is_empty() => Ending::Never,
-            () if claim.was_used || self.is_stale(claim) => Ending::Leaving,
+            () if claim.used_since.is_some() || self.is_stale(claim) => Ending::Leaving,
             () => Ending::Unknown,
         }
     }
