@@ -454,7 +454,14 @@ fn a_pod_backs_out_when_another_scheduler_takes_its_device_before_it_is_bound() 
 
 #[test]
 fn a_bound_pod_is_evicted_if_it_turns_out_to_have_no_devices_of_its_own() {
-    let spoilers: [fn(&mut World); 2] = [
+    let spoilers: [fn(&mut World); 3] = [
+        |world| {
+            let elsewhere = "{matchFields: [{key: metadata.name, operator: In, values: [n1]}]}";
+            let patch = format!(
+                "status: {{allocation: {{nodeSelector: {{nodeSelectorTerms: [{elsewhere}]}}}}}}"
+            );
+            world.patch(&world.claim_of("p"), &patch);
+        },
         |world| _ = world.take_device("n0", "d0"),
         |world| _ = world.patch(&world.claim_of("p"), "status: null"),
     ];
@@ -600,4 +607,22 @@ fn a_freed_device_wakes_a_pod_although_its_claim_was_seen_before_its_node() {
     world.slice("n0", &[""]).create("resourceclaim/theirs", claim).settle();
     assert_eq!(world.node("n0", "cpu: 4").claimant("p", "one").settle().running(""), [""; 0]);
     assert_eq!(world.delete("resourceclaim/theirs").settle().running(""), ["p"]);
+}
+
+#[test]
+fn a_pod_that_waits_for_its_devices_backs_out_if_another_takes_its_port() {
+    let port = "spec: {containers: [{name: main, ports: [{containerPort: 80, hostPort: 80}]}]}";
+    let mut world = World::with_gpus(1, 0);
+    world
+        .slice("n0", &["bindingConditions: [Attached]"])
+        .claimant("p", "one")
+        .patch("p", port)
+        .settle();
+    world
+        .pod_with("theirs", "", "spec: {schedulerName: other, nodeName: n0}")
+        .patch("theirs", port)
+        .settle();
+    let attached = "status: {devices: [{driver: gpu.io, pool: n0, device: d0, conditions: [{type: Attached, status: 'True'}]}]}";
+    world.patch(&world.claim_of("p"), attached).settle();
+    assert_eq!((world.node_of("p"), world.allocated().len()), (None, 0));
 }

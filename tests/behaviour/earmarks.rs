@@ -274,3 +274,21 @@ fn moving_one_earmark_aside_does_not_give_away_the_quota_of_two_others() {
         assert_eq!(world.pod_with(node, "cpu: 1", &small).settle().node_of(node), None);
     }
 }
+
+#[test]
+fn a_gang_keeps_its_earmark_when_a_second_rack_appears() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    let (zone, tainted) =
+        ("topology.kubernetes.io/zone", "spec: {taints: [{key: k, effect: NoSchedule}]}");
+    world.label("node/n0", &format!("{zone}: a")).pod("first", "cpu: 4").settle();
+    world.gang_of_pods("g", 2, "cpu: 4", "").settle();
+    world.node("far", "cpu: 1").patch("node/far", tainted).pod_with(
+        "filler",
+        "cpu: 1",
+        "spec: {nodeName: far}",
+    );
+    world.pod_with("later", "cpu: 1", "spec: {tolerations: [{key: k, operator: Exists}]}").settle();
+    world.label("node/far", &format!("{zone}: b")).settle();
+    assert_eq!(world.queue("other", "").settle().running("later"), [""; 0]);
+    assert_eq!(world.succeed("first").settle().running("g"), ["g0", "g1"]);
+}

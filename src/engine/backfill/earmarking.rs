@@ -35,7 +35,7 @@ impl<'a> Earmarking<'a> {
     /// The earmark that a workload which could not start may have, unless it has one on nodes already.
     pub fn seek(&mut self, workload: Workload, asked: &PlacementRequest) -> Option<EarmarkGrant> {
         match self.earmarks.get(workload) {
-            Some(earmark) if earmark.asked() != asked => self.give_up(workload),
+            Some(earmark) if !earmark.asked().needs_the_same_as(asked) => self.give_up(workload),
             Some(earmark) if earmark.has_nodes() => return None,
             _ => {}
         }

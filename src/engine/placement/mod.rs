@@ -36,5 +36,5 @@ pub use matching::{Assignment, BundleSet, Matching, Unassigned};
 pub use remaining_quota::RemainingQuota;
 pub use request::{Allocation, Placement, PlacementRequest, PodSet, RequiredDomain, StartOptions};
 pub use search::{Failure, SHORT_STEPS, Steps, steps_for};
-pub use single_pod::{is_as_good_as_any, other_node_for, place_pod};
+pub use single_pod::{is_as_good_as_any, meets_an_avoided_pod, other_node_for, place_pod};
 pub use snapshot::{BackfillLimit, Horizon, Snapshot};

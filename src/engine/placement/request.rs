@@ -226,6 +226,15 @@ impl PlacementRequest {
     }
 
     /// The members of one bundle of each pod set.
+    /// Whether two requests differ at most in what they prefer.
+    pub fn needs_the_same_as(&self, other: &Self) -> bool {
+        let without_preferences = |own: &Self| Self {
+            topology: Topology { preferred: Vec::new(), ..own.topology.clone() },
+            ..own.clone()
+        };
+        self == other || without_preferences(self) == without_preferences(other)
+    }
+
     pub fn members(&self) -> impl Iterator<Item = &Profile> {
         self.pod_sets.iter().flat_map(|pod_set| &pod_set.members)
     }

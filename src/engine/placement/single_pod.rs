@@ -109,6 +109,22 @@ pub fn other_node_for(mut snapshot: Snapshot, id: PodId, candidates: &[&str]) ->
     Some(scorer.best_of(known, partition)?.node)
 }
 
+/// Whether a planned pod's ports or anti-affinity conflict with a pod that was bound while it waited, by
+/// another scheduler or a former leader.
+pub fn meets_an_avoided_pod(cluster: &Cluster, id: PodId) -> bool {
+    let pod = cluster.pod(id).filter(|pod| pod.is_planned_and_unsent());
+    let profile =
+        pod.and_then(|pod| pod.facts().shape.profile()).filter(|own| !own.avoids.is_empty());
+    let node = || cluster.ledger().hold(Holder::Pod(id))?.node;
+    let Some((profile, node)) = profile.and_then(|own| Some((own, node()?))) else { return false };
+    let mut others = Snapshot::now(cluster);
+    others.lift(Holder::Pod(id));
+    profile.avoids.iter().any(|(term, _)| {
+        let domain = term.scope.domain(node, cluster.nodes());
+        domain.is_some_and(|domain| others.certain_matches(term.id, domain) > 0)
+    })
+}
+
 /// Filters and scores nodes for one pod.
 struct NodeScorer<'a> {
     snapshot: &'a Snapshot<'a>,

@@ -16,7 +16,7 @@ use crate::engine::model::{
     OwnerFacts, PodFacts, PodId, PriorityFacts, QueueFacts, Reason, Reservation, Shape,
     StorageFact, Subject,
 };
-use crate::engine::placement::{ForeignPodFilter, Snapshot, other_node_for};
+use crate::engine::placement::{ForeignPodFilter, Snapshot, meets_an_avoided_pod, other_node_for};
 use crate::engine::timers::Timer;
 
 /// Facts. In each of these, None means that the object is gone.
@@ -164,9 +164,10 @@ impl Engine {
         }
     }
 
-    /// Makes a pod pending again if it could now run into a maintenance window. Call this before a binding is sent.
+    /// Makes a pod pending again if it could now run into a maintenance window, or meet a pod that it must
+    /// avoid. Call this before a binding is sent.
     pub fn withdraw_if_too_late(&mut self, pod: PodId) {
-        if self.cluster.has_missed_its_time(pod) {
+        if self.cluster.has_missed_its_time(pod) || meets_an_avoided_pod(&self.cluster, pod) {
             self.change(|cluster| cluster.withdraw_if_unsent(pod));
         }
     }

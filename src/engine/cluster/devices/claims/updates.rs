@@ -1,8 +1,11 @@
 //! What is to be written on a claim, and whether its pods may be bound or must go.
 
 use super::{Claim, ClaimUpdate};
+use crate::api::NodeSelector;
 use crate::engine::cluster::{Cluster, Pod};
-use crate::engine::model::{ClaimId, DeviceBinding, DeviceProblem, Key, PodId, Reason, Text};
+use crate::engine::model::{
+    ClaimId, DeviceAllocation, DeviceBinding, DeviceProblem, Key, PodId, Reason, Text, selects_node,
+};
 
 impl Cluster {
     /// The pods that a claim is reserved for, although Berth has no binding planned for them.
@@ -68,6 +71,9 @@ impl Cluster {
             let Some(stored) = claim.stored() else {
                 return Some(format!("Evicted: it was bound after the devices of its claim {name} had been released."));
             };
+            if self.is_pinned_elsewhere(stored, pod) {
+                return Some(format!("Evicted: it was bound after its claim {name} had been given the devices of another node."));
+            }
             // Shares of a device that exceed its capacity may only mean that the capacity was lowered.
             let others = self.overlapping_claims(claim_id).into_iter().filter(|&own| own != claim_id);
             let mut others = others.filter(|own| stored.devices.iter().any(|it| it.share.is_none()) && !self.is_stale(&self.devices.claims[own]));
@@ -80,6 +86,17 @@ impl Cluster {
                 .then(|| format!("Evicted: a device of its claim {name} was allocated to another claim too."))
         })
         .map(Text::from)
+    }
+
+    /// Only an allocation that names its node counts, since labels may change under a running pod.
+    fn is_pinned_elsewhere(&self, allocation: &DeviceAllocation, pod: &Pod) -> bool {
+        let by_name = |own: &&NodeSelector| {
+            own.node_selector_terms.iter().all(|term| term.match_expressions.is_empty())
+        };
+        let node =
+            pod.facts().node.as_ref().and_then(|name| Some((name, self.nodes().facts_of(name)?)));
+        (allocation.nodes.as_ref().filter(by_name).zip(node))
+            .is_some_and(|(selector, (name, facts))| !selects_node(selector, name, facts))
     }
 
     /// Notes whether a bound pod lacks devices of its own. Returns whether that has changed.
