@@ -151,6 +151,8 @@ fn reclaim_for_a_large_gang() -> Duration {
         created: Time(bench.now.0 - 60_000),
         queue: Some("owner".into()),
         priority_class: None,
+        settings: Default::default(),
+        job: None,
         strategy: Default::default(),
         topology: Default::default(),
         stage: None,

@@ -19,6 +19,8 @@ rackLabel: topology.kubernetes.io/zone
 nodeLostAfter: 60s
 # The longest grace period of a preempted pod, and how long a disruption budget may delay a guarantee.
 maxPreemptionGrace: 10m
+# What a queue has borrowed while a sibling waited counts against its share, and halves in this time. 0 turns that off.
+usageHalfLife: 24h
 # How long a leader may be silent before another replica takes over.
 leaseDuration: 15s
 # text or json.

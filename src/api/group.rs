@@ -215,6 +215,9 @@ pub struct PlacementGroupStatus {
     /// When the present reservation began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reserved_at: Option<Time>,
+    /// The longest that its queue lets the present reservation last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_seconds: Option<i64>,
     /// Where the bundles lie.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub placements: Vec<BundlePlacement>,

@@ -32,7 +32,10 @@ pub use node_rules::{
     Toleration, TolerationOperator,
 };
 pub use quantity::{Quantity, ResourceList};
-pub use queue::{Earmark, PartitionUsage, Queue, QueueSpec, QueueState, QueueStatus, Quota};
+pub use queue::{
+    Borrowed, Earmark, PartitionUsage, PerUser, Queue, QueueOrder, QueueSpec, QueueState,
+    QueueStatus, Quota,
+};
 use schemars::{Schema, SchemaGenerator, json_schema};
 pub use stage::{
     After, Checkpoint, Edge, Gang, Need, Output, Placement, Resources, Stage, TasksFrom,

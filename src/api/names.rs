@@ -27,6 +27,10 @@ pub mod label {
     pub const STAGE: &str = "berth.dev/stage";
     /// On a task's pod: its index in the stage. On a gang's group: that of its first task.
     pub const TASK: &str = "berth.dev/task";
+    /// `"true"` on a namespace: a policy refuses pods that would bypass Berth.
+    pub const ENFORCE: &str = "berth.dev/enforce";
+    /// On a ConfigMap in Berth's namespace: the day whose usage it records, such as `2027-01-31`.
+    pub const USAGE: &str = "berth.dev/usage";
     /// On a pod that the guard has made to hold or show a group's room: the group's UID.
     pub const PLACEHOLDER: &str = "berth.dev/placeholder";
 }
@@ -35,6 +39,12 @@ pub mod label {
 pub mod annotation {
     /// On a placeholder claim: its group's name, and its bundle's kind and index by number, as `train/0/3`.
     pub const HOLDS_BUNDLE: &str = "berth.dev/holds-bundle";
+    /// On a pod, a PlacementGroup, a Job or a DagJob: whose work it is, for a queue's `perUser`.
+    pub const USER: &str = "berth.dev/user";
+    /// `"true"` on the same: it does not start, and keeps its place in line.
+    pub const HOLD: &str = "berth.dev/hold";
+    /// On the same: the PriorityClass that counts for Berth, in place of the one in its spec.
+    pub const PRIORITY_CLASS: &str = "berth.dev/priority-class";
     /// `Pack` or `Spread`.
     pub const PLACEMENT: &str = "berth.dev/placement";
     /// How many pods make up a group that nobody wrote.
@@ -119,6 +129,10 @@ pub mod condition {
     pub const READY: &str = "Ready";
     /// Every partition that a Queue lists has nodes.
     pub const PARTITIONS_HAVE_NODES: &str = "PartitionsHaveNodes";
+    /// False on a Queue with a guarantee in a partition whose guarantees add up to more than its nodes have.
+    pub const GUARANTEES_FIT: &str = "GuaranteesFit";
+    /// False on a Queue that has children, and so will not start the work that waits in the queue itself.
+    pub const ADMITS_ITS_WORK: &str = "AdmitsItsWork";
     /// A PlacementGroup holds all its bundles.
     pub const RESERVED: &str = "Reserved";
     /// A pod is among the first ten in its queue's line. The message is its place, from 1, and the

@@ -24,6 +24,11 @@ use super::{DNS_NAME, DURATION, LABEL_VALUE, ResourceList, name_fits_a_label, na
     type_ = "string",
     json_path = r#".status.conditions[?(@.type=="Ready")].status"#
 ))]
+#[kube(printcolumn(
+    name = "Problem",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.status=="False")].reason"#
+))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("default" = {}))]
@@ -57,6 +62,30 @@ pub struct QueueSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(DURATION))]
     pub min_runtime: Option<String>,
+    /// How long its finite work may run if it states no deadline, such as `4h`. By default, maxRuntime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub default_runtime: Option<String>,
+    /// The longest run time that its work may ask for. Work that asks for more waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub max_runtime: Option<String>,
+    /// Work that has waited so long, such as `30m`, may evict the borrowers of sibling queues whose
+    /// share is larger. By default, weights evict nobody.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub rebalance_after: Option<String>,
+    /// Has the queue's users take turns, and may limit each of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per_user: Option<PerUser>,
+    /// Which work of one priority starts first. By default, as in the parent, or else OldestFirst.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order: Option<QueueOrder>,
+    /// Under SmallestFirst, work that has waited so long goes first, by age. By default, as in the
+    /// parent, or else `12h`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub patience: Option<String>,
     /// The partitions that the queue uses, in the order in which they are tried. With none listed,
     /// it uses every partition.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -80,6 +109,12 @@ impl Default for QueueSpec {
             limit: ResourceList::default(),
             max_groups: None,
             min_runtime: None,
+            default_runtime: None,
+            max_runtime: None,
+            rebalance_after: None,
+            per_user: None,
+            order: None,
+            patience: None,
             quotas: Vec::new(),
             state: QueueState::default(),
         }
@@ -108,6 +143,25 @@ pub struct Quota {
 
 fn default_partition() -> String {
     names::DEFAULT_PARTITION.into()
+}
+
+/// What holds for each user of a queue. The user is the annotation `berth.dev/user`, and a
+/// namespace's work without it counts as one user.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PerUser {
+    /// The most that one user may use over all partitions. A resource that is not named is unlimited.
+    #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub limit: ResourceList,
+}
+
+/// OldestFirst goes by age. SmallestFirst starts the least size × run time first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum QueueOrder {
+    OldestFirst,
+    SmallestFirst,
 }
 
 /// Whether a queue admits new work.
@@ -142,7 +196,10 @@ pub struct QueueStatus {
     /// The earmarks that the queue's own waiting work has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earmarks: Vec<Earmark>,
-    /// Ready, and PartitionsHaveNodes.
+    /// What it has lately borrowed while a sibling waited. That counts against its share.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub borrowed: Vec<Borrowed>,
+    /// Ready and PartitionsHaveNodes. GuaranteesFit and AdmitsItsWork appear only while they are False.
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }
@@ -155,6 +212,24 @@ pub struct PartitionUsage {
     pub partition: String,
     /// Every resource that is in use or has a limit.
     pub resources: ResourceList,
+}
+
+/// What a queue has borrowed of one partition while a sibling waited. The figures halve every
+/// `--usage-half-life` from asOf, and are written only when the share changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Borrowed {
+    /// The partition's name.
+    pub partition: String,
+    /// When the share last changed.
+    pub as_of: Time,
+    /// The fraction of the partition that it has borrowed since asOf. It is 0 if no sibling waits.
+    pub share: f64,
+    /// The share, summed over every second before asOf.
+    pub share_seconds: f64,
+    /// In how many of those seconds the share was more than 0.
+    pub seconds: f64,
 }
 
 /// Room or quota that is kept for waiting work as it comes free.

@@ -1,4 +1,4 @@
-//! The guard's flags, `berth hold` and `berth unguard`.
+//! The guard's flags, `berth pause` and `berth unguard`.
 
 use std::io::Write;
 
@@ -36,7 +36,7 @@ impl Flags {
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn hold() -> anyhow::Result<()> {
+pub async fn pause() -> anyhow::Result<()> {
     stop_signal()?.await;
     Ok(())
 }

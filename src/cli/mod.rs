@@ -17,8 +17,10 @@ mod output;
 mod probes;
 mod run;
 mod simulate;
+mod steering;
 mod submit;
 mod ui;
+mod usage;
 mod why;
 
 use std::io::{self, Write};
@@ -52,6 +54,14 @@ enum Command {
     /// Show the nodes, with their use, their maintenance windows, and which are suspect and why.
     #[command(alias = "node")]
     Nodes(nodes::Options),
+    /// Show the GPU-hours and CPU-hours that each queue or namespace has used, or reserved and left idle.
+    Usage(usage::Options),
+    /// Keep waiting work from starting. It keeps its place in line.
+    Hold(steering::Work),
+    /// Let held work start.
+    Release(steering::Work),
+    /// Give waiting work another priority.
+    Bump(steering::Bump),
     /// Create the DagJob in a file under a new name.
     Submit(submit::Options),
     /// Show a DagJob's stages, progress and critical path.
@@ -77,7 +87,7 @@ enum Command {
     Completion { shell: clap_complete::Shell },
     /// Wait for SIGTERM. It is what a placeholder runs.
     #[command(hide = true)]
-    Hold,
+    Pause,
 }
 
 pub fn main() -> ExitCode {
@@ -98,6 +108,10 @@ impl Cli {
             Command::Queues(output) => listings::queues(connection, output),
             Command::Groups(options) => listings::groups(connection, options),
             Command::Nodes(options) => nodes::nodes(connection, options),
+            Command::Usage(options) => usage::usage(connection, options),
+            Command::Hold(work) => steering::hold(connection, work),
+            Command::Release(work) => steering::release(connection, work),
+            Command::Bump(options) => steering::bump(connection, options),
             Command::Submit(options) => submit::submit(connection, options),
             Command::Dag(options) => dag::dag(connection, options),
             Command::Logs(options) => logs::logs(connection, options),
@@ -113,7 +127,7 @@ impl Cli {
                 clap_complete::generate(shell, &mut Self::command(), "berth", &mut script);
                 Ok(io::stdout().write_all(&script)?)
             }
-            Command::Hold => guard::hold(),
+            Command::Pause => guard::pause(),
         }
     }
 }

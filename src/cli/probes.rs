@@ -7,7 +7,7 @@ use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
-use crate::kubernetes::Handle;
+use crate::kubernetes::{Handle, wall_time};
 
 pub fn routes(operator: Handle) -> Router {
     Router::new()
@@ -25,7 +25,7 @@ async fn readiness(State(operator): State<Handle>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(operator): State<Handle>) -> impl IntoResponse {
-    if operator.ask(|control| control.read_gauges()).await.is_none() {
+    if operator.ask(|control| control.read_gauges(wall_time())).await.is_none() {
         operator.metrics.clear_gauges();
     }
     let text = operator.metrics.text().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);

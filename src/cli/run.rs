@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::connection::Connection;
-use super::flags::NodeLabels;
+use super::flags::{HalfLife, NodeLabels};
 use super::listen::Address;
 use super::{extender, guard, logging, probes};
 use crate::control::Settings;
@@ -38,6 +38,8 @@ pub struct Options {
     )]
     #[arg(value_parser = preemption_grace)]
     max_preemption_grace: MaxPreemptionGrace,
+    #[command(flatten)]
+    half_life: HalfLife,
     /// Decide only while holding the Lease `berth`. With false, run one replica: it takes no Lease,
     /// but still yields to a Berth that holds one
     #[arg(long, env = "BERTH_LEADER_ELECT", value_name = "BOOL", default_value = "true")]
@@ -90,6 +92,7 @@ pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()
     let settings = Settings {
         node_lost_after: options.node_lost_after.into(),
         max_preemption_grace: options.max_preemption_grace,
+        usage_half_life: options.half_life.value(),
         scope,
         guard: options.guard.template(),
         advises: true,

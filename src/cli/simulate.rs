@@ -12,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::connection::Connection;
 use super::files::{files_at, name_of, read};
-use super::flags::NodeLabels;
+use super::flags::{HalfLife, NodeLabels};
 use super::logging;
 use super::output::note;
 use crate::control::Settings;
@@ -39,6 +39,11 @@ pub struct Options {
     /// How long pods run that have no berth.dev/run-time [default: until their deadline, or for ever]
     #[arg(long, value_name = "DURATION", value_parser = input::duration)]
     default_run_time: Option<Duration>,
+    /// Take a log's users as users, and its groups as queues named group-1, group-2 and so on
+    #[arg(long)]
+    users_and_groups: bool,
+    #[command(flatten)]
+    half_life: HalfLife,
     #[command(flatten)]
     labels: NodeLabels,
     /// How to print the report
@@ -61,7 +66,8 @@ pub fn simulate(connection: &Connection, options: Options) -> anyhow::Result<()>
     }
     let scenario = read_scenario(connection, &options)?;
     scenario.notes.iter().for_each(|text| note(text));
-    let settings = options.labels.settings();
+    let settings =
+        Settings { usage_half_life: options.half_life.value(), ..options.labels.settings() };
     let history = replay_with_progress(scenario, settings)?;
     history.queue_flaws().for_each(|text| note(&text));
 
@@ -82,8 +88,11 @@ pub fn simulate(connection: &Connection, options: Options) -> anyhow::Result<()>
 fn read_scenario(connection: &Connection, options: &Options) -> anyhow::Result<Scenario> {
     let files = options.files.iter().map(|path| files_at(path)).flatten_ok();
     let sources: Vec<_> = files.map(|file| read(&file?)).try_collect()?;
-    let assumptions =
-        Assumptions { processors: options.processors, run_time: options.default_run_time };
+    let assumptions = Assumptions {
+        processors: options.processors,
+        run_time: options.default_run_time,
+        has_users_and_groups: options.users_and_groups,
+    };
     let mut inputs = Inputs::new(assumptions);
     if options.from_cluster {
         let Snapshot { objects, unreadable } = read_cluster(connection)?;

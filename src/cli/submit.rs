@@ -39,7 +39,7 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 #[tokio::main(flavor = "current_thread")]
 pub async fn submit(connection: &Connection, options: Options) -> Result<()> {
     let documents = read(&options.file)?.documents()?;
-    let job = job_in(documents, &options.set).with_context(|| name_of(&options.file))?;
+    let mut job = job_in(documents, &options.set).with_context(|| name_of(&options.file))?;
     let mut reader = connection.reader().await?;
     if let Some(namespace) = job["metadata"]["namespace"].as_str() {
         if let Some(other) = connection.namespace().filter(|&other| other != namespace) {
@@ -47,6 +47,8 @@ pub async fn submit(connection: &Connection, options: Options) -> Result<()> {
         }
         reader.namespace = namespace.into();
     }
+    let user = reader.user_name().await.context("cannot find out your user name")?;
+    json_patch::merge(&mut job, &json!({"metadata": {"annotations": {annotation::USER: user}}}));
     let name = reader.create(Kind::DagJob, &job).await?;
     print(&format!("dagjob.berth.dev/{name} created\n"))?;
     if options.watch { show(&reader, &name, Drawing::Table, true).await } else { Ok(()) }
@@ -84,6 +86,7 @@ fn job_in(documents: Vec<Value>, variables: &[(String, String)]) -> Result<Value
     for key in [
         annotation::RETRY,
         annotation::LOST_NODES,
+        annotation::PRIORITY_CLASS,
         "kubectl.kubernetes.io/last-applied-configuration",
     ] {
         remove(&mut job, "/metadata/annotations", key);

@@ -18,7 +18,7 @@ use crate::kubernetes::wall_time;
 use crate::sim::input;
 use crate::translate::objects::{Kind, Object};
 
-const ANY: &[Kind] = &[Kind::DagJob, Kind::Job, Kind::PlacementGroup, Kind::Pod];
+pub const ANY: &[Kind] = &[Kind::DagJob, Kind::Job, Kind::PlacementGroup, Kind::Pod];
 /// Each takes trial plans of its own.
 const MOST_ANSWERS: usize = 20;
 
@@ -51,15 +51,7 @@ pub async fn why(connection: &Connection, options: Options) -> Result<()> {
 
 async fn about_submitted(reader: &Reader, options: &Options) -> Result<Answer> {
     let work = options.work.join("/");
-    let (word, name) =
-        work.split_once('/').map_or((None, &*work), |(word, name)| (Some(word), name));
-    let missing = || {
-        let hint = if word.is_some() { "" } else { ", or give its kind, as in deployment/NAME" };
-        anyhow!(
-            "there is no {work:?} in namespace {}; choose another with -n{hint}",
-            reader.namespace
-        )
-    };
+    let ((word, name), missing) = (split_work(&work), || no_such_work(&work, reader));
     let Some(kinds) = word.map_or(Some(ANY), kinds_called) else {
         let owners = Owners::discover(reader).await?;
         let mut target = owners.find(word.unwrap_or_default(), name).await?.ok_or_else(missing)?;
@@ -82,6 +74,16 @@ async fn about_submitted(reader: &Reader, options: &Options) -> Result<Answer> {
     Ok(inspect::why(&target, with(object, objects), settings, &warnings, wall_time()))
 }
 
+/// `KIND/NAME` or a name alone, as its kind and its name.
+pub fn split_work(work: &str) -> (Option<&str>, &str) {
+    work.split_once('/').map_or((None, work), |(word, name)| (Some(word), name))
+}
+
+pub fn no_such_work(work: &str, reader: &Reader) -> anyhow::Error {
+    let hint = if work.contains('/') { "" } else { ", or give its kind, as in deployment/NAME" };
+    anyhow!("there is no {work:?} in namespace {}; choose another with -n{hint}", reader.namespace)
+}
+
 /// The whole cluster with the leader's settings, or else one namespace.
 async fn what_may_be_read(
     reader: &Reader,
@@ -95,7 +97,7 @@ async fn what_may_be_read(
 }
 
 /// The lists may be a moment behind an object that has just been made.
-fn with(object: Object, mut listed: Vec<Object>) -> Vec<Object> {
+pub fn with(object: Object, mut listed: Vec<Object>) -> Vec<Object> {
     if listed.iter().all(|other| other.identity().1.uid != object.identity().1.uid) {
         listed.push(object);
     }
@@ -103,7 +105,7 @@ fn with(object: Object, mut listed: Vec<Object>) -> Vec<Object> {
 }
 
 /// None for a word that only the cluster can resolve.
-fn kinds_called(word: &str) -> Option<&'static [Kind]> {
+pub fn kinds_called(word: &str) -> Option<&'static [Kind]> {
     let word = word.to_lowercase();
     let (word, group) = word.split_once('.').unwrap_or((&word, ""));
     Some(match word.trim_end_matches('s') {
@@ -123,7 +125,7 @@ pub fn job_name(work: &str) -> &str {
 }
 
 /// Of several kinds, one that may not be read is passed over.
-async fn find(reader: &Reader, kinds: &[Kind], name: &str) -> Result<Option<Object>> {
+pub async fn find(reader: &Reader, kinds: &[Kind], name: &str) -> Result<Option<Object>> {
     let mut failure = None;
     for &kind in kinds {
         match reader.get(kind, name).await {

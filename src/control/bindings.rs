@@ -6,7 +6,7 @@ use serde_json::{Map, json};
 
 use super::events::Severity;
 use super::extension::ExtenderBinding;
-use super::outbox::Next;
+use super::outbox::{Barrier, Next};
 use super::{Control, Outcome, Write, WriteKey};
 use crate::api::names::annotation;
 use crate::engine::{PodId, Reason, Subject, Time, report};
@@ -29,7 +29,8 @@ impl Control {
         let (node, record, group) = plan?;
         let (has_bundle, record) = (record.bundle.is_some(), json!(record).to_string());
         let node = node.clone();
-        if group.is_some_and(|group| self.await_record(group, WriteKey::Bind(id)))
+        if self.await_deadline(id)
+            || group.is_some_and(|group| self.await_record(group, WriteKey::Bind(id)))
             || self.await_handover(&node, WriteKey::Bind(id), now)
         {
             return None;
@@ -50,6 +51,46 @@ impl Control {
         entry.sent_to = Some(node.clone());
         self.engine.binding_sent(id);
         Some(Write::Bind { pod: entry.target.clone(), node, annotations })
+    }
+
+    /// Whether a pod's binding must wait until the watch shows the deadline that its queue requires. The
+    /// kubelet then stops the pod in time, whether or not Berth is running.
+    fn await_deadline(&mut self, id: PodId) -> bool {
+        let waits = self.engine.cluster()[id].facts().deadline_from_queue().is_some();
+        if waits {
+            self.outbox.push(WriteKey::Deadline(id));
+            self.outbox.push_after(Barrier::Pod(id), WriteKey::Bind(id));
+        }
+        waits
+    }
+
+    pub(super) fn deadline_patch(&self, id: PodId) -> Option<Write> {
+        let pod = self.engine.cluster().pod(id).filter(|pod| pod.plan().is_some())?;
+        let (seconds, target) =
+            (pod.facts().deadline_from_queue()?.as_secs(), &self.pods.get(&id)?.target);
+        let patch = json!({
+            "metadata": {"uid": target.uid, "resourceVersion": target.version},
+            "spec": {"activeDeadlineSeconds": seconds.clamp(1, i32::MAX as u64)},
+        });
+        Some(Write::Patch(target.kind, target.key.clone(), patch))
+    }
+
+    pub(super) fn conclude_deadline(&mut self, id: PodId, outcome: Outcome, now: Time) -> Next {
+        match outcome {
+            Outcome::Invalid(message) | Outcome::Refused(message)
+                if self.engine.cluster().pod(id).is_some_and(|pod| pod.is_planned_and_unsent()) =>
+            {
+                self.hold_back(
+                    id,
+                    format!("the API server refused its queue's deadline: {message}"),
+                    now,
+                );
+                Next::Done
+            }
+            // The watch brings the pod's next version, which queues its binding again.
+            Outcome::Conflict => Next::Done,
+            _ => outcome.retry_unless_settled(),
+        }
     }
 
     pub(super) fn conclude_binding(&mut self, id: PodId, outcome: Outcome, now: Time) -> Next {

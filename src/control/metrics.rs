@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry,
-    TextEncoder,
+    CounterVec, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts,
+    Registry, TextEncoder,
 };
 
 use super::Control;
-use crate::engine::{Name, Resources, Subject, as_number, report};
+use crate::engine::{Name, Resources, Subject, Time, as_number, report};
+use crate::translate::usage::Amounts;
 
 /// Stands for every queue that is named but does not exist. No queue can have this name.
 const NO_SUCH_QUEUE: &str = "(none)";
@@ -28,6 +29,7 @@ pub struct Metrics {
     pod_wait: HistogramVec,
     preemptions: IntCounterVec,
     api_errors: IntCounterVec,
+    usage_seconds: CounterVec,
     waiting: GaugeVec,
     usage: GaugeVec,
     guarantee: GaugeVec,
@@ -72,6 +74,16 @@ impl Metrics {
             pod_wait: add(&registry, HistogramVec::new(pod_wait, &["queue"])?)?,
             preemptions: counter("preemptions_total", "Pods evicted to make room.", "queue")?,
             api_errors: counter("api_errors_total", "Requests that failed.", "operation")?,
+            usage_seconds: add(
+                &registry,
+                CounterVec::new(
+                    Opts::new(
+                        "usage_seconds_total",
+                        "GPUs and cores that a queue's own work has held, times seconds.",
+                    ),
+                    &["queue", "resource", "state"],
+                )?,
+            )?,
             waiting: gauge(
                 "waiting",
                 "Pods and groups that wait.",
@@ -106,6 +118,24 @@ impl Metrics {
         self.preemptions.with_label_values(&[queue.as_str()]).inc();
     }
 
+    pub(super) fn count_usage(
+        &self,
+        queue: &Name,
+        Amounts { gpu, cpu, idle_gpu, idle_cpu }: Amounts,
+    ) {
+        let all = [
+            ("gpu", "used", gpu),
+            ("cpu", "used", cpu),
+            ("gpu", "idle", idle_gpu),
+            ("cpu", "idle", idle_cpu),
+        ];
+        for (resource, state, seconds) in all {
+            self.usage_seconds
+                .with_label_values(&[queue.as_str(), resource, state])
+                .inc_by(seconds);
+        }
+    }
+
     /// Only the leader reports the cluster's state, so that a sum over replicas counts it once.
     pub fn clear_gauges(&self) {
         self.leader.set(0);
@@ -123,7 +153,8 @@ impl Metrics {
 }
 
 impl Control {
-    pub fn read_gauges(&self) {
+    pub fn read_gauges(&mut self, now: Time) {
+        self.accounting.bring_counters_up_to(&self.settings.metrics, now);
         let (metrics, engine) = (&self.settings.metrics, &self.engine);
         metrics.clear_gauges();
         metrics.leader.set(1);
@@ -135,6 +166,7 @@ impl Control {
             let Some(queue) = report::queue_facts(engine, &name) else { continue };
             metrics.preemptions.with_label_values(&[name.as_str()]);
             metrics.pod_wait.with_label_values(&[name.as_str()]);
+            metrics.count_usage(&name, Amounts::default());
             add_amounts(&metrics.overall_limit, &[&name], &queue.limit);
             for (partition, guaranteed) in engine.cluster().queues().guarantees(&name) {
                 add_amounts(&metrics.guarantee, &[&name, partition], guaranteed);

@@ -1,6 +1,7 @@
 //! The whole operator, without I/O: events go in through [`Control::handle`], and writes come out of
 //! [`Control::poll_write`]. The caller brings the time.
 
+mod accounting;
 mod advice;
 mod bindings;
 mod devices;
@@ -36,7 +37,9 @@ mod write;
 mod write_pools;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use accounting::{Accounting, conclude_usage_write};
 use advice::Advising;
 use devices::Devices;
 use events::Events;
@@ -65,13 +68,13 @@ pub use write::{Outcome, Reply, Target, Write};
 
 use crate::api::QueueStatus;
 use crate::engine::{
-    Decision, Engine, FilterFailure, GroupId, Key, Name, PodId, PriorityFacts, Reason, Removal,
-    Shapes, Text, Time, filter_failures,
+    Decision, Engine, FilterFailure, GroupId, JobId, Key, Name, PodId, PriorityFacts, Reason,
+    Removal, Shapes, Text, Time, WorkSettings, filter_failures,
 };
 use crate::translate::batch_job::Admission;
 use crate::translate::devices::placeholder::BundleSite;
-use crate::translate::objects::{Kind, Object, job_key};
-use crate::translate::{budget, resource_quota};
+use crate::translate::objects::{Kind, Meta, Object, job_key};
+use crate::translate::{budget, resource_quota, work_settings};
 
 #[derive(Debug)]
 pub enum Event {
@@ -113,6 +116,7 @@ pub struct Control {
     removals: FxHashMap<PodId, (Target, Removal, Option<Name>)>,
     jobs: Jobs,
     schedules: Schedules,
+    accounting: Accounting,
     reasons: Reasons,
     advising: Advising,
     events: Events,
@@ -127,7 +131,11 @@ struct Known {
 impl Control {
     pub fn new(settings: Settings) -> Self {
         Self {
-            engine: Engine::new(Name::from(&settings.rack_label), settings.max_preemption_grace),
+            engine: Engine::new(
+                Name::from(&settings.rack_label),
+                settings.max_preemption_grace,
+                settings.usage_half_life,
+            ),
             settings,
             ..Self::default()
         }
@@ -240,6 +248,7 @@ impl Control {
         if !self.settings.reports {
             return;
         }
+        self.account_for_usage(now);
         self.explain_waits(now);
         self.advise(now);
         for queue in self.engine.take_changed_queues() {
@@ -318,11 +327,18 @@ impl Control {
             Object::Queue(queue) => self.apply_queue(*queue),
             Object::PlacementGroup(group) => self.apply_group(GroupId(id), *group, now),
             Object::ConfigMap(records) => self.jobs.apply_records(&records),
+            Object::Usage(record) => self.apply_usage_record(&record),
             Object::Event(event) if event.tells_of_a_stuck_pod() => self.apply_warning(&event, now),
             Object::Event(_) | Object::Service(_) => {}
-            Object::DagJob(job) => self.apply_job(*job),
+            Object::DagJob(job) => {
+                self.set_job_settings(&job.metadata, None);
+                self.apply_job(*job);
+            }
             Object::CronDagJob(schedule) => self.apply_schedule(*schedule),
-            Object::Job(job) => self.apply_batch_job(&job, now),
+            Object::Job(job) => {
+                self.set_job_settings(&job.metadata, job.spec.deadline());
+                self.apply_batch_job(&job, now);
+            }
             Object::ResourceQuota(quota) => self.apply_resource_quota(
                 &quota.metadata.key(),
                 resource_quota::allowances(&quota),
@@ -333,9 +349,17 @@ impl Control {
         }
     }
 
+    fn set_job_settings(&mut self, job: &Meta, job_deadline: Option<Duration>) {
+        let settings = WorkSettings { job_deadline, ..work_settings::read(job) };
+        self.engine.set_job_settings(JobId::of(&job_key(&job.namespace, &job.uid)), Some(settings));
+    }
+
     fn forget(&mut self, kind: Kind, key: Key, now: Time) {
         let name = || Name::from(&key.name);
         let Some(Known { uid, id }) = self.known.remove(&(kind, key.clone())) else { return };
+        if matches!(kind, Kind::Job | Kind::DagJob) {
+            self.engine.set_job_settings(JobId::of(&job_key(&key.namespace, &uid)), None);
+        }
         match kind {
             Kind::Namespace => _ = self.engine.set_namespace(&name(), None),
             Kind::PriorityClass => self.engine.set_priority_class(name(), None),
@@ -350,6 +374,7 @@ impl Control {
             Kind::Job => self.forget_batch_job(&job_key(&key.namespace, &uid), now),
             Kind::ResourceQuota => self.apply_resource_quota(&key, Vec::new(), now),
             Kind::ConfigMap => self.jobs.forget_records(&key),
+            Kind::Usage => self.forget_usage_record(&key),
             Kind::Event | Kind::Service => {}
             Kind::PodGroup(kind) => self.forget_pod_group(kind, &key),
             Kind::Pod => {
@@ -364,8 +389,10 @@ impl Control {
     fn namespace_of(&self, write_key: &WriteKey) -> Option<Name> {
         use WriteKey::*;
         match write_key {
-            Bind(pod) | Resume(pod) | Remove(pod) | Track(pod) | Warn(pod) | Wake(pod)
-            | PodCondition(pod) => Some(self.pods.get(pod)?.target.key.namespace.clone()),
+            Bind(pod) | Deadline(pod) | Resume(pod) | Remove(pod) | Track(pod) | Warn(pod)
+            | Wake(pod) | PodCondition(pod) => {
+                Some(self.pods.get(pod)?.target.key.namespace.clone())
+            }
             GroupStatus(group) => Some(self.groups.get(group)?.status.target.key.namespace.clone()),
             ImplicitGroup(key)
             | BindVolume(key)
@@ -379,7 +406,9 @@ impl Control {
             | Suspend(job)
             | Schedule(job)
             | ScheduleStatus(job) => Some(job.split_once('/')?.0.into()),
-            Taint(_) | Placeholder(..) => Some(Name::from(&self.settings.scope.namespace)),
+            Taint(_) | Placeholder(..) | Usage(_) => {
+                Some(Name::from(&self.settings.scope.namespace))
+            }
             Event(id) => self.events.namespace_of(*id),
             QueueStatus(_) | KeepNode(_) | WriteKey::Suspicion(_) => None,
         }
@@ -399,6 +428,7 @@ impl Control {
             WriteKey::DeleteClaim(claim, owner) => self.claim_deletion(claim, owner),
             WriteKey::PlaceholderClaims(site) => self.placeholder_claim_write(site),
             WriteKey::Bind(pod) => self.binding(*pod, now),
+            WriteKey::Deadline(pod) => self.deadline_patch(*pod),
             WriteKey::Wake(pod) if self.foreign_pods.has(*pod) => self.wake_foreign_pod(*pod, now),
             WriteKey::Wake(pod) => self.wake_managed(*pod, now),
             WriteKey::Taint(node) => self.taint(node),
@@ -417,6 +447,7 @@ impl Control {
             WriteKey::Warn(pod) => self.warning(*pod),
             WriteKey::Job(job, write_key) => self.prepare_for_job(job, *write_key, now),
             WriteKey::PodCondition(pod) => self.pod_condition(*pod, now),
+            WriteKey::Usage(id) => self.usage_write(*id),
             WriteKey::Event(id) => self.events.write(*id),
         }
     }
@@ -435,6 +466,7 @@ impl Control {
             WriteKey::ScheduleStatus(key) => self.schedules.conclude_status(key, &outcome).paced(),
             WriteKey::ImplicitGroup(key) => self.conclude_implicit_group(key, outcome, now),
             WriteKey::Bind(pod) => self.conclude_binding(*pod, outcome, now),
+            WriteKey::Deadline(pod) => self.conclude_deadline(*pod, outcome, now),
             WriteKey::BindVolume(claim) => self.conclude_volume_binding(claim, outcome, now),
             WriteKey::UpdateClaim(claim) => self.conclude_claim_write(claim, outcome, now),
             WriteKey::Resume(_) => Next::Done,
@@ -470,6 +502,7 @@ impl Control {
             | WriteKey::DeleteClaim(..)
             | WriteKey::PlaceholderClaims(_)
             | WriteKey::PodCondition(_) => outcome.retry_unless_settled(),
+            WriteKey::Usage(_) => conclude_usage_write(&outcome),
             WriteKey::Event(id) => self.events.conclude(*id, &outcome),
         }
     }

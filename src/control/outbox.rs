@@ -16,6 +16,7 @@ use crate::engine::{GroupId, Key, Name, PodId, Text, Time, doubled};
 use crate::translate::devices::placeholder::BundleSite;
 use crate::translate::kind::PodGroupKind;
 use crate::translate::placeholder::Site;
+use crate::translate::usage::RecordId;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
@@ -42,6 +43,8 @@ pub enum WriteKey {
     /// Create, allocate or delete one of this bundle's placeholder claims.
     PlaceholderClaims(BundleSite),
     Bind(PodId),
+    /// Give this pod the deadline that its queue requires, before it is bound.
+    Deadline(PodId),
     /// Try again to bind this pod, or to undo its late binding, after a refusal.
     Resume(PodId),
     Remove(PodId),
@@ -70,6 +73,8 @@ pub enum WriteKey {
     Schedule(Text),
     ScheduleStatus(Text),
     PodCondition(PodId),
+    /// Create, update or delete this record of usage.
+    Usage(RecordId),
     Event(u64),
 }
 
@@ -81,6 +86,8 @@ pub enum Barrier {
     GroupStatus(GroupId),
     /// The job's stored status has changed, or one of its Services has been created.
     Job(Text),
+    /// This pod has changed, or is gone.
+    Pod(PodId),
     /// The placeholders that are no longer wanted at this site are gone.
     StalePlaceholders(Site),
 }

@@ -3,6 +3,7 @@
 use super::events::Severity;
 use super::evictions::EvictionTries;
 use super::extension::ExtenderBinding;
+use super::outbox::Barrier;
 use super::{Control, Target, WriteKey};
 use crate::api::Advice;
 use crate::engine::{Name, PodFacts, PodId, Subject, Time};
@@ -147,6 +148,7 @@ impl Control {
         }
         self.pods.insert(id, entry);
         self.engine.set_pod(id, facts);
+        self.outbox.lift(&Barrier::Pod(id));
         if let Some(group) = self.engine.cluster().group_of(id).cloned() {
             self.guard_group(&group);
         }
@@ -176,6 +178,7 @@ impl Control {
     /// Stops tracking a pod that Berth does not manage, or no longer.
     fn release_pod(&mut self, id: PodId, facts: Option<PodFacts>) {
         self.pods.remove(&id);
+        self.outbox.lift(&Barrier::Pod(id));
         self.reasons.forget(Subject::Pod(id));
         self.engine.set_pod(id, facts);
     }

@@ -17,6 +17,13 @@ impl Control {
                     &name,
                     status.observed.children.iter().map(|child| child.as_str().into()),
                 );
+                for own in &status.observed.borrowed {
+                    self.engine.restore_borrowing(
+                        &name,
+                        &Name::from(&own.partition),
+                        queue::borrowing(own),
+                    );
+                }
                 self.queues.insert(name.clone(), status);
             }
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Metrics;
 use crate::api::names::label;
-use crate::engine::{MaxPreemptionGrace, ZONE};
+use crate::engine::{MaxPreemptionGrace, UsageHalfLife, ZONE};
 use crate::translate::placeholder::Template;
 use crate::translate::scope::SchedulerScope;
 
@@ -17,11 +17,12 @@ pub struct Settings {
     pub rack_label: String,
     pub node_lost_after: Duration,
     pub max_preemption_grace: MaxPreemptionGrace,
+    pub usage_half_life: UsageHalfLife,
     pub scope: SchedulerScope,
     /// The template for placeholders. None with the guard off.
     pub guard: Option<Template>,
-    /// Whether to write what no decision depends on: reasons, events, Queues' statuses and the
-    /// annotations for autoscalers.
+    /// Whether to write what no decision depends on: reasons, events, Queues' statuses, the records
+    /// of usage and the annotations for autoscalers.
     pub reports: bool,
     /// Whether to publish suggestions too, which are tried on copies of the engine.
     pub advises: bool,
@@ -38,8 +39,17 @@ pub struct SharedSettings {
     node_lost_after: Duration,
     #[serde(default)]
     max_preemption_grace: MaxPreemptionGrace,
+    #[serde(default)]
+    usage_half_life: UsageHalfLife,
     #[serde(rename = "remit")]
     scope: SchedulerScope,
+}
+
+impl SharedSettings {
+    /// The leader's own namespace.
+    pub fn namespace(&self) -> &str {
+        &self.scope.namespace
+    }
 }
 
 impl Default for Settings {
@@ -49,6 +59,7 @@ impl Default for Settings {
             rack_label: ZONE.into(),
             node_lost_after: Duration::from_secs(60),
             max_preemption_grace: MaxPreemptionGrace::default(),
+            usage_half_life: UsageHalfLife::default(),
             scope: SchedulerScope::default(),
             guard: None,
             reports: true,
@@ -65,6 +76,7 @@ impl From<SharedSettings> for Settings {
             rack_label,
             node_lost_after,
             max_preemption_grace,
+            usage_half_life,
             scope,
         }: SharedSettings,
     ) -> Self {
@@ -73,6 +85,7 @@ impl From<SharedSettings> for Settings {
             rack_label,
             node_lost_after,
             max_preemption_grace,
+            usage_half_life,
             scope,
             ..Self::default()
         }
@@ -82,9 +95,22 @@ impl From<SharedSettings> for Settings {
 impl From<Settings> for SharedSettings {
     fn from(
         Settings {
-            partition_label, rack_label, node_lost_after, max_preemption_grace, scope, ..
+            partition_label,
+            rack_label,
+            node_lost_after,
+            max_preemption_grace,
+            usage_half_life,
+            scope,
+            ..
         }: Settings,
     ) -> Self {
-        Self { partition_label, rack_label, node_lost_after, max_preemption_grace, scope }
+        Self {
+            partition_label,
+            rack_label,
+            node_lost_after,
+            max_preemption_grace,
+            usage_half_life,
+            scope,
+        }
     }
 }

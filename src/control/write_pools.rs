@@ -72,9 +72,11 @@ impl WriteKey {
             | Self::Suspend(_)
             | Self::Track(_)
             | Self::ImplicitGroup(_) => WriteClass::Records,
-            Self::BindVolume(_) | Self::Bind(_) | Self::Resume(_) | Self::Remove(_) => {
-                WriteClass::Bindings
-            }
+            Self::BindVolume(_)
+            | Self::Bind(_)
+            | Self::Deadline(_)
+            | Self::Resume(_)
+            | Self::Remove(_) => WriteClass::Bindings,
             Self::Wake(_)
             | Self::UpdateClaim(_)
             | Self::DeleteClaim(..)
@@ -88,7 +90,7 @@ impl WriteKey {
             Self::Job(_, JobWrite::Check(_) | JobWrite::Launch(..)) => WriteClass::Launches,
             Self::DryRun(_) => WriteClass::Launches,
             Self::Job(..) => WriteClass::Records,
-            Self::PodCondition(_) | Self::Warn(_) => WriteClass::Conditions,
+            Self::PodCondition(_) | Self::Warn(_) | Self::Usage(_) => WriteClass::Conditions,
             Self::Event(_) => WriteClass::Events,
         }
     }

@@ -12,6 +12,8 @@ use crate::engine::model::{GroupId, PodId, SlotId, Time, Workload};
 pub enum Timer {
     /// A workload's back-off has ended, or a possible victim's minRuntime or warning.
     Retry(Workload),
+    /// A workload has waited for its queue's patience or rebalanceAfter.
+    LongWait(Workload),
     /// A namespace's budget has recovered enough for its next postponed group.
     PostponedSearch,
     /// A planned pod has waited too long for its volumes.

@@ -9,7 +9,10 @@ mod outline;
 mod published;
 mod queues;
 mod replica;
+mod shares;
+mod steering;
 mod tryout;
+mod usage;
 mod why;
 
 pub use answer::{Answer, Detail, Name as ObjectName, State, Target, TargetKind};
@@ -21,6 +24,8 @@ pub use outline::{Outline, Section, Tone};
 pub use published::{Published, is_troubled, is_waiting};
 pub use queues::{QueueView, Usage, queue_tree};
 pub use replica::Replica;
+pub use steering::objects_to_annotate;
+pub use usage::{UsageBy, UsageRow, UsageView, usage};
 pub use why::why;
 
 use crate::engine::{Amount, Name, as_number, quantity_text};

@@ -7,6 +7,7 @@ use super::Replica;
 use super::answer::{Answer, Detail, Holder, Name, State, Target, TargetKind};
 use super::history::{failure_to_create, happenings, notes_on_pods};
 use super::published::Published;
+use super::shares::notes_on_shares;
 use crate::control::Settings;
 use crate::engine::report::{self, Holding, NodeChoice};
 use crate::engine::{
@@ -159,6 +160,9 @@ impl Replica {
         let engine = self.control.engine();
         let place = report::place_of(engine, subject).filter(|_| reason.ends_with_its_turn());
         let holdings = report::holdings_against(engine, subject, reason);
+        if reason.ends_with_its_turn() && reason.code() != "QueueLimit" {
+            answer.notes.extend(notes_on_shares(engine, subject));
+        }
         if suggestions.is_empty() && reason.ends_with_its_turn() {
             answer.notes.push(NO_REMEDY.into());
         }

@@ -61,7 +61,14 @@ pub fn needed(lease_namespace: Option<&str>) -> Vec<Permission> {
     let to_lead = lease_namespace.into_iter().flat_map(|namespace| {
         ["get", "create", "update"].map(|verb| for_leases(verb, Some(namespace)))
     });
-    for_scheduling().chain(to_see_rivals).chain(to_lead).collect()
+    let to_expire_usage = lease_namespace.map(|namespace| Permission {
+        attributes: ResourceAttributes {
+            namespace: Some(namespace.into()),
+            ..attributes("delete", Kind::Usage.group(), Kind::Usage.plural())
+        },
+        is_vital: false,
+    });
+    for_scheduling().chain(to_see_rivals).chain(to_lead).chain(to_expire_usage).collect()
 }
 
 fn for_scheduling() -> impl Iterator<Item = Permission> {

@@ -1,15 +1,18 @@
 //! Reads a cluster for a person, with that person's credentials.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, try_join_all};
 use futures::{Stream, StreamExt, TryStreamExt};
 use itertools::Itertools;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Event;
-use kube::api::{GetParams, ListParams};
+use k8s_openapi::api::scheduling::v1::PriorityClass;
+use kube::api::{GetParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::list::{Reading, list};
@@ -23,7 +26,7 @@ use crate::translate::objects::{Kind, Object};
 pub const NAMESPACED: [Kind; 5] =
     [Kind::Pod, Kind::PlacementGroup, Kind::DagJob, Kind::CronDagJob, Kind::Job];
 /// Where the documentation installs Berth.
-const USUAL_NAMESPACE: &str = "berth-system";
+pub const USUAL_NAMESPACE: &str = "berth-system";
 pub const NO_CRDS: &str =
     "Berth is not installed in this cluster; see `helm install` in its README";
 
@@ -53,7 +56,7 @@ impl Reader {
 
     /// All that the leader decides from. None for someone who may not read it all.
     pub async fn everything(&self) -> Result<Option<Vec<Object>>> {
-        match self.objects(&Kind::WATCHED, "").await {
+        match self.objects(&Kind::for_decisions().collect_vec(), "").await {
             Err(error) if error.is::<Forbidden>() => Ok(None),
             other => other.map(Some),
         }
@@ -88,6 +91,29 @@ impl Reader {
         let request = request.body(serde_json::to_vec(object)?)?;
         let json = in_time(self.client.request_text(request)).await?.map_err(plainly)?;
         Ok(Object::parse(kind, &json)?.identity().1.name.clone())
+    }
+
+    /// Sets an annotation of one object, or removes it for None.
+    pub async fn annotate(&self, object: &Object, key: &str, value: Option<&str>) -> Result<()> {
+        let (kind, metadata) = object.identity();
+        let patch = json!({"metadata": {"uid": metadata.uid, "annotations": {key: value}}});
+        let api = Api::<Unparsed>::namespaced_with(self.client.clone(), &self.namespace, &kind);
+        let (parameters, patch) = (PatchParams::default(), Patch::Merge(patch));
+        in_time(api.patch(&metadata.name, &parameters, &patch)).await?.map(drop).map_err(plainly)
+    }
+
+    /// The name by which the API server knows the person.
+    pub async fn user_name(&self) -> Result<String> {
+        let (api, parameters) = (Api::all(self.client.clone()), PostParams::default());
+        let review = in_time(api.create(&parameters, &SelfSubjectReview::default())).await?;
+        let user = review.map_err(plainly)?.status.and_then(|status| status.user_info?.username);
+        user.context("the API server gave no user name")
+    }
+
+    /// False only if the API server says that there is no such PriorityClass.
+    pub async fn may_have_priority_class(&self, name: &str) -> bool {
+        let api = Api::<PriorityClass>::all(self.client.clone());
+        is_a_name(name) && !matches!(in_time(api.get_metadata_opt(name)).await, Ok(Ok(None)))
     }
 
     pub fn key(&self, name: &str) -> Key {

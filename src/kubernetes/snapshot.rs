@@ -20,7 +20,7 @@ pub struct Snapshot {
 
 pub async fn take(client: &Client) -> anyhow::Result<Snapshot> {
     let mut snapshot = Snapshot::default();
-    for kind in Kind::WATCHED {
+    for kind in Kind::for_decisions() {
         // Each is decoded by itself, so that one tenant's object cannot fail the list.
         let listing = list::<Box<RawValue>>(client, kind, "", Reading::Consistent).await;
         for json in listing.with_context(|| format!("cannot list {}", kind.plural()))?.objects {

@@ -96,6 +96,10 @@ impl Spec {
         self.suspend
     }
 
+    pub fn deadline(&self) -> Option<Duration> {
+        self.active_deadline_seconds.map(Duration::from_secs)
+    }
+
     fn template_text(&self) -> &str {
         self.template.as_deref().map_or("{}", RawValue::get)
     }
@@ -127,7 +131,7 @@ impl Job {
                 .filter(|own| own.kind == "JobSet")
                 .map(|own| own.uid.clone()),
             is_suspended: spec.suspend,
-            lifetime: match (spec.active_deadline_seconds.map(Duration::from_secs), started) {
+            lifetime: match (spec.deadline(), started) {
                 (None, _) => Lifetime::Unknown,
                 (Some(most), Some(start)) if !spec.suspend => Lifetime::Until(start + most),
                 (Some(most), _) => Lifetime::AtMost(most),

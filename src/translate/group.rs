@@ -1,5 +1,7 @@
 //! A PlacementGroup's facts and its status.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 use serde_json::json;
 
@@ -8,7 +10,7 @@ use super::limits::{self, MOST_BUNDLES};
 use super::objects::{Meta, Parsed, PlacementGroup};
 use super::quantity::checked;
 use super::spare::SPARE;
-use super::{duration, pod_group, positive, ranges};
+use super::{duration, pod_group, positive, ranges, work_settings};
 use crate::api::names::{condition, label};
 use crate::api::{
     self, Bundle, BundlePlacement, GroupPhase, NodeAffinity, PlacementGroupSpec,
@@ -47,6 +49,8 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
         created: metadata.created(),
         queue: spec.queue.as_deref().map(Name::from),
         priority_class: spec.priority_class_name.as_deref().map(Name::from),
+        settings: work_settings::read(metadata),
+        job: work_settings::job_of(metadata),
         strategy: spec.strategy,
         topology: topology(spec.topology.unwrap_or_default()),
         stage: metadata.stage_id(),
@@ -167,6 +171,7 @@ pub fn reservation(status: &PlacementGroupStatus, facts: &GroupFacts) -> Reserva
         phase: status.phase,
         queue: status.queue.as_deref().map(Name::from),
         since: status.reserved_at.as_ref().map(|time| Time::from(time.0)),
+        allowed: status.allowed_seconds.map(|own| Duration::from_secs(own.unsigned_abs())),
         bundles: bundles.take(MOST_BUNDLES).collect(),
         is_growing: status.growing,
         preemption: status.preemption.as_deref().map(Text::from),
@@ -226,6 +231,7 @@ pub fn status(
         phase: held.phase,
         queue: held.queue.as_ref().map(|queue| queue.to_string()),
         reserved_at: held.since.map(timestamp),
+        allowed_seconds: held.allowed.and_then(|own| own.as_secs().try_into().ok()),
         placements,
         growing: held.is_growing,
         preemption: held.preemption.as_deref().map(String::from),

@@ -21,7 +21,10 @@ pub enum Kind {
     /// A PodGroup in one of several formats, which the cluster need not serve.
     PodGroup(PodGroupKind),
     Pod,
+    /// One with a DagJob's records.
     ConfigMap,
+    /// A ConfigMap with a day's usage.
+    Usage,
     Event,
     /// Berth creates Services, but does not watch them.
     Service,
@@ -93,7 +96,7 @@ impl Kind {
     pub const VOLUME: Self = Self::Storage(StorageKind::Volume);
     pub const STORAGE_CLASS: Self = Self::Storage(StorageKind::Class);
 
-    pub const WATCHED: [Self; 30] = [
+    pub const WATCHED: [Self; 31] = [
         Self::Namespace,
         Self::PriorityClass,
         Self::PodDisruptionBudget,
@@ -122,14 +125,22 @@ impl Kind {
         Self::PodGroup(PodGroupKind::Volcano),
         Self::PodGroup(PodGroupKind::Native),
         Self::ConfigMap,
+        Self::Usage,
         Self::Pod,
         Self::Event,
     ];
 
+    /// The watched kinds that bear on what is scheduled.
+    pub fn for_decisions() -> impl Iterator<Item = Self> {
+        Self::WATCHED.into_iter().filter(|&kind| kind != Self::Usage)
+    }
+
     pub fn api_version(self) -> &'static str {
         match self {
             Self::Namespace | Self::Node | Self::Pod | Self::CLAIM | Self::VOLUME => "v1",
-            Self::ConfigMap | Self::Event | Self::Service | Self::ResourceQuota => "v1",
+            Self::ConfigMap | Self::Usage | Self::Event | Self::Service | Self::ResourceQuota => {
+                "v1"
+            }
             Self::Job => "batch/v1",
             Self::PriorityClass => "scheduling.k8s.io/v1",
             Self::PodDisruptionBudget => "policy/v1",
@@ -160,6 +171,7 @@ impl Kind {
             Self::Storage(kind) => kind,
             Self::Device(kind) => return kind.name().into(),
             Self::PodGroup(_) => return "PodGroup".into(),
+            Self::Usage => return "ConfigMap".into(),
             _ => return format!("{self:?}"),
         };
         let name = match kind {
@@ -187,6 +199,7 @@ impl Kind {
     pub fn selectors(self) -> (Option<String>, Option<String>) {
         match self {
             Self::ConfigMap => (Some(label::JOB.into()), None),
+            Self::Usage => (Some(label::USAGE.into()), None),
             // See `Event::tells_of_a_stuck_pod`. A selector cannot list reasons, but can leave out the commonest.
             Self::Event => {
                 let common = "reason!=FailedScheduling,reason!=BackOff,reason!=Unhealthy";
@@ -205,6 +218,7 @@ impl Kind {
         matches!(
             self,
             Self::ConfigMap
+                | Self::Usage
                 | Self::Event
                 | Self::Service
                 | Self::PodDisruptionBudget

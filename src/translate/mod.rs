@@ -48,7 +48,9 @@ pub mod task;
 pub mod task_pod;
 pub mod template;
 pub mod trouble;
+pub mod usage;
 mod volcano_topology;
+pub mod work_settings;
 pub mod workspace;
 
 use std::time::Duration;

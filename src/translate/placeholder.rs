@@ -113,7 +113,7 @@ impl Template {
     fn pod(&self, group: &GroupFacts, name: &str, resources: &Resources, mut spec: Value) -> Value {
         let requests = resource_list(&resources.without_pod_slots());
         let container = json!({
-            "name": "hold", "image": self.image, "args": ["hold"],
+            "name": "hold", "image": self.image, "args": ["pause"],
             "resources": {"requests": requests, "limits": limits(resources)},
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         });

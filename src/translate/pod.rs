@@ -7,12 +7,12 @@ use super::devices::pod_claims;
 use super::limits::{self, MOST_BUNDLES};
 use super::objects::{Meta, Pod, PodSpec, parse_time};
 use super::scope::ManagedBy;
-use super::{disks, duration, locality, peers, pod_group, pod_size, replica, task};
+use super::{disks, duration, locality, peers, pod_group, pod_size, replica, task, work_settings};
 use crate::api::NodeAffinity;
 use crate::api::names::{annotation, condition, label};
 use crate::engine::{
     BindingRecord, ForeignPod, Lifetime, Membership, Name, NodeRules, PodFacts, PodRules, PodWork,
-    Preference, Reason, Shapes, Time,
+    Preference, PriorityFacts, Reason, ResolvedSettings, Shapes, Time,
 };
 
 /// None for a pod that takes no capacity and is not for Berth to place now.
@@ -135,8 +135,18 @@ fn work(pod: &Pod) -> PodWork {
     let membership = membership(pod).unwrap_or_else(|_| membership_at(pod, None));
     PodWork {
         queue: metadata.label(label::QUEUE).map(Name::from),
-        priority: spec.priority,
-        never_preempts: spec.preemption_policy.is_never(),
+        own_priority: PriorityFacts {
+            value: spec.priority,
+            is_default: false,
+            never_preempts: spec.preemption_policy.is_never(),
+        },
+        settings: work_settings::read(metadata),
+        job: work_settings::job_of(metadata),
+        later_deadline: metadata
+            .annotation(task::LATER_DEADLINE)
+            .and_then(|seconds| seconds.parse().ok())
+            .map(Duration::from_secs),
+        resolved: ResolvedSettings::default(),
         created: metadata.created(),
         preference,
         locality: locality::read(metadata)

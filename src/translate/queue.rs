@@ -1,16 +1,21 @@
 //! A Queue's facts and its status.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 use kube::core::Selector;
 
-use super::conditions::{Conditions, count, promised};
-use super::duration;
+use super::conditions::{Conditions, count, promised, timestamp};
 use super::objects::{Kind, Parsed};
 use super::quantity::{checked_limit, resource_list};
+use super::{duration, positive};
 use crate::api::names::condition;
-use crate::api::{Earmark, PartitionUsage, QueueSpec, QueueState, QueueStatus};
+use crate::api::{Borrowed, Earmark, PartitionUsage, QueueSpec, QueueState, QueueStatus};
 use crate::engine::report::{EarmarkReport, QueueReport};
-use crate::engine::{EarmarkScope, GROUPS, Name, QueueFacts, Quota, sentence};
+use crate::engine::{
+    Amount, Borrowing, EarmarkScope, GROUPS, Name, QueueFacts, Quota, WHOLE_SHARE, sentence,
+    share_as_fraction,
+};
 
 pub fn facts(spec: Parsed<QueueSpec>) -> QueueFacts {
     let spec = spec.at("spec");
@@ -34,7 +39,19 @@ fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
     if let Some(most) = spec.max_groups {
         *limit.entry(&GROUPS) = most.into();
     }
+    let default_runtime = run_time(spec.default_runtime.as_deref(), "spec.defaultRuntime")?;
+    let max_runtime = run_time(spec.max_runtime.as_deref(), "spec.maxRuntime")?;
+    if max_runtime.is_some() && default_runtime > max_runtime {
+        return Err("spec.defaultRuntime: it is longer than spec.maxRuntime".into());
+    }
+    let per_user = spec.per_user.map(|own| checked_limit(&own.limit, "spec.perUser.limit"));
     Ok(QueueFacts {
+        default_runtime,
+        max_runtime,
+        rebalance_after: duration(spec.rebalance_after.as_deref(), "spec.rebalanceAfter")?,
+        per_user: per_user.transpose()?,
+        order: spec.order,
+        patience: duration(spec.patience.as_deref(), "spec.patience")?,
         parent: None,
         priority: spec.priority,
         weight: spec.weight.try_into().map_err(|_| "spec.weight: it is negative")?,
@@ -45,6 +62,12 @@ fn valid_facts(spec: QueueSpec) -> Result<QueueFacts, String> {
         stopped: spec.state == QueueState::Stopped,
         problem: None,
     })
+}
+
+/// In whole seconds, and no more than a pod's activeDeadlineSeconds can be.
+fn run_time(text: Option<&str>, path: &str) -> Result<Option<Duration>, String> {
+    let seconds = positive(text, path)?.map(|time| time.as_millis().div_ceil(1000));
+    Ok(seconds.map(|own| Duration::from_secs(own.min(i32::MAX as u128) as u64)))
 }
 
 pub fn status(report: &QueueReport, conditions: &Conditions) -> QueueStatus {
@@ -64,17 +87,49 @@ pub fn status(report: &QueueReport, conditions: &Conditions) -> QueueStatus {
         partition: partition.to_string(),
         resources: resource_list(used),
     });
+    let overcommitted = report.overcommitted.as_ref().map(|(partition, all)| {
+        let message = format!(
+            "Queues are guaranteed {all} in partition {partition}, and its nodes have less."
+        );
+        conditions.make(condition::GUARANTEES_FIT, false, "GuaranteesExceedCluster", &message)
+    });
+    let stranded = (report.stranded > 0).then(|| {
+        let message = "Work waits in this queue, but only queues without children take work. Submit it to a child.";
+        conditions.make(condition::ADMITS_ITS_WORK, false, "WorkStranded", message)
+    });
+    let has_nodes = conditions.make(condition::PARTITIONS_HAVE_NODES, has_nodes, reason, &message);
     QueueStatus {
+        borrowed: report.borrowed.iter().map(borrowed).collect(),
         observed_generation: conditions.generation,
         usage: usage.collect(),
         waiting: count(report.waiting),
         running: count(report.running),
         children: report.children.iter().map(Name::to_string).collect(),
         earmarks: report.earmarks.iter().map(earmark).collect(),
-        conditions: vec![
-            ready,
-            conditions.make(condition::PARTITIONS_HAVE_NODES, has_nodes, reason, &message),
-        ],
+        conditions: [ready, has_nodes].into_iter().chain(stranded).chain(overcommitted).collect(),
+    }
+}
+
+fn borrowed((partition, own): &(Name, Borrowing)) -> Borrowed {
+    // With so few digits, a number comes back from the API server as it was written.
+    let rounded = |number: f64| (number * 1e6).round() / 1e6;
+    Borrowed {
+        partition: partition.to_string(),
+        as_of: timestamp(own.as_of),
+        share: share_as_fraction(own.share),
+        share_seconds: rounded(own.share_seconds),
+        seconds: rounded(own.seconds),
+    }
+}
+
+/// What a status records of one partition.
+pub fn borrowing(recorded: &Borrowed) -> Borrowing {
+    let sum = |number: f64| number.clamp(0., 1e12);
+    Borrowing {
+        as_of: recorded.as_of.0.into(),
+        share: (sum(recorded.share) * WHOLE_SHARE as f64).round() as Amount,
+        share_seconds: sum(recorded.share_seconds),
+        seconds: sum(recorded.seconds),
     }
 }
 

@@ -16,7 +16,7 @@ use super::scope::SchedulerScope;
 use super::{gang, pod, pod_size};
 use crate::api::PlacementGroup;
 use crate::api::names::{SCHEDULER, annotation, label};
-use crate::engine::{Key, PodFacts, Resources, Shapes, Text};
+use crate::engine::{JobId, Key, PodFacts, Resources, Shapes, Text};
 
 /// The value of `berth.dev/made-from-pods` on the group of an admitted Job.
 pub const ORIGIN: &str = "Job";
@@ -112,10 +112,10 @@ impl StandIn {
         }
         let mut facts = pod::facts(&pod, scope.managed_by(&pod), shapes)?;
         let waiting = WaitingPod::read(&pod, &facts)?;
-        facts
-            .work
-            .iter_mut()
-            .for_each(|work| (work.is_stand_in, work.created) = (true, job.created));
+        facts.work.iter_mut().for_each(|work| {
+            (work.is_stand_in, work.created, work.job) =
+                (true, job.created, Some(JobId::of(&job.id())))
+        });
         Some(Ok(Self { stored: stored.clone(), facts, limits: pod_size::limit(&pod), waiting }))
     }
 

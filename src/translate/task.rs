@@ -13,6 +13,8 @@ use crate::engine::{Name, Text, Time};
 
 /// On a pod that was made before its inputs were complete, until they are.
 pub const EARLY: &str = "berth.dev/early";
+/// On a task that starts early: its stage's maxRuntime in seconds, which is not yet its deadline.
+pub const LATER_DEADLINE: &str = "berth.dev/later-deadline";
 /// The names of the template's containers, between commas. Any other was added by a webhook.
 pub const OWN_CONTAINERS: &str = "berth.dev/containers";
 /// On a pod that Berth has stopped because its own containers had ended.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::placeholder::KEEP_NODE;
 use super::plan::Plan;
 use super::records::Records;
-use super::task::{EARLY, OWN_CONTAINERS};
+use super::task::{EARLY, LATER_DEADLINE, OWN_CONTAINERS};
 use super::template::literal;
 use super::{confinement, gang_stage, inputs, locality, workspace};
 use crate::api::Placement;
@@ -138,14 +138,23 @@ fn complete_metadata(
         ),
         (EARLY, launch.is_early.then(|| "true".into())),
         (
+            LATER_DEADLINE,
+            plan.stages[task.stage]
+                .deadline_seconds(Duration::ZERO, None)
+                .filter(|_| launch.is_early)
+                .map(|own| own.to_string()),
+        ),
+        (
             confinement::ANNOTATION,
             (!launch.confinement.is_none()).then(|| json!(launch.confinement).to_string()),
         ),
     ];
     let present = |(key, value): (&str, Option<String>)| Some((key.to_owned(), json!(value?)));
     let mut annotations = take_object(&mut given, "annotations", path)?;
-    // Admission trusts Berth to set this annotation, so a template could forge it through Berth.
-    annotations.remove(annotation::BINDING);
+    // Admission trusts Berth to set these annotations, so a template could forge them through Berth.
+    for key in [annotation::BINDING, annotation::USER, annotation::PRIORITY_CLASS] {
+        annotations.remove(key);
+    }
     annotations.remove(confinement::ANNOTATION);
     for (key, value) in KEEP_NODE.into_iter().filter(|_| stage.gang.is_some()) {
         annotations.entry(key).or_insert(value.into());

@@ -9,6 +9,7 @@ mod site;
 mod work;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use access::Secret;
 use axum::extract::State;
@@ -20,18 +21,19 @@ use http::header::{
 };
 use http::{HeaderValue, StatusCode};
 use serde_json::json;
-use site::{Reply, Site, reply};
+use site::{NotFound, Reply, Site, reply};
 
 use crate::control::Settings;
-use crate::inspect::queue_tree;
+use crate::inspect::{self, UsageBy, queue_tree};
 use crate::kubernetes::live::Live;
-use crate::kubernetes::reader::Reader;
+use crate::kubernetes::reader::{Reader, USUAL_NAMESPACE};
+use crate::kubernetes::wall_time;
 
 macro_rules! scripts {
     ($($path:literal),*) => { [$(($path, include_str!(concat!("page/", $path)))),*] };
 }
 
-const SCRIPTS: [(&str, &str); 12] = scripts![
+const SCRIPTS: [(&str, &str); 13] = scripts![
     "address.js",
     "app.js",
     "dom.js",
@@ -41,6 +43,7 @@ const SCRIPTS: [(&str, &str); 12] = scripts![
     "queues.js",
     "table.js",
     "tasks.js",
+    "usage.js",
     "views.js",
     "work.js",
     "vendor/preact.js"
@@ -60,6 +63,7 @@ pub fn routes(reader: Reader, live: Live, settings: Settings, secret: Secret) ->
         .route("/{secret}/style.css", file("text/css", include_str!("page/style.css")))
         .route("/{secret}/api/pulse", get(pulse))
         .route("/{secret}/api/queues", get(queues))
+        .route("/{secret}/api/usage", get(usage))
         .route("/{secret}/api/waiting", get(work::waiting))
         .route("/{secret}/api/work", get(work::search))
         .route("/{secret}/api/work/{kind}/{namespace}/{name}", get(work::why))
@@ -105,6 +109,19 @@ async fn queues(State(site): State<Arc<Site>>) -> Reply {
         let replica = seen.into_replica()?;
         let (queues, remarks) = (replica.queue_tree(), replica.other_schedulers());
         reply(json!({"queues": queues, "remarks": remarks, "capacity": nodes::capacity(&replica)}))
+    })
+    .await
+}
+
+async fn usage(State(site): State<Arc<Site>>) -> Reply {
+    /// With today, that makes 30 days.
+    const PERIOD: Duration = Duration::from_hours(29 * 24);
+    site.view(|seen| {
+        let settings = seen.settings.ok_or_else(NotFound::for_lack_of_access)?;
+        let namespace = Some(&*settings.scope.namespace)
+            .filter(|own| !own.is_empty())
+            .unwrap_or(USUAL_NAMESPACE);
+        reply(json!(inspect::usage(&seen.objects, namespace, PERIOD, UsageBy::Queue, wall_time())))
     })
     .await
 }

@@ -30,6 +30,12 @@ pub struct Seen {
     pub settings: Option<Settings>,
 }
 
+impl NotFound {
+    pub fn for_lack_of_access() -> Self {
+        Self("This view takes read access to the whole cluster.".into())
+    }
+}
+
 impl IntoResponse for NotFound {
     fn into_response(self) -> Response {
         (StatusCode::NOT_FOUND, self.0).into_response()
@@ -70,7 +76,10 @@ impl Site {
 
 impl Seen {
     pub fn into_replica(self) -> Result<Replica, NotFound> {
-        let refusal = || NotFound("This view takes read access to the whole cluster.".into());
-        Ok(Replica::new(self.objects, self.settings.ok_or_else(refusal)?, wall_time()))
+        Ok(Replica::new(
+            self.objects,
+            self.settings.ok_or_else(NotFound::for_lack_of_access)?,
+            wall_time(),
+        ))
     }
 }

@@ -6,9 +6,9 @@ fn busy_queues_settle_within_one_pod_of_their_weights() {
     for weight in 1..=3 {
         world.queue(&format!("w{weight}"), &format!("weight: {weight}"));
     }
-    // The lightest queue has the whole cluster to begin with.
+    // The lightest queue has the whole cluster to begin with, and first has to make up for that.
     for weight in 1..=3 {
-        for index in 0..900 {
+        for index in 0..2000 {
             let seconds = 40 + index * 7 % 23;
             let metadata = format!(
                 "metadata: {{labels: {{berth.dev/queue: w{weight}}}, annotations: {{berth.dev/run-time: {seconds}s}}}}"
@@ -17,7 +17,7 @@ fn busy_queues_settle_within_one_pod_of_their_weights() {
         }
         world.wait(1);
     }
-    world.wait(120);
+    world.wait(1500);
     for _ in 0..30 {
         world.wait(7);
         for weight in 1..=3 {

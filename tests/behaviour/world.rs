@@ -113,6 +113,10 @@ impl World {
         self.patch(name, &format!("metadata: {{labels: {{{labels}}}}}"))
     }
 
+    pub fn annotate(&mut self, name: &str, annotations: &str) -> &mut Self {
+        self.patch(name, &format!("metadata: {{annotations: {{{annotations}}}}}"))
+    }
+
     pub fn set_ready(&mut self, node: &str, is_ready: bool) -> &mut Self {
         let status = if is_ready { "True" } else { "Unknown" };
         self.patch(

@@ -102,3 +102,19 @@ fn a_gzipped_log_gives_the_same_report_and_a_cut_one_is_refused() {
     assert_eq!(unpacking(&packed[..]).report(), simulate_text(&text).report());
     assert_says(&unpacking(&packed[..packed.len() - 9]).error(), "cannot read log.swf.gz");
 }
+
+#[test]
+fn users_and_groups_become_users_and_queues_on_request() {
+    let job = |user: i32, group: i32| {
+        format!("1 0 0 10 1 -1 -1 1 60 -1 1 {user} {group} -1 -1 -1 -1 -1\n")
+    };
+    let text =
+        format!("; MaxProcs: 8\n{}", [job(1, 7), job(1, 7), job(2, 7), job(-1, -1)].concat());
+    let limit = "{apiVersion: berth.dev/v1alpha1, kind: Queue, metadata: {name: group-7}, spec: {perUser: {limit: {cpu: 1}}}}";
+    let report = simulate_text(&text).file("queue.yaml", limit).with("--users-and-groups").report();
+    assert_figures(&report["queues"]["default"], &[("finished", 1.0)]);
+    assert_figures(&report["queues"]["group-7"], &[("finished", 3.0), ("maxWaitSeconds", 10.0)]);
+    assert_figures(&report["total"], &[("meanWaitSeconds", 2.5)]);
+    assert_eq!(simulate_text(&text).report()["queues"].as_object().unwrap().len(), 1);
+    assert_says(&simulate(&[node("n", 1)]).with("--users-and-groups").error(), "is for a job log");
+}

@@ -45,6 +45,12 @@ labels:
 {{ if or .Values.extender.enabled .Values.kubeScheduler.enabled }}true{{ end }}
 {{- end }}
 
+{{/* The scheduler names that call the extender, as a list in JSON. */}}
+{{- define "berth.extendedNames" -}}
+{{- $names := ternary .Values.extender.schedulerNames list .Values.extender.enabled }}
+{{- concat $names (ternary (list .Values.kubeScheduler.schedulerName) list .Values.kubeScheduler.enabled) | default list | toJson }}
+{{- end }}
+
 {{- define "berth.extenderSecret" -}}
 {{ .Values.extender.existingSecret | default "berth-extender" | quote }}
 {{- end }}

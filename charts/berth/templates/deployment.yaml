@@ -43,6 +43,7 @@ spec:
         - {name: BERTH_RACK_LABEL, value: {{ quote .Values.rackLabel }}}
         - {name: BERTH_NODE_LOST_AFTER, value: {{ quote .Values.nodeLostAfter }}}
         - {name: BERTH_MAX_PREEMPTION_GRACE, value: {{ quote (default "10m" .Values.maxPreemptionGrace) }}}
+        - {name: BERTH_USAGE_HALF_LIFE, value: {{ quote (dig "usageHalfLife" "24h" .Values.AsMap) }}}
         - {name: BERTH_LEASE_DURATION, value: {{ quote .Values.leaseDuration }}}
         - {name: BERTH_LOG_FORMAT, value: {{ quote .Values.logFormat }}}
         - {name: BERTH_LOG, value: {{ quote .Values.logLevel }}}
@@ -55,8 +56,7 @@ spec:
         - {name: BERTH_GUARD_PRIORITY_CLASS, value: {{ include "berth.priorityClass" . }}}
         {{- end }}
         {{- if include "berth.hasExtender" . }}
-        {{- $names := ternary .Values.extender.schedulerNames list .Values.extender.enabled }}
-        {{- $names = concat $names (ternary (list .Values.kubeScheduler.schedulerName) list .Values.kubeScheduler.enabled) }}
+        {{- $names := include "berth.extendedNames" . | fromJsonArray }}
         - {name: BERTH_EXTENDER_LISTEN, value: ":8443"}
         - {name: BERTH_EXTENDER_TLS, value: /tls}
         - {name: BERTH_EXTENDER_ADVERTISE, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

@@ -67,7 +67,7 @@ fn in_a_process(counts: [usize; 5]) -> Result<(f64, f64)> {
 fn simulate(counts: [usize; 5]) -> Result<(f64, u64)> {
     let text = manifests(counts).map(|manifest| manifest.0).join("\n---\n");
     let source = Source { name: "scale".into(), text };
-    let mut inputs = Inputs::new(Assumptions { processors: None, run_time: None });
+    let mut inputs = Inputs::new(Assumptions::default());
     inputs.add_file(&source)?;
     let scenario = inputs.into_scenario()?;
     let (began, size, mut ended) = (Instant::now(), scenario.size(), 0);

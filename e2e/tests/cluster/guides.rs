@@ -38,8 +38,9 @@ fn lasting_part(output: &str) -> String {
 
 /// A command that only reads is repeated until the cluster has caught up.
 async fn run(scene: &Scene, folder: &Path, command: &str, expected: &str) -> Result<String> {
-    let only_reads = (command.starts_with("berth ") && !command.starts_with("berth kill"))
-        || command.starts_with("kubectl get ");
+    let only_reads = command.strip_prefix("berth ").is_some_and(|rest| {
+        !["kill", "hold", "release", "bump"].iter().any(|verb| rest.starts_with(verb))
+    }) || command.starts_with("kubectl get ");
     if env::var_os("REWRITE_GUIDES").is_some() {
         tokio::time::sleep(Duration::from_secs(if only_reads { 4 } else { 1 })).await;
         return scene.shell(folder, command).await;

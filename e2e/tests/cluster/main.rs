@@ -38,6 +38,7 @@ mod rivals;
 mod scene;
 mod sharing;
 mod simulate;
+mod steering;
 mod tenants;
 mod ui;
 mod upgrade;

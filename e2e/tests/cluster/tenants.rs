@@ -38,6 +38,8 @@ impl Tenancy {
             let probe = pod("probe", cpu(1)).annotation(annotation::BINDING, FORGED);
             let refusal = tenancy.create("edit", &probe, "--dry-run=server").await.err();
             ensure!(refusal.context("no policy yet")?.to_string().contains("berth-charges"));
+            let probe = pod("probe", cpu(1)).annotation(annotation::USER, "another");
+            ensure!(tenancy.create("edit", &probe, "--dry-run=server").await.is_err());
             Ok(())
         })
         .await?;
@@ -230,5 +232,97 @@ async fn applying_a_running_admitted_job_again_is_refused_and_holding_it_is_not(
     assert_refused(tenancy.kubectl("edit", &apply).await, "would delete its pods");
     tenancy.kubectl("edit", "annotate job/j berth.dev/admit-").await?;
     tenancy.kubectl("edit", r#"patch job/j --patch={"spec":{"suspend":true}}"#).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn tenant_can_neither_pose_as_another_user_nor_bump_itself() -> Result<()> {
+    let tenancy = Tenancy::start().await?;
+    let (scene, edit) = (&tenancy.scene, async |line| tenancy.kubectl("edit", line).await);
+    let as_user = |name| pod("p", cpu(1)).annotation(annotation::USER, name);
+    let tasks =
+        |template| json!({"stages": [Manifest(stage("a", 1, "1h", json!([]))).with(template).0]});
+    let scheduled = |template| json!({"spec": {"schedule": "@yearly", "jobTemplate": template}});
+    let of_ann = json!({"metadata": {"annotations": {annotation::USER: "ann"}}});
+    for posing in [
+        as_user("ann"),
+        job("j", 1, as_user("ann")),
+        job("j", 1, pod("p", cpu(1))).with(of_ann.clone()),
+        group("g", json!({"bundles": [{"name": "a"}]})).with(of_ann.clone()),
+        dag_job("d", tasks(json!({}))).with(of_ann.clone()),
+        Manifest::of(
+            "batch/v1",
+            "CronJob",
+            "c",
+            scheduled(json!({"spec": job("j", 1, as_user("ann")).0["spec"]})),
+        ),
+        Manifest::of(
+            "berth.dev/v1alpha1",
+            "CronDagJob",
+            "c",
+            scheduled(json!({"metadata": of_ann["metadata"], "spec": tasks(json!({}))})),
+        ),
+    ] {
+        assert_refused(tenancy.submit("edit", posing).await, "your own name, which is edit");
+    }
+
+    // The Job controller may copy the name that the tenant has given.
+    tenancy.submit("edit", job("own", 1, as_user("edit"))).await?;
+    let running = scene.running_in("own", 1).await?.remove(0);
+    let shed = format!("annotate pod/{running} berth.dev/user-");
+    assert_refused(tenancy.kubectl("edit", &shed).await, "cannot be changed");
+    let uid = scene.kubectl(["get", "job/own", "-o=jsonpath={.metadata.uid}"]).await?;
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "own", "uid": uid, "controller": true});
+    let adopted = pod("adopted", cpu(1)).with(json!({"metadata": {"ownerReferences": [owner]}}));
+    assert_refused(tenancy.submit("edit", adopted).await, "only that job's controller");
+
+    // Berth is trusted with both annotations, and must not lend that to a template.
+    let forging = json!({"template": {"metadata": {"annotations": {annotation::USER: "ann", annotation::PRIORITY_CLASS: "berth-system"}}}});
+    tenancy.submit("edit", dag_job("forger", tasks(forging))).await?;
+    let task = scene.pod_of("a-0-0").await?;
+    let annotations =
+        scene.kubectl(["get", "pod", &task, "-o=jsonpath={.metadata.annotations}"]).await?;
+    assert!(
+        !annotations.contains(annotation::USER)
+            && !annotations.contains(annotation::PRIORITY_CLASS)
+    );
+
+    let bump = "annotate job/own berth.dev/priority-class=high";
+    assert_refused(edit(bump).await, "takes the role berth-bump");
+    let bumped = pod("p", cpu(1)).annotation(annotation::PRIORITY_CLASS, "high");
+    assert_refused(tenancy.submit("edit", job("j", 1, bumped)).await, "takes the role berth-bump");
+    for role in ["berth-bump", "berth-submit-for-others"] {
+        scene
+            .kubectl(["create", "rolebinding", role, "--user=edit", "--clusterrole", role])
+            .await?;
+    }
+    eventually(async || edit(bump).await).await?;
+    eventually(async || tenancy.submit("edit", as_user("ann")).await).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn enforced_namespace_takes_only_pods_that_berth_places() -> Result<()> {
+    let tenancy = Tenancy::start().await?;
+    let elsewhere = |name| pod(name, cpu(1)).scheduler("default-scheduler");
+    tenancy.submit("edit", elsewhere("earlier")).await?;
+    tenancy.scene.kubectl(["label", "ns/default", "berth.dev/enforce=true"]).await?;
+    eventually(async || {
+        ensure!(tenancy.create("edit", &elsewhere("p"), "--dry-run=server").await.is_err());
+        Ok(())
+    })
+    .await?;
+    let pinned = elsewhere("p").with(json!({"spec": {"nodeName": "n1"}}));
+    for bypassing in [elsewhere("p"), elsewhere("p").in_queue("default"), pinned] {
+        assert!(tenancy.submit("edit", bypassing).await.is_err());
+    }
+    assert_refused(tenancy.submit("edit", elsewhere("p")).await, "must have schedulerName: berth");
+    assert_refused(
+        tenancy.kubectl("edit", "label ns/default berth.dev/enforce-").await,
+        "Forbidden",
+    );
+    tenancy.kubectl("edit", "label pod/earlier colour=blue").await?;
+    tenancy.submit("edit", job("j", 1, pod("p", cpu(1)))).await?;
+    tenancy.scene.running_in("j", 1).await?;
     Ok(())
 }

@@ -93,7 +93,9 @@ fn alerts_and_the_queries_of_the_dashboard_are_valid() -> Result<()> {
     let panels = dashboard["panels"].as_array().context("it has no panels")?;
     let targets = panels.iter().flat_map(|panel| panel["targets"].as_array()).flatten();
     let rules = targets.enumerate().map(|(number, target)| {
-        let query = target["expr"].as_str().map(|query| query.replace("$__rate_interval", "5m"));
+        let query = target["expr"]
+            .as_str()
+            .map(|query| query.replace("$__rate_interval", "5m").replace("$__range", "1h"));
         json!({"record": format!("query_{number}"), "expr": query})
     });
     let file = json!({"groups": [{"name": "dashboard", "rules": rules.collect::<Vec<_>>()}]});

@@ -9,7 +9,7 @@ use berth_e2e::{Cluster, Kubelet};
 use serde_json::json;
 
 /// Each with a name, its address, parts of its text, and something that it draws.
-pub const VIEWS: [(&str, &str, &[&str], &str); 10] = [
+pub const VIEWS: [(&str, &str, &[&str], &str); 11] = [
     (
         "queues",
         "/queues",
@@ -44,6 +44,7 @@ pub const VIEWS: [(&str, &str, &[&str], &str); 10] = [
         ".arrow.critical",
     ),
     ("task", "/jobs/default/nightly/audit/0", &["Failed for good", "Its pod failed"], ".attempts"),
+    ("usage", "/usage", &["GPU-hours used", "vision", "The tallest column"], ".columns .used"),
     ("wrong", "/queus", &["There is no view “queus”"], "main a"),
 ];
 

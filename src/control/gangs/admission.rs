@@ -313,7 +313,10 @@ impl Control {
         let cannot_start = !is_firm
             && self.gangs.needs_prospects_of(id)
             && group.is_some_and(|group| !report::could_ever_start(&self.engine, group));
-        let priority = Reverse(facts.work.as_ref()?.priority);
+        // Only the engine's copy of the stand-in knows of a bump.
+        let known = gang.stand_in.as_ref().and_then(|(pod, _)| self.engine.cluster().pod(*pod));
+        let priority =
+            Reverse(known.map_or(facts, |pod| pod.facts()).work.as_ref()?.priority().value);
         let pods = entry.job.pods_to_run(0, owner.members).min(entry.job.parallelism);
         let [requests, limits] = [facts.shape.size(), limits].map(|each| each.times(pods as u32));
         let order = Order { cannot_start, priority, created: entry.job.created };

@@ -60,7 +60,10 @@ impl<'a> Earmarking<'a> {
                 }
             }
         }
-        self.pending.record(workload, |last| last.is_hopeless = is_hopeless);
+        let never_fits = is_hopeless && !self.fits_if_empty(asked);
+        self.pending.record(workload, |last| {
+            (last.is_hopeless, last.never_fits) = (is_hopeless, never_fits)
+        });
         None
     }
 
@@ -99,6 +102,17 @@ impl<'a> Earmarking<'a> {
             .try_placing(request, &mut spent);
         self.budget.spend(spent);
         placement.is_some()
+    }
+
+    /// For a request that does not fit eventually. Only what never ends, or a window, can make a difference.
+    fn fits_if_empty(&mut self, request: &PlacementRequest) -> bool {
+        let (cluster, mut spent) = (self.cluster, 0);
+        let may_differ = !cluster.ledger().books().lasting.is_empty()
+            || cluster.nodes().windows_after(cluster.now()).next().is_some();
+        let fits = may_differ
+            && Snapshot::new(cluster, Horizon::Empty).try_placing(request, &mut spent).is_some();
+        self.budget.spend(spent);
+        fits
     }
 
     /// Gives a workload an earmark. The holders that it displaces lose all of theirs, and others that it

@@ -6,7 +6,10 @@ use super::aging::Waiter;
 use super::earmarks::{Earmark, Earmarks};
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::Cluster;
-use crate::engine::fairness::{is_within_guarantee, outranks, precedence, usable_partitions};
+use crate::engine::fairness::{
+    is_paying_back, is_within_guarantee, outranks, precedence, rebalancing_queues, stays_below,
+    usable_partitions,
+};
 use crate::engine::model::{
     EarmarkScope, Ending, Fingerprint, Name, QueuedInfo, Tier, Urgency, Workload,
 };
@@ -110,6 +113,23 @@ impl<'a> Backfill<'a> {
         )
     }
 
+    /// Whether a workload may preempt in spite of an earmark, since that is for a queue with a larger share.
+    pub fn rebalances_past(self, workload: Workload, holder: Workload) -> bool {
+        let (cluster, tree) = (self.cluster, self.cluster.queues().tree());
+        self.workloads.info(workload).zip(self.workloads.info(holder)).is_some_and(
+            |(own, other)| {
+                let mut due = rebalancing_queues(cluster, &own.queue, own.rank.age.0);
+                tree.branch(&own.queue, &other.queue).last().is_some_and(|queue| {
+                    due.contains(queue)
+                        && !outranks(cluster, other, own)
+                        && usable_partitions(cluster, own).any(|partition| {
+                            stays_below(cluster, queue, &other.queue, &partition, &own.size)
+                        })
+                })
+            },
+        )
+    }
+
     /// Whether a scope is open, or the workload outranks its holder.
     pub fn may_take(self, workload: Workload, scope: &EarmarkScope) -> bool {
         let Some(entry) = self.workloads.get(workload) else { return false };
@@ -192,12 +212,14 @@ impl<'a> Backfill<'a> {
         }
     }
 
-    /// Whether a workload is of another queue than a holder, is older, and is not outranked by it.
+    /// Whether a workload is of another queue than a holder, is older, and is neither outranked by it nor
+    /// behind it for past borrowing.
     fn is_older_equal(self, info: &QueuedInfo, holder: Workload) -> bool {
         self.workloads.info(holder).is_some_and(|other| {
             info.queue != other.queue
                 && info.rank.age < other.rank.age
                 && !outranks(self.cluster, other, info)
+                && !is_paying_back(self.cluster, info, other)
         })
     }
 

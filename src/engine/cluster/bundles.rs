@@ -110,6 +110,7 @@ impl Cluster {
         let hold = Hold {
             devices: devices.into(),
             priority: Some(group.priority()),
+            tenant: Some(group.tenant()),
             profiles: group.profile_expected_in(bundle).into_iter().cloned().collect(),
             ..Hold::new(Some(bundle.node()), idle, group.admitted_queue().cloned(), group.ending())
         };

@@ -47,6 +47,9 @@ impl Cluster {
 
     pub fn set_queue(&mut self, name: &Name, facts: Option<QueueFacts>) {
         self.counts.note_changed(name);
+        if facts.is_none() {
+            self.borrowings.forget_queue(name);
+        }
         if self.queues.set(name, facts) {
             self.implied_cuts = Default::default();
             self.follow_tree();
@@ -89,10 +92,13 @@ impl Cluster {
 
     pub fn set_priority_class(&mut self, name: Name, facts: Option<PriorityFacts>) {
         let before = match facts {
-            Some(facts) => self.priority_classes.insert(name, facts),
+            Some(facts) => self.priority_classes.insert(name.clone(), facts),
             None => self.priority_classes.remove(&name),
         };
-        self.dirty.routing |= before != facts;
+        if before != facts {
+            self.dirty.routing = true;
+            self.refresh_pods_bumped_to(&name);
+        }
     }
 
     /// None for a disruption budget that is deleted, or selects nothing.
@@ -112,6 +118,7 @@ impl Cluster {
         }
         if take(&mut self.dirty.routing) {
             for pod in self.pod_index.unrecorded().collect_vec() {
+                self.refresh_settings(pod);
                 self.refresh(pod);
             }
             for group in self.groups.keys().copied().collect_vec() {
@@ -120,6 +127,8 @@ impl Cluster {
         }
         if !changed.is_empty() {
             self.revoke_nominations_in_closed_partitions();
+        }
+        if self.review_overcommitment(!changed.is_empty()) || !changed.is_empty() {
             self.note_all_queues_changed();
         }
         !changed.is_empty()

@@ -95,6 +95,9 @@ impl Cluster {
         }
         self.set_eviction(id, EvictionState::SparedUntil(self.now + SPARED_FOR));
         let removal = self.removal(id).map(|(removal, _)| removal);
+        if removal.is_none() {
+            self.borrowings.note_spared(id);
+        }
         // Every other plan may be refused in the same way, so the time of the warning begins at once.
         let may_find_no_other = is_reclaimed && refusal == Refusal::Other;
         if may_find_no_other

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -12,12 +13,15 @@ use crate::api::names::DEFAULT_QUEUE;
 use crate::engine::model::{
     BindingRecord, BundleId, BundleKind, BundleRef, BundleSelector, CrashLoop, Ending, FailedStart,
     GroupFacts, GroupRef, Lifetime, Membership, Name, NodeId, OwnerFacts, PodClassId, PodFacts,
-    PodId, Profile, Reason, Removal, Reservation, Resources, Shape, Text, Time, check_index,
+    PodId, Profile, Reason, Removal, Reservation, Resources, Shape, Tenant, Text, Time,
+    WorkSettings, check_index,
 };
 
 #[derive(Clone)]
 pub struct Group {
     facts: GroupFacts,
+    /// Its own settings, with those of its job and of the pods that it was made for.
+    settings: WorkSettings,
     /// None unless this is an implicit group whose owner is known.
     owner: Option<Rc<OwnerFacts>>,
     /// The stand-in's profile, which each empty bundle holds for its member to come.
@@ -54,6 +58,8 @@ pub struct Group {
 pub struct Admission {
     pub queue: Name,
     pub since: Time,
+    /// The longest that the queue lets it last.
+    pub allowed: Option<Duration>,
 }
 
 /// A bundle that is placed on a node.
@@ -108,6 +114,7 @@ impl Group {
         let mut group = Self {
             placed: vec![0; facts.kinds.len()],
             facts,
+            settings: WorkSettings::default(),
             owner: None,
             expected_profile: None,
             admission: None,
@@ -133,6 +140,7 @@ impl Group {
                 group.admission = Some(Admission {
                     queue: queue.cloned().unwrap_or(DEFAULT_QUEUE.into()),
                     since: held.since.unwrap_or(group.facts.created),
+                    allowed: held.allowed,
                 });
                 group.guarantor.clone_from(&held.guarantor);
                 group.is_growing = held.phase == GroupPhase::Reserved || held.is_growing;
@@ -145,6 +153,14 @@ impl Group {
 
     pub fn facts(&self) -> &GroupFacts {
         &self.facts
+    }
+
+    pub fn settings(&self) -> &WorkSettings {
+        &self.settings
+    }
+
+    pub fn tenant(&self) -> Tenant {
+        Tenant { namespace: self.facts.key.namespace.clone(), user: self.settings.user.clone() }
     }
 
     pub fn owner(&self) -> Option<&Rc<OwnerFacts>> {
@@ -239,9 +255,15 @@ impl Group {
         }
     }
 
-    /// When the group reaches its maxRuntime.
+    /// When the group reaches its maxRuntime, or the run time that its queue allows.
     pub fn deadline(&self) -> Option<Time> {
-        Some(self.admission.as_ref()?.since + self.facts.max_runtime?)
+        let Admission { since, allowed, .. } = self.admission.as_ref()?;
+        Some(*since + self.facts.max_runtime.into_iter().chain(*allowed).min()?)
+    }
+
+    /// Whether a queue's run times apply to the group, and not to each of its members.
+    pub fn bounds_its_members(&self) -> bool {
+        !self.facts.ends_with_members() && (self.admission.is_none() || self.deadline().is_some())
     }
 
     /// The lifetime of the bundles that the group gets next.
@@ -343,7 +365,13 @@ impl Group {
     pub fn record(&self, queue: Name, bundle: Option<BundleId>) -> BindingRecord {
         let group = GroupRef { name: self.facts.key.name.clone(), uid: self.facts.uid.clone() };
         let bundle = bundle.map(|id| self.bundle_ref(id));
-        BindingRecord { queue, group: Some(group), bundle, reclaimed_for: None }
+        BindingRecord {
+            queue,
+            group: Some(group),
+            bundle,
+            reclaimed_for: None,
+            user: self.settings.user.clone(),
+        }
     }
 
     pub(super) fn reservation(&self, queue: Option<Name>, nodes: &Nodes) -> Reservation {
@@ -352,6 +380,7 @@ impl Group {
             phase: self.phase(),
             queue,
             since: self.admission.as_ref().map(|admission| admission.since),
+            allowed: self.admission.as_ref().and_then(|admission| admission.allowed),
             bundles: bundles
                 .map(|(&id, own)| (self.bundle_ref(id), nodes[own.node].name().clone()))
                 .collect(),
@@ -435,6 +464,11 @@ impl Group {
 
 /// The changes that do not touch the ledger.
 impl Group {
+    /// The queue's run time no longer applies to the present reservation.
+    pub fn lift_allowed_time(&mut self) {
+        self.admission.iter_mut().for_each(|admission| admission.allowed = None);
+    }
+
     pub fn set_guarantor(&mut self, queue: Name) {
         self.guarantor = Some(queue);
     }
@@ -484,6 +518,10 @@ impl Group {
     pub(super) fn end_admission(&mut self, phase: GroupPhase) {
         debug_assert!(self.bundles.is_empty(), "a group that is not admitted holds no bundles");
         (self.admission, self.guarantor, self.unadmitted_phase) = (None, None, phase);
+    }
+
+    pub(super) fn set_settings(&mut self, settings: WorkSettings) {
+        self.settings = settings;
     }
 
     pub(super) fn set_priority(&mut self, priority: i32) {

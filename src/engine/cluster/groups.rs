@@ -66,7 +66,8 @@ impl Cluster {
     }
 
     pub fn priority_of(&self, group: &Group) -> Result<PriorityFacts, Box<Reason>> {
-        let Some(name) = &group.facts().priority_class else {
+        let named = group.settings().bumped_to.as_ref().or(group.facts().priority_class.as_ref());
+        let Some(name) = named else {
             let defaults = self.priority_classes.values().filter(|class| class.is_default);
             return Ok(defaults.min_by_key(|class| class.value).copied().unwrap_or_default());
         };
@@ -143,6 +144,7 @@ impl Cluster {
         Some(QueuedInfo {
             queue: self.queue_of(group)?,
             namespace: facts.key.namespace.clone(),
+            user: group.tenant().user(),
             rank,
             needs: needs.collect(),
             size,
@@ -154,7 +156,13 @@ impl Cluster {
     }
 
     /// Enters a group with these bundles on these nodes. Call [`Self::review_group`] afterwards.
-    pub fn insert_group(&mut self, id: GroupId, group: Group, bundles: BTreeMap<BundleId, Name>) {
+    pub fn insert_group(
+        &mut self,
+        id: GroupId,
+        mut group: Group,
+        bundles: BTreeMap<BundleId, Name>,
+    ) {
+        group.set_settings(self.settings_of_group(&group));
         self.group_ids.insert(group.facts().key.clone(), id);
         let earlier = self.groups.insert(id, group);
         debug_assert!(earlier.is_none(), "{id:?} was not removed first");
@@ -211,8 +219,9 @@ impl Cluster {
 
     /// Lets a group hold bundles in this queue, unless it is admitted already.
     pub fn admit_group(&mut self, id: GroupId, queue: Name) {
+        let allowed = self.runtime_allowed_for(id).unwrap_or_default();
         let Some(group) = self.groups.get_mut(&id) else { return };
-        group.admit(Admission { queue, since: self.now });
+        group.admit(Admission { queue, since: self.now, allowed });
         let ending = group.ending();
         self.set_group_ending(id, ending);
     }
@@ -228,6 +237,7 @@ impl Cluster {
 
     pub fn refresh_members(&mut self, id: GroupId) {
         for member in self.members_of(id).collect_vec() {
+            self.refresh_settings(member);
             self.refresh(member);
             self.refresh_children_of(&self[member].facts().uid.clone());
         }

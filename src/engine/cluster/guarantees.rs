@@ -1,9 +1,12 @@
-//! The share that a guarantee implies of the resources that it does not name.
+//! What guarantees come to beside the nodes: the share that one implies of the resources that it does not
+//! name, and where they add up to more than there is.
+
+use std::mem::replace;
 
 use rustc_hash::FxHashMap;
 
 use super::Cluster;
-use crate::engine::model::{Amount, Name, NodeCache, Resources};
+use crate::engine::model::{Amount, Charges, NOTHING, Name, NodeCache, NodesVersion, Resources};
 
 /// A part and its whole, which is positive.
 type Fraction = (Amount, Amount);
@@ -13,7 +16,44 @@ type Fraction = (Amount, Amount);
 #[derive(Clone, Default)]
 pub struct ImpliedCuts(NodeCache<FxHashMap<Name, FxHashMap<Name, Fraction>>>);
 
+#[derive(Clone, Default)]
+pub struct Overcommitment {
+    /// The sum of the guarantees of the queues without a parent.
+    guaranteed: Charges,
+    /// Those of these sums that the nodes fall short of.
+    exceeding: Charges,
+    /// The version of the nodes that they were compared with.
+    compared_with: Option<NodesVersion>,
+}
+
 impl Cluster {
+    /// The guarantees in a partition, summed over all queues, of the resources that its nodes have less of.
+    pub fn overcommitted_in(&self, partition: &Name) -> &Resources {
+        self.overcommitment.exceeding.get(partition).unwrap_or(&NOTHING)
+    }
+
+    /// Returns whether [`Self::overcommitted_in`] has changed for some partition.
+    pub(super) fn review_overcommitment(&mut self, have_queues_changed: bool) -> bool {
+        let (queues, nodes) = (&self.queues, self.ledger.nodes());
+        let Overcommitment { guaranteed, exceeding, compared_with } = &mut self.overcommitment;
+        if have_queues_changed {
+            guaranteed.clear();
+            let tops = queues.names().filter(|name| queues.get(name).parent.is_none());
+            for (partition, own) in tops.flat_map(|name| queues.guarantees(name)) {
+                *guaranteed.entry(partition.clone()).or_default() += own;
+            }
+        }
+        let has_new_nodes = compared_with.replace(nodes.version()) != *compared_with;
+        if !(have_queues_changed || has_new_nodes) {
+            return false;
+        }
+        let beyond_capacity = guaranteed.iter().map(|(partition, all)| {
+            let capacity = nodes.capacity_of(partition);
+            (partition.clone(), all.filter(|name, amount| amount > capacity.get(name)))
+        });
+        replace(exceeding, beyond_capacity.collect()) != *exceeding
+    }
+
     /// As large a fraction of a partition's other resources as the largest that a queue's guarantee names.
     /// What other queues name comes first, and the implied shares are cut in proportion to fit the rest.
     pub fn implied_share(&self, queue: &Name, partition: &Name) -> Resources {

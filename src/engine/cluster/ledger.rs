@@ -19,9 +19,10 @@ use super::id_map::IdMap;
 use super::nodes::Nodes;
 use super::priority_totals::PriorityTotals;
 use super::queue_tree::QueueTree;
+use super::tenant_totals::TenantTotals;
 use crate::engine::model::{
     BundleId, ClaimId, Domain, Ending, Fingerprint, GroupId, Name, NodeFacts, NodeId, NominationId,
-    PodId, Profile, Resources, SlotId, TermChanges, TermId, check_index, remove_from,
+    PodId, Profile, Resources, SlotId, Tenant, TermChanges, TermId, check_index, remove_from,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +50,8 @@ pub struct Hold {
     pub resources: Rc<Resources>,
     /// This queue and its ancestors are charged, overall and in the node's partition.
     pub queue: Option<Name>,
+    /// Whose work the hold is for. It counts only together with a queue.
+    pub tenant: Option<Tenant>,
     pub ending: Ending,
     /// The priority of the workload that the hold is for.
     pub priority: Option<i32>,
@@ -69,6 +72,7 @@ impl Hold {
             node,
             resources: resources.into(),
             queue,
+            tenant: None,
             ending,
             priority: None,
             profiles: Box::default(),
@@ -124,6 +128,7 @@ pub struct Ledger {
     /// The holds that are leaving or have a deadline, the first to end first.
     timed: BTreeSet<(Ending, Holder)>,
     by_priority: PriorityTotals,
+    by_tenant: TenantTotals,
     books: Books,
     version: u64,
     freed: Freed,
@@ -205,6 +210,10 @@ impl Ledger {
     /// See [`PriorityTotals::below`].
     pub fn held_below(&self, queue: &Name, partition: &Name, priority: i32) -> Resources {
         self.by_priority.below(queue, partition, priority)
+    }
+
+    pub fn by_tenant(&self) -> &TenantTotals {
+        &self.by_tenant
     }
 
     /// What is free on a node now, whoever has been nominated for it.
@@ -373,6 +382,10 @@ impl Ledger {
         take(&mut self.freed)
     }
 
+    pub(super) fn by_tenant_mut(&mut self) -> &mut TenantTotals {
+        &mut self.by_tenant
+    }
+
     pub(super) fn pop_charged_queue(&mut self) -> Option<Name> {
         self.charged_queues.pop_first()
     }
@@ -430,6 +443,9 @@ impl Ledger {
         }
         let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
         self.by_priority.add(&hold, partition);
+        if self.is_charged(&hold) {
+            self.by_tenant.add(holder, &hold);
+        }
         self.note_change_on_node(holder, &hold);
         let earlier = self.holds.insert(holder, Box::new(hold));
         debug_assert!(earlier.is_none(), "{holder:?} is counted twice");
@@ -452,6 +468,9 @@ impl Ledger {
         self.timed.remove(&(hold.ending, holder));
         let partition = hold.node.and_then(|node| self.nodes.last_partition(node));
         self.by_priority.subtract(&hold, partition);
+        if self.is_charged(&hold) {
+            self.by_tenant.subtract(holder, &hold);
+        }
         self.note_change_on_node(holder, &hold);
         self.version += 1;
         Some(hold)
@@ -471,8 +490,11 @@ impl Ledger {
     pub(super) fn audit(&self) -> Result<(), String> {
         let (mut books, mut timed) = (Books::default(), BTreeSet::new());
         let mut on_node: FxHashMap<NodeId, BTreeSet<Holder>> = FxHashMap::default();
-        let mut by_priority = PriorityTotals::default();
+        let (mut by_priority, mut by_tenant) = (PriorityTotals::default(), TenantTotals::default());
         for (holder, hold) in self.holds() {
+            if self.is_charged(hold) {
+                by_tenant.add(holder, hold);
+            }
             by_priority.add(hold, hold.node.and_then(|node| self.nodes.last_partition(node)));
             books.of(holder, hold).for_each(|book| self.post(hold, book));
             timed.extend((hold.ending < Ending::Unknown).then_some((hold.ending, holder)));
@@ -482,6 +504,7 @@ impl Ledger {
         }
         check_index("books", &self.books, &books)?;
         check_index("holds by priority", &self.by_priority, &by_priority)?;
+        check_index("holds by tenant", &self.by_tenant, &by_tenant)?;
         check_index("timed holds", &self.timed, &timed)?;
         check_index("holds by node", &self.on_node, &on_node)?;
         self.nodes.audit(&books.all)

@@ -12,6 +12,7 @@
 
 mod audit;
 mod book;
+mod borrowings;
 mod bundles;
 mod configuration;
 mod devices;
@@ -42,8 +43,11 @@ mod queues;
 mod ranks;
 mod slots;
 mod storage;
+mod tenant_totals;
 mod term_index;
+mod user_limits;
 mod volumes;
+mod work_settings;
 mod workload_counts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -51,6 +55,7 @@ use std::mem::take;
 use std::time::Duration;
 
 pub use book::{Account, Book, DeviceUse};
+use borrowings::Borrowings;
 use bundles::VacatedBundles;
 pub use devices::{BundleDevices, ClaimUpdate, Device, Devices, Inventory};
 use disruption_budgets::DisruptionBudgets;
@@ -59,7 +64,7 @@ use events::DirtySet;
 pub use evictions::Refusal;
 use foreign_nominations::ForeignNominations;
 pub use group::{Bundle, Group};
-use guarantees::ImpliedCuts;
+use guarantees::{ImpliedCuts, Overcommitment};
 use id_map::IdMap;
 use jobs::Jobs;
 pub use ledger::{Freed, Hold, Holder, Ledger};
@@ -75,14 +80,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use slots::Slot;
 use slots::Slots;
 pub use storage::Storage;
+pub use tenant_totals::{Usage, UsageKey};
 use term_index::TermIndex;
+pub use user_limits::UserEarmark;
+use user_limits::UserEarmarks;
 pub use volumes::VolumeWait;
 pub use workload_counts::CountedAs;
 use workload_counts::WorkloadCounts;
 
 use crate::engine::model::{
-    Decision, Fingerprint, GroupId, Key, MaxPreemptionGrace, Name, PodClassId, PodId,
-    PriorityFacts, Time,
+    Decision, Fingerprint, GroupId, JobId, Key, MaxPreemptionGrace, Name, PodClassId, PodId,
+    PriorityFacts, Time, UsageHalfLife, User, WorkSettings,
 };
 
 #[derive(Clone, Default)]
@@ -94,6 +102,9 @@ pub struct Cluster {
     ledger: Ledger,
     queues: Queues,
     implied_cuts: ImpliedCuts,
+    overcommitment: Overcommitment,
+    borrowings: Borrowings,
+    user_earmarks: UserEarmarks,
     counts: WorkloadCounts,
     priority_classes: BTreeMap<Name, PriorityFacts>,
     disruption_budgets: DisruptionBudgets,
@@ -115,6 +126,8 @@ pub struct Cluster {
     returning_members: BTreeSet<PodId>,
 
     jobs: Jobs,
+    /// Of every Job and DagJob that exists.
+    job_settings: FxHashMap<JobId, WorkSettings>,
     slots: Slots,
     nominations: Nominations,
     foreign_nominations: ForeignNominations,
@@ -126,8 +139,17 @@ pub struct Cluster {
 
 impl Cluster {
     /// The nodes that share a value of `rack_label` are a rack.
-    pub fn new(rack_label: Name, max_preemption_grace: MaxPreemptionGrace) -> Self {
-        Self { max_preemption_grace, locality: LocalityWaits::new(rack_label), ..Self::default() }
+    pub fn new(
+        rack_label: Name,
+        max_preemption_grace: MaxPreemptionGrace,
+        half_life: UsageHalfLife,
+    ) -> Self {
+        Self {
+            max_preemption_grace,
+            borrowings: Borrowings::new(half_life),
+            locality: LocalityWaits::new(rack_label),
+            ..Self::default()
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -161,6 +183,10 @@ impl Cluster {
 
     pub fn queues(&self) -> &Queues {
         &self.queues
+    }
+
+    pub fn borrowings(&self) -> &Borrowings {
+        &self.borrowings
     }
 
     pub fn counts(&self) -> &WorkloadCounts {
@@ -231,6 +257,16 @@ impl Cluster {
     /// A queue whose usage or number of workloads has changed since it was last returned.
     pub fn pop_changed_queue(&mut self) -> Option<Name> {
         self.ledger.pop_charged_queue().or_else(|| self.counts.pop_changed_queue())
+    }
+
+    /// The users whose holds have changed since the last call.
+    pub fn take_changed_users(&mut self) -> BTreeSet<User> {
+        self.ledger.by_tenant_mut().take_changed_users()
+    }
+
+    /// The namespaces whose usage in some queue may have changed since the last call.
+    pub fn take_changed_usage(&mut self) -> FxHashSet<UsageKey> {
+        self.ledger.by_tenant_mut().take_changed_usage()
     }
 
     /// The nodes whose bundles have changed since the last call.

@@ -103,12 +103,15 @@ impl Cluster {
         let id = NominationId(self.nominations.made);
         self.nominations.by_id.insert(id, Nomination { workload, guarantor, holds: holds.len() });
         self.storage.reserve_volumes(id, &holds, self.ledger.nodes());
+        let tenant = self.tenant_of(workload);
         let nominee = self.nominations.by_workload.entry(workload).or_default();
         nominee.ids.insert(id);
         for (index, hold) in holds.into_iter().enumerate() {
             self.ledger.post(&hold, &mut nominee.book);
-            self.ledger
-                .take(Holder::Nomination(id, index), Hold { priority: Some(priority), ..hold });
+            self.ledger.take(
+                Holder::Nomination(id, index),
+                Hold { priority: Some(priority), tenant: tenant.clone(), ..hold },
+            );
         }
         if let Workload::Group(group) = workload {
             self.decide(Decision::GroupChanged(group));

@@ -4,11 +4,12 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Cluster;
 use super::events::ClusterEvent;
+use super::group::Group;
 use super::pods::Pod;
 use super::ranks::Ranks;
 use crate::engine::model::{
     Age, Fingerprint, Key, Lifetime, Name, Need, PodClassId, PodId, QueuedInfo, Rank, Shape,
-    StageId, Subject, Workload,
+    StageId, Subject, Tenant, Workload,
 };
 
 #[derive(Clone)]
@@ -51,10 +52,11 @@ impl PodClass {
     }
 
     /// How the class waits in a queue if its pods preempt nobody and their end is not known.
-    pub fn queued_info(&self, queue: &Name, namespace: &Name) -> Option<QueuedInfo> {
+    pub fn queued_info(&self, queue: &Name, tenant: &Tenant) -> Option<QueuedInfo> {
         Some(QueuedInfo {
             queue: queue.clone(),
-            namespace: namespace.clone(),
+            namespace: tenant.namespace.clone(),
+            user: tenant.user(),
             rank: self.first()?,
             needs: smallvec![Need { shape: self.shape.clone(), count: 1 }],
             size: self.shape.most_charged(),
@@ -94,6 +96,13 @@ impl Cluster {
         sets.sort_unstable();
         sets.dedup();
         if let [only] = sets[..] { only } else { Fingerprint::of(sets) }
+    }
+
+    pub fn tenant_of(&self, workload: Workload) -> Option<Tenant> {
+        match workload {
+            Workload::Pods(class) => self.pod(self.first_pod_of(class)?).map(Pod::tenant),
+            Workload::Group(group) => self.group(group).map(Group::tenant),
+        }
     }
 
     /// The name of a group, or of the pod at this position in a class.
@@ -159,9 +168,7 @@ impl Cluster {
             }
             PodClassId::Lone { may_preempt, is_early, .. } => {
                 let queue = pod.state().queue.as_ref();
-                if let Some(plain) =
-                    queue.and_then(|own| class.queued_info(own, &facts.key.namespace))
-                {
+                if let Some(plain) = queue.and_then(|own| class.queued_info(own, &pod.tenant())) {
                     let (lifetime, stage) = (facts.lifetime_with_grace(), class.stage.clone());
                     let info = QueuedInfo { may_preempt, lifetime, stage, is_early, ..plain };
                     self.events.push(ClusterEvent::Queued(workload, Box::new(info)));

@@ -11,6 +11,8 @@ use crate::engine::model::{JobId, Key, Name, PodFacts, PodId, Text, remove_from}
 pub struct PodIndex {
     unrecorded: BTreeSet<PodId>,
     unbound_tasks: FxHashMap<JobId, BTreeSet<PodId>>,
+    /// By the Job or DagJob that owns them.
+    by_job: FxHashMap<JobId, BTreeSet<PodId>>,
     /// The unrecorded pods, by the UID of each pod that owns them.
     by_parent: FxHashMap<Text, BTreeSet<PodId>>,
     by_group: FxHashMap<Key, BTreeSet<PodId>>,
@@ -26,6 +28,10 @@ impl PodIndex {
 
     pub fn unbound_tasks(&self, job: JobId) -> impl Iterator<Item = PodId> {
         self.unbound_tasks.get(&job).into_iter().flatten().copied()
+    }
+
+    pub(super) fn of_job(&self, job: JobId) -> impl Iterator<Item = PodId> {
+        self.by_job.get(&job).into_iter().flatten().copied()
     }
 
     pub fn children_of(&self, uid: &Text) -> impl Iterator<Item = PodId> {
@@ -55,6 +61,9 @@ impl PodIndex {
         if let Some((stage, _)) = work.task.as_ref().filter(|_| pod.node.is_none()) {
             self.unbound_tasks.entry(stage.job).or_default().insert(id);
         }
+        if let Some(job) = work.job {
+            self.by_job.entry(job).or_default().insert(id);
+        }
         if pod.node.is_none() || work.record.is_none() {
             self.unrecorded.insert(id);
             for parent in &work.parents {
@@ -67,6 +76,9 @@ impl PodIndex {
         self.unrecorded.remove(&id);
         if let Some((stage, _)) = pod.task() {
             remove_from(&mut self.unbound_tasks, &stage.job, &id);
+        }
+        if let Some(job) = pod.work.as_ref().and_then(|work| work.job) {
+            remove_from(&mut self.by_job, &job, &id);
         }
         for parent in pod.work.iter().flat_map(|work| &work.parents) {
             remove_from(&mut self.by_parent, parent, &id);

@@ -2,6 +2,7 @@
 
 use super::Cluster;
 use super::evictions::EvictionState;
+use super::group::Group;
 use super::pods::Pod;
 use crate::engine::model::{
     BundleId, BundleSelector, Ending, Fingerprint, GroupId, GroupRef, Key, Name, PodClassId,
@@ -14,6 +15,8 @@ pub struct PodState {
     pub queue: Option<Name>,
     /// The group that the pod is in, or waits for.
     pub group: Option<Key>,
+    /// The user that the pod is charged to, if it has one.
+    pub user: Option<Name>,
     pub phase: PodPhase,
 }
 
@@ -35,7 +38,12 @@ pub enum PodPhase {
 impl PodState {
     /// Stands in until a pod's state has been worked out.
     pub(super) fn unknown() -> Self {
-        Self { queue: None, group: None, phase: PodPhase::Blocked(Reason::NamespaceUnseen.into()) }
+        Self {
+            queue: None,
+            group: None,
+            user: None,
+            phase: PodPhase::Blocked(Reason::NamespaceUnseen.into()),
+        }
     }
 
     pub fn node(&self) -> Option<&Name> {
@@ -88,6 +96,7 @@ impl Cluster {
         let group = record.and_then(|record| record.group.as_ref());
         PodState {
             queue: queue.filter(|_| !is_being_replaced),
+            user: user_of(pod, owner.map(|(group, _)| group)),
             group: group
                 .map(|group| Key { namespace: namespace.clone(), name: group.name.clone() }),
             phase: PodPhase::OnNode { node: node.clone(), is_live, bundle, ending },
@@ -126,7 +135,8 @@ impl Cluster {
             _ if facts.is_stand_in() => PodPhase::Blocked(Reason::StandIn.into()),
             (Ok(class), None) => PodPhase::Pending(class),
         };
-        PodState { queue: self.queues.resolve(queue, &facts.key.namespace), group, phase }
+        let user = user_of(pod, group.as_ref().and_then(|key| self.group(self.group_id(key)?)));
+        PodState { queue: self.queues.resolve(queue, &facts.key.namespace), group, user, phase }
     }
 
     /// The class of an unbound pod, or why it cannot be placed. Its claims are not considered.
@@ -137,7 +147,9 @@ impl Cluster {
     ) -> Result<PodClassId, Box<Reason>> {
         let (facts, no_work) = (pod.facts(), PodWork::default());
         let (namespace, work) = (&facts.key.namespace, facts.work.as_ref().unwrap_or(&no_work));
-        if let Some(reason) = work.obstacle.as_deref().or(pod.refusal()) {
+        if let Some(reason) =
+            work.obstacle.as_deref().or(work.resolved.obstacle.as_deref()).or(pod.refusal())
+        {
             return Err(reason.clone().into());
         }
         let is_of_gang_stage = group.is_some_and(|key| {
@@ -158,12 +170,13 @@ impl Cluster {
                 terms: Fingerprint::of((
                     queue,
                     namespace,
-                    work.priority,
+                    &work.resolved.user,
+                    work.priority().value,
                     facts.lifetime_with_grace(),
                     stage,
                     facts.history().map(|own| &own.nodes),
                 )),
-                may_preempt: !work.never_preempts && !is_patient,
+                may_preempt: !work.priority().never_preempts && !is_patient,
                 is_early,
             });
         };
@@ -198,5 +211,14 @@ impl Cluster {
     pub fn recorded_bundle(&self, pod: &Pod) -> Option<(GroupId, BundleId)> {
         let id = self.recorded_group(pod)?;
         Some((id, self[id].bundle_id(pod.record()?.bundle.as_ref()?)?))
+    }
+}
+
+/// A member is charged to its group's user, against whose limit the group was admitted.
+fn user_of(pod: &Pod, group: Option<&Group>) -> Option<Name> {
+    let recorded = pod.record().and_then(|record| record.user.clone());
+    match group {
+        Some(group) => group.settings().user.clone().or(recorded),
+        None => recorded.or_else(|| pod.facts().work.as_ref()?.resolved.user.clone()),
     }
 }

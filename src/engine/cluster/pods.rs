@@ -14,7 +14,7 @@ use super::pod_state::{PodPhase, PodState};
 use super::workload_counts::CountedAs;
 use crate::engine::model::{
     Age, AllocatedDevice, BindingRecord, Decision, GroupId, Key, Name, NodeId, PodClassId,
-    PodFacts, PodId, Rank, Reason, Shape, Text, Time, Urgency, Workload,
+    PodFacts, PodId, Rank, Reason, Shape, Tenant, Text, Time, Urgency, Workload,
 };
 
 #[derive(Clone)]
@@ -84,7 +84,7 @@ impl Pod {
     pub fn rank(&self, id: PodId) -> Rank {
         let work = self.facts.work.as_ref();
         let (priority, created) =
-            work.map(|work| (work.priority, work.created)).unwrap_or_default();
+            work.map(|work| (work.priority().value, work.created)).unwrap_or_default();
         let mut own = Rank::new(priority, created, id.0);
         if work.is_some_and(|work| work.is_expected) {
             own.urgency = Urgency::Repair;
@@ -98,7 +98,7 @@ impl Pod {
 
     /// A pod in a bundle, or one that waits for a group, counts with that group and not by itself.
     pub(super) fn counted_as(&self) -> Option<(&Name, CountedAs)> {
-        let priority = self.facts.work.as_ref()?.priority;
+        let priority = self.priority()?;
         let kind = match self.state.phase {
             PodPhase::OnNode { is_live: true, bundle: None, .. } => CountedAs::Running { priority },
             PodPhase::Blocked(_) | PodPhase::Pending(_) if self.state.group.is_none() => {
@@ -116,6 +116,15 @@ impl Pod {
             && self.facts.shape == other.facts.shape
             && self.facts.gone_by == other.facts.gone_by
             && self.owner() == other.owner()
+            && self.priority() == other.priority()
+    }
+
+    fn priority(&self) -> Option<i32> {
+        self.facts.work.as_ref().map(|work| work.priority().value)
+    }
+
+    pub fn tenant(&self) -> Tenant {
+        Tenant { namespace: self.facts.key.namespace.clone(), user: self.state.user.clone() }
     }
 }
 
@@ -160,9 +169,12 @@ impl Cluster {
     /// None for a pod that has ended or is gone, or that has no node and is not Berth's to place.
     pub fn set_pod(&mut self, id: PodId, facts: Option<PodFacts>) {
         self.locality.track(id, facts.as_ref());
-        let facts = facts.map(|facts| self.with_profile(id, facts));
+        let facts = facts.map(|facts| self.with_profile(id, self.with_settings(facts)));
         if self.pod(id).map(Pod::facts) == facts.as_ref() {
             return;
+        }
+        if facts.is_none() {
+            self.refund_if_preempted(id);
         }
         let old = self.pods.remove(&id);
         let new = facts.map(|facts| {
@@ -341,6 +353,7 @@ impl Cluster {
                 let of_group = bundle.map(|(group, _)| self[group].priority());
                 let hold = Hold {
                     priority: Some(of_group.unwrap_or_else(|| pod.rank(id).priority.0)),
+                    tenant: Some(pod.tenant()),
                     profiles: shape.profile().into_iter().cloned().collect(),
                     ..Hold::new(
                         Some(node),

@@ -30,6 +30,8 @@ pub struct Queues {
     tree: Rc<QueueTree>,
     /// For each parent, the sum of its children's guarantees.
     promised: FxHashMap<Name, Charges>,
+    /// The queues that have `perUser`.
+    with_user_limits: BTreeSet<Name>,
     namespaces: FxHashMap<Name, Labels>,
     /// Stands in for a queue that does not exist.
     empty: QueueFacts,
@@ -56,6 +58,10 @@ impl Queues {
             if set_entry(&mut self.parents, name.clone(), facts.parent.clone()) {
                 self.tree = Rc::new(QueueTree::new(&self.parents));
             }
+        }
+        self.with_user_limits.remove(name);
+        if facts.as_ref().is_some_and(|own| own.per_user.is_some()) {
+            self.with_user_limits.insert(name.clone());
         }
         let is_changed = set_entry(&mut self.facts, name.clone(), facts);
         if is_changed {
@@ -171,6 +177,10 @@ impl Queues {
         self.lineage(queue).iter().filter(|queue| self.get(queue).is_limited())
     }
 
+    pub fn has_children(&self, queue: &Name) -> bool {
+        self.children.contains_key(queue)
+    }
+
     /// A queue's children, deleted ones included, in no particular order.
     pub fn all_children(&self, queue: &Name) -> impl Iterator<Item = &Name> {
         self.parents.iter().filter(move |(_, parent)| *parent == queue).map(|(child, _)| child)
@@ -178,6 +188,49 @@ impl Queues {
 
     pub fn min_runtime(&self, queue: &Name) -> Duration {
         self.lineage(queue).iter().map(|own| self.get(own).min_runtime).max().unwrap_or_default()
+    }
+
+    /// The shortest maxRuntime in a lineage, with the queue that has it.
+    pub fn max_runtime<'a>(&'a self, queue: &'a Name) -> Option<(&'a Name, Duration)> {
+        let all =
+            self.lineage(queue).iter().filter_map(|own| Some((own, self.get(own).max_runtime?)));
+        all.min_by_key(|&(_, most)| most)
+    }
+
+    /// How long finite work that states no deadline may run. None if the lineage has no run times.
+    pub fn default_runtime(&self, queue: &Name) -> Option<Duration> {
+        let most = self.max_runtime(queue).map(|(_, most)| most);
+        self.nearest(queue, |own| own.default_runtime).into_iter().chain(most).min()
+    }
+
+    pub fn check_runtime(&self, queue: &Name, asked: Duration) -> Result<(), Box<Reason>> {
+        match self.max_runtime(queue).filter(|&(_, most)| asked > most) {
+            Some((queue, most)) => {
+                Err(Reason::RunsTooLong { queue: queue.clone(), asked, most }.into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A setting of the queue, or else of the nearest ancestor that has it.
+    pub fn nearest<T>(
+        &self,
+        queue: &Name,
+        setting: impl Fn(&QueueFacts) -> Option<T>,
+    ) -> Option<T> {
+        self.lineage(queue).iter().find_map(|own| setting(self.get(own)))
+    }
+
+    pub fn has_user_limits(&self) -> bool {
+        !self.with_user_limits.is_empty()
+    }
+
+    /// The queues in a lineage that have `perUser`, each with its limit, the nearest first.
+    pub fn user_limits<'a>(
+        &'a self,
+        queue: &'a Name,
+    ) -> impl Iterator<Item = (&'a Name, &'a Resources)> {
+        self.lineage(queue).iter().filter_map(|own| Some((own, self.get(own).per_user.as_ref()?)))
     }
 
     pub fn partitions(&self, queue: &Name, nodes: &Nodes) -> AllowedPartitions {

@@ -56,7 +56,7 @@ impl Slots {
             self.left.push(Slot {
                 stage: stage.clone(),
                 queue: queue.clone(),
-                priority: work.priority,
+                priority: work.priority().value,
                 node: node.clone(),
                 size: facts.shape.shared_size().clone(),
             });

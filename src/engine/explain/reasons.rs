@@ -48,6 +48,7 @@ pub fn why_unplaced(
         lifetime,
     };
     (cluster.queues().refusal(queue, namespace))
+        .or_else(|| exceeded_user_limit(engine, Workload::Pods(class), charge))
         .or_else(|| awaits_warned_victims(engine, Workload::Pods(class)))
         .or_else(|| exceeded_limit(cluster, queue, None, charge))
         .or_else(|| shape.locality_scope().cloned().map(Reason::Locality))
@@ -83,7 +84,9 @@ pub fn why_no_bundles(engine: &Engine, id: GroupId) -> Option<Reason> {
         })
     };
     let awaits_search = || engine.budget().awaits_first_search(id, &group.facts().key.namespace);
-    let reason = awaits_warned_victims(engine, workload)
+    let user_limit = exceeded_user_limit(engine, workload, &request.charge());
+    let reason = (user_limit.filter(|_| !group.is_under_repair()))
+        .or_else(|| awaits_warned_victims(engine, workload))
         .or_else(|| exceeded_limit(cluster, queue, None, &request.charge()))
         .or_else(|| why_too_few_fit(cluster, group, request))
         .or_else(|| why_no_domain(cluster, request, parts))
@@ -142,7 +145,9 @@ pub fn why_member_waits(
             let (node, extra) = (node_of(bundle)?, matching.charge_for(shape, bundle));
             let Some(resource) = matching.shortage(shape, bundle) else {
                 let exceeded = |partition| exceeded_limit(cluster, queue, partition, &extra);
-                return exceeded(None).or_else(|| exceeded(node.partition()));
+                let of_user =
+                    || cluster.exceeded_user_limit(queue, &group.tenant().user(), &extra, None);
+                return exceeded(None).or_else(|| exceeded(node.partition())).or_else(of_user);
             };
             let [asked, free] = [shape.size(), node.free()]
                 .map(|own| Measure(resource.clone(), own.get(&resource).max(0)));
@@ -216,6 +221,16 @@ fn why_behind_earmark(engine: &Engine, workload: Workload) -> Option<Reason> {
     let size = &engine.workloads().info(workload)?.size;
     (last.is_behind_earmark || was_skipped)
         .then(|| Reason::Earmarked(size.clone(), start.flatten()))
+}
+
+fn exceeded_user_limit(engine: &Engine, workload: Workload, size: &Resources) -> Option<Reason> {
+    let (cluster, info) = (engine.cluster(), engine.workloads().info(workload)?);
+    cluster.exceeded_user_limit(
+        &info.queue,
+        &info.user,
+        size,
+        cluster.bound_by_user_earmarks(workload, info),
+    )
 }
 
 /// The nearest limit that this much more would exceed, in one partition or, for None, overall.

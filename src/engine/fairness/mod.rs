@@ -6,10 +6,17 @@
 
 mod guarantees;
 mod position;
+mod shares;
 mod task_order;
+mod turns;
 
 pub use guarantees::{
     Coverage, Entitlement, coverage, entitlements, is_covered, is_within_guarantee,
 };
-pub use position::{Position, Precedence, outranks, precedence, usable_partitions, weighted_share};
+pub use position::{Position, Precedence, could_ever_fit, outranks, precedence, usable_partitions};
+pub use shares::{
+    is_paying_back, rebalancing_queues, rebalancing_times, share_with, stays_below, weighted,
+    weighted_share,
+};
 pub use task_order::ages_by_critical_path;
+pub use turns::{patience_ends, turn_of};

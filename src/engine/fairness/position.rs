@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::guarantees::is_within_guarantee;
+use super::shares::weighted_share;
 use crate::engine::cluster::Cluster;
 use crate::engine::model::{Age, Amount, Name, QueuedInfo, Tier, Urgency};
 
@@ -40,18 +41,21 @@ impl Position {
     }
 }
 
-/// A queue's dominant share of a partition, divided by its weight.
-pub fn weighted_share(cluster: &Cluster, queue: &Name, partition: Option<&Name>) -> Amount {
-    let share = partition.map_or(0, |name| {
-        cluster.ledger().used(queue, partition).dominant_share_of(cluster.nodes().capacity_of(name))
-    });
-    share / Amount::from(cluster.queues().get(queue).weight.max(1))
-}
-
 /// The partitions that a workload's queue allows, and in which some part of the workload could run.
 pub fn usable_partitions(cluster: &Cluster, info: &QueuedInfo) -> impl Iterator<Item = Name> {
     let allowed = cluster.queues().partitions(&info.queue, cluster.nodes()).names;
     allowed.into_iter().filter(|name| info.could_run_in(name, cluster.nodes()))
+}
+
+/// A quick test: each part of a workload would fit some partition.
+pub fn could_ever_fit(cluster: &Cluster, info: &QueuedInfo) -> bool {
+    let (nodes, usable) = (cluster.nodes(), usable_partitions(cluster, info).collect::<Vec<_>>());
+    info.needs.iter().all(|need| {
+        let size = need.shape.size().times(need.count);
+        usable
+            .iter()
+            .any(|own| need.shape.could_run_in(own, nodes) && size.fits_in(nodes.capacity_of(own)))
+    })
 }
 
 pub fn precedence(cluster: &Cluster, queue: &Name, info: &QueuedInfo) -> Precedence {

@@ -139,7 +139,7 @@ impl MemberAssigner {
         let matching = Matching::blank(cluster, group, queue, BundleSet::Placed);
         let classes = cluster.member_classes(group).filter_map(|(class_id, selector, class)| {
             let why = matching.why_unassigned(selector, class.shape());
-            let info = class.queued_info(queue, &group.facts().key.namespace)?;
+            let info = class.queued_info(queue, &group.tenant())?;
             Some((class_id, why.overflows(group, selector), why, info))
         });
         let mut members = cluster.member_classes(group).flat_map(|(.., class)| class.pods());
@@ -173,10 +173,10 @@ impl MemberAssigner {
         let on_freed_nodes = holders
             .filter_map(|own| if let Holder::Bundle(group, _) = own { Some(group) } else { None });
         let in_freed_queues = self.short_of_quota.iter().copied().filter(|&id| {
-            let mut limiting = cluster[id]
-                .admitted_queue()
-                .into_iter()
-                .flat_map(|own| cluster.queues().limiting(own));
+            let mut limiting = cluster[id].admitted_queue().into_iter().flat_map(|own| {
+                let per_user = cluster.queues().user_limits(own).map(|(queue, _)| queue);
+                cluster.queues().limiting(own).chain(per_user)
+            });
             limiting.any(|queue| freed.queues.contains(queue))
         });
         let with_changed_terms = self.with_conflicts.iter().copied().filter(|&id| {

@@ -5,11 +5,12 @@ use std::mem::discriminant;
 use super::lifecycle::end_reservation;
 use crate::api::GroupPhase;
 use crate::engine::cluster::{Cluster, Group, Pod};
-use crate::engine::model::{Ending, GroupId, Lifetime};
+use crate::engine::model::{Decision, Ending, GroupId, Lifetime};
 use crate::engine::timers::{Timer, Timers};
 
 /// Applies a group's maxRuntime and idleTimeout, and sets when its capacity is expected to come free.
 pub fn review_expiry(cluster: &mut Cluster, timers: &mut Timers, id: GroupId) {
+    exempt_if_for_services(cluster, id);
     let (now, has_members) = (cluster.now(), cluster.members_of(id).next().is_some());
     let Some(group) = cluster.group_mut(id) else { return };
     let is_unused = group.admission().is_some() && !has_members;
@@ -31,6 +32,19 @@ pub fn review_expiry(cluster: &mut Cluster, timers: &mut Timers, id: GroupId) {
         cluster.review_group(id);
     } else {
         review_ending(cluster, id, has_members, idle_at.is_some());
+    }
+}
+
+/// A queue's run times are for finite work. A group that is reserved before its members come turns out only
+/// then to be for services.
+fn exempt_if_for_services(cluster: &mut Cluster, id: GroupId) {
+    let is_bounded_by_queue =
+        |group: &Group| group.facts().max_runtime.is_none() && group.deadline().is_some();
+    let shortest = || cluster.members_of(id).map(|pod| cluster[pod].facts().lifetime).min();
+    if cluster.group(id).is_some_and(is_bounded_by_queue) && shortest() == Some(Lifetime::Endless) {
+        cluster.group_mut(id).into_iter().for_each(Group::lift_allowed_time);
+        cluster.refresh_members(id);
+        cluster.decide(Decision::GroupChanged(id));
     }
 }
 
@@ -56,8 +70,13 @@ fn review_ending(cluster: &mut Cluster, id: GroupId, has_members: bool, is_timin
 /// The members are evicted when the time is up, and then have their grace periods.
 fn by_max_runtime(cluster: &Cluster, id: GroupId) -> Lifetime {
     let group = &cluster[id];
-    let Some(most) = group.facts().max_runtime else { return Lifetime::Endless };
-    group.deadline().map_or(Lifetime::AtMost(most), Lifetime::Until) + cluster.longest_grace_in(id)
+    let lifetime = match group.admission() {
+        Some(_) => group.deadline().map(Lifetime::Until),
+        None => (group.facts().max_runtime)
+            .or_else(|| cluster.runtime_allowed_for(id).unwrap_or_default())
+            .map(Lifetime::AtMost),
+    };
+    lifetime.map_or(Lifetime::Endless, |own| own + cluster.longest_grace_in(id))
 }
 
 /// A Job's own deadline counts from when it is resumed, and then its pods have their grace periods.

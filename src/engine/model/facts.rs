@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::core::Selector;
 use serde::{Deserialize, Serialize};
 
-use super::ids::{Key, StageId};
+use super::ids::{JobId, Key, StageId};
 use super::job_facts::Locality;
 use super::name::{Name, Text};
 use super::reason::Reason;
@@ -15,8 +15,8 @@ use super::resources::{NOTHING, Resources};
 use super::shape::Shape;
 use super::storage_facts::ClaimRef;
 use super::time::{Lifetime, Time};
-use super::{DeviceClaimRef, FailureHistory, MaintenanceWindow};
-use crate::api::{Toleration, TolerationOperator};
+use super::{DeviceClaimRef, FailureHistory, MaintenanceWindow, WorkSettings};
+use crate::api::{QueueOrder, Toleration, TolerationOperator};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -78,6 +78,13 @@ pub struct QueueFacts {
     /// The limit over all partitions. It includes `maxGroups`, as the resource `groups`.
     pub limit: Resources,
     pub min_runtime: Duration,
+    pub default_runtime: Option<Duration>,
+    pub max_runtime: Option<Duration>,
+    pub rebalance_after: Option<Duration>,
+    /// The limit of each user, which may be empty. None if users do not take turns.
+    pub per_user: Option<Resources>,
+    pub order: Option<QueueOrder>,
+    pub patience: Option<Duration>,
     /// The partitions that the queue may use, the preferred one first. Empty allows every partition.
     pub quotas: Vec<Quota>,
     pub stopped: bool,
@@ -139,7 +146,7 @@ pub struct PodFacts {
     pub gone_by: Option<Time>,
     /// How long the pod may take to stop: as its spec says or, once it is terminating, as its deletion does.
     pub grace: Duration,
-    /// How long the pod runs until it is told to stop.
+    /// How long the pod runs until it is told to stop, as its spec says.
     pub lifetime: Lifetime,
     pub started: Option<Time>,
     pub labels: Labels,
@@ -160,7 +167,12 @@ impl PodFacts {
 
     /// How long the pod holds its capacity.
     pub fn lifetime_with_grace(&self) -> Lifetime {
-        self.lifetime + self.grace
+        self.deadline_from_queue().map_or(self.lifetime, Lifetime::AtMost) + self.grace
+    }
+
+    /// The deadline that the pod must be given before it is bound.
+    pub fn deadline_from_queue(&self) -> Option<Duration> {
+        self.work.as_ref()?.resolved.deadline
     }
 
     pub fn task(&self) -> Option<&(StageId, usize)> {
@@ -181,8 +193,15 @@ impl PodFacts {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodWork {
     pub queue: Option<Name>,
-    pub priority: i32,
-    pub never_preempts: bool,
+    /// As the pod's spec says. [`Self::priority`] allows for a bump.
+    pub own_priority: PriorityFacts,
+    pub settings: WorkSettings,
+    /// The Job or DagJob that owns the pod, and whose settings fill in the pod's.
+    pub job: Option<JobId>,
+    /// For an early task, its stage's maxRuntime, which begins only once its inputs are complete.
+    pub later_deadline: Option<Duration>,
+    /// The cluster works this out, whatever it is given.
+    pub resolved: ResolvedSettings,
     pub created: Time,
     pub preference: Preference,
     pub locality: Option<Box<Locality>>,
@@ -203,6 +222,24 @@ pub struct PodWork {
     pub is_expected: bool,
     /// The pod does not exist. It only shows the rules of its group's members to come, and is never bound.
     pub is_stand_in: bool,
+}
+
+impl PodWork {
+    pub fn priority(&self) -> PriorityFacts {
+        self.resolved.priority.unwrap_or(self.own_priority)
+    }
+}
+
+/// What a pod's settings come to, with those of its job and its queue.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResolvedSettings {
+    pub user: Option<Name>,
+    /// Set if the pod has been bumped.
+    pub priority: Option<PriorityFacts>,
+    /// Set while the pod is unbound and lacks the deadline that its queue requires.
+    pub deadline: Option<Duration>,
+    /// Set if the settings keep an unbound pod from starting.
+    pub obstacle: Option<Box<Reason>>,
 }
 
 /// How a lone pod chooses among the nodes that it fits.
@@ -272,6 +309,9 @@ pub struct BindingRecord {
     /// For a pod outside any bundle, the queue for whose guarantee its capacity was reclaimed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reclaimed_for: Option<Name>,
+    /// The pod stays charged to this user, even if it loses the job or the group that named them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::facts::BundleRef;
 use super::failures::CrashLoop;
-use super::ids::{BundleId, Key, PodId, StageId};
+use super::ids::{BundleId, JobId, Key, PodId, StageId};
 use super::name::{Name, Text};
 use super::reason::{Parts, Reason};
 use super::resources::Resources;
 use super::shape::Shape;
 use super::time::{Lifetime, Time};
+use super::work_settings::WorkSettings;
 use crate::api::{GroupPhase, Overflow, Strategy};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,9 @@ pub struct GroupFacts {
     pub created: Time,
     pub queue: Option<Name>,
     pub priority_class: Option<Name>,
+    pub settings: WorkSettings,
+    /// The Job or DagJob that owns the group, and whose settings fill in the group's.
+    pub job: Option<JobId>,
     pub strategy: Strategy,
     pub topology: Topology,
     /// The DagJob stage that the group was made for.
@@ -127,6 +131,8 @@ pub struct Reservation {
     pub phase: GroupPhase,
     pub queue: Option<Name>,
     pub since: Option<Time>,
+    /// The longest that the queue lets the reservation last.
+    pub allowed: Option<Duration>,
     /// Each bundle with its node.
     pub bundles: Vec<(BundleRef, Name)>,
     /// The group lacks bundles because it was asked for more, and has lost none.

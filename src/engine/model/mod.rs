@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows the state of the cluster, and nothing here imports from the rest of the engine.
 
+mod borrowing;
 mod decision;
 mod device_facts;
 mod device_needs;
@@ -24,8 +25,10 @@ mod shortage;
 mod storage_facts;
 mod time;
 mod topology_terms;
+mod work_settings;
 mod workload;
 
+pub use borrowing::*;
 pub use decision::*;
 pub use device_facts::*;
 pub use device_needs::*;
@@ -48,4 +51,5 @@ pub use shortage::*;
 pub use storage_facts::*;
 pub use time::*;
 pub use topology_terms::*;
+pub use work_settings::*;
 pub use workload::*;

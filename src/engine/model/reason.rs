@@ -1,6 +1,7 @@
 //! Why something waits: a typed value, which `explain/wording/` turns into sentences.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::group_facts::FailedStart;
 use super::job_facts::LocalityScope;
@@ -11,7 +12,7 @@ use super::shortage::Shortage;
 use super::storage_facts::ClaimProblem;
 use super::time::Time;
 use super::topology_terms::Conflict;
-use super::{CrashLoop, DeviceDiagnosis, DeviceProblem, Segment};
+use super::{CrashLoop, DeviceDiagnosis, DeviceProblem, Segment, User};
 use crate::api::Strategy;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +28,7 @@ pub enum Reason {
     BindingRefused(String),
     NamespaceUnseen,
     NoSuchPriorityClass(Name),
+    Held,
 
     NoSuchQueue(Name),
     QueueNotReady(Name, QueueProblem),
@@ -46,6 +48,21 @@ pub enum Reason {
         limit: Amount,
         used: Amount,
         asked: Amount,
+    },
+    OverUserLimit {
+        queue: Name,
+        user: User,
+        limit: Measure,
+        used: Amount,
+        /// For the user's first workload, if that is what stands in the way.
+        kept: Amount,
+        asked: Amount,
+    },
+    /// The workload asks for a longer run time than this queue's maxRuntime.
+    RunsTooLong {
+        queue: Name,
+        asked: Duration,
+        most: Duration,
     },
     /// The workload lacks nodes, but this limit would keep it waiting even if they were added.
     BeyondLimit {
@@ -328,6 +345,9 @@ impl Reason {
             Self::GroupRefused(..) => "GroupRefused",
             Self::NamespaceUnseen => "NamespaceNotFound",
             Self::NoSuchPriorityClass(_) => "PriorityClassNotFound",
+            Self::Held => "Held",
+            Self::OverUserLimit { .. } => "UserLimit",
+            Self::RunsTooLong { .. } => "RuntimeTooLong",
             Self::NoSuchQueue(_) => "QueueNotFound",
             Self::QueueNotReady(..) => "QueueInvalid",
             Self::QueueIsParent { .. } => "QueueHasChildren",

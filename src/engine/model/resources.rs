@@ -25,6 +25,8 @@ pub type Amount = i128;
 
 /// One core, or one device.
 pub const WHOLE: Amount = 1000;
+/// The dominant share of something that takes all there is of a resource.
+pub const WHOLE_SHARE: Amount = 1_000_000_000;
 /// A DeviceClass's name with this ending is the resource that counts its devices, as in a ResourceQuota.
 const CLASS_RESOURCE_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
 
@@ -44,6 +46,10 @@ impl Bulk {
     /// Whether this has at least the other's devices, CPU and memory.
     pub fn covers(self, other: Self) -> bool {
         self.devices >= other.devices && self.cpu >= other.cpu && self.memory >= other.memory
+    }
+
+    pub fn times(self, factor: u64) -> Self {
+        self.combine(self, |own, _| own.saturating_mul(factor))
     }
 
     /// Applies `pick`, such as `min` or `max`, to devices, CPU and memory in turn.
@@ -209,11 +215,26 @@ impl Resources {
         }
     }
 
+    /// The GPUs and the like of one pod, bundle or claim. A device may be charged both to its class and to that
+    /// class's extended resource, and counts once.
+    pub fn accelerators(&self) -> Amount {
+        let (mut of_classes, mut extended) = (0, 0);
+        for (name, amount) in self.iter().filter(|(name, _)| is_accelerator(name)) {
+            *if class_counted_by(name).is_some() { &mut of_classes } else { &mut extended } +=
+                amount;
+        }
+        of_classes.max(extended)
+    }
+
     /// The largest fraction that this takes of any resource of `whole`, in billionths.
     pub fn dominant_share_of(&self, whole: &Self) -> Amount {
         let present = whole.iter().filter(|entry| entry.1 > 0);
-        present.map(|(name, all)| self.get(name) * 1_000_000_000 / all).max().unwrap_or(0)
+        present.map(|(name, all)| self.get(name) * WHOLE_SHARE / all).max().unwrap_or(0)
     }
+}
+
+pub fn share_as_fraction(share: Amount) -> f64 {
+    share as f64 / WHOLE_SHARE as f64
 }
 
 /// Whether a resource is a GPU or the like. Other extended resources, such as network interfaces, are

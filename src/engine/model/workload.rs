@@ -8,9 +8,10 @@ use smallvec::SmallVec;
 use super::group_facts::BundleSelector;
 use super::ids::{GroupId, StageId};
 use super::name::{Fingerprint, Name};
-use super::resources::Resources;
+use super::resources::{Bulk, Resources};
 use super::shape::{Shape, ShapeId};
 use super::time::{Ending, Lifetime, Time};
+use super::work_settings::User;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Workload {
@@ -25,7 +26,7 @@ pub enum Workload {
 pub enum PodClassId {
     Lone {
         shape: ShapeId,
-        /// The fingerprint of the pods' queue, namespace, priority, lifetime, stage and earlier failures.
+        /// The fingerprint of the pods' queue, namespace, user, priority, lifetime, stage and earlier failures.
         terms: Fingerprint,
         may_preempt: bool,
         /// The pods are tasks whose inputs are not complete.
@@ -63,6 +64,7 @@ impl Workload {
 pub struct QueuedInfo {
     pub queue: Name,
     pub namespace: Name,
+    pub user: User,
     pub rank: Rank,
     /// Capacity for any one of these may let the workload start.
     pub needs: SmallVec<[Need; 1]>,
@@ -99,6 +101,7 @@ pub struct Rank {
     pub urgency: Urgency,
     pub priority: Reverse<i32>,
     pub tier: Tier,
+    pub turn: Turn,
     pub age: Age,
     /// The id of the pod or the group.
     pub id: u64,
@@ -110,10 +113,20 @@ impl Rank {
             urgency: Urgency::New,
             priority: Reverse(priority),
             tier: Tier::ByAge,
+            turn: Turn::default(),
             age: (created, id),
             id,
         }
     }
+}
+
+/// What a queue's settings put before age. It is zero in a queue that has none of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    /// With `perUser`, what the workload's user holds in the queue.
+    pub held_by_user: Bulk,
+    /// With `SmallestFirst`, the workload's size times its run time, until it has waited long enough.
+    pub demand: Bulk,
 }
 
 /// When a pod or group was created, and its id, which breaks ties. Older is less.

@@ -10,6 +10,7 @@
 //! - The next workload is the one that a plain sort of the active ones gives. The caches only make that
 //!   quick.
 
+mod contention;
 mod freed_log;
 mod order;
 mod plain_sort;
@@ -17,6 +18,7 @@ mod summary;
 mod wake;
 mod workloads;
 
+pub use contention::Contention;
 use freed_log::FreedLog;
 pub use order::{Prospects, is_crowded_behind_earmarks};
 use order::{Subtree, Traversal};
@@ -27,7 +29,7 @@ use workloads::LastAttempt;
 pub use workloads::{Entry, Listed, Workloads};
 
 use crate::engine::cluster::Cluster;
-use crate::engine::model::{Name, QueuedInfo, Rank, Workload};
+use crate::engine::model::{Name, QueuedInfo, Rank, User, Workload};
 
 /// With more pending queues than this, checking every choice would make a debug build crawl.
 const MOST_QUEUES_CHECKED: usize = 200;
@@ -74,6 +76,11 @@ impl PendingQueue {
 
     pub fn park(&mut self, workload: Workload) {
         self.workloads.park(workload);
+    }
+
+    /// The workloads that may have become their user's first, or ceased to be, since the last call.
+    pub fn take_changed_standings(&mut self) -> Vec<(Workload, User)> {
+        self.workloads.take_changed_standings()
     }
 
     /// For when a queue's usage has changed, and with it the queue's position.

@@ -72,8 +72,10 @@ impl SubtreeSummary {
             summary.position.precedence = summary.best_precedence(cluster, queue);
             summary.may_displace |= summary.may_be_guaranteed();
             let outranks_own = |priority| cluster.counts().runs_any_below(queue, priority);
-            summary.may_have_rights |=
-                summary.may_be_guaranteed() || summary.priority.is_some_and(outranks_own);
+            let rebalances = cluster.queues().nearest(queue, |own| own.rebalance_after).is_some();
+            summary.may_have_rights |= summary.may_be_guaranteed()
+                || rebalances
+                || summary.priority.is_some_and(outranks_own);
         }
         summary.floor = floor;
         Some(summary)

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use crate::engine::cluster::{Cluster, Nodes};
 use crate::engine::model::{
-    Name, Need, NodeId, Profile, QueuedInfo, Rank, Tier, Time, Workload, check_index, remove_from,
+    Name, Need, NodeId, Profile, QueuedInfo, Rank, Tier, Time, User, Workload, check_index,
+    remove_from,
 };
 use crate::engine::placement::Snapshot;
 
@@ -35,6 +36,10 @@ pub struct Entry {
 /// What a workload's attempts have found it to be blocked on, besides capacity.
 #[derive(Clone, Debug, Default)]
 pub struct LastAttempt {
+    /// The workload could not start however much capacity were free.
+    pub is_ineligible: bool,
+    /// That is only for its user's limits.
+    pub is_at_user_limit: bool,
     /// A queue's limit may be in the way, so freed quota wakes the workload.
     pub needs_quota: bool,
     /// No capacity helps until quota comes free.
@@ -45,6 +50,8 @@ pub struct LastAttempt {
     pub is_behind_earmark: bool,
     /// The workload would not fit even if all capacity came free that ever will. It gets no earmark.
     pub is_hopeless: bool,
+    /// When it was found hopeless, it would not have fitted even if the cluster were empty.
+    pub never_fits: bool,
     /// The ledger's version if the workload has searched for victims in vain, and when it may search next.
     pub found_no_victims: Option<(Option<u64>, Time)>,
     /// That search was made beside earmarks, so it is worth repeating when they change.
@@ -76,10 +83,13 @@ struct Listing {
 pub struct Workloads {
     entries: FxHashMap<Workload, Entry>,
     by_queue: FxHashMap<Name, BTreeSet<Workload>>,
+    by_user: FxHashMap<User, BTreeSet<Workload>>,
     active: FxHashMap<Name, BTreeSet<(Rank, Workload)>>,
     /// Indexed by [`Listed`].
     lists: [FxHashSet<Workload>; 5],
     changed_queues: BTreeSet<Name>,
+    /// The workloads that have come or gone, or whose [`Entry::standing`] has changed.
+    changed_standings: Vec<(Workload, User)>,
 }
 
 impl SearchScope {
@@ -170,6 +180,12 @@ impl Entry {
         nodes.get(*self.scope()?.nodes()?.first()?)?.partition()
     }
 
+    /// What decides whether the workload is its user's first.
+    fn standing(&self) -> impl PartialEq + use<> {
+        let (Rank { priority, turn, age, .. }, last) = (self.info.rank, &self.last_attempt);
+        (priority, turn.demand, age, last.is_hopeless, last.is_ineligible, last.is_at_user_limit)
+    }
+
     fn listing(&self) -> Listing {
         let (rank, last) = (self.info.rank, &self.last_attempt);
         Listing {
@@ -215,6 +231,10 @@ impl Workloads {
         self.by_queue.get(queue).into_iter().flatten().map(|&own| (own, &self.entries[&own]))
     }
 
+    pub fn of_user(&self, user: &User) -> impl Iterator<Item = (Workload, &Entry)> + use<'_> {
+        self.by_user.get(user).into_iter().flatten().map(|&own| (own, &self.entries[&own]))
+    }
+
     /// A queue's own active workloads, in order of rank.
     pub fn active_in<'a>(
         &'a self,
@@ -225,6 +245,14 @@ impl Workloads {
 
     pub fn count(&self) -> usize {
         self.entries.len()
+    }
+
+    pub fn has_changed_standings(&self) -> bool {
+        !self.changed_standings.is_empty()
+    }
+
+    pub(super) fn take_changed_standings(&mut self) -> Vec<(Workload, User)> {
+        std::mem::take(&mut self.changed_standings)
     }
 
     pub fn has_active(&self) -> bool {
@@ -239,6 +267,8 @@ impl Workloads {
         self.remove(workload);
         let (queue, scope) = (info.queue.clone(), Some(SearchScope::Everywhere));
         self.by_queue.entry(queue.clone()).or_default().insert(workload);
+        self.by_user.entry(info.user.clone()).or_default().insert(workload);
+        self.changed_standings.push((workload, info.user.clone()));
         let entry = Entry { info, scope, last_attempt: LastAttempt::default() };
         self.relist(workload, queue, Listing::default(), entry.listing());
         self.entries.insert(workload, entry);
@@ -247,6 +277,8 @@ impl Workloads {
     pub(super) fn remove(&mut self, workload: Workload) {
         if let Some(entry) = self.entries.remove(&workload) {
             remove_from(&mut self.by_queue, &entry.info.queue, &workload);
+            remove_from(&mut self.by_user, &entry.info.user, &workload);
+            self.changed_standings.push((workload, entry.info.user.clone()));
             self.relist(workload, entry.info.queue.clone(), entry.listing(), Listing::default());
         }
     }
@@ -307,8 +339,11 @@ impl Workloads {
 
     fn change(&mut self, workload: Workload, change: impl FnOnce(&mut Entry)) {
         let Some(entry) = self.entries.get_mut(&workload) else { return };
-        let before = entry.listing();
+        let (before, standing) = (entry.listing(), entry.standing());
         change(entry);
+        if entry.standing() != standing {
+            self.changed_standings.push((workload, entry.info.user.clone()));
+        }
         let (queue, after) = (entry.info.queue.clone(), entry.listing());
         self.relist(workload, queue, before, after);
     }
@@ -338,6 +373,7 @@ impl Workloads {
         for (&workload, entry) in &self.entries {
             let (queue, id) = (&entry.info.queue, entry.info.rank.id);
             recount.by_queue.entry(queue.clone()).or_default().insert(workload);
+            recount.by_user.entry(entry.info.user.clone()).or_default().insert(workload);
             recount.relist(workload, queue.clone(), Listing::default(), entry.listing());
             let first = match workload {
                 Workload::Pods(class) => cluster.first_pod_of(class).map(|pod| pod.0),
@@ -346,6 +382,7 @@ impl Workloads {
             check_index("a workload's first pod", &Some(id), &first)?;
         }
         check_index("workloads by queue", &self.by_queue, &recount.by_queue)?;
+        check_index("workloads by user", &self.by_user, &recount.by_user)?;
         check_index("active workloads", &self.active, &recount.active)?;
         check_index("listed workloads", &self.lists, &recount.lists)
     }

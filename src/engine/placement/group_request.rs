@@ -28,10 +28,14 @@ pub fn admitting_queue(cluster: &Cluster, id: GroupId) -> Result<Name, Box<Reaso
     }
     let queue = cluster.queue_of(group).ok_or(Reason::NamespaceUnseen)?;
     cluster.queues().refusal(&queue, &facts.key.namespace).map_or(Ok(()), Err)?;
+    if group.settings().is_held {
+        return Err(Reason::Held.into());
+    }
     if group.admission().is_some() {
         return Ok(queue);
     }
     cluster.priority_of(group)?;
+    cluster.runtime_allowed_for(id)?;
     facts.kinds.iter().find_map(|kind| kind.shape.profile()?.obstacle()).map_or(Ok(()), Err)?;
     facts.stage.as_ref().and_then(|stage| cluster.jobs().why_held(stage)).map_or(Ok(()), Err)?;
     if let Some(failed_start) = group.back_off(cluster.now()) {
@@ -52,6 +56,8 @@ pub fn admitting_queue(cluster: &Cluster, id: GroupId) -> Result<Name, Box<Reaso
                     Reason::DeviceClaim(..)
                         | Reason::Unsupported(_)
                         | Reason::JobUnseen
+                        | Reason::Held
+                        | Reason::RunsTooLong { .. }
                         | Reason::Claim(..)
                         | Reason::Invalid(_)
                 ) =>

@@ -130,7 +130,8 @@ impl<'a> Matching<'a> {
             }
         });
         let snapshot = Snapshot::now(cluster).for_members_of(group);
-        let (quota, (assumed, spare)) = (snapshot.remaining_quota(queue), Default::default());
+        let (mut quota, (assumed, spare)) = (snapshot.remaining_quota(queue), Default::default());
+        quota.overall.tighten(&cluster.left_for_user(queue, &group.tenant().user(), None));
         Self { assignments: assignments.collect(), group, snapshot, assumed, spare, quota }
     }
 

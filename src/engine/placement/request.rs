@@ -16,7 +16,7 @@ use crate::engine::cluster::{Account, Book, Cluster, Hold, Ledger, Nodes};
 use crate::engine::model::{
     Charges, Ending, FailureHistory, GROUPS, GroupFacts, GroupId, Lifetime, Name, NeedSource,
     NodeFacts, NodeId, PodClassId, PodFacts, Profile, QueuedInfo, Resources, Risk, Shape, TermId,
-    Topology, Workload,
+    Topology, Urgency, Workload,
 };
 
 /// Missing bundles that are alike in size and rules, their pending members considered. A lone pod is a
@@ -94,6 +94,25 @@ pub struct StartOptions {
 impl StartOptions {
     /// None if the workload cannot start, however much capacity is free.
     pub fn of(cluster: &Cluster, workload: Workload, info: &QueuedInfo) -> Option<Self> {
+        let left = match cluster.nominations().book_of(workload) {
+            // Its victims are leaving already, so no earlier work of its user holds it back.
+            Some(nominated) if info.rank.urgency == Urgency::New => {
+                let mut left = cluster.left_for_user(&info.queue, &info.user, None);
+                left.top_up(nominated.get(&Account::queue(&info.queue, None)));
+                left
+            }
+            _ => cluster.left_for_workload(workload, info),
+        };
+        let may_grow_by_less = matches!(workload, Workload::Group(id) if cluster[id].is_whole());
+        if !(may_grow_by_less || info.size.within(&left)) {
+            return None;
+        }
+        let mut options = Self::whatever_the_user(cluster, workload, info)?;
+        options.requests.retain(|request| left.is_empty() || request.charge().within(&left));
+        (!options.requests.is_empty()).then_some(options)
+    }
+
+    fn whatever_the_user(cluster: &Cluster, workload: Workload, info: &QueuedInfo) -> Option<Self> {
         match workload {
             Workload::Pods(id) => {
                 let pod = cluster[cluster.first_pod_of(id)?].facts();

@@ -12,10 +12,10 @@ use super::eligibility::outranks_tasks;
 use super::shared_claims::{staying_users, tie_to_users};
 use super::victim::{Cause, Cost, Grade, Shield, Source, Unit, Victim, sort_by_cost};
 use crate::engine::cluster::{Account, Cluster, Holder, PodPhase};
-use crate::engine::fairness::{Coverage, Entitlement, is_covered};
+use crate::engine::fairness::{Coverage, Entitlement, is_covered, share_with, stays_below};
 use crate::engine::model::{
-    Amount, BundleId, Charges, ClaimId, Ending, GroupId, Name, NominationId, PodId, QueuedInfo,
-    Resources, Time,
+    Amount, BundleId, Charges, ClaimId, Ending, GroupId, NOTHING, Name, NominationId, PodId,
+    QueuedInfo, Resources, Time,
 };
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{PlacementRequest, Snapshot};
@@ -29,9 +29,17 @@ pub struct Candidates<'a> {
     snapshot: &'a Snapshot<'a>,
     /// The preemptor's request, confined to partitions.
     request: &'a PlacementRequest,
-    /// What the preemptor's queue and each ancestor entitle that request to.
-    entitlements: &'a [(Name, Entitlement)],
+    rights: &'a Rights,
     is_implied_share_wanted: OnceCell<bool>,
+}
+
+/// What the preemptor's queue and its ancestors entitle a request to.
+#[derive(PartialEq)]
+pub struct Rights {
+    /// By the guarantee of each.
+    pub entitlements: Vec<(Name, Entitlement)>,
+    /// Those for whose `rebalanceAfter` the request has waited.
+    pub rebalancing: Vec<Name>,
 }
 
 /// What a unit is judged by.
@@ -75,7 +83,7 @@ impl<'a> Candidates<'a> {
         workloads: &'a Workloads,
         preemptor: &'a QueuedInfo,
         request: &'a PlacementRequest,
-        entitlements: &'a [(Name, Entitlement)],
+        rights: &'a Rights,
     ) -> Self {
         let (cluster, outranks_tasks) =
             (snapshot.cluster(), outranks_tasks(snapshot.cluster(), preemptor));
@@ -86,7 +94,7 @@ impl<'a> Candidates<'a> {
             outranks_tasks,
             snapshot,
             request,
-            entitlements,
+            rights,
             is_implied_share_wanted: OnceCell::new(),
         }
     }
@@ -137,6 +145,7 @@ impl<'a> Candidates<'a> {
                     && facts.guarantor.as_ref().is_none_or(is_entitled_in)
             }
             Cause::Descent | Cause::Readiness => true,
+            Cause::Share(_) => self.may_lose_to_rebalancing(victim, charges),
             Cause::Guarantee(queue) => self.may_hold_what_is_guaranteed(victim, queue, charges),
         };
         let is_of = |group| facts.part_of == Some(group) || victim.unit == Unit::Gang(group);
@@ -161,10 +170,18 @@ impl<'a> Candidates<'a> {
     }
 
     fn entitlement(&self, queue: &Name) -> Entitlement {
-        self.entitlements.iter().find(|(own, _)| own == queue).map(|own| own.1).unwrap_or_default()
+        self.rights
+            .entitlements
+            .iter()
+            .find(|(own, _)| own == queue)
+            .map(|own| own.1)
+            .unwrap_or_default()
     }
 
     fn apply_coverage(&self, victim: &mut Victim, coverage: Coverage, borrowed: &Resources) {
+        if let Cause::Share(_) = victim.cause {
+            victim.is_eligible &= coverage == Coverage::None;
+        }
         let Cause::Guarantee(guarantor) = &victim.cause else { return };
         let own = self.entitlement(guarantor);
         if coverage == Coverage::None {
@@ -266,7 +283,28 @@ impl<'a> Candidates<'a> {
         }
         let guarantor = queues.tree().branch(&own.queue, queue).last()?;
         let is_within = self.entitlement(guarantor).coverage > Coverage::None;
-        is_within.then(|| Cause::Guarantee(guarantor.clone()))
+        if is_within {
+            return Some(Cause::Guarantee(guarantor.clone()));
+        }
+        let may_rebalance = self.rights.rebalancing.contains(guarantor)
+            && self.request.charges().iter().any(|(partition, asked)| {
+                stays_below(self.cluster, guarantor, queue, partition, asked)
+            });
+        may_rebalance.then(|| Cause::Share(guarantor.clone()))
+    }
+
+    /// Rebalancing leaves earmarked nodes alone. It would put off the earmark each time that it replaced a pod.
+    fn may_lose_to_rebalancing(&self, victim: &Victim, charges: &Charges) -> bool {
+        let holds = victim.holders.iter().filter_map(|&own| self.cluster.ledger().hold(own));
+        charges.keys().any(|partition| victim.charges.contains_key(partition))
+            && !holds.filter_map(|hold| hold.node).any(|node| self.snapshot.is_earmarked(node))
+    }
+
+    /// The weighted share of the branch that a victim of rebalancing is in.
+    fn share_of(&self, queue: &Name, cause: &Cause, charges: &Charges) -> Option<Amount> {
+        let Cause::Share(own) = cause else { return None };
+        let sibling = self.cluster.queues().tree().branch(queue, own).last()?;
+        charges.keys().map(|partition| share_with(self.cluster, sibling, partition, &NOTHING)).max()
     }
 
     /// Between tasks the graph comes before the queues. A task never takes the capacity of one that it
@@ -401,7 +439,7 @@ impl<'a> Candidates<'a> {
             }
             Unit::Pod(id) => {
                 let (pod, part_of) = (&cluster[id], cluster.recorded_group(&cluster[id]));
-                let own = pod.facts().work.as_ref()?.priority;
+                let own = pod.facts().work.as_ref()?.priority().value;
                 let priority =
                     part_of.and_then(of_group).map_or(own, |group| group.priority.max(own));
                 let guarantor = pod.record().and_then(|record| record.reclaimed_for.clone());
@@ -455,7 +493,12 @@ impl<'a> Candidates<'a> {
             is_no_descendant: cause != Cause::Descent,
             has_its_inputs: !matches!(cause, Cause::Descent | Cause::Readiness),
             is_essential: !matches!(unit, Unit::Surplus(..)),
-            source: if cause == Cause::Priority { Source::OwnQueue } else { Source::Borrower },
+            source: match cause {
+                Cause::Priority => Source::OwnQueue,
+                Cause::Share(_) => Source::LargerShare,
+                Cause::Guarantee(_) | Cause::Descent | Cause::Readiness => Source::Borrower,
+            },
+            share: Reverse(self.share_of(queue, &cause, &charges).unwrap_or(0)),
             priority: facts.priority,
             queue_priority: cluster.queues().get(queue).priority,
         };

@@ -1,18 +1,23 @@
-//! Checks victims together against what protects them: disruption budgets, and their queues' guarantees.
+//! Checks victims together against what protects them: disruption budgets, and their queues' guarantees
+//! and shares.
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::victim::{Cause, Source, Victim};
 use crate::engine::cluster::{Cluster, Holder};
-use crate::engine::fairness::{Coverage, coverage};
-use crate::engine::model::{Ending, Key, Name, PodId, Resources};
+use crate::engine::fairness::{Coverage, coverage, share_with, weighted};
+use crate::engine::model::{Charges, Ending, Key, Name, PodId, Resources};
 
 /// What the victims so far come to.
 #[derive(Clone)]
 pub struct DisruptionTracker<'a> {
     cluster: &'a Cluster,
     preemptor_queue: &'a Name,
+    /// What the preemptor asks for.
+    asked: &'a Charges,
+    /// What rebalancing takes, by the sibling that loses it and the partition.
+    rebalanced: FxHashMap<(Name, Name), Resources>,
     /// Borrowers may be taken in spite of their disruption budgets.
     overrides_budgets: bool,
     /// What the victims free, by queue and partition.
@@ -27,12 +32,19 @@ pub struct DisruptionTracker<'a> {
 
 impl<'a> DisruptionTracker<'a> {
     /// It begins with the evictions that are decided, but that no budget's status shows yet.
-    pub fn new(cluster: &'a Cluster, preemptor_queue: &'a Name, overrides_budgets: bool) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        preemptor_queue: &'a Name,
+        asked: &'a Charges,
+        overrides_budgets: bool,
+    ) -> Self {
         let ((freed, losing_covered, losing_beyond_share, evictions), ledger) =
             (Default::default(), cluster.ledger());
         let mut tracker = Self {
             cluster,
             preemptor_queue,
+            asked,
+            rebalanced: FxHashMap::default(),
             overrides_budgets,
             freed,
             losing_covered,
@@ -59,6 +71,25 @@ impl<'a> DisruptionTracker<'a> {
             && (goes_along || victim.is_borrower());
         (may_override || victim.pods.iter().all(|&pod| self.is_within_budget(pod)))
             && self.leaves_guarantees_whole(victim, goes_along)
+            && self.leaves_the_larger_share(victim)
+    }
+
+    /// Rebalancing must leave the victim's branch at least the share that the preemptor's will have, so that
+    /// the victim cannot take the capacity back. That share allows for none of the preemptor's own victims, so
+    /// the rule still holds when unneeded victims are handed back.
+    fn leaves_the_larger_share(&mut self, victim: &Victim) -> bool {
+        let (cluster, Cause::Share(own)) = (self.cluster, &victim.cause) else { return true };
+        let Some(sibling) = cluster.queues().tree().branch(&victim.queue, own).last() else {
+            return false;
+        };
+        self.asked.iter().all(|(partition, asked)| {
+            let Some(size) = victim.charges.get(partition) else { return true };
+            let taken = self.rebalanced.entry((sibling.clone(), partition.clone())).or_default();
+            *taken += size;
+            let left = cluster.staying(sibling, partition).beyond(taken);
+            share_with(cluster, own, partition, asked)
+                <= weighted(cluster, sibling, partition, &left)
+        })
     }
 
     /// The pods of these victims that could not all be evicted, and so must be deleted.
@@ -111,7 +142,7 @@ impl<'a> DisruptionTracker<'a> {
                 Coverage::None
             };
             goes_along
-                || !victim.is_borrower()
+                || !(victim.is_borrower() || matches!(victim.cause, Cause::Share(_)))
                 || coverage(cluster, queue, &victim.charges.iter().collect_vec(), staying).0
                     <= may_have
         })

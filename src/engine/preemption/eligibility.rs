@@ -5,7 +5,7 @@ use std::time::Duration;
 use itertools::Either;
 
 use crate::engine::cluster::{Account, Cluster, Holder};
-use crate::engine::fairness::is_within_guarantee;
+use crate::engine::fairness::{is_within_guarantee, rebalancing_queues};
 use crate::engine::model::{GroupId, Name, NominationId, QueuedInfo, Shape, Time, Workload};
 use crate::engine::pending::{Entry, Workloads};
 use crate::engine::placement::{Horizon, PlacementRequest, Snapshot};
@@ -25,9 +25,26 @@ pub fn may_find_victims(cluster: &Cluster, entry: &Entry) -> bool {
         cluster.counts().runs_any_below(&info.queue, info.priority())
             || cluster.foreign_nominations().has_any_below(info.priority())
             || lineage.any(|queue| is_within_guarantee(cluster, queue, info))
+            || rebalancing_queues(cluster, &info.queue, info.rank.age.0).next().is_some()
     };
     entry.last_attempt().found_no_victims.is_none_or(is_due)
         && (outranks_tasks(cluster, info) || (info.may_preempt && by_queues()))
+}
+
+/// When the group was created, or the pod of a class that comes so many after those that have nominations.
+pub fn creation_of_next(
+    cluster: &Cluster,
+    workload: Workload,
+    info: &QueuedInfo,
+    skipped: usize,
+) -> Time {
+    let rank = match workload {
+        Workload::Pods(class) => cluster
+            .class(class)
+            .and_then(|own| own.nth(cluster.nominations().count(workload) + skipped)),
+        Workload::Group(_) => None,
+    };
+    rank.unwrap_or(info.rank).age.0
 }
 
 /// Whether a group that was made from pods has lost some of them before it could start, or all of them

@@ -9,7 +9,7 @@
 //! - `resort.rs`: which protections give way, and in what order, when there is no other plan.
 //! - `planner.rs`: the cheapest of those that let the workload fit.
 //! - `domains.rs`: the topology domains in which a plan is worth a try of its own.
-//! - `disruption_tracker.rs`: guarantees and disruption budgets, over all victims together.
+//! - `disruption_tracker.rs`: guarantees, shares and disruption budgets, over all victims together.
 //!
 //! What must hold: the whole placement is planned first, so nobody is evicted for a workload that would
 //! still not fit, and no victim could be spared.
@@ -27,8 +27,8 @@ mod shared_claims;
 mod victim;
 
 pub use eligibility::{
-    awaits_members_until, crashes_until, has_lost_members, is_outbid_on, may_find_victims,
-    nomination_over_limit, parked_preemptors, should_seek_victims, waits_in_vain,
+    awaits_members_until, crashes_until, creation_of_next, has_lost_members, is_outbid_on,
+    may_find_victims, nomination_over_limit, parked_preemptors, should_seek_victims, waits_in_vain,
 };
 pub use search::{PreemptionPlan, VictimSearch};
 pub use victim::{Unit, Victim};

@@ -5,14 +5,15 @@ use std::iter::{once, successors};
 
 use itertools::Itertools;
 
-use super::candidates::Candidates;
+use super::candidates::{Candidates, Rights};
 use super::disruption_tracker::DisruptionTracker;
 use super::domains::{cheapest_domains, levels_spanned};
+use super::eligibility::creation_of_next;
 use super::planner::Planner;
 use super::resort::Resort;
 use super::victim::{Cause, Cost, Victim};
 use crate::engine::cluster::Cluster;
-use crate::engine::fairness::{Entitlement, entitlements};
+use crate::engine::fairness::{entitlements, rebalancing_queues};
 use crate::engine::model::{Amount, Name, PodId, QueuedInfo, Time, Workload};
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{
@@ -50,6 +51,7 @@ impl PreemptionPlan {
     pub fn guarantor(&self) -> Option<Name> {
         self.victims.iter().find_map(|victim| match &victim.cause {
             Cause::Guarantee(queue) => Some(queue.clone()),
+            Cause::Share(_) => None,
             Cause::Priority | Cause::Descent | Cause::Readiness => victim.guarantor.clone(),
         })
     }
@@ -142,28 +144,32 @@ impl<'a> VictimSearch<'a> {
         let ways = requests.into_iter().filter_map(|request| {
             Snapshot::new(self.snapshot.cluster(), Horizon::Empty)
                 .try_placing(&request, &mut self.spent)?;
-            let entitlements = self.entitlements_of(&request, 1);
-            let candidates = Candidates::new(
-                &self.snapshot,
-                self.workloads,
-                self.preemptor,
-                &request,
-                &entitlements,
-            );
+            let rights = self.rights_of(&request, 1)?;
+            let candidates =
+                Candidates::new(&self.snapshot, self.workloads, self.preemptor, &request, &rights);
             let victims = candidates.find(&mut self.retry_at, &mut self.spent);
             Some(Way { request, victims })
         });
         ways.collect()
     }
 
-    /// What the request is entitled to, for a group or for so many more pods of a class.
-    fn entitlements_of(&self, request: &PlacementRequest, pods: usize) -> Vec<(Name, Entitlement)> {
+    /// What the request is entitled to, for a group or for so many more pods of a class. None if its user may
+    /// not have that much.
+    fn rights_of(&self, request: &PlacementRequest, pods: usize) -> Option<Rights> {
         let (cluster, mut charges) = (self.snapshot.cluster(), request.charges());
+        let (queue, left) =
+            (&self.preemptor.queue, cluster.left_for_workload(self.workload, self.preemptor));
+        if !request.charge().times(pods as u32).within(&left) {
+            return None;
+        }
         charges.values_mut().for_each(|size| *size = size.times(pods as u32));
         let charges = charges.iter().collect_vec();
-        entitlements(cluster, &self.preemptor.queue, self.preemptor.priority(), &charges)
-            .map(|(queue, own)| (queue.clone(), own))
-            .collect()
+        let entitlements = entitlements(cluster, queue, self.preemptor.priority(), &charges);
+        let created = creation_of_next(cluster, self.workload, self.preemptor, pods - 1);
+        Some(Rights {
+            entitlements: entitlements.map(|(queue, own)| (queue.clone(), own)).collect(),
+            rebalancing: rebalancing_queues(cluster, queue, created).cloned().collect(),
+        })
     }
 
     /// Extends the plan for one pod of a class to more that have the same rights, and need no dearer
@@ -182,9 +188,8 @@ impl<'a> VictimSearch<'a> {
         let left = cluster.class(class).map_or(0, |class| class.size().saturating_sub(nominated));
         let counts =
             (2..=if is_ready { left.min(BATCH_GROWTH * nominated) } else { left }).collect_vec();
-        let rights = self.entitlements_of(&way.request, 1);
-        let most =
-            1 + counts.partition_point(|&pods| self.entitlements_of(&way.request, pods) == rights);
+        let rights = self.rights_of(&way.request, 1);
+        let most = 1 + counts.partition_point(|&pods| self.rights_of(&way.request, pods) == rights);
         let grade = |plan: &PreemptionPlan| plan.cost().map(|cost| cost.grade);
         let halves = successors(Some(most), |pods| Some(pods / 2)).take_while(|&pods| pods > 1);
         let mut plans = halves
@@ -202,8 +207,13 @@ impl<'a> VictimSearch<'a> {
     ) -> Option<PreemptionPlan> {
         let cluster = self.snapshot.cluster();
         let victims = resort.apply(cluster, &way.victims)?;
-        let tracker =
-            DisruptionTracker::new(cluster, &self.preemptor.queue, resort.overrides_budgets());
+        let asked = request.charges();
+        let tracker = DisruptionTracker::new(
+            cluster,
+            &self.preemptor.queue,
+            &asked,
+            resort.overrides_budgets(),
+        );
         let (snapshot, spent) = (&self.snapshot, &mut self.spent);
         let mut plan = |request: &PlacementRequest, spares_required| {
             Planner::new(

@@ -31,6 +31,8 @@ pub enum Unit {
 pub enum Cause {
     /// This queue, the preemptor's or an ancestor of it, reclaims what it is guaranteed.
     Guarantee(Name),
+    /// This queue, the preemptor's or an ancestor of it, has `rebalanceAfter` and the smaller share.
+    Share(Name),
     Priority,
     /// The victim depends on the preemptor's stage.
     Descent,
@@ -59,6 +61,8 @@ pub struct Grade {
     /// The victim is not a surplus bundle.
     pub is_essential: bool,
     pub source: Source,
+    /// For a victim of rebalancing, the weighted share of its branch.
+    pub share: Reverse<Amount>,
     pub priority: i32,
     pub queue_priority: i32,
 }
@@ -84,6 +88,8 @@ pub enum Source {
     BorrowerBesideOwn,
     /// That of a workload which borrows only resources that its guarantee does not name.
     ImpliedShare,
+    /// A borrower's, for a queue that only has the smaller share.
+    LargerShare,
 }
 
 impl Cost {
@@ -140,6 +146,11 @@ impl Victim {
         };
         let why = match &self.cause {
             Cause::Priority => " that has a higher priority".into(),
+            Cause::Share(queue) => {
+                format!(
+                    ", since queue {queue} has the smaller share and has waited for its rebalanceAfter"
+                )
+            }
             Cause::Descent => ", of a stage that this task depends on".into(),
             Cause::Readiness => ", whose inputs are complete while this task's are not".into(),
             Cause::Guarantee(queue) => {

@@ -124,6 +124,14 @@ impl Engine {
             outcome = outcome.name(),
             "attempt"
         );
+        self.note_contention_of(workload);
+        let is_ineligible = matches!(outcome, Outcome::Ineligible);
+        let standing = (is_ineligible, is_ineligible && self.is_at_user_limit(workload));
+        let last = self.workloads().get(workload).map(Entry::last_attempt);
+        if last.is_some_and(|last| (last.is_ineligible, last.is_at_user_limit) != standing) {
+            self.pending
+                .record(workload, |last| (last.is_ineligible, last.is_at_user_limit) = standing);
+        }
         match outcome {
             Outcome::Start(options, chosen, placement, devices) => {
                 self.start(workload, options, chosen, &placement, &devices)
@@ -423,7 +431,9 @@ impl Engine {
         let mut ahead = self.earmarking().renewed_holders_near(workload);
         let (backfill, was_near_earmarks) = (self.backfill(), !ahead.is_empty());
         ahead.retain(|&holder| {
-            !backfill.may_pass(workload, holder) && !backfill.reclaims_past(workload, holder)
+            !backfill.may_pass(workload, holder)
+                && !backfill.reclaims_past(workload, holder)
+                && !backfill.rebalances_past(workload, holder)
         });
         let limits = backfill.limits(workload, &ahead, Ending::Never);
         let mut search = VictimSearch::new(&self.cluster, self.workloads(), workload, limits)?;
@@ -506,7 +516,10 @@ impl Engine {
     ) {
         let queue = queue.clone();
         let record = match class.group() {
-            None => BindingRecord { queue, group: None, bundle: None, reclaimed_for },
+            None => {
+                let user = self.cluster.tenant_of(Workload::Pods(class)).and_then(|own| own.user);
+                BindingRecord { queue, group: None, bundle: None, reclaimed_for, user }
+            }
             Some(group) => {
                 BindingRecord { reclaimed_for, ..self.cluster[group].record(queue, None) }
             }
@@ -543,6 +556,7 @@ impl Engine {
         let ending = self.backfill().ending_of(workload);
         self.change(|cluster| evict_and_nominate(cluster, plan, workload, priority, ending));
         self.earmarking().give_up(workload);
+        self.review_turn(workload);
     }
 
     /// Parks a workload without its nominations and its earmark.

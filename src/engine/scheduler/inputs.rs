@@ -8,13 +8,13 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::Engine;
-use crate::engine::cluster::{Holder, Refusal};
+use crate::engine::cluster::{Holder, Refusal, UsageKey};
 use crate::engine::gangs::{give_up_as_stuck, set_group, set_owner};
 use crate::engine::model::{
-    Arrival, BudgetFacts, Decision, DeviceFact, EarmarkScope, Ending, FailedStart, FailureHistory,
-    Fingerprint, ForeignPod, GroupFacts, GroupId, JobFacts, JobId, Key, Labels, Name, NodeFacts,
-    OwnerFacts, PodFacts, PodId, PriorityFacts, QueueFacts, Reason, Reservation, Shape,
-    StorageFact, Subject,
+    Arrival, Borrowing, BudgetFacts, Decision, DeviceFact, EarmarkScope, Ending, FailedStart,
+    FailureHistory, Fingerprint, ForeignPod, GroupFacts, GroupId, JobFacts, JobId, Key, Labels,
+    Name, NodeFacts, OwnerFacts, PodFacts, PodId, PriorityFacts, QueueFacts, Reason, Reservation,
+    Shape, StorageFact, Subject, WorkSettings,
 };
 use crate::engine::placement::{ForeignPodFilter, Snapshot, meets_an_avoided_pod, other_node_for};
 use crate::engine::timers::Timer;
@@ -43,6 +43,16 @@ impl Engine {
     /// See [`Cluster::adopt_children`].
     pub fn adopt_children(&mut self, parent: &Name, children: impl Iterator<Item = Name>) {
         self.change(|cluster| cluster.adopt_children(parent, children));
+    }
+
+    /// See [`Cluster::restore_borrowing`].
+    pub fn restore_borrowing(&mut self, queue: &Name, partition: &Name, recorded: Borrowing) {
+        self.cluster.restore_borrowing(queue, partition, recorded);
+    }
+
+    /// See [`Cluster::set_job_settings`].
+    pub fn set_job_settings(&mut self, job: JobId, settings: Option<WorkSettings>) {
+        self.change(|cluster| cluster.set_job_settings(job, settings));
     }
 
     /// Returns whether anything changed.
@@ -146,6 +156,11 @@ impl Engine {
         self.deliver_events();
         let changed = take(&mut self.changed_queues);
         changed.iter().flat_map(|queue| self.cluster.queues().lineage(queue)).cloned().collect()
+    }
+
+    /// See [`Cluster::take_changed_usage`].
+    pub fn take_changed_usage(&mut self) -> FxHashSet<UsageKey> {
+        self.cluster.take_changed_usage()
     }
 
     pub fn take_nodes_with_changed_bundles(&mut self) -> FxHashSet<Name> {

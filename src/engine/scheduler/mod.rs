@@ -5,9 +5,10 @@
 //! the scheduling queue and the earmarks never lag behind it.
 
 mod attempt;
-
 mod inputs;
 mod maintenance;
+mod shares;
+mod users;
 mod victims;
 
 use std::collections::BTreeSet;
@@ -28,10 +29,10 @@ use crate::engine::gangs::{
 };
 use crate::engine::model::{
     Decision, Fingerprint, MaxPreemptionGrace, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency,
-    Workload,
+    UsageHalfLife, Workload,
 };
 use crate::engine::pending::{
-    Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads,
+    Contention, Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads,
     is_crowded_behind_earmarks,
 };
 use crate::engine::placement::BackfillLimit;
@@ -42,6 +43,7 @@ use crate::engine::timers::{Timer, Timers};
 pub struct Engine {
     cluster: Cluster,
     pending: PendingQueue,
+    contention: Contention,
     earmarks: Earmarks,
     members: MemberAssigner,
     budget: SearchBudget,
@@ -58,8 +60,15 @@ pub struct Engine {
 
 impl Engine {
     /// The nodes that share a value of `rack_label` are a rack.
-    pub fn new(rack_label: Name, max_preemption_grace: MaxPreemptionGrace) -> Self {
-        Self { cluster: Cluster::new(rack_label, max_preemption_grace), ..Self::default() }
+    pub fn new(
+        rack_label: Name,
+        max_preemption_grace: MaxPreemptionGrace,
+        half_life: UsageHalfLife,
+    ) -> Self {
+        Self {
+            cluster: Cluster::new(rack_label, max_preemption_grace, half_life),
+            ..Self::default()
+        }
     }
 
     /// One scheduling pass, of bounded length. Call it again for as long as [`Self::is_busy`].
@@ -74,6 +83,9 @@ impl Engine {
         self.earmarking().resume();
         // 2. Act on the time.
         self.fire_timers();
+        if self.cluster.age_borrowings() {
+            self.pending.forget_positions();
+        }
         // 3. Let jobs hand their ended tasks' slots to their next tasks.
         self.pass_on_slots();
         // 4. Take one step after another, until nothing is left to do or the pass is over.
@@ -81,6 +93,7 @@ impl Engine {
         if !self.pending.is_busy() {
             self.budget.pay_what_is_owed(now);
             self.earmarks.settle();
+            self.count_borrowing();
         }
         self.timers.set(Timer::PostponedSearch, self.budget.next_due());
         self.schedule_earmark_move();
@@ -97,9 +110,11 @@ impl Engine {
         self.change(review_unassigned_members);
         self.change(Cluster::review_nominations);
         self.order_tasks();
+        self.follow_users();
         self.pass_on_freed();
         if let Some(group) = self.cluster.dirty().groups.pop_first() {
             // 4b. A group that has changed comes first, since its members may need only to be bound.
+            self.cluster.review_settings_of(group);
             self.cluster.review_expected_profile(group);
             review_expiry(&mut self.cluster, &mut self.timers, group);
             self.budget.spend(self.members.assign(&mut self.cluster, group));
@@ -120,6 +135,7 @@ impl Engine {
     pub fn is_busy(&self) -> bool {
         self.cluster.is_dirty()
             || self.pending.is_busy()
+            || (self.cluster.queues().has_user_limits() && self.workloads().has_changed_standings())
             || self.earmarks.is_dirty()
             || self.may_have_deadlock
             || self.reexamined_at != self.cluster.ledger().version()
@@ -165,6 +181,7 @@ impl Engine {
     fn reroute(&mut self) {
         if self.change(Cluster::reroute) {
             self.earmarking().review_after_queues_changed();
+            self.review_all_turns();
             self.wake_everything();
         }
     }
@@ -185,6 +202,10 @@ impl Engine {
         for timer in self.timers.take_due(now) {
             match timer {
                 Timer::Retry(workload) => self.wake(Wake::Workload(workload)),
+                Timer::LongWait(workload) => {
+                    self.review_turn(workload);
+                    self.wake(Wake::Workload(workload));
+                }
                 Timer::VolumeWait(pod) => self.change(|cluster| give_up_on_volumes(cluster, pod)),
                 Timer::DeviceFault(pod) => self.change(|cluster| evict_if_faulty(cluster, pod)),
                 Timer::GroupExpiry(group) => _ = self.cluster.dirty().groups.insert(group),
@@ -410,6 +431,7 @@ impl Engine {
             self.cluster.pop_changed_queue().or_else(|| self.earmarks.pop_changed_queue())
         {
             self.changed_queues.insert(queue.clone());
+            self.contention.note_changed(&queue);
             self.pending.note_usage_changed(queue);
         }
     }
@@ -427,11 +449,15 @@ impl Engine {
                     info.rank.tier = Tier::Earmarked;
                 }
                 self.timers.set(Timer::Retry(workload), None);
+                self.note_contention_of(workload);
                 self.pending.insert(workload, *info);
+                self.review_turn(workload);
             }
             ClusterEvent::Dequeued(workload) => {
                 self.earmarking().give_up(workload);
                 self.timers.set(Timer::Retry(workload), None);
+                self.timers.set(Timer::LongWait(workload), None);
+                self.note_contention_of(workload);
                 self.pending.remove(workload);
             }
             ClusterEvent::Changed(workload) => self.wake(Wake::Workload(workload)),
@@ -440,11 +466,13 @@ impl Engine {
                 self.pending.rerank(Workload::Pods(class), |rank| {
                     *rank = Rank { tier: rank.tier, ..first }
                 });
+                self.review_turn(Workload::Pods(class));
             }
             ClusterEvent::FirstPodLeft(class, first) => {
                 // The earmark was that pod's, and the next pod may not be the first in the partition.
                 self.earmarking().give_up(Workload::Pods(class));
                 self.pending.rerank(Workload::Pods(class), |rank| *rank = first);
+                self.review_turn(Workload::Pods(class));
             }
             ClusterEvent::PreemptorGrew(class) => self.wake(Wake::Preemptor(Workload::Pods(class))),
             ClusterEvent::GroupRemoved(group) => {
@@ -453,7 +481,10 @@ impl Engine {
                 self.timers.set(Timer::GroupExpiry(group), None);
                 self.timers.set(Timer::MinRuntime(group), None);
             }
-            ClusterEvent::NodeChanged => self.pending.forget_positions(),
+            ClusterEvent::NodeChanged => {
+                self.pending.forget_positions();
+                self.contention.note_nodes_changed();
+            }
             ClusterEvent::NamespaceChanged(name) => self.wake(Wake::Namespace(&name)),
             ClusterEvent::NamespaceDeleted(name) => self.budget.forget_namespace(&name),
             ClusterEvent::JobGraphChanged => {

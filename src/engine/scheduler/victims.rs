@@ -23,6 +23,11 @@ pub fn evict_and_nominate(
         let message =
             victim.message(workload, cluster.key_of(workload, for_pod), &plan.request.queue);
         evict(cluster, victim, message);
+        for &pod in &victim.pods {
+            if cluster[pod].state().node().is_some() {
+                cluster.note_victim(pod, &plan.request.queue);
+            }
+        }
     }
     let placements = match workload {
         Workload::Group(_) => vec![plan.placement],

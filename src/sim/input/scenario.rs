@@ -32,6 +32,8 @@ pub struct Assumptions {
     /// The size of a log's or a workflow's machine.
     pub processors: Option<u64>,
     pub run_time: Option<Duration>,
+    /// A log's users and groups are taken as users and queues.
+    pub has_users_and_groups: bool,
 }
 
 pub struct Submission {
@@ -148,11 +150,17 @@ impl<'a> Inputs<'a> {
                     .into(),
             ));
         }
+        if self.assumptions.has_users_and_groups && self.jobs.is_none() {
+            return Err(InputError(
+                "--users-and-groups is for a job log, and there is none".into(),
+            ));
+        }
         if !has_nodes(&self) {
             let advice = "there are no nodes; add a file of Nodes, a job log or --from-cluster";
             return Err(InputError(advice.into()));
         }
         self.check_priority_classes()?;
+        self.add_queues_of_log();
         self.add_namespaces();
         self.drop_pods_of_other_schedulers();
         self.free_pods_without_their_job();
@@ -180,7 +188,7 @@ impl<'a> Inputs<'a> {
         if self.jobs.is_some() {
             return Err(source.error(None, "a run takes one log, and this is the second"));
         }
-        let log = swf::parse(source)?;
+        let log = swf::parse(source, self.assumptions.has_users_and_groups)?;
         if log.jobs.is_empty() && log.dropped == 0 {
             return Err(
                 source.error(None, "it has no jobs; each needs a line that ends in LF or CRLF")
@@ -259,6 +267,19 @@ impl<'a> Inputs<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A file's own Queue of the same name stays.
+    fn add_queues_of_log(&mut self) {
+        let queues =
+            self.jobs.iter().flatten().filter_map(swf::Job::queue).collect::<BTreeSet<_>>();
+        for name in queues {
+            let queue =
+                json!({"kind": "Queue", "metadata": {"name": name}, "spec": {"perUser": {}}});
+            if !self.positions.contains_key(&(Kind::Queue, key_of(&queue))) {
+                self.put(Manifest::new(Kind::Queue, queue));
+            }
+        }
     }
 
     fn add_namespaces(&mut self) {

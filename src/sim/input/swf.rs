@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::checks::LONGEST_DURATION;
 use super::source::{InputError, Source};
-use crate::api::names::SCHEDULER;
+use crate::api::names::{DEFAULT_QUEUE, SCHEDULER, annotation, label};
 use crate::sim::fields::RUN_TIME;
 
 const FIELDS: usize = 18;
@@ -31,6 +31,15 @@ pub struct Job {
     run_time: Duration,
     processors: u64,
     seconds_asked: Option<u64>,
+    /// None unless they are asked for.
+    owner: Option<Owner>,
+}
+
+/// Each is None where the log does not know it.
+#[derive(Clone, Copy)]
+struct Owner {
+    user: Option<u64>,
+    group: Option<u64>,
 }
 
 /// By the content, since logs have many endings. No manifest begins with a number or a semicolon.
@@ -41,7 +50,7 @@ pub fn is_log(source: &Source) -> bool {
         || source.name.to_lowercase().trim_end_matches(".gz").ends_with(".swf")
 }
 
-pub fn parse(source: &Source) -> Result<Log, InputError> {
+pub fn parse(source: &Source, with_owners: bool) -> Result<Log, InputError> {
     let mut log = Log::default();
     let (mut max_procs, mut max_nodes) = (None, None);
     for (line, text) in (1..).zip(source.text.lines()) {
@@ -50,7 +59,7 @@ pub fn parse(source: &Source) -> Result<Log, InputError> {
         if data.trim().is_empty() {
             max_procs = max_procs.or(header(comment, "MaxProcs").map_err(blame)?);
             max_nodes = max_nodes.or(header(comment, "MaxNodes").map_err(blame)?);
-        } else if let Some(job) = job(data, line).map_err(blame)? {
+        } else if let Some(job) = job(data, line, with_owners).map_err(blame)? {
             log.jobs.push(job);
         } else {
             log.dropped += 1;
@@ -74,7 +83,7 @@ fn header(comment: &str, name: &str) -> Result<Option<u64>, String> {
 }
 
 /// None for a job that cannot be replayed.
-fn job(data: &str, line: u64) -> Result<Option<Job>, String> {
+fn job(data: &str, line: u64, with_owner: bool) -> Result<Option<Job>, String> {
     let fields = data.split_whitespace().collect_vec();
     if fields.len() < FIELDS {
         let found = fields.len();
@@ -99,6 +108,11 @@ fn job(data: &str, line: u64) -> Result<Option<Job>, String> {
     let sizes = [number(8, "processors asked")?, number(5, "processors used")?];
     let size = sizes.into_iter().find(|&size| size > 0.0);
     let time_asked = seconds(9, "time asked")?.filter(positive);
+    let id = |field, name| number(field, name).map(|own| (own >= 0.0).then_some(own as u64));
+    let owner = match with_owner {
+        true => Some(Owner { user: id(12, "user")?, group: id(13, "group")? }),
+        false => None,
+    };
     Ok(submitted.zip(run_time).zip(size).map(|((submitted, run_time), size)| Job {
         number: job_number,
         line,
@@ -106,6 +120,7 @@ fn job(data: &str, line: u64) -> Result<Option<Job>, String> {
         run_time,
         processors: size.ceil() as u64,
         seconds_asked: time_asked.map(|time| time.as_secs_f64().ceil() as u64),
+        owner,
     }))
 }
 
@@ -119,8 +134,13 @@ pub fn machine(processors: u64) -> Value {
 }
 
 impl Job {
+    /// None unless the log's groups are taken as queues.
+    pub fn queue(&self) -> Option<String> {
+        Some(self.owner?.group.map_or(DEFAULT_QUEUE.into(), |group| format!("group-{group}")))
+    }
+
     pub fn pod(&self) -> Value {
-        json!({
+        let mut pod = json!({
             "kind": "Pod",
             "metadata": {
                 // Numbers repeat in some logs.
@@ -134,6 +154,15 @@ impl Job {
                 "activeDeadlineSeconds": self.seconds_asked,
                 "containers": [{"resources": {"requests": {"cpu": self.processors}}}],
             },
-        })
+        });
+        if let Some(Owner { user, .. }) = self.owner {
+            let (labels, user) =
+                (json!({label::QUEUE: self.queue()}), user.map(|own| format!("user-{own}")));
+            json_patch::merge(
+                &mut pod,
+                &json!({"metadata": {"labels": labels, "annotations": {annotation::USER: user}}}),
+            );
+        }
+        pod
     }
 }

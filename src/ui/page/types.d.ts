@@ -151,6 +151,10 @@ type TaskDetail = { outcome: string | null; attempts: Task[]; shown: number | nu
 
 // The page's own types.
 
+type Hours = { gpu: number; cpu: number; idleGpu: number; idleCpu: number };
+
+type UsageByQueue = { from: string; to: string; rows: { name: string; hours: Hours; days: Record<string, Hours> }[] };
+
 type Address = { segments: string[]; parameters: URLSearchParams };
 
 type View = {

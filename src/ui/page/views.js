@@ -4,6 +4,7 @@ import { job, jobs } from "./jobs.js";
 import { node, nodes } from "./nodes.js";
 import { queues } from "./queues.js";
 import { jobTicks, task, taskTicks } from "./tasks.js";
+import { usage } from "./usage.js";
 import { search, waiting, why } from "./work.js";
 
 /**
@@ -12,6 +13,7 @@ import { search, waiting, why } from "./work.js";
  */
 const VIEWS = new Map([
   ["queues/1", { draw: queues }],
+  ["usage/1", { draw: usage, forPage: ["resource", "q", "page"], ticks: () => true }],
   ["waiting/1", { draw: waiting, forServer: ["queue", "q", "page"] }],
   ["work/1", { draw: search, forServer: ["q", "page"] }],
   ["work/4", { draw: why }],

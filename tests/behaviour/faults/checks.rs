@@ -13,7 +13,6 @@ use berth::translate::objects::Kind;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::batch_jobs;
 use super::devices::GPUS_IN_SLICE;
 use super::leader::View;
 use super::nodes::respects_window;
@@ -22,6 +21,7 @@ use super::objects::{
 };
 use super::overbooking::{Account, overbooked};
 use super::weather::Weather;
+use super::{batch_jobs, sharing};
 
 const POD_GROUP_WAIT: Duration = Duration::from_secs(30);
 
@@ -30,7 +30,8 @@ pub fn when_sent(write: &Write, view: &mut View, now: Time) {
         Write::Bind { pod, node, annotations } if !view.sent.contains_key(&pod.uid) => {
             view.sent.insert(pod.uid.clone(), node.to_string());
             let record: Value = serde_json::from_str(&text(&annotations[BINDING])).unwrap();
-            let (name, pod) = (&pod.key.name, &view.objects.pods[&pod.key]);
+            let (key, name, pod) = (&pod.key, &pod.key.name, &view.objects.pods[&pod.key]);
+            sharing::when_bound(key, pod, &text(&record["queue"]), &view.objects);
             assert!(
                 fits_on(pod, node, view),
                 "{name} does not fit {node} by what its leader has seen"

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use berth::control::Settings;
-use berth::engine::{HOSTNAME, MaxPreemptionGrace, ZONE};
+use berth::engine::{HOSTNAME, MaxPreemptionGrace, UsageHalfLife, ZONE};
 use berth::translate::objects::Kind;
 use berth::translate::placeholder::Template;
 use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::devices;
 use super::objects::{CPU, GPU, GUARD_NAMESPACE, HIGH, RESOURCES, Size};
+use super::{devices, sharing};
 
 pub const MAX_PREEMPTION_GRACE: Duration = Duration::from_secs(40);
 /// The CPU limits that the queue `limited` may have. No work there is larger than the least.
@@ -28,6 +28,9 @@ pub struct Layout {
     pub namespaces: Vec<String>,
     /// The GPUs come through Dynamic Resource Allocation.
     pub has_devices: bool,
+    /// Queues have the settings of `sharing.rs`, and work has users.
+    pub shares_over_time: bool,
+    half_life: UsageHalfLife,
     has_guard: bool,
     /// Few leaders publish suggestions, since trying them takes most of a run's time.
     advises: bool,
@@ -69,7 +72,17 @@ impl Layout {
         let namespaces = (0..rng.usize(1..=3)).map(|index| format!("team{index}")).collect();
         let (has_guard, advises) = (rng.u8(..4) == 0, rng.clone().u8(..20) == 0);
         let has_devices = rng.clone().fork().u8(..4) == 0;
-        Self { nodes: nodes.collect(), namespaces, has_devices, has_guard, advises }
+        let mut apart = rng.clone().fork().fork();
+        let (shares_over_time, half_life) = (apart.u8(..3) == 0, sharing::half_life(&mut apart));
+        Self {
+            nodes: nodes.collect(),
+            namespaces,
+            has_devices,
+            shares_over_time,
+            half_life,
+            has_guard,
+            advises,
+        }
     }
 
     pub fn settings(&self) -> Settings {
@@ -77,6 +90,7 @@ impl Layout {
             max_preemption_grace: MaxPreemptionGrace(MAX_PREEMPTION_GRACE),
             guard: self.has_guard.then(|| Template { image: "berth".into(), priority_class: None }),
             advises: self.advises,
+            usage_half_life: self.half_life,
             ..Settings::default()
         };
         settings.scope.namespace = GUARD_NAMESPACE.into();
@@ -115,7 +129,7 @@ impl Layout {
             quotas.collect_vec()
         };
         let of_parent = if rng.bool() { quotas(10 - tenths[2]) } else { Vec::new() };
-        let queues = [
+        let mut queues = [
             ("org", json!({"quotas": of_parent})),
             ("a", json!({"parent": "org", "quotas": quotas(tenths[0]), "weight": rng.u8(1..=2)})),
             ("b", json!({"parent": "org", "quotas": quotas(tenths[1])})),
@@ -123,6 +137,9 @@ impl Layout {
             ("limited", json!({"limit": {"cpu": LIMITS.start}})),
             ("plain", json!({})),
         ];
+        for (name, spec) in queues.iter_mut().filter(|_| self.shares_over_time) {
+            sharing::add_settings(name, spec, rng);
+        }
         objects
             .extend(queues.map(|(name, spec)| (Kind::Queue, name.into(), json!({"spec": spec}))));
         objects

@@ -12,6 +12,7 @@ mod objects;
 mod overbooking;
 mod reclaims;
 mod run;
+mod sharing;
 mod starvation;
 mod users;
 mod weather;

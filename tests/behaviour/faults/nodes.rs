@@ -31,7 +31,10 @@ pub fn respects_window(pod: &Pod, node: &Node, objects: &Objects, now: Time) -> 
     });
     let by_group = pod.group.iter().filter_map(|key| {
         let group = &objects.groups.get(key)?.json;
-        let most = humantime::parse_duration(group["spec"]["maxRuntime"].as_str()?).ok()?;
+        let own = group["spec"]["maxRuntime"]
+            .as_str()
+            .and_then(|own| humantime::parse_duration(own).ok());
+        let most = own.into_iter().chain(seconds(&group["status"]["allowedSeconds"])).min()?;
         Some(time(&group["status"]["reservedAt"])? + most)
     });
     end.is_some_and(|end| end <= now)

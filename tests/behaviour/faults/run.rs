@@ -22,7 +22,7 @@ use super::objects::{Objects, owning_job};
 use super::overbooking::{Account, Surprises, assert_none_grew, overbooked};
 use super::users::Users;
 use super::weather::{Weather, happens};
-use super::{batch_jobs, checks, devices, reclaims, starvation};
+use super::{batch_jobs, checks, devices, reclaims, sharing, starvation};
 
 const MOST_ACTIONS_FOR_EACH_NODE: usize = 10;
 /// A storm's cost grows with its actions times its leaders, and these keep the largest ones affordable.
@@ -117,6 +117,7 @@ impl Run {
         self.weather = Weather::default();
         self.observe_surprises();
         self.users().mend_nodes();
+        sharing::end_holds_and_bumps(&mut self.store);
         self.wait(CALM);
         checks::when_calm(&self.objects, &storm, &self.inherited);
         if self.layout.has_devices {
@@ -133,6 +134,7 @@ impl Run {
         self.drain();
         checks::when_drained(&self.store);
         devices::when_drained(&self.store);
+        sharing::when_drained(&self.store, self.now);
         let sent = self.sent;
         self.wait(CALM);
         assert_eq!(self.sent, sent, "Berth writes while nothing changes");

@@ -13,12 +13,12 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::checks::lacks_its_gang;
-use super::devices;
 use super::layout::{LIMITS, Layout};
 use super::nodes::MAINTENANCE;
 use super::objects::{GUARD_NAMESPACE, Objects, POD_GROUP_ANNOTATION, Pod, QUEUE};
 use super::weather::Weather;
 use super::work::{MOST_BUNDLES, Submission, Template};
+use super::{devices, sharing};
 
 /// Longer than a victim may take.
 pub const LONG_GRACE: u64 = 300;
@@ -94,6 +94,11 @@ impl Users<'_> {
     }
 
     fn disturb(&mut self, name: &str, is_on: bool, weather: &Weather) {
+        if self.layout.shares_over_time && self.rng.u8(..6) == 0 {
+            let (kind, patch) =
+                (self.rng.choice(sharing::STEERED).unwrap(), sharing::any_hold_or_bump(self.rng));
+            return self.edit_any(kind, &patch);
+        }
         match self.rng.u8(..24) {
             0 => self.join_a_group(name),
             1..=4 => self.end_a_pod(json!({"phase": "Succeeded"})),
@@ -193,7 +198,11 @@ impl Users<'_> {
     }
 
     pub fn submit(&mut self, namespace: &str, work: Submission) {
+        let user = self.layout.shares_over_time.then(|| sharing::any_user(self.rng));
         for (kind, name, mut object) in work {
+            if let Some(user) = user.as_ref().filter(|_| sharing::STEERED.contains(&kind)) {
+                json_patch::merge(&mut object, user);
+            }
             json_patch::merge(
                 &mut object,
                 &json!({"metadata": {"name": name, "namespace": namespace}}),

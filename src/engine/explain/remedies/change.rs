@@ -145,7 +145,7 @@ impl Change {
                 let class = engine.cluster().priority_classes()[class];
                 return resubmit(engine, pod, |facts| {
                     if let Some(work) = &mut facts.work {
-                        (work.priority, work.never_preempts) = (class.value, class.never_preempts);
+                        work.own_priority = class;
                     }
                 });
             }

@@ -4,6 +4,7 @@ mod holdings;
 mod nodes;
 mod places;
 mod queues;
+mod shares;
 mod unseen;
 mod waiting;
 
@@ -16,6 +17,7 @@ pub use places::{all_places, place_of, published_places};
 pub use queues::{
     EarmarkReport, QueueReport, idle_reserved, queue_facts, queue_names, queue_report, queue_usage,
 };
+pub use shares::{Share, ShareComparison, rebalancing_for, share_ahead_of};
 pub use unseen::{
     Confinement, IdleBundle, MissingBundles, Shortfall, confining_partitions, expects_binding_on,
     idle_bundles_on, needs_placeholders, shortfall,

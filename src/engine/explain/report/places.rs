@@ -5,7 +5,8 @@ use std::iter::once;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::engine::model::{Name, Place, PodId, Subject, Tier, Workload};
+use crate::engine::fairness::turn_of;
+use crate::engine::model::{Name, Place, PodId, Rank, Subject, Tier, Workload};
 use crate::engine::scheduler::Engine;
 
 /// Places further back are not published, since each would be written anew whenever anything starts.
@@ -25,10 +26,13 @@ pub fn all_places(engine: &Engine) -> FxHashMap<Subject, Place> {
     engine.workloads().queues().flat_map(|queue| places_up_to(engine, usize::MAX, queue)).collect()
 }
 
-/// A workload that could never start is in nobody's way, and has no place.
+/// A workload that could never start, or is held, is in nobody's way, and has no place.
 fn places_up_to(engine: &Engine, most: usize, queue: &Name) -> FxHashMap<Subject, Place> {
-    let hopeful =
-        engine.workloads().entries_in(queue).filter(|(_, entry)| !entry.last_attempt().is_hopeless);
+    let hopeful = engine.workloads().entries_in(queue).filter(|&(workload, entry)| {
+        let is_held =
+            matches!(workload, Workload::Group(id) if engine.cluster()[id].settings().is_held);
+        !(entry.last_attempt().is_hopeless || is_held)
+    });
     let ranks = hopeful.flat_map(|(workload, entry)| {
         let behind = match workload {
             Workload::Pods(class) => {
@@ -36,8 +40,10 @@ fn places_up_to(engine: &Engine, most: usize, queue: &Name) -> FxHashMap<Subject
             }
             Workload::Group(_) => None,
         };
+        let with_turn =
+            |rank: Rank| Rank { turn: turn_of(engine.cluster(), entry.info(), rank.age.0), ..rank };
         once(entry.info().rank)
-            .chain(behind.into_iter().flatten())
+            .chain(behind.into_iter().flatten().map(with_turn))
             .take(most)
             .map(move |rank| (rank, workload))
     });

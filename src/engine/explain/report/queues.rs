@@ -7,7 +7,8 @@ use itertools::Itertools;
 use crate::api::names::DEFAULT_QUEUE;
 use crate::engine::cluster::{Account, CountedAs, Holder};
 use crate::engine::model::{
-    EarmarkScope, GROUPS, Name, QueueFacts, QueueProblem, Resources, Text, Time, Workload,
+    Borrowing, EarmarkScope, GROUPS, Measure, Name, QueueFacts, QueueProblem, Resources, Text,
+    Time, Workload, by_importance,
 };
 use crate::engine::scheduler::Engine;
 
@@ -22,6 +23,12 @@ pub struct QueueReport {
     /// The partitions that the queue lists and that have no nodes.
     pub empty_partitions: Vec<Name>,
     pub problem: Option<QueueProblem>,
+    /// By partition.
+    pub borrowed: Vec<(Name, Borrowing)>,
+    /// A partition that lacks some of what the queue is guaranteed there, with all queues' guarantees of that.
+    pub overcommitted: Option<(Name, Measure)>,
+    /// How many lone pods and groups wait in the queue itself, although it has children.
+    pub stranded: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,11 +41,14 @@ pub struct EarmarkReport {
 
 pub fn queue_report(engine: &Engine, queue: &Name) -> QueueReport {
     let (cluster, queues) = (engine.cluster(), engine.cluster().queues());
-    let (mut waiting, mut running) = (0, 0);
-    for (_, kind, count) in
+    let (mut waiting, mut running, mut stranded) = (0, 0, 0);
+    for (own, kind, count) in
         cluster.counts().iter().filter(|(own, ..)| queues.lineage(own).contains(queue))
     {
         *if kind == CountedAs::Waiting { &mut waiting } else { &mut running } += count;
+        if own == queue && kind == CountedAs::Waiting && queues.has_children(queue) {
+            stranded += count;
+        }
     }
     let matters =
         |child: &&Name| queues.exists(child) || !cluster.ledger().used(child, None).is_empty();
@@ -54,6 +64,15 @@ pub fn queue_report(engine: &Engine, queue: &Name) -> QueueReport {
             .cloned()
             .collect(),
         problem: queues.problem(queue).or_else(|| queues.overpromise(queue)),
+        borrowed: cluster.borrowings().of(queue).map(|(name, own)| (name.clone(), own)).collect(),
+        overcommitted: queues.guarantees(queue).find_map(|(partition, own)| {
+            let exceeding = cluster.overcommitted_in(partition).iter();
+            let (name, all) = exceeding
+                .filter(|(name, _)| own.get(name) > 0)
+                .min_by_key(|own| by_importance(own.0))?;
+            Some((partition.clone(), Measure(name.clone(), all)))
+        }),
+        stranded,
     }
 }
 

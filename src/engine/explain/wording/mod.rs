@@ -45,6 +45,9 @@ impl fmt::Display for Reason {
             }
             Self::NamespaceUnseen => write!(f, "its namespace was not found"),
             Self::NoSuchPriorityClass(name) => write!(f, "priority class {name} does not exist"),
+            Self::Held => {
+                write!(f, "it is held, and keeps its place in line until `berth release`")
+            }
 
             Self::NoSuchQueue(queue) => write!(f, "queue {queue} does not exist"),
             Self::QueueNotReady(queue, QueueProblem::Invalid(problem)) => {
@@ -78,6 +81,25 @@ impl fmt::Display for Reason {
                     write!(f, " and uses {used}, and this needs {needed}")
                 }
             }
+            Self::OverUserLimit { queue, user, limit, used, kept, asked } => {
+                let [held, earmarked, needed] =
+                    [used, kept, asked].map(|&amount| Measure(limit.0.clone(), amount));
+                write!(f, "queue {queue} limits each user to {limit}")?;
+                if *asked > limit.1 {
+                    return write!(f, ", and this alone needs {needed}");
+                }
+                write!(f, ", {user} has {held}")?;
+                if *kept > 0 {
+                    write!(f, " and waits for {earmarked} that go first")?;
+                }
+                write!(f, ", and this needs {needed}")
+            }
+            Self::RunsTooLong { queue, asked, most } => write!(
+                f,
+                "it asks to run for {}, and queue {queue} has a maxRuntime of {}",
+                humantime::format_duration(*asked),
+                humantime::format_duration(*most)
+            ),
             Self::BeyondLimit { shortage, queue, limit } => write!(
                 f,
                 "{shortage}; more nodes would not start it, since the work ahead of it takes the rest of \

@@ -126,6 +126,7 @@ impl Cluster {
         let ending = self.holds_of_users(claim).map(|(_, hold)| hold.ending).max()?;
         Some(Hold {
             priority: own.priority,
+            tenant: own.tenant.clone(),
             devices,
             ..Hold::new(own.node, charge, own.queue.clone(), ending)
         })

@@ -1,0 +1,135 @@
+//! Keeps each user's workloads in step with what the user holds: their turn, and what their limits allow.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::Engine;
+use crate::engine::cluster::{Cluster, UserEarmark};
+use crate::engine::fairness::could_ever_fit;
+use crate::engine::model::{Age, Bulk, Name, QueuedInfo, Urgency, User, Workload};
+use crate::engine::pending::{Entry, Wake};
+use crate::engine::placement::admitting_queue;
+
+impl Engine {
+    /// Follows up on the users whose holds have changed, or whose first workload may have.
+    pub(super) fn follow_users(&mut self) {
+        let (mut users, changed) =
+            (self.cluster.take_changed_users(), self.pending.take_changed_standings());
+        if self.cluster.queues().has_user_limits() {
+            let moving = changed
+                .into_iter()
+                .filter(|(workload, user)| self.may_move_a_user_earmark(*workload, user));
+            users.extend(moving.map(|(_, user)| user));
+            users.iter().for_each(|user| self.review_user(user));
+        }
+    }
+
+    /// For after queues have changed.
+    pub(super) fn review_all_users(&mut self) {
+        let (workloads, queues) = (self.workloads(), self.cluster.queues());
+        let limited = workloads.queues().filter(|queue| queues.user_limits(queue).next().is_some());
+        let waiting =
+            limited.flat_map(|queue| workloads.entries_in(queue)).map(|(_, own)| &own.info().user);
+        let users: BTreeSet<_> =
+            waiting.chain(self.cluster.users_with_earmarks()).cloned().collect();
+        users.iter().for_each(|user| self.review_user(user));
+    }
+
+    /// Whether a workload that could not start is kept back by nothing but its user's limits.
+    pub(super) fn is_at_user_limit(&self, workload: Workload) -> bool {
+        let cluster = &self.cluster;
+        self.workloads().info(workload).is_some_and(|info| {
+            !info.size.within(&cluster.left_for_workload(workload, info))
+                && match workload {
+                    Workload::Pods(_) => {
+                        cluster.queues().refusal(&info.queue, &info.namespace).is_none()
+                    }
+                    Workload::Group(id) => admitting_queue(cluster, id).is_ok(),
+                }
+        })
+    }
+
+    fn may_move_a_user_earmark(&self, workload: Workload, user: &User) -> bool {
+        let cluster = &self.cluster;
+        let is_before_holder = |info: &QueuedInfo, queue| {
+            let holder =
+                cluster.user_earmark(queue, user).and_then(|own| self.workloads().info(own.holder));
+            holder.is_none_or(|other| seniority(info) < seniority(other))
+        };
+        cluster.has_user_earmark(workload, user)
+            || self.workloads().get(workload).is_some_and(|entry| {
+                limits_to_earmark(cluster, workload, entry)
+                    .any(|queue| is_before_holder(entry.info(), queue))
+            })
+    }
+
+    fn review_user(&mut self, user: &User) {
+        let (cluster, mut earmarks) = (&self.cluster, BTreeMap::new());
+        let own = self.pending.workloads().of_user(user);
+        let own = own.filter(|(_, entry)| {
+            cluster.queues().user_limits(&entry.info().queue).next().is_some()
+        });
+        let own = own.sorted_by_key(|(_, entry)| seniority(entry.info())).collect_vec();
+        for &(holder, entry) in &own {
+            let mut limits = cluster.queues().user_limits(&entry.info().queue);
+            if limits.any(|(queue, limit)| !limit.is_empty() && !earmarks.contains_key(queue)) {
+                for queue in limits_to_earmark(cluster, holder, entry) {
+                    earmarks
+                        .entry(queue.clone())
+                        .or_insert_with(|| UserEarmark { holder, size: entry.info().size.clone() });
+                }
+            }
+        }
+        let own = own.into_iter().map(|(workload, _)| workload).collect_vec();
+        self.budget.spend(own.len() as u64);
+        self.cluster.set_user_earmarks(user, earmarks);
+        for workload in own {
+            self.review_turn(workload);
+            let is_allowed = self.workloads().get(workload).is_some_and(|entry| {
+                let (cluster, info) = (&self.cluster, entry.info());
+                entry.last_attempt().is_ineligible
+                    && (is_growth(cluster, workload)
+                        || info.size.within(&cluster.left_for_workload(workload, info)))
+            });
+            if is_allowed {
+                self.wake(Wake::Workload(workload));
+            }
+        }
+    }
+}
+
+/// The order among one user's workloads, in whichever queues they are. Lower goes first.
+fn seniority(QueuedInfo { rank, .. }: &QueuedInfo) -> (Reverse<i32>, Bulk, Age) {
+    (rank.priority, rank.turn.demand, rank.age)
+}
+
+fn is_growth(cluster: &Cluster, workload: Workload) -> bool {
+    matches!(workload, Workload::Group(id) if cluster[id].is_whole())
+}
+
+/// The queues in whose limit for its user a workload may have the earmark. One that will not start by waiting
+/// gets none, or it would hold up the user's other work for ever.
+fn limits_to_earmark<'a>(
+    cluster: &'a Cluster,
+    workload: Workload,
+    entry: &'a Entry,
+) -> impl Iterator<Item = &'a Name> {
+    let (info, last) = (entry.info(), entry.last_attempt());
+    let may_wait = !(last.is_hopeless || workload.is_overflow() || info.is_early)
+        && (last.is_at_user_limit || !last.is_ineligible)
+        && info.rank.urgency == Urgency::New
+        && !is_growth(cluster, workload)
+        && !cluster.is_fully_nominated(workload);
+    let limits = cluster
+        .queues()
+        .user_limits(&info.queue)
+        .filter(move |(_, limit)| may_wait && !limit.is_empty());
+    limits.map(|(queue, _)| queue).filter(move |_| {
+        could_ever_fit(cluster, info)
+            && cluster.queues().user_limits(&info.queue).all(|(queue, limit)| {
+                info.size.within(&limit.left_after(&cluster.lasting_of_user(queue, &info.user)))
+            })
+    })
+}

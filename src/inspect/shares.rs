@@ -1,0 +1,36 @@
+//! The notes that explain a wait for a share. Their numbers change with time, so they are never published.
+
+use std::time::Duration;
+
+use crate::engine::report::{self, Share, ShareComparison};
+use crate::engine::{Engine, Subject};
+
+pub fn notes_on_shares(engine: &Engine, subject: Subject) -> impl Iterator<Item = String> {
+    let order = report::share_ahead_of(engine, subject).map(|ShareComparison { partition, own, ahead }| {
+        format!(
+            "Queue {} also has work waiting, and goes first by its share of partition {partition}. {} {}",
+            ahead.queue,
+            describe(&ahead),
+            describe(&own)
+        )
+    });
+    let rebalancing = report::rebalancing_for(engine, subject).map(|(queue, time)| {
+        let when = if time > engine.cluster().now() { format!("From {time}") } else { "By now".into() };
+        format!(
+            "{when} it may evict the borrowers of queue {queue}'s siblings, but only if each is left at least \
+             the share that queue {queue} would then have."
+        )
+    });
+    order.into_iter().chain(rebalancing)
+}
+
+fn describe(Share { queue, weight, held, borrowed }: &Share) -> String {
+    let present = format!("Queue {queue}, of weight {weight}, holds {:.0}%", held * 100.);
+    match Duration::from_mins(borrowed.as_secs() / 60) {
+        Duration::ZERO => present + ".",
+        past => format!(
+            "{present}, and what it borrowed while others waited counts as the whole partition for {}.",
+            humantime::format_duration(past)
+        ),
+    }
+}
