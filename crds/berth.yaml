@@ -34,6 +34,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.status=="False")].reason
+      name: Problem
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -46,6 +49,14 @@ spec:
             default: {}
             description: Who may use how much of which nodes, and who goes first.
             properties:
+              defaultRuntime:
+                description: >-
+                  How long its finite work may run if it states no deadline, such as `4h`. By
+                  default, maxRuntime.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
               limit:
                 additionalProperties:
                   maxLength: 64
@@ -63,6 +74,12 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              maxRuntime:
+                description: The longest run time that its work may ask for. Work that asks for more waits.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
               minRuntime:
                 description: How long its work runs before it may be preempted, such as `10m`.
                 maxLength: 64
@@ -113,6 +130,16 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              order:
+                description: >-
+                  Which work of one priority starts first. By default, as in the parent, or else
+                  OldestFirst.
+                enum:
+                - OldestFirst
+                - SmallestFirst
+                - null
+                nullable: true
+                type: string
               parent:
                 description: |-
                   The queue above this one. Its limits, namespaces, partitions and state bind this queue too.
@@ -121,6 +148,30 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
+              patience:
+                description: |-
+                  Under SmallestFirst, work that has waited so long goes first, by age. By default, as in the
+                  parent, or else `12h`.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              perUser:
+                description: Has the queue's users take turns, and may limit each of them.
+                nullable: true
+                properties:
+                  limit:
+                    additionalProperties:
+                      maxLength: 64
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      The most that one user may use over all partitions. A resource that is not
+                      named is unlimited.
+                    maxProperties: 64
+                    type: object
+                type: object
               priority:
                 default: 0
                 description: Among siblings, the work of the queue with the higher priority is placed first.
@@ -168,6 +219,14 @@ spec:
                 x-kubernetes-validations:
                 - message: a partition is listed twice
                   rule: self.all(a, self.exists_one(b, a.partition == b.partition))
+              rebalanceAfter:
+                description: |-
+                  Work that has waited so long, such as `30m`, may evict the borrowers of sibling queues whose
+                  share is larger. By default, weights evict nobody.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
               state:
                 default: Open
                 description: Stopped admits no new work. What runs or is reserved goes on.
@@ -187,6 +246,44 @@ spec:
             description: What the queue and its descendants use now.
             nullable: true
             properties:
+              borrowed:
+                description: >-
+                  What it has lately borrowed while a sibling waited. That counts against its
+                  share.
+                items:
+                  description: |-
+                    What a queue has borrowed of one partition while a sibling waited. The figures halve every
+                    `--usage-half-life` from asOf, and are written only when the share changes.
+                  properties:
+                    asOf:
+                      description: When the share last changed.
+                      format: date-time
+                      type: string
+                    partition:
+                      description: The partition's name.
+                      type: string
+                    seconds:
+                      description: In how many of those seconds the share was more than 0.
+                      format: double
+                      type: number
+                    share:
+                      description: >-
+                        The fraction of the partition that it has borrowed since asOf. It is 0 if no
+                        sibling waits.
+                      format: double
+                      type: number
+                    shareSeconds:
+                      description: The share, summed over every second before asOf.
+                      format: double
+                      type: number
+                  required:
+                  - asOf
+                  - partition
+                  - seconds
+                  - share
+                  - shareSeconds
+                  type: object
+                type: array
               children:
                 description: >-
                   The queues under it. A deleted one is listed, and charged here, for as long as
@@ -196,7 +293,9 @@ spec:
                 type: array
               conditions:
                 default: []
-                description: Ready, and PartitionsHaveNodes.
+                description: >-
+                  Ready and PartitionsHaveNodes. GuaranteesFit and AdmitsItsWork appear only
+                  while they are False.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -835,6 +934,11 @@ spec:
                 required:
                 - foundAt
                 type: object
+              allowedSeconds:
+                description: The longest that its queue lets the present reservation last.
+                format: int64
+                nullable: true
+                type: integer
               conditions:
                 default: []
                 description: Reserved. Its message says why the group or its members wait.

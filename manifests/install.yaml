@@ -85,6 +85,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.status=="False")].reason
+      name: Problem
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -98,6 +101,13 @@ spec:
             default: {}
             description: Who may use how much of which nodes, and who goes first.
             properties:
+              defaultRuntime:
+                description: How long its finite work may run if it states no deadline,
+                  such as `4h`. By default, maxRuntime.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
               limit:
                 additionalProperties:
                   maxLength: 64
@@ -116,6 +126,13 @@ spec:
                 minimum: 0
                 nullable: true
                 type: integer
+              maxRuntime:
+                description: The longest run time that its work may ask for. Work
+                  that asks for more waits.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
               minRuntime:
                 description: How long its work runs before it may be preempted, such
                   as `10m`.
@@ -169,6 +186,15 @@ spec:
                       are ANDed.
                     type: object
                 type: object
+              order:
+                description: Which work of one priority starts first. By default,
+                  as in the parent, or else OldestFirst.
+                enum:
+                - OldestFirst
+                - SmallestFirst
+                - null
+                nullable: true
+                type: string
               parent:
                 description: |-
                   The queue above this one. Its limits, namespaces, partitions and state bind this queue too.
@@ -177,6 +203,30 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
+              patience:
+                description: |-
+                  Under SmallestFirst, work that has waited so long goes first, by age. By default, as in the
+                  parent, or else `12h`.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
+              perUser:
+                description: Has the queue's users take turns, and may limit each
+                  of them.
+                nullable: true
+                properties:
+                  limit:
+                    additionalProperties:
+                      maxLength: 64
+                      minimum: 0
+                      pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The most that one user may use over all partitions.
+                      A resource that is not named is unlimited.
+                    maxProperties: 64
+                    type: object
+                type: object
               priority:
                 default: 0
                 description: Among siblings, the work of the queue with the higher
@@ -225,6 +275,14 @@ spec:
                 x-kubernetes-validations:
                 - message: a partition is listed twice
                   rule: self.all(a, self.exists_one(b, a.partition == b.partition))
+              rebalanceAfter:
+                description: |-
+                  Work that has waited so long, such as `30m`, may evict the borrowers of sibling queues whose
+                  share is larger. By default, weights evict nobody.
+                maxLength: 64
+                nullable: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                type: string
               state:
                 default: Open
                 description: Stopped admits no new work. What runs or is reserved
@@ -246,6 +304,43 @@ spec:
             description: What the queue and its descendants use now.
             nullable: true
             properties:
+              borrowed:
+                description: What it has lately borrowed while a sibling waited. That
+                  counts against its share.
+                items:
+                  description: |-
+                    What a queue has borrowed of one partition while a sibling waited. The figures halve every
+                    `--usage-half-life` from asOf, and are written only when the share changes.
+                  properties:
+                    asOf:
+                      description: When the share last changed.
+                      format: date-time
+                      type: string
+                    partition:
+                      description: The partition's name.
+                      type: string
+                    seconds:
+                      description: In how many of those seconds the share was more
+                        than 0.
+                      format: double
+                      type: number
+                    share:
+                      description: The fraction of the partition that it has borrowed
+                        since asOf. It is 0 if no sibling waits.
+                      format: double
+                      type: number
+                    shareSeconds:
+                      description: The share, summed over every second before asOf.
+                      format: double
+                      type: number
+                  required:
+                  - asOf
+                  - partition
+                  - seconds
+                  - share
+                  - shareSeconds
+                  type: object
+                type: array
               children:
                 description: The queues under it. A deleted one is listed, and charged
                   here, for as long as its work runs.
@@ -254,7 +349,8 @@ spec:
                 type: array
               conditions:
                 default: []
-                description: Ready, and PartitionsHaveNodes.
+                description: Ready and PartitionsHaveNodes. GuaranteesFit and AdmitsItsWork
+                  appear only while they are False.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -920,6 +1016,12 @@ spec:
                 required:
                 - foundAt
                 type: object
+              allowedSeconds:
+                description: The longest that its queue lets the present reservation
+                  last.
+                format: int64
+                nullable: true
+                type: integer
               conditions:
                 default: []
                 description: Reserved. Its message says why the group or its members
@@ -2778,6 +2880,31 @@ metadata:
 rules:
 - {apiGroups: [berth.dev], resources: [queues], verbs: [get, list, watch]}
 ---
+# Source: berth/templates/user-roles.yaml
+# Nobody has these two until you bind them. The admission policies ask for them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-bump
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- {apiGroups: [berth.dev], resources: [priorityclasses], verbs: [bump]}
+---
+# Source: berth/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-submit-for-others
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- {apiGroups: [berth.dev], resources: [users], verbs: [submit-for]}
+---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -2815,6 +2942,8 @@ metadata:
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, update]}
+# Records of usage that are older than 90 days.
+- {apiGroups: [""], resources: [configmaps], verbs: [delete]}
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2903,6 +3032,7 @@ spec:
         - {name: BERTH_RACK_LABEL, value: "topology.kubernetes.io/zone"}
         - {name: BERTH_NODE_LOST_AFTER, value: "60s"}
         - {name: BERTH_MAX_PREEMPTION_GRACE, value: "10m"}
+        - {name: BERTH_USAGE_HALF_LIFE, value: "24h"}
         - {name: BERTH_LEASE_DURATION, value: "15s"}
         - {name: BERTH_LOG_FORMAT, value: "text"}
         - {name: BERTH_LOG, value: "berth=info"}
@@ -3167,6 +3297,105 @@ spec:
     reason: Forbidden
     message: Berth may add or remove only the taint berth.dev/handover:NoSchedule
 ---
+# Source: berth/templates/tenant-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-users
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods, replicationcontrollers], operations: [CREATE, UPDATE]}
+    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, replicasets, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+    - {apiGroups: [berth.dev], apiVersions: ["*"], resources: [placementgroups, dagjobs, crondagjobs], operations: [CREATE, UPDATE]}
+  # Kubernetes' controllers only copy the templates that are checked here.
+  matchConditions:
+  - name: is-not-a-controller
+    expression: >-
+      request.userInfo.username != 'system:kube-controller-manager' &&
+      !(request.userInfo.username.startsWith('system:serviceaccount:kube-system:') && request.userInfo.username.endsWith('-controller'))
+  variables:
+  # For the new object and the old one: its metadata, and that of each template in it.
+  - name: places
+    expression: >-
+      [object, oldObject].map(own, own == null ? dyn({}) : own).map(own, [
+        own.?metadata, own.?spec.?template.?metadata,
+        own.?spec.?jobTemplate.?metadata, own.?spec.?jobTemplate.?spec.?template.?metadata
+      ].map(metadata, metadata.?annotations.orValue({})))
+  - name: newUsers
+    expression: >-
+      [0, 1, 2, 3].filter(i, variables.places[0][i][?'berth.dev/user'].orValue('') != variables.places[1][i][?'berth.dev/user'].orValue(''))
+      .map(i, variables.places[0][i][?'berth.dev/user'].orValue(''))
+  - name: newClasses
+    expression: >-
+      [0, 1, 2, 3].filter(i, variables.places[0][i][?'berth.dev/priority-class'].orValue('') != variables.places[1][i][?'berth.dev/priority-class'].orValue(''))
+      .map(i, variables.places[0][i][?'berth.dev/priority-class'].orValue(''))
+  - name: jobs
+    expression: >-
+      [object, oldObject].map(own, own == null ? [] : own.metadata.?ownerReferences.orValue([])
+      .filter(owner, owner.?controller.orValue(false) && owner.kind in ['Job', 'DagJob'] &&
+        (owner.apiVersion == 'batch/v1' || owner.apiVersion.startsWith('berth.dev/'))).map(owner, owner.uid))
+  - name: isTrusted
+    expression: authorizer.group('berth.dev').resource('queues').subresource('status').check('update').allowed()
+  - name: maySubmitForOthers
+    expression: variables.isTrusted || authorizer.group('berth.dev').resource('users').namespace(request.namespace).check('submit-for').allowed()
+  validations:
+  - expression: variables.newUsers.all(name, name in ['', request.userInfo.username]) || variables.maySubmitForOthers
+    reason: Forbidden
+    messageExpression: "'the annotation berth.dev/user may only be your own name, which is ' + request.userInfo.username"
+  # Work that changed its user once it ran would no longer count against that user's limit.
+  - expression: >-
+      oldObject == null || !(request.kind.kind in ['Pod', 'Job', 'PlacementGroup', 'DagJob']) ||
+      variables.places[0][0][?'berth.dev/user'].orValue('') == variables.places[1][0][?'berth.dev/user'].orValue('') ||
+      variables.maySubmitForOthers
+    reason: Forbidden
+    message: the annotation berth.dev/user cannot be changed once the work has been submitted
+  - expression: >-
+      variables.newClasses.all(name,
+        authorizer.group('berth.dev').resource('priorityclasses').namespace(request.namespace).name(name).check('bump').allowed()) ||
+      variables.isTrusted
+    reason: Forbidden
+    message: to change the annotation berth.dev/priority-class takes the role berth-bump
+  - expression: >-
+      !(request.kind.kind in ['Pod', 'PlacementGroup']) || variables.jobs[0].all(uid, uid in variables.jobs[1]) ||
+      variables.maySubmitForOthers
+    reason: Forbidden
+    message: a pod or a group has the user and the priority of the Job or DagJob that controls it, so only that job's controller may name it
+---
+# Source: berth/templates/tenant-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-enforce
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {berth.dev/enforce: "true"}}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+  variables:
+  # For the new pod and the old one.
+  - name: isForBerth
+    expression: >-
+      [object, oldObject].map(pod, pod != null && (pod.spec.schedulerName in ["berth"] ||
+      (pod.spec.schedulerName in [] &&
+       ['berth.dev/queue', 'berth.dev/group'].exists(key, pod.metadata.?labels[?key].orValue('') != ''))))
+  validations:
+  # A pod from before the namespace was labelled may still be edited, and so deleted.
+  - expression: >-
+      object.spec.schedulerName == 'berth-placeholder' ||
+      (oldObject == null ? variables.isForBerth[0] && object.spec.?nodeName.orValue('') == '' : variables.isForBerth[0] || !variables.isForBerth[1])
+    reason: Forbidden
+    message: "this namespace has the label berth.dev/enforce, so its pods must have schedulerName: berth and no nodeName"
+---
 # Source: berth/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -3256,4 +3485,30 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: berth-claims
+  validationActions: [Deny]
+---
+# Source: berth/templates/tenant-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-users
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: berth-users
+  validationActions: [Deny]
+---
+# Source: berth/templates/tenant-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-enforce
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: berth-enforce
   validationActions: [Deny]
