@@ -116,5 +116,5 @@ fn users_and_groups_become_users_and_queues_on_request() {
     assert_figures(&report["queues"]["group-7"], &[("finished", 3.0), ("maxWaitSeconds", 10.0)]);
     assert_figures(&report["total"], &[("meanWaitSeconds", 2.5)]);
     assert_eq!(simulate_text(&text).report()["queues"].as_object().unwrap().len(), 1);
-    assert_says(&simulate(&[node("n", 1)]).with("--users-and-groups").error(), "is for a job log");
+    assert_says(&simulate(&[node("n1", 1)]).with("--users-and-groups").error(), "is for a job log");
 }

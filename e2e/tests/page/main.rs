@@ -151,8 +151,8 @@ async fn page_works_with_a_keyboard_refuses_a_foreign_host_and_says_when_the_clu
     };
     press(&[Key::Tab, Key::Tab, Key::Tab, Key::Enter]).await?;
     browser.shows(&["1 node"]).await?;
-    // Past two more views, the search, two resources, the rack and the filter, to the node.
-    press(&[Key::Tab; 8]).await?;
+    // Past three more views, the search, two resources, the rack and the filter, to the node.
+    press(&[Key::Tab; 9]).await?;
     cluster.create([node("n2", cpu(1))]).await?;
     browser.shows(&["2 nodes"]).await?;
     press(&[Key::Enter]).await?;

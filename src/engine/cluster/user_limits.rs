@@ -17,7 +17,7 @@ pub struct UserEarmark {
     pub size: Resources,
 }
 
-/// By user, and then by the queue that has the limit. `scheduler/users.rs` chooses the holders.
+/// By user, and then by the queue that has the limit. `scheduler/turns.rs` chooses the holders.
 pub type UserEarmarks = FxHashMap<User, BTreeMap<Name, UserEarmark>>;
 
 impl Cluster {

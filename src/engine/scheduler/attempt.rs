@@ -4,6 +4,7 @@
 use itertools::Itertools;
 
 use super::Engine;
+use super::turns::is_at_user_limit;
 use super::victims::evict_and_nominate;
 use crate::engine::backfill::{Earmark, EarmarkGrant, slots_yielding_to};
 use crate::engine::budget::Backoff;
@@ -126,7 +127,10 @@ impl Engine {
         );
         self.note_contention_of(workload);
         let is_ineligible = matches!(outcome, Outcome::Ineligible);
-        let standing = (is_ineligible, is_ineligible && self.is_at_user_limit(workload));
+        let standing = (
+            is_ineligible,
+            is_ineligible && is_at_user_limit(&self.cluster, self.workloads(), workload),
+        );
         let last = self.workloads().get(workload).map(Entry::last_attempt);
         if last.is_some_and(|last| (last.is_ineligible, last.is_at_user_limit) != standing) {
             self.pending
@@ -556,7 +560,7 @@ impl Engine {
         let ending = self.backfill().ending_of(workload);
         self.change(|cluster| evict_and_nominate(cluster, plan, workload, priority, ending));
         self.earmarking().give_up(workload);
-        self.review_turn(workload);
+        self.turns().review(workload);
     }
 
     /// Parks a workload without its nominations and its earmark.

@@ -7,8 +7,7 @@
 mod attempt;
 mod inputs;
 mod maintenance;
-mod shares;
-mod users;
+mod turns;
 mod victims;
 
 use std::collections::BTreeSet;
@@ -16,6 +15,7 @@ use std::mem::{replace, take};
 
 use itertools::Itertools;
 
+use self::turns::Turns;
 use crate::engine::backfill::{
     Backfill, Earmarking, Earmarks, SLOT_KEPT_FOR, node_to_keep_slot_on, successors_of,
 };
@@ -110,7 +110,7 @@ impl Engine {
         self.change(review_unassigned_members);
         self.change(Cluster::review_nominations);
         self.order_tasks();
-        self.follow_users();
+        self.turns().follow_users();
         self.pass_on_freed();
         if let Some(group) = self.cluster.dirty().groups.pop_first() {
             // 4b. A group that has changed comes first, since its members may need only to be bound.
@@ -181,7 +181,7 @@ impl Engine {
     fn reroute(&mut self) {
         if self.change(Cluster::reroute) {
             self.earmarking().review_after_queues_changed();
-            self.review_all_turns();
+            self.turns().review_all();
             self.wake_everything();
         }
     }
@@ -203,7 +203,7 @@ impl Engine {
             match timer {
                 Timer::Retry(workload) => self.wake(Wake::Workload(workload)),
                 Timer::LongWait(workload) => {
-                    self.review_turn(workload);
+                    self.turns().review(workload);
                     self.wake(Wake::Workload(workload));
                 }
                 Timer::VolumeWait(pod) => self.change(|cluster| give_up_on_volumes(cluster, pod)),
@@ -416,6 +416,29 @@ impl Engine {
         pending.next(cluster, &Outlook { cluster, earmarks, budget })
     }
 
+    /// For when a workload may cease or begin to wait for capacity.
+    fn note_contention_of(&mut self, workload: Workload) {
+        if let Some(info) = self.pending.workloads().info(workload) {
+            self.contention.note_changed(&info.queue);
+        }
+    }
+
+    /// From now on, counts what each queue borrows while a sibling waits. Call it once every workload has had
+    /// its attempt, since only those that are left wait.
+    fn count_borrowing(&mut self) {
+        if !self.cluster.borrowings().are_counted() {
+            return;
+        }
+        self.deliver_events();
+        for (queue, partition, share) in
+            self.contention.review(&self.cluster, self.pending.workloads())
+        {
+            if self.cluster.count_borrowed_share(&queue, &partition, share) {
+                self.changed_queues.insert(queue);
+            }
+        }
+    }
+
     /// Changes the cluster, and delivers the events that follow.
     fn change<T>(&mut self, change: impl FnOnce(&mut Cluster) -> T) -> T {
         let result = change(&mut self.cluster);
@@ -451,7 +474,7 @@ impl Engine {
                 self.timers.set(Timer::Retry(workload), None);
                 self.note_contention_of(workload);
                 self.pending.insert(workload, *info);
-                self.review_turn(workload);
+                self.turns().review(workload);
             }
             ClusterEvent::Dequeued(workload) => {
                 self.earmarking().give_up(workload);
@@ -466,13 +489,13 @@ impl Engine {
                 self.pending.rerank(Workload::Pods(class), |rank| {
                     *rank = Rank { tier: rank.tier, ..first }
                 });
-                self.review_turn(Workload::Pods(class));
+                self.turns().review(Workload::Pods(class));
             }
             ClusterEvent::FirstPodLeft(class, first) => {
                 // The earmark was that pod's, and the next pod may not be the first in the partition.
                 self.earmarking().give_up(Workload::Pods(class));
                 self.pending.rerank(Workload::Pods(class), |rank| *rank = first);
-                self.review_turn(Workload::Pods(class));
+                self.turns().review(Workload::Pods(class));
             }
             ClusterEvent::PreemptorGrew(class) => self.wake(Wake::Preemptor(Workload::Pods(class))),
             ClusterEvent::GroupRemoved(group) => {
@@ -505,6 +528,10 @@ impl Engine {
 
     fn earmarking(&mut self) -> Earmarking<'_> {
         Earmarking::new(&self.cluster, &mut self.pending, &mut self.earmarks, &mut self.budget)
+    }
+
+    fn turns(&mut self) -> Turns<'_> {
+        Turns::new(&mut self.cluster, &mut self.pending, &mut self.timers, &mut self.budget)
     }
 
     pub fn cluster(&self) -> &Cluster {

@@ -1,18 +1,65 @@
-//! Keeps each user's workloads in step with what the user holds: their turn, and what their limits allow.
+//! Keeps each workload's turn in step with what moves it besides arrivals: long waits, and what its user holds.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::Engine;
+use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Cluster, UserEarmark};
-use crate::engine::fairness::could_ever_fit;
+use crate::engine::fairness::{could_ever_fit, patience_ends, rebalancing_times, turn_of};
 use crate::engine::model::{Age, Bulk, Name, QueuedInfo, Urgency, User, Workload};
-use crate::engine::pending::{Entry, Wake};
+use crate::engine::pending::{Entry, PendingQueue, Wake, Workloads};
 use crate::engine::placement::admitting_queue;
+use crate::engine::preemption::creation_of_next;
+use crate::engine::timers::{Timer, Timers};
 
-impl Engine {
+pub(super) struct Turns<'a> {
+    cluster: &'a mut Cluster,
+    pending: &'a mut PendingQueue,
+    timers: &'a mut Timers,
+    budget: &'a mut SearchBudget,
+}
+
+impl<'a> Turns<'a> {
+    pub(super) fn new(
+        cluster: &'a mut Cluster,
+        pending: &'a mut PendingQueue,
+        timers: &'a mut Timers,
+        budget: &'a mut SearchBudget,
+    ) -> Self {
+        Self { cluster, pending, timers, budget }
+    }
+
+    fn workloads(&self) -> &Workloads {
+        self.pending.workloads()
+    }
+
+    /// Gives a workload its turn, and sets the timer for when its wait will next matter.
+    pub(super) fn review(&mut self, workload: Workload) {
+        let (cluster, Some(info)) = (&*self.cluster, self.pending.workloads().info(workload))
+        else {
+            return;
+        };
+        let (created, next) = (info.rank.age.0, creation_of_next(cluster, workload, info, 0));
+        let times = rebalancing_times(cluster, &info.queue, next).map(|(_, time)| time);
+        let times = times.chain(patience_ends(cluster, &info.queue, created));
+        self.timers
+            .set(Timer::LongWait(workload), times.filter(|&time| time > cluster.now()).min());
+        let turn = turn_of(cluster, info, created);
+        if turn != info.rank.turn {
+            self.pending.rerank(workload, |rank| rank.turn = turn);
+        }
+    }
+
+    pub(super) fn review_all(&mut self) {
+        let all = self.workloads().queues().flat_map(|queue| self.workloads().entries_in(queue));
+        for workload in all.map(|(workload, _)| workload).collect_vec() {
+            self.review(workload);
+        }
+        self.review_all_users();
+    }
+
     /// Follows up on the users whose holds have changed, or whose first workload may have.
     pub(super) fn follow_users(&mut self) {
         let (mut users, changed) =
@@ -27,7 +74,7 @@ impl Engine {
     }
 
     /// For after queues have changed.
-    pub(super) fn review_all_users(&mut self) {
+    fn review_all_users(&mut self) {
         let (workloads, queues) = (self.workloads(), self.cluster.queues());
         let limited = workloads.queues().filter(|queue| queues.user_limits(queue).next().is_some());
         let waiting =
@@ -37,22 +84,8 @@ impl Engine {
         users.iter().for_each(|user| self.review_user(user));
     }
 
-    /// Whether a workload that could not start is kept back by nothing but its user's limits.
-    pub(super) fn is_at_user_limit(&self, workload: Workload) -> bool {
-        let cluster = &self.cluster;
-        self.workloads().info(workload).is_some_and(|info| {
-            !info.size.within(&cluster.left_for_workload(workload, info))
-                && match workload {
-                    Workload::Pods(_) => {
-                        cluster.queues().refusal(&info.queue, &info.namespace).is_none()
-                    }
-                    Workload::Group(id) => admitting_queue(cluster, id).is_ok(),
-                }
-        })
-    }
-
     fn may_move_a_user_earmark(&self, workload: Workload, user: &User) -> bool {
-        let cluster = &self.cluster;
+        let cluster = &*self.cluster;
         let is_before_holder = |info: &QueuedInfo, queue| {
             let holder =
                 cluster.user_earmark(queue, user).and_then(|own| self.workloads().info(own.holder));
@@ -66,7 +99,7 @@ impl Engine {
     }
 
     fn review_user(&mut self, user: &User) {
-        let (cluster, mut earmarks) = (&self.cluster, BTreeMap::new());
+        let (cluster, mut earmarks) = (&*self.cluster, BTreeMap::new());
         let own = self.pending.workloads().of_user(user);
         let own = own.filter(|(_, entry)| {
             cluster.queues().user_limits(&entry.info().queue).next().is_some()
@@ -86,18 +119,35 @@ impl Engine {
         self.budget.spend(own.len() as u64);
         self.cluster.set_user_earmarks(user, earmarks);
         for workload in own {
-            self.review_turn(workload);
+            self.review(workload);
             let is_allowed = self.workloads().get(workload).is_some_and(|entry| {
-                let (cluster, info) = (&self.cluster, entry.info());
+                let (cluster, info) = (&*self.cluster, entry.info());
                 entry.last_attempt().is_ineligible
                     && (is_growth(cluster, workload)
                         || info.size.within(&cluster.left_for_workload(workload, info)))
             });
             if is_allowed {
-                self.wake(Wake::Workload(workload));
+                self.pending.wake(self.cluster, Wake::Workload(workload));
             }
         }
     }
+}
+
+/// Whether a workload that could not start is kept back by nothing but its user's limits.
+pub(super) fn is_at_user_limit(
+    cluster: &Cluster,
+    workloads: &Workloads,
+    workload: Workload,
+) -> bool {
+    workloads.info(workload).is_some_and(|info| {
+        !info.size.within(&cluster.left_for_workload(workload, info))
+            && match workload {
+                Workload::Pods(_) => {
+                    cluster.queues().refusal(&info.queue, &info.namespace).is_none()
+                }
+                Workload::Group(id) => admitting_queue(cluster, id).is_ok(),
+            }
+    })
 }
 
 /// The order among one user's workloads, in whichever queues they are. Lower goes first.
