@@ -105,3 +105,27 @@ fn a_strictly_packed_group_names_the_cordon_that_keeps_it_from_mending() {
     world.patch("node/n0", "spec: {unschedulable: true}").settle();
     world.assert_says("group/g", "it needs 1 CPU more on node n0, which is cordoned");
 }
+
+#[test]
+fn a_deadlock_that_an_uncordon_of_full_nodes_brings_about_is_broken() {
+    let mut world = World::with_nodes(5, "cpu: 4");
+    world.pod("filler", "cpu: 4").settle();
+    for group in ["a", "b"] {
+        world.group(group, "bundles: [{name: w, count: 2, resources: {cpu: 4}}]");
+        for index in 0..2 {
+            world.member(&format!("{group}{index}"), "cpu: 4", group);
+        }
+        world.settle().wait(1);
+    }
+    let nodes = |pods: [&str; 2]| pods.map(|pod| format!("node/{}", world.node_of(pod).unwrap()));
+    let (kept, lost) = (nodes(["a0", "b0"]), nodes(["a1", "b1"]));
+    for node in &kept {
+        world.patch(node, "spec: {unschedulable: true}");
+    }
+    world.settle().delete(&lost[0]).delete(&lost[1]).settle().wait(60);
+    assert_eq!([world.phase("group/a"), world.phase("group/b")], ["Repairing"; 2]);
+    for node in &kept {
+        world.patch(node, "spec: {unschedulable: false}");
+    }
+    assert_eq!(world.settle().wait(60).phase("group/a"), "Reserved");
+}

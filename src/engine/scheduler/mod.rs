@@ -48,7 +48,8 @@ pub struct Engine {
     members: MemberAssigner,
     budget: SearchBudget,
     timers: Timers,
-    /// A group that lacks some bundles has failed to get them since deadlocks were last looked for.
+    /// Since deadlocks were last looked for, a group has failed to get the bundles that it lacks, or more
+    /// capacity has come within reach.
     may_have_deadlock: bool,
     /// The ledger's version when parked workloads were last re-examined.
     reexamined_at: u64,
@@ -306,6 +307,8 @@ impl Engine {
             let queues_with_rights = self.wake_preemptors();
             self.wake_challengers(&queues_with_rights);
         }
+        // A full node that opens wakes no repair, but one group's bundles on it may now complete another.
+        self.may_have_deadlock |= freed.lasting;
         let scopes = self.earmarks.take_opened();
         self.wake(Wake::EarmarksOpen { scopes: &scopes, has_new_hope: freed.lasting });
     }
