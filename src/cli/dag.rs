@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::connection::Connection;
 use super::output::{BOLD, Format, print, table};
-use super::why::job_name;
+use super::work_name::job_name;
 use crate::api::{After, JobPhase, StagePhase};
 use crate::inspect::{JobView, StageView};
 use crate::kubernetes::reader::Reader;

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::connection::Connection;
-use super::why::job_name;
+use super::work_name::job_name;
 use crate::kubernetes::drill::JobHandle;
 
 #[derive(clap::Args)]

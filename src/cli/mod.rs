@@ -22,6 +22,7 @@ mod submit;
 mod ui;
 mod usage;
 mod why;
+mod work_name;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -4,12 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::connection::Connection;
 use super::output::print;
-use super::why::{ANY, find, kinds_called, no_such_work, split_work, with};
+use super::work_name::WorkName;
 use crate::api::GroupPhase;
 use crate::api::names::{annotation, label};
 use crate::engine::WorkSettings;
 use crate::inspect::{Target, objects_to_annotate};
-use crate::kubernetes::owners::Owners;
 use crate::kubernetes::reader::{NAMESPACED, Reader};
 use crate::translate::objects::Object;
 use crate::translate::{pod, work_settings};
@@ -39,22 +38,10 @@ struct Found {
 
 impl Work {
     async fn find(&self, connection: &Connection) -> Result<Found> {
-        let (reader, work) = (connection.reader().await?, self.work.join("/"));
-        let ((word, name), missing) = (split_work(&work), || no_such_work(&work, &reader));
+        let (reader, work) = (connection.reader().await?, WorkName::new(&self.work));
+        let found = work.find(&reader).await?.ok_or_else(|| work.not_found(&reader))?;
         let mut objects = reader.objects(&NAMESPACED, &reader.namespace).await?;
-        let target = if let Some(kinds) = word.map_or(Some(ANY), kinds_called) {
-            let object = find(&reader, kinds, name).await?.ok_or_else(missing)?;
-            let target = Target::of(&object).ok_or_else(missing)?;
-            objects.retain(|own| own.identity().1.uid != target.uid);
-            objects = with(object, objects);
-            target
-        } else {
-            let owners = Owners::discover(&reader).await?;
-            let mut target =
-                owners.find(word.unwrap_or_default(), name).await?.ok_or_else(missing)?;
-            target.descendants = owners.descendants(&target, &objects).await?;
-            target
-        };
+        let target = found.among(&mut objects).await?;
         Ok(Found { reader, target, objects })
     }
 }
@@ -133,7 +120,7 @@ pub async fn bump(connection: &Connection, Bump { work, priority_class }: Bump) 
     // A member has the priority of a group that was written for it.
     if let [Object::Pod(member)] = waiting[..]
         && let Some(group) = found.objects.iter().find(|own| {
-            matches!(own, Object::PlacementGroup(group) if group.metadata.label(label::MADE_FROM_PODS).is_none()
+            matches!(own, Object::PlacementGroup(group) if !group.metadata.is_made_from_pods()
                 && member.metadata.label(label::GROUP) == Some(&group.metadata.name))
         })
     {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::answer::text;
@@ -10,15 +10,14 @@ use super::connection::Connection;
 use super::files::{files_at, read};
 use super::flags::NodeLabels;
 use super::output::{Output, note};
+use super::work_name::WorkName;
 use crate::control::Settings;
 use crate::inspect::{self, Answer, Published, Replica, Target, TargetKind, happenings};
-use crate::kubernetes::owners::Owners;
 use crate::kubernetes::reader::{NAMESPACED, Reader};
 use crate::kubernetes::wall_time;
 use crate::sim::input;
-use crate::translate::objects::{Kind, Object};
+use crate::translate::objects::Object;
 
-pub const ANY: &[Kind] = &[Kind::DagJob, Kind::Job, Kind::PlacementGroup, Kind::Pod];
 /// Each takes trial plans of its own.
 const MOST_ANSWERS: usize = 20;
 
@@ -50,38 +49,20 @@ pub async fn why(connection: &Connection, options: Options) -> Result<()> {
 }
 
 async fn about_submitted(reader: &Reader, options: &Options) -> Result<Answer> {
-    let work = options.work.join("/");
-    let ((word, name), missing) = (split_work(&work), || no_such_work(&work, reader));
-    let Some(kinds) = word.map_or(Some(ANY), kinds_called) else {
-        let owners = Owners::discover(reader).await?;
-        let mut target = owners.find(word.unwrap_or_default(), name).await?.ok_or_else(missing)?;
-        let (read, warnings) = tokio::join!(what_may_be_read(reader, options), reader.warnings());
-        let (objects, settings) = read?;
-        target.descendants = owners.descendants(&target, &objects).await?;
-        return Ok(inspect::why(&target, objects, settings, &warnings, wall_time()));
-    };
-    let (found, warnings) = tokio::join!(find(reader, kinds, name), reader.warnings());
-    let Some((target, object)) = found?.and_then(|object| Some((Target::of(&object)?, object)))
-    else {
-        let kind =
-            kinds.last().and_then(|&kind| TargetKind::of(kind)).filter(|kind| !kind.owns_pods());
-        let target = Target::new(kind.ok_or_else(missing)?, reader.key(name), "".into());
+    let work = WorkName::new(&options.work);
+    let (found, warnings) = tokio::join!(work.find(reader), reader.warnings());
+    let Some(found) = found? else {
+        let missing = || work.not_found(reader);
+        let kind = work.kinds().and_then(|kinds| TargetKind::of(*kinds.last()?));
+        let kind = kind.filter(|kind| !kind.owns_pods()).ok_or_else(missing)?;
+        let target = Target::new(kind, reader.key(work.name()), "".into());
         let history = happenings(&target, &warnings);
         ensure!(!history.is_empty(), missing());
         return Ok(Answer { history, ..Published(&[]).answer(&target) });
     };
-    let (objects, settings) = what_may_be_read(reader, options).await?;
-    Ok(inspect::why(&target, with(object, objects), settings, &warnings, wall_time()))
-}
-
-/// `KIND/NAME` or a name alone, as its kind and its name.
-pub fn split_work(work: &str) -> (Option<&str>, &str) {
-    work.split_once('/').map_or((None, work), |(word, name)| (Some(word), name))
-}
-
-pub fn no_such_work(work: &str, reader: &Reader) -> anyhow::Error {
-    let hint = if work.contains('/') { "" } else { ", or give its kind, as in deployment/NAME" };
-    anyhow!("there is no {work:?} in namespace {}; choose another with -n{hint}", reader.namespace)
+    let (mut objects, settings) = what_may_be_read(reader, options).await?;
+    let target = found.among(&mut objects).await?;
+    Ok(inspect::why(&target, objects, settings, &warnings, wall_time()))
 }
 
 /// The whole cluster with the leader's settings, or else one namespace.
@@ -94,47 +75,6 @@ async fn what_may_be_read(
         Some(objects) => (objects, Some(options.labels.unless(shared_settings))),
         None => (reader.objects(&NAMESPACED, &reader.namespace).await?, None),
     })
-}
-
-/// The lists may be a moment behind an object that has just been made.
-pub fn with(object: Object, mut listed: Vec<Object>) -> Vec<Object> {
-    if listed.iter().all(|other| other.identity().1.uid != object.identity().1.uid) {
-        listed.push(object);
-    }
-    listed
-}
-
-/// None for a word that only the cluster can resolve.
-pub fn kinds_called(word: &str) -> Option<&'static [Kind]> {
-    let word = word.to_lowercase();
-    let (word, group) = word.split_once('.').unwrap_or((&word, ""));
-    Some(match word.trim_end_matches('s') {
-        "po" | "pod" => &[Kind::Pod],
-        "pg" | "group" | "placementgroup" | "podgroup" | "gang" => &[Kind::PlacementGroup],
-        "dj" | "dag" | "dagjob" => &[Kind::DagJob],
-        "job" if group.ends_with("batch") => &[Kind::Job],
-        "job" if group.is_empty() => &[Kind::DagJob, Kind::Job],
-        _ => return None,
-    })
-}
-
-/// The name of a DagJob, which may come with its kind.
-pub fn job_name(work: &str) -> &str {
-    let is_job = |kind| kinds_called(kind).is_some_and(|kinds| kinds.contains(&Kind::DagJob));
-    work.split_once('/').filter(|(kind, _)| is_job(kind)).map_or(work, |(_, name)| name)
-}
-
-/// Of several kinds, one that may not be read is passed over.
-pub async fn find(reader: &Reader, kinds: &[Kind], name: &str) -> Result<Option<Object>> {
-    let mut failure = None;
-    for &kind in kinds {
-        match reader.get(kind, name).await {
-            Ok(None) => {}
-            Ok(found) => return Ok(found),
-            Err(error) => failure = failure.or(Some(error)),
-        }
-    }
-    failure.map_or(Ok(None), Err)
 }
 
 async fn about_files(reader: &Reader, options: &Options) -> Result<Vec<Answer>> {

@@ -68,8 +68,8 @@ pub use write::{Outcome, Reply, Target, Write};
 
 use crate::api::QueueStatus;
 use crate::engine::{
-    Decision, Engine, FilterFailure, GroupId, JobId, Key, Name, PodId, PriorityFacts, Reason,
-    Removal, Shapes, Text, Time, WorkSettings, filter_failures,
+    Decision, Engine, FilterFailure, GroupId, JobId, JobSettings, Key, Name, PodId, PriorityFacts,
+    Reason, Removal, Shapes, Text, Time, filter_failures,
 };
 use crate::translate::batch_job::Admission;
 use crate::translate::devices::placeholder::BundleSite;
@@ -349,8 +349,8 @@ impl Control {
         }
     }
 
-    fn set_job_settings(&mut self, job: &Meta, job_deadline: Option<Duration>) {
-        let settings = WorkSettings { job_deadline, ..work_settings::read(job) };
+    fn set_job_settings(&mut self, job: &Meta, deadline: Option<Duration>) {
+        let settings = JobSettings { work: work_settings::read(job), deadline };
         self.engine.set_job_settings(JobId::of(&job_key(&job.namespace, &job.uid)), Some(settings));
     }
 

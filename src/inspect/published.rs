@@ -344,8 +344,7 @@ fn of_group(target: &Target, group: &PlacementGroup) -> Answer {
         history: status.preemption.into_iter().collect(),
         ..by_condition(target, state, &status.conditions)
     };
-    answer.about.is_gang =
-        group.metadata.label(label::MADE_FROM_PODS).is_some() || group.metadata.stage().is_some();
+    answer.about.is_gang = group.metadata.is_made_from_pods() || group.metadata.stage().is_some();
     answer.with_turn(place, status.advice)
 }
 

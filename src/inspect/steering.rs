@@ -2,17 +2,15 @@
 //! groups that it has made for pods, so the annotation must be on what lasts.
 
 use super::Target;
-use crate::api::names::label;
 use crate::translate::member::gang_named_by;
-use crate::translate::objects::{Meta, Object};
+use crate::translate::objects::Object;
 use crate::translate::work_settings::job_of;
 
 /// `objects` are those of the target's namespace.
 pub fn objects_to_annotate<'a>(target: &Target, objects: &'a [Object]) -> Vec<&'a Object> {
     let with_uid = |uid: &str| objects.iter().find(|own| *own.identity().1.uid == *uid);
-    let is_made_for_pods = |group: &Meta| group.label(label::MADE_FROM_PODS).is_some();
     match with_uid(&target.uid) {
-        Some(Object::PlacementGroup(group)) if is_made_for_pods(&group.metadata) => {
+        Some(Object::PlacementGroup(group)) if group.metadata.is_made_from_pods() => {
             let job = group.metadata.controller().and_then(|owner| with_uid(&owner.uid));
             let members = objects.iter().filter(|own| {
                 matches!(own, Object::Pod(pod) if !pod.status.has_ended()
@@ -34,7 +32,7 @@ pub fn objects_to_annotate<'a>(target: &Target, objects: &'a [Object]) -> Vec<&'
             let lasting = owned.filter(|own| match own {
                 Object::Pod(pod) => job_of(&pod.metadata).is_none() && !pod.status.has_ended(),
                 Object::PlacementGroup(group) => {
-                    job_of(&group.metadata).is_none() && !is_made_for_pods(&group.metadata)
+                    job_of(&group.metadata).is_none() && !group.metadata.is_made_from_pods()
                 }
                 Object::Job(_) | Object::DagJob(_) => true,
                 _ => false,

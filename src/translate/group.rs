@@ -34,7 +34,7 @@ pub fn facts(metadata: &Meta, spec: Parsed<PlacementGroupSpec>, shapes: &mut Sha
     let spec = spec.unwrap_or_default();
     let max_runtime = positive(spec.max_runtime.as_deref(), "spec.maxRuntime");
     let idle_timeout = duration(spec.idle_timeout.as_deref(), "spec.idleTimeout");
-    let is_implicit = metadata.label(label::MADE_FROM_PODS).is_some();
+    let is_implicit = metadata.is_made_from_pods();
     let segments = if is_implicit { Ok(()) } else { check_segments(&spec) };
     let problem = kinds
         .as_ref()

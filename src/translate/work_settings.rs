@@ -19,7 +19,6 @@ pub fn read(metadata: &Meta) -> WorkSettings {
             .annotation(annotation::HOLD)
             .is_some_and(|own| !own.eq_ignore_ascii_case("false")),
         bumped_to: name(annotation::PRIORITY_CLASS),
-        job_deadline: None,
     }
 }
 

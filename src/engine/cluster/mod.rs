@@ -89,8 +89,8 @@ pub use workload_counts::CountedAs;
 use workload_counts::WorkloadCounts;
 
 use crate::engine::model::{
-    Decision, Fingerprint, GroupId, JobId, Key, MaxPreemptionGrace, Name, PodClassId, PodId,
-    PriorityFacts, Time, UsageHalfLife, User, WorkSettings,
+    Decision, Fingerprint, GroupId, JobId, JobSettings, Key, MaxPreemptionGrace, Name, PodClassId,
+    PodId, PriorityFacts, Time, UsageHalfLife, User,
 };
 
 #[derive(Clone, Default)]
@@ -127,7 +127,7 @@ pub struct Cluster {
 
     jobs: Jobs,
     /// Of every Job and DagJob that exists.
-    job_settings: FxHashMap<JobId, WorkSettings>,
+    job_settings: FxHashMap<JobId, JobSettings>,
     slots: Slots,
     nominations: Nominations,
     foreign_nominations: ForeignNominations,

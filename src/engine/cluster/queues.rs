@@ -197,6 +197,10 @@ impl Queues {
         all.min_by_key(|&(_, most)| most)
     }
 
+    pub fn weight(&self, queue: &Name) -> u32 {
+        self.get(queue).weight.max(1)
+    }
+
     /// How long finite work that states no deadline may run. None if the lineage has no run times.
     pub fn default_runtime(&self, queue: &Name) -> Option<Duration> {
         let most = self.max_runtime(queue).map(|(_, most)| most);

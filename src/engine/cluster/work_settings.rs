@@ -8,17 +8,15 @@ use itertools::Itertools;
 use super::Cluster;
 use super::group::Group;
 use crate::engine::model::{
-    GroupId, JobId, Lifetime, Name, PodFacts, PodId, PodWork, Reason, ResolvedSettings,
-    WorkSettings, set_entry,
+    GroupId, JobId, JobSettings, Lifetime, Name, PodFacts, PodId, PodWork, Reason,
+    ResolvedSettings, WorkSettings, set_entry,
 };
 
 impl Cluster {
     /// Takes the settings of a Job or a DagJob, or None if it is gone.
-    pub fn set_job_settings(&mut self, job: JobId, settings: Option<WorkSettings>) {
-        let for_groups = |own: Option<&WorkSettings>| WorkSettings {
-            job_deadline: None,
-            ..own.cloned().unwrap_or_default()
-        };
+    pub fn set_job_settings(&mut self, job: JobId, settings: Option<JobSettings>) {
+        let for_groups =
+            |own: Option<&JobSettings>| own.map(|own| own.work.clone()).unwrap_or_default();
         if for_groups(self.job_settings.get(&job)) != for_groups(settings.as_ref()) {
             let owned = self.groups.iter().filter(|(_, group)| group.facts().job == Some(job));
             self.dirty.groups.extend(owned.map(|(&id, _)| id));
@@ -64,20 +62,26 @@ impl Cluster {
 
     fn with_those_of_job(&self, own: &WorkSettings, job: Option<JobId>) -> WorkSettings {
         let of_job = job.and_then(|job| self.job_settings.get(&job));
-        of_job.into_iter().fold(own.clone(), WorkSettings::or)
+        of_job.into_iter().fold(own.clone(), |own, job| own.or(&job.work))
     }
 
     fn resolve(&self, pod: &PodFacts, work: &PodWork) -> ResolvedSettings {
-        let WorkSettings { user, is_held, bumped_to, job_deadline } = self.settings_of_pod(work);
+        let WorkSettings { user, is_held, bumped_to } = self.settings_of_pod(work);
         let priority = bumped_to.as_ref().and_then(|name| self.priority_classes.get(name)).copied();
         let deadline = match bumped_to.filter(|_| priority.is_none()) {
             _ if pod.node.is_some() => Ok(None),
             _ if is_held => Err(Reason::Held.into()),
             Some(name) => Err(Reason::NoSuchPriorityClass(name).into()),
-            None => self.deadline_for(pod, work, job_deadline),
+            None => self.deadline_for(pod, work),
         };
         let (deadline, obstacle) = deadline.map_or_else(|why| (None, Some(why)), |own| (own, None));
         ResolvedSettings { user, priority, deadline, obstacle }
+    }
+
+    /// A queue with its default run time, if it has run times.
+    fn with_default_runtime(&self, queue: Option<Name>) -> Option<(Name, Duration)> {
+        let default = self.queues.default_runtime(queue.as_ref()?);
+        queue.zip(default)
     }
 
     /// The deadline that an unbound pod must be given, or why its queue does not take it.
@@ -85,18 +89,14 @@ impl Cluster {
         &self,
         pod: &PodFacts,
         work: &PodWork,
-        of_job: Option<Duration>,
     ) -> Result<Option<Duration>, Box<Reason>> {
         let queue = match self.group_sought(pod).and_then(|key| self.group_id(&key)) {
             Some(group) if self[group].bounds_its_members() => None,
             Some(group) => self.queue_of(&self[group]),
             None => self.queues.resolve(work.queue.as_ref(), &pod.key.namespace),
         };
-        let Some((queue, default)) =
-            queue.and_then(|own| self.queues.default_runtime(&own).map(|time| (own, time)))
-        else {
-            return Ok(None);
-        };
+        let Some((queue, default)) = self.with_default_runtime(queue) else { return Ok(None) };
+        let of_job = work.job.and_then(|job| self.job_settings.get(&job)?.deadline);
         let check = |asked| self.queues.check_runtime(&queue, asked);
         match (pod.lifetime, work.later_deadline, of_job) {
             (Lifetime::AtMost(asked), ..) => check(asked).map(|()| None),
@@ -121,11 +121,7 @@ impl Cluster {
     pub fn runtime_allowed_for(&self, id: GroupId) -> Result<Option<Duration>, Box<Reason>> {
         let (group, queues) = (&self[id], &self.queues);
         let queue = self.queue_of(group).filter(|_| !group.facts().ends_with_members());
-        let Some((queue, default)) =
-            queue.and_then(|own| queues.default_runtime(&own).map(|time| (own, time)))
-        else {
-            return Ok(None);
-        };
+        let Some((queue, default)) = self.with_default_runtime(queue) else { return Ok(None) };
         let lifetimes = self.members_of(id).map(|pod| self[pod].facts().lifetime);
         let asked = match (group.facts().max_runtime, lifetimes.minmax().into_option()) {
             (Some(own), _) | (None, Some((_, Lifetime::AtMost(own)))) => own,
@@ -141,7 +137,6 @@ impl Cluster {
     pub(super) fn settings_of_group(&self, group: &Group) -> WorkSettings {
         let facts = group.facts();
         let own = self.with_those_of_job(&facts.settings, facts.job);
-        let own = WorkSettings { job_deadline: None, ..own };
         if !facts.is_implicit {
             return own;
         }
@@ -152,7 +147,6 @@ impl Cluster {
         // A held member holds up its gang by itself, and only until the gang has started.
         own.or(&WorkSettings {
             is_held: false,
-            job_deadline: None,
             ..of_members.unwrap_or_else(|| group.settings().clone())
         })
     }

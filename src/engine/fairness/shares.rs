@@ -19,7 +19,8 @@ pub fn weighted_share(cluster: &Cluster, queue: &Name, partition: Option<&Name>)
 
 /// The dominant share of these amounts, divided by a queue's weight.
 pub fn weighted(cluster: &Cluster, queue: &Name, partition: &Name, amounts: &Resources) -> Amount {
-    amounts.dominant_share_of(cluster.nodes().capacity_of(partition)) / weight(cluster, queue)
+    amounts.dominant_share_of(cluster.nodes().capacity_of(partition))
+        / Amount::from(cluster.queues().weight(queue))
 }
 
 fn weighted_past(cluster: &Cluster, queue: &Name, partition: &Name) -> Amount {
@@ -27,13 +28,9 @@ fn weighted_past(cluster: &Cluster, queue: &Name, partition: &Name) -> Amount {
         0. => 0,
         past => {
             (past / PRESENT_COUNTS_FOR.as_secs_f64() * WHOLE_SHARE as f64) as Amount
-                / weight(cluster, queue)
+                / Amount::from(cluster.queues().weight(queue))
         }
     }
-}
-
-fn weight(cluster: &Cluster, queue: &Name) -> Amount {
-    cluster.queues().get(queue).weight.max(1).into()
 }
 
 /// Whether one workload's branch has borrowed more than the other's, and borrows nothing now. Its past then

@@ -11,8 +11,15 @@ pub struct WorkSettings {
     pub is_held: bool,
     /// The PriorityClass that replaces the one in the spec.
     pub bumped_to: Option<Name>,
-    /// How long a Job lets its pods run. Only a queue's run times go by it.
-    pub job_deadline: Option<Duration>,
+}
+
+/// The settings of a Job or a DagJob.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobSettings {
+    /// What its pods and groups inherit.
+    pub work: WorkSettings,
+    /// How long it lets its pods run. Only a queue's run times go by it.
+    pub deadline: Option<Duration>,
 }
 
 impl WorkSettings {
@@ -22,7 +29,6 @@ impl WorkSettings {
             user: self.user.or_else(|| other.user.clone()),
             is_held: self.is_held || other.is_held,
             bumped_to: self.bumped_to.or_else(|| other.bumped_to.clone()),
-            job_deadline: self.job_deadline.or(other.job_deadline),
         }
     }
 }

@@ -12,9 +12,9 @@ use crate::engine::cluster::{Holder, Refusal, UsageKey};
 use crate::engine::gangs::{give_up_as_stuck, set_group, set_owner};
 use crate::engine::model::{
     Arrival, Borrowing, BudgetFacts, Decision, DeviceFact, EarmarkScope, Ending, FailedStart,
-    FailureHistory, Fingerprint, ForeignPod, GroupFacts, GroupId, JobFacts, JobId, Key, Labels,
-    Name, NodeFacts, OwnerFacts, PodFacts, PodId, PriorityFacts, QueueFacts, Reason, Reservation,
-    Shape, StorageFact, Subject, WorkSettings,
+    FailureHistory, Fingerprint, ForeignPod, GroupFacts, GroupId, JobFacts, JobId, JobSettings,
+    Key, Labels, Name, NodeFacts, OwnerFacts, PodFacts, PodId, PriorityFacts, QueueFacts, Reason,
+    Reservation, Shape, StorageFact, Subject,
 };
 use crate::engine::placement::{ForeignPodFilter, Snapshot, meets_an_avoided_pod, other_node_for};
 use crate::engine::timers::Timer;
@@ -51,7 +51,7 @@ impl Engine {
     }
 
     /// See [`Cluster::set_job_settings`].
-    pub fn set_job_settings(&mut self, job: JobId, settings: Option<WorkSettings>) {
+    pub fn set_job_settings(&mut self, job: JobId, settings: Option<JobSettings>) {
         self.change(|cluster| cluster.set_job_settings(job, settings));
     }
 

@@ -178,6 +178,11 @@ impl Meta {
         self.labels.get(key).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// Whether a PlacementGroup is one that Berth has made for pods, and not one that a user wrote.
+    pub fn is_made_from_pods(&self) -> bool {
+        self.label(label::MADE_FROM_PODS).is_some()
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(|value| value.trim())
     }

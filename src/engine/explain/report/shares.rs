@@ -50,7 +50,7 @@ pub fn share_ahead_of(engine: &Engine, subject: Subject) -> Option<ShareComparis
         );
         Share {
             queue: queue.clone(),
-            weight: cluster.queues().get(queue).weight.max(1),
+            weight: cluster.queues().weight(queue),
             held: share_as_fraction(used.dominant_share_of(capacity)),
             borrowed: Duration::from_secs(
                 cluster.borrowings().share_seconds(queue, &partition) as u64
