@@ -115,3 +115,47 @@ fn the_earmark_of_a_queue_with_a_smaller_share_is_not_put_off_but_that_of_the_fl
         assert_eq!(running(world.pods("team", 8, "cpu: 1", &in_queue("team")).wait(600)), expected);
     }
 }
+
+#[test]
+fn an_earmark_that_waits_only_for_the_smaller_queue_is_not_put_off() {
+    let mut world = World::with_nodes(2, "cpu: 4");
+    world.queue("flood", "").queue("team", "rebalanceAfter: 1m");
+    let service = format!("{}, spec: {{restartPolicy: Always}}", in_queue("flood"));
+    world.pod_with("service", "cpu: 4", &service).settle();
+    world.pod_in("team-first", "cpu: 1", "team").settle().pod_in("wide", "cpu: 4", "flood");
+    world.settle().pod_in("team-next", "cpu: 1", "team").wait(600);
+    assert_eq!(world.running("team"), ["team-first"]);
+    assert_eq!(world.succeed("team-first").settle().running("wide"), ["wide"]);
+}
+
+#[test]
+fn work_that_came_after_an_earmark_does_not_open_it_to_rebalancing() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.queue("flood", "").queue("team", "rebalanceAfter: 1m");
+    world.pod_in("team-first", "cpu: 1", "team").pod_with(
+        "timed",
+        "cpu: 1",
+        &format!("{}, spec: {{activeDeadlineSeconds: 7200}}", in_queue("team")),
+    );
+    world.settle().pod_in("wide", "cpu: 8", "flood").wait(10);
+    let short = format!("{}, spec: {{activeDeadlineSeconds: 3600}}", in_queue("flood"));
+    world.pods("backfilled", 6, "cpu: 1", &short).wait(10);
+    world.pod_in("team-next", "cpu: 1", "team").wait(600);
+    assert_eq!(world.running("backfilled").len(), 6);
+    assert_eq!(world.running("team"), ["team-first"]);
+}
+
+#[test]
+fn work_that_started_in_its_turn_while_the_team_waited_runs_for_a_while() {
+    for (after, seconds) in [("0", 60), ("10m", 600)] {
+        let mut world = World::with_nodes(2, "cpu: 4");
+        world.queue("flood", "quotas: [{guaranteed: {cpu: 4}}]");
+        world.queue("team", &format!("rebalanceAfter: '{after}'"));
+        world.pod_in("guaranteed", "cpu: 4", "flood").settle();
+        world.pod_in("blocker", "cpu: 4", "team").settle().pod_in("wide", "cpu: 4", "flood");
+        world.settle();
+        world.pod_in("team0", "cpu: 1", "team").wait(900).succeed("blocker").wait(seconds - 5);
+        assert_eq!(world.running("wide"), ["wide"], "{after}");
+        assert_eq!(world.wait(40).running("team"), ["team0"], "{after}");
+    }
+}

@@ -95,7 +95,7 @@ fn what_members_take_beyond_their_bundles_counts_for_their_user() {
 /// While `blocker` has the node, and `holder` its earmark, three pods come in order of falling size × run time.
 fn three_in_line(spec: &str) -> World {
     let mut world = with_queue(spec);
-    world.pod("blocker", "cpu: 8").settle().pod("holder", "cpu: 8").settle();
+    world.pod("blocker", "cpu: 8").settle();
     for (name, cpu, seconds) in [("large", 8, 1000), ("long", 5, 1200), ("small", 6, 100)] {
         world
             .pod_with(
@@ -109,7 +109,7 @@ fn three_in_line(spec: &str) -> World {
 }
 
 fn order_of_starts(mut world: World) -> Vec<String> {
-    world.succeed_all("").succeed_all("");
+    world.succeed_all("");
     (0..3).flat_map(|_| (world.running(""), world.succeed_all("")).0).collect()
 }
 
@@ -118,9 +118,37 @@ fn smallest_first_goes_by_size_times_run_time_until_patience_ends() {
     assert_eq!(order_of_starts(three_in_line("")), ["large", "long", "small"]);
     assert_eq!(order_of_starts(three_in_line("order: SmallestFirst")), ["small", "long", "large"]);
     let mut world = three_in_line("order: SmallestFirst, patience: 1h");
-    assert_eq!(world.status("small")["conditions"][1]["message"], "2");
+    assert_eq!(world.status("small")["conditions"][1]["message"], "1");
     world.wait(3600);
     assert_eq!(order_of_starts(world), ["large", "long", "small"]);
+}
+
+fn lasting(seconds: u32) -> String {
+    format!("spec: {{activeDeadlineSeconds: {seconds}}}")
+}
+
+#[test]
+fn smaller_work_passes_an_earmark_until_its_holder_has_waited_for_patience() {
+    for (wait, is_promised, expected) in
+        [(60, false, vec!["blocker", "small"]), (3660, true, vec!["blocker"])]
+    {
+        let mut world = with_queue("order: SmallestFirst, patience: 1h");
+        world.pod_with("blocker", "cpu: 4", &lasting(7200)).settle();
+        world.gang("large", 8, "maxRuntime: 10h").wait(wait);
+        assert_eq!(world.status("group/large")["promisedStart"].is_string(), is_promised);
+        assert_eq!(
+            world.pod_with("small", "cpu: 1", &lasting(9000)).settle().running(""),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_users_smaller_work_does_not_take_the_earmark_of_another_user() {
+    let mut world = with_queue("order: SmallestFirst, perUser: {}");
+    world.pod_with("blocker", "cpu: 4", &of("ann")).settle();
+    world.pod_with("large", "cpu: 8", &of("bob")).settle();
+    assert_eq!(world.pod_with("small", "cpu: 1", &of("ann")).settle().running(""), ["blocker"]);
 }
 
 #[test]

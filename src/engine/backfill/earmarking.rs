@@ -139,12 +139,12 @@ impl<'a> Earmarking<'a> {
             self.displace(lowest, true);
         }
         let outranked = self.rules().outranked_by(workload);
-        self.earmarks.insert(workload, grant, node_set, self.cluster.queues());
+        self.earmarks.insert(workload, grant, node_set, self.cluster);
         self.earmarks.send_to_back(&outranked);
         self.pending.rerank(workload, |rank| rank.tier = Tier::Earmarked);
         if is_takeover {
             // These may not have outranked the last holder, as this workload has by its guarantee.
-            for senior in self.rules().higher_priorities_beside(workload) {
+            for senior in self.rules().challengers_beside(workload) {
                 self.challenge_once(senior);
             }
         }

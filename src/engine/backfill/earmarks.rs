@@ -27,6 +27,7 @@ pub struct Earmark {
     queues: Vec<Name>,
     /// Rises in the order in which earmarks are granted.
     serial: u64,
+    granted_at: Time,
     promise: Option<Promise>,
     /// At this version of the ledger, nobody searches again for a way to move the earmark.
     stuck_at: Option<u64>,
@@ -87,6 +88,10 @@ impl Earmark {
     /// The queues whose quota the earmark keeps back.
     pub fn queues(&self) -> &[Name] {
         &self.queues
+    }
+
+    pub fn granted_at(&self) -> Time {
+        self.granted_at
     }
 
     /// None until the promise is first needed.
@@ -242,6 +247,16 @@ impl Earmarks {
         self.has_lifted_clearance |= self.by_workload.values().any(Earmark::has_clearance);
     }
 
+    /// For when a workload's demand has changed. If it is a holder, that decides who may pass it, and whether
+    /// its start is promised.
+    pub fn note_new_demand(&mut self, workload: Workload) {
+        if let Some(earmark) = self.by_workload.get(&workload) {
+            self.changed_queues.insert(earmark.request.queue.clone());
+            self.has_changed = true;
+            self.lift_all();
+        }
+    }
+
     /// Who has an earmark depends on the past, so a new engine is told what the last one published.
     /// Without a scope, the subject just seeks an earmark before any other workload does.
     pub fn remind(&mut self, subject: Subject, scope: Option<EarmarkScope>) {
@@ -270,9 +285,9 @@ impl Earmarks {
         workload: Workload,
         grant: EarmarkGrant,
         node_set: Fingerprint,
-        queues: &Queues,
+        cluster: &Cluster,
     ) {
-        let EarmarkGrant { asked, request, scopes } = grant;
+        let (EarmarkGrant { asked, request, scopes }, queues) = (grant, cluster.queues());
         for scope in &scopes {
             // A change to the nodes can give two holders one node set, and a takeover displaces only one.
             let may_be_shared = scope.queue().is_none();
@@ -292,6 +307,7 @@ impl Earmarks {
             node_set,
             queues: Vec::new(),
             serial: self.granted,
+            granted_at: cluster.now(),
             promise: None,
             stuck_at: None,
         };

@@ -5,13 +5,13 @@ use itertools::Itertools;
 use super::aging::Waiter;
 use super::earmarks::{Earmark, Earmarks};
 use crate::engine::budget::SearchBudget;
-use crate::engine::cluster::Cluster;
+use crate::engine::cluster::{Cluster, Holder};
 use crate::engine::fairness::{
     is_paying_back, is_within_guarantee, outranks, precedence, rebalancing_queues, stays_below,
     usable_partitions,
 };
 use crate::engine::model::{
-    EarmarkScope, Ending, Fingerprint, Name, QueuedInfo, Tier, Urgency, Workload,
+    Bulk, EarmarkScope, Ending, Fingerprint, Name, QueuedInfo, Tier, Time, Urgency, Workload,
 };
 use crate::engine::pending::{Entry, SubtreeSummary, Workloads};
 use crate::engine::placement::{BackfillLimit, Snapshot};
@@ -113,7 +113,8 @@ impl<'a> Backfill<'a> {
         )
     }
 
-    /// Whether a workload may preempt in spite of an earmark, since that is for a queue with a larger share.
+    /// Whether a workload may preempt in spite of an earmark, since that is for a queue with a larger share
+    /// whose own work is still in its way.
     pub fn rebalances_past(self, workload: Workload, holder: Workload) -> bool {
         let (cluster, tree) = (self.cluster, self.cluster.queues().tree());
         self.workloads.info(workload).zip(self.workloads.info(holder)).is_some_and(
@@ -125,9 +126,47 @@ impl<'a> Backfill<'a> {
                         && usable_partitions(cluster, own).any(|partition| {
                             stays_below(cluster, queue, &other.queue, &partition, &own.size)
                         })
+                        && tree
+                            .branch(&other.queue, queue)
+                            .last()
+                            .is_some_and(|sibling| self.awaits_work_of(holder, sibling))
                 })
             },
         )
+    }
+
+    /// Whether work of a queue that is older than the holder's earmark runs where that needs room. Such work
+    /// ends, so a stream of rebalancing cannot put the earmark off for ever.
+    fn awaits_work_of(self, holder: Workload, queue: &Name) -> bool {
+        let (cluster, ledger) = (self.cluster, self.cluster.ledger());
+        let Some((earmark, info)) = self.earmarks.get(holder).zip(self.workloads.info(holder))
+        else {
+            return false;
+        };
+        // Creation times go by the API server's clock, which may be ahead.
+        let since = earmark.granted_at().max(info.rank.age.0);
+        let is_awaited = |other: Holder| {
+            let created = match other {
+                Holder::Pod(pod) => cluster[pod].facts().work.as_ref().map(|work| work.created),
+                Holder::Bundle(group, _) => Some(cluster[group].facts().created),
+                _ => None,
+            };
+            let ending = ledger.hold(other).filter(|hold| hold.ending != Ending::Never);
+            let owner = ending.and_then(|hold| hold.queue.as_ref());
+            created.is_some_and(|time| time <= since)
+                && owner.is_some_and(|own| cluster.queues().lineage(own).contains(queue))
+        };
+        if !earmark.has_nodes() {
+            return ledger.holds().any(|(other, _)| is_awaited(other));
+        }
+        let nodes = earmark.promise().into_iter().flat_map(|own| own.needs().nodes());
+        nodes.flat_map(|node| ledger.holders_on(node)).any(is_awaited)
+    }
+
+    /// The start that users are told. There is none while smaller work may still take the earmark.
+    pub fn promised_start(self, holder: Workload) -> Option<Time> {
+        let is_firm = self.workloads.info(holder)?.rank.turn.demand == Bulk::default();
+        self.earmarks.promised_start(holder).filter(|_| is_firm)
     }
 
     /// Whether a scope is open, or the workload outranks its holder.
@@ -170,7 +209,7 @@ impl<'a> Backfill<'a> {
         })
     }
 
-    /// The holder in a workload's own queue that goes last, if it has a lower priority.
+    /// The holder in a workload's own queue that goes last, if the workload outranks it.
     pub fn outranked_in_own_queue(self, workload: Workload) -> Option<Workload> {
         let own = self.workloads.info(workload)?;
         let holders = self
@@ -181,15 +220,15 @@ impl<'a> Backfill<'a> {
         outranks(self.cluster, own, other).then_some(holder)
     }
 
-    /// The parked workloads of a holder's own queue that could take its earmark by their priority.
-    pub fn higher_priorities_beside(self, holder: Workload) -> Vec<Workload> {
+    /// The parked workloads of a holder's own queue that could take its earmark.
+    pub fn challengers_beside(self, holder: Workload) -> Vec<Workload> {
         let Some(own) = self.workloads.info(holder) else { return Vec::new() };
-        let higher = self.workloads.entries_in(&own.queue).filter(|(_, other)| {
+        let seniors = self.workloads.entries_in(&own.queue).filter(|(_, other)| {
             other.is_parked()
                 && !other.last_attempt().is_hopeless
-                && other.info().priority() > own.priority()
+                && outranks(self.cluster, other.info(), own)
         });
-        higher.map(|(workload, _)| workload).collect()
+        seniors.map(|(workload, _)| workload).collect()
     }
 
     /// A quick test of whether a workload could get an earmark.

@@ -21,6 +21,11 @@ pub struct UserEarmark {
 pub type UserEarmarks = FxHashMap<User, BTreeMap<Name, UserEarmark>>;
 
 impl Cluster {
+    /// Whether a workload is a group that has its minimum, and asks for more.
+    pub fn is_growth(&self, workload: Workload) -> bool {
+        matches!(workload, Workload::Group(id) if self[id].is_whole())
+    }
+
     /// What a user holds in a queue and its descendants.
     pub fn held_by_user(&self, queue: &Name, user: &User) -> Resources {
         self.totals_under(queue, user).flat_map(|total| total.all.iter()).collect()

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::guarantees::is_within_guarantee;
 use super::shares::weighted_share;
+use super::turns::goes_first_by_demand;
 use crate::engine::cluster::Cluster;
 use crate::engine::model::{Age, Amount, Name, QueuedInfo, Tier, Urgency};
 
@@ -63,15 +64,16 @@ pub fn precedence(cluster: &Cluster, queue: &Name, info: &QueuedInfo) -> Precede
     Precedence { borrows: !is_within_guarantee(cluster, queue, info), priority }
 }
 
-/// Whether a repair, a guarantee or a higher priority puts one workload before the other. Shares and
-/// age do not count. For workloads of different queues, it compares the two branches just below their
-/// common ancestor: for `org/a/x` and `org/b/y`, those are `a` and `b`.
+/// Whether a repair, a guarantee, a higher priority or `SmallestFirst` puts one workload before the other.
+/// Shares and age do not count. For workloads of different queues, it compares the two branches just below
+/// their common ancestor: for `org/a/x` and `org/b/y`, those are `a` and `b`.
 pub fn outranks(cluster: &Cluster, one: &QueuedInfo, other: &QueuedInfo) -> bool {
     if one.rank.urgency != other.rank.urgency {
         return one.rank.urgency < other.rank.urgency;
     }
     if one.queue == other.queue {
-        return one.priority() > other.priority();
+        return one.priority() > other.priority()
+            || (one.priority() == other.priority() && goes_first_by_demand(cluster, one, other));
     }
     let of_branch = |own: &QueuedInfo, rival: &QueuedInfo| {
         let branch = cluster.queues().tree().branch(&own.queue, &rival.queue);

@@ -33,3 +33,14 @@ pub fn patience_ends(cluster: &Cluster, queue: &Name, created: Time) -> Option<T
     (queues.nearest(queue, |own| own.order)? == QueueOrder::SmallestFirst)
         .then(|| created + queues.nearest(queue, |own| own.patience).unwrap_or(USUAL_PATIENCE))
 }
+
+/// Whether `SmallestFirst` puts one workload of a queue before another. With `perUser`, users take turns
+/// whatever they ask for, so it compares only the work of one user.
+pub(super) fn goes_first_by_demand(
+    cluster: &Cluster,
+    one: &QueuedInfo,
+    other: &QueuedInfo,
+) -> bool {
+    one.rank.turn.demand < other.rank.turn.demand
+        && (one.user == other.user || cluster.queues().user_limits(&one.queue).next().is_none())
+}

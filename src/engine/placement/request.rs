@@ -103,8 +103,8 @@ impl StartOptions {
             }
             _ => cluster.left_for_workload(workload, info),
         };
-        let may_grow_by_less = matches!(workload, Workload::Group(id) if cluster[id].is_whole());
-        if !(may_grow_by_less || info.size.within(&left)) {
+        // A group that grows may do so by less than it asks for.
+        if !(cluster.is_growth(workload) || info.size.within(&left)) {
             return None;
         }
         let mut options = Self::whatever_the_user(cluster, workload, info)?;

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -19,6 +20,9 @@ use crate::engine::model::{
 };
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{PlacementRequest, Snapshot};
+
+/// Rebalancing lets work that started while the preemptor waited run for at least this long.
+const SHORTEST_TURN: Duration = Duration::from_mins(1);
 
 pub struct Candidates<'a> {
     cluster: &'a Cluster,
@@ -530,12 +534,20 @@ impl<'a> Candidates<'a> {
         self.cluster[pod].facts().started.unwrap_or(self.cluster.now())
     }
 
-    /// Until when a victim has not run for its queue's minRuntime.
+    /// Until when a victim has not run for its queue's minRuntime, or for its turn.
     fn young_until(&self, victim: &Victim, facts: &UnitFacts) -> Option<Time> {
-        let min_runtime = Some(self.cluster.queues().min_runtime(&victim.queue))
-            .filter(|time| !time.is_zero())?;
         let since = facts.since.or(victim.pods.iter().map(|&pod| self.start_of(pod)).min())?;
-        Some(since + min_runtime).filter(|&time| time > self.cluster.now())
+        let queues = self.cluster.queues();
+        let turn = match &victim.cause {
+            // It went before the preemptor in order. To evict it at once would waste all that was kept for it.
+            Cause::Share(own) if since > self.preemptor.rank.age.0 => {
+                queues.get(own).rebalance_after.unwrap_or_default().max(SHORTEST_TURN)
+            }
+            _ => Duration::ZERO,
+        };
+        let least =
+            Some(queues.min_runtime(&victim.queue).max(turn)).filter(|own| !own.is_zero())?;
+        Some(since + least).filter(|&time| time > self.cluster.now())
     }
 
     /// Until when a victim is left alone because the API server would not evict it. A borrower that has

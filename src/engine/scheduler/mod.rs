@@ -490,14 +490,16 @@ impl Engine {
             ClusterEvent::LostPlace(workload) => self.earmarking().give_up(workload),
             ClusterEvent::FirstPodChanged(class, first) => {
                 self.pending.rerank(Workload::Pods(class), |rank| {
-                    *rank = Rank { tier: rank.tier, ..first }
+                    *rank = Rank { tier: rank.tier, turn: rank.turn, ..first }
                 });
                 self.turns().review(Workload::Pods(class));
             }
             ClusterEvent::FirstPodLeft(class, first) => {
                 // The earmark was that pod's, and the next pod may not be the first in the partition.
                 self.earmarking().give_up(Workload::Pods(class));
-                self.pending.rerank(Workload::Pods(class), |rank| *rank = first);
+                self.pending.rerank(Workload::Pods(class), |rank| {
+                    *rank = Rank { turn: rank.turn, ..first }
+                });
                 self.turns().review(Workload::Pods(class));
             }
             ClusterEvent::PreemptorGrew(class) => self.wake(Wake::Preemptor(Workload::Pods(class))),
@@ -534,7 +536,8 @@ impl Engine {
     }
 
     fn turns(&mut self) -> Turns<'_> {
-        Turns::new(&mut self.cluster, &mut self.pending, &mut self.timers, &mut self.budget)
+        let Self { cluster, pending, earmarks, timers, budget, .. } = self;
+        Turns::new(cluster, pending, earmarks, timers, budget)
     }
 
     pub fn cluster(&self) -> &Cluster {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
+use crate::engine::backfill::Earmarks;
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Cluster, UserEarmark};
 use crate::engine::fairness::{could_ever_fit, patience_ends, rebalancing_times, turn_of};
@@ -17,6 +18,7 @@ use crate::engine::timers::{Timer, Timers};
 pub(super) struct Turns<'a> {
     cluster: &'a mut Cluster,
     pending: &'a mut PendingQueue,
+    earmarks: &'a mut Earmarks,
     timers: &'a mut Timers,
     budget: &'a mut SearchBudget,
 }
@@ -25,10 +27,11 @@ impl<'a> Turns<'a> {
     pub(super) fn new(
         cluster: &'a mut Cluster,
         pending: &'a mut PendingQueue,
+        earmarks: &'a mut Earmarks,
         timers: &'a mut Timers,
         budget: &'a mut SearchBudget,
     ) -> Self {
-        Self { cluster, pending, timers, budget }
+        Self { cluster, pending, earmarks, timers, budget }
     }
 
     fn workloads(&self) -> &Workloads {
@@ -46,9 +49,17 @@ impl<'a> Turns<'a> {
         let times = times.chain(patience_ends(cluster, &info.queue, created));
         self.timers
             .set(Timer::LongWait(workload), times.filter(|&time| time > cluster.now()).min());
-        let turn = turn_of(cluster, info, created);
-        if turn != info.rank.turn {
+        let (old, turn) = (info.rank.turn, turn_of(cluster, info, created));
+        if turn != old {
             self.pending.rerank(workload, |rank| rank.turn = turn);
+        }
+        if turn.demand != old.demand {
+            self.earmarks.note_new_demand(workload);
+        }
+        if turn.demand < old.demand {
+            // It may now outrank the holder of the earmark that it was behind.
+            self.pending.record(workload, |last| last.is_behind_earmark = false);
+            self.pending.wake(cluster, Wake::Challenger(workload));
         }
     }
 
@@ -123,7 +134,7 @@ impl<'a> Turns<'a> {
             let is_allowed = self.workloads().get(workload).is_some_and(|entry| {
                 let (cluster, info) = (&*self.cluster, entry.info());
                 entry.last_attempt().is_ineligible
-                    && (is_growth(cluster, workload)
+                    && (cluster.is_growth(workload)
                         || info.size.within(&cluster.left_for_workload(workload, info)))
             });
             if is_allowed {
@@ -155,10 +166,6 @@ fn seniority(QueuedInfo { rank, .. }: &QueuedInfo) -> (Reverse<i32>, Bulk, Age) 
     (rank.priority, rank.turn.demand, rank.age)
 }
 
-fn is_growth(cluster: &Cluster, workload: Workload) -> bool {
-    matches!(workload, Workload::Group(id) if cluster[id].is_whole())
-}
-
 /// The queues in whose limit for its user a workload may have the earmark. One that will not start by waiting
 /// gets none, or it would hold up the user's other work for ever.
 fn limits_to_earmark<'a>(
@@ -170,7 +177,7 @@ fn limits_to_earmark<'a>(
     let may_wait = !(last.is_hopeless || workload.is_overflow() || info.is_early)
         && (last.is_at_user_limit || !last.is_ineligible)
         && info.rank.urgency == Urgency::New
-        && !is_growth(cluster, workload)
+        && !cluster.is_growth(workload)
         && !cluster.is_fully_nominated(workload);
     let limits = cluster
         .queues()

@@ -52,7 +52,7 @@ fn places_up_to(engine: &Engine, most: usize, queue: &Name) -> FxHashMap<Subject
     let places = ranks.into_iter().k_smallest(count).zip(1..).map(|((rank, workload), number)| {
         let has_earmark = rank.tier == Tier::Earmarked;
         let promised_start =
-            has_earmark.then(|| engine.earmarks().promised_start(workload)).flatten();
+            has_earmark.then(|| engine.backfill().promised_start(workload)).flatten();
         let subject = match workload {
             Workload::Pods(_) => Subject::Pod(PodId(rank.id)),
             Workload::Group(group) => Subject::Group(group),

@@ -91,7 +91,7 @@ fn earmarks_of(engine: &Engine, queue: &Name) -> Vec<EarmarkReport> {
             scope: scope.clone(),
             uid,
             is_group,
-            start: engine.earmarks().promised_start(holder),
+            start: engine.backfill().promised_start(holder),
         })
     });
     reports.collect()
