@@ -15,7 +15,7 @@ use crate::translate::{pod, work_settings};
 
 #[derive(clap::Args)]
 pub struct Work {
-    /// KIND/NAME, such as pod/web-0, job/train or pytorchjob/train; the same as two words; or a name alone
+    /// One piece of work: KIND/NAME, such as pod/web-0, job/train or pytorchjob/train; the same as two words; or a name alone
     #[arg(value_name = "WORK", num_args = 1..=2, required = true)]
     work: Vec<String>,
 }
@@ -38,7 +38,7 @@ struct Found {
 
 impl Work {
     async fn find(&self, connection: &Connection) -> Result<Found> {
-        let (reader, work) = (connection.reader().await?, WorkName::new(&self.work));
+        let (reader, work) = (connection.reader().await?, WorkName::new(&self.work)?);
         let found = work.find(&reader).await?.ok_or_else(|| work.not_found(&reader))?;
         let mut objects = reader.objects(&NAMESPACED, &reader.namespace).await?;
         let target = found.among(&mut objects).await?;

@@ -49,7 +49,7 @@ pub async fn why(connection: &Connection, options: Options) -> Result<()> {
 }
 
 async fn about_submitted(reader: &Reader, options: &Options) -> Result<Answer> {
-    let work = WorkName::new(&options.work);
+    let work = WorkName::new(&options.work)?;
     let (found, warnings) = tokio::join!(work.find(reader), reader.warnings());
     let Some(found) = found? else {
         let missing = || work.not_found(reader);

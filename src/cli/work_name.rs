@@ -1,6 +1,6 @@
 //! Finds the work that a command line names.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::inspect::Target;
 use crate::kubernetes::owners::Owners;
@@ -20,8 +20,11 @@ pub enum FoundWork<'a> {
 }
 
 impl WorkName {
-    pub fn new(words: &[String]) -> Self {
-        Self(words.join("/"))
+    /// Two words are a kind and a name.
+    pub fn new(words: &[String]) -> Result<Self> {
+        let work = words.join("/");
+        ensure!(work.matches('/').count() <= 1, "name one piece of work at a time, as KIND/NAME");
+        Ok(Self(work))
     }
 
     fn kind_word(&self) -> Option<&str> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::report::{self, Share, ShareComparison};
+use crate::engine::report::{self, Rebalancing, Share, ShareComparison};
 use crate::engine::{Engine, Subject};
 
 pub fn notes_on_shares(engine: &Engine, subject: Subject) -> impl Iterator<Item = String> {
@@ -14,14 +14,19 @@ pub fn notes_on_shares(engine: &Engine, subject: Subject) -> impl Iterator<Item 
             describe(&own)
         )
     });
-    let rebalancing = report::rebalancing_for(engine, subject).map(|(queue, time)| {
-        let when = if time > engine.cluster().now() { format!("From {time}") } else { "By now".into() };
+    let rebalancing = report::rebalancing_for(engine, subject).map(|Rebalancing { queue, from, turn }| {
+        let when = if from > engine.cluster().now() { format!("From {from}") } else { "By now".into() };
         format!(
             "{when} it may evict the borrowers of queue {queue}'s siblings, but only if each is left at least \
-             the share that queue {queue} would then have."
+             the share that queue {queue} would then have. Earmarks may keep it off some nodes, and work that \
+             started while it waited first runs for {}.",
+            humantime::format_duration(turn)
         )
     });
-    order.into_iter().chain(rebalancing)
+    let patience = report::earmark_yields_until(engine, subject).map(|time| {
+        format!("Its queue's order is SmallestFirst, so smaller work may pass it until {time}, and no start is promised before then.")
+    });
+    order.into_iter().chain(rebalancing).chain(patience)
 }
 
 fn describe(Share { queue, weight, held, borrowed }: &Share) -> String {

@@ -57,3 +57,12 @@ fn a_bump_to_a_class_that_does_not_exist_says_so() {
     world.assert_says("w", "PriorityClassNotFound");
     assert_eq!(world.class("later", 5).settle().running(""), ["w"]);
 }
+
+#[test]
+fn a_gang_with_a_held_member_is_not_told_to_ask_for_less() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.gang_of_pods("gang", 2, "cpu: 2", "");
+    world.patch("gang1", "metadata: {annotations: {berth.dev/hold: 'true'}}").settle();
+    assert!(world.running("").is_empty());
+    assert_eq!(crate::why::suggestions(&world, "gang0"), [""; 0]);
+}

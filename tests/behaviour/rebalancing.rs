@@ -1,5 +1,6 @@
 //! With `rebalanceAfter`, weights evict.
 
+use crate::why::lines;
 use crate::world::{World, in_queue};
 
 const GRACE: &str = "spec: {terminationGracePeriodSeconds: 30}";
@@ -156,6 +157,19 @@ fn work_that_started_in_its_turn_while_the_team_waited_runs_for_a_while() {
         world.settle();
         world.pod_in("team0", "cpu: 1", "team").wait(900).succeed("blocker").wait(seconds - 5);
         assert_eq!(world.running("wide"), ["wide"], "{after}");
+        let turn = format!("while it waited first runs for {}m.", seconds / 60);
+        assert!(lines(&world, "team0").concat().contains(&turn));
         assert_eq!(world.wait(40).running("team"), ["team0"], "{after}");
     }
+}
+
+#[test]
+fn services_lose_to_rebalancing_on_earmarked_nodes_too() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.queue("flood", "").queue("third", "").queue("team", "rebalanceAfter: 1m");
+    let service = format!("{}, spec: {{restartPolicy: Always}}", in_queue("flood"));
+    world.pod_in("third", "cpu: 2", "third").pods("flood", 6, "cpu: 1", &service).settle();
+    world.pod_in("wide", "cpu: 2", "flood").settle();
+    assert_eq!(running(world.pods("team", 2, "cpu: 1", &in_queue("team")).wait(120)), [4, 2]);
+    assert_eq!(world.succeed("third").settle().running("wide"), ["wide"]);
 }

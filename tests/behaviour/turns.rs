@@ -1,6 +1,7 @@
 //! The order within a queue: `perUser` and `SmallestFirst`.
 
 use crate::batch_jobs::in_gang;
+use crate::why::lines;
 use crate::world::World;
 
 fn of(user: &str) -> String {
@@ -136,6 +137,9 @@ fn smaller_work_passes_an_earmark_until_its_holder_has_waited_for_patience() {
         world.pod_with("blocker", "cpu: 4", &lasting(7200)).settle();
         world.gang("large", 8, "maxRuntime: 10h").wait(wait);
         assert_eq!(world.status("group/large")["promisedStart"].is_string(), is_promised);
+        let says_why_not =
+            lines(&world, "group/large").concat().contains("smaller work may pass it");
+        assert_eq!(says_why_not, !is_promised);
         assert_eq!(
             world.pod_with("small", "cpu: 1", &lasting(9000)).settle().running(""),
             expected

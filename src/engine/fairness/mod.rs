@@ -15,8 +15,8 @@ pub use guarantees::{
 };
 pub use position::{Position, Precedence, could_ever_fit, outranks, precedence, usable_partitions};
 pub use shares::{
-    is_paying_back, rebalancing_queues, rebalancing_times, share_with, stays_below, weighted,
-    weighted_share,
+    is_paying_back, rebalancing_queues, rebalancing_times, share_with, stays_below,
+    turn_before_rebalancing, weighted, weighted_share,
 };
 pub use task_order::ages_by_critical_path;
 pub use turns::{patience_ends, turn_of};

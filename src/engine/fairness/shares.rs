@@ -69,6 +69,12 @@ pub fn rebalancing_queues<'a>(
     due.map(|(queue, _)| queue)
 }
 
+/// How long a queue's rebalancing lets work run that started while the preemptor waited.
+pub fn turn_before_rebalancing(cluster: &Cluster, queue: &Name) -> Duration {
+    const SHORTEST: Duration = Duration::from_mins(1);
+    cluster.queues().get(queue).rebalance_after.unwrap_or_default().max(SHORTEST)
+}
+
 /// A queue's weighted share of what stays in a partition, once it has got this much more.
 pub fn share_with(cluster: &Cluster, queue: &Name, partition: &Name, more: &Resources) -> Amount {
     let mut held = cluster.staying(queue, partition);

@@ -13,16 +13,15 @@ use super::eligibility::outranks_tasks;
 use super::shared_claims::{staying_users, tie_to_users};
 use super::victim::{Cause, Cost, Grade, Shield, Source, Unit, Victim, sort_by_cost};
 use crate::engine::cluster::{Account, Cluster, Holder, PodPhase};
-use crate::engine::fairness::{Coverage, Entitlement, is_covered, share_with, stays_below};
+use crate::engine::fairness::{
+    Coverage, Entitlement, is_covered, share_with, stays_below, turn_before_rebalancing,
+};
 use crate::engine::model::{
     Amount, BundleId, Charges, ClaimId, Ending, GroupId, NOTHING, Name, NominationId, PodId,
     QueuedInfo, Resources, Time,
 };
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{PlacementRequest, Snapshot};
-
-/// Rebalancing lets work that started while the preemptor waited run for at least this long.
-const SHORTEST_TURN: Duration = Duration::from_mins(1);
 
 pub struct Candidates<'a> {
     cluster: &'a Cluster,
@@ -297,11 +296,13 @@ impl<'a> Candidates<'a> {
         may_rebalance.then(|| Cause::Share(guarantor.clone()))
     }
 
-    /// Rebalancing leaves earmarked nodes alone. It would put off the earmark each time that it replaced a pod.
+    /// Rebalancing leaves earmarked nodes alone. It would put off the earmark each time that it replaced a pod,
+    /// unless that pod never ends, so that the earmark does not count on its room.
     fn may_lose_to_rebalancing(&self, victim: &Victim, charges: &Charges) -> bool {
         let holds = victim.holders.iter().filter_map(|&own| self.cluster.ledger().hold(own));
+        let finite = holds.filter(|hold| hold.ending != Ending::Never);
         charges.keys().any(|partition| victim.charges.contains_key(partition))
-            && !holds.filter_map(|hold| hold.node).any(|node| self.snapshot.is_earmarked(node))
+            && !finite.filter_map(|hold| hold.node).any(|node| self.snapshot.is_earmarked(node))
     }
 
     /// The weighted share of the branch that a victim of rebalancing is in.
@@ -541,7 +542,7 @@ impl<'a> Candidates<'a> {
         let turn = match &victim.cause {
             // It went before the preemptor in order. To evict it at once would waste all that was kept for it.
             Cause::Share(own) if since > self.preemptor.rank.age.0 => {
-                queues.get(own).rebalance_after.unwrap_or_default().max(SHORTEST_TURN)
+                turn_before_rebalancing(self.cluster, own)
             }
             _ => Duration::ZERO,
         };

@@ -22,6 +22,7 @@ use crate::api::{Overflow, Strategy};
 use crate::engine::model::{
     GroupFacts, GroupId, PodClassId, Resources, Shapes, Subject, Time, Workload,
 };
+use crate::engine::placement::admitting_queue;
 use crate::engine::scheduler::Engine;
 
 /// Of queues, and of priority classes.
@@ -63,7 +64,9 @@ impl Advisor<'_> {
             return Vec::new();
         }
         let fewer = self.least_setting(&self.counts());
-        let smaller = fewer.is_none().then(|| self.smaller_requests()).flatten();
+        // That trial leaves out a group's members, so it would overlook one that holds the group up.
+        let is_refused = matches!(self.subject, Subject::Group(id) if admitting_queue(self.engine.cluster(), id).is_err());
+        let smaller = (fewer.is_none() && !is_refused).then(|| self.smaller_requests()).flatten();
         let remedies = [
             self.attempt(self.stopped_queues()),
             self.least_setting(&self.limits()),

@@ -17,7 +17,9 @@ pub use places::{all_places, place_of, published_places};
 pub use queues::{
     EarmarkReport, QueueReport, idle_reserved, queue_facts, queue_names, queue_report, queue_usage,
 };
-pub use shares::{Share, ShareComparison, rebalancing_for, share_ahead_of};
+pub use shares::{
+    Rebalancing, Share, ShareComparison, earmark_yields_until, rebalancing_for, share_ahead_of,
+};
 pub use unseen::{
     Confinement, IdleBundle, MissingBundles, Shortfall, confining_partitions, expects_binding_on,
     idle_bundles_on, needs_placeholders, shortfall,

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::engine::fairness::{outranks, rebalancing_times, usable_partitions, weighted_share};
+use crate::engine::fairness::{
+    outranks, patience_ends, rebalancing_times, turn_before_rebalancing, usable_partitions,
+    weighted_share,
+};
 use crate::engine::model::{Name, Subject, Time, share_as_fraction};
 use crate::engine::scheduler::Engine;
 
@@ -64,8 +67,15 @@ pub fn share_ahead_of(engine: &Engine, subject: Subject) -> Option<ShareComparis
     })
 }
 
-/// The nearest queue whose `rebalanceAfter` applies to a workload, and from when it does.
-pub fn rebalancing_for(engine: &Engine, subject: Subject) -> Option<(Name, Time)> {
+/// The nearest queue whose `rebalanceAfter` applies to a workload.
+pub struct Rebalancing {
+    pub queue: Name,
+    pub from: Time,
+    /// How long it lets work run that started while the workload waited.
+    pub turn: Duration,
+}
+
+pub fn rebalancing_for(engine: &Engine, subject: Subject) -> Option<Rebalancing> {
     let cluster = engine.cluster();
     let info =
         engine.workloads().info(cluster.workload_of(subject)?).filter(|info| info.may_preempt)?;
@@ -73,7 +83,15 @@ pub fn rebalancing_for(engine: &Engine, subject: Subject) -> Option<(Name, Time)
         Subject::Pod(pod) => cluster[pod].rank(pod).age,
         Subject::Group(_) => info.rank.age,
     };
-    rebalancing_times(cluster, &info.queue, created)
-        .next()
-        .map(|(queue, time)| (queue.clone(), time))
+    let (queue, from) = rebalancing_times(cluster, &info.queue, created).next()?;
+    Some(Rebalancing { queue: queue.clone(), from, turn: turn_before_rebalancing(cluster, queue) })
+}
+
+/// Until when smaller work may pass a workload's earmark, or take it.
+pub fn earmark_yields_until(engine: &Engine, subject: Subject) -> Option<Time> {
+    let cluster = engine.cluster();
+    let holder =
+        cluster.workload_of(subject).filter(|&own| engine.earmarks().get(own).is_some())?;
+    let info = engine.workloads().info(holder)?;
+    patience_ends(cluster, &info.queue, info.rank.age.0).filter(|&end| end > cluster.now())
 }

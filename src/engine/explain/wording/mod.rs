@@ -96,7 +96,7 @@ impl fmt::Display for Reason {
             }
             Self::RunsTooLong { queue, asked, most } => write!(
                 f,
-                "it asks to run for {}, and queue {queue} has a maxRuntime of {}",
+                "it asks to run for {}, and queue {queue} has a maxRuntime of {}; lower its activeDeadlineSeconds or its own maxRuntime",
                 humantime::format_duration(*asked),
                 humantime::format_duration(*most)
             ),
