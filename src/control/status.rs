@@ -1,5 +1,7 @@
 //! Keeps one object's status up to date, with at most one write for each version that was seen.
 
+use std::mem::take;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Serialize;
 use serde_json::json;
@@ -17,6 +19,10 @@ pub struct StatusSlot<S> {
     generation: i64,
     /// What was written over the observed version, until the watch shows another.
     sent: Option<S>,
+    /// A try to write `sent` has had an unknown outcome.
+    is_in_doubt: bool,
+    /// The earlier statuses that were in doubt. Any of them may be stored in place of `sent`.
+    superseded: Vec<S>,
     may_resend: bool,
 }
 
@@ -27,6 +33,8 @@ impl<S: Default + PartialEq + Serialize> StatusSlot<S> {
             observed: observed.unwrap_or_default(),
             generation: metadata.generation,
             sent: None,
+            is_in_doubt: false,
+            superseded: Vec::new(),
             may_resend: false,
         }
     }
@@ -43,13 +51,16 @@ impl<S: Default + PartialEq + Serialize> StatusSlot<S> {
 
     /// Whether this holds of the stored status, whatever becomes of a write on the way.
     pub fn is_certain(&self, holds: impl Fn(&S) -> bool) -> bool {
-        holds(&self.observed) && self.sent.as_ref().is_none_or(holds)
+        holds(&self.observed) && self.sent.iter().chain(&self.superseded).all(holds)
     }
 
     pub fn write(&mut self, wanted: S) -> Option<Write> {
         let is_due = if self.sent.is_some() { self.may_resend } else { wanted != self.observed };
         is_due.then(|| {
             let write = Write::Status(self.target.clone(), json!(wanted));
+            if self.sent.as_ref() != Some(&wanted) && take(&mut self.is_in_doubt) {
+                self.superseded.extend(self.sent.take());
+            }
             (self.sent, self.may_resend) = (Some(wanted), false);
             write
         })
@@ -60,7 +71,8 @@ impl<S: Default + PartialEq + Serialize> StatusSlot<S> {
             // The write changed nothing, so no watch event will come.
             Outcome::Done(version) if *version == self.target.version => match self.sent.take() {
                 Some(sent) => {
-                    self.observed = sent;
+                    (self.observed, self.is_in_doubt) = (sent, false);
+                    self.superseded.clear();
                     Next::Retry
                 }
                 None => Next::Done,
@@ -70,9 +82,29 @@ impl<S: Default + PartialEq + Serialize> StatusSlot<S> {
             | Outcome::Refused(_)
             | Outcome::Protected(_)
             | Outcome::Unknown(_) => {
+                self.is_in_doubt |= self.sent.is_some() && matches!(outcome, Outcome::Unknown(_));
                 self.may_resend = true;
                 Next::Retry
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_whose_outcome_is_unknown_may_be_stored_although_a_later_one_was_sent() {
+        for (first, is_certain) in
+            [(Outcome::Unknown("timed out".into()), false), (Outcome::Refused("no".into()), true)]
+        {
+            let mut slot = StatusSlot::new(Kind::PlacementGroup, &Meta::default(), Some("Pending"));
+            assert!(slot.write("Reserved").is_some());
+            slot.conclude(&first);
+            assert!(slot.write("Pending").is_some());
+            slot.conclude(&Outcome::Conflict);
+            assert_eq!(slot.is_certain(|stored| *stored == "Pending"), is_certain);
         }
     }
 }

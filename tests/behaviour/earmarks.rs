@@ -292,3 +292,20 @@ fn a_gang_keeps_its_earmark_when_a_second_rack_appears() {
     assert_eq!(world.queue("other", "").settle().running("later"), [""; 0]);
     assert_eq!(world.succeed("first").settle().running("g"), ["g0", "g1"]);
 }
+
+#[test]
+fn a_group_that_needs_two_partitions_is_not_starved_by_earmarks_that_open_in_turn() {
+    let mut world = World::with_nodes(2, "cpu: 2, memory: 99");
+    world.label_nodes("berth.dev/partition", "ab");
+    for serial in 0..80 {
+        let size = format!("cpu: 1, memory: {}", 1 + serial % 7);
+        world.pod(&format!("stream{serial:02}"), &size).wait(5);
+        if serial == 11 {
+            let kinds = "[{name: head, resources: {cpu: 2}}, {name: tail, resources: {cpu: 2}}]";
+            world.group("wide", &format!("bundles: {kinds}"));
+        } else if let Some(oldest) = world.running("stream").first().filter(|_| serial > 11) {
+            world.succeed(oldest);
+        }
+    }
+    assert_eq!(world.phase("group/wide"), "Reserved");
+}

@@ -125,3 +125,16 @@ fn a_malformed_window_gets_one_event_and_closes_nothing() {
         );
     }
 }
+
+#[test]
+fn work_that_a_window_will_shut_out_does_not_take_an_earmark() {
+    let of =
+        |queue: &str, seconds| format!("{}, {}", crate::world::in_queue(queue), within(seconds));
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.queue("a", "").queue("b", "").queue("high", "priority: 1").maintain("n0", 2 * HOUR, None);
+    world.pod_with("blocker", "cpu: 2", &of("a", 5400)).settle();
+    world.pod_with("holder", "cpu: 4", &of("a", 600)).settle();
+    world.pod_with("long", "cpu: 2", &of("b", 7000)).settle();
+    world.pod_with("too-late", "cpu: 4", &of("high", HOUR)).settle();
+    assert_eq!(world.running(""), ["blocker"]);
+}

@@ -282,3 +282,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_bundle_does_not_return_to_its_node_once_its_segment_is_elsewhere() {
+    let member = "metadata: {labels: {berth.dev/group: g}, annotations: {berth.dev/group-size: '3', \
+        berth.dev/segment-size: '2', berth.dev/segment-required: rack}}";
+    let mut world = World::with_nodes(2, "cpu: 2");
+    world.label_nodes("rack", "ab").pods("g", 3, "cpu: 1", member).settle();
+    assert_eq!(world.racks_by_index("g", "pod"), "aab");
+    world.set_ready("n0", false).wait(61).pod_with("late", "cpu: 1", member).succeed("g0").settle();
+    assert_eq!(world.racks_by_index("g", "pod"), "bb");
+    assert_eq!(world.set_ready("n0", true).settle().racks_by_index("g", "pod"), "bb");
+}

@@ -190,3 +190,30 @@ fn a_pod_stays_charged_to_its_user_when_it_loses_its_job() {
     world.patch("j-0", "metadata: {ownerReferences: null}").pod_with("more", "cpu: 1", &of("ann"));
     world.restart().settle().assert_says("more", "user ann has 1 CPU");
 }
+
+#[test]
+fn work_gives_up_its_earmark_when_its_user_reaches_the_limit() {
+    let mut world = with_queue("perUser: {limit: {cpu: 4}}");
+    world.pod_with("bob", "cpu: 4", &of("bob")).pod_with("cy", "cpu: 1", &of("cy")).settle();
+    world.pod_with("ann-wide", "cpu: 4", &of("ann")).settle();
+    world.pod_with("dan", "cpu: 1", &of("dan")).settle();
+    world.pod_with("ann-urgent", "cpu: 1", &format!("{}, spec: {{priority: 5}}", of("ann")));
+    assert_eq!(world.settle().running(""), ["ann-urgent", "bob", "cy", "dan"]);
+}
+
+#[test]
+fn users_who_hold_less_do_not_starve_one_who_holds_more() {
+    let mut world = with_queue("perUser: {}");
+    world.pod_with("notebook", "cpu: 2", &of("ann")).settle();
+    for serial in 0..60 {
+        world
+            .pod_with(&format!("stream{serial:02}"), "cpu: 1", &of(&format!("user{serial}")))
+            .wait(5);
+        if serial == 8 {
+            world.pod_with("wide", "cpu: 6", &of("ann"));
+        } else if let Some(oldest) = world.running("stream").first().filter(|_| serial > 8) {
+            world.succeed(oldest);
+        }
+    }
+    assert_eq!(world.running("wide"), ["wide"]);
+}

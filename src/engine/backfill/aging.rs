@@ -1,6 +1,7 @@
-//! Earmarks go to the queue with the lowest share, so a queue whose running workloads last might never get
-//! one. The oldest workloads are noted after each round of earmarks. One that is still waiting after a later
-//! round takes the earmark, if that has gone to a workload which came after it was noted.
+//! Earmarks go to the queue and the user that hold least, so one whose running workloads last might never get
+//! one. Nor might a group that needs those of several partitions at once. The oldest workloads are noted after
+//! each round of earmarks. One that is still waiting after a later round takes the earmark, if that has gone to
+//! a workload which came after it was noted.
 
 use rustc_hash::FxHashMap;
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::earmarks::{Earmark, EarmarkGrant, Earmarks};
-use super::promise::{Promise, snapshot_for_promise};
+use super::promise::{Promise, Wanted, snapshot_for_promise};
 use super::rules::Backfill;
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Account, Book, Cluster};
@@ -55,7 +55,7 @@ impl<'a> Earmarking<'a> {
             for (scopes, request) in ways.collect_vec() {
                 if !scopes.iter().all(|scope| self.rules().may_take(workload, scope)) {
                     is_hopeless = false;
-                } else if self.fits_eventually(&request) {
+                } else if self.fits_eventually(&request) && !self.is_shut_out(&request, &scopes) {
                     return Some(EarmarkGrant { asked: asked.clone(), request, scopes });
                 }
             }
@@ -102,6 +102,23 @@ impl<'a> Earmarking<'a> {
             .try_placing(request, &mut spent);
         self.budget.spend(spent);
         placement.is_some()
+    }
+
+    /// Whether maintenance windows will have closed the nodes by the time that they are free. Such an earmark
+    /// would end at once, but first displace another.
+    fn is_shut_out(&mut self, request: &PlacementRequest, scopes: &[EarmarkScope]) -> bool {
+        let (cluster, mut spent) = (self.cluster, 0);
+        let wanted = Wanted { request, has_nodes: true, queues: &[] };
+        let is_shut_out = scopes.iter().any(|scope| scope.queue().is_none())
+            && cluster.nodes().windows_after(cluster.now()).next().is_some()
+            && Promise::best(
+                wanted,
+                snapshot_for_promise(cluster, request, Horizon::Now),
+                &mut spent,
+            )
+            .is_none();
+        self.budget.spend(spent);
+        is_shut_out
     }
 
     /// For a request that does not fit eventually. Only what never ends, or a window, can make a difference.
@@ -184,6 +201,9 @@ impl<'a> Earmarking<'a> {
             let oldest = self.rules().oldest_rivals_of(holder);
             for rival in self.earmarks.aging().begin_round(&nodes, &oldest, created, now) {
                 self.earmarks.set_yielding(holder);
+                for other in self.rules().holders_in_the_way_of_split(rival) {
+                    self.earmarks.set_yielding(other);
+                }
                 self.pending.wake(self.cluster, Wake::Preemptor(rival));
             }
             let steps = STEPS_PER_WORKLOAD * self.pending.workloads().count() as u64;
@@ -300,7 +320,8 @@ impl<'a> Earmarking<'a> {
         let kept_alone = kept_in(&alone);
         let is_worth_a_search = kept_alone.is_none() || self.budget.allows_background_search(now);
         let mut best_in = |snapshot, kept: Option<Promise>| {
-            let new = is_worth_a_search.then(|| Promise::best(earmark, snapshot, &mut spent));
+            let new =
+                is_worth_a_search.then(|| Promise::best(earmark.wanted(), snapshot, &mut spent));
             kept.into_iter().chain(new.flatten()).min_by_key(Promise::forecast)
         };
         // Only where it cannot fit beside the earlier earmarks does it wait behind them.
@@ -353,7 +374,7 @@ impl<'a> Earmarking<'a> {
             for (account, amounts) in self.promised_earlier(earmark).iter() {
                 taken.add(std::slice::from_ref(account), amounts);
             }
-            let promise = Promise::best(earmark, snapshot.taking(taken), &mut spent)?;
+            let promise = Promise::best(earmark.wanted(), snapshot.taking(taken), &mut spent)?;
             (promise.forecast() <= earmark.promise()?.forecast()).then_some((holder, promise))
         };
         let moved: Result<Vec<_>, Workload> =

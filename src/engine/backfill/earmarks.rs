@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::aging::Aging;
-use super::promise::Promise;
+use super::promise::{Promise, Wanted};
 use crate::engine::cluster::{Account, Cluster, Queues};
 use crate::engine::model::{
     EarmarkScope, Ending, Fingerprint, Name, Subject, Time, Workload, check_index, remove_from,
@@ -88,6 +88,10 @@ impl Earmark {
     /// The queues whose quota the earmark keeps back.
     pub fn queues(&self) -> &[Name] {
         &self.queues
+    }
+
+    pub(super) fn wanted(&self) -> Wanted<'_> {
+        Wanted { request: &self.request, has_nodes: self.has_nodes(), queues: &self.queues }
     }
 
     pub fn granted_at(&self) -> Time {

@@ -9,9 +9,10 @@ use std::rc::Rc;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use super::earmarks::Earmark;
 use crate::engine::cluster::{Account, Book, Cluster, Holder, Ledger, Nodes, Partition};
-use crate::engine::model::{Amount, Ending, LONGEST_WAIT_FOR_A_WINDOW, NodeId, Resources, Time};
+use crate::engine::model::{
+    Amount, Ending, LONGEST_WAIT_FOR_A_WINDOW, Name, NodeId, Resources, Time,
+};
 use crate::engine::placement::{
     AssumedPods, Clearance, DevicePlan, Horizon, Placement, PlacementRequest, PodSet, Snapshot,
 };
@@ -29,6 +30,15 @@ pub struct Promise {
     forecast: Forecast,
     /// The ledger's version when the forecast was made.
     version: u64,
+}
+
+/// What an earmark is to keep.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub request: &'a PlacementRequest,
+    pub has_nodes: bool,
+    /// The queues whose quota it keeps.
+    pub queues: &'a [Name],
 }
 
 /// When some capacity will be free. Lower is better.
@@ -96,11 +106,11 @@ impl Promise {
     }
 
     /// Searches for the capacity that comes free soonest. None if none ever will.
-    pub fn best(earmark: &Earmark, snapshot: Snapshot, spent: &mut u64) -> Option<Self> {
-        let (request, now) = (earmark.request(), snapshot.cluster().now());
-        let first = Self::by_holds(earmark, &snapshot, spent);
+    pub fn best(wanted: Wanted, snapshot: Snapshot, spent: &mut u64) -> Option<Self> {
+        let (request, now) = (wanted.request, snapshot.cluster().now());
+        let first = Self::by_holds(wanted, &snapshot, spent);
         let windows = snapshot.nodes().windows_after(now);
-        if !earmark.has_nodes() || windows.clone().next().is_none() {
+        if !wanted.has_nodes || windows.clone().next().is_none() {
             return first;
         }
 
@@ -120,7 +130,7 @@ impl Promise {
                 .as_ref()
                 .is_none_or(|own| own.forecast.is_open_ended || earliest < own.forecast.until)
             {
-                let other = Self::by_holds(earmark, &later, spent)
+                let other = Self::by_holds(wanted, &later, spent)
                     .and_then(|own| own.after_windows(request, &snapshot));
                 best = best.into_iter().chain(other).min_by_key(Self::forecast);
             }
@@ -145,10 +155,10 @@ impl Promise {
     }
 
     /// The nodes that are open in this snapshot and come free soonest, with a forecast that goes by their holds.
-    fn by_holds(earmark: &Earmark, snapshot: &Snapshot, spent: &mut u64) -> Option<Self> {
-        let (request, mut needs) = (earmark.request(), Book::default());
+    fn by_holds(wanted: Wanted, snapshot: &Snapshot, spent: &mut u64) -> Option<Self> {
+        let (request, mut needs) = (wanted.request, Book::default());
         let mut clearance = Clearance::default();
-        if earmark.has_nodes() {
+        if wanted.has_nodes {
             let timed = snapshot.ledger().timed_holders().map(|holder| vec![holder]);
             let (placement, devices) = cleared(snapshot.clone(), request, timed, spent)
                 .or_else(|| nearest_to_free(request, snapshot, spent))?;
@@ -161,7 +171,7 @@ impl Promise {
                 );
             }
         }
-        for quota in earmark.queues().iter().map(|queue| request.quota_in(queue)) {
+        for quota in wanted.queues.iter().map(|queue| request.quota_in(queue)) {
             quota
                 .iter()
                 .for_each(|(account, amounts)| needs.add(std::slice::from_ref(account), amounts));

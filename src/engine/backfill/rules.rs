@@ -251,12 +251,10 @@ impl<'a> Backfill<'a> {
         }
     }
 
-    /// Whether a workload is of another queue than a holder, is older, and is neither outranked by it nor
-    /// behind it for past borrowing.
+    /// Whether a workload is older than a holder, and is neither outranked by it nor behind it for past borrowing.
     fn is_older_equal(self, info: &QueuedInfo, holder: Workload) -> bool {
         self.workloads.info(holder).is_some_and(|other| {
-            info.queue != other.queue
-                && info.rank.age < other.rank.age
+            info.rank.age < other.rank.age
                 && !outranks(self.cluster, other, info)
                 && !is_paying_back(self.cluster, info, other)
         })
@@ -271,7 +269,8 @@ impl<'a> Backfill<'a> {
         let holder_age = self.workloads.info(holder).map(|info| info.rank.age);
         let hopeful = entries.filter(|(_, own)| {
             let last = own.last_attempt();
-            Some(own.info().rank.age) < holder_age && !last.is_hopeless && !last.is_at_limit
+            Some(own.info().rank.age) < holder_age
+                && !(last.is_hopeless || last.is_at_limit || last.is_ineligible)
         });
         let rivals = hopeful
             .sorted_by_key(|(workload, own)| (own.info().rank.age, *workload))
@@ -283,6 +282,16 @@ impl<'a> Backfill<'a> {
                         .any(|partition| earmark.partitions().contains(&partition))
             });
         rivals.take(MOST_RIVALS).map(|(workload, own)| (workload, own.info().rank.id)).collect()
+    }
+
+    /// For a group whose kinds may need several partitions at once, the holders that it competes with in each.
+    pub fn holders_in_the_way_of_split(self, workload: Workload) -> Vec<Workload> {
+        let Some(info) = self.workloads.info(workload).filter(|info| info.needs.len() > 1) else {
+            return Vec::new();
+        };
+        let node_set = self.cluster.node_set_of(workload, info);
+        let partitions = usable_partitions(self.cluster, info);
+        partitions.filter_map(|own| self.earmarks.holder_in(&own, node_set)).collect()
     }
 
     /// Whether a workload has come within its guarantee while it was parked, and now outranks the holder

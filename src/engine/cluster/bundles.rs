@@ -43,6 +43,7 @@ impl Cluster {
     /// Takes a bundle from its group. The states of its members are the caller's to refresh.
     pub fn vacate_bundle(&mut self, group: GroupId, id: BundleId) {
         self.forget_bundle_devices(group, id);
+        self.retry_returning_members_of(group);
         let bundle = self.groups.get_mut(&group).and_then(|group| group.remove_bundle(id));
         if let Some(bundle) = bundle
             && let Some(idle) = self.ledger.release(Holder::Bundle(group, id))

@@ -298,6 +298,16 @@ impl Cluster {
         self.returning_members.insert(member);
     }
 
+    /// For when a group loses a bundle, whose domain may have kept others from returning.
+    pub(super) fn retry_returning_members_of(&mut self, group: GroupId) {
+        let members = self.returning_members.iter().copied();
+        let own = members.filter(|&pod| self.recorded_group(&self[pod]) == Some(group));
+        for member in own.collect_vec() {
+            self.returning_members.remove(&member);
+            self.dirty.unassigned_members.insert(member);
+        }
+    }
+
     /// Has those returning members looked at again whose hold passes a test.
     pub fn retry_returning_members(&mut self, may_return: impl Fn(&Self, &Hold) -> bool) {
         let members = self.returning_members.iter().copied();

@@ -8,8 +8,8 @@ use std::mem::take;
 
 use itertools::Itertools;
 
-use crate::engine::cluster::{Cluster, Freed, Hold, Holder, PodPhase};
-use crate::engine::model::{BundleId, Decision, GroupId, NodeId, PodId, Workload};
+use crate::engine::cluster::{Bundle, Cluster, Freed, Hold, Holder, PodPhase};
+use crate::engine::model::{BundleId, Decision, GroupId, Name, NodeId, PodId, Topology, Workload};
 use crate::engine::placement::Snapshot;
 
 pub fn review_unassigned_members(cluster: &mut Cluster) {
@@ -19,7 +19,9 @@ pub fn review_unassigned_members(cluster: &mut Cluster) {
         if cluster.removal(pod).is_some() {
             cluster.decide(Decision::Remove(pod));
         } else if let Some((group, bundle, node)) = missing_bundle_of(cluster, pod) {
-            if has_capacity_to_return(cluster, group, bundle, node) {
+            if keeps_topology(cluster, group, bundle, node)
+                && has_capacity_to_return(cluster, group, bundle, node)
+            {
                 cluster.place_bundle(group, bundle, node);
                 // Until the member is assigned it counts twice, which would hold up the next one.
                 cluster.refresh(pod);
@@ -56,6 +58,18 @@ fn missing_bundle_of(cluster: &Cluster, id: PodId) -> Option<(GroupId, BundleId,
     };
     let ((group, bundle), node) = cluster.recorded_bundle(pod).zip(cluster.nodes().find(node))?;
     cluster[group].may_have(bundle).then_some((group, bundle, node))
+}
+
+/// The rest of a bundle's group, or of its segment, may have been placed in another domain meanwhile.
+fn keeps_topology(cluster: &Cluster, id: GroupId, bundle: BundleId, node: NodeId) -> bool {
+    let (group, nodes) = (&cluster[id], cluster.nodes());
+    let shares_domain = |key: &Name, other: Option<&Bundle>| {
+        other.is_none_or(|other| nodes[other.node()].label(key) == nodes[node].label(key))
+    };
+    let Topology { required, segment, .. } = &group.facts().topology;
+    let in_segment = group.placed_in_segment(bundle).next().map(|(_, own)| own);
+    required.iter().all(|key| shares_domain(key, group.bundles().values().next()))
+        && segment.iter().all(|segment| shares_domain(&segment.key, in_segment))
 }
 
 /// Other workloads may have been given the part of a bundle that its members left idle.

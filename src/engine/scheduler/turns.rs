@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::engine::backfill::Earmarks;
+use crate::engine::backfill::{Earmarking, Earmarks};
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Cluster, UserEarmark};
 use crate::engine::fairness::{could_ever_fit, patience_ends, rebalancing_times, turn_of};
-use crate::engine::model::{Age, Bulk, Name, QueuedInfo, Urgency, User, Workload};
+use crate::engine::model::{Age, Bulk, Name, QueuedInfo, Tier, Urgency, User, Workload};
 use crate::engine::pending::{Entry, PendingQueue, Wake, Workloads};
-use crate::engine::placement::admitting_queue;
+use crate::engine::placement::{StartOptions, admitting_queue};
 use crate::engine::preemption::creation_of_next;
 use crate::engine::timers::{Timer, Timers};
 
@@ -131,14 +131,22 @@ impl<'a> Turns<'a> {
         self.cluster.set_user_earmarks(user, earmarks);
         for workload in own {
             self.review(workload);
-            let is_allowed = self.workloads().get(workload).is_some_and(|entry| {
-                let (cluster, info) = (&*self.cluster, entry.info());
-                entry.last_attempt().is_ineligible
-                    && (cluster.is_growth(workload)
-                        || info.size.within(&cluster.left_for_workload(workload, info)))
-            });
-            if is_allowed {
-                self.pending.wake(self.cluster, Wake::Workload(workload));
+            let (cluster, Some(entry)) = (&*self.cluster, self.pending.workloads().get(workload))
+            else {
+                continue;
+            };
+            let info = entry.info();
+            let fits = || info.size.within(&cluster.left_for_workload(workload, info));
+            if entry.last_attempt().is_ineligible && (cluster.is_growth(workload) || fits()) {
+                self.pending.wake(cluster, Wake::Workload(workload));
+            } else if info.rank.tier == Tier::Earmarked
+                && !fits()
+                && StartOptions::of(cluster, workload, info).is_none()
+            {
+                // Its user's limit would keep it from using the earmark.
+                Earmarking::new(cluster, self.pending, self.earmarks, self.budget)
+                    .give_up(workload);
+                self.pending.wake(cluster, Wake::Workload(workload));
             }
         }
     }
