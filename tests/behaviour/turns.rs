@@ -217,3 +217,19 @@ fn users_who_hold_less_do_not_starve_one_who_holds_more() {
     }
     assert_eq!(world.running("wide"), ["wide"]);
 }
+
+#[test]
+fn work_that_services_shut_out_does_not_unseat_its_users_other_work_until_they_go() {
+    let mut world = with_queue("perUser: {limit: {cpu: 4}}");
+    world.queue("other", "");
+    for (user, cpu) in [("bob", "cpu: 3"), ("cy", "cpu: 2")] {
+        world.pod_with(user, cpu, &format!("{}, spec: {{restartPolicy: Always}}", of(user)));
+    }
+    world.pod_with("dan", "cpu: 2", &of("dan")).settle();
+    world.pod_with("ann-wide", "cpu: 4", &of("ann")).settle();
+    world.pod_with("ann-next", "cpu: 3", &of("ann")).settle().pod_in("small", "cpu: 1", "other");
+    assert_eq!(world.settle().queue("new", "").settle().running(""), ["bob", "cy", "dan"]);
+    world.delete("bob").settle().pod_with("ann-late", "cpu: 1", &of("ann")).succeed("dan");
+    assert_eq!(world.settle().running("ann"), ["ann-next"]);
+    assert_eq!(world.succeed("ann-next").settle().running("ann"), ["ann-wide"]);
+}

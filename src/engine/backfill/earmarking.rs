@@ -55,16 +55,40 @@ impl<'a> Earmarking<'a> {
             for (scopes, request) in ways.collect_vec() {
                 if !scopes.iter().all(|scope| self.rules().may_take(workload, scope)) {
                     is_hopeless = false;
-                } else if self.fits_eventually(&request) && !self.is_shut_out(&request, &scopes) {
+                } else if self.fits_eventually(&request)
+                    && !(is_on_nodes(&scopes) && self.is_shut_out(&request))
+                {
                     return Some(EarmarkGrant { asked: asked.clone(), request, scopes });
                 }
             }
         }
+        self.record_hope(workload, asked, is_hopeless);
+        None
+    }
+
+    /// Checks whether a workload that has been woken with new hope has any. Only then may it go first among its
+    /// user's work, which would lose its earmarks to it.
+    pub fn confirm_hope(&mut self, workload: Workload) {
+        let Some(entry) = self.pending.workloads().get(workload) else { return };
+        let (info, last) = (entry.info(), entry.last_attempt());
+        let has_user_limits = || self.cluster.queues().user_limits(&info.queue).next().is_some();
+        let is_unconfirmed = last.was_hopeless && !last.is_hopeless && has_user_limits();
+        let options =
+            is_unconfirmed.then(|| StartOptions::whatever_the_user(self.cluster, workload, info));
+        let Some(options) = options.flatten() else { return };
+        let has_hope = [false, true].into_iter().any(|is_split| {
+            let ways = self.ways(options.least(), is_split);
+            ways.iter().any(|way| self.fits_eventually(way) && !self.is_shut_out(way))
+        });
+        self.pending.record(workload, |last| last.was_hopeless = false);
+        self.record_hope(workload, options.least(), !has_hope);
+    }
+
+    fn record_hope(&mut self, workload: Workload, asked: &PlacementRequest, is_hopeless: bool) {
         let never_fits = is_hopeless && !self.fits_if_empty(asked);
         self.pending.record(workload, |last| {
             (last.is_hopeless, last.never_fits) = (is_hopeless, never_fits)
         });
-        None
     }
 
     /// A request confined to partitions: with its kinds together where they can be, or else split.
@@ -106,11 +130,10 @@ impl<'a> Earmarking<'a> {
 
     /// Whether maintenance windows will have closed the nodes by the time that they are free. Such an earmark
     /// would end at once, but first displace another.
-    fn is_shut_out(&mut self, request: &PlacementRequest, scopes: &[EarmarkScope]) -> bool {
+    fn is_shut_out(&mut self, request: &PlacementRequest) -> bool {
         let (cluster, mut spent) = (self.cluster, 0);
         let wanted = Wanted { request, has_nodes: true, queues: &[] };
-        let is_shut_out = scopes.iter().any(|scope| scope.queue().is_none())
-            && cluster.nodes().windows_after(cluster.now()).next().is_some()
+        let is_shut_out = cluster.nodes().windows_after(cluster.now()).next().is_some()
             && Promise::best(
                 wanted,
                 snapshot_for_promise(cluster, request, Horizon::Now),
@@ -148,8 +171,7 @@ impl<'a> Earmarking<'a> {
                 self.displace(displaced, !keeps_nothing_else);
             }
         }
-        let is_on_nodes = grant.scopes.iter().any(|scope| scope.queue().is_none());
-        if is_on_nodes
+        if is_on_nodes(&grant.scopes)
             && !self.rules().has_earmarks_left(workload)
             && let Some(lowest) = self.rules().outranked_in_own_queue(workload)
         {
@@ -406,4 +428,8 @@ impl<'a> Earmarking<'a> {
             .map(|(holder, _)| holder)
             .collect()
     }
+}
+
+fn is_on_nodes(scopes: &[EarmarkScope]) -> bool {
+    scopes.iter().any(|scope| scope.queue().is_none())
 }

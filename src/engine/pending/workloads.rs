@@ -50,6 +50,8 @@ pub struct LastAttempt {
     pub is_behind_earmark: bool,
     /// The workload would not fit even if all capacity came free that ever will. It gets no earmark.
     pub is_hopeless: bool,
+    /// The same, but it stays set when the workload is woken with new hope, until a search bears that out.
+    pub was_hopeless: bool,
     /// When it was found hopeless, it would not have fitted even if the cluster were empty.
     pub never_fits: bool,
     /// The ledger's version if the workload has searched for victims in vain, and when it may search next.
@@ -183,7 +185,7 @@ impl Entry {
     /// What decides whether the workload is its user's first.
     fn standing(&self) -> impl PartialEq + use<> {
         let (Rank { priority, turn, age, .. }, last) = (self.info.rank, &self.last_attempt);
-        (priority, turn.demand, age, last.is_hopeless, last.is_ineligible, last.is_at_user_limit)
+        (priority, turn.demand, age, last.was_hopeless, last.is_ineligible, last.is_at_user_limit)
     }
 
     fn listing(&self) -> Listing {
@@ -284,7 +286,10 @@ impl Workloads {
     }
 
     pub(super) fn record(&mut self, workload: Workload, change: impl FnOnce(&mut LastAttempt)) {
-        self.change(workload, |entry| change(&mut entry.last_attempt));
+        self.change(workload, |Entry { last_attempt: last, .. }| {
+            change(last);
+            last.was_hopeless |= last.is_hopeless;
+        });
     }
 
     pub(super) fn rerank(&mut self, workload: Workload, change: impl FnOnce(&mut Rank)) {

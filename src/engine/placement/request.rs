@@ -112,7 +112,12 @@ impl StartOptions {
         (!options.requests.is_empty()).then_some(options)
     }
 
-    fn whatever_the_user(cluster: &Cluster, workload: Workload, info: &QueuedInfo) -> Option<Self> {
+    /// The options if the limits of the workload's user did not count.
+    pub fn whatever_the_user(
+        cluster: &Cluster,
+        workload: Workload,
+        info: &QueuedInfo,
+    ) -> Option<Self> {
         match workload {
             Workload::Pods(id) => {
                 let pod = cluster[cluster.first_pod_of(id)?].facts();

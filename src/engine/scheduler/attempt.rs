@@ -76,6 +76,7 @@ impl Engine {
     }
 
     fn attempt(&mut self, workload: Workload) -> Outcome {
+        self.earmarking().confirm_hope(workload);
         // 1. What does the workload ask for?
         let Some(options) = self.options_of(workload) else { return Outcome::Ineligible };
         self.begin_attempt(workload, &options);

@@ -182,7 +182,7 @@ fn limits_to_earmark<'a>(
     entry: &'a Entry,
 ) -> impl Iterator<Item = &'a Name> {
     let (info, last) = (entry.info(), entry.last_attempt());
-    let may_wait = !(last.is_hopeless || workload.is_overflow() || info.is_early)
+    let may_wait = !(last.was_hopeless || workload.is_overflow() || info.is_early)
         && (last.is_at_user_limit || !last.is_ineligible)
         && info.rank.urgency == Urgency::New
         && !cluster.is_growth(workload)
