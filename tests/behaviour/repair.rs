@@ -129,3 +129,20 @@ fn a_deadlock_that_an_uncordon_of_full_nodes_brings_about_is_broken() {
     }
     assert_eq!(world.settle().wait(60).phase("group/a"), "Reserved");
 }
+
+#[test]
+fn a_repair_evicts_nobody_until_it_knows_how_many_bundles_a_drain_takes() {
+    for (other_node, evicted) in [("cpu: 1", 0), ("cpu: 2", 1)] {
+        let mut world = World::with_nodes(1, "cpu: 2");
+        world
+            .queue("team", "quotas: [{guaranteed: {cpu: 2}}]")
+            .gang("g", 2, "queue: team")
+            .settle();
+        world.node("other", other_node).pod("borrower", other_node).settle();
+        world.patch("g-1", "spec: {terminationGracePeriodSeconds: 30}");
+        world.patch("node/n0", "spec: {taints: [{key: maintenance, effect: NoSchedule}]}");
+        world.delete("g-1").succeed("g-0").wait(20);
+        assert!(world.preempted().is_empty());
+        assert_eq!(world.wait(60).preempted().len(), evicted);
+    }
+}

@@ -27,7 +27,7 @@ pub use expiry::review_expiry;
 pub use give_back::holds_spare_bundles;
 pub use lifecycle::{give_up_as_stuck, preempt_group, set_group, set_owner, shed_bundles};
 pub use moves::WiderRepair;
-pub use repair::drop_lost_bundles;
+pub use repair::{drop_lost_bundles, loses_bundles_until};
 pub use reserve::reserve;
 pub use unassigned_members::{offer_to_returning_members, review_unassigned_members};
 pub use volume_waits::{give_up_on_volumes, review_volumes};

@@ -2,6 +2,7 @@
 //! [`Urgency::Repair`](crate::engine::model::Urgency::Repair).
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -88,11 +89,33 @@ fn check_node(cluster: &mut Cluster, node: NodeId, losses: &mut Vec<(GroupId, Na
 
 /// A bundle with members is lost only with its node.
 fn loss_of(cluster: &Cluster, group: &Group, id: BundleId, node_id: NodeId) -> Option<Loss> {
+    let is_empty = group.bundles()[&id].members().is_empty();
+    let may_be_lost = is_empty || cluster.nodes()[node_id].facts().is_none();
+    may_be_lost.then(|| loss_once_empty(cluster, group, id, node_id))?
+}
+
+/// Until when a group under repair evicts nobody, since it will lose more bundles once their members have
+/// left. Victims for only the first of them could be of no use.
+pub fn loses_bundles_until(cluster: &Cluster, id: GroupId) -> Option<Time> {
+    /// For the news that a member has left to arrive.
+    const MARGIN: Duration = Duration::from_secs(5);
+    let group = cluster.group(id).filter(|group| group.is_under_repair())?;
+    let losses = group.bundles().iter().filter_map(|(&id, bundle)| {
+        let gone_by = bundle.members().iter().map(|&pod| cluster[pod].facts().gone_by);
+        let empty_by = gone_by.collect::<Option<Vec<_>>>()?.into_iter().max()?;
+        loss_once_empty(cluster, group, id, bundle.node()).map(|_| empty_by + MARGIN)
+    });
+    losses.max().filter(|&time| time > cluster.now())
+}
+
+fn loss_once_empty(
+    cluster: &Cluster,
+    group: &Group,
+    id: BundleId,
+    node_id: NodeId,
+) -> Option<Loss> {
     let (ledger, node) = (cluster.ledger(), &cluster.nodes()[node_id]);
     let Some(facts) = node.facts() else { return Some(Loss::NodeLost) };
-    if !group.bundles()[&id].members().is_empty() {
-        return None;
-    }
     let shape = &group.kind(id).shape;
     if let Some(mismatch) = shape.rules().lasting_mismatch(node.name(), facts) {
         return Some(Loss::KeptOff(mismatch));

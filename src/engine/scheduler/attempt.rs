@@ -8,7 +8,7 @@ use super::turns::is_at_user_limit;
 use super::victims::evict_and_nominate;
 use crate::engine::backfill::{Earmark, EarmarkGrant, slots_yielding_to};
 use crate::engine::budget::Backoff;
-use crate::engine::gangs::{WiderRepair, plan_pod, reserve};
+use crate::engine::gangs::{WiderRepair, loses_bundles_until, plan_pod, reserve};
 use crate::engine::model::{
     BindingRecord, CrashLoop, Decision, Ending, GroupFacts, GroupId, Name, NodeId, PodClassId,
     SlotId, Tier, Time, Workload,
@@ -428,8 +428,12 @@ impl Engine {
             return None;
         }
         let (cluster, least) = (&self.cluster, options.least());
-        if let Some(time) = awaits_members_until(cluster, least).max(crashes_until(cluster, least))
-        {
+        let pauses = [
+            awaits_members_until(cluster, least),
+            crashes_until(cluster, least),
+            least.group.and_then(|id| loses_bundles_until(cluster, id)),
+        ];
+        if let Some(time) = pauses.into_iter().flatten().max() {
             self.timers.set_no_later_than(Timer::Retry(workload), time);
             return None;
         }
