@@ -173,3 +173,15 @@ fn services_lose_to_rebalancing_on_earmarked_nodes_too() {
     assert_eq!(running(world.pods("team", 2, "cpu: 1", &in_queue("team")).wait(120)), [4, 2]);
     assert_eq!(world.succeed("third").settle().running("wide"), ["wide"]);
 }
+
+#[test]
+fn room_for_which_a_sibling_has_evicted_its_own_work_is_not_taken() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.queue("flood", "").queue("team", "rebalanceAfter: '0'");
+    let with = |spec: &str| format!("{}, spec: {{{spec}}}", in_queue("flood"));
+    world.pod_with("low", "cpu: 4", &with("terminationGracePeriodSeconds: 30"));
+    world.pod_with("other", "cpu: 4", &with("priority: 5, terminationGracePeriodSeconds: 30"));
+    world.settle().pod_with("urgent", "cpu: 4", &with("priority: 5")).wait(10);
+    world.pod_in("team0", "cpu: 1", "team").wait(35);
+    assert_eq!(world.running("urgent"), ["urgent"]);
+}

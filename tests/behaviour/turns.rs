@@ -233,3 +233,14 @@ fn work_that_services_shut_out_does_not_unseat_its_users_other_work_until_they_g
     assert_eq!(world.settle().running("ann"), ["ann-next"]);
     assert_eq!(world.succeed("ann-next").settle().running("ann"), ["ann-wide"]);
 }
+
+#[test]
+fn an_earmark_that_ends_during_the_attempt_of_larger_work_goes_to_the_smaller() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    world.queue("default", "order: SmallestFirst, limit: {cpu: 99}").queue("other", "");
+    world.pod("blocker", "cpu: 3").settle().pod_in("holder", "cpu: 4", "other").settle();
+    world.pod("small", "cpu: 2").settle();
+    let service = "spec: {schedulerName: other, nodeName: n0, restartPolicy: Always}";
+    world.pod_with("service", "cpu: 1", service).pod("large", "cpu: 3").wait(5);
+    assert_eq!(world.status("small")["conditions"][1]["reason"], "Earmarked");
+}

@@ -161,6 +161,8 @@ impl<'a> Earmarking<'a> {
         let Some(node_set) = self.rules().node_set_of(workload) else { return };
         let (mut is_by_age, mut is_takeover) = (false, false);
         for scope in &grant.scopes {
+            // It ended during this workload's attempt, so no other has had the chance to seek it.
+            is_takeover |= self.earmarks.has_just_opened(scope);
             if let Some(displaced) = self.earmarks.holder_of(scope, node_set) {
                 is_takeover = true;
                 is_by_age |= self.earmarks.yields_to_older(displaced);

@@ -237,6 +237,10 @@ impl Earmarks {
         take(&mut self.has_changed)
     }
 
+    pub(super) fn has_just_opened(&self, scope: &EarmarkScope) -> bool {
+        self.opened.contains(scope)
+    }
+
     pub fn take_opened(&mut self) -> BTreeSet<EarmarkScope> {
         take(&mut self.opened)
     }

@@ -148,6 +148,8 @@ impl<'a> Candidates<'a> {
                     && facts.guarantor.as_ref().is_none_or(is_entitled_in)
             }
             Cause::Descent | Cause::Readiness => true,
+            // A nomination has had its turn too, and its victims would have left for nothing.
+            Cause::Share(_) if matches!(victim.unit, Unit::Nomination(_)) => false,
             Cause::Share(_) => self.may_lose_to_rebalancing(victim, charges),
             Cause::Guarantee(queue) => self.may_hold_what_is_guaranteed(victim, queue, charges),
         };

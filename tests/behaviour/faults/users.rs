@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::checks::lacks_its_gang;
 use super::layout::{LIMITS, Layout};
 use super::nodes::MAINTENANCE;
-use super::objects::{GUARD_NAMESPACE, Objects, POD_GROUP_ANNOTATION, Pod, QUEUE};
+use super::objects::{GUARD_NAMESPACE, Group, Objects, POD_GROUP_ANNOTATION, Pod, QUEUE};
 use super::weather::Weather;
 use super::work::{MOST_BUNDLES, Submission, Template};
 use super::{devices, sharing};
@@ -189,9 +189,9 @@ impl Users<'_> {
             }
         }
         for (key, group) in objects.groups.iter().filter(|(_, group)| group.is_written()) {
-            if ["Reserved", "Finished"].contains(&group.phase())
-                && objects.members_of(key).next().is_none()
-            {
+            let is_done = ["Reserved", "Finished"].contains(&group.phase())
+                && objects.members_of(key).next().is_none();
+            if is_done || has_outgrown_its_partition(key, group, objects, self.layout) {
                 self.store.delete(Kind::PlacementGroup, key, self.now);
             }
         }
@@ -321,4 +321,23 @@ impl Users<'_> {
 
 fn is_running(pod: &Pod) -> bool {
     phase_of(&pod.json) == "Running" && !pod.is_terminating
+}
+
+/// Whether a group under repair has members that each need a node, and more of them than its partition has
+/// nodes. It was placed before they came, and a written group never moves whole.
+fn has_outgrown_its_partition(
+    key: &Key,
+    group: &Group,
+    objects: &Objects,
+    layout: &Layout,
+) -> bool {
+    let partition_of =
+        |name: &str| layout.nodes.iter().find(|own| own.name == name).map(|own| own.partition);
+    let held_in = group.seats.iter().map(|(seat, _)| partition_of(&seat.node)).all_equal_value();
+    let nodes = held_in
+        .map(|held_in| layout.nodes.iter().filter(|own| Some(own.partition) == held_in).count());
+    let apart = objects.members_of(key).filter(|pod| pod.exclusion.is_some()).count();
+    group.phase() == "Repairing"
+        && group.json["spec"]["bundles"].as_array().is_some_and(|kinds| kinds.len() == 1)
+        && nodes.is_ok_and(|nodes| nodes < apart)
 }
