@@ -44,7 +44,7 @@ impl<'a> Earmarking<'a> {
         {
             return None;
         }
-        let mut is_hopeless = true;
+        let (mut is_hopeless, mut is_hopeless_somewhere) = (true, false);
         for is_split in [false, true] {
             let ways = self
                 .ways(asked, is_split)
@@ -59,9 +59,12 @@ impl<'a> Earmarking<'a> {
                     && !(is_on_nodes(&scopes) && self.is_shut_out(&request))
                 {
                     return Some(EarmarkGrant { asked: asked.clone(), request, scopes });
+                } else {
+                    is_hopeless_somewhere = true;
                 }
             }
         }
+        self.pending.record(workload, |last| last.is_hopeless_somewhere |= is_hopeless_somewhere);
         self.record_hope(workload, asked, is_hopeless);
         None
     }

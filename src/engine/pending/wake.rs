@@ -136,7 +136,9 @@ impl PendingQueue {
             return;
         }
         for workload in hopeless {
-            self.record(workload, |last| last.is_hopeless = false);
+            self.record(workload, |last| {
+                (last.is_hopeless, last.is_hopeless_somewhere) = (false, false)
+            });
             self.workloads.activate(workload, SearchScope::nowhere());
         }
         for workload in self.listed(Listed::Deferred) {

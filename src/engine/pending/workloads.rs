@@ -52,6 +52,8 @@ pub struct LastAttempt {
     pub is_hopeless: bool,
     /// The same, but it stays set when the workload is woken with new hope, until a search bears that out.
     pub was_hopeless: bool,
+    /// It would never fit in some partition whose earmark it could have had, so new hope wakes it too.
+    pub is_hopeless_somewhere: bool,
     /// When it was found hopeless, it would not have fitted even if the cluster were empty.
     pub never_fits: bool,
     /// The ledger's version if the workload has searched for victims in vain, and when it may search next.
@@ -194,7 +196,7 @@ impl Entry {
             active: self.scope().map(|_| rank),
             lists: [
                 last.is_behind_earmark,
-                last.is_hopeless,
+                last.is_hopeless || last.is_hopeless_somewhere,
                 !last.constraints.is_empty(),
                 rank.tier > Tier::ByAge,
                 last.was_near_earmarks,
