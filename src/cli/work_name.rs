@@ -22,9 +22,9 @@ pub enum FoundWork<'a> {
 impl WorkName {
     /// Two words are a kind and a name.
     pub fn new(words: &[String]) -> Result<Self> {
-        let work = words.join("/");
-        ensure!(work.matches('/').count() <= 1, "name one piece of work at a time, as KIND/NAME");
-        Ok(Self(work))
+        let are_two_names = words.len() > 1 && words.iter().any(|word| word.contains('/'));
+        ensure!(!are_two_names, "name one piece of work at a time, as KIND/NAME");
+        Ok(Self(words.join("/")))
     }
 
     fn kind_word(&self) -> Option<&str> {

@@ -313,9 +313,13 @@ fn a_group_that_needs_two_partitions_is_not_starved_by_earmarks_that_open_in_tur
 #[test]
 fn work_gets_the_earmark_of_a_second_partition_once_the_service_there_is_gone() {
     let mut world = World::with_nodes(2, "cpu: 4, memory: 9");
-    world.label_nodes("berth.dev/partition", "ab").pod("blocker", "cpu: 4").settle();
+    world
+        .label_nodes("berth.dev/partition", "ab")
+        .queue("default", "")
+        .pod("blocker", "cpu: 4")
+        .settle();
     world.pod_with("service", "cpu: 1", "spec: {restartPolicy: Always}").pod("finite", "cpu: 3");
     world.settle().pod("first", "cpu: 4, memory: 1").settle().pod("second", "cpu: 4").settle();
     world.delete("service").wait(5);
-    assert_eq!(world.status("second")["conditions"][1]["reason"], "Earmarked");
+    assert_eq!(world.status("queue/default")["earmarks"][1]["uid"], world.uid("second"));
 }

@@ -242,5 +242,5 @@ fn an_earmark_that_ends_during_the_attempt_of_larger_work_goes_to_the_smaller() 
     world.pod("small", "cpu: 2").settle();
     let service = "spec: {schedulerName: other, nodeName: n0, restartPolicy: Always}";
     world.pod_with("service", "cpu: 1", service).pod("large", "cpu: 3").wait(5);
-    assert_eq!(world.status("small")["conditions"][1]["reason"], "Earmarked");
+    assert_eq!(world.status("queue/default")["earmarks"][0]["uid"], world.uid("small"));
 }

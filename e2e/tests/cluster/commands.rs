@@ -142,6 +142,7 @@ async fn commands_keep_kubectls_habits_and_a_terminal_safe() -> Result<()> {
     for (line, advice) in [
         ("why pod/nobody", "choose another with -n"),
         ("why pod/../x", "there is no"),
+        ("hold pod/sly pod/other", "one piece of work at a time"),
         ("why node/n1", "try pod, job, deployment or group"),
         ("dag nobody", "there is no DagJob"),
         ("queues --context nowhere", "get-contexts"),
