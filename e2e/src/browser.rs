@@ -13,6 +13,7 @@ use kube::client::Body;
 use serde_json::{Value, json};
 use url::Url;
 
+use crate::control_plane::on_a_free_port;
 use crate::{Cluster, Process, berth_binary, eventually};
 
 /// Keep Chromium from calling anyone but the page.
@@ -80,17 +81,21 @@ impl Page {
 
 impl Browser {
     pub async fn start(cluster: &Cluster, more_flags: &[&str]) -> Result<Self> {
-        let mut driver = cluster.spawn(Path::new("chromedriver"), &["--port=0"])?;
-        let port = driver.wait_for_line("started successfully on port ").await?;
+        // With port 0 it takes one that is free in IPv6, and ends if IPv4 has that in use.
+        let (driver, port) = on_a_free_port(async |port| {
+            let mut driver =
+                cluster.spawn(Path::new("chromedriver"), &[&format!("--port={port}")])?;
+            driver.wait_for_line("started successfully on port ").await?;
+            Ok((driver, port))
+        })
+        .await?;
         // Chromium will not start as root with its sandbox.
         let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
         let flags: Vec<_> = FLAGS.iter().chain(more_flags).copied().chain(as_root).collect();
         let options = [("goog:chromeOptions".into(), json!({"args": flags}))].into_iter().collect();
         let mut builder = ClientBuilder::new(HttpConnector::new());
-        let client = builder
-            .capabilities(options)
-            .connect(&format!("http://127.0.0.1:{}", port.trim_end_matches('.')))
-            .await?;
+        let client =
+            builder.capabilities(options).connect(&format!("http://127.0.0.1:{port}")).await?;
         Ok(Self { client, _driver: driver })
     }
 

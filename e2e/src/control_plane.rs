@@ -176,8 +176,9 @@ pub fn kube_scheduler(folder: &Path, gates: Gates, settings: &Value) -> Result<P
 }
 
 /// Another process can take a port between our finding it free and the child's binding it.
-async fn on_a_free_port<T>(start: impl AsyncFn(u16) -> Result<T>) -> Result<T> {
-    let lost_race = |error: &anyhow::Error| error.to_string().contains("address already in use");
+pub async fn on_a_free_port<T>(start: impl AsyncFn(u16) -> Result<T>) -> Result<T> {
+    let lost_race =
+        |error: &anyhow::Error| error.to_string().to_lowercase().contains("address already in use");
     let mut races = 0;
     loop {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
