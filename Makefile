@@ -1,4 +1,4 @@
-.PHONY: image check test test-monitoring test-page test-containers test-clients demo bench bench-packing bench-philly bench-node-faults bench-segments soak fuzz generated crds tools container-tools
+.PHONY: image check test test-monitoring test-page test-containers test-clients demo bench bench-workers bench-packing bench-philly bench-node-faults bench-segments soak fuzz generated crds tools container-tools
 
 target := $(or $(CARGO_TARGET_DIR),target)
 images := .tools-containers/images
@@ -57,6 +57,13 @@ bench: tools
 	$(target)/release/extender
 	$(target)/release/inspect
 
+# Compares workers on a real kubelet with Ray, which it installs, and with xargs. It needs root.
+bench-workers: container-tools tools $(patsubst %,$(images)/%.tar,berth-release busybox)
+	.tools-containers/python/bin/python -B -m venv .tools-containers/ray
+	.tools-containers/ray/bin/pip install --quiet --requirement e2e/src/bin/workers/requirements.txt
+	$(build) $(programs) --bin workers
+	scripts/isolate.sh $(target)/debug/workers --python .tools-containers/ray/bin/python $(ARGS)
+
 # Measures GPU packing on Alibaba's trace: NODES and PODS name its two CSV files.
 bench-packing: tools
 	$(build) $(programs) --release --bin berth --bin packing
@@ -105,7 +112,7 @@ tools:
 container-tools:
 	@scripts/install-container-tools.sh
 
-$(images)/berth.tar: Containerfile .dockerignore scripts/package-image.sh Cargo.toml Cargo.lock $(shell find src)
+$(images)/berth.tar $(images)/berth-release.tar: Containerfile .dockerignore scripts/package-image.sh Cargo.toml Cargo.lock $(shell find src)
 $(images)/xgboost-example.tar: $(wildcard manifests/training/*)
 $(images)/%.tar: scripts/build-image.sh | container-tools
 	scripts/build-image.sh $*

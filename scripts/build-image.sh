@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds `berth`, `busybox`, `kube-scheduler` or `xgboost-example` as an archive in
+# Builds `berth`, `berth-release`, `busybox`, `kube-scheduler` or `xgboost-example` as an archive in
 # .tools-containers/images, for the tests, without a registry.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -63,7 +63,9 @@ save() {
 }
 
 case $name in
-berth)
+berth | berth-release)
+  profile=dev
+  [[ $name == berth ]] || profile=release
   # What `make image` does, on a stand-in that borrows the machine's compilers and crates.
   add_links_to_usr
   commit_rootfs rust:1.95 --env PATH=/rust/bin:/usr/bin \
@@ -72,7 +74,7 @@ berth)
   target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}/image")
   mkdir -p "$target"
   ENGINE=buildah IMAGE='' ARCHIVE=$archive scripts/package-image.sh --pull-never --isolation chroot \
-    --build-arg "PROFILE=${PROFILE:-dev}" \
+    --build-arg "PROFILE=$profile" \
     --volume /usr:/usr:ro --volume /etc/alternatives:/etc/alternatives:ro \
     --volume "$(rustc --print sysroot):/rust:ro" --volume "${CARGO_HOME:-$HOME/.cargo}:/cargo" \
     --volume "$target:/target"

@@ -19,6 +19,9 @@ mod kubernetes;
 #[doc(hidden)]
 pub mod sim;
 mod text;
+mod tls;
 #[doc(hidden)]
 pub mod translate;
 mod ui;
+#[doc(hidden)]
+pub mod worker;

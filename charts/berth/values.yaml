@@ -63,6 +63,11 @@ guard:
   # By default Berth's own. If that needs a pull secret, name a pause image.
   image: ""
 
+workers:
+  # The image from which a worker's pod copies Berth's binary. Every namespace with workers must be able to
+  # pull it. By default Berth's own.
+  image: ""
+
 crds:
   enabled: true
   # With false, uninstalling deletes the CRDs, and with them every Queue, group and job.

@@ -36,4 +36,4 @@ pub use shared_cluster::SharedCluster;
 pub use usage::Usage;
 pub use wait::{DEADLINE, eventually, until_interrupted};
 pub use webhook::{Verdict, Webhook};
-pub use writes::writes_during;
+pub use writes::{writes_during, writes_so_far};

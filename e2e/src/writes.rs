@@ -19,7 +19,8 @@ pub async fn writes_during(cluster: &Cluster, time: Duration) -> Result<BTreeMap
     Ok(written)
 }
 
-async fn writes_so_far(cluster: &Cluster) -> Result<BTreeMap<String, u64>> {
+/// By resource, since the API server started.
+pub async fn writes_so_far(cluster: &Cluster) -> Result<BTreeMap<String, u64>> {
     let metrics = cluster.client().request_text(Request::get("/metrics").body(Vec::new())?).await?;
     let mut counts = BTreeMap::<String, u64>::new();
     for line in metrics.lines().filter(|line| line.starts_with("apiserver_request_total{")) {

@@ -47,7 +47,7 @@ pub struct DagJobSpec {
     /// While it is true, the job's pods are stopped and no new ones are made.
     #[serde(default)]
     pub suspend: bool,
-    /// The most tasks that may have a pod at once. A larger gang runs by itself.
+    /// The most tasks that may have a pod or a worker at once. A larger gang runs by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_parallelism: Option<i32>,
@@ -141,9 +141,26 @@ pub struct DagJobStatus {
     /// Each stage, in the order of the spec.
     #[serde(default)]
     pub stages: Vec<StageStatus>,
+    /// The workers that may take tasks. A new leader waits to hear from each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<WorkerStatus>,
     /// Complete and Failed. Until the end, Complete's message says what the job waits for.
     #[serde(default)]
     pub conditions: Vec<Condition>,
+}
+
+/// One worker, and the task that it runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct WorkerStatus {
+    /// The end of its pod's name, and its label `berth.dev/worker`.
+    pub number: i32,
+    /// The stage, index and attempt of its task, such as `map/3#0`. Absent while it has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    /// When that attempt began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
 }
 
 /// How far a job is.
@@ -174,7 +191,7 @@ pub struct StageStatus {
     /// Tasks that succeeded.
     #[serde(default)]
     pub succeeded: i32,
-    /// Tasks whose pod is on a node.
+    /// Tasks whose pod is on a node, or that a worker runs.
     #[serde(default)]
     pub running: i32,
     /// Tasks that failed with no retry left.

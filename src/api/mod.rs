@@ -22,7 +22,7 @@ pub use group::{
 };
 pub use job::{
     Attempts, DagJob, DagJobSpec, DagJobStatus, GangTime, JobPhase, StagePhase, StageStatus,
-    Workspace,
+    WorkerStatus, Workspace,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -38,7 +38,7 @@ pub use queue::{
 };
 use schemars::{Schema, SchemaGenerator, json_schema};
 pub use stage::{
-    After, Checkpoint, Edge, Gang, Need, Output, Placement, Resources, Stage, TasksFrom,
+    After, Checkpoint, Edge, Gang, Need, Output, Placement, Resources, Stage, TasksFrom, Workers,
 };
 pub use suggestion::{Advice, Edit, Suggestion};
 

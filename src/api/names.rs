@@ -27,6 +27,8 @@ pub mod label {
     pub const STAGE: &str = "berth.dev/stage";
     /// On a task's pod: its index in the stage. On a gang's group: that of its first task.
     pub const TASK: &str = "berth.dev/task";
+    /// On a worker's pod, in place of that: its number in the job.
+    pub const WORKER: &str = "berth.dev/worker";
     /// `"true"` on a namespace: a policy refuses pods that would bypass Berth.
     pub const ENFORCE: &str = "berth.dev/enforce";
     /// On a ConfigMap in Berth's namespace: the day whose usage it records, such as `2027-01-31`.
@@ -103,7 +105,7 @@ pub mod variable {
     pub const TASK_COUNT: &str = "BERTH_TASK_COUNT";
     /// From 0; rises with every restart of the task.
     pub const ATTEMPT: &str = "BERTH_ATTEMPT";
-    /// A file for the task's result, of less than 4 KiB.
+    /// A file for the task's result: less than 4 KiB, or with workers up to the stage's limit.
     pub const RESULT: &str = "BERTH_RESULT";
     /// A folder with the results of the tasks that it needs, as `<stage>/<index>`.
     pub const INPUTS: &str = "BERTH_INPUTS";

@@ -8,7 +8,7 @@ use super::{
     DNS_LABEL, DNS_NAME, DURATION, Quantity, ResourceList, Strategy, Topology, any_object, one,
 };
 
-/// Equal tasks, each run as a pod.
+/// Equal tasks, each run as a pod or by a worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -89,6 +89,9 @@ pub struct Stage {
     /// With this, the tasks start, fail and restart together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gang: Option<Gang>,
+    /// With this, a few pods run the tasks one after another. It suits short tasks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<Workers>,
     /// Where the tasks keep their progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Checkpoint>,
@@ -200,6 +203,20 @@ pub struct Gang {
     /// How close together the tasks run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology: Option<Topology>,
+}
+
+/// Pods that each run the template's command once for every task that they take.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Workers {
+    /// The most pods that run the stage's tasks at once.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max: i32,
+    /// How long a worker waits for another task before it ends. By default `10s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(DURATION))]
+    pub idle_timeout: Option<String>,
 }
 
 /// A folder that every attempt of a stage finds at `BERTH_CHECKPOINT_DIR`.

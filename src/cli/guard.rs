@@ -8,7 +8,7 @@ use crate::kubernetes::unguard;
 use crate::text::counted;
 use crate::translate::placeholder::Template;
 
-const OWN_IMAGE: &str = concat!("berth:", env!("CARGO_PKG_VERSION"));
+pub const OWN_IMAGE: &str = concat!("berth:", env!("CARGO_PKG_VERSION"));
 
 #[derive(clap::Args)]
 #[group(id = "guarding")]

@@ -70,11 +70,16 @@ pub async fn logs(connection: &Connection, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// Such as `train/3`, or `train/3#1 sidecar` for a later attempt and one of several containers.
-fn name_of(Source { stage, task, attempt, container, .. }: &Source) -> String {
+/// Such as `train/3`, or `train/3#1 sidecar` for a later attempt and one of several containers. Outside its
+/// tasks, a worker is `worker 2`.
+fn name_of(Source { stage, task, attempt, container, worker, .. }: &Source) -> String {
     let attempt = if *attempt > 0 { format!("#{attempt}") } else { String::new() };
     let container = container.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
-    printable(&format!("{stage}/{task}{attempt}{container}"))
+    let whose = task.map_or_else(
+        || format!("worker {}", worker.unwrap_or(0)),
+        |task| format!("{stage}/{task}"),
+    );
+    printable(&format!("{whose}{attempt}{container}"))
 }
 
 impl Format {

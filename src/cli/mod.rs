@@ -23,6 +23,7 @@ mod ui;
 mod usage;
 mod why;
 mod work_name;
+mod workers;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -31,6 +32,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use connection::Connection;
 
 use crate::text::printable;
+use crate::worker;
 
 /// A Kubernetes scheduler for batch and ML work: gangs, queues and DAG jobs.
 #[derive(Parser)]
@@ -89,6 +91,12 @@ enum Command {
     /// Wait for SIGTERM. It is what a placeholder runs.
     #[command(hide = true)]
     Pause,
+    /// Copy this binary into a worker's pod. It is what that pod's init container runs.
+    #[command(hide = true)]
+    InstallWorker,
+    /// Run a job's tasks, one after another. It is what a worker's pod runs.
+    #[command(hide = true)]
+    Worker(worker::Options),
 }
 
 pub fn main() -> ExitCode {
@@ -129,6 +137,8 @@ impl Cli {
                 Ok(io::stdout().write_all(&script)?)
             }
             Command::Pause => guard::pause(),
+            Command::InstallWorker => worker::install(),
+            Command::Worker(options) => worker::run(options),
         }
     }
 }

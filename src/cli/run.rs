@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::connection::Connection;
 use super::flags::{HalfLife, NodeLabels};
 use super::listen::Address;
-use super::{extender, guard, logging, probes};
+use super::{extender, guard, logging, probes, workers};
 use crate::control::Settings;
 use crate::engine::MaxPreemptionGrace;
 use crate::kubernetes::{Candidacy, Operator};
@@ -59,6 +59,8 @@ pub struct Options {
     extender: extender::Flags,
     #[command(flatten)]
     guard: guard::Flags,
+    #[command(flatten)]
+    workers: workers::Flags,
 }
 
 fn lease_duration(text: &str) -> anyhow::Result<Duration> {
@@ -95,11 +97,13 @@ pub async fn run(connection: &Connection, options: Options) -> anyhow::Result<()
         usage_half_life: options.half_life.value(),
         scope,
         guard: options.guard.template(),
+        workers: Err(options.workers.obstacle()),
         advises: true,
         ..options.labels.settings()
     };
     let (operator, handle) = Operator::new(config.clone().try_into()?, settings.clone());
     let extender = options.extender.start(handle.clone())?;
+    options.workers.start(config.clone().try_into()?, handle.clone())?;
     let candidacy = Candidacy {
         client: config.try_into()?,
         namespace,

@@ -39,6 +39,9 @@ pub struct Options {
     /// How long pods run that have no berth.dev/run-time [default: until their deadline, or for ever]
     #[arg(long, value_name = "DURATION", value_parser = input::duration)]
     default_run_time: Option<Duration>,
+    /// How long each pod takes from its binding until it runs. Workers pay that once, and not for each task
+    #[arg(long, value_name = "DURATION", value_parser = input::duration, default_value = "0s")]
+    pod_startup: Duration,
     /// Take a log's users as users, and its groups as queues named group-1, group-2 and so on
     #[arg(long)]
     users_and_groups: bool,
@@ -68,7 +71,7 @@ pub fn simulate(connection: &Connection, options: Options) -> anyhow::Result<()>
     scenario.notes.iter().for_each(|text| note(text));
     let settings =
         Settings { usage_half_life: options.half_life.value(), ..options.labels.settings() };
-    let history = replay_with_progress(scenario, settings)?;
+    let history = replay_with_progress(scenario, settings, options.pod_startup)?;
     history.queue_flaws().for_each(|text| note(&text));
 
     let report = Report::new(&history);
@@ -113,12 +116,16 @@ async fn read_cluster(connection: &Connection) -> anyhow::Result<Snapshot> {
 }
 
 /// The bar hides itself unless standard error is a terminal.
-fn replay_with_progress(scenario: Scenario, settings: Settings) -> anyhow::Result<History> {
+fn replay_with_progress(
+    scenario: Scenario,
+    settings: Settings,
+    pod_startup: Duration,
+) -> anyhow::Result<History> {
     let style =
         ProgressStyle::with_template("{wide_bar} {pos}/{len} finished, {msg:>8} simulated")?;
     let bar = ProgressBar::new(scenario.size()).with_style(style);
     let is_shown = !bar.is_hidden();
-    let history = replay(scenario, settings, |finished, elapsed| {
+    let history = replay(scenario, settings, pod_startup, |finished, elapsed| {
         if is_shown {
             bar.set_position(finished);
             bar.set_message(short_duration(elapsed));

@@ -51,6 +51,7 @@ use gangs::Gangs;
 use groups::GroupEntry;
 use guard::Guard;
 use jobs::Jobs;
+pub use jobs::{Caller, WorkerReply};
 use kept_nodes::KeptNodes;
 pub use metrics::Metrics;
 use nodes::Nodes;
@@ -221,6 +222,7 @@ impl Control {
             self.reasons.note_change(now);
         }
         self.engine.decide(now);
+        self.direct_workers(now);
         for decision in self.engine.take_decisions() {
             match decision {
                 Decision::Bind(pod) => self.outbox.push(WriteKey::Bind(pod)),
@@ -280,6 +282,7 @@ impl Control {
             self.nodes.next_wake(),
             self.failures.next_wake(),
             self.suspects.next_wake(),
+            self.jobs.next_wake(),
             self.gangs.next_wake(),
             self.guard.next_wake(),
             self.devices.next_wake(),

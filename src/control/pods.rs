@@ -66,6 +66,9 @@ impl Control {
         self.set_member(id, Member::read(object, managed_by.has_queue(), facts.as_ref()), now);
         if let Some(work) = facts.as_mut().and_then(|facts| facts.work.as_mut()) {
             self.gangs.direct(id, work);
+            // Only the worker's job knows this.
+            let known = self.engine.cluster().pod(id).and_then(|pod| pod.facts().worker()?.ending);
+            work.worker.iter_mut().for_each(|worker| worker.ending = known);
         }
         self.review_group_of(id);
         let lineage = managed_by.has_queue().then(|| Lineage::of(object));

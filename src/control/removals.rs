@@ -57,6 +57,9 @@ impl Control {
         {
             return None;
         }
+        if self.awaits_end_of_task(id, &removal, now) {
+            return None;
+        }
         let entry = self.pods.get_mut(&id)?;
         let pod = entry.target.clone();
         // Only a pod that has used up its own time counts against its Job's backoffLimit.
@@ -116,6 +119,24 @@ impl Control {
             self.outbox.push_at(until, WriteKey::Remove(id));
         }
         waits
+    }
+
+    /// Whether a worker still has time to finish its task and exit, so that no work is lost.
+    fn awaits_end_of_task(&mut self, id: PodId, removal: &Removal, now: Time) -> bool {
+        let latest = now + self.settings.max_preemption_grace.0;
+        let Some((until, is_first)) = self.jobs.defer_eviction(id, latest, now) else {
+            return false;
+        };
+        if let Some(pod) = self.pods.get(&id).filter(|_| is_first).map(|own| own.target.clone()) {
+            self.note_removed(
+                pod,
+                removal,
+                report::queue_of_subject(&self.engine, Subject::Pod(id)),
+                now,
+            );
+        }
+        self.outbox.push_at(until, WriteKey::Remove(id));
+        true
     }
 
     fn note_removed(&mut self, pod: Target, removal: &Removal, queue: Option<Name>, now: Time) {

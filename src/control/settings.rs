@@ -10,6 +10,7 @@ use crate::api::names::label;
 use crate::engine::{MaxPreemptionGrace, UsageHalfLife, ZONE};
 use crate::translate::placeholder::Template;
 use crate::translate::scope::SchedulerScope;
+use crate::translate::workers::pod::Access;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -21,6 +22,8 @@ pub struct Settings {
     pub scope: SchedulerScope,
     /// The template for placeholders. None with the guard off.
     pub guard: Option<Template>,
+    /// Or why there can be no workers, as a clause.
+    pub workers: Result<Access, String>,
     /// Whether to write what no decision depends on: reasons, events, Queues' statuses, the records
     /// of usage and the annotations for autoscalers.
     pub reports: bool,
@@ -62,6 +65,7 @@ impl Default for Settings {
             usage_half_life: UsageHalfLife::default(),
             scope: SchedulerScope::default(),
             guard: None,
+            workers: Ok(Access::default()),
             reports: true,
             advises: false,
             metrics: Arc::default(),

@@ -87,7 +87,9 @@ impl WriteKey {
             Self::PodGroupStatus(..) | Self::KeepNode(_) | Self::Suspicion(_) => {
                 WriteClass::OtherStatuses
             }
-            Self::Job(_, JobWrite::Check(_) | JobWrite::Launch(..)) => WriteClass::Launches,
+            Self::Job(_, JobWrite::Check(_) | JobWrite::Launch(..) | JobWrite::StartWorker(_)) => {
+                WriteClass::Launches
+            }
             Self::DryRun(_) => WriteClass::Launches,
             Self::Job(..) => WriteClass::Records,
             Self::PodCondition(_) | Self::Warn(_) | Self::Usage(_) => WriteClass::Conditions,

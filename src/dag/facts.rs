@@ -107,7 +107,10 @@ impl Progress {
             let children = node.children.iter().copied().take_while(|_| summary.is_finishing);
             let upcoming = children.filter(|&child| self.is_about_to_be_ready(child));
             let upcoming = upcoming.chain(summary.is_launching.then_some(position));
-            for stage in upcoming.filter(|&stage| !self.graph.stages[stage].is_gang) {
+            let gets_lone_pods = |&stage: &usize| {
+                !self.graph.stages[stage].is_gang && self.graph.stages[stage].most_workers.is_none()
+            };
+            for stage in upcoming.filter(gets_lone_pods) {
                 let longest = facts.upcoming.entry(shapes[stage]).or_default();
                 *longest = self.paths.of(stage).max(*longest);
             }

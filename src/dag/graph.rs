@@ -43,6 +43,8 @@ pub struct StageNode {
     pub is_gang: bool,
     /// None if all its tasks are one gang, or it has no gangs.
     pub gang_size: Option<usize>,
+    /// None if each task has a pod of its own.
+    pub most_workers: Option<usize>,
     pub has_local_output: bool,
     tolerance: Tolerance,
 }
@@ -192,6 +194,7 @@ impl StageNode {
             is_finally: spec.finally,
             is_gang: spec.gang.is_some(),
             gang_size,
+            most_workers: spec.workers.as_ref().map(|own| own.max.max(1) as usize),
             has_local_output: spec.output.as_ref().is_some_and(|output| output.node_local),
             tolerance: Tolerance::new(spec.tolerated_failures.as_ref())?,
         })

@@ -1,15 +1,25 @@
-//! Which of the ready tasks get a pod now.
+//! Which of the ready tasks get a pod now, and how many may go to workers.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
-use super::{Controls, Progress, StageProgress, TaskId};
+use super::{Attempt, Controls, Progress, StageProgress, TaskId};
 
 /// How many of a job's pods may wait for a node at once. A stage with ready tasks always gets one
 /// pod, or all the pods of one gang.
 pub const MOST_UNBOUND_PODS: usize = 500;
+
+/// How many of a stage's ready tasks workers may take now.
+#[derive(Clone, Copy)]
+pub struct Offer {
+    pub stage: usize,
+    pub count: usize,
+    /// The stage's critical path.
+    pub path: Duration,
+}
 
 /// What a job has in use, as its stages take their turns.
 struct Usage {
@@ -21,6 +31,20 @@ struct Usage {
 }
 
 impl Progress {
+    /// As the last step has left them, the longest path first.
+    pub fn offers(&self) -> &[Offer] {
+        &self.offers
+    }
+
+    /// A stage's ready tasks that have neither a pod nor a worker.
+    pub fn waiting_tasks(&self, stage: usize) -> FixedBitSet {
+        self.stages[stage].startable()
+    }
+
+    pub fn next_attempt(&self, task: TaskId) -> Attempt {
+        self.stages[task.stage].next_attempt(task.index)
+    }
+
     /// Tasks whose inputs are complete come before those that would start early.
     pub(super) fn launch_by_path(&mut self, controls: Controls) -> Vec<TaskId> {
         let live = self.agenda.live();
@@ -37,6 +61,7 @@ impl Progress {
             .sorted_by_key(|&stage| Reverse(self.paths.of(stage)))
             .collect_vec();
         let mut launches = Vec::new();
+        self.offers.clear();
         for (is_early, position) in [false, true].into_iter().cartesian_product(open) {
             let (stage, was_blocked) = (&mut self.stages[position], usage.is_blocked);
             if was_blocked && stage.gangs.is_empty() {
@@ -47,9 +72,19 @@ impl Progress {
                 true => tasks.intersect_with(&stage.lacking),
                 false => tasks.difference_with(&stage.lacking),
             }
-            let launched = match stage.gangs.is_empty() {
-                true => stage.launch_tasks(&tasks, &mut usage),
-                false => stage.launch_gangs(&tasks, &mut usage),
+            let launched = match self.graph.stages[position].most_workers {
+                Some(most) => {
+                    let (count, path) =
+                        (stage.offer(&tasks, most, &mut usage), self.paths.of(position));
+                    self.offers.extend((count > 0).then_some(Offer {
+                        stage: position,
+                        count,
+                        path,
+                    }));
+                    Vec::new()
+                }
+                None if stage.gangs.is_empty() => stage.launch_tasks(&tasks, &mut usage),
+                None => stage.launch_gangs(&tasks, &mut usage),
             };
             if !launched.is_empty() {
                 self.summarize(position, false);
@@ -81,6 +116,14 @@ impl Progress {
 }
 
 impl StageProgress {
+    fn offer(&self, tasks: &FixedBitSet, most_workers: usize, usage: &mut Usage) -> usize {
+        let wanted = tasks.count_ones(..).min(most_workers.saturating_sub(self.active()));
+        let allowed = wanted.min(usage.most_active.saturating_sub(usage.active));
+        usage.active += allowed;
+        usage.is_blocked |= allowed < wanted;
+        allowed
+    }
+
     fn launch_tasks(&mut self, tasks: &FixedBitSet, usage: &mut Usage) -> Vec<usize> {
         let room = MOST_UNBOUND_PODS.saturating_sub(usage.awaiting_nodes);
         let wanted = tasks.count_ones(..).min(room.max(usize::from(self.awaiting_nodes() == 0)));

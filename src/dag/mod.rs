@@ -7,7 +7,7 @@
 //! | `progress.rs` | what happens to tasks |
 //! | `advance.rs` | what follows from that, for the stages that have changed |
 //! | `inputs.rs`, `gate.rs`, `outputs.rs` | whether a task may start, whether a stage runs at all, and lost outputs |
-//! | `launch.rs` | which ready tasks get a pod |
+//! | `launch.rs` | which ready tasks get a pod, and how many may go to workers |
 //! | `retry.rs` | what a retry of the job runs again |
 //! | `facts.rs` | what the engine is told |
 //!
@@ -31,7 +31,7 @@ pub use advance::Controls;
 pub use condition::Condition;
 pub use gate::{Decision, Gate};
 pub use graph::{Graph, MOST_TASKS_IN_A_STAGE, Need, Size, StageNode};
-pub use launch::MOST_UNBOUND_PODS;
+pub use launch::{MOST_UNBOUND_PODS, Offer};
 pub use progress::{Progress, TaskId};
 pub use stage::{Attempt, PodState, StageProgress};
 pub use time_spent::{Activity, Checkpoints, TimeSpent};

@@ -10,7 +10,7 @@ use super::advance::Agenda;
 use super::facts::Paths;
 use super::gang::GangAttempt;
 use super::stage::{Attempt, PodState, StageProgress};
-use super::{Gate, Graph};
+use super::{Gate, Graph, Offer};
 use crate::api::{JobPhase, StagePhase};
 use crate::engine::{Name, Time};
 
@@ -27,6 +27,7 @@ pub struct Progress {
     pub(super) stages: Vec<StageProgress>,
     pub(super) agenda: Agenda,
     pub(super) paths: Paths,
+    pub(super) offers: Vec<Offer>,
     /// The deadline has ended the stages that come before those with `finally`.
     pub(super) is_overdue: bool,
     has_begun: bool,
@@ -40,6 +41,7 @@ impl Progress {
             has_begun: stages.iter().any(|stage| stage.has_begun() || stage.first_attempt > 0),
             agenda: Agenda::new(&graph, &stages),
             paths: Paths::new(&graph, &stages),
+            offers: Vec::new(),
             remembers_good_attempts: false,
             stages,
             graph,

@@ -258,8 +258,7 @@ impl StageProgress {
 
     /// The tasks that need a pod now. In a gang, all do or none.
     pub(super) fn startable(&self) -> FixedBitSet {
-        let mut tasks = &self.ready & &self.unfinished();
-        tasks.difference_with(&self.with_pod());
+        let mut tasks = self.due_to_run();
         self.backing_off.keys().for_each(|&index| tasks.remove(index));
         for members in self.begun_gangs() {
             let is_under_way = self.gang_of(members.start).is_some_and(|gang| gang.is_under_way);
@@ -272,9 +271,26 @@ impl StageProgress {
 
     /// The attempt whose pod is yet to be created.
     pub(super) fn launch(&self, index: usize) -> Option<Attempt> {
-        let next = || self.attempts.get(&index).map_or(self.first(), |last| last.next());
+        let next = || self.next_attempt(index);
         self.launching[index]
             .then(|| self.gang_of(index).and_then(|gang| gang.attempt).unwrap_or_else(next))
+    }
+
+    /// The attempt after the latest that is known, for a task outside a gang.
+    pub fn next_attempt(&self, index: usize) -> Attempt {
+        self.attempts.get(&index).map_or(self.first(), |last| last.next())
+    }
+
+    /// The tasks that have their inputs, have yet to run to their end, and are not running.
+    pub fn due_to_run(&self) -> FixedBitSet {
+        let mut tasks = &self.ready & &self.unfinished();
+        tasks.difference_with(&self.with_pod());
+        tasks
+    }
+
+    /// Whether a task has succeeded, and waits for its result to be stored.
+    pub fn is_finishing(&self, index: usize) -> bool {
+        self.finishing[index]
     }
 
     pub(super) fn set_pod(&mut self, index: usize, state: PodState) {

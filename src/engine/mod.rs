@@ -31,6 +31,7 @@ mod explain;
 mod audit;
 
 pub use audit::audit;
+pub use backfill::NextUse;
 pub use cluster::{ClaimUpdate, Cluster, Inventory, Queues, Refusal, Usage, UsageKey};
 pub use explain::{
     Change, Explainer, PacedSearch, Remedy, filter_failures, remedies, report, sentence,

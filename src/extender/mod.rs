@@ -14,20 +14,15 @@ use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum_server::accept::NoDelayAcceptor;
-use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
 pub use tls::Tls;
 use tokio::time::{sleep, timeout};
 use verbs::{Failure, Verb};
 use wire::ErrorReply;
 
 use crate::kubernetes::Handle;
+use crate::tls::{HttpClient, http_client, serve};
 
 const MOST_REQUEST_BYTES: usize = 64 << 20;
 /// Within kube-scheduler's default timeout, and long enough for a hand-over.
@@ -38,23 +33,14 @@ const FORWARDED: &str = "berth-forwarded";
 
 struct Extender {
     operator: Handle,
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    client: HttpClient,
     scheme: &'static str,
 }
 
 /// Serves in the background.
 pub fn start(listener: TcpListener, tls: Option<Tls>, operator: Handle) -> Result<()> {
     let (server, client) = tls.map(|tls| (tls.server, tls.client)).unzip();
-    let mut plain = HttpConnector::new();
-    plain.enforce_http(false);
-    plain.set_nodelay(true);
-    let connector = HttpsConnectorBuilder::new()
-        .with_tls_config(client.map_or_else(tls::trusting_nobody, Ok)?)
-        .https_or_http()
-        .with_server_name_resolver(FixedServerNameResolver::new(tls::SERVER_NAME.try_into()?))
-        .enable_http1()
-        .wrap_connector(plain);
-    let client = Client::builder(TokioExecutor::new()).build(connector);
+    let client = http_client(client.map_or_else(tls::trusting_nobody, Ok)?, tls::SERVER_NAME)?;
     let scheme = if server.is_some() { "https" } else { "http" };
     let extender = Arc::new(Extender { operator, client, scheme });
 
@@ -62,18 +48,7 @@ pub fn start(listener: TcpListener, tls: Option<Tls>, operator: Handle) -> Resul
         let extender = extender.clone();
         routes.route(verb.path(), post(async move |request| extender.handle(verb, request).await))
     });
-    listener.set_nonblocking(true)?;
-    let (routes, listening) = (routes.into_make_service(), axum_server::from_tcp(listener)?);
-    match server {
-        None => tokio::spawn(listening.acceptor(NoDelayAcceptor::new()).serve(routes)),
-        Some(config) => {
-            let acceptor = RustlsAcceptor::new(RustlsConfig::from_config(Arc::new(config)));
-            tokio::spawn(
-                listening.acceptor(acceptor.acceptor(NoDelayAcceptor::new())).serve(routes),
-            )
-        }
-    };
-    Ok(())
+    serve(listener, server, routes)
 }
 
 impl Extender {

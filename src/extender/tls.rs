@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rustls::client::WantsClientCert;
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use crate::tls::{client_trusting, provider, server};
 
 /// Replicas reach each other by address, and expect this name in the certificate.
 pub const SERVER_NAME: &str = "berth-extender";
@@ -34,8 +34,7 @@ impl Tls {
         let roots = Arc::new(roots);
         let callers =
             WebPkiClientVerifier::builder_with_provider(roots.clone(), provider()).build();
-        let server = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
+        let server = server()?
             .with_client_cert_verifier(callers.with_context(|| complaint("ca.crt"))?)
             .with_single_cert(chain.clone(), key.clone_key())
             .context("tls.crt and tls.key are no pair")?;
@@ -47,16 +46,4 @@ impl Tls {
 /// For plain HTTP, where it is never used.
 pub fn trusting_nobody() -> Result<ClientConfig> {
     Ok(client_trusting(RootCertStore::empty().into())?.with_no_client_auth())
-}
-
-fn client_trusting(
-    roots: Arc<RootCertStore>,
-) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
-    let builder = ClientConfig::builder_with_provider(provider());
-    Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots))
-}
-
-#[allow(deprecated, reason = "kube has this one built in already")]
-fn provider() -> Arc<CryptoProvider> {
-    ring::default_provider().into()
 }

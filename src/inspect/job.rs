@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::api::{After, Edge, GangTime, JobPhase, StagePhase};
+use crate::api::{After, Edge, GangTime, JobPhase, StagePhase, WorkerStatus};
 use crate::dag::PodState;
 use crate::engine::{Name, Text, sentence};
 use crate::text::counted;
@@ -25,8 +25,10 @@ pub struct JobView {
     pub stages: Vec<StageView>,
     /// The longest chain of stages, by their measured or else their expected runtimes.
     pub critical_path: Vec<String>,
-    /// Sentences about conditions, fan-outs, stages with `finally` and tolerated failures.
+    /// Sentences about conditions, fan-outs, stages with `finally`, tolerated failures and workers.
     pub remarks: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<WorkerStatus>,
     /// It has ended, and Berth has yet to act on a request to run it again.
     #[serde(skip)]
     pub awaits_retry: bool,
@@ -56,6 +58,7 @@ pub struct StageView {
     pub is_finally: bool,
     pub is_gang: bool,
     pub gang_size: Option<i32>,
+    pub most_workers: Option<i32>,
     pub mean_runtime: Option<String>,
     pub last_failure: String,
     /// The tasks that failed for good, as ranges such as `0-3,7`.
@@ -71,13 +74,17 @@ pub struct NeedView {
     pub after: After,
 }
 
-/// One attempt that still has its pod. Times are in milliseconds since the Unix epoch.
+/// One attempt, or a worker's pod. Times are in milliseconds since the Unix epoch.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct TaskView {
     pub stage: Name,
     pub index: usize,
     pub attempt: u32,
     pub pod: Text,
+    /// The number of the worker that it is, or that it ran in.
+    pub worker: Option<usize>,
+    pub is_worker: bool,
     pub state: TaskState,
     pub node: Option<Name>,
     pub created: i64,
@@ -120,6 +127,7 @@ impl JobView {
                 is_skipped_by_condition: own.skipped_by_condition,
                 is_finally: stage.finally,
                 gang_size: stage.gang.as_ref().and_then(|gang| gang.size),
+                most_workers: stage.workers.as_ref().map(|own| own.max),
                 succeeded: own.succeeded,
                 running: own.running,
                 failed: own.failed,
@@ -161,7 +169,7 @@ impl JobView {
         }
         let request = job::retry_request(metadata, &status.retry, status.phase);
         let is_known = |from: Name| stages.iter().any(|stage| stage.name == from);
-        Self {
+        let mut view = Self {
             has_sound_graph: plan.is_ok(),
             awaits_retry: request.is_some_and(|own| job::retry_from(own).is_none_or(is_known)),
             namespace: metadata.namespace.clone(),
@@ -172,10 +180,15 @@ impl JobView {
                 .first()
                 .map(|first| first.message.clone())
                 .unwrap_or_default(),
-            remarks: stages.iter().flat_map(StageView::remarks).take(MOST_REMARKS).collect(),
+            remarks: Vec::new(),
+            workers: status.workers,
             stages,
             critical_path,
-        }
+        };
+        let remarks =
+            view.remarks_on_workers().chain(view.stages.iter().flat_map(StageView::remarks));
+        view.remarks = remarks.take(MOST_REMARKS).collect();
+        view
     }
 
     /// Each need, from the parent to the child, with whether it is on the critical path.
@@ -264,6 +277,8 @@ impl TaskView {
             pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
         let begun = containers.filter(|own| own.state.waiting.is_none());
         Some(Self {
+            worker: task.worker.as_ref().map(|_| task.index),
+            is_worker: task.worker.is_some(),
             stage: task.stage,
             index: task.index,
             attempt: task.attempt.number,

@@ -14,6 +14,7 @@ mod steering;
 mod tryout;
 mod usage;
 mod why;
+mod workers;
 
 pub use answer::{Answer, Detail, Name as ObjectName, State, Target, TargetKind};
 pub use groups::{GroupView, groups};
@@ -27,6 +28,7 @@ pub use replica::Replica;
 pub use steering::objects_to_annotate;
 pub use usage::{UsageBy, UsageRow, UsageView, usage};
 pub use why::why;
+pub use workers::attempts_in_workers;
 
 use crate::engine::{Amount, Name, as_number, quantity_text};
 

@@ -8,6 +8,7 @@ use super::answer::{Answer, Detail, Holder, Name, State, Target, TargetKind};
 use super::history::{failure_to_create, happenings, notes_on_pods};
 use super::published::Published;
 use super::shares::notes_on_shares;
+use super::workers::notes_on_workers;
 use crate::control::Settings;
 use crate::engine::report::{self, Holding, NodeChoice};
 use crate::engine::{
@@ -19,7 +20,14 @@ use crate::translate::objects::{Kind, Object, job_key};
 const MOST_HOLDERS_NAMED: usize = 5;
 /// Work with these reasons waits although the replica finds room for it: its writes are never refused, and
 /// it has no kubelets.
-const BEYOND_THE_ENGINE: [&str; 4] = ["BindingRefused", "GroupRefused", "PodRefused", "PodStuck"];
+const BEYOND_THE_ENGINE: [&str; 6] = [
+    "BindingRefused",
+    "GroupRefused",
+    "PodRefused",
+    "PodStuck",
+    "WorkerUnreachable",
+    "WorkersUnavailable",
+];
 const ONE_POD: &str = "The suggestions are for that one pod, with the other pods as they are.";
 const NO_REMEDY: &str =
     "No single change to its size, priority, topology or queue would start it now.";
@@ -35,7 +43,9 @@ pub fn why(
     now: Time,
 ) -> Answer {
     let is_confined = settings.is_none();
-    let notes = notes_on_pods(target, &Published(&objects), now);
+    let notes =
+        [notes_on_pods(target, &Published(&objects), now), notes_on_workers(target, &objects)]
+            .concat();
     let mut answer = match settings {
         Some(settings) => Replica::new(objects, settings, now).why(target),
         None => Published(&objects).answer(target),

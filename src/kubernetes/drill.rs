@@ -15,6 +15,8 @@ use crate::text::counted;
 use crate::translate::job::{self, RETRY_FROM};
 use crate::translate::objects::{Kind, Meta, Object};
 use crate::translate::plan::Plan;
+use crate::translate::workers;
+use crate::translate::workers::protocol::TaskAttempt;
 
 /// With 0 the pod would vanish before its containers had stopped.
 const GRACE_SECONDS: u32 = 1;
@@ -50,6 +52,9 @@ impl JobHandle {
         ensure!(tasks > 0, "stage {stage} has no tasks");
         ensure!(index < tasks.unsigned_abs(), "stage {stage} has the tasks 0 to {}", tasks - 1);
         let api = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
+        if self.spec.stages[position].workers.is_some() {
+            return self.kill_in_worker(&api, stage, index as usize).await;
+        }
         let labels =
             format!("{}={job},{}={stage},{}={index}", label::JOB, label::STAGE, label::TASK);
         let alive = ListParams::default()
@@ -65,6 +70,21 @@ impl JobHandle {
             DeleteParams::default().grace_period(GRACE_SECONDS).preconditions(same_pod);
         api.delete(&pod.name_any(), &parameters).await.map_err(plainly)?;
         Ok(format!("Killed pod {}.", pod.name_any()))
+    }
+
+    /// The leader sees the mark on the worker's pod, and has the worker stop that attempt.
+    async fn kill_in_worker(&self, pods: &Api<Pod>, stage: &str, index: usize) -> Result<String> {
+        let running = self.status.workers.iter().find_map(|own| {
+            let task = own.task.as_ref()?;
+            TaskAttempt::parse_name(task).filter(|it| (it.0, it.1) == (stage, index))?;
+            Some((own.number.unsigned_abs() as usize, task))
+        });
+        let (number, task) =
+            running.with_context(|| format!("no worker runs task {index} of stage {stage} now"))?;
+        let name = workers::pod::name(&self.metadata.name, &self.metadata.uid, number);
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {workers::pod::KILL: task}}}));
+        pods.patch(&name, &PatchParams::default(), &patch).await.map_err(plainly)?;
+        Ok(format!("Killed task {index} of stage {stage}, in pod {name}."))
     }
 
     pub async fn lose_node(&self, node: &str) -> Result<String> {

@@ -53,7 +53,9 @@ impl Live {
             Some(namespace) => {
                 reader.objects(&NAMESPACED, namespace).await?;
                 let queues = reader.objects(&[Kind::Queue], "").await.ok().map(|_| Kind::Queue);
-                (NAMESPACED.into_iter().chain(queues).collect(), namespace.as_str())
+                let results = reader.objects(&[Kind::ConfigMap], namespace).await;
+                let results = results.ok().map(|_| Kind::ConfigMap);
+                (NAMESPACED.into_iter().chain(queues).chain(results).collect(), namespace.as_str())
             }
         };
         let mut watches = watch::of(&client, &kinds, namespace, |_| {});

@@ -1,7 +1,9 @@
 //! The output of a job's pods, line by line.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::future::ready;
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::stream::{self, BoxStream, SelectAll};
@@ -11,6 +13,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, LogParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
+use tokio::time::sleep;
 
 use super::reader::Reader;
 use super::{in_time, plainly};
@@ -18,17 +21,25 @@ use crate::api::JobPhase;
 use crate::api::names::label;
 use crate::inspect::JobView;
 use crate::translate::objects::{Kind, Object};
-use crate::translate::task;
+use crate::translate::workers::pod::INSTALLER;
+use crate::translate::{task, workers};
+use crate::worker::log;
 
 const TAIL_LINES: i64 = 500;
 const TAIL_BYTES: usize = 4 << 20;
+/// A worker may go on to other stages, so its log does not end with the one that is followed.
+const LAST_LINES_WITHIN: Duration = Duration::from_secs(2);
 
-/// One container of one attempt of a task.
+/// One container of one attempt of a task, or of a worker.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Source {
     pub stage: String,
-    pub task: usize,
+    /// None for what a worker's pod writes outside its tasks.
+    pub task: Option<usize>,
     pub attempt: u32,
+    pub worker: Option<usize>,
+    /// It is the container in which a worker runs its tasks.
+    has_tasks: bool,
     /// None if its pod has no other.
     pub container: Option<String>,
     pod: String,
@@ -48,13 +59,17 @@ impl Logs<'_> {
     pub async fn so_far(&self, mut show: impl FnMut(Line) -> Result<()>) -> Result<()> {
         let position =
             |source: &Source| self.job.stages.iter().position(|stage| stage.name == source.stage);
-        let sources = self
-            .present()
-            .await?
-            .into_iter()
-            .sorted_by_key(|own| (position(own), own.task, own.attempt));
-        for source in sources {
-            let mut lines = self.lines(source, false);
+        let (of_workers, others): (Vec<_>, Vec<_>) =
+            self.present().await?.into_iter().partition(|own| own.has_tasks);
+        let mixed = stream::iter(of_workers).flat_map(|source| self.lines(source, false));
+        let sorted =
+            mixed.collect::<Vec<_>>().await.into_iter().into_group_map_by(|line| line.0.clone());
+        let read = sorted.into_iter().map(|(source, lines)| (source, stream::iter(lines).boxed()));
+        let unread = others.into_iter().map(|source| (source.clone(), self.lines(source, false)));
+        for (_, mut lines) in read
+            .chain(unread)
+            .sorted_by_key(|(own, _)| (position(own), own.task, own.attempt, own.worker))
+        {
             while let Some(line) = lines.next().await {
                 show(line)?;
             }
@@ -74,6 +89,7 @@ impl Logs<'_> {
                     line.map_or(Ok(()), &mut show)?;
                     continue;
                 }
+                () = sleep(LAST_LINES_WITHIN), if has_ended && self.is_for_a_stage_with_workers() => break,
                 Some(pod) = pods.next(), if !has_ended => pod.map(|pod| self.sources(&pod)).unwrap_or_default(),
                 Some(version) = versions.next(), if !has_ended => {
                     has_ended = version?.is_none_or(|job| self.is_over(&job));
@@ -100,7 +116,18 @@ impl Logs<'_> {
         Api::namespaced(self.reader.client.clone(), &self.reader.namespace)
     }
 
+    fn is_for_a_stage_with_workers(&self) -> bool {
+        self.job
+            .stages
+            .iter()
+            .any(|own| Some(&*own.name) == self.stage && own.most_workers.is_some())
+    }
+
+    /// A worker has the label of the stage that it was made for, whatever it runs later.
     fn selector(&self) -> String {
+        if self.is_for_a_stage_with_workers() {
+            return format!("{}={},{}", label::JOB, self.job.name, label::WORKER);
+        }
         let stage = self.stage.map(|stage| format!(",{}={stage}", label::STAGE));
         format!("{}={}{}", label::JOB, self.job.name, stage.unwrap_or_default())
     }
@@ -122,16 +149,22 @@ impl Logs<'_> {
             .iter()
             .flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
         let containers = lists.flatten().flatten().collect_vec();
+        let worker = workers::pod::number(&pod.name_any());
+        let first = pod.spec.as_ref().and_then(|spec| spec.containers.first());
         let begun = containers.iter().filter(|own| {
-            is_own && own.state.as_ref().is_some_and(|state| state.waiting.is_none())
+            is_own
+                && (worker.is_none() || own.name != INSTALLER)
+                && own.state.as_ref().is_some_and(|state| state.waiting.is_none())
         });
         let sources = begun.filter_map(|container| {
             let name = pod.name_any();
-            let (task, attempt) = task::numbers(&name)?;
+            let (task, attempt) = task::numbers(&name).unzip();
             Some(Source {
                 stage: pod.labels().get(label::STAGE)?.clone(),
                 task,
-                attempt,
+                attempt: attempt.or(worker.map(|_| 0))?,
+                worker,
+                has_tasks: worker.is_some() && first.is_some_and(|own| own.name == container.name),
                 container: (containers.len() > 1).then(|| container.name.clone()),
                 pod: name,
             })
@@ -140,22 +173,72 @@ impl Logs<'_> {
     }
 
     fn lines(&self, source: Source, follow: bool) -> BoxStream<'static, Line> {
-        let (pods, name) = (self.pods(), source.pod.clone());
         let parameters =
             LogParams { container: source.container.clone(), follow, ..LogParams::default() };
-        let opened = stream::once(async move { pods.log_stream(&name, &parameters).await });
-        let lines = opened.flat_map(|log| match log {
-            Err(error) => stream::iter([Err(plainly(error))]).boxed(),
-            Ok(log) => stream::try_unfold(Box::pin(log), async |mut log| {
-                let mut line = Vec::new();
-                let has_more = log.read_until(b'\n', &mut line).await? > 0;
-                let text = String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).to_owned();
-                Ok(has_more.then_some((text, log)))
-            })
-            .boxed(),
-        });
-        lines.map(move |line| (source.clone(), line)).boxed()
+        let lines = lines_of(self.pods(), source.pod.clone(), parameters);
+        if !source.has_tasks {
+            return lines.map(move |line| (source.clone(), line)).boxed();
+        }
+        let (mut reader, wanted) = (log::Reader::new(&source.pod), self.stage.map(String::from));
+        let mut attribute = move |line: Result<String>| match line {
+            Err(error) => Some((source.clone(), Err(error))),
+            Ok(line) => {
+                let ((stage, index, attempt), text) = reader.read(&line)?;
+                let own =
+                    Source { stage, task: Some(index), attempt, container: None, ..source.clone() };
+                wanted.as_ref().is_none_or(|wanted| *wanted == own.stage).then_some((own, Ok(text)))
+            }
+        };
+        lines.filter_map(move |line| ready(attribute(line))).boxed()
     }
+}
+
+fn lines_of(
+    pods: Api<Pod>,
+    name: String,
+    parameters: LogParams,
+) -> BoxStream<'static, Result<String>> {
+    let opened = stream::once(async move { pods.log_stream(&name, &parameters).await });
+    let lines = opened.flat_map(|log| match log {
+        Err(error) => stream::iter([Err(plainly(error))]).boxed(),
+        Ok(log) => stream::try_unfold(Box::pin(log), async |mut log| {
+            let mut line = Vec::new();
+            let has_more = log.read_until(b'\n', &mut line).await? > 0;
+            let text = String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).to_owned();
+            Ok(has_more.then_some((text, log)))
+        })
+        .boxed(),
+    });
+    lines.boxed()
+}
+
+/// For each attempt that a worker has made at a task of this stage and index, the end of what it wrote.
+pub async fn of_task(
+    reader: &Reader,
+    pod: &str,
+    container: &str,
+    task: (&str, usize),
+) -> Result<BTreeMap<u32, String>> {
+    let pods = Api::namespaced(reader.client.clone(), &reader.namespace);
+    let parameters = LogParams { container: Some(container.into()), ..LogParams::default() };
+    let (mut lines, mut log) = (lines_of(pods, pod.into(), parameters), log::Reader::new(pod));
+    let is_meant = |(stage, index, _): &(String, usize, u32)| (&**stage, *index) == task;
+    let mut attempts = BTreeMap::<u32, VecDeque<String>>::new();
+    while let Some(line) = in_time(lines.next()).await? {
+        if let Some(((.., attempt), text)) = log.read(&line?).filter(|(own, _)| is_meant(own)) {
+            let kept = attempts.entry(attempt).or_default();
+            kept.push_back(text + "\n");
+            kept.drain(..kept.len().saturating_sub(TAIL_LINES as usize));
+        }
+        log.task()
+            .filter(|own| is_meant(own))
+            .into_iter()
+            .for_each(|own| _ = attempts.entry(own.2).or_default());
+    }
+    Ok(attempts
+        .into_iter()
+        .map(|(attempt, lines)| (attempt, lines.into_iter().collect()))
+        .collect())
 }
 
 /// The end of one container's log.

@@ -17,9 +17,11 @@ mod rivals;
 mod send;
 pub mod snapshot;
 pub mod suspicion;
+pub mod tokens;
 pub mod unguard;
 mod unparsed;
 mod watch;
+pub mod worker_service;
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! The one task that owns [`Control`]. It stands by until it leads. Then it takes events in batches,
 //! decides, and sends.
 
+use std::mem::replace;
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, try_join_all};
@@ -19,6 +20,7 @@ use super::watch::{self, Watches};
 use super::{permissions, send};
 use crate::control::{Control, Event, Outage, Settings};
 use crate::translate::objects::Kind;
+use crate::translate::workers::pod::Access;
 
 /// Writes of a process that was killed a moment ago land within this, and the lists must show them.
 const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
@@ -38,6 +40,7 @@ pub struct Operator {
     /// It leads, and has caught up.
     is_deciding: latest::Sender<bool>,
     is_handing_over: latest::Sender<bool>,
+    worker_access: latest::Sender<Result<Access, String>>,
     calls: mpsc::Receiver<Call>,
     writes: FuturesUnordered<BoxFuture<'static, Event>>,
 }
@@ -48,6 +51,7 @@ impl Operator {
         let operator = Self {
             client,
             health: Health::new(settings.metrics.clone()),
+            worker_access: latest::Sender::new(settings.workers.clone()),
             settings,
             role: latest::Sender::new(Role::Undecided),
             is_deciding: latest::Sender::new(false),
@@ -61,6 +65,7 @@ impl Operator {
             calls: sender,
             role: operator.role.subscribe(),
             is_deciding: operator.is_deciding.subscribe(),
+            worker_access: operator.worker_access.clone(),
         };
         (operator, handle)
     }
@@ -163,19 +168,29 @@ impl Operator {
     async fn lead(&mut self, term: u64, mirror: Mirror, mut watches: Watches) {
         let (clock, metrics) = (Clock::start(), self.settings.metrics.clone());
         let (mut control, mut roles) = (Control::new(self.settings.clone()), self.role.subscribe());
-        let mut followers = Followers::new();
+        let (mut followers, mut could_write) = (Followers::default(), true);
+        let mut worker_access = self.worker_access.subscribe();
+        worker_access.mark_changed();
         let mut events: Vec<_> = mirror.into_events().collect();
         while roles.borrow_and_update().term() == Some(term) {
             let (began, now) = (Instant::now(), clock.now());
             for event in events {
                 if let Event::Wrote(write_key, reply) = &event {
-                    let waiting = followers.extract_if(.., |(own, _)| own == write_key);
-                    waiting.for_each(|(_, report)| drop(report.send(reply.outcome.clone())));
+                    followers.report(write_key, &reply.outcome);
                 }
                 control.handle(event, now);
             }
             let outage_before = control.outage();
+            let may_write = roles.borrow().may_write();
+            if !(replace(&mut could_write, may_write) && may_write) {
+                control.excuse_silent_workers(now);
+            }
             control.decide(now);
+            // A leader that cannot renew its Lease must not give out a task that the next one gives out too.
+            let replies = control.take_worker_replies().into_iter();
+            replies
+                .filter(|_| roles.borrow().may_write())
+                .for_each(|reply| followers.answer(reply));
             log_outage(outage_before, control.outage());
             while roles.borrow().may_write()
                 && let Some((write_key, write)) = control.poll_write(now)
@@ -199,6 +214,10 @@ impl Operator {
                     Vec::new()
                 }
                 _ = roles.changed() => Vec::new(),
+                _ = worker_access.changed() => {
+                    control.set_worker_access(worker_access.borrow().clone());
+                    Vec::new()
+                }
                 () = clock.reach(control.next_wake()) => Vec::new(),
             };
             events.extend(std::iter::from_fn(|| self.writes.next().now_or_never().flatten()));

@@ -9,7 +9,7 @@ use k8s_openapi::api::authorization::v1::{
 use kube::api::PostParams;
 use kube::{Api, Client};
 
-use super::lease;
+use super::{lease, worker_service};
 use crate::translate::kind::{Kind, PodGroupKind};
 
 /// A kind, a subresource of it, and verbs.
@@ -68,7 +68,17 @@ pub fn needed(lease_namespace: Option<&str>) -> Vec<Permission> {
         },
         is_vital: false,
     });
-    for_scheduling().chain(to_see_rivals).chain(to_lead).chain(to_expire_usage).collect()
+    let to_keep_certificate = lease_namespace.into_iter().flat_map(|namespace| {
+        [("get", Some(worker_service::NAME.into())), ("create", None)].map(|(verb, name)| {
+            let namespace = Some(namespace.into());
+            ResourceAttributes { namespace, name, ..attributes(verb, "", "secrets".into()) }
+        })
+    });
+    let to_check_tokens = attributes("create", "authentication.k8s.io", "tokenreviews".into());
+    let for_workers = to_keep_certificate.chain([to_check_tokens]);
+    let for_workers = for_workers.map(|attributes| Permission { attributes, is_vital: false });
+    let others = to_see_rivals.into_iter().chain(to_lead).chain(to_expire_usage);
+    for_scheduling().chain(others).chain(for_workers).collect()
 }
 
 fn for_scheduling() -> impl Iterator<Item = Permission> {

@@ -1,16 +1,21 @@
-//! Runs control against a [`Store`], its kubelets and its Job controller, and jumps from one wake-up to the next.
+//! Runs control against a [`Store`], its kubelets, its workers and its Job controller, and jumps from one wake-up to the next.
 
 use std::collections::BTreeSet;
 use std::mem::take;
+use std::time::Duration;
 
 use super::fields::key_of;
 use super::job_controller::JobController;
 use super::kubelets::Kubelets;
 use super::resource_claims;
 use super::store::{Change, Store, parse};
-use crate::control::{Control, Event, Settings};
+use super::workers::Workers;
+use crate::control::{Caller, Control, Event, Settings};
 use crate::engine::Time;
 use crate::translate::objects::Kind;
+use crate::translate::workers::protocol::{Call, End};
+
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 pub struct Cluster {
     pub store: Store,
@@ -21,6 +26,7 @@ pub struct Cluster {
     pub settings: Settings,
     pub(super) control: Control,
     pub kubelets: Kubelets,
+    pub workers: Workers,
     job_controller: JobController,
 }
 
@@ -33,6 +39,7 @@ impl Cluster {
             settings,
             control: Control::default(),
             kubelets: Kubelets::default(),
+            workers: Workers::default(),
             job_controller: JobController::default(),
         };
         cluster.restart();
@@ -47,6 +54,7 @@ impl Cluster {
     pub fn restart(&mut self) {
         self.deliver_changes(&mut |_, _| {});
         self.control = Control::new(self.settings.clone());
+        self.workers.hang_up_all(self.now);
         // Pods first: the order least like that in which objects are made.
         for kind in Kind::WATCHED.into_iter().rev() {
             self.control.handle(Event::ListStarted(kind), self.now);
@@ -76,7 +84,11 @@ impl Cluster {
         loop {
             self.kubelets.run_due(&mut self.store, self.now);
             self.deliver_changes(&mut watcher);
+            self.pass_on_calls();
             self.control.decide(self.now);
+            for reply in self.control.take_worker_replies() {
+                self.workers.hear(reply, &mut self.store, self.now);
+            }
             let writes_before = self.writes;
             while most_writes > 0
                 && let Some((write_key, write)) = self.control.poll_write(self.now)
@@ -95,13 +107,34 @@ impl Cluster {
         }
     }
 
+    /// Here a call waits for as long as it takes, so that a long task costs no steps.
+    fn pass_on_calls(&mut self) {
+        for uid in self.kubelets.take_failed_tasks() {
+            self.workers.end_task(&uid, End::Exited(1), self.now);
+        }
+        for (caller, call) in self.workers.run_due(&self.store, self.now) {
+            let serial = call.serial;
+            if !self.control.hear_worker(&caller, call, Duration::MAX) {
+                self.workers.hang_up(&caller.uid, serial, self.now + PAUSE_AFTER_REFUSAL);
+            }
+        }
+    }
+
+    /// Passes on a call that no worker of this cluster has made. Returns whether control takes it.
+    pub fn call_as(&mut self, caller: &Caller, call: Call) -> bool {
+        self.control.hear_worker(caller, call, Duration::ZERO)
+    }
+
     pub fn next_wake(&self) -> Option<Time> {
         self.control.next_wake().into_iter().chain(self.next_outside_wake()).min()
     }
 
-    /// When the kubelets or the Job controller next act by themselves.
+    /// When the kubelets, the workers or the Job controller next act by themselves.
     pub(super) fn next_outside_wake(&self) -> Option<Time> {
-        self.kubelets.next_wake().into_iter().chain(self.job_controller.next_wake()).min()
+        [self.kubelets.next_wake(), self.workers.next_wake(), self.job_controller.next_wake()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn run_until(&mut self, end: Time) {
@@ -125,6 +158,7 @@ impl Cluster {
             for change in take(&mut self.store.changes) {
                 change.event().into_iter().for_each(|event| self.control.handle(event, self.now));
                 self.job_controller.observe(&change, self.now);
+                self.workers.observe(&change, self.now);
                 resource_claims::tend(&change, &mut self.store, self.now);
                 watcher(&change, &mut self.store);
                 let (kind, key, is_removal) =

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::api::names::{SCHEDULER, annotation, label};
 use crate::engine::{Key, Time};
 use crate::translate::objects::parse_time;
+use crate::translate::workers;
 
 /// On any object: how long after the start of a simulation it is created.
 pub const SUBMIT_TIME: &str = "berth.dev/submit-time";
@@ -85,6 +86,10 @@ pub fn is_for_berth(pod: &Value) -> bool {
 
 pub fn is_task(pod: &Value) -> bool {
     items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "DagJob")
+}
+
+pub fn is_worker(pod: &Value) -> bool {
+    pod["metadata"]["name"].as_str().and_then(workers::pod::number).is_some() && is_task(pod)
 }
 
 /// The owner reference to the batch/v1 Job that controls an object.

@@ -1,19 +1,23 @@
 //! The kubelets of all nodes: they start, end and remove the pods that are bound to them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::fields::{
-    RESULT, annotation_of, condition, has_ended, is_task, is_terminating, key_of, node_of,
-    run_time, time, uid_of,
+    RESULT, annotation_of, condition, has_ended, is_task, is_terminating, is_worker, key_of,
+    node_of, run_time, time, uid_of,
 };
 use super::store::Store;
 use crate::engine::{Key, Text, Time};
 use crate::translate::conditions::timestamp;
 use crate::translate::objects::Kind;
 use crate::translate::task::EARLY;
+
+/// Between two failures of tasks in one worker.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Kubelets {
@@ -25,10 +29,15 @@ pub struct Kubelets {
     hung: BTreeSet<String>,
     /// The nodes that fail their pods, each with how long a pod survives there.
     failing: BTreeMap<Text, Duration>,
+    /// The UIDs of the workers whose task such a node has just failed.
+    failed_tasks: Vec<String>,
+    /// How long a pod takes from its binding until it runs.
+    startup: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Action {
+    Start,
     Succeed,
     ExceedDeadline,
     Fail,
@@ -36,6 +45,14 @@ enum Action {
 }
 
 impl Kubelets {
+    pub fn set_startup(&mut self, startup: Duration) {
+        self.startup = startup;
+    }
+
+    pub fn take_failed_tasks(&mut self) -> Vec<String> {
+        take(&mut self.failed_tasks)
+    }
+
     pub fn next_wake(&self) -> Option<Time> {
         self.timers.first().map(|timer| timer.0)
     }
@@ -79,13 +96,10 @@ impl Kubelets {
                 .or_else(|| seconds(&pod["spec"]["terminationGracePeriodSeconds"]));
             Some((now + grace.unwrap_or_default(), Action::Remove))
         } else if pod["status"]["phase"] != "Running" {
-            let start = time(&pod["status"]["startTime"]).unwrap_or(now);
-            let end = ending(pod).map(|(delay, action)| (start + delay, action));
-            store.rewrite(Kind::Pod, key, |pod| {
-                pod["status"]["phase"] = json!("Running");
-                pod["status"]["startTime"] = json!(timestamp(start));
-            });
-            end
+            match time(&pod["status"]["startTime"]) {
+                None if !self.startup.is_zero() => Some((now + self.startup, Action::Start)),
+                started => start(key, started.unwrap_or(now), store),
+            }
         } else if !lacks_inputs(pod) && self.awaiting_inputs.remove(&uid) {
             Some((now, Action::Succeed))
         } else {
@@ -125,6 +139,11 @@ impl Kubelets {
                     store.remove(Kind::Pod, &key);
                 }
                 _ if has_ended(pod) => {}
+                Action::Start if is_terminating(pod) || pod["status"]["phase"] == "Running" => {}
+                Action::Start => {
+                    let end = start(&key, now, store);
+                    self.timers.extend(end.map(|(due, action)| (due, key, uid, action)));
+                }
                 Action::Succeed if lacks_inputs(pod) => drop(self.awaiting_inputs.insert(uid)),
                 Action::Succeed => store.rewrite(Kind::Pod, &key, |pod| {
                     if let Some(result) = pod["metadata"]["annotations"].get(RESULT) {
@@ -135,6 +154,13 @@ impl Kubelets {
                     pod["status"]["phase"] = json!("Succeeded");
                 }),
                 Action::Fail if self.time_to_fail(pod).is_none() => {}
+                // A worker outlives the task that fails.
+                Action::Fail if is_worker(pod) => {
+                    let again =
+                        now + self.time_to_fail(pod).unwrap_or_default().max(SHORTEST_PAUSE);
+                    self.failed_tasks.push(uid.clone());
+                    self.timers.insert((again, key, uid, Action::Fail));
+                }
                 Action::Fail => store.rewrite(Kind::Pod, &key, |pod| {
                     let end = json!({"terminated": {"exitCode": 1, "finishedAt": timestamp(now)}});
                     pod["status"]["containerStatuses"] =
@@ -150,6 +176,15 @@ impl Kubelets {
     }
 }
 
+/// Returns when the pod will end, and how.
+fn start(key: &Key, start: Time, store: &mut Store) -> Option<(Time, Action)> {
+    store.rewrite(Kind::Pod, key, |pod| {
+        pod["status"]["phase"] = json!("Running");
+        pod["status"]["startTime"] = json!(timestamp(start));
+    });
+    ending(store.get(Kind::Pod, key)?).map(|(delay, action)| (start + delay, action))
+}
+
 /// How long after its start a pod ends, and how. On a tie it succeeds.
 fn ending(pod: &Value) -> Option<(Duration, Action)> {
     let deadline = seconds(&pod["spec"]["activeDeadlineSeconds"]);
@@ -162,7 +197,7 @@ fn lacks_inputs(pod: &Value) -> bool {
     is_task(pod) && annotation_of(pod, EARLY).is_some()
 }
 
-fn has_kubelet(pod: &Value, store: &Store) -> bool {
+pub(super) fn has_kubelet(pod: &Value, store: &Store) -> bool {
     node_of(pod)
         .and_then(|name| store.named(Kind::Node, name))
         .is_some_and(|node| condition(node, "Ready").is_none_or(|ready| ready["status"] == "True"))

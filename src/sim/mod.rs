@@ -17,9 +17,12 @@ pub mod resource_claims;
 mod series;
 mod store;
 pub mod volumes;
+mod worker_tasks;
+mod workers;
 
 pub use cluster::Cluster;
 pub use job_controller::{JobController, has_finished};
 pub use kubelets::Kubelets;
 pub use replay::{History, replay};
 pub use store::{Change, Store};
+pub use workers::{TaskEvent, Workers};

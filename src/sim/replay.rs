@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::cluster::Cluster;
-use super::fields::{condition, key_of};
+use super::fields::{condition, is_worker, key_of};
 use super::input::Scenario;
-use super::journal::{Journal, Transition, Work};
+use super::journal::{Journal, Transition, Work, queue_of};
 use super::meter::Meter;
 use super::node_faults::NodeFaults;
 use super::owners::Owners;
 use super::progress::{PodTime, Progress};
-use super::store::Store;
+use super::store::{Change, Store};
+use super::worker_tasks::WorkerTasks;
 use crate::api::names::condition::READY;
 use crate::control::Settings;
 use crate::engine::{Name, Time};
@@ -45,20 +46,65 @@ impl History {
     }
 }
 
+/// All that follows the changes for the report.
+#[derive(Default)]
+struct Books {
+    journal: Journal,
+    meter: Meter,
+    progress: Progress,
+    worker_tasks: WorkerTasks,
+    ended: u64,
+}
+
+impl Books {
+    /// A worker's pod holds capacity, but only its tasks count as work.
+    fn observe(
+        &mut self,
+        change: &Change,
+        store: &mut Store,
+        faults: &NodeFaults,
+        now: Time,
+    ) -> Option<Transition> {
+        self.meter.observe(change, now);
+        if change.kind == Kind::Pod && is_worker(&change.object) {
+            self.meter.follow(queue_of(&change.object, store));
+            return None;
+        }
+        self.count(change, store, faults, now)
+    }
+
+    fn count(
+        &mut self,
+        change: &Change,
+        store: &mut Store,
+        faults: &NodeFaults,
+        now: Time,
+    ) -> Option<Transition> {
+        let (transition, queue) = self.journal.observe(change, store, now).unzip();
+        queue.into_iter().for_each(|queue| self.meter.follow(queue));
+        if transition == Some(Transition::Ended) {
+            self.ended += 1;
+            self.worker_tasks.observe(change, store, now);
+        }
+        self.progress.observe(change, store, faults, now);
+        transition
+    }
+}
+
 /// `on_progress` hears how many pieces of work have ended, and the virtual time elapsed.
 pub fn replay(
     scenario: Scenario,
     settings: Settings,
+    pod_startup: Duration,
     mut on_progress: impl FnMut(u64, Duration),
 ) -> History {
     let start = scenario.start;
     let mut cluster = Cluster::new(Settings { reports: false, ..settings }, start);
+    cluster.kubelets.set_startup(pod_startup);
     let mut owners = Owners::new(&scenario.submissions, start);
-    let (mut faults, mut progress) =
-        (NodeFaults::new(&scenario.submissions, start), Progress::default());
+    let mut faults = NodeFaults::new(&scenario.submissions, start);
     let mut arrivals = scenario.into_arrivals().peekable();
-    let (mut journal, mut meter) = (Journal::default(), Meter::default());
-    let (mut ended, mut fruitless_wakes) = (0, 0);
+    let (mut books, mut fruitless_wakes) = (Books::default(), 0);
     loop {
         let now = cluster.now;
         owners.release_due(&mut cluster.store, now);
@@ -67,23 +113,22 @@ pub fn replay(
         }
         faults.run_due(&mut cluster);
         cluster.step_watched(usize::MAX, |change, store| {
-            meter.observe(change, now);
-            let (transition, queue) = journal.observe(change, store, now).unzip();
-            if let Some(queue) = queue {
-                meter.follow(queue);
-            }
-            ended += u64::from(transition == Some(Transition::Ended));
-            progress.observe(change, store, &faults, now);
+            let transition = books.observe(change, store, &faults, now);
             owners.answer(change, transition, store, now);
         });
-        meter.read(cluster.control().engine(), now);
-        on_progress(ended, now.since(start));
+        for event in cluster.workers.take_events() {
+            for (change, time) in books.worker_tasks.as_changes(&event, &cluster.store) {
+                books.count(&change, &mut cluster.store, &faults, time);
+            }
+        }
+        books.meter.read(cluster.control().engine(), now);
+        on_progress(books.ended, now.since(start));
 
         let arrival = arrivals.peek().map(|next| start + next.after);
         let outside =
             [arrival, owners.next_wake(), faults.next_wake(), cluster.next_outside_wake()];
         let outside = outside.into_iter().flatten().min();
-        let is_fruitless = outside.is_none() && journal.last_change < now;
+        let is_fruitless = outside.is_none() && books.journal.last_change < now;
         fruitless_wakes = if is_fruitless { fruitless_wakes + 1 } else { 0 };
         let own = cluster.control().next_wake();
         // The last time there is stands for never.
@@ -91,6 +136,7 @@ pub fn replay(
         let Some(next) = outside.into_iter().chain(own).min() else { break };
         cluster.now = next;
     }
+    let Books { journal, meter, progress, .. } = books;
     let end = start.max(journal.last_change).max(meter.last_change);
     History {
         start,

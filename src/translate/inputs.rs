@@ -150,13 +150,15 @@ pub fn make_room(plan: &Plan, task: TaskId, launch: &Launch, spec: &mut Value) {
 fn tmpfs_bytes(plan: &Plan, task: TaskId, launch: &Launch) -> usize {
     let node = &plan.graph.stages[task.stage];
     let pages = node.needs.iter().map(|need| {
+        // A worker's result may take many pages.
+        let beyond = plan.pool_of(need.parent).map_or(0, |_| records::MOST_RESULT_BYTES / PAGE);
         if need.is_one_to_one() {
-            return 2;
+            return 2 + beyond;
         }
         let (parent, tasks) = (need.parent, launch.tasks_in(plan, need.parent));
         // A gang's bundles keep their size, so its pods must not grow from one attempt to the next.
         let records = records_of(plan, parent, launch).filter(|_| !node.is_gang);
-        let files = (2 * tasks).saturating_sub(records.map_or(0, |own| own.empty_results));
+        let files = (2 * tasks).saturating_sub(records.map_or(0, |own| own.empty_results)) + beyond;
         // To bring in a late result, the kubelet writes a new copy beside the old.
         if (tasks * need.percent).div_ceil(100) < tasks { 2 * files } else { files }
     });

@@ -51,6 +51,7 @@ pub mod trouble;
 pub mod usage;
 mod volcano_topology;
 pub mod work_settings;
+pub mod workers;
 pub mod workspace;
 
 use std::time::Duration;

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::objects::{Kind, Meta, Pod};
 use super::pod::{group_size, problem};
 use super::task_pod::{self, CONTAINER_LISTS, Launch};
-use super::{duration, items, limits, locality, positive, template, workspace};
+use super::workers::pool::{self, Pool, StageWorkers};
+use super::{duration, items, limits, locality, pod_group, positive, template, workspace};
 use crate::api::names::{annotation, label};
 use crate::api::{DagJobSpec, Stage};
 use crate::dag::{Checkpoints, Controls, Graph, MOST_UNBOUND_PODS, TaskId};
@@ -29,6 +30,7 @@ pub struct Plan {
     pub stages: Vec<StagePlan>,
     /// For each stage, the first stage whose pods have the same size and node rules.
     pub shapes: Vec<usize>,
+    pub pools: Vec<Pool>,
 }
 
 pub struct StagePlan {
@@ -41,6 +43,7 @@ pub struct StagePlan {
     pub template_path: String,
     /// Those that the spec lists.
     pub items: Vec<Text>,
+    pub workers: Option<StageWorkers>,
 }
 
 impl Plan {
@@ -52,10 +55,13 @@ impl Plan {
         let graph = Graph::new(&spec.stages)?;
         let stages =
             spec.stages.iter().enumerate().map(|(position, stage)| StagePlan::new(position, stage));
-        let stages = stages.try_collect()?;
+        let mut stages: Vec<_> = stages.try_collect()?;
         for position in 0..spec.stages.len() {
             spec.stages[position].template = template::of_stage(&spec, position)?;
         }
+        let (pools, workers) =
+            pool::of_job(&spec, &metadata.uid, |stage| stages[stage].template_path.clone())?;
+        stages.iter_mut().zip(workers).for_each(|(stage, own)| stage.workers = own);
         let mut firsts = FxHashMap::default();
         let shapes = spec.stages.iter().enumerate();
         let plan = Self {
@@ -65,6 +71,7 @@ impl Plan {
             scheduled_time: metadata.annotation(annotation::SCHEDULED_TIME).map(String::from),
             deadline: positive(spec.deadline.as_deref(), "spec.deadline")?,
             stages,
+            pools,
             shapes: shapes
                 .map(|(position, stage)| *firsts.entry(shape_of(stage)).or_insert(position))
                 .collect(),
@@ -88,6 +95,18 @@ impl Plan {
         let DagJobSpec { suspend, max_parallelism, fail_fast, .. } = self.spec;
         let max_parallelism = max_parallelism.map(|most| most.max(1) as usize);
         Controls { is_suspended: suspend, max_parallelism, fails_fast: fail_fast }
+    }
+
+    /// None if each of the stage's tasks has a pod of its own.
+    pub fn pool_of(&self, stage: usize) -> Option<&Pool> {
+        Some(&self.pools[self.stages[stage].workers.as_ref()?.pool])
+    }
+
+    /// How long a task of a stage with workers may run, as far as the job says.
+    pub fn task_limit(&self, stage: usize) -> Option<Duration> {
+        let in_template =
+            self.spec.stages[stage].template["spec"]["activeDeadlineSeconds"].as_u64();
+        self.stages[stage].max_runtime.into_iter().chain(in_template.map(Duration::from_secs)).min()
     }
 
     /// The queue that the job or the stage's template names.
@@ -151,7 +170,12 @@ impl Plan {
                 annotation::GROUP_SIZE
             )
         });
-        problem(&pod).or(too_many).map_or(Ok(()), |problem| Err(format!("{path}: {problem}")))
+        let in_a_group = pod_group::joined_by(&pod).and(self.pool_of(stage));
+        let in_a_group = in_a_group.map(|_| "workers cannot join a PodGroup".to_owned());
+        problem(&pod)
+            .or(too_many)
+            .or(in_a_group)
+            .map_or(Ok(()), |problem| Err(format!("{path}: {problem}")))
     }
 }
 
@@ -168,6 +192,7 @@ impl StagePlan {
             .and_then(|output| output.size.as_ref())
             .map_or("0", |size| &size.0);
         Ok(Self {
+            workers: None,
             template_path: template::path(position, stage),
             items: items::of_spec(stage.items.as_deref().unwrap_or_default())
                 .map_err(|problem| format!("{path}.items{problem}"))?,

@@ -7,12 +7,16 @@ use super::devices::pod_claims;
 use super::limits::{self, MOST_BUNDLES};
 use super::objects::{Meta, Pod, PodSpec, parse_time};
 use super::scope::ManagedBy;
-use super::{disks, duration, locality, peers, pod_group, pod_size, replica, task, work_settings};
+use super::workers::pod::WorkerPod;
+use super::{
+    disks, duration, locality, peers, pod_group, pod_size, replica, task, work_settings, workers,
+};
 use crate::api::NodeAffinity;
 use crate::api::names::{annotation, condition, label};
 use crate::engine::{
-    BindingRecord, ForeignPod, Lifetime, Membership, Name, NodeRules, PodFacts, PodRules, PodWork,
-    Preference, PriorityFacts, Reason, ResolvedSettings, Shapes, Time,
+    BindingRecord, FailureHistory, ForeignPod, Lifetime, Membership, Name, NodeRules, PodFacts,
+    PodRules, PodWork, Preference, PriorityFacts, Reason, ResolvedSettings, Shapes, Time,
+    WorkerFacts,
 };
 
 /// None for a pod that takes no capacity and is not for Berth to place now.
@@ -34,6 +38,8 @@ pub fn facts(pod: &Pod, managed_by: ManagedBy, shapes: &mut Shapes) -> Option<Po
     if managed_by == ManagedBy::Berth && is_within_limits {
         peer_rules.extended = pod_claims::extended_total(pod);
     }
+    let worker = workers::pod::read(pod);
+    let task_limit = worker.as_ref().and_then(|own| own.task_limit);
     Some(PodFacts {
         key: metadata.key(),
         uid: metadata.uid.clone(),
@@ -44,12 +50,12 @@ pub fn facts(pod: &Pod, managed_by: ManagedBy, shapes: &mut Shapes) -> Option<Po
             .as_deref()
             .map(|time| parse_time(time).unwrap_or_default()),
         grace: grace(pod),
-        lifetime: lifetime(spec),
+        lifetime: task_limit.map_or_else(|| lifetime(spec), Lifetime::AtMost),
         started: node.and_then(|_| started(pod)),
         labels: metadata.labels.clone(),
         claims: disks::claims(pod),
         device_claims: pod_claims::claims(pod),
-        work: is_ours.then(|| work(pod)),
+        work: is_ours.then(|| work(pod, worker)),
     })
 }
 
@@ -125,7 +131,7 @@ pub fn problem(pod: &Pod) -> Option<String> {
         .or(pod.spec.affinity.node_affinity.clone().at("spec.affinity.nodeAffinity").err())
 }
 
-fn work(pod: &Pod) -> PodWork {
+fn work(pod: &Pod, worker: Option<WorkerPod>) -> PodWork {
     let Pod { metadata, spec, .. } = pod;
     let parents = metadata.owner_references.iter().filter(|owner| owner.kind == "Pod");
     let preference = preference(pod).unwrap_or_default();
@@ -133,6 +139,9 @@ fn work(pod: &Pod) -> PodWork {
         !matches!(preference, Preference::Spread(_)) && metadata.label(label::GROUP).is_none();
     // A pod with a garbled index is still a member, and so holds up its gang.
     let membership = membership(pod).unwrap_or_else(|_| membership_at(pod, None));
+    let index = task::numbers(&metadata.name).map(|(index, _)| index);
+    let failed_on = worker.as_ref().map(|own| own.failed_on.clone()).unwrap_or_default();
+    let has_history = !failed_on.is_empty() && node_of(pod).is_none();
     PodWork {
         queue: metadata.label(label::QUEUE).map(Name::from),
         own_priority: PriorityFacts {
@@ -153,16 +162,16 @@ fn work(pod: &Pod) -> PodWork {
             .unwrap_or_default()
             .filter(|_| is_drawn_to_inputs)
             .map(Box::new),
-        checkpoint_interval: checkpoint_interval(metadata).unwrap_or_default(),
-        history: None,
+        // A worker that is preempted finishes its task, and so loses nothing.
+        checkpoint_interval: (worker.as_ref().map(|_| Duration::ZERO))
+            .or(checkpoint_interval(metadata).unwrap_or_default()),
+        history: has_history.then(|| FailureHistory { nodes: failed_on, crash_loop: None }.into()),
         warned_at: pod
             .status
             .condition(condition::PREEMPTION_WARNING)
             .and_then(|own| parse_time(own.last_transition_time.as_deref()?)),
-        task: metadata
-            .stage_id()
-            .zip(task::numbers(&metadata.name))
-            .map(|(stage, (index, _))| (stage, index)),
+        task: metadata.stage_id().zip(index.or(worker.as_ref().map(|_| usize::MAX))),
+        worker: worker.map(|own| Box::new(WorkerFacts { pool: own.pool, ending: None })),
         membership: membership.map(Box::new),
         parents: parents.map(|owner| owner.uid.clone()).collect(),
         obstacle: problem(pod)
@@ -192,8 +201,11 @@ fn node_rules(Pod { metadata, spec, .. }: &Pod) -> NodeRules {
     }
 }
 
-fn preference(Pod { metadata, spec, .. }: &Pod) -> Result<Preference, String> {
-    let of_stage = metadata.stage().map(|(job, stage)| format!("{job}/{stage}").into());
+fn preference(pod: &Pod) -> Result<Preference, String> {
+    let Pod { metadata, spec, .. } = pod;
+    let of_pool = workers::pod::read(pod).map(|own| u64::from(own.pool).to_string().into());
+    let of_stage =
+        of_pool.or_else(|| metadata.stage().map(|(job, stage)| format!("{job}/{stage}").into()));
     let owner = of_stage.or_else(|| metadata.controller().map(|owner| owner.uid.clone()));
     let never_ends = lifetime(spec) == Lifetime::Endless;
     match metadata.annotation(annotation::PLACEMENT) {

@@ -176,7 +176,7 @@ fn had_failed_before(pod: &Pod, deleted: Time) -> bool {
         && task::finished(pod).is_some_and(|time| time < deleted)
 }
 
-fn is_out_of_memory(pod: &Pod) -> bool {
+pub(super) fn is_out_of_memory(pod: &Pod) -> bool {
     let mut ends =
         pod.status.container_statuses.iter().filter_map(|own| own.state.terminated.as_deref());
     ends.any(|end| end.reason == "OOMKilled")

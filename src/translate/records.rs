@@ -3,11 +3,13 @@
 //!
 //! A kubelet mounts whatever version it has cached, and can only be told to insist on a key. So each
 //! write adds a key: a task's first result, which an annotation names, or else `.update-<number>`.
+//! An annotation for each task says which worker ran it, if one did.
 //! A stage that starts over gets new ConfigMaps, named after its first attempt.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::replace;
 
+use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
@@ -15,8 +17,8 @@ use serde_json::{Map, Value, json};
 
 use super::objects::{ConfigMap, Meta};
 use super::plan::Plan;
-use crate::dag::TaskId;
-use crate::engine::{Amount, Fingerprint, Name, Text};
+use crate::dag::{MOST_TASKS_IN_A_STAGE, TaskId};
+use crate::engine::{Amount, Fingerprint, Name, Text, Time};
 
 /// With the longest node names and all of a stage's results, a shard stays under 1 MiB.
 pub const TASKS_IN_A_SHARD: usize = 500;
@@ -24,6 +26,9 @@ pub const MOST_RESULT_BYTES: usize = 512 << 10;
 /// The index of the result that was last added to a ConfigMap.
 const NEWEST: &str = "berth.dev/newest-result";
 const UPDATE_PREFIX: &str = ".update-";
+
+/// Followed by a task's index.
+const RUN_PREFIX: &str = "berth.dev/run.";
 
 /// The stage's first attempt when the ConfigMap was made. Absent for 0.
 const FIRST_ATTEMPT: &str = "berth.dev/first-attempt";
@@ -46,12 +51,39 @@ pub struct StageRecords {
     tasks: FxHashMap<usize, Record>,
     /// Fingerprints of the records that were read, and have not been set since.
     found: FxHashMap<usize, Fingerprint>,
+    /// The runs that were read with those records.
+    found_runs: BTreeMap<usize, WorkerRun>,
+    /// Rises whenever a result is set.
+    pub revision: u64,
     /// The shards whose ConfigMap exists.
     pub shards: BTreeMap<usize, Version>,
     pub result_bytes: usize,
     /// How many of the results are empty.
     pub empty_results: usize,
     on_nodes: FxHashMap<Name, Outputs>,
+    tasks_on_nodes: FxHashMap<Name, FixedBitSet>,
+}
+
+/// The attempt that left a result, if a worker made it. It has no pod of its own to say so.
+#[derive(Clone, Copy)]
+pub struct WorkerRun {
+    pub attempt: u32,
+    pub worker: usize,
+    pub started: Time,
+    pub finished: Time,
+}
+
+impl WorkerRun {
+    pub fn of_task(metadata: &Meta, index: usize) -> Option<Self> {
+        let text = metadata.annotation(&format!("{RUN_PREFIX}{index}"))?;
+        let (attempt, worker, started, finished) = serde_json::from_str(text).ok()?;
+        Some(Self { attempt, worker, started: Time(started), finished: Time(finished) })
+    }
+
+    fn annotation(self, index: usize) -> (String, Value) {
+        let numbers = json!([self.attempt, self.worker, self.started.0, self.finished.0]);
+        (format!("{RUN_PREFIX}{index}"), numbers.to_string().into())
+    }
 }
 
 /// The keys that tell one version of a ConfigMap from the older ones, which all lack at least one of them.
@@ -105,6 +137,8 @@ impl StageRecords {
         let new = Record { node, result: result.into(), bytes: sized.map(|sized| sized.bytes) };
         let old = self.tasks.insert(index, new.clone());
         self.found.remove(&index);
+        self.found_runs.remove(&index);
+        self.revision += 1;
         self.result_bytes =
             self.result_bytes + result.len() - old.as_ref().map_or(0, |old| old.result.len());
         self.empty_results += usize::from(result.is_empty());
@@ -113,6 +147,9 @@ impl StageRecords {
             let (sum, own) =
                 (self.on_nodes.entry(record.node.clone()).or_default(), record.outputs());
             *sum = Outputs(sum.0 + sign * own.0, sum.1 + sign * own.1);
+            let tasks = self.tasks_on_nodes.entry(record.node).or_default();
+            tasks.grow(index + 1);
+            tasks.set(index, sign > 0);
         }
     }
 
@@ -124,7 +161,8 @@ impl StageRecords {
     pub fn read(&mut self, ConfigMap { metadata, data }: &ConfigMap) {
         let mut shard = None;
         for (key, result) in data {
-            let Ok(index) = key.parse::<usize>() else { continue };
+            let index = key.parse().ok().filter(|&index| index < MOST_TASKS_IN_A_STAGE);
+            let Some(index) = index else { continue };
             // Another create may not reveal that the ConfigMap exists, since a full quota refuses
             // it first.
             self.shards.entry(index / TASKS_IN_A_SHARD).or_default();
@@ -134,6 +172,7 @@ impl StageRecords {
                 shard = Some(index / TASKS_IN_A_SHARD);
                 self.set(index, Name::from(node), result);
                 self.found.insert(index, fingerprint(node, result));
+                self.found_runs.extend(WorkerRun::of_task(metadata, index).map(|own| (index, own)));
             }
         }
         if let Some(shard) = shard {
@@ -147,6 +186,11 @@ impl StageRecords {
     /// Whether an earlier process stored exactly this result.
     pub fn was_found(&self, index: usize, node: &Name, result: &str) -> bool {
         self.found.get(&index) == Some(&fingerprint(node, result))
+    }
+
+    /// The successes in workers that an earlier process stored.
+    pub fn found_runs(&self) -> impl Iterator<Item = (usize, WorkerRun)> {
+        self.found_runs.iter().map(|(&index, &run)| (index, run))
     }
 
     pub fn result_of(&self, index: usize) -> Option<&str> {
@@ -207,6 +251,26 @@ impl Records {
         self.outdated.drain(..self.outdated.len().min(1));
     }
 
+    /// Those of a stage's tasks that have their input on this node: that of their own parents or, if they
+    /// have none, the most bytes of a stage that they read whole.
+    pub fn near(&self, plan: &Plan, stage: usize, node: &Name, tasks: &FixedBitSet) -> FixedBitSet {
+        let (needs, mut near) = (&plan.graph.stages[stage].needs, FixedBitSet::new());
+        let has_own_parents = needs.iter().any(|need| need.is_one_to_one());
+        for need in needs.iter().filter(|need| need.is_one_to_one() == has_own_parents) {
+            let Some(records) = self.get(&plan.graph.stages[need.parent].name) else { continue };
+            let usual = plan.stages[need.parent].output_bytes;
+            let bytes = |Outputs(given, others): &Outputs| given + others * usual;
+            if has_own_parents {
+                records.tasks_on_nodes.get(node).into_iter().for_each(|own| near.union_with(own));
+            } else if let Some(own) = records.on_nodes.get(node).map(bytes).filter(|&own| own > 0)
+                && records.on_nodes.values().all(|other| bytes(other) <= own)
+            {
+                return tasks.clone();
+            }
+        }
+        &near & tasks
+    }
+
     /// The bytes that a task would read from each node. A node may come several times.
     pub fn input_bytes(&self, plan: &Plan, task: TaskId) -> Vec<(Name, Amount)> {
         let of_parents = parents(plan, task).filter_map(|(parent, only)| {
@@ -260,18 +324,21 @@ pub fn config_map(plan: &Plan, stage: usize, name: &str, first_attempt: u32) -> 
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
 }
 
-/// A merge patch that stores these tasks, each with its index, node and result.
+/// A merge patch that stores these tasks, each with its index, node, result and run.
 pub fn patch<'a>(
-    tasks: impl Iterator<Item = (usize, &'a Name, &'a str)>,
+    tasks: impl Iterator<Item = (usize, &'a Name, &'a str, Option<WorkerRun>)>,
     version: Version,
 ) -> Value {
-    let keys = tasks.flat_map(|(index, node, result)| {
-        [(index.to_string(), json!(result)), (node_key(index), json!(node))]
-    });
-    let data: Map<_, _> = keys.chain(version.update_key().map(|key| (key, json!("")))).collect();
+    let (mut data, mut annotations) = (Map::new(), Map::new());
+    for (index, node, result, run) in tasks {
+        data.extend([(index.to_string(), json!(result)), (node_key(index), json!(node))]);
+        annotations.extend(run.map(|own| own.annotation(index)));
+    }
+    data.extend(version.update_key().map(|key| (key, json!(""))));
+    annotations.extend(version.newest.map(|index| (NEWEST.into(), index.to_string().into())));
     let mut patch = json!({"data": data});
-    if let Some(index) = version.newest {
-        patch["metadata"] = json!({"annotations": {NEWEST: index.to_string()}});
+    if !annotations.is_empty() {
+        patch["metadata"] = json!({"annotations": annotations});
     }
     patch
 }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::objects::{Pod, PodStatus, StateDetail, parse_time};
 use super::pod::{is_disrupted, node_of, started};
-use super::{confinement, kubelet_eviction, trouble};
+use super::workers::pod::WorkerPod;
+use super::{confinement, kubelet_eviction, trouble, workers};
 use crate::api::names::annotation;
 use crate::dag::{Attempt, PodState};
 use crate::engine::report::Confinement;
@@ -23,11 +24,14 @@ const FINISHED: &str = "berth.dev/finished";
 const MOST_MESSAGE_BYTES: usize = 4096;
 const MOST_MESSAGE_BYTES_IN_A_POD: usize = 12 << 10;
 
+/// A pod of a DagJob, or an attempt that a worker makes in one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaskPod {
     pub job: Text,
     pub stage: Name,
+    /// The task's index, or the worker's number.
     pub index: usize,
+    pub worker: Option<Box<WorkerPod>>,
     pub attempt: Attempt,
     /// The value of the job's retry annotation when the pod was created.
     pub retry: Text,
@@ -62,10 +66,13 @@ pub struct TaskPod {
 /// None unless a DagJob owns the pod.
 pub fn read(pod: &Pod) -> Option<TaskPod> {
     let Pod { metadata, spec, status } = pod;
-    let ((job, stage), (index, number)) = metadata.stage().zip(numbers(&metadata.name))?;
+    let of_worker = || Some((workers::pod::number(&metadata.name)?, 0));
+    let ((job, stage), (index, number)) =
+        metadata.stage().zip(numbers(&metadata.name).or_else(of_worker))?;
+    let worker = workers::pod::read(pod).map(Box::new);
     let failures = metadata.annotation(annotation::FAILURES).and_then(|text| text.parse().ok());
     let node = node_of(pod);
-    let state = state(pod, number == 0);
+    let state = state(pod, number == 0 && worker.is_none());
     let message = match state {
         PodState::Succeeded => result(pod),
         PodState::Failed => Some(failure(pod)),
@@ -78,6 +85,7 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
         job,
         stage,
         index,
+        worker,
         attempt: Attempt { number, failures: failures.unwrap_or(0) },
         retry: metadata.annotation(annotation::RETRY).unwrap_or_default().into(),
         avoided_nodes: metadata.lost_nodes(),

@@ -1,4 +1,4 @@
-//! Makes the pod of one attempt of a task.
+//! Makes the pod of one attempt of a task, and the parts that a worker's pod has in common with it.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -20,8 +20,12 @@ use crate::engine::report::Confinement;
 
 pub const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 const USUAL_RESULT_PATH: &str = "/dev/termination-log";
-const INPUTS_PATH: &str = "/berth/inputs";
+pub(super) const INPUTS_PATH: &str = "/berth/inputs";
 const CHECKPOINT_PATH: &str = "/berth/checkpoint";
+
+/// A volume's name, its source, and its mounts.
+pub(super) type Folder = (String, Value, Vec<Value>);
+type Fields = Map<String, Value>;
 
 /// What a pod depends on besides the spec.
 #[derive(Default)]
@@ -72,18 +76,33 @@ impl<'a> Launch<'a> {
 /// An error names the field of a template that Berth cannot use, or what the task lacks. What is malformed in other ways is
 /// left for the API server to name.
 pub fn manifest(plan: &Plan, task: TaskId, launch: &Launch) -> Result<Value, String> {
+    let template = &plan.spec.stages[task.stage].template;
+    around(template, plan, task, launch, |spec| add_task(spec, plan, task, launch))
+}
+
+/// What every pod of a job has, around what `add_own` puts into its spec.
+pub(super) fn around(
+    template: &Value,
+    plan: &Plan,
+    task: TaskId,
+    launch: &Launch,
+    add_own: impl FnOnce(&mut Fields) -> Result<(), String>,
+) -> Result<Value, String> {
     let path = &plan.stages[task.stage].template_path;
-    let mut template =
-        plan.spec.stages[task.stage].template.as_object().cloned().unwrap_or_default();
+    let mut template = template.as_object().cloned().unwrap_or_default();
     if let Some(unknown) = template.keys().find(|key| !["metadata", "spec"].contains(&key.as_str()))
     {
         return Err(format!("{path}.{unknown}: a template has only metadata and spec"));
     }
     let metadata = take_object(&mut template, "metadata", path)?;
     let metadata = complete_metadata(metadata, plan, task, launch, &format!("{path}.metadata"))?;
-    let spec = take_object(&mut template, "spec", path)?;
-    let mut spec = complete_spec(spec, plan, task, launch, &format!("{path}.spec"))?.into();
-    inputs::make_room(plan, task, launch, &mut spec);
+    let mut spec = take_object(&mut template, "spec", path)?;
+    complete_spec(&mut spec, plan, &format!("{path}.spec"))?;
+    add_own(&mut spec)?;
+    let mut spec = spec.into();
+    if plan.pool_of(task.stage).is_none() {
+        inputs::make_room(plan, task, launch, &mut spec);
+    }
     confinement::impose(&launch.confinement, launch.partition_label, &mut spec);
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod"});
     // `json!` would copy them.
@@ -168,13 +187,7 @@ fn complete_metadata(
     Ok(metadata)
 }
 
-fn complete_spec(
-    mut spec: Map<String, Value>,
-    plan: &Plan,
-    task: TaskId,
-    launch: &Launch,
-    path: &str,
-) -> Result<Map<String, Value>, String> {
+fn complete_spec(spec: &mut Fields, plan: &Plan, path: &str) -> Result<(), String> {
     // Under OnFailure the kubelet would retry for ever, and the stage's retries would never count.
     if spec.insert("restartPolicy".into(), json!("Never")) == Some(json!("Always")) {
         return Err(format!("{path}.restartPolicy: with Always, a task would never end"));
@@ -186,6 +199,10 @@ fn complete_spec(
     if let Some(class) = &plan.spec.priority_class_name {
         spec.entry("priorityClassName").or_insert(json!(class));
     }
+    Ok(())
+}
+
+fn add_task(spec: &mut Fields, plan: &Plan, task: TaskId, launch: &Launch) -> Result<(), String> {
     let own_deadline = spec.get("activeDeadlineSeconds").and_then(Value::as_i64);
     let deadline = plan.stages[task.stage].deadline_seconds(Duration::ZERO, own_deadline);
     spec.extend(
@@ -200,23 +217,25 @@ fn complete_spec(
         );
         spec.insert("subdomain".into(), json!(gang_stage::service_name(plan, task.stage)));
     }
-    let (volumes, mounts) = folders(plan, task, launch)?;
-    let item = launch.item(plan, task)?;
-    prepend(&mut spec, "volumes", volumes);
-    let lists = spec.iter_mut().filter(|(key, _)| CONTAINER_LISTS.contains(&key.as_str()));
-    for container in
-        lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
-    {
+    let (volumes, mounts) = volumes_and_mounts(folders(plan, task, launch)?);
+    prepend(spec, "volumes", volumes);
+    for container in containers_of(spec) {
         prepend(container, "volumeMounts", mounts.clone());
         // Berth's variables come first, so that the template's own can refer to them.
-        prepend(container, "env", variables(plan, task, launch, item, container));
+        let own = variables_of_task(plan, task, launch, container)?.into_iter();
+        let own = own.map(|(name, value)| json!({"name": name, "value": value}));
+        prepend(container, "env", own.chain(variables_of_job(plan, container)).collect());
     }
-    Ok(spec)
+    Ok(())
 }
 
-/// The volumes, and their mounts.
-fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> Result<(Vec<Value>, Vec<Value>), String> {
-    let mut folders: Vec<(String, Value, Vec<Value>)> = Vec::new();
+pub(super) fn containers_of(spec: &mut Fields) -> impl Iterator<Item = &mut Fields> {
+    let lists = spec.iter_mut().filter(|(key, _)| CONTAINER_LISTS.contains(&key.as_str()));
+    lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
+}
+
+fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> Result<Vec<Folder>, String> {
+    let mut folders = Vec::new();
     let projected = |sources: Vec<Value>| json!({"projected": {"sources": sources}});
     let read_only = |path: String| vec![json!({"mountPath": path, "readOnly": true})];
     for (parent, sources) in inputs::sources(plan, task, launch) {
@@ -227,6 +246,22 @@ fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> Result<(Vec<Value>, Ve
         // Not an emptyDir, for which `kubectl drain` would refuse to evict the pod.
         folders.push(("berth-inputs".into(), projected(Vec::new()), read_only(INPUTS_PATH.into())));
     }
+    let in_workspace = match plan.spec.workspace {
+        Some(_) => workspace::mounts(plan, task, launch.attempt.number, launch.progress)?,
+        None => Vec::new(),
+    };
+    add_claims(&mut folders, plan, task, launch, in_workspace);
+    Ok(folders)
+}
+
+/// Adds the stage's checkpoint folder and, with these mounts, the job's workspace, if they have those.
+pub(super) fn add_claims(
+    folders: &mut Vec<Folder>,
+    plan: &Plan,
+    task: TaskId,
+    launch: &Launch,
+    mounts: Vec<Value>,
+) {
     let claim = |name: &str| json!({"persistentVolumeClaim": {"claimName": name}});
     if let Some(checkpoint) = &plan.spec.stages[task.stage].checkpoint {
         let sub_path = checkpoint_folder(plan, task, launch, checkpoint.sub_path.clone());
@@ -239,13 +274,15 @@ fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> Result<(Vec<Value>, Ve
         } else {
             claim(&name)
         };
-        let mounts = workspace::mounts(plan, task, launch.attempt.number, launch.progress)?;
         // A kubelet never starts a pod that has one claim in two volumes.
         match folders.iter_mut().find(|(_, other, _)| *other == volume) {
             Some((.., shared)) => shared.extend(mounts),
             None => folders.push(("berth-workspace".into(), volume, mounts)),
         }
     }
+}
+
+pub(super) fn volumes_and_mounts(folders: Vec<Folder>) -> (Vec<Value>, Vec<Value>) {
     let (mut volumes, mut all_mounts) = (Vec::new(), Vec::new());
     for (name, mut volume, mut mounts) in
         folders.into_iter().sorted_by(|one, other| one.0.cmp(&other.0))
@@ -254,7 +291,7 @@ fn folders(plan: &Plan, task: TaskId, launch: &Launch) -> Result<(Vec<Value>, Ve
         volumes.push(volume);
         all_mounts.extend(mounts);
     }
-    Ok((volumes, all_mounts))
+    (volumes, all_mounts)
 }
 
 /// By default, a stage that starts over does not resume from what it has saved before.
@@ -272,26 +309,37 @@ fn checkpoint_folder(plan: &Plan, task: TaskId, launch: &Launch, given: Option<S
     }
 }
 
-fn variables(
+pub(super) fn result_path(container: &Fields) -> &str {
+    let given = container.get("terminationMessagePath").and_then(Value::as_str);
+    given.filter(|path| !path.is_empty()).unwrap_or(USUAL_RESULT_PATH)
+}
+
+fn sets(container: &Fields, name: &str) -> bool {
+    let mut own = container.get("env").and_then(Value::as_array).into_iter().flatten();
+    own.any(|variable| variable["name"] == name)
+}
+
+/// Those of the job's `env` that a container does not set itself.
+pub(super) fn variables_of_job(plan: &Plan, container: &Fields) -> Vec<Value> {
+    plan.spec.env.iter().filter(|own| !sets(container, &own.name)).map(|own| json!(own)).collect()
+}
+
+/// Berth's own variables. An error is a clause.
+pub(super) fn variables_of_task(
     plan: &Plan,
     task: TaskId,
     launch: &Launch,
-    item: Option<&str>,
-    container: &Map<String, Value>,
-) -> Vec<Value> {
-    let attempt = launch.attempt;
+    container: &Fields,
+) -> Result<Vec<(&'static str, String)>, String> {
+    let (attempt, item) = (launch.attempt, launch.item(plan, task)?);
     let stage = &plan.spec.stages[task.stage];
-    let result_path = container
-        .get("terminationMessagePath")
-        .and_then(Value::as_str)
-        .filter(|path| !path.is_empty());
     let mut variables = vec![
         (variable::JOB, plan.key.name.to_string()),
         (variable::STAGE, stage.name.clone()),
         (variable::TASK_INDEX, task.index.to_string()),
         (variable::TASK_COUNT, launch.tasks_in(plan, task.stage).to_string()),
         (variable::ATTEMPT, attempt.number.to_string()),
-        (variable::RESULT, result_path.unwrap_or(USUAL_RESULT_PATH).into()),
+        (variable::RESULT, result_path(container).into()),
         (variable::INPUTS, INPUTS_PATH.into()),
     ];
     let (workspace, gang_size) =
@@ -307,31 +355,20 @@ fn variables(
         (variable::SCHEDULED_TIME, plan.scheduled_time.as_deref().map(literal)),
     ];
     variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?))));
-    let own = container.get("env").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-    let is_own = |name: &str| own.iter().any(|variable| variable["name"] == name);
     if stage.gang.is_some() {
-        let is_set =
-            |name| is_own(name) || plan.spec.env.iter().any(|variable| variable.name == name);
+        let is_set = |name| {
+            sets(container, name) || plan.spec.env.iter().any(|variable| variable.name == name)
+        };
         variables.extend(
             gang_stage::variables(plan, task, launch.members(task), attempt.number)
                 .into_iter()
                 .filter(|(name, _)| !is_set(name)),
         );
     }
-    let of_job = plan
-        .spec
-        .env
-        .iter()
-        .filter(|variable| !is_own(&variable.name))
-        .map(|variable| json!(variable));
-    variables
-        .into_iter()
-        .map(|(name, value)| json!({"name": name, "value": value}))
-        .chain(of_job)
-        .collect()
+    Ok(variables)
 }
 
-fn prepend(owner: &mut Map<String, Value>, list: &str, items: Vec<Value>) {
+pub(super) fn prepend(owner: &mut Map<String, Value>, list: &str, items: Vec<Value>) {
     match owner.entry(list).or_insert(Value::Null) {
         Value::Array(own) => drop(own.splice(..0, items)),
         none @ Value::Null => *none = items.into(),

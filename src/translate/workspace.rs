@@ -132,10 +132,14 @@ fn mounts_of_parent(
     [mount(path.clone(), base.clone())].into_iter().chain(exceptions).collect()
 }
 
-fn root(plan: &Plan) -> String {
+pub(super) fn root(plan: &Plan) -> String {
     format!("{}-{}", plan.key.name, plan.uid)
 }
 
 fn folder(plan: &Plan, stage: usize, attempt: u32) -> String {
-    format!("{}/{}/attempt-{attempt}", root(plan), plan.spec.stages[stage].name)
+    format!("{}/{}", root(plan), folder_in_root(plan, stage, attempt))
+}
+
+pub(super) fn folder_in_root(plan: &Plan, stage: usize, attempt: u32) -> String {
+    format!("{}/attempt-{attempt}", plan.spec.stages[stage].name)
 }

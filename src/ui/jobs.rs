@@ -14,10 +14,14 @@ use super::layout;
 use super::site::{NotFound, Reply, Site, reply};
 use crate::api::{JobPhase, Stage, StageStatus};
 use crate::engine::Text;
-use crate::inspect::{JobView, TaskState, TaskView};
+use crate::inspect::{JobView, TaskState, TaskView, attempts_in_workers};
 use crate::kubernetes::{logs, wall_time};
 use crate::translate::objects::{CronDagJob, DagJob, Object};
 use crate::translate::ranges;
+
+/// Each costs the whole log of its pod.
+const MOST_WORKERS_SEARCHED: usize = 16;
+const NO_SUCCESS: &str = "It failed or was stopped, or has only just ended.";
 
 #[derive(Serialize)]
 struct JobSummary {
@@ -108,8 +112,13 @@ fn summary(DagJob { metadata, spec, status }: &DagJob) -> JobSummary {
     }
 }
 
-/// The job, and the attempts that still have a pod.
-fn find(site: &Site, namespace: &str, name: &str) -> Result<(DagJob, Vec<TaskView>), NotFound> {
+/// The job, its pods, and the attempts in its workers: with `only`, those of that task.
+fn find(
+    site: &Site,
+    namespace: &str,
+    name: &str,
+    only: Option<(&str, usize)>,
+) -> Result<(DagJob, Vec<TaskView>), NotFound> {
     site.reader_of(namespace)?;
     let state = site.live().state();
     let job = state.objects().find_map(|object| match object {
@@ -126,21 +135,29 @@ fn find(site: &Site, namespace: &str, name: &str) -> Result<(DagJob, Vec<TaskVie
     let pods = state
         .objects()
         .filter_map(|object| if let Object::Pod(pod) = object { Some(pod) } else { None });
-    Ok(((**job).clone(), pods.filter_map(|pod| TaskView::new(job, pod)).collect()))
+    let mut views = pods.filter_map(|pod| TaskView::new(job, pod)).collect_vec();
+    views.extend(attempts_in_workers(job, &views, state.objects(), only));
+    Ok(((**job).clone(), views))
 }
 
 pub async fn one(
     State(site): State<Arc<Site>>,
     Path((_secret, namespace, name)): Path<(String, String, String)>,
 ) -> Reply {
-    let (job, mut tasks) = find(&site, &namespace, &name)?;
+    let (job, mut tasks) = find(&site, &namespace, &name, None)?;
     let view = JobView::new(&job);
     let positions =
         view.stages.iter().enumerate().map(|(position, stage)| (stage.name.as_str(), position));
     let positions: BTreeMap<_, _> = positions.collect();
     tasks.sort_by_cached_key(|task| {
         let is_sound = !matches!(task.state, TaskState::Failed | TaskState::Stuck);
-        (is_sound, positions.get(task.stage.as_str()).copied(), task.index, task.attempt)
+        (
+            is_sound,
+            !task.is_worker,
+            positions.get(task.stage.as_str()).copied(),
+            task.index,
+            task.attempt,
+        )
     });
     reply(json!({"graph": layout::of(&view), "job": view, "tasks": tasks, "now": wall_time().0}))
 }
@@ -150,14 +167,49 @@ pub async fn task(
     Path((_secret, namespace, name, stage, index)): Path<(String, String, String, String, String)>,
     Query(chosen): Query<Chosen>,
 ) -> Reply {
-    let (job, mut attempts) = find(&site, &namespace, &name)?;
+    let (job, views) =
+        find(&site, &namespace, &name, index.parse().ok().map(|own| (&*stage, own)))?;
     let spec = job.spec.get().and_then(|spec| spec.stages.iter().find(|own| own.name == stage));
     let status =
         job.status.get().and_then(|status| status.stages.iter().find(|own| own.name == stage));
     let count = spec.map_or(0, |spec| tasks_in(spec, status) as usize);
     let index = (index.parse().ok().filter(|&index| index < count))
         .ok_or_else(|| NotFound(format!("DagJob {name} has no task “{stage}/{index}”.")))?;
+    let (workers, mut attempts): (Vec<_>, Vec<_>) =
+        views.into_iter().partition(|own| own.is_worker);
     attempts.retain(|own| own.stage == stage && own.index == index);
+    let reader = &site.reader_of(&namespace)?;
+    // Only the workers' logs know of the attempts that did not succeed.
+    let has_workers = spec.is_some_and(|own| own.workers.is_some());
+    let is_named = |worker: &TaskView| attempts.iter().any(|own| own.pod == worker.pod);
+    let searched = workers.iter().filter(|_| has_workers);
+    let searched =
+        searched.k_largest_by_key(MOST_WORKERS_SEARCHED, |own| (is_named(own), own.worker));
+    let found = join_all(searched.filter_map(|worker| {
+        let (container, stage) = (worker.containers.last()?, &stage);
+        Some(async move {
+            (worker.index, logs::of_task(reader, &worker.pod, container, (stage, index)).await)
+        })
+    }));
+    let (mut outputs, mut problems) = (BTreeMap::new(), BTreeMap::new());
+    for (worker, found) in found.await {
+        let found = found.unwrap_or_else(|error| {
+            problems.insert(worker, error.to_string());
+            BTreeMap::new()
+        });
+        for (attempt, text) in found {
+            outputs.insert(attempt, text);
+            if attempts.iter().all(|own| own.attempt != attempt) {
+                let view =
+                    TaskView::in_worker(&job, &workers, worker, (&stage, index, attempt), None);
+                attempts.push(TaskView {
+                    state: TaskState::Failed,
+                    cause: NO_SUCCESS.into(),
+                    ..view
+                });
+            }
+        }
+    }
     attempts.sort_by_key(|own| Reverse(own.attempt));
 
     let outcome = status.and_then(|own| {
@@ -167,14 +219,15 @@ pub async fn task(
     });
     let shown =
         attempts.iter().find(|own| chosen.attempt.is_none_or(|number| number == own.attempt));
-    let reader = &site.reader_of(&namespace)?;
     let containers =
-        shown.iter().flat_map(|own| own.containers.iter().map(|name| (&own.pod, name)));
-    let logs = join_all(containers.map(async |(pod, container)| {
-        match logs::tail(reader, pod, container).await {
-            Ok(text) => json!({"container": container, "text": text, "error": null}),
-            Err(error) => json!({"container": container, "text": "", "error": error.to_string()}),
-        }
+        shown.iter().flat_map(|own| own.containers.iter().map(move |name| (own, name)));
+    let logs = join_all(containers.map(async |(own, container)| {
+        let log = match own.worker {
+            Some(worker) if let Some(problem) = problems.get(&worker) => Err(problem.clone()),
+            Some(_) => Ok(outputs.get(&own.attempt).cloned().unwrap_or_default()),
+            None => logs::tail(reader, &own.pod, container).await.map_err(|error| error.to_string()),
+        };
+        json!({"container": container, "text": log.as_deref().unwrap_or_default(), "error": log.as_ref().err()})
     }));
     let (logs, shown) = (logs.await, shown.map(|own| own.attempt));
     reply(

@@ -132,8 +132,12 @@ fn the_records_agree_with_the_simulator_across_restarts() {
     let source = Source { name: "work".into(), text: itertools::join(manifests, "\n---\n") };
     let mut inputs = Inputs::new(Assumptions::default());
     inputs.add_file(&source).unwrap();
-    let history =
-        berth::sim::replay(inputs.into_scenario().unwrap(), Default::default(), |_, _| {});
+    let history = berth::sim::replay(
+        inputs.into_scenario().unwrap(),
+        Default::default(),
+        Default::default(),
+        |_, _| {},
+    );
     let report = json!(berth::sim::output::Report::new(&history));
     for (queue, [gpu, _, cpu, _]) in hours(world.wait(3 * DAY), 30, UsageBy::Queue) {
         let row = &report["queues"][&queue];

@@ -66,6 +66,8 @@ mod tree;
 mod turns;
 mod volumes;
 mod why;
+mod workers;
+mod workers_sharing;
 mod workspaces;
 mod world;
 

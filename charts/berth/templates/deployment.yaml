@@ -50,6 +50,8 @@ spec:
         {{- with .Values.schedulerNames }}
         - {name: BERTH_SCHEDULER_NAME, value: {{ join "," . | quote }}}
         {{- end }}
+        - {name: BERTH_WORKERS_LISTEN, value: ":8444"}
+        - {name: BERTH_WORKERS_IMAGE, value: {{ with dig "workers" "image" "" .Values.AsMap }}{{ quote . }}{{ else }}{{ include "berth.image" . }}{{ end }}}
         - {name: BERTH_GUARD, value: "{{ if .Values.guard.enabled }}true{{ else }}false{{ end }}"}
         {{- if .Values.guard.enabled }}
         - {name: BERTH_GUARD_IMAGE, value: {{ with .Values.guard.image }}{{ quote . }}{{ else }}{{ include "berth.image" . }}{{ end }}}
@@ -66,6 +68,7 @@ spec:
         {{- end }}
         ports:
         - {name: http, containerPort: 8080}
+        - {name: workers, containerPort: 8444}
         {{- if include "berth.hasExtender" . }}
         - {name: extender, containerPort: 8443}
         {{- end }}

@@ -36,6 +36,8 @@ rules:
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create]}
 - {apiGroups: [berth.dev], resources: [dagjobs], verbs: [create, delete]}
 - {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
+# To learn which pod a worker's call comes from.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 # Jobs say how many pods a gang has yet to run. Berth suspends and resumes those that ask for it.
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
 # PodGroups. Volcano's own CRD has no status subresource.
@@ -62,6 +64,9 @@ metadata:
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, update]}
+# The certificate that workers trust.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [berth-workers], verbs: [get]}
 # Records of usage that are older than 90 days.
 - {apiGroups: [""], resources: [configmaps], verbs: [delete]}
 ---

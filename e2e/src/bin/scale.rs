@@ -2,6 +2,7 @@
 
 use std::env::current_exe;
 use std::process::Command;
+use std::time::Duration;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -71,7 +72,7 @@ fn simulate(counts: [usize; 5]) -> Result<(f64, u64)> {
     inputs.add_file(&source)?;
     let scenario = inputs.into_scenario()?;
     let (began, size, mut ended) = (Instant::now(), scenario.size(), 0);
-    let _history = replay(scenario, Settings::default(), |count, _| ended = count);
+    let _history = replay(scenario, Settings::default(), Duration::ZERO, |count, _| ended = count);
     let seconds = began.elapsed().as_secs_f64();
     ensure!(ended == size, "only {ended} of {size} pieces of work ended");
     Ok((seconds, Usage::of(std::process::id())?.peak_kib))

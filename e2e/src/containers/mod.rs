@@ -24,13 +24,14 @@ use self::node::Node;
 use crate::control_plane::Reach;
 use crate::inspect::node_of;
 use crate::manifest::Manifest;
-use crate::{Cluster, Process, control_plane, process};
+use crate::{BERTH_NAMESPACE, Cluster, Process, control_plane, process};
 
 pub struct ContainerCluster {
     // Fields are dropped in this order.
     nodes: Vec<Node>,
     _network: [Process; 2],
     _controllers: Process,
+    _kube_scheduler: Option<Process>,
     cluster: Cluster,
 }
 
@@ -47,6 +48,17 @@ impl ContainerCluster {
         Self::around(control_plane_on_the_bridge().await?, nodes, images).await
     }
 
+    /// The same, with Berth installed by its chart and running in pods, from this image of the tools' folder.
+    pub async fn with_chart(nodes: u8, image: &str) -> Result<Self> {
+        let mut own = Self::bare(nodes, &[image]).await?;
+        own._kube_scheduler = Some(own.start_kube_scheduler(&json!({}))?);
+        let install = format!(
+            "install berth charts/berth -n {BERTH_NAMESPACE} --create-namespace --wait --set=leaseDuration=6s"
+        );
+        own.helm(install.split(' ')).await?;
+        Ok(own)
+    }
+
     async fn around(cluster: Cluster, nodes: u8, images: &[&str]) -> Result<Self> {
         let controllers = control_plane::controller_manager_for_real_nodes(cluster.folder())?;
         let network = network::start_services(&cluster).await?;
@@ -55,7 +67,13 @@ impl ContainerCluster {
         cluster.kubectl_wait(["--for=condition=Ready", "nodes", "--all"]).await?;
         // Pods are refused until their service account is there.
         cluster.kubectl_wait(["--for=create", "serviceaccount/default"]).await?;
-        Ok(Self { nodes, _network: network, _controllers: controllers, cluster })
+        Ok(Self {
+            nodes,
+            _network: network,
+            _controllers: controllers,
+            _kube_scheduler: None,
+            cluster,
+        })
     }
 
     /// Kills the node's kubelet and containers. The control plane finds out by its silence.
@@ -70,6 +88,11 @@ impl ContainerCluster {
         self.signal(pod, "STOP").await
     }
 
+    /// Kills a running pod's first container.
+    pub async fn kill(&self, pod: &Pod) -> Result<()> {
+        self.signal(pod, "KILL").await
+    }
+
     /// Kills the first container of every pod that runs on a node, for as long as it is awaited.
     pub async fn fail_pods_on(&self, node: &str) -> Result<Infallible> {
         let running =
@@ -77,7 +100,7 @@ impl ContainerCluster {
         loop {
             for pod in self.api::<Pod>().list(&running).await? {
                 // This fails only if it has ended already.
-                let _ = self.signal(&pod, "KILL").await;
+                let _ = self.kill(&pod).await;
             }
             sleep(Duration::from_millis(200)).await;
         }

@@ -12,3 +12,4 @@ mod results;
 mod sidecars;
 mod site;
 mod training;
+mod workers;

@@ -11,23 +11,26 @@ use serde_json::{Value, json};
 
 use crate::site::{Site, all_pass, shell, stage};
 
+/// The stages of a job that adds up squares on two nodes, and the result of its last.
+pub fn map_reduce(tasks: usize) -> ([Value; 2], String) {
+    let squares = "seq $((BERTH_TASK_INDEX + 1)) $BERTH_TASK_COUNT 1000 |
+        awk '{ sum += $1 * $1 } END { print sum }' >$BERTH_RESULT";
+    let mut map = stage("map", tasks, json!([]), squares);
+    map["placement"] = json!("Spread");
+    let total = "cd $BERTH_INPUTS/map
+        awk '{ sum += $1 } END { print sum }' *[0-9] >$BERTH_RESULT
+        awk 1 *.node | sort -u >>$BERTH_RESULT";
+    let sum: u64 = (1..=1000).map(|number| number * number).sum();
+    ([map, stage("reduce", 1, json!([{"stage": "map"}]), total)], format!("{sum}\nn1\nn2\n"))
+}
+
 #[test]
 fn map_reduce_gives_the_right_sum() -> Result<()> {
     isolated(async {
-        let site = Site::with(2, &[]).await?;
-        let squares = "seq $((BERTH_TASK_INDEX + 1)) $BERTH_TASK_COUNT 1000 |
-            awk '{ sum += $1 * $1 } END { print sum }' >$BERTH_RESULT";
-        let mut map = stage("map", 4, json!([]), squares);
-        map["placement"] = json!("Spread");
-        let total = "cd $BERTH_INPUTS/map
-            awk '{ sum += $1 } END { print sum }' ? >$BERTH_RESULT
-            awk 1 *.node | sort -u >>$BERTH_RESULT";
-        let reduce = stage("reduce", 1, json!([{"stage": "map"}]), total);
-        site.create([dag_job("sum", json!({"stages": [map, reduce]}))]).await?;
-
+        let (site, (stages, expected)) = (Site::with(2, &[]).await?, map_reduce(4));
+        site.create([dag_job("sum", json!({"stages": stages}))]).await?;
         site.succeeds("sum").await?;
-        let sum: u64 = (1..=1000).map(|number| number * number).sum();
-        assert_eq!(site.result("sum", "reduce", "0").await?, format!("{sum}\nn1\nn2\n"));
+        assert_eq!(site.result("sum", "reduce", "0").await?, expected);
         Ok(())
     })
 }

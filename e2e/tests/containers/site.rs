@@ -34,6 +34,11 @@ impl Site {
         Ok(Self { _berth: None, cluster: ContainerCluster::bare(nodes, images).await? })
     }
 
+    /// With Berth's own pods, as its chart installs them.
+    pub async fn with_chart(nodes: u8) -> Result<Self> {
+        Ok(Self { _berth: None, cluster: ContainerCluster::with_chart(nodes, "berth").await? })
+    }
+
     /// Waits for the job's end, which must be a success.
     pub async fn succeeds(&self, job: &str) -> Result<()> {
         let status = self.end_of(job).await?;

@@ -17,7 +17,7 @@ use crate::translate::task::{self, TaskPod};
 
 /// How many of a stage's succeeded pods are kept for their logs, and how many of its other ended
 /// pods.
-const PODS_KEPT: usize = 100;
+pub const PODS_KEPT: usize = 100;
 
 /// A stage, and whether its pods there succeeded.
 type Bucket = (usize, bool);
@@ -96,7 +96,7 @@ impl Jobs {
         let Ok(run) = &self.entries.get(&pod.job)?.run else {
             return pod.state.is_alive().then(|| Write::Delete(target.clone()));
         };
-        if !run.ended.discarded.contains(&id) {
+        if !run.ended.discarded.contains(&id) && !run.workers.is_discarded(id) {
             let (task, number) =
                 (run.alive.get(&id).filter(|pod| pod.is_being_deleted)?.task, pod.attempt.number);
             let is_recorded = run.recorded[task.stage]

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::live_pods::LivePod;
 use super::run::Run;
+use super::workers::Workers;
 use super::{JobWrite, Jobs};
 use crate::api::names::variable;
 use crate::control::Write;
@@ -48,6 +49,7 @@ struct Step<'a> {
     records: &'a Records,
     recorded: &'a [StageProgress],
     alive: &'a BTreeMap<PodId, LivePod>,
+    workers: &'a Workers,
     write_keys: &'a mut Vec<JobWrite>,
     now: Time,
 }
@@ -85,9 +87,9 @@ impl Run {
         records: &Records,
         now: Time,
     ) -> (Vec<TaskId>, Vec<usize>) {
-        let Self { gates, plan, recorded, alive, write_keys, progress, .. } = self;
+        let Self { gates, plan, recorded, alive, workers, write_keys, progress, .. } = self;
         (gates.evaluations, gates.next_wake, gates.awaits_status) = (0, None, false);
-        let mut step = Step { gates, plan, records, recorded, alive, write_keys, now };
+        let mut step = Step { gates, plan, records, recorded, alive, workers, write_keys, now };
         let mut sized = Vec::new();
         let launches = progress.advance(plan.controls(), now, |progress, stage| {
             let decision = step.decide(progress, stage).unwrap_or_else(|other| other);
@@ -143,7 +145,8 @@ impl<'a> Step<'a> {
             return Err(Decision::Wait);
         }
         let is_stopping =
-            self.alive.values().any(|pod| is_earlier(pod.task.stage) && !pod.is_on_lost_node);
+            self.alive.values().any(|pod| is_earlier(pod.task.stage) && !pod.is_on_lost_node)
+                || self.workers.runs_any_of(is_earlier);
         if is_stopping && self.may_wait(stage, LONGEST_WAIT_FOR_PODS) {
             Err(Decision::Wait)
         } else {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::status::after_status;
 use super::{JobWrite, Jobs, Template};
 use crate::control::outbox::{Barrier, Next};
@@ -56,6 +58,25 @@ impl Jobs {
         next
     }
 
+    /// A stage whose pod cannot be made fails.
+    pub(super) fn create_pod(
+        &mut self,
+        uid: &Text,
+        stage: usize,
+        manifest: Result<Value, String>,
+    ) -> Option<Write> {
+        let run = self.run_mut(uid)?;
+        run.is_edited = false;
+        match manifest {
+            Ok(object) => Some(Write::create(Kind::Pod, run.plan.key.namespace.clone(), object)),
+            Err(cause) => {
+                run.progress.edit(stage).give_up(cause);
+                self.wake(uid);
+                None
+            }
+        }
+    }
+
     pub(super) fn avoid_nodes(&self, uid: &Text, id: PodId) -> Option<Write> {
         let (run, (target, _)) = (self.run(uid)?, self.pods.get(&id)?);
         let stage = run.alive.get(&id).filter(|pod| !pod.is_bound)?.task.stage;
@@ -106,16 +127,7 @@ impl Control {
             partition_label: &self.settings.partition_label,
         };
         let manifest = task_pod::manifest(&run.plan, task, &launch);
-        let run = self.jobs.run_mut(uid)?;
-        run.is_edited = false;
-        match manifest {
-            Ok(object) => Some(Write::create(Kind::Pod, run.plan.key.namespace.clone(), object)),
-            Err(cause) => {
-                run.progress.edit(task.stage).give_up(cause);
-                self.jobs.wake(uid);
-                None
-            }
-        }
+        self.jobs.create_pod(uid, task.stage, manifest)
     }
 
     /// The write is tried again later, unless the watch has shown its object by then.

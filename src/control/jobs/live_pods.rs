@@ -125,7 +125,7 @@ impl Run {
             _ if node.is_some_and(|node| self.is_lost(node, engine)) => {
                 self.progress.lose_node(task)
             }
-            PodState::Succeeded => self.note_result(task, &pod, records, now),
+            PodState::Succeeded => self.note_result(task, &pod, None, records, now),
             PodState::Failed => self.note_failed_pod(task, &pod, follows_a_failure),
             _ if pod.terminating => self.progress.stop(task),
             _ => {}

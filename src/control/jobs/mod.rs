@@ -13,6 +13,7 @@ mod retries;
 mod run;
 mod status;
 mod stuck;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -21,6 +22,8 @@ use std::time::Duration;
 use entry::JobEntry;
 use run::Run;
 use rustc_hash::{FxHashMap, FxHashSet};
+use workers::WorkerTraffic;
+pub use workers::{Caller, WorkerReply};
 
 use super::outbox::{Barrier, Next};
 use super::status::StatusSlot;
@@ -40,6 +43,8 @@ pub enum JobWrite {
     Check(Template),
     /// Create the pod of this attempt.
     Launch(TaskId, u32),
+    /// Create the pod of the worker with this number.
+    StartWorker(usize),
     /// Tell a pod that started early that its inputs are complete.
     Release(PodId),
     /// Stop a pod whose own containers have ended.
@@ -85,11 +90,16 @@ pub struct Jobs {
     updates: BTreeMap<Text, Vec<(PodId, TaskPod)>>,
     /// The nodes that became unready, were lost or came back.
     changed_nodes: FxHashSet<Name>,
+    traffic: WorkerTraffic,
 }
 
 impl Jobs {
     pub fn is_busy(&self) -> bool {
         !(self.updates.is_empty() && self.changed_nodes.is_empty())
+    }
+
+    pub fn next_wake(&self) -> Option<Time> {
+        self.traffic.next_wake()
     }
 
     pub fn note_node(&mut self, node: &Name) {
@@ -202,6 +212,7 @@ impl Control {
         self.jobs.entries.remove(uid);
         self.jobs.records.remove(uid);
         self.jobs.touched_groups.remove(uid);
+        self.jobs.traffic.forget(uid);
         self.outbox.lift(&Barrier::Job(uid.clone()));
         self.engine.set_job(JobId::of(uid), None);
         self.keep_nodes_for(uid, BTreeSet::new());
@@ -240,6 +251,7 @@ impl Control {
             }
             JobWrite::Check(template) => self.jobs.template_check(uid, template),
             JobWrite::Launch(task, number) => self.launch(uid, task, number),
+            JobWrite::StartWorker(number) => self.start_worker(uid, number),
             JobWrite::Release(pod) => self.jobs.release(uid, pod, now),
             JobWrite::StopSidecars(pod) => self.jobs.stop_sidecars(pod),
             JobWrite::AvoidNodes(pod) => self.jobs.avoid_nodes(uid, pod),
@@ -275,9 +287,10 @@ impl Control {
         }
         match write_key {
             JobWrite::Check(template) => self.jobs.conclude_template_check(uid, template, outcome),
-            JobWrite::Launch(..) | JobWrite::StoreItems(_) | JobWrite::Claim => {
-                self.conclude_creation(uid, write_key, &outcome, now)
-            }
+            JobWrite::Launch(..)
+            | JobWrite::StartWorker(_)
+            | JobWrite::StoreItems(_)
+            | JobWrite::Claim => self.conclude_creation(uid, write_key, &outcome, now),
 
             JobWrite::ClearResults => self.conclude_clearing(uid, &outcome),
             JobWrite::Store(stage, shard) => self.conclude_storing(uid, stage, shard, &outcome),

@@ -14,7 +14,9 @@ use crate::dag::TaskId;
 use crate::engine::{Key, Name, Text, Time};
 use crate::translate::items;
 use crate::translate::objects::{ConfigMap, Kind};
-use crate::translate::records::{self, MOST_RESULT_BYTES, Records, TASKS_IN_A_SHARD, Version};
+use crate::translate::records::{
+    self, MOST_RESULT_BYTES, Records, TASKS_IN_A_SHARD, Version, WorkerRun,
+};
 use crate::translate::task::TaskPod;
 
 /// Each write costs the API server the whole ConfigMap, so those of a larger stage are spaced out.
@@ -39,11 +41,19 @@ struct Ending {
     node: Name,
     result: Text,
     runtime: Option<Duration>,
+    run: Option<WorkerRun>,
     is_sent: bool,
 }
 
 impl Run {
-    pub fn note_result(&mut self, task: TaskId, pod: &TaskPod, records: &mut Records, now: Time) {
+    pub fn note_result(
+        &mut self,
+        task: TaskId,
+        pod: &TaskPod,
+        run: Option<WorkerRun>,
+        records: &mut Records,
+        now: Time,
+    ) {
         if pod.message.len() >= pod.result_limit && self.fails_for_cut_result(task, pod) {
             return;
         }
@@ -70,6 +80,7 @@ impl Run {
             node,
             result: pod.message.clone(),
             runtime,
+            run,
             is_sent: false,
         };
         let shard = task.index / TASKS_IN_A_SHARD;
@@ -147,7 +158,9 @@ impl Jobs {
         let Batch { endings, wanted, sent } = unstored.0.get_mut(&(stage, shard))?;
         endings.values_mut().for_each(|ending| ending.is_sent = true);
         *sent = *wanted;
-        let tasks = endings.iter().map(|(&index, ending)| (index, &ending.node, &*ending.result));
+        let tasks = endings
+            .iter()
+            .map(|(&index, ending)| (index, &ending.node, &*ending.result, ending.run));
         let patch = records::patch(tasks, *sent);
         let records = self.records.get_mut(uid)?.of(&plan.graph.stages[stage].name);
         let (name, namespace) = (

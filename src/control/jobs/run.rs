@@ -13,6 +13,7 @@ use super::live_pods::LivePod;
 use super::rejections::Rejections;
 use super::results::Unstored;
 use super::stuck::{Refusal, Stuck};
+use super::workers::Workers;
 use super::{JobWrite, Template};
 use crate::api::names::label;
 use crate::api::{DagJobStatus, JobPhase};
@@ -57,6 +58,7 @@ pub struct Run {
     /// The templates that await their dry run. No task starts before all have had it.
     pub unchecked: BTreeSet<Template>,
     pub alive: BTreeMap<PodId, LivePod>,
+    pub workers: Workers,
     pub ended: EndedPods,
     pub unstored: Unstored,
     /// The stages that have had their warning about a truncated result.
@@ -138,6 +140,7 @@ impl Run {
             write_keys: unchecked.iter().copied().map(JobWrite::Check).collect(),
             unchecked,
             alive: BTreeMap::new(),
+            workers: Workers::new(stored),
             ended: EndedPods::default(),
             unstored: Unstored::default(),
             stuck: BTreeMap::new(),
@@ -150,6 +153,7 @@ impl Run {
     /// Takes up a new version of the job. Returns whether it must look at all its pods again.
     pub fn follow(&mut self, metadata: &Meta, stored: &DagJobStatus) -> bool {
         self.recorded = job::stages(&self.plan, stored);
+        self.workers.follow(stored);
         self.is_retry_recorded = *self.retry == stored.retry;
         let must_look = replace(&mut self.lost_nodes, metadata.lost_nodes()) != self.lost_nodes;
         self.nodes_changed |= must_look;
@@ -160,6 +164,11 @@ impl Run {
     /// Whether a template that fails its dry run still fails the job. No task would be disturbed by that.
     pub fn heeds_checks(&self) -> bool {
         self.is_edited || !self.progress.has_begun()
+    }
+
+    /// Whether it stands still until its templates have had their dry run.
+    pub fn awaits_checks(&self) -> bool {
+        !self.unchecked.is_empty() && self.heeds_checks() && self.alive.is_empty()
     }
 
     /// The work for a new version of the job, whose cost grows with its stages.
@@ -227,7 +236,7 @@ impl Run {
 
     /// Returns the stages whose size has just become known.
     fn step(&mut self, records: &Records, now: Time) -> Vec<usize> {
-        if !self.unchecked.is_empty() && self.heeds_checks() && self.alive.is_empty() {
+        if self.awaits_checks() {
             return Vec::new();
         }
         let (launches, sized) = self.advance_through_gates(records, now);
@@ -260,6 +269,7 @@ impl Control {
             run.review_version(records, has_ended);
         }
         run.rejections.end_due_pauses(now);
+        let mut of_workers = Vec::new();
         // The latest attempt first, so that a list in any order gives the same state.
         for (id, mut pod) in
             updates.into_iter().sorted_by_key(|(_, pod)| Reverse(pod.attempt.number))
@@ -270,9 +280,15 @@ impl Control {
             {
                 pod.message = Text::default();
             }
-            run.note_end(id, &pod, jobs.pods.contains_key(&id));
-            run.observe(id, pod, records, &self.engine, now);
+            let exists = jobs.pods.contains_key(&id);
+            if pod.worker.is_some() {
+                of_workers.push((id, pod, exists));
+            } else {
+                run.note_end(id, &pod, exists);
+                run.observe(id, pod, records, &self.engine, now);
+            }
         }
+        run.follow_workers(uid, of_workers, &mut jobs.traffic, (records, &mut self.engine), now);
         if take(&mut run.nodes_changed) {
             run.review_outputs(records, &self.engine);
         }

@@ -54,21 +54,22 @@ impl Jobs {
                 ),
             )
         });
+        let unbound = run.alive.iter().filter(|(_, pod)| !pod.is_bound && !pod.is_being_deleted);
         let mut unbound =
-            run.alive.iter().filter(|(_, pod)| !pod.is_bound && !pod.is_being_deleted);
-        refused.or(stuck).or_else(|| {
-            unbound.find_map(|(id, pod)| {
-                let stage = name(pod.task.stage);
-                if self.pods.get(id)?.1.is_gated {
+            unbound.map(|(&id, pod)| (id, pod.task.stage)).chain(run.workers.unbound());
+        refused.or(stuck).or_else(|| run.workers.obstacle()).or_else(|| {
+            unbound.find_map(|(id, position)| {
+                let stage = name(position);
+                if self.pods.get(&id)?.1.is_gated {
                     return Some((
                         "SchedulingGated",
                         format!("Tasks of stage {stage} wait for their scheduling gates to be removed."),
                     ));
                 }
                 let published = reasons
-                    .get(Subject::Pod(*id))
+                    .get(Subject::Pod(id))
                     .filter(|published| published.code != "AncestorWaits")?;
-                let rejection = run.rejections.of(pod.task.stage).next().map(|(node, until)| {
+                let rejection = run.rejections.of(position).next().map(|(node, until)| {
                     format!(" Node {node} rejected one of them, and counts as lost to the stage until {until}.")
                 });
                 let (why, rejection) = (&published.sentence, rejection.unwrap_or_default());
@@ -99,7 +100,9 @@ impl Control {
                 let blocker = self.jobs.blocker(run, &self.reasons, now);
                 let circumstances = Circumstances { is_suspended: run.plan.spec.suspend, blocker };
                 let status = job::status(&run.plan, &run.progress, circumstances, &conditions);
-                DagJobStatus { start_time: run.started.map(promised), ..status }
+                let has_ended = matches!(status.phase, JobPhase::Succeeded | JobPhase::Failed);
+                let workers = if has_ended { Vec::new() } else { run.workers.status(&run.plan) };
+                DagJobStatus { start_time: run.started.map(promised), workers, ..status }
             }
         };
         wanted.retry = entry.retry.to_string();

@@ -73,6 +73,7 @@ impl Run {
         };
         let subject = || match write_key {
             JobWrite::Launch(TaskId { stage, .. }, _) => of_stage("a pod", stage),
+            JobWrite::StartWorker(_) => Some("a worker's pod".into()),
             JobWrite::Check(Template::Stage(stage)) if !matches!(outcome, Outcome::Refused(_)) => {
                 of_stage("a pod", stage)
             }
@@ -121,6 +122,7 @@ impl Run {
             JobWrite::Launch(task, number) => {
                 self.progress.launch(task).is_some_and(|own| own.number == number)
             }
+            JobWrite::StartWorker(number) => self.workers.is_requested(number),
             JobWrite::Check(_) => heeds_checks,
             JobWrite::StoreItems(stage) => stages[stage].gate == Gate::Closed,
             JobWrite::Group(TaskId { stage, index }) => {
@@ -153,11 +155,12 @@ impl Jobs {
         if let Some(pod) = pod.filter(|pod| pod.awaits_sandbox && pod.message.is_empty())
             && let Some(run) = self.run_mut(&pod.job)
         {
-            run.set_trouble(
-                id,
-                &pod,
-                Some(Trouble::after_warning(run.trouble_of(id), cause, time)),
-            );
+            if pod.worker.is_some() {
+                run.workers.note_warning(id, cause, time);
+            } else {
+                let trouble = Trouble::after_warning(run.trouble_of(id), cause, time);
+                run.set_trouble(id, &pod, Some(trouble));
+            }
             self.wake(&pod.job);
         }
     }

@@ -18,8 +18,10 @@ mod earmarks;
 mod promise;
 mod rules;
 mod slots;
+mod workers;
 
 pub use earmarking::Earmarking;
 pub use earmarks::{Earmark, EarmarkGrant, Earmarks};
 pub use rules::Backfill;
 pub use slots::{SLOT_KEPT_FOR, node_to_keep_slot_on, slots_yielding_to, successors_of};
+pub use workers::{NextUse, must_worker_end};

@@ -139,6 +139,8 @@ impl Cluster {
             .ledger
             .hold(Holder::Pod(pod))
             .zip(self.pod(pod).and_then(|own| own.facts().started))
+            // A worker ends between two tasks, and so has lost no work.
+            .filter(|_| self[pod].facts().worker().is_none())
         else {
             return;
         };

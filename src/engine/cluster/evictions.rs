@@ -198,7 +198,7 @@ impl Cluster {
             };
             rivals.into_iter().for_each(|pod| _ = self.withdraw_if_unsent(pod));
         }
-        if !self.overdrawn_by(id).is_empty() {
+        if self.is_overdrawn_by(id) {
             self.set_eviction(id, EvictionState::BoundLate);
             self.decide(Decision::Remove(id));
         }
@@ -206,6 +206,10 @@ impl Cluster {
 
     pub fn must_go_as_late(&self, id: PodId) -> bool {
         self.pod(id).and_then(Pod::eviction) == Some(&EvictionState::BoundLate)
+    }
+
+    pub fn is_overdrawn_by(&self, id: PodId) -> bool {
+        !self.overdrawn_by(id).is_empty()
     }
 
     /// The pod's accounts that are over their capacity or limit in a resource that the pod uses.

@@ -87,9 +87,10 @@ impl Jobs {
         self.stage(id)?.held_by.clone().map(Reason::AncestorWaits)
     }
 
-    /// Why a task's pod may not be placed. A gang stage is held for an ancestor only as a whole.
+    /// Why a task's pod may not be placed. A gang stage is held for an ancestor only as a whole. A worker
+    /// is never held, since it may be the one to run the ancestor.
     pub fn obstacle(&self, pod: &PodFacts, is_of_gang_stage: bool) -> Option<Reason> {
-        let (id, index) = pod.task()?;
+        let (id, index) = pod.task().filter(|_| pod.worker().is_none())?;
         let stage = self.stage(id)?;
         let stopping = stage.stopping.contains(*index).then_some(Reason::Withdrawn);
         let incomplete =

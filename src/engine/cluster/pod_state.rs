@@ -117,6 +117,7 @@ impl Cluster {
             None if is_preempted || (removal.is_some() && !is_spared) => Ending::Leaving,
             // On a lost node no kubelet enforces the pod's deadline.
             None if !is_live => lifetime.ending(self.now).max(Ending::Unknown),
+            None if let Some(ending) = facts.worker().and_then(|own| own.ending) => ending,
             None => {
                 let own = lifetime.ending(facts.started.unwrap_or(self.now));
                 let group = self.recorded_group(pod).and_then(|group| self[group].deadline());

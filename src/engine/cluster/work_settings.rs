@@ -60,6 +60,11 @@ impl Cluster {
         WorkSettings { user: own.user.or_else(|| work.record.as_ref()?.user.clone()), ..own }
     }
 
+    /// Whether a pod or its job is held.
+    pub fn is_held(&self, pod: &PodFacts) -> bool {
+        pod.work.as_ref().is_some_and(|work| self.settings_of_pod(work).is_held)
+    }
+
     fn with_those_of_job(&self, own: &WorkSettings, job: Option<JobId>) -> WorkSettings {
         let of_job = job.and_then(|job| self.job_settings.get(&job));
         of_job.into_iter().fold(own.clone(), |own, job| own.or(&job.work))
@@ -101,6 +106,8 @@ impl Cluster {
         match (pod.lifetime, work.later_deadline, of_job) {
             (Lifetime::AtMost(asked), ..) => check(asked).map(|()| None),
             (Lifetime::Endless | Lifetime::Until(_), ..) => Ok(None),
+            // Its job gives each of its tasks the queue's default.
+            _ if work.worker.is_some() => Ok(None),
             // A deadline can only be lowered, so a default could cut the stage's own short.
             (_, Some(asked), _) => {
                 check(asked).map(|()| self.queues.max_runtime(&queue).map(|own| own.1))

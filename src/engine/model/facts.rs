@@ -8,7 +8,7 @@ use kube::core::Selector;
 use serde::{Deserialize, Serialize};
 
 use super::ids::{JobId, Key, StageId};
-use super::job_facts::Locality;
+use super::job_facts::{Locality, WorkerFacts};
 use super::name::{Name, Text};
 use super::reason::Reason;
 use super::resources::{NOTHING, Resources};
@@ -179,6 +179,10 @@ impl PodFacts {
         self.work.as_ref()?.task.as_ref()
     }
 
+    pub fn worker(&self) -> Option<&WorkerFacts> {
+        self.work.as_ref()?.worker.as_deref()
+    }
+
     pub fn history(&self) -> Option<&Rc<FailureHistory>> {
         self.work.as_ref()?.history.as_ref()
     }
@@ -210,8 +214,10 @@ pub struct PodWork {
     pub history: Option<Rc<FailureHistory>>,
     /// When the pod was last warned that it may be preempted in spite of its disruption budget.
     pub warned_at: Option<Time>,
-    /// For a DagJob's pod, its stage and its index in the stage.
+    /// For a DagJob's pod, its stage and its index in the stage. A worker has the stage that it was made
+    /// for, and an index that no task has.
     pub task: Option<(StageId, usize)>,
+    pub worker: Option<Box<WorkerFacts>>,
     pub membership: Option<Box<Membership>>,
     /// The UIDs of the pods that own this pod.
     pub parents: Vec<Text>,

@@ -8,8 +8,9 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::facts::NodeFacts;
-use super::name::Name;
+use super::name::{Fingerprint, Name};
 use super::resources::Amount;
+use super::time::Ending;
 
 #[derive(Clone, Debug, Default)]
 pub struct JobFacts {
@@ -40,6 +41,15 @@ pub struct StageFacts {
     pub lacking: FixedBitSet,
     /// The tasks of the gangs that do not have all their pods yet.
     pub in_incomplete_gangs: FixedBitSet,
+}
+
+/// A pod that runs one task after another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WorkerFacts {
+    /// The same for the workers of one job that can take the same tasks.
+    pub pool: Fingerprint,
+    /// When it could give its capacity back: at the end of its present task. None before its first.
+    pub ending: Option<Ending>,
 }
 
 /// No node is worth a wait if a pod's input is scattered over more nodes than this.

@@ -104,6 +104,18 @@ impl Engine {
         }
     }
 
+    /// See [`WorkerFacts::ending`](crate::engine::WorkerFacts::ending).
+    pub fn set_worker_ending(&mut self, id: PodId, ending: Ending) {
+        let is_new =
+            |facts: &&PodFacts| facts.worker().is_some_and(|own| own.ending != Some(ending));
+        if let Some(mut facts) = self.cluster.pod(id).map(|pod| pod.facts()).filter(is_new).cloned()
+        {
+            let workers = facts.work.iter_mut().flat_map(|work| &mut work.worker);
+            workers.for_each(|worker| worker.ending = Some(ending));
+            self.set_pod(id, Some(facts));
+        }
+    }
+
     /// See [`Cluster::hold_for_foreign_pod`].
     pub fn hold_for_foreign_pod(
         &mut self,

@@ -17,7 +17,8 @@ use itertools::Itertools;
 
 use self::turns::Turns;
 use crate::engine::backfill::{
-    Backfill, Earmarking, Earmarks, SLOT_KEPT_FOR, node_to_keep_slot_on, successors_of,
+    Backfill, Earmarking, Earmarks, NextUse, SLOT_KEPT_FOR, must_worker_end, node_to_keep_slot_on,
+    successors_of,
 };
 use crate::engine::budget::SearchBudget;
 use crate::engine::cluster::{Cluster, ClusterEvent};
@@ -28,8 +29,8 @@ use crate::engine::gangs::{
     review_volumes,
 };
 use crate::engine::model::{
-    Decision, Fingerprint, MaxPreemptionGrace, Name, PodClassId, Rank, SlotId, Tier, Time, Urgency,
-    UsageHalfLife, Workload,
+    Decision, Fingerprint, MaxPreemptionGrace, Name, PodClassId, PodId, Rank, SlotId, Tier, Time,
+    Urgency, UsageHalfLife, Workload,
 };
 use crate::engine::pending::{
     Contention, Entry, Listed, PendingQueue, Prospects, SubtreeSummary, Wake, Workloads,
@@ -538,6 +539,16 @@ impl Engine {
     fn turns(&mut self) -> Turns<'_> {
         let Self { cluster, pending, earmarks, timers, budget, .. } = self;
         Turns::new(cluster, pending, earmarks, timers, budget)
+    }
+
+    /// Whether any workload waits that an idle worker could make way for.
+    pub fn has_pending_workloads(&self) -> bool {
+        self.workloads().count() > 0
+    }
+
+    /// Ask after a pass, and after [`Self::renew_promises`].
+    pub fn must_worker_end(&self, id: PodId, next: NextUse) -> bool {
+        must_worker_end(&self.cluster, self.workloads(), &self.earmarks, id, next)
     }
 
     pub fn cluster(&self) -> &Cluster {

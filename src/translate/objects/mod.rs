@@ -219,8 +219,12 @@ impl Meta {
     }
 
     pub fn lost_nodes(&self) -> Vec<Name> {
-        let names =
-            self.annotation(annotation::LOST_NODES).unwrap_or_default().split(',').map(str::trim);
+        self.nodes_in(annotation::LOST_NODES)
+    }
+
+    /// The nodes that an annotation lists, between commas.
+    pub fn nodes_in(&self, key: &str) -> Vec<Name> {
+        let names = self.annotation(key).unwrap_or_default().split(',').map(str::trim);
         names.filter(|name| !name.is_empty()).map(Name::from).collect()
     }
 }

@@ -8,6 +8,10 @@ import { filterBox, paged, table, withPages } from "./table.js";
 const SECOND = 1000;
 const ENDS = ["Succeeded", "Failed", "Interrupted"];
 const KEPT = "A stage keeps the pods of its last 100 successes and 100 failures.";
+const IN_WORKERS = " Of the tasks in workers, this shows those that run, and each stage's last 100 successes.";
+
+/** @type {(task: Task) => string} */
+const nameOf = ({ isWorker, worker, stage, index }) => (isWorker ? `worker ${worker}` : `${stage}/${index}`);
 
 /** @type {(task: Task, now: number) => number} */
 const endOf = (task, now) => task.finished ?? (ENDS.includes(task.state) ? (task.started ?? task.created) : now);
@@ -37,17 +41,22 @@ export function timeline({ namespace, name }, tasks, now) {
   /** @type {(kind: string, from: number, to: number) => Markup} */
   const span = (kind, from, to) =>
     html("i", { class: kind, style: `left: ${percent(from - start, length)}; width: ${percent(to - from, length)}` });
-  const list = paged(tasks, (task) => `${task.stage}/${task.index} ${task.state} ${task.node ?? ""} ${task.cause}`);
+  const list = paged(tasks, (task) => `${nameOf(task)} ${task.state} ${task.node ?? ""} ${task.cause}`);
   const content = table(
     "timeline",
     ["Task", "Node", `${duration(length)} from ${new Date(start).toLocaleTimeString()}`, "State", "Cause or result"],
     list.rows.map((task) => {
       const { stage, index, attempt, created } = task;
       const [began, end] = [task.started ?? endOf(task, now), endOf(task, now)];
-      const href = address(["jobs", namespace, name, stage, index], { attempt: String(attempt) });
+      const href = task.isWorker
+        ? addressOf({ kind: "Pod", namespace, name: task.pod })
+        : address(["jobs", namespace, name, stage, index], { attempt: String(attempt) });
       return [
-        task.pod,
-        link(href, `${stage}/${index}${attempt > 0 ? ` #${attempt}` : ""}`),
+        `${task.pod} ${nameOf(task)} ${attempt}`,
+        [
+          link(href, `${nameOf(task)}${attempt > 0 ? ` #${attempt}` : ""}`),
+          task.worker !== null && !task.isWorker && aside(`in worker ${task.worker}`),
+        ],
         nodeLink(task.node),
         html(
           "span",
@@ -64,7 +73,7 @@ export function timeline({ namespace, name }, tasks, now) {
     legend(["Waiting", "Running", ...ENDS].map((state) => [state, state.toLowerCase()])),
     filterBox("Filter by task, state, node or cause"),
     ...withPages(list, content, "No task has a pod."),
-    html("p", { key: "kept", class: "quiet" }, KEPT),
+    html("p", { key: "kept", class: "quiet" }, KEPT, tasks.some((task) => task.worker !== null) && IN_WORKERS),
   ];
 }
 
@@ -75,7 +84,7 @@ export function task({ outcome, attempts, shown, logs, now }, { segments, parame
     "attempts",
     ["Attempt", "State", "Node", "Cause and message"],
     attempts.map((own) => [
-      own.pod,
+      String(own.attempt),
       [
         link(changed({ attempt: String(own.attempt) }), `#${own.attempt}`),
         aside(link(addressOf({ kind: "Pod", namespace, name: own.pod }), own.pod)),

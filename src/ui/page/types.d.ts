@@ -133,6 +133,8 @@ type Task = {
   started: number | null;
   finished: number | null;
   pod: string;
+  worker: number | null;
+  isWorker: boolean;
   cause: string;
   message: string;
 };

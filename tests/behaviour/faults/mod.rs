@@ -17,6 +17,7 @@ mod starvation;
 mod users;
 mod weather;
 mod work;
+mod workers;
 
 use std::iter::repeat_with;
 use std::ops::Range;

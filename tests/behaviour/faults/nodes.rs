@@ -5,6 +5,7 @@ use std::time::Duration;
 use berth::control::Control;
 use berth::engine::{Time, ZONE};
 use berth::sim::fields::{annotation_of, label_of, time};
+use berth::translate::workers::pod::TASK_LIMIT;
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -21,7 +22,10 @@ pub fn respects_window(pod: &Pod, node: &Node, objects: &Objects, now: Time) -> 
     };
     let [start, end] = [start, end].map(|text| time(&text.into()));
     let seconds = |field: &Value| field.as_u64().map(Duration::from_secs);
-    let by_itself = seconds(&pod.json["spec"]["activeDeadlineSeconds"]).map(|own| now + own);
+    let of_task =
+        annotation_of(&pod.json, TASK_LIMIT).map(|own| Duration::from_secs(own.parse().unwrap()));
+    let by_itself =
+        seconds(&pod.json["spec"]["activeDeadlineSeconds"]).or(of_task).map(|own| now + own);
     let by_job = pod.job.iter().filter_map(|uid| {
         let job = objects.batch_job(uid)?;
         Some(

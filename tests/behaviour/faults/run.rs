@@ -6,11 +6,12 @@ use std::mem::take;
 use std::rc::Rc;
 use std::time::Duration;
 
-use berth::control::{Outcome, Write, WriteKey};
+use berth::control::{Caller, Outcome, WorkerReply, Write, WriteKey};
 use berth::engine::{Time, audit};
 use berth::sim::fields::{condition, is_task, items, key_of, uid_of};
-use berth::sim::{Change, JobController, Kubelets, Store, resource_claims, volumes};
+use berth::sim::{Change, JobController, Kubelets, Store, Workers, resource_claims, volumes};
 use berth::translate::objects::Kind;
+use berth::translate::workers::protocol::{Call, End};
 use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::Value;
@@ -22,7 +23,8 @@ use super::objects::{Objects, owning_job};
 use super::overbooking::{Account, Surprises, assert_none_grew, overbooked};
 use super::users::Users;
 use super::weather::{Weather, happens};
-use super::{batch_jobs, checks, devices, reclaims, sharing, starvation};
+use super::workers::Attempts;
+use super::{batch_jobs, checks, devices, reclaims, sharing, starvation, workers};
 
 const MOST_ACTIONS_FOR_EACH_NODE: usize = 10;
 /// A storm's cost grows with its actions times its leaders, and these keep the largest ones affordable.
@@ -32,6 +34,7 @@ const MOST_LEADERS: usize = 25;
 const LATE_WRITE_GRACE: Duration = Duration::from_millis(200);
 /// Longer than any back-off, any late write and the time that it takes to lose a node.
 const CALM: Duration = Duration::from_secs(150);
+const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(500);
 const MOST_STEPS_IN_A_WAIT_FOR_EACH_NODE: usize = 5_000;
 /// Longer than any back-off of a task.
 const LONGEST_STANDSTILL: Duration = Duration::from_secs(900);
@@ -44,6 +47,8 @@ pub struct Run {
     /// What the store holds, as the checker reads it.
     pub objects: Objects,
     pub kubelets: Kubelets,
+    workers: Workers,
+    attempts: Attempts,
     job_controller: JobController,
     /// The pods that have gone after an eviction, other than tasks and Jobs' pods.
     pub evicted: Vec<Rc<Value>>,
@@ -67,6 +72,8 @@ enum Message {
     /// With its key, if the present leader waits for the reply.
     Request(Option<WriteKey>, Write),
     Reply(WriteKey, Outcome),
+    Call(Caller, Call),
+    Order(WorkerReply),
 }
 
 impl Run {
@@ -82,6 +89,8 @@ impl Run {
             store: Store::default(),
             objects: Objects::default(),
             kubelets: Kubelets::default(),
+            workers: Workers::default(),
+            attempts: Attempts::default(),
             job_controller: JobController::default(),
             evicted: Vec::new(),
             last_preemption: None,
@@ -148,7 +157,9 @@ impl Run {
             self.users().finish_work(|_, _| true);
             let terminating = self.objects.pods.iter().filter(|(_, pod)| pod.is_terminating);
             terminating.for_each(|(key, _)| self.store.remove(Kind::Pod, key));
-            if self.store.changes.is_empty() {
+            if self.store.changes.is_empty()
+                && self.workers.next_wake().is_none_or(|time| time > self.now)
+            {
                 self.advance(CALM / 3);
             } else {
                 self.advance(Duration::from_secs(5));
@@ -158,8 +169,8 @@ impl Run {
     }
 
     pub fn users(&mut self) -> Users<'_> {
-        let Self { store, kubelets, objects, layout, rng, now, .. } = self;
-        Users { store, kubelets, objects, layout, rng, now: *now }
+        let Self { store, kubelets, workers, objects, layout, rng, now, .. } = self;
+        Users { store, kubelets, workers, objects, layout, rng, now: *now }
     }
 
     fn observe_surprises(&mut self) {
@@ -187,6 +198,7 @@ impl Run {
             let wakes = [
                 self.leader.next_wake(),
                 self.kubelets.next_wake(),
+                self.workers.next_wake(),
                 self.job_controller.next_wake(),
                 message,
             ];
@@ -208,15 +220,19 @@ impl Run {
                     self.leader.hear(write_key, outcome, self.now)
                 }
                 Message::Request(write_key, write) => self.land(write_key, write),
+                Message::Call(caller, call) => self.land_call(&caller, call),
+                Message::Order(reply) => self.workers.hear(reply, &mut self.store, self.now),
             }
         }
         self.spread_changes();
+        self.send_calls();
         let was_caught_up = self.leader.control.is_caught_up();
         self.leader.take_in(&self.store, &self.weather, &mut self.rng, self.now);
         if !was_caught_up && self.leader.control.is_caught_up() {
             self.inherited = overbooked(&self.objects, |own| own.pod.is_some());
         }
         self.leader.control.decide(self.now);
+        self.send_orders();
         while let Some((write_key, write)) = self.leader.poll_write(self.now) {
             self.note(|| format!("sends {write_key:?}"));
             checks::when_sent(&write, &mut self.leader.view, self.now);
@@ -226,6 +242,50 @@ impl Run {
             } else if happens(&mut self.rng, self.weather.deposed) {
                 self.surprises.note_deposed_leader(self.now);
                 self.replace_leader(Duration::from_secs(30));
+            }
+        }
+    }
+
+    /// A worker may give up on a call that still arrives.
+    fn send_calls(&mut self) {
+        for uid in self.kubelets.take_failed_tasks() {
+            self.workers.end_task(&uid, End::Exited(1), self.now);
+        }
+        for (caller, call) in self.workers.run_due(&self.store, self.now) {
+            self.note(|| format!("{} calls: {call:?}", caller.pod.name));
+            let is_given_up = happens(&mut self.rng, self.weather.turned_away);
+            if is_given_up {
+                self.workers.hang_up(&caller.uid, call.serial, self.now + PAUSE_AFTER_FAILED_CALL);
+            }
+            if !is_given_up || self.rng.bool() {
+                self.post(Duration::ZERO, Message::Call(caller, call));
+            }
+        }
+        let events = self.workers.take_events();
+        events
+            .iter()
+            .filter(|own| own.end.is_none())
+            .for_each(|own| self.attempts.when_started(own));
+    }
+
+    fn land_call(&mut self, caller: &Caller, call: Call) {
+        let serial = call.serial;
+        if !self.leader.control.hear_worker(caller, call, Duration::MAX) {
+            self.workers.hang_up(&caller.uid, serial, self.now + PAUSE_AFTER_FAILED_CALL);
+        }
+    }
+
+    fn send_orders(&mut self) {
+        for reply in self.leader.control.take_worker_replies() {
+            self.note(|| format!("tells {}: {:?}", reply.uid, reply.reply));
+            workers::when_ordered(&reply, &self.leader.view.objects, &self.store, self.now);
+            match happens(&mut self.rng, self.weather.reply_lost) {
+                true => self.workers.hang_up(
+                    &reply.uid,
+                    reply.serial,
+                    self.now + PAUSE_AFTER_FAILED_CALL,
+                ),
+                false => self.post(Duration::ZERO, Message::Order(reply)),
             }
         }
     }
@@ -316,13 +376,18 @@ impl Run {
     fn replace_leader(&mut self, within: Duration) {
         self.note(|| format!("the leader is gone, and its writes land within {within:?}"));
         for ((_, serial), message) in take(&mut self.messages) {
-            if let Message::Request(_, write) = message
-                && happens(&mut self.rng, 800)
-            {
-                let due = self.now + within.mul_f64(self.rng.f64());
-                self.messages.insert((due, serial), Message::Request(None, write));
+            match message {
+                Message::Request(_, write) if happens(&mut self.rng, 800) => {
+                    let due = self.now + within.mul_f64(self.rng.f64());
+                    self.messages.insert((due, serial), Message::Request(None, write));
+                }
+                Message::Order(reply) if self.rng.bool() => {
+                    self.workers.hear(reply, &mut self.store, self.now)
+                }
+                _ => {}
             }
         }
+        self.workers.hang_up_all(self.now + PAUSE_AFTER_FAILED_CALL);
         self.leaders += 1;
         if self.leaders == MOST_LEADERS {
             (self.weather.crash, self.weather.deposed) = (0, 0);
@@ -342,6 +407,7 @@ impl Run {
             }
             for change in take(&mut self.store.changes) {
                 self.job_controller.observe(&change, self.now);
+                self.workers.observe(&change, self.now);
                 checks::when_a_job_changes(&change, &self.objects);
                 self.note(|| describe(&change));
                 self.leader.watch(&change, &self.weather, &mut self.rng, self.now);

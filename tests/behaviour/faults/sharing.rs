@@ -9,6 +9,7 @@ use berth::sim::Store;
 use berth::sim::fields::{annotation_of, key_of};
 use berth::translate::objects::{Kind, Object};
 use berth::translate::task::LATER_DEADLINE;
+use berth::translate::workers::pod::TASK_LIMIT;
 use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -87,7 +88,8 @@ pub fn when_bound(key: &Key, pod: &Pod, queue: &str, objects: &Objects) {
     assert!(
         !needs_an_end
             || is_in_written_group
-            || pod.json["spec"]["activeDeadlineSeconds"].is_number(),
+            || pod.json["spec"]["activeDeadlineSeconds"].is_number()
+            || annotation_of(&pod.json, TASK_LIMIT).is_some(),
         "{} is bound without a deadline",
         key.name
     );

@@ -39,6 +39,12 @@ pub fn play(run: &mut Run) {
     if run.rng.bool() {
         block_a_side_node(run, &streams[0]);
     }
+    let of_tasks = Key { namespace: streams[0].namespace.as_str().into(), name: "stream".into() };
+    if run.rng.u8(..4) == 0 {
+        let job =
+            streams[0].stream_of_tasks("stream", run.rng.usize(1..=3 * run.layout.nodes.len()));
+        run.users().submit(&streams[0].namespace, job);
+    }
     let (mut earlier, mut last_start) = (BTreeMap::new(), run.now);
     for tick in 0.. {
         feed(run, &streams, tick);
@@ -62,7 +68,9 @@ pub fn play(run: &mut Run) {
             HEAD_START => earlier = waiting,
             _ => earlier.retain(|uid, _| waiting.contains_key(uid)),
         }
-        let Some(first) = earlier.values().next() else { return };
+        let Some(first) = earlier.values().next() else {
+            return run.store.delete(Kind::DagJob, &of_tasks, run.now);
+        };
         if earlier.len() != before {
             last_start = run.now;
         }
@@ -96,6 +104,10 @@ fn is_on_side_node(pod: &Pod) -> bool {
     pod.json["spec"]["nodeSelector"]["pool"] == "side"
 }
 
+fn is_of_stream_of_tasks(pod: &Pod) -> bool {
+    label_of(&pod.json, "berth.dev/job") == Some("stream")
+}
+
 /// Pods run for 20 to 50 s, so that they do not all end together.
 fn has_run_enough(pod: &Pod, start: Time, now: Time) -> bool {
     let ticks = 2 + pod.uid.bytes().map(u32::from).sum::<u32>() % 4;
@@ -124,7 +136,9 @@ fn feed(run: &mut Run, streams: &[Template], tick: usize) {
 
 /// The pods and groups that wait, by UID.
 fn waiting(objects: &Objects) -> BTreeMap<String, Key> {
-    let pods = objects.pods.iter().filter(|(_, pod)| pod.node.is_none() && !is_on_side_node(pod));
+    let pods = objects.pods.iter().filter(|(_, pod)| {
+        pod.node.is_none() && !is_on_side_node(pod) && !is_of_stream_of_tasks(pod)
+    });
     let groups = objects
         .groups
         .iter()

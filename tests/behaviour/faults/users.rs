@@ -5,9 +5,12 @@ use std::time::Duration;
 use berth::engine::{Key, Time};
 use berth::sim::Kubelets;
 use berth::sim::Store;
+use berth::sim::Workers;
+use berth::sim::fields::is_worker;
 use berth::sim::fields::{annotation_of, key_of, label_of, phase_of, time};
 use berth::translate::objects::Kind;
 use berth::translate::task::EARLY;
+use berth::translate::workers::protocol::End;
 use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -26,6 +29,7 @@ pub const LONG_GRACE: u64 = 300;
 pub struct Users<'a> {
     pub store: &'a mut Store,
     pub kubelets: &'a mut Kubelets,
+    pub workers: &'a mut Workers,
     pub objects: &'a Objects,
     pub layout: &'a Layout,
     pub rng: &'a mut Rng,
@@ -168,6 +172,11 @@ impl Users<'_> {
                 && time(&pod.json["status"]["startTime"])
                     .is_some_and(|start| has_run_enough(pod, start))
             {
+                if is_worker(&pod.json) {
+                    let result = if self.rng.u8(..4) == 0 { "[0]" } else { "[]" };
+                    self.workers.end_task(&pod.uid, End::Succeeded(result.into()), self.now);
+                    continue;
+                }
                 let mut status = json!({"phase": "Succeeded"});
                 if pod.is_task {
                     // A task that runs again lists other items.
@@ -261,7 +270,15 @@ impl Users<'_> {
 
     fn end_a_pod(&mut self, status: Value) {
         let running = self.objects.pods.iter().filter(|(_, pod)| is_running(pod));
-        if let Some((key, _)) = self.rng.choice(running.collect_vec()) {
+        let Some((key, pod)) = self.rng.choice(running.collect_vec()) else { return };
+        if is_worker(&pod.json) && self.rng.u8(..4) > 0 {
+            let end = if status["phase"] == "Failed" {
+                End::Exited(1)
+            } else {
+                End::Succeeded("[]".into())
+            };
+            self.workers.end_task(&pod.uid, end, self.now);
+        } else {
             self.patch(Kind::Pod, key, &json!({"status": status}));
         }
     }

@@ -311,6 +311,9 @@ impl Template {
             (0..count).map(|position| self.stage(position, most, rng, layout)).collect_vec();
         stages
             .extend(one_in(rng, 3).then(|| json!({"name": "last", "finally": true, "retries": 1})));
+        if one_in(rng, 2) {
+            stages.iter_mut().for_each(|stage| self.add_workers(stage, rng));
+        }
         let mut job = self.job_with(name, stages);
         let spec = json!({
             "template": self.pod_template(), "failFast": one_in(rng, 6), "deadline": one_in(rng, 6).then_some("60s"),
@@ -318,6 +321,35 @@ impl Template {
         });
         json_patch::merge(&mut job[0].2["spec"], &spec);
         job
+    }
+
+    /// For most stages that are no gang. Half of those have tasks that end by themselves.
+    fn add_workers(&self, stage: &mut Value, rng: &mut Rng) {
+        if stage["gang"].is_object() || one_in(rng, 5) {
+            return;
+        }
+        let mut template = self.pod_template();
+        if rng.bool() {
+            let run_time = rng.choice(["0s", "100ms", "2s", "20s"]);
+            let own = json!({"berth.dev/run-time": run_time, "berth.dev/result": "[]"});
+            json_patch::merge(&mut template, &json!({"metadata": {"annotations": own}}));
+        }
+        let more = stage["tasks"].as_i64().filter(|&own| own > 1).map(|own| own * rng.i64(1..=4));
+        let patch = json!({
+            "workers": {"max": rng.i64(1..=3), "idleTimeout": rng.choice([None, Some("0s"), Some("100s")])},
+            "template": template, "command": ["true"], "tasks": more.unwrap_or(1),
+            "placement": rng.choice(["Local", "Local", "Spread"]),
+        });
+        json_patch::merge(stage, &patch);
+    }
+
+    /// More short tasks than any trial has time for.
+    pub fn stream_of_tasks(&self, name: &str, most_workers: usize) -> Submission {
+        let stage = json!({
+            "name": "s0", "tasks": 20_000, "workers": {"max": most_workers},
+            "template": self.pod_template(), "command": ["true"],
+        });
+        self.job_with(name, vec![stage])
     }
 
     fn stage(&self, position: usize, most: i64, rng: &mut Rng, layout: &Layout) -> Value {
