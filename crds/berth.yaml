@@ -1264,7 +1264,9 @@ spec:
                 description: Whether the first task that fails for good ends the whole job.
                 type: boolean
               maxParallelism:
-                description: The most tasks that may have a pod at once. A larger gang runs by itself.
+                description: >-
+                  The most tasks that may have a pod or a worker at once. A larger gang runs by
+                  itself.
                 format: int32
                 minimum: 1.0
                 nullable: true
@@ -1286,7 +1288,7 @@ spec:
               stages:
                 description: The stages, in any order.
                 items:
-                  description: Equal tasks, each run as a pod.
+                  description: Equal tasks, each run as a pod or by a worker.
                   properties:
                     checkpoint:
                       description: Where the tasks keep their progress.
@@ -1577,6 +1579,25 @@ spec:
                       maxLength: 2048
                       nullable: true
                       type: string
+                    workers:
+                      description: With this, a few pods run the tasks one after another. It suits short tasks.
+                      nullable: true
+                      properties:
+                        idleTimeout:
+                          description: How long a worker waits for another task before it ends. By default `10s`.
+                          maxLength: 64
+                          nullable: true
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                          type: string
+                        max:
+                          description: The most pods that run the stage's tasks at once.
+                          format: int32
+                          maximum: 1000.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - max
+                      type: object
                   required:
                   - name
                   type: object
@@ -1774,7 +1795,7 @@ spec:
                       type: string
                     running:
                       default: 0
-                      description: Tasks whose pod is on a node.
+                      description: Tasks whose pod is on a node, or that a worker runs.
                       format: int32
                       type: integer
                     skipped:
@@ -1847,6 +1868,30 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              workers:
+                description: The workers that may take tasks. A new leader waits to hear from each.
+                items:
+                  description: One worker, and the task that it runs.
+                  properties:
+                    number:
+                      description: The end of its pod's name, and its label `berth.dev/worker`.
+                      format: int32
+                      type: integer
+                    since:
+                      description: When that attempt began.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    task:
+                      description: >-
+                        The stage, index and attempt of its task, such as `map/3#0`. Absent while it
+                        has none.
+                      nullable: true
+                      type: string
+                  required:
+                  - number
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -1870,7 +1915,7 @@ spec:
         - message: >-
             stages cannot be changed, except for their template, command, image, resources
             and when
-          rule: "[self.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures])] == [oldSelf.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures])]"
+          rule: "[self.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?workers])] == [oldSelf.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?workers])]"
         - message: stages cannot be changed, unless the job is suspended or has failed
           rule: "oldSelf.spec.suspend || oldSelf.?status.?phase.orValue('') == 'Failed' || (has(dyn(self.spec).stages) ? has(dyn(oldSelf.spec).stages) && [dyn(self.spec).stages] == [dyn(oldSelf.spec).stages] : !has(dyn(oldSelf.spec).stages))"
         - message: template cannot be changed, unless the job is suspended or has failed
@@ -2084,7 +2129,9 @@ spec:
                         description: Whether the first task that fails for good ends the whole job.
                         type: boolean
                       maxParallelism:
-                        description: The most tasks that may have a pod at once. A larger gang runs by itself.
+                        description: >-
+                          The most tasks that may have a pod or a worker at once. A larger gang runs by
+                          itself.
                         format: int32
                         minimum: 1.0
                         nullable: true
@@ -2106,7 +2153,7 @@ spec:
                       stages:
                         description: The stages, in any order.
                         items:
-                          description: Equal tasks, each run as a pod.
+                          description: Equal tasks, each run as a pod or by a worker.
                           properties:
                             checkpoint:
                               description: Where the tasks keep their progress.
@@ -2397,6 +2444,25 @@ spec:
                               maxLength: 2048
                               nullable: true
                               type: string
+                            workers:
+                              description: With this, a few pods run the tasks one after another. It suits short tasks.
+                              nullable: true
+                              properties:
+                                idleTimeout:
+                                  description: How long a worker waits for another task before it ends. By default `10s`.
+                                  maxLength: 64
+                                  nullable: true
+                                  pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                                  type: string
+                                max:
+                                  description: The most pods that run the stage's tasks at once.
+                                  format: int32
+                                  maximum: 1000.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - max
+                              type: object
                           required:
                           - name
                           type: object

@@ -1381,8 +1381,8 @@ spec:
                   job.
                 type: boolean
               maxParallelism:
-                description: The most tasks that may have a pod at once. A larger
-                  gang runs by itself.
+                description: The most tasks that may have a pod or a worker at once.
+                  A larger gang runs by itself.
                 format: int32
                 minimum: 1
                 nullable: true
@@ -1403,7 +1403,7 @@ spec:
               stages:
                 description: The stages, in any order.
                 items:
-                  description: Equal tasks, each run as a pod.
+                  description: Equal tasks, each run as a pod or by a worker.
                   properties:
                     checkpoint:
                       description: Where the tasks keep their progress.
@@ -1703,6 +1703,28 @@ spec:
                       maxLength: 2048
                       nullable: true
                       type: string
+                    workers:
+                      description: With this, a few pods run the tasks one after another.
+                        It suits short tasks.
+                      nullable: true
+                      properties:
+                        idleTimeout:
+                          description: How long a worker waits for another task before
+                            it ends. By default `10s`.
+                          maxLength: 64
+                          nullable: true
+                          pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                          type: string
+                        max:
+                          description: The most pods that run the stage's tasks at
+                            once.
+                          format: int32
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                      required:
+                      - max
+                      type: object
                   required:
                   - name
                   type: object
@@ -1899,7 +1921,8 @@ spec:
                       type: string
                     running:
                       default: 0
-                      description: Tasks whose pod is on a node.
+                      description: Tasks whose pod is on a node, or that a worker
+                        runs.
                       format: int32
                       type: integer
                     skipped:
@@ -1971,6 +1994,30 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              workers:
+                description: The workers that may take tasks. A new leader waits to
+                  hear from each.
+                items:
+                  description: One worker, and the task that it runs.
+                  properties:
+                    number:
+                      description: The end of its pod's name, and its label `berth.dev/worker`.
+                      format: int32
+                      type: integer
+                    since:
+                      description: When that attempt began.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    task:
+                      description: The stage, index and attempt of its task, such
+                        as `map/3#0`. Absent while it has none.
+                      nullable: true
+                      type: string
+                  required:
+                  - number
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -2006,12 +2053,12 @@ spec:
             dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime,
             dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output,
             dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks,
-            dyn(s).?tasksFrom, dyn(s).?toleratedFailures])] == [oldSelf.spec.stages.map(s,
+            dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?workers])] == [oldSelf.spec.stages.map(s,
             [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang,
             dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name,
             dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement,
             dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom,
-            dyn(s).?toleratedFailures])]'
+            dyn(s).?toleratedFailures, dyn(s).?workers])]'
         - message: stages cannot be changed, unless the job is suspended or has failed
           rule: 'oldSelf.spec.suspend || oldSelf.?status.?phase.orValue('''') == ''Failed''
             || (has(dyn(self.spec).stages) ? has(dyn(oldSelf.spec).stages) && [dyn(self.spec).stages]
@@ -2268,8 +2315,8 @@ spec:
                           the whole job.
                         type: boolean
                       maxParallelism:
-                        description: The most tasks that may have a pod at once. A
-                          larger gang runs by itself.
+                        description: The most tasks that may have a pod or a worker
+                          at once. A larger gang runs by itself.
                         format: int32
                         minimum: 1
                         nullable: true
@@ -2291,7 +2338,7 @@ spec:
                       stages:
                         description: The stages, in any order.
                         items:
-                          description: Equal tasks, each run as a pod.
+                          description: Equal tasks, each run as a pod or by a worker.
                           properties:
                             checkpoint:
                               description: Where the tasks keep their progress.
@@ -2604,6 +2651,28 @@ spec:
                               maxLength: 2048
                               nullable: true
                               type: string
+                            workers:
+                              description: With this, a few pods run the tasks one
+                                after another. It suits short tasks.
+                              nullable: true
+                              properties:
+                                idleTimeout:
+                                  description: How long a worker waits for another
+                                    task before it ends. By default `10s`.
+                                  maxLength: 64
+                                  nullable: true
+                                  pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                                  type: string
+                                max:
+                                  description: The most pods that run the stage's
+                                    tasks at once.
+                                  format: int32
+                                  maximum: 1000
+                                  minimum: 1
+                                  type: integer
+                              required:
+                              - max
+                              type: object
                           required:
                           - name
                           type: object
@@ -2825,6 +2894,8 @@ rules:
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create]}
 - {apiGroups: [berth.dev], resources: [dagjobs], verbs: [create, delete]}
 - {apiGroups: [berth.dev], resources: [dagjobs/finalizers], verbs: [update]}
+# To learn which pod a worker's call comes from.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 # Jobs say how many pods a gang has yet to run. Berth suspends and resumes those that ask for it.
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
 # PodGroups. Volcano's own CRD has no status subresource.
@@ -2942,6 +3013,9 @@ metadata:
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, update]}
+# The certificate that workers trust.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [berth-workers], verbs: [get]}
 # Records of usage that are older than 90 days.
 - {apiGroups: [""], resources: [configmaps], verbs: [delete]}
 ---
@@ -2974,6 +3048,23 @@ spec:
     app.kubernetes.io/instance: "berth"
   ports:
   - {name: http, port: 8080, targetPort: http}
+---
+# Source: berth/templates/workers.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  namespace: "berth-system"
+  name: berth-workers
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/instance: "berth"
+  ports:
+  - {name: workers, port: 8444, targetPort: workers}
 ---
 # Source: berth/templates/deployment.yaml
 apiVersion: apps/v1
@@ -3036,11 +3127,14 @@ spec:
         - {name: BERTH_LEASE_DURATION, value: "15s"}
         - {name: BERTH_LOG_FORMAT, value: "text"}
         - {name: BERTH_LOG, value: "berth=info"}
+        - {name: BERTH_WORKERS_LISTEN, value: ":8444"}
+        - {name: BERTH_WORKERS_IMAGE, value: "berth:0.1.0"}
         - {name: BERTH_GUARD, value: "true"}
         - {name: BERTH_GUARD_IMAGE, value: "berth:0.1.0"}
         - {name: BERTH_GUARD_PRIORITY_CLASS, value: "berth-system"}
         ports:
         - {name: http, containerPort: 8080}
+        - {name: workers, containerPort: 8444}
         livenessProbe:
           httpGet: {path: /healthz, port: http}
           timeoutSeconds: 5

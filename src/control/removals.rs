@@ -135,6 +135,10 @@ impl Control {
                 now,
             );
         }
+        if until <= now {
+            // By now the preemptor may have gone, or have started elsewhere.
+            return self.engine.spare_if_unneeded(id);
+        }
         self.outbox.push_at(until, WriteKey::Remove(id));
         true
     }

@@ -40,11 +40,15 @@ pub async fn address(client: Client) -> Result<SocketAddr> {
 pub async fn identity(client: Client) -> Result<Identity> {
     let secrets = Api::<Secret>::default_namespaced(client);
     let stored = async {
-        match in_time(secrets.get_opt(NAME)).await?.map_err(plainly)? {
-            Some(secret) => Ok(secret),
-            None => in_time(secrets.create(&PostParams::default(), &new_secret()?))
-                .await?
-                .map_err(plainly),
+        if let Some(secret) = in_time(secrets.get_opt(NAME)).await?.map_err(plainly)? {
+            return Ok(secret);
+        }
+        match in_time(secrets.create(&PostParams::default(), &new_secret()?)).await? {
+            // Replicas start together.
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                in_time(secrets.get(NAME)).await?.map_err(plainly)
+            }
+            created => created.map_err(plainly),
         }
     };
     let secret =

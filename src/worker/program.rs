@@ -16,7 +16,7 @@ use super::session::{QUIET_START, Session};
 use super::task::Runner;
 use super::{files, log};
 use crate::engine::doubled;
-use crate::translate::workers::pod::HOME;
+use crate::translate::workers::pod::HOME_IN_INSTALLER;
 use crate::translate::workers::protocol::{Assignment, Order, Report, Running};
 
 /// The Service picks a replica for each connection, and only the leader answers. So the first tries come quickly.
@@ -56,7 +56,7 @@ struct Line {
 
 /// Copies this binary to where the template's container finds it.
 pub fn install() -> Result<()> {
-    let target = Path::new(HOME).join("berth");
+    let target = Path::new(HOME_IN_INSTALLER).join("berth");
     fs::copy(env::current_exe()?, &target)
         .with_context(|| format!("cannot write {}", target.display()))?;
     Ok(())

@@ -96,6 +96,16 @@ fn long_task_delays_a_guarantee_by_the_longest_grace_at_most() {
 }
 
 #[test]
+fn long_task_runs_on_if_its_preemptor_has_gone() {
+    let mut world = World::with_nodes(1, "cpu: 1");
+    world.queue("owner", "quotas: [{partition: default, guaranteed: {cpu: 1}}]");
+    world.job("j", &job_of(&[stage("1h", 1, "name: a")])).settle();
+    world.pod_in("owed", "cpu: 1", "owner").wait(60).delete("owed");
+    assert_eq!(world.wait(3600).started(), ["a/0#0"]);
+    assert_eq!(world.phase("job/j"), "Succeeded");
+}
+
+#[test]
 fn two_jobs_that_want_one_slot_both_finish() {
     let mut world = World::with_nodes(1, "cpu: 1");
     for name in ["j", "k"] {

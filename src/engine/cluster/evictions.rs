@@ -108,6 +108,27 @@ impl Cluster {
         removal.is_none()
     }
 
+    /// Lets a victim stay if no nomination counts on its node or its quota any more. Returns whether it stays.
+    pub fn spare_if_unneeded(&mut self, id: PodId) -> bool {
+        let is_victim =
+            matches!(self.pod(id).and_then(Pod::eviction), Some(EvictionState::Preempted { .. }));
+        let Some(hold) = self.ledger.hold(Holder::Pod(id)).filter(|_| is_victim) else {
+            return false;
+        };
+        let is_needed = self.ledger.accounts_of(hold).iter().any(|account| {
+            let is_bounded = match account {
+                Account::Queue(queue, _) => self.queues.get(queue).is_limited(),
+                Account::Node(_) | Account::Device { .. } => true,
+            };
+            is_bounded && !self.ledger.books().nominated.get(account).is_empty()
+        });
+        if !is_needed {
+            self.set_eviction(id, EvictionState::SparedUntil(self.now));
+            self.borrowings.note_spared(id);
+        }
+        !is_needed
+    }
+
     /// Until when a pod is left alone because the API server would not evict it.
     pub fn spared_until(&self, id: PodId) -> Option<Time> {
         let &EvictionState::SparedUntil(time) = self.pod(id)?.eviction()? else { return None };

@@ -179,6 +179,11 @@ impl Engine {
         self.cluster.take_nodes_with_changed_bundles()
     }
 
+    /// See [`Cluster::spare_if_unneeded`].
+    pub fn spare_if_unneeded(&mut self, id: PodId) -> bool {
+        self.change(|cluster| cluster.spare_if_unneeded(id))
+    }
+
     /// Works out every promised start, for a caller that is about to publish or apply them.
     pub fn renew_promises(&mut self) {
         self.earmarking().renew_promises();

@@ -19,6 +19,8 @@ use crate::translate::{kubelet_eviction, pod_run, workspace};
 pub const INSTALLER: &str = "berth-worker";
 /// The worker's own volume, with its binary.
 pub const HOME: &str = "/berth/worker";
+/// Where the installer has that volume. In Berth's own image, `/berth` is the binary.
+pub const HOME_IN_INSTALLER: &str = "/worker";
 /// The folder there that tasks see as their inputs.
 pub const INPUTS_FOLDER: &str = "inputs";
 pub const TOKEN_PATH: &str = "/berth/identity/token";
@@ -174,7 +176,7 @@ fn add_worker(
         "args": ["install-worker"],
         "resources": {"requests": amounts("requests"), "limits": amounts("limits")},
         "securityContext": first["securityContext"],
-        "volumeMounts": [{"name": "berth-worker", "mountPath": HOME}],
+        "volumeMounts": [{"name": "berth-worker", "mountPath": HOME_IN_INSTALLER}],
     });
     prepend(spec, "initContainers", vec![installer]);
 }

@@ -24,8 +24,7 @@ impl Workers {
         }
         worker.leave(now);
         let is_first = worker.evicted_at.is_none();
-        let until = *worker.evicted_at.get_or_insert(latest);
-        (now < until).then_some((until, is_first))
+        Some((*worker.evicted_at.get_or_insert(latest), is_first))
     }
 
     /// Whether a worker holds capacity and runs nothing.
