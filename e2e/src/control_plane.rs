@@ -13,7 +13,7 @@ use crate::programs::tool;
 use crate::{Process, credentials};
 
 const MOST_PORT_RACES: usize = 5;
-const SERVICE_RANGE: &str = "10.0.0.0/24";
+pub const SERVICE_RANGE: &str = "10.0.0.0/24";
 /// That of the Service `kubernetes`: the first of the range.
 pub const SERVICE_ADDRESS: &str = "10.0.0.1";
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::future::ready;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::stream::{self, BoxStream, SelectAll};
@@ -29,6 +29,9 @@ const TAIL_LINES: i64 = 500;
 const TAIL_BYTES: usize = 4 << 20;
 /// A worker may go on to other stages, so its log does not end with the one that is followed.
 const LAST_LINES_WITHIN: Duration = Duration::from_secs(2);
+/// A worker's tasks can be over before the kubelet reports that its container runs, and only then is there a log.
+const KUBELET_REPORTS_WITHIN: Duration = Duration::from_secs(10);
+const BETWEEN_LISTS: Duration = Duration::from_millis(250);
 
 /// One container of one attempt of a task, or of a worker.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -60,7 +63,7 @@ impl Logs<'_> {
         let position =
             |source: &Source| self.job.stages.iter().position(|stage| stage.name == source.stage);
         let (of_workers, others): (Vec<_>, Vec<_>) =
-            self.present().await?.into_iter().partition(|own| own.has_tasks);
+            self.present(self.job).await?.into_iter().partition(|own| own.has_tasks);
         let mixed = stream::iter(of_workers).flat_map(|source| self.lines(source, false));
         let sorted =
             mixed.collect::<Vec<_>>().await.into_iter().into_group_map_by(|line| line.0.clone());
@@ -92,9 +95,10 @@ impl Logs<'_> {
                 () = sleep(LAST_LINES_WITHIN), if has_ended && self.is_for_a_stage_with_workers() => break,
                 Some(pod) = pods.next(), if !has_ended => pod.map(|pod| self.sources(&pod)).unwrap_or_default(),
                 Some(version) = versions.next(), if !has_ended => {
-                    has_ended = version?.is_none_or(|job| self.is_over(&job));
+                    let job = if let Some(Object::DagJob(job)) = version? { Some(JobView::new(&job)) } else { None };
+                    has_ended = job.as_ref().is_none_or(|job| self.is_over(job));
                     // The watch of the pods may be behind that of the job.
-                    if has_ended { self.present().await? } else { Vec::new() }
+                    if has_ended { self.present(job.as_ref().unwrap_or(self.job)).await? } else { Vec::new() }
                 }
             };
             let new = found.into_iter().filter(|source| seen.insert(source.clone()));
@@ -103,13 +107,9 @@ impl Logs<'_> {
         Ok(())
     }
 
-    fn is_over(&self, job: &Object) -> bool {
-        let Object::DagJob(job) = job else { return true };
-        let job = JobView::new(job);
+    fn is_over(&self, job: &JobView) -> bool {
         let own = job.stages.iter().find(|stage| Some(&*stage.name) == self.stage);
-        let has_ended = matches!(job.phase, JobPhase::Succeeded | JobPhase::Failed)
-            || own.is_some_and(|stage| stage.has_ended());
-        has_ended && !job.awaits_retry
+        (has_ended(job) || own.is_some_and(|stage| stage.has_ended())) && !job.awaits_retry
     }
 
     fn pods(&self) -> Api<Pod> {
@@ -132,13 +132,16 @@ impl Logs<'_> {
         format!("{}={}{}", label::JOB, self.job.name, stage.unwrap_or_default())
     }
 
-    async fn present(&self) -> Result<Vec<Source>> {
-        let pods = self
-            .pods()
-            .list(&ListParams::default().labels(&self.selector()))
-            .await
-            .map_err(plainly)?;
-        Ok(pods.iter().flat_map(|pod| self.sources(pod)).collect())
+    async fn present(&self, job: &JobView) -> Result<Vec<Source>> {
+        let (wanted, start) = (ListParams::default().labels(&self.selector()), Instant::now());
+        loop {
+            let pods = self.pods().list(&wanted).await.map_err(plainly)?;
+            let waits = self.is_over(job) && pods.iter().any(|pod| is_unreported_worker(pod, job));
+            if !waits || start.elapsed() >= KUBELET_REPORTS_WITHIN {
+                return Ok(pods.iter().flat_map(|pod| self.sources(pod)).collect());
+            }
+            sleep(BETWEEN_LISTS).await;
+        }
     }
 
     /// Those of its containers that have begun.
@@ -191,6 +194,19 @@ impl Logs<'_> {
         };
         lines.filter_map(move |line| ready(attribute(line))).boxed()
     }
+}
+
+fn has_ended(job: &JobView) -> bool {
+    matches!(job.phase, JobPhase::Succeeded | JobPhase::Failed)
+}
+
+/// A last line without its end reaches the log only when the worker exits, as it does with its job.
+fn is_unreported_worker(pod: &Pod, job: &JobView) -> bool {
+    let phase = pod.status.as_ref().and_then(|own| own.phase.as_deref());
+    workers::pod::number(&pod.name_any()).is_some()
+        && pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())
+        && pod.metadata.deletion_timestamp.is_none()
+        && (phase == Some("Pending") || (phase == Some("Running") && has_ended(job)))
 }
 
 fn lines_of(

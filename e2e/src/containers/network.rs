@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use crate::control_plane::SERVICE_RANGE;
 use crate::credentials::KUBECONFIG;
 use crate::programs::{container_tools, repository, tool};
 use crate::{Cluster, Process, process};
@@ -21,6 +22,8 @@ pub async fn make_bridge() -> Result<()> {
         format!("link add {BRIDGE} address 02:00:00:00:00:01 type bridge"),
         format!("address add {GATEWAY}/16 dev {BRIDGE}"),
         format!("link set {BRIDGE} up"),
+        // Without a route, a test's own calls would fail before kube-proxy's rules could redirect them.
+        format!("route add {SERVICE_RANGE} dev {BRIDGE}"),
     ] {
         let mut ip = process::command(Path::new("ip"), repository());
         ip.args(line.split(' '));

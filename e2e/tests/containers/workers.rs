@@ -118,7 +118,7 @@ async fn example_runs_in_four_pods(site: &Site) -> Result<()> {
 }
 
 async fn large_result_arrives_byte_for_byte(site: &Site) -> Result<()> {
-    let text = r#"yes ' $(HOME) $$ "é" \ 船' | head -n 5000"#;
+    let text = r#"yes ' $(NONE) $$ "é" \ 船' | head -n 5000"#;
     let say = in_workers(1, stage("say", 1, json!([]), &format!("{text} > $BERTH_RESULT")));
     let compare =
         format!("{text} | cmp - $BERTH_INPUTS/say/0; wc -c < $BERTH_INPUTS/say/0 > $BERTH_RESULT");
@@ -140,7 +140,7 @@ async fn variables_and_files_are_each_tasks_own(site: &Site) -> Result<()> {
     let write = r#"[ -z "$(ls -A $BERTH_OUTPUT)$(ls $BERTH_INPUTS)" ]; mkdir $BERTH_OUTPUT/in
         echo "$BERTH_ITEM $ONLY_HERE $SHARED" > $BERTH_OUTPUT/in/file; echo "$(BERTH_TASK_INDEX) $(SECRET)" > $BERTH_RESULT"#;
     let read = r#"cd $BERTH_FILES; ! touch write/x 2>/dev/null; ! touch $BERTH_INPUTS/x 2>/dev/null
-        { echo "${ONLY_HERE-unset} $SHARED"; find . -type f | sort | xargs grep ''; cat $BERTH_INPUTS/write/?; } > $BERTH_RESULT"#;
+        { echo "${ONLY_HERE-unset} $SHARED"; find . -type f | sort | xargs grep -H ''; cat $BERTH_INPUTS/write/?; } > $BERTH_RESULT"#;
     let mut results = Vec::new();
     for (job, workers) in [("with", json!({"max": 1})), ("without", Value::Null)] {
         let mut write = stage("write", 1, json!([]), write);
