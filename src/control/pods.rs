@@ -67,8 +67,10 @@ impl Control {
         if let Some(work) = facts.as_mut().and_then(|facts| facts.work.as_mut()) {
             self.gangs.direct(id, work);
             // Only the worker's job knows this.
-            let known = self.engine.cluster().pod(id).and_then(|pod| pod.facts().worker()?.ending);
-            work.worker.iter_mut().for_each(|worker| worker.ending = known);
+            let known = self.engine.cluster().pod(id).and_then(|pod| pod.facts().worker());
+            if let Some((worker, known)) = work.worker.as_mut().zip(known) {
+                (worker.ending, worker.task_start) = (known.ending, known.task_start);
+            }
         }
         self.review_group_of(id);
         let lineage = managed_by.has_queue().then(|| Lineage::of(object));

@@ -229,7 +229,7 @@ impl StageProgress {
         self.succeeded[index] || self.failed[index] || self.skipped[index]
     }
 
-    pub(super) fn ended(&self) -> FixedBitSet {
+    pub fn ended(&self) -> FixedBitSet {
         &(&self.succeeded | &self.failed) | &self.skipped
     }
 

@@ -1,6 +1,6 @@
 //! The output of a job's pods, line by line.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::future::ready;
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -65,9 +65,13 @@ impl Logs<'_> {
         let (of_workers, others): (Vec<_>, Vec<_>) =
             self.present(self.job).await?.into_iter().partition(|own| own.has_tasks);
         let mixed = stream::iter(of_workers).flat_map(|source| self.lines(source, false));
-        let sorted =
-            mixed.collect::<Vec<_>>().await.into_iter().into_group_map_by(|line| line.0.clone());
-        let read = sorted.into_iter().map(|(source, lines)| (source, stream::iter(lines).boxed()));
+        let by_task = mixed.fold(HashMap::<_, Vec<_>>::new(), async |mut all, (source, line)| {
+            all.entry(source).or_default().push(line);
+            all
+        });
+        let read = by_task.await.into_iter().map(|(source, lines)| {
+            (source.clone(), stream::iter(lines).map(move |line| (source.clone(), line)).boxed())
+        });
         let unread = others.into_iter().map(|source| (source.clone(), self.lines(source, false)));
         for (_, mut lines) in read
             .chain(unread)
@@ -82,6 +86,9 @@ impl Logs<'_> {
 
     /// As they are written, until the job, or the stage that was asked for, has ended.
     pub async fn follow(&self, mut show: impl FnMut(Line) -> Result<()>) -> Result<()> {
+        if self.is_for_a_stage_with_workers() && self.is_over(self.job) {
+            return self.so_far(show).await;
+        }
         let pods = watcher(self.pods(), watcher::Config::default().labels(&self.selector()));
         let mut pods = pods.default_backoff().applied_objects().boxed();
         let mut versions = self.reader.follow(Kind::DagJob, &self.job.name).boxed();
@@ -186,7 +193,10 @@ impl Logs<'_> {
         let mut attribute = move |line: Result<String>| match line {
             Err(error) => Some((source.clone(), Err(error))),
             Ok(line) => {
-                let ((stage, index, attempt), text) = reader.read(&line)?;
+                let Some(((stage, index, attempt), text)) = reader.read(&line) else {
+                    // The kubelet may have rotated away the start of the task that wrote it.
+                    return reader.task().is_none().then(|| (source.clone(), Ok(line)));
+                };
                 let own =
                     Source { stage, task: Some(index), attempt, container: None, ..source.clone() };
                 wanted.as_ref().is_none_or(|wanted| *wanted == own.stage).then_some((own, Ok(text)))

@@ -211,6 +211,9 @@ impl Operator {
                 Some(event) = self.writes.next() => vec![event],
                 Some(call) = self.calls.recv() => {
                     call(&mut control, &mut followers);
+                    // Many workers call at once, and one pass can answer them all.
+                    let others = std::iter::from_fn(|| self.calls.try_recv().ok());
+                    others.take(MOST_CALLS_WAITING).for_each(|call| call(&mut control, &mut followers));
                     Vec::new()
                 }
                 _ = roles.changed() => Vec::new(),

@@ -162,16 +162,15 @@ fn work(pod: &Pod, worker: Option<WorkerPod>) -> PodWork {
             .unwrap_or_default()
             .filter(|_| is_drawn_to_inputs)
             .map(Box::new),
-        // A worker that is preempted finishes its task, and so loses nothing.
-        checkpoint_interval: (worker.as_ref().map(|_| Duration::ZERO))
-            .or(checkpoint_interval(metadata).unwrap_or_default()),
+        checkpoint_interval: checkpoint_interval(metadata).unwrap_or_default(),
         history: has_history.then(|| FailureHistory { nodes: failed_on, crash_loop: None }.into()),
         warned_at: pod
             .status
             .condition(condition::PREEMPTION_WARNING)
             .and_then(|own| parse_time(own.last_transition_time.as_deref()?)),
         task: metadata.stage_id().zip(index.or(worker.as_ref().map(|_| usize::MAX))),
-        worker: worker.map(|own| Box::new(WorkerFacts { pool: own.pool, ending: None })),
+        worker: worker
+            .map(|own| Box::new(WorkerFacts { pool: own.pool, ending: None, task_start: None })),
         membership: membership.map(Box::new),
         parents: parents.map(|owner| owner.uid.clone()).collect(),
         obstacle: problem(pod)

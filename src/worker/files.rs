@@ -32,7 +32,7 @@ pub fn prepare(worker: &str, assignment: &Assignment) -> Result<()> {
 
 /// Removes what the worker has put into the workspace for its own use.
 pub fn clean_up(worker: &str) {
-    // A job without a workspace has no such folder, and what stays takes next to no space.
+    // A job without a workspace has no such folder.
     _ = lay_out(&view_of(worker), &[], |_, _| Ok(()));
 }
 

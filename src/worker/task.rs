@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::future::pending;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io};
 
 use anyhow::{Context, Result};
@@ -49,12 +49,20 @@ impl Runner {
         assignment: Assignment,
         mut stop: watch::Receiver<Option<Duration>>,
     ) -> Result<End> {
-        let worker = self.worker.clone();
+        // As in a pod, the time to set up its files counts against the limit.
+        let (worker, started) = (self.worker.clone(), Instant::now());
         let prepare = move || files::prepare(&worker, &assignment).map(|()| assignment);
         let assignment = spawn_blocking(prepare).await??;
+        if stop.borrow().is_some() {
+            return Ok(End::Stopped);
+        }
         let process = spawn(&assignment)?;
         let limit = async {
-            if let Some(limit) = assignment.limit { sleep(limit).await } else { pending().await }
+            if let Some(limit) = assignment.limit {
+                sleep(limit.saturating_sub(started.elapsed())).await
+            } else {
+                pending().await
+            }
         };
         let stopped = async { stop.wait_for(Option::is_some).await.ok().and_then(|grace| *grace) };
         let outcome = tokio::select! {

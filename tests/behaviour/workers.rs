@@ -226,6 +226,51 @@ fn inputs_that_all_tasks_read_are_sent_to_a_worker_once() {
 }
 
 #[test]
+fn failed_task_leaves_the_inputs_in_its_worker() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    let stages =
+        [stage("0s", 1, "name: a"), stage("1h", 1, "name: b, tasks: 2, needs: [{stage: a}]")];
+    world.job("j", &job_of(&stages)).settle().started();
+    let events = world.end_task_in(0, End::Exited(1)).cluster.workers.take_events();
+    assert_eq!(events.last().unwrap().assignment.inputs[0].tasks, None);
+}
+
+#[test]
+fn failed_tasks_are_retried_before_the_rest_of_a_large_stage() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.job("j", &job_of(&[stage("1h", 1, "name: a, tasks: 1000")])).settle();
+    (0..30).for_each(|_| _ = world.end_task_in(0, End::Exited(1)));
+    let started = world.wait(60).end_task_in(0, End::Exited(1)).wait(5).started();
+    assert_eq!(started.last().unwrap(), "a/0#1");
+}
+
+#[test]
+fn workers_that_cannot_start_beside_one_that_runs_cost_one_task_each() {
+    let mut world = World::with_nodes(1, "cpu: 64");
+    world.job("j", &job_of(&[stage("1s", 1, "name: a, tasks: 5000, retries: 0")])).wait(2);
+    let wider = job_of(&[stage("1s", 13, "name: a, tasks: 5000, retries: 0")]);
+    world.cluster.kubelets.set_startup(Duration::from_secs(3600));
+    world.patch("job/j", &format!("spec: {{{wider}}}")).settle();
+    (1..13).for_each(|number| _ = world.end_worker(number, "exitCode: 1"));
+    (13..16).for_each(|number| _ = world.wait(2).end_worker(number, "exitCode: 1"));
+    assert_eq!(world.wait(2).first_stage()["failed"], 15);
+}
+
+#[test]
+fn worker_that_is_lost_with_the_leader_leaves_a_large_stages_files_easy_to_mount() {
+    let mut world = World::with_nodes(1, "cpu: 8");
+    let stages =
+        [stage("10ms", 2, "name: a, tasks: 4000"), "{name: b, needs: [{stage: a}]}".into()];
+    world
+        .bound_claim("w")
+        .job("j", &format!("workspace: {{claimName: w}}, {}", job_of(&stages)))
+        .wait(10);
+    let started = world.remove_worker(0).restart().wait(60).started();
+    assert!(started.len() >= 4000 && started.iter().all_unique());
+    assert_eq!(world.running(&world.task("b")).len(), 1);
+}
+
+#[test]
 fn list_for_a_fan_out_may_be_as_large_as_the_stage_allows() {
     let mut world = World::with_nodes(1, "cpu: 8");
     world.job(
@@ -350,7 +395,7 @@ fn lost_workers_task_runs_again_and_uses_no_retry() {
 #[test]
 fn task_that_takes_its_worker_out_of_memory_has_failed() {
     let mut world = World::with_nodes(1, "cpu: 8");
-    world.job("j", &job_of(&[stage("1h", 1, "name: a, retries: 0")])).settle();
+    world.job("j", &job_of(&[stage("1h", 1, "name: a, noRetryExitCodes: [137]")])).settle();
     world
         .end_worker(0, "exitCode: 137, reason: OOMKilled")
         .settle()
@@ -447,4 +492,16 @@ fn what_cannot_work_in_a_worker_is_refused_by_name() {
         world.settle().assert_says("job/j", "InvalidSpec");
         world.assert_says("job/j", field);
     }
+}
+
+#[test]
+fn variable_whose_name_only_begins_like_a_tasks_is_no_fault() {
+    let sidecar = "{name: s, restartPolicy: Always, env: [{name: BERTH_STAGE_URL, value: x}]}";
+    let spec = format!("containers: [{{name: a, command: [a]}}], initContainers: [{sidecar}]");
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.job(
+        "j",
+        &format!("stages: [{{name: a, workers: {{max: 1}}, template: {{spec: {{{spec}}}}}}}]"),
+    );
+    assert_eq!(world.settle().workers_made(), 1);
 }

@@ -186,3 +186,42 @@ fn gang_is_promised_the_end_of_the_present_tasks() {
     world.gang("g", 4, "").wait(5).assert_says("group/g", &promised.to_string());
     assert_eq!(world.wait(30).running("g-").len(), 4);
 }
+
+/// The stages share their workers, and `long` has the longer path.
+fn short_and_long() -> String {
+    job_of(&[
+        stage("10s", 2, "name: short, tasks: 4, maxRuntime: 15s"),
+        stage("10h", 2, "name: long, maxRuntime: 11h"),
+        "{name: last, needs: [{stage: long}]}".into(),
+    ])
+}
+
+#[test]
+fn backfilled_worker_takes_only_tasks_that_end_before_the_promised_start() {
+    let mut world = World::with_nodes(1, "cpu: 2");
+    world.pod_with("first", "cpu: 1", "spec: {activeDeadlineSeconds: 600}").settle();
+    world.gang("g", 2, "").wait(5).job("j", &short_and_long()).wait(100);
+    assert_eq!(world.started(), ["short/0#0", "short/1#0", "short/2#0", "short/3#0"]);
+    assert_eq!(world.succeed("first").settle().running("g-").len(), 2);
+}
+
+#[test]
+fn worker_passes_over_a_task_that_would_run_into_a_maintenance_window() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    let start = world.cluster.now + Duration::from_secs(600);
+    world.annotate("node/n0", &format!("berth.dev/maintenance: '{start}/'"));
+    assert_eq!(world.job("j", &short_and_long()).wait(100).started().len(), 4);
+    assert!(world.workers_made() <= 3, "{}", world.workers_made());
+}
+
+#[test]
+fn worker_in_a_long_task_is_as_costly_a_victim_as_that_tasks_own_pod() {
+    for (run_time, victim) in [("10h", "young"), ("30s", "worker-0")] {
+        let mut world = World::with_nodes(1, "cpu: 2");
+        world.queue("owner", "quotas: [{partition: default, guaranteed: {cpu: 1}}]");
+        world.job("j", &job_of(&[stage(run_time, 1, "name: a, tasks: 999")])).wait(3000);
+        world.pod("young", "cpu: 1").wait(300).pod_in("owed", "cpu: 1", "owner").wait(60);
+        let preempted = world.preempted();
+        assert!(matches!(&preempted[..], [only] if only.ends_with(victim)), "{preempted:?}");
+    }
+}

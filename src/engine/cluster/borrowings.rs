@@ -139,7 +139,7 @@ impl Cluster {
             .ledger
             .hold(Holder::Pod(pod))
             .zip(self.pod(pod).and_then(|own| own.facts().started))
-            // A worker ends between two tasks, and so has lost no work.
+            // A worker's run has gone into tasks that are not lost.
             .filter(|_| self[pod].facts().worker().is_none())
         else {
             return;

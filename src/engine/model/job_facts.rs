@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::facts::NodeFacts;
 use super::name::{Fingerprint, Name};
 use super::resources::Amount;
-use super::time::Ending;
+use super::time::{Ending, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct JobFacts {
@@ -50,6 +50,8 @@ pub struct WorkerFacts {
     pub pool: Fingerprint,
     /// When it could give its capacity back: at the end of its present task. None before its first.
     pub ending: Option<Ending>,
+    /// When its present task began, to a minute.
+    pub task_start: Option<Time>,
 }
 
 /// No node is worth a wait if a pod's input is scattered over more nodes than this.

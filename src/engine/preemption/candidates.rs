@@ -18,7 +18,7 @@ use crate::engine::fairness::{
 };
 use crate::engine::model::{
     Amount, BundleId, Charges, ClaimId, Ending, GroupId, NOTHING, Name, NominationId, PodId,
-    QueuedInfo, Resources, Time,
+    QueuedInfo, Resources, Time, WorkerFacts,
 };
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{PlacementRequest, Snapshot};
@@ -477,9 +477,10 @@ impl<'a> Candidates<'a> {
             if let Holder::Pod(pod) = holder {
                 let (age, work) =
                     (cluster.now().since(self.start_of(pod)), cluster[pod].facts().work.as_ref());
+                let unsaved = cluster[pod].facts().worker().map_or(age, |own| self.at_risk_in(own));
                 let at_risk = work
                     .and_then(|work| work.checkpoint_interval)
-                    .map_or(age, |interval| interval.min(age));
+                    .map_or(unsaved, |interval| interval.min(unsaved));
                 let grace = cluster.grace_as_victim(cluster[pod].facts());
                 let share = hold.resources.dominant_share_of(nodes.capacity_of(partition));
                 work_lost += match cause {
@@ -531,6 +532,13 @@ impl<'a> Candidates<'a> {
             is_spared: false,
             guarantor: facts.guarantor.clone(),
         }
+    }
+
+    /// A worker loses only its present task, and not even that if it ends within the time that it is given.
+    fn at_risk_in(&self, worker: &WorkerFacts) -> Duration {
+        let (now, grace) = (self.cluster.now(), self.cluster.max_preemption_grace());
+        let ends_in_time = matches!(worker.ending, Some(Ending::At(end)) if end <= now + grace);
+        worker.task_start.filter(|_| !ends_in_time).map_or(Duration::ZERO, |own| now.since(own))
     }
 
     fn start_of(&self, pod: PodId) -> Time {

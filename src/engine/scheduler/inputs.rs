@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
@@ -14,7 +15,7 @@ use crate::engine::model::{
     Arrival, Borrowing, BudgetFacts, Decision, DeviceFact, EarmarkScope, Ending, FailedStart,
     FailureHistory, Fingerprint, ForeignPod, GroupFacts, GroupId, JobFacts, JobId, JobSettings,
     Key, Labels, Name, NodeFacts, OwnerFacts, PodFacts, PodId, PriorityFacts, QueueFacts, Reason,
-    Reservation, Shape, StorageFact, Subject,
+    Reservation, Shape, StorageFact, Subject, Time, WorkerFacts,
 };
 use crate::engine::placement::{ForeignPodFilter, Snapshot, meets_an_avoided_pod, other_node_for};
 use crate::engine::timers::Timer;
@@ -104,14 +105,28 @@ impl Engine {
         }
     }
 
-    /// See [`WorkerFacts::ending`](crate::engine::WorkerFacts::ending).
+    /// See [`WorkerFacts::ending`].
     pub fn set_worker_ending(&mut self, id: PodId, ending: Ending) {
-        let is_new =
-            |facts: &&PodFacts| facts.worker().is_some_and(|own| own.ending != Some(ending));
-        if let Some(mut facts) = self.cluster.pod(id).map(|pod| pod.facts()).filter(is_new).cloned()
-        {
-            let workers = facts.work.iter_mut().flat_map(|work| &mut work.worker);
-            workers.for_each(|worker| worker.ending = Some(ending));
+        self.edit_worker(id, |worker| worker.ending = Some(ending));
+    }
+
+    /// See [`WorkerFacts::task_start`]. A stream of short tasks seldom changes that.
+    pub fn set_worker_task_start(&mut self, id: PodId, start: Option<Time>) {
+        self.edit_worker(id, |worker| {
+            let is_close = |(old, new): (Time, Time)| new.since(old) < Duration::from_secs(60);
+            if !worker.task_start.zip(start).is_some_and(is_close) {
+                worker.task_start = start;
+            }
+        });
+    }
+
+    fn edit_worker(&mut self, id: PodId, edit: impl Fn(&mut WorkerFacts)) {
+        let Some(facts) = self.cluster.pod(id).map(|pod| pod.facts()) else { return };
+        let mut edited = facts.worker().cloned();
+        edited.iter_mut().for_each(edit);
+        if edited.as_ref() != facts.worker() {
+            let mut facts = facts.clone();
+            facts.work.iter_mut().for_each(|work| work.worker = edited.clone().map(Box::new));
             self.set_pod(id, Some(facts));
         }
     }

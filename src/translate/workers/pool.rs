@@ -166,7 +166,9 @@ fn check_pod(stage: &Stage) -> Result<(), String> {
     }
     let shared = template_with(stage, |variable| variable.get("valueFrom").is_some()).to_string();
     let task_label = format!("'{}'", label::TASK);
-    match OF_ONE_TASK.into_iter().chain([&*task_label]).find(|name| shared.contains(name)) {
+    let mut words = shared.split(|own: char| !own.is_ascii_alphanumeric() && own != '_');
+    let variable = words.find(|word| OF_ONE_TASK.contains(word));
+    match variable.or(shared.contains(&task_label).then_some(&task_label)) {
         Some(name) => Err(format!(
             "spec: with workers, only the first container's command, args and values of variables can use {name}, since the rest of the pod serves many tasks"
         )),

@@ -24,8 +24,8 @@ impl Step<'_> {
         }
         if worker.link.is_none() {
             (worker.link, worker.idle_since) = (Some(Link::default()), self.now);
-            worker.pool.iter().for_each(|pool| _ = self.run.workers.failed_starts.remove(pool));
         }
+        worker.pool.iter().for_each(|pool| _ = self.run.workers.failed_starts.remove(pool));
         // Only the last leader could have given it tasks that this one does not know of.
         let is_believed = self.run.workers.recovery.hear_from(worker.number());
         let numbered = (0..).map(|place| call.first_report.saturating_add(place)).zip(call.reports);
@@ -78,12 +78,13 @@ impl Step<'_> {
         worker.idle_since = now;
         let ran = ran.unwrap_or(Duration::MAX).min(now.since(given.started));
         let has_run_out_of_time = end == End::TimedOut;
+        let may_lack_inputs = matches!(end, End::Broke(_) | End::Stopped);
         let (state, exit_code, message) = match end {
             End::Succeeded(result) => (PodState::Succeeded, None, result),
             End::Exited(code) => {
                 (PodState::Failed, Some(code), format!("its command exited with code {code}"))
             }
-            End::Broke(cause) => (PodState::Failed, None, cause),
+            End::Broke(cause) => (PodState::Failed, worker.pod.exit_code, cause),
             End::TimedOut => (PodState::Failed, None, "it ran out of time".into()),
             End::Stopped => (PodState::Interrupted, None, String::new()),
         };
@@ -100,7 +101,7 @@ impl Step<'_> {
             result_limit: usize::MAX,
             ..worker.pod.clone()
         };
-        if state != PodState::Succeeded {
+        if may_lack_inputs {
             worker.link.iter_mut().for_each(|link| link.inputs.clear());
         }
         if state == PodState::Interrupted {

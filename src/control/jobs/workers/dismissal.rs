@@ -40,6 +40,7 @@ impl Step<'_> {
         if !worker.is_serving() || worker.task.is_some() || is_awaited {
             return;
         }
+        self.engine.set_worker_task_start(worker.id(), None);
         let (plan, stages) = (&self.run.plan, self.run.progress.stages());
         let has_work_left =
             |pool: usize| plan.pools[pool].stages.iter().any(|&own| !stages[own].is_over());

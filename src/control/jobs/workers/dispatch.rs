@@ -21,6 +21,8 @@ use crate::translate::workers::protocol::{End, Order};
 /// lost if the API server stays away.
 const MOST_UNRECORDED_REPORTS: usize = 1000;
 const MOST_UNRECORDED_BYTES: usize = 1 << 20;
+/// Once so many tasks wait that have failed on a worker's node, it makes way for a worker that will take them.
+const MOST_TASKS_PASSED_OVER: usize = 20;
 /// That of `berth kill`.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
 
@@ -31,6 +33,8 @@ pub(super) struct Demand {
     /// How many more of them may start.
     pub count: usize,
     pub limit: Option<Duration>,
+    /// The least limit among the pool's demands.
+    shortest_limit: Option<Duration>,
     path: Duration,
 }
 
@@ -69,7 +73,9 @@ impl Step<'_> {
             let (stage, count, path) = (offer.stage, offer.count, offer.path);
             let pool = self.run.plan.stages[stage].workers.as_ref().map_or(0, |own| own.pool);
             match self.run.task_limit(stage, self.engine) {
-                Ok(limit) => demands.push(Demand { stage, pool, count, limit, path }),
+                Ok(limit) => {
+                    demands.push(Demand { stage, pool, count, limit, shortest_limit: None, path })
+                }
                 Err(reason) => {
                     let name = &self.run.plan.spec.stages[stage].name;
                     let sentence = format!("Tasks of stage {name} wait. {}", reason.message());
@@ -77,6 +83,9 @@ impl Step<'_> {
                 }
             }
         }
+        let limits = demands.iter().filter_map(|own| Some((own.pool, own.limit?)));
+        let shortest = limits.into_grouping_map().min();
+        demands.iter_mut().for_each(|own| own.shortest_limit = shortest.get(&own.pool).copied());
         demands
     }
 
@@ -185,18 +194,21 @@ impl Step<'_> {
         if is_spread && promised.is_some_and(|&own| tasks.count_ones(..) <= own) {
             return;
         }
-        self.avoided_by(worker, stage).into_iter().for_each(|own| tasks.difference_with(own));
+        if let Some(avoided) = self.avoided_by(worker, stage) {
+            if tasks.intersection_count(avoided) >= MOST_TASKS_PASSED_OVER {
+                return self.send_away(worker);
+            }
+            tasks.difference_with(avoided);
+        }
         if only_near {
             tasks = self.records.near(&self.run.plan, stage, &node, &tasks);
         }
         let Some(task) = self.first_recorded(stage, &tasks) else { return };
-        let ending = demand
-            .limit
-            .map_or(Ending::Unknown, |own| Ending::At(self.now + own + self.grace_of(worker)));
-        let next =
-            if worker.has_worked { NextUse::Task(ending) } else { NextUse::FirstTask(ending) };
-        if self.engine.must_worker_end(worker.id(), next) {
-            return self.send_away(worker);
+        if !self.may_run_for(worker, demand.limit) {
+            if !self.may_run_for(worker, demand.shortest_limit) {
+                self.send_away(worker);
+            }
+            return;
         }
         demand.count -= 1;
         spread.note_start(worker, demand);
@@ -211,6 +223,20 @@ impl Step<'_> {
         self.send_assignment(worker);
     }
 
+    /// Whether the engine leaves a worker its capacity for a task with this limit.
+    fn may_run_for(&self, worker: &Worker, limit: Option<Duration>) -> bool {
+        let ending =
+            limit.map_or(Ending::Unknown, |own| Ending::At(self.now + own + self.grace_of(worker)));
+        // Its pod may have been backfilled into a gap that holds no longer task.
+        let placed_for = worker.pod.worker.as_ref().and_then(|own| own.task_limit);
+        let is_as_placed = placed_for.is_none_or(|most| limit.is_some_and(|own| own <= most));
+        let next = match !worker.has_worked && is_as_placed {
+            true => NextUse::FirstTask(ending),
+            false => NextUse::Task(ending),
+        };
+        !self.engine.must_worker_end(worker.id(), next)
+    }
+
     /// The tasks that have failed on a worker's node. None if the worker was placed there in spite of that.
     pub(super) fn avoided_by(&self, worker: &Worker, stage: usize) -> Option<&FixedBitSet> {
         let is_last_resort =
@@ -222,12 +248,14 @@ impl Step<'_> {
     /// The first of these tasks whose next attempt a new leader would expect, going by the stored status.
     fn first_recorded(&mut self, stage: usize, tasks: &FixedBitSet) -> Option<TaskId> {
         let (stored, present) = (&self.run.recorded[stage], &self.run.progress.stages()[stage]);
-        let index = tasks.ones().find(|&index| {
+        let reach = self.run.reach(stage, stored);
+        let index = tasks.ones().take_while(|&index| index < reach).find(|&index| {
             stored.size() == present.size()
                 && !stored.has_ended(index)
                 && present.next_attempt(index).number <= stored.next_attempt(index).number
         });
-        if index != tasks.minimum() {
+        let is_within_reach = |first: usize| first < self.run.reach(stage, present);
+        if index != tasks.minimum() && tasks.minimum().is_some_and(is_within_reach) {
             self.await_status();
         }
         index.map(|index| TaskId { stage, index })
@@ -254,6 +282,7 @@ impl Step<'_> {
         let ending =
             killed_by.map_or(Ending::Unknown, |time| Ending::At(Time::from(time.rounded_up())));
         self.engine.set_worker_ending(worker.id(), ending);
+        self.engine.set_worker_task_start(worker.id(), Some(started));
     }
 
     fn send_assignment(&mut self, worker: &mut Worker) {

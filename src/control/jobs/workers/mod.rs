@@ -28,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use fixedbitset::FixedBitSet;
+use pods::FailedStarts;
 use recovery::Recovery;
 pub use service::{Caller, WorkerReply, WorkerTraffic};
 use worker::Worker;
@@ -56,8 +57,8 @@ pub struct Workers {
     ended: BTreeMap<(bool, usize), PodId>,
     /// The pods to delete, until they are gone.
     discarded: BTreeSet<PodId>,
-    /// For each pool, how many workers in a row have failed before their first call.
-    failed_starts: BTreeMap<usize, u32>,
+    /// The pools in which a worker has failed before its first call, and none has called since.
+    failed_starts: BTreeMap<usize, FailedStarts>,
     /// For each stage and node, the tasks that have failed there.
     failed_on: BTreeMap<(usize, Name), FixedBitSet>,
     /// The code and the sentence of what keeps workers from running tasks.

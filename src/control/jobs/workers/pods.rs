@@ -19,7 +19,15 @@ const SILENCE_SHOWN_AFTER: Duration = Duration::from_secs(20);
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 /// How long a worker may take beyond a grace period. The tasks share its container, so it is not trusted.
 const MARGIN: Duration = Duration::from_secs(30);
-const KILLED: i32 = 137;
+/// The exit code after SIGKILL.
+const SIGKILLED: i32 = 137;
+
+pub struct FailedStarts {
+    /// How many tasks each further one costs a retry.
+    cost: usize,
+    /// The workers from this number on were made after the cost last rose.
+    replacements_from: usize,
+}
 
 impl Workers {
     pub fn note_warning(&mut self, id: PodId, cause: Text, time: Time) {
@@ -113,7 +121,8 @@ impl Step<'_> {
         let has_overused = pod.worker.as_ref().is_some_and(|own| own.has_overused);
         if pod.state == PodState::Failed {
             let cause = pod.message.to_string();
-            if has_overused || pod.exit_code != Some(KILLED) {
+            // Otherwise something outside has killed it, which says nothing about the template.
+            if has_overused || pod.exit_code != Some(SIGKILLED) {
                 self.count_failed_start(worker, &cause);
             }
             // The task would take every worker down with it, for ever.
@@ -195,16 +204,21 @@ impl Step<'_> {
         worker.phase = Phase::GivenUp;
     }
 
-    /// A worker that fails before its first call costs a waiting task a retry, as its own pod would have. Each
-    /// further one in a row costs twice as many tasks, so that a large stage with a wrong image soon fails.
+    /// A worker that fails before its first call costs a waiting task a retry, as its own pod would have. Until
+    /// any worker calls, each round of replacements costs ten times as many tasks, so that a large stage with a
+    /// wrong image soon fails.
     fn count_failed_start(&mut self, worker: &Worker, cause: &str) {
         let (run, is_new) = (&mut *self.run, worker.link.is_none() && worker.is_serving());
         let Some(pool) = worker.pool.filter(|_| is_new && run.workers.recovery.is_over()) else {
             return;
         };
-        let in_a_row = run.workers.failed_starts.entry(pool).or_default();
-        let most = 2usize.saturating_pow(*in_a_row).min(MOST_TASKS_IN_A_STAGE);
-        *in_a_row = in_a_row.saturating_add(1);
+        let first = FailedStarts { cost: 1, replacements_from: run.workers.next_number };
+        let failed = run.workers.failed_starts.entry(pool).or_insert(first);
+        if worker.number() >= failed.replacements_from {
+            failed.cost = (failed.cost * 10).min(MOST_TASKS_IN_A_STAGE);
+            failed.replacements_from = run.workers.next_number;
+        }
+        let most = failed.cost;
         let offered = run.progress.offers().iter().map(|offer| offer.stage);
         let waiting =
             offered.filter(|stage| run.plan.pools[pool].stages.contains(stage)).flat_map(|stage| {

@@ -10,8 +10,12 @@ use itertools::Itertools;
 use super::worker::Worker;
 use super::{Live, Step, number_of};
 use crate::api::WorkerStatus;
-use crate::dag::{Attempt, PodState, TaskId};
+use crate::control::jobs::run::Run;
+use crate::dag::{Attempt, PodState, StageProgress, TaskId};
 use crate::translate::workers::protocol::TaskAttempt;
+
+/// See [`Run::reach`].
+const REACH: usize = 512;
 
 #[derive(Default)]
 pub struct Recovery {
@@ -52,6 +56,18 @@ impl Recovery {
     pub fn lose(&mut self, number: usize) {
         let status = self.awaited.remove(&number);
         self.lost.extend(status.map(|own| WorkerStatus { task: None, since: None, ..own }));
+    }
+}
+
+impl Run {
+    /// With this status stored, workers may begin only the stage's tasks below this index. That bounds the
+    /// attempts that a new leader skips, each of which costs a consumer's pod two mounts of the workspace.
+    pub(super) fn reach(&self, stage: usize, stored: &StageProgress) -> usize {
+        let most_workers = self.plan.graph.stages[stage].most_workers.unwrap_or(0);
+        if self.plan.spec.workspace.is_none() || most_workers > REACH / 2 {
+            return usize::MAX;
+        }
+        stored.ended().zeroes().nth(REACH).unwrap_or(usize::MAX)
     }
 }
 
@@ -115,7 +131,9 @@ impl Step<'_> {
         }
         recovery.lost.clear();
         for &stage in run.plan.pools.iter().flat_map(|pool| &pool.stages) {
-            for index in run.progress.stages()[stage].due_to_run().into_ones() {
+            let reach = run.reach(stage, &run.recorded[stage]);
+            let due = run.progress.stages()[stage].due_to_run().into_ones();
+            for index in due.take_while(|&index| index < reach) {
                 let attempt = run.recorded[stage].next_attempt(index);
                 run.progress.observe(
                     TaskId { stage, index },
