@@ -9,5 +9,5 @@ for seeds in fuzz/seeds/*; do
   mkdir -p "fuzz/corpus/$name"
   # The parsers are safe Rust, so they need no sanitizer, and then no nightly compiler.
   cargo fuzz run --dev --sanitizer none --features libfuzzer "fuzz-$name" "fuzz/corpus/$name" "$seeds" \
-    -- -max_total_time="$1" -timeout=10 -verbosity=0 -print_final_stats=1
+    -- -max_total_time="$1" -timeout=10 -verbosity=0 -print_funcs=0 -print_final_stats=1
 done

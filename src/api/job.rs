@@ -104,17 +104,22 @@ fn fixed_while_running(field: &str) -> Rule {
         .message(message.as_str())
 }
 
-/// Compares every field of the stages, except those that make up their pod templates, and their conditions.
+/// Compares every field of the stages, except those that make up their pod templates, their conditions, and
+/// the settings of their workers.
 fn fixed_graph() -> Rule {
     const EDITABLE: [&str; 5] = ["template", "command", "image", "resources", "when"];
     let schema = schema_for!(Stage);
     let fields = schema.get("properties").and_then(|own| own.as_object()).into_iter().flatten();
     let fields = fields.map(|(name, _)| name.as_str()).filter(|name| !EDITABLE.contains(name));
-    let fields = fields.map(|name| format!("dyn(s).?{name}")).join(", ");
+    let value_of = |name| match name {
+        "workers" => "optional.of(dyn(has(s.workers)))".into(),
+        _ => format!("dyn(s).?{name}"),
+    };
+    let fields = fields.map(value_of).join(", ");
     let [new, old] =
         ["self", "oldSelf"].map(|own| format!("[{own}.spec.stages.map(s, [{fields}])]"));
     Rule::new(format!("{new} == {old}")).message(
-        "stages cannot be changed, except for their template, command, image, resources and when",
+        "stages cannot be changed, except for their template, command, image, resources, when and the fields of workers",
     )
 }
 

@@ -201,6 +201,10 @@ impl Control {
         if self.engine.cluster().is_live(name) != facts.is_some() {
             self.jobs.note_node(name);
         }
+        let before = self.engine.cluster().nodes().version();
         self.engine.set_node(name, facts);
+        if self.engine.cluster().nodes().version() != before {
+            self.gangs.guess_again();
+        }
     }
 }

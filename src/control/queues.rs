@@ -30,6 +30,7 @@ impl Control {
         let facts = queue::facts(spec);
         if report::queue_facts(&self.engine, &name) != Some(&facts) {
             self.jobs.wake_all();
+            self.gangs.guess_again();
         }
         self.engine.set_queue(&name, Some(facts));
     }

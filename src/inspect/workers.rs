@@ -122,20 +122,23 @@ impl JobView {
                 format!("Stage {name} has {left} still to start, and runs {most} at a time, which is its workers.max.")
             })
         });
-        tally.into_iter().chain(full)
+        let open =
+            self.stages.iter().filter(|own| !own.has_ended()).filter_map(|own| own.most_workers);
+        let is_shared =
+            open.clone().count() > 1 && open.max().is_some_and(|most| most as usize == busy);
+        let shared = is_shared.then(|| {
+            "Stages with the same pod share their workers, up to the largest workers.max among them.".into()
+        });
+        tally.into_iter().chain(full).chain(shared)
     }
 }
 
-/// For a DagJob with workers, or a worker's pod.
+/// For a worker's pod.
 pub fn notes_on_workers(target: &Target, objects: &[Object]) -> Vec<String> {
     let jobs = objects
         .iter()
         .filter_map(|own| if let Object::DagJob(job) = own { Some(job) } else { None });
     let mut jobs = jobs.filter(|job| *job.metadata.namespace == *target.key.namespace);
-    if target.kind == TargetKind::DagJob {
-        let job = jobs.find(|job| job.metadata.uid == target.uid).map(|job| JobView::new(job));
-        return job.iter().flat_map(JobView::remarks_on_workers).collect();
-    }
     let of_pod = pod::number(&target.key.name).filter(|_| target.kind == TargetKind::Pod).and_then(
         |number| {
             let job = jobs.find(|job| {

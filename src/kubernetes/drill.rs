@@ -79,8 +79,12 @@ impl JobHandle {
             TaskAttempt::parse_name(task).filter(|it| (it.0, it.1) == (stage, index))?;
             Some((own.number.unsigned_abs() as usize, task))
         });
-        let (number, task) =
-            running.with_context(|| format!("no worker runs task {index} of stage {stage} now"))?;
+        let (number, task) = running.with_context(|| {
+            let tasks = self.status.workers.iter().filter_map(|own| own.task.as_deref());
+            let tasks = tasks.take(10).collect::<Vec<_>>().join(", ");
+            let others = if tasks.is_empty() { tasks } else { format!("; they run {tasks}") };
+            format!("no worker runs task {index} of stage {stage} now{others}")
+        })?;
         let name = workers::pod::name(&self.metadata.name, &self.metadata.uid, number);
         let patch = Patch::Merge(json!({"metadata": {"annotations": {workers::pod::KILL: task}}}));
         pods.patch(&name, &PatchParams::default(), &patch).await.map_err(plainly)?;

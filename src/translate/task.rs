@@ -76,7 +76,7 @@ pub fn read(pod: &Pod) -> Option<TaskPod> {
     let message = match state {
         PodState::Succeeded => result(pod),
         PodState::Failed => Some(failure(pod)),
-        _ => trouble::in_status(pod),
+        _ => trouble::in_status(pod).or_else(|| trouble::of_sidecars(pod)),
     };
 
     let containers =

@@ -22,6 +22,17 @@ pub fn in_status(Pod { status, .. }: &Pod) -> Option<String> {
     })
 }
 
+/// For a pod whose containers do not restart. Its sidecars do, and for ever hold up the others if they cannot start.
+pub fn of_sidecars(Pod { status, .. }: &Pod) -> Option<String> {
+    let mut sidecars = status.init_container_statuses.iter().filter(|_| status.phase == "Pending");
+    sidecars.find_map(|own| {
+        let state = own.state.waiting.as_deref().or(own.state.terminated.as_deref())?;
+        let fails =
+            ["StartError", "RunContainerError", "CrashLoopBackOff"].contains(&&*state.reason);
+        fails.then(|| format!("container {} keeps failing; see its log and its command", own.name))
+    })
+}
+
 pub fn is_crashing(Pod { status, .. }: &Pod) -> bool {
     let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses);
     containers

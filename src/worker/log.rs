@@ -15,8 +15,13 @@ pub struct Reader {
 
 /// Writes a line of the worker's own.
 pub fn say(worker: &str, text: &str) {
+    write_line(&format!("[{worker}] {text}"));
+}
+
+/// Writes a line that counts as the present task's.
+pub fn write_line(text: &str) {
     // Without a log there is nobody to tell.
-    _ = std::io::stdout().write_all(format!("[{worker}] {text}\n").as_bytes());
+    _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
 }
 
 pub fn announce(worker: &str, task: &TaskAttempt) {

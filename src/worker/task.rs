@@ -39,7 +39,7 @@ impl Runner {
     ) -> End {
         log::announce(&self.worker, &assignment.task);
         self.try_to_run(assignment, stop).await.unwrap_or_else(|error| {
-            log::say(&self.worker, &format!("the task failed, since {error:#}"));
+            log::write_line(&format!("berth: the task failed, since {error:#}"));
             End::Broke(format!("{error:#}"))
         })
     }

@@ -220,6 +220,16 @@ fn executors_find_memory_held_whatever_the_spark_operator_makes_of_jvm_sizes() {
 }
 
 #[test]
+fn guess_that_never_fits_is_dropped_although_the_nodes_were_cordoned_when_it_was_made() {
+    let mut world = World::with_nodes(1, "cpu: 8, memory: 1Gi");
+    world.patch("node/n0", "spec: {unschedulable: true}");
+    world.pod_group("g", "minMember: 1, minResources: {cpu: 3}");
+    world.joiner("driver", "cpu: 1, memory: 1Gi", "g").wait(60);
+    world.patch("node/n0", "spec: {unschedulable: false}").wait(60);
+    assert_eq!(world.running(""), ["driver"]);
+}
+
+#[test]
 fn workers_start_with_room_kept_for_a_launcher_that_is_made_later() {
     for launcher in [0, 3] {
         let mut world = World::with_nodes(1, &format!("cpu: {}", 8 + launcher));

@@ -505,3 +505,33 @@ fn variable_whose_name_only_begins_like_a_tasks_is_no_fault() {
     );
     assert_eq!(world.settle().workers_made(), 1);
 }
+
+#[test]
+fn stages_that_read_their_label_have_workers_of_their_own() {
+    let field = r#"{fieldRef: {fieldPath: "metadata.labels['berth.dev/stage']"}}"#;
+    let container = format!("{{name: a, command: [a], env: [{{name: S, valueFrom: {field}}}]}}");
+    let stages = "[{name: a, workers: {max: 1}}, {name: b, workers: {max: 1}}]";
+    let mut world = World::with_nodes(1, "cpu: 8");
+    world.job("j", &format!("template: {{spec: {{containers: [{container}]}}}}, stages: {stages}"));
+    assert_eq!(world.settle().workers_made(), 2);
+}
+
+#[test]
+fn sidecar_that_cannot_start_fails_the_task_with_or_without_a_worker() {
+    for (workers, pod) in [("workers: {max: 1},", "worker-0"), ("", "a-0-0")] {
+        let mut world = World::with_nodes(1, "cpu: 8");
+        world.cluster.kubelets.set_startup(Duration::from_secs(3600));
+        world
+            .job("j", &format!("stages: [{{{workers} name: a, command: [a], retries: 0}}]"))
+            .settle();
+        let state = "{waiting: {reason: CrashLoopBackOff}}";
+        let status = format!(
+            "status: {{phase: Pending, initContainerStatuses: [{{name: s, state: {state}}}]}}"
+        );
+        world
+            .patch(&world.task(pod), &status)
+            .wait(5)
+            .assert_says("job/j", "container s keeps failing");
+        assert_eq!(world.wait(400).phase("job/j"), "Failed");
+    }
+}

@@ -180,7 +180,11 @@ async fn failures_logs_and_kills_go_by_task(site: &Site) -> Result<()> {
     slow["maxRuntime"] = json!("1s");
     let mut absent = in_workers(1, stage("a", 1, json!([]), ""));
     absent["command"] = json!(["no-such-program"]);
-    let jobs = [("mixed", tasks), ("slow", slow), ("absent", absent)];
+    let mut stuck = in_workers(1, stage("a", 1, json!([]), "true"));
+    stuck["template"]["spec"]["initContainers"] = json!([{
+        "name": "side", "image": "busybox", "imagePullPolicy": "Never", "restartPolicy": "Always", "command": ["nope"],
+    }]);
+    let jobs = [("mixed", tasks), ("slow", slow), ("absent", absent), ("stuck", stuck)];
     site.create(jobs.map(|(name, stage)| dag_job(name, json!({"stages": [stage]})))).await?;
     eventually(async || Berth::command(site, &["kill", "mixed", "a", "1"]).await).await?;
     let followed = Berth::command(site, &["logs", "mixed", "-f"]).await?;
@@ -194,8 +198,17 @@ async fn failures_logs_and_kills_go_by_task(site: &Site) -> Result<()> {
         said == expected && followed.lines().sorted().eq(said.lines().sorted()),
         "{said}\n{followed}"
     );
+    eventually(async || {
+        let said = Berth::command(site, &["why", "dagjob/stuck"]).await?;
+        ensure!(said.contains("container side keeps failing"), said);
+        Ok(())
+    })
+    .await?;
     site.fails("slow", "it ran out of time").await?;
-    site.fails("absent", "its command \"no-such-program\" could not start").await
+    site.fails("absent", "its command \"no-such-program\" could not start").await?;
+    let said = Berth::command(site, &["logs", "absent"]).await?;
+    ensure!(said.starts_with("[a/0] berth: the task failed, since its command"), said);
+    Ok(())
 }
 
 async fn restricted_namespace_takes_workers(site: &Site) -> Result<()> {
@@ -303,6 +316,8 @@ async fn strangers_are_refused(site: &Site) -> Result<()> {
     let idle = json!({"stages": [in_workers(1, stage("a", 1, json!([]), IDLE))]});
     site.create(["own", "other"].map(|name| dag_job(name, idle.clone()))).await?;
     let worker = site.busy_workers("other", 1).await?[0].name_any();
+    let said = Berth::command(site, &["why", "dagjob/other"]).await?;
+    assert_eq!(said.matches("It has 1 worker, running 1 task.").count(), 1, "{said}");
     let token = site.kubectl(["exec", &worker, "-c", "main", "--", "cat", TOKEN_PATH]).await?;
     let for_the_api = site
         .kubectl([
@@ -329,6 +344,14 @@ async fn strangers_are_refused(site: &Site) -> Result<()> {
     }
     let in_the_api = site.kubectl(["--token", &token, "auth", "whoami"]).await;
     assert!(in_the_api.is_err(), "the API server takes a worker's token");
+    site.kubectl(["patch", "dagjob/own", "--type=merge", "-p", r#"{"spec": {"suspend": true}}"#])
+        .await?;
+    let edit = async |change: Value| {
+        site.kubectl(["patch", "dagjob/own", "--type=json", "-p", &json!([change]).to_string()])
+            .await
+    };
+    edit(json!({"op": "replace", "path": "/spec/stages/0/workers/max", "value": 2})).await?;
+    assert!(edit(json!({"op": "remove", "path": "/spec/stages/0/workers"})).await.is_err());
     site.kubectl(["delete", "dagjobs", "--all"]).await.map(drop)
 }
 

@@ -150,9 +150,11 @@ impl Control {
             && let Some(Ok(modest)) = owner.proposal(key, gang, are_all_here, Guess::Modest)
             && modest.spec != likely.spec
             && !self.could_ever_fit(likely)
-            && self.could_ever_fit(&modest)
         {
-            return Some(Ok(modest));
+            if self.could_ever_fit(&modest) {
+                return Some(Ok(modest));
+            }
+            self.gangs.note_that_no_guess_fits(id);
         }
         Some(proposal)
     }

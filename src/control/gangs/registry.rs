@@ -34,6 +34,8 @@ pub struct Gangs {
     pub(super) refused_dry_runs: RefusedDryRuns,
     /// In order of arrival, which is the order in which groups are created.
     changed: IndexSet<GangId, FxBuildHasher>,
+    /// The gangs for which no guess at the pods to come would fit, until a node or a queue changes.
+    without_a_guess: IndexSet<GangId, FxBuildHasher>,
     timers: BTreeSet<(Time, GangId)>,
     timer_of: FxHashMap<GangId, Time>,
 }
@@ -140,6 +142,15 @@ impl Gangs {
 
     pub fn note_group_changed(&mut self, group: &Key) {
         self.changed.extend(self.by_group.get(group).into_iter().flatten().cloned());
+    }
+
+    pub(super) fn note_that_no_guess_fits(&mut self, id: &GangId) {
+        self.without_a_guess.insert(id.clone());
+    }
+
+    /// Call this when a node or a queue has changed.
+    pub fn guess_again(&mut self) {
+        self.changed.extend(self.without_a_guess.drain(..));
     }
 
     /// The gang, which is made if need be, and then reviewed.

@@ -202,6 +202,7 @@ impl<'a> Earmarking<'a> {
     /// Ends an earmark for another workload's sake. Its holder may outrank one in another partition.
     fn displace(&mut self, holder: Workload, reopens: bool) {
         self.end(holder, reopens);
+        self.earmarks.note_loss(holder);
         self.challenge_once(holder);
     }
 

@@ -15,6 +15,9 @@ use crate::engine::model::{
 use crate::engine::pending::Workloads;
 use crate::engine::placement::{BackfillLimit, PlacementRequest};
 
+/// How often a workload may lose an earmark, and still take another's, before the scheduling queue is idle.
+const MOST_LOSSES: usize = 4;
+
 #[derive(Clone)]
 pub struct Earmark {
     /// The request as its workload made it.
@@ -57,6 +60,8 @@ pub struct Earmarks {
     challenged_at: u64,
     /// The workloads that have been woken by a takeover since the scheduling queue was last idle.
     challengers: BTreeSet<Workload>,
+    /// How often each workload has been displaced in that time.
+    losses: BTreeMap<Workload, usize>,
     /// What the last leader's earmarks were on, until the next pass grants them again.
     to_resume: BTreeMap<Subject, Vec<EarmarkScope>>,
 
@@ -283,6 +288,15 @@ impl Earmarks {
         self.challengers.insert(workload)
     }
 
+    pub(super) fn note_loss(&mut self, holder: Workload) {
+        *self.losses.entry(holder).or_default() += 1;
+    }
+
+    /// Outranking can go round in a circle, and more than a takeover can wake those in it.
+    pub(super) fn keeps_losing(&self, workload: Workload) -> bool {
+        self.losses.get(&workload).is_some_and(|&count| count >= MOST_LOSSES)
+    }
+
     pub(super) fn take_reminders(&mut self) -> BTreeMap<Subject, Vec<EarmarkScope>> {
         take(&mut self.to_resume)
     }
@@ -349,6 +363,7 @@ impl Earmarks {
     /// For when no workload is active. A promised start may now be published, so no earmark yields any more.
     pub fn settle(&mut self) {
         self.challengers.clear();
+        self.losses.clear();
         self.yielding.clear();
     }
 

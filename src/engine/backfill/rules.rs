@@ -183,6 +183,7 @@ impl<'a> Backfill<'a> {
         node_set: Fingerprint,
     ) -> bool {
         match self.earmarks.holder_of(scope, node_set) {
+            Some(_) if self.earmarks.keeps_losing(workload) => false,
             Some(holder)
                 if scope.queue().is_none()
                     && self.earmarks.yields_to_older(holder)

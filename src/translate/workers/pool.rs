@@ -74,10 +74,13 @@ pub fn of_job(
         let has_own_mounts =
             stage.checkpoint.is_some() || (stage.finally && spec.workspace.is_some());
         let pod = template_with(stage, |variable| variable.get("valueFrom").is_some());
+        let pod = pod.to_string();
+        // A worker keeps the label of the stage that it was made for.
+        let reads_its_stage = pod.contains(label::STAGE) || pod.contains("\"metadata.labels\"");
         let entry = alike.entry((
-            pod.to_string(),
+            pod,
             stage.placement == Placement::Spread,
-            has_own_mounts.then_some(position),
+            (has_own_mounts || reads_its_stage).then_some(position),
         ));
         let (pool, idle_timeout) = (entry.index(), idle_timeout.unwrap_or(USUAL_IDLE_TIMEOUT));
         entry.or_default().push(position);
@@ -165,10 +168,15 @@ fn check_pod(stage: &Stage) -> Result<(), String> {
         return Err(format!("metadata.labels.{}: workers cannot join a group", label::GROUP));
     }
     let shared = template_with(stage, |variable| variable.get("valueFrom").is_some()).to_string();
-    let task_label = format!("'{}'", label::TASK);
+    if shared.contains(&format!("'{}'", label::TASK)) {
+        return Err(format!(
+            "spec: a worker has no label {}; use the variable {} in its place",
+            label::TASK,
+            variable::TASK_INDEX
+        ));
+    }
     let mut words = shared.split(|own: char| !own.is_ascii_alphanumeric() && own != '_');
-    let variable = words.find(|word| OF_ONE_TASK.contains(word));
-    match variable.or(shared.contains(&task_label).then_some(&task_label)) {
+    match words.find(|word| OF_ONE_TASK.contains(word)) {
         Some(name) => Err(format!(
             "spec: with workers, only the first container's command, args and values of variables can use {name}, since the rest of the pod serves many tasks"
         )),
