@@ -510,9 +510,9 @@ fn variable_whose_name_only_begins_like_a_tasks_is_no_fault() {
 fn stages_that_read_their_label_have_workers_of_their_own() {
     let field = r#"{fieldRef: {fieldPath: "metadata.labels['berth.dev/stage']"}}"#;
     let container = format!("{{name: a, command: [a], env: [{{name: S, valueFrom: {field}}}]}}");
-    let stages = "[{name: a, workers: {max: 1}}, {name: b, workers: {max: 1}}]";
+    let rest = format!("workers: {{max: 1}}, template: {{spec: {{containers: [{container}]}}}}");
     let mut world = World::with_nodes(1, "cpu: 8");
-    world.job("j", &format!("template: {{spec: {{containers: [{container}]}}}}, stages: {stages}"));
+    world.job("j", &format!("stages: [{{name: a, {rest}}}, {{name: b, {rest}}}]"));
     assert_eq!(world.settle().workers_made(), 2);
 }
 

@@ -225,3 +225,21 @@ fn worker_in_a_long_task_is_as_costly_a_victim_as_that_tasks_own_pod() {
         assert!(matches!(&preempted[..], [only] if only.ends_with(victim)), "{preempted:?}");
     }
 }
+
+#[test]
+fn missed_order_is_not_repeated_once_the_node_has_a_maintenance_window() {
+    let mut world = World::with_nodes(1, "cpu: 4");
+    let stages = [
+        stage("0s", 1, "name: a"),
+        "{name: b}".into(),
+        stage("1h", 1, "name: c, needs: [{stage: b}]"),
+    ];
+    let now = world.job("j", &job_of(&stages)).wait(1).cluster.now;
+    world.cluster.workers.hang_up_all(now + Duration::from_secs(3));
+    world.succeed(&world.task("b-0-0")).wait(1);
+    world.annotate(
+        "node/n0",
+        &format!("berth.dev/maintenance: '{}/'", now + Duration::from_secs(60)),
+    );
+    assert_eq!(world.wait(10).started(), ["a/0#0"]);
+}

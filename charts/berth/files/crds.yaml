@@ -1913,9 +1913,9 @@ spec:
         - message: workspace cannot be changed
           rule: "has(dyn(self.spec).workspace) ? has(dyn(oldSelf.spec).workspace) && [dyn(self.spec).workspace] == [dyn(oldSelf.spec).workspace] : !has(dyn(oldSelf.spec).workspace)"
         - message: >-
-            stages cannot be changed, except for their template, command, image, resources
-            and when
-          rule: "[self.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?workers])] == [oldSelf.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, dyn(s).?workers])]"
+            stages cannot be changed, except for their template, command, image, resources,
+            when and the fields of workers
+          rule: "[self.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, optional.of(dyn(has(s.workers)))])] == [oldSelf.spec.stages.map(s, [dyn(s).?checkpoint, dyn(s).?expectedRuntime, dyn(s).?finally, dyn(s).?gang, dyn(s).?items, dyn(s).?localityWait, dyn(s).?maxRuntime, dyn(s).?name, dyn(s).?needs, dyn(s).?noRetryExitCodes, dyn(s).?output, dyn(s).?placement, dyn(s).?retries, dyn(s).?retriesResetAfter, dyn(s).?tasks, dyn(s).?tasksFrom, dyn(s).?toleratedFailures, optional.of(dyn(has(s.workers)))])]"
         - message: stages cannot be changed, unless the job is suspended or has failed
           rule: "oldSelf.spec.suspend || oldSelf.?status.?phase.orValue('') == 'Failed' || (has(dyn(self.spec).stages) ? has(dyn(oldSelf.spec).stages) && [dyn(self.spec).stages] == [dyn(oldSelf.spec).stages] : !has(dyn(oldSelf.spec).stages))"
         - message: template cannot be changed, unless the job is suspended or has failed

@@ -106,6 +106,11 @@ impl Step<'_> {
             task.killed_by = task.killed_by.into_iter().chain([now + grace]).min();
         }
         let Some(link) = worker.link.as_ref().filter(|_| worker.has_open_call(now)) else { return };
+        // The node may have changed since the order that the worker has missed.
+        let is_barred = |task: Assigned| {
+            let ending = self.ending_of(worker, task.limit);
+            self.engine.must_worker_end(worker.id(), NextUse::FirstTask(ending))
+        };
         match (&link.running, worker.task) {
             (Some(running), _) => {
                 let is_own = self.has_been_given(worker, &running.task);
@@ -113,7 +118,7 @@ impl Step<'_> {
                     self.order(worker, Order::Stop(grace));
                 }
             }
-            (None, Some(task)) if must_stop || task.is_confirmed => {
+            (None, Some(task)) if must_stop || task.is_confirmed || is_barred(task) => {
                 self.end_attempt(worker, None, End::Stopped)
             }
             (None, Some(_)) => {
@@ -223,10 +228,14 @@ impl Step<'_> {
         self.send_assignment(worker);
     }
 
+    /// That of a task with this limit, if it started now.
+    fn ending_of(&self, worker: &Worker, limit: Option<Duration>) -> Ending {
+        limit.map_or(Ending::Unknown, |own| Ending::At(self.now + own + self.grace_of(worker)))
+    }
+
     /// Whether the engine leaves a worker its capacity for a task with this limit.
     fn may_run_for(&self, worker: &Worker, limit: Option<Duration>) -> bool {
-        let ending =
-            limit.map_or(Ending::Unknown, |own| Ending::At(self.now + own + self.grace_of(worker)));
+        let ending = self.ending_of(worker, limit);
         // Its pod may have been backfilled into a gap that holds no longer task.
         let placed_for = worker.pod.worker.as_ref().and_then(|own| own.task_limit);
         let is_as_placed = placed_for.is_none_or(|most| limit.is_some_and(|own| own <= most));
