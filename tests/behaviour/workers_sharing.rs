@@ -243,3 +243,21 @@ fn missed_order_is_not_repeated_once_the_node_has_a_maintenance_window() {
     );
     assert_eq!(world.wait(10).started(), ["a/0#0"]);
 }
+
+#[test]
+fn worker_that_waits_for_a_fellows_port_does_not_keep_its_users_turn() {
+    let mut world = World::with_nodes(1, "cpu: 16");
+    let container = "{name: a, command: [a], ports: [{containerPort: 80, hostPort: 80}], resources: {requests: {cpu: 1}}}";
+    let template = format!(
+        "{{metadata: {{annotations: {{berth.dev/run-time: 5s}}}}, spec: {{containers: [{container}]}}}}"
+    );
+    let stage = format!("{{name: a, tasks: 20000, workers: {{max: 2}}, template: {template}}}");
+    world
+        .queue("q", "perUser: {limit: {cpu: 2}}")
+        .job("j", &format!("queue: q, stages: [{stage}]"))
+        .wait(12);
+    assert_eq!(
+        world.pod_with("other", "cpu: 1", &in_queue("q")).wait(60).node_of("other"),
+        Some("n0")
+    );
+}

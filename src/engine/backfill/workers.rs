@@ -83,7 +83,9 @@ impl Worker<'_> {
         let may_be_in_the_way =
             self.pod.facts().shape.needs_devices() || !limit.clearance.is_empty();
         let is_in_the_way = ledger.accounts_of(hold).iter().any(lacks)
-            || (may_be_in_the_way && !limit.needs.on(self.node).is_empty());
+            || (may_be_in_the_way && !limit.needs.on(self.node).is_empty())
+            // Its rules keep the holder off this node, wherever the promise lies.
+            || (!limit.clearance.is_empty() && self.is_of_its_pool(holder));
         is_in_the_way && self.gives_way_to(holder, |entry| self.could_use_its_capacity(entry))
     }
 
@@ -122,6 +124,10 @@ impl Worker<'_> {
                 |entry: &Entry| entry.info().user == user && entry.last_attempt().is_at_user_limit;
             let earmark = cluster.user_earmark(queue, &user);
             if let Some(earmark) = earmark.filter(|own| self.gives_way_to(own.holder, is_rival)) {
+                // Whatever keeps an equal worker from starting, its turn must pass on to the rival.
+                if self.is_of_its_pool(earmark.holder) {
+                    return true;
+                }
                 wanted += &earmark.size;
             }
             wanted.over(limit).is_some_and(|name| self.pod.facts().shape.size().get(name) > 0)

@@ -18,6 +18,8 @@ const TICK: Duration = Duration::from_secs(10);
 const HEAD_START: usize = 3;
 /// Earlier work starts more often than this. It is several times the longest run and grace period.
 const LONGEST_STANDSTILL: Duration = Duration::from_secs(1200);
+/// In a queue with a small limit, each waiting worker takes its turn before later work, and that is slow to play.
+const MOST_WORKERS: usize = 30;
 
 /// The stream has the lowest priority and no guarantee, so no earlier work has fewer rights.
 pub fn play(run: &mut Run) {
@@ -41,8 +43,8 @@ pub fn play(run: &mut Run) {
     }
     let of_tasks = Key { namespace: streams[0].namespace.as_str().into(), name: "stream".into() };
     if run.rng.u8(..4) == 0 {
-        let job =
-            streams[0].stream_of_tasks("stream", run.rng.usize(1..=3 * run.layout.nodes.len()));
+        let workers = run.rng.usize(1..=3 * run.layout.nodes.len()).min(MOST_WORKERS);
+        let job = streams[0].stream_of_tasks("stream", workers);
         run.users().submit(&streams[0].namespace, job);
     }
     let (mut earlier, mut last_start) = (BTreeMap::new(), run.now);
@@ -68,7 +70,7 @@ pub fn play(run: &mut Run) {
             HEAD_START => earlier = waiting,
             _ => earlier.retain(|uid, _| waiting.contains_key(uid)),
         }
-        let Some(first) = earlier.values().next() else {
+        let Some(first) = earlier.values().find(|key| !is_of_stream_of_tasks(run, key)) else {
             return run.store.delete(Kind::DagJob, &of_tasks, run.now);
         };
         if earlier.len() != before {
@@ -104,8 +106,10 @@ fn is_on_side_node(pod: &Pod) -> bool {
     pod.json["spec"]["nodeSelector"]["pool"] == "side"
 }
 
-fn is_of_stream_of_tasks(pod: &Pod) -> bool {
-    label_of(&pod.json, "berth.dev/job") == Some("stream")
+/// Such a pod has its place in line, but need never start while other workers run its job's tasks.
+fn is_of_stream_of_tasks(run: &Run, key: &Key) -> bool {
+    let pod = run.objects.pods.get(key);
+    pod.is_some_and(|pod| label_of(&pod.json, "berth.dev/job") == Some("stream"))
 }
 
 /// Pods run for 20 to 50 s, so that they do not all end together.
@@ -136,9 +140,7 @@ fn feed(run: &mut Run, streams: &[Template], tick: usize) {
 
 /// The pods and groups that wait, by UID.
 fn waiting(objects: &Objects) -> BTreeMap<String, Key> {
-    let pods = objects.pods.iter().filter(|(_, pod)| {
-        pod.node.is_none() && !is_on_side_node(pod) && !is_of_stream_of_tasks(pod)
-    });
+    let pods = objects.pods.iter().filter(|(_, pod)| pod.node.is_none() && !is_on_side_node(pod));
     let groups = objects
         .groups
         .iter()
