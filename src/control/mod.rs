@@ -51,7 +51,7 @@ use gangs::Gangs;
 use groups::GroupEntry;
 use guard::Guard;
 use jobs::Jobs;
-pub use jobs::{Caller, WorkerReply};
+pub use jobs::{Caller, WaitingTask, WorkerReply};
 use kept_nodes::KeptNodes;
 pub use metrics::Metrics;
 use nodes::Nodes;

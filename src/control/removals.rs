@@ -105,14 +105,9 @@ impl Control {
     fn awaits_job_controller(&mut self, id: PodId, removal: &Removal, now: Time) -> bool {
         let is_terminating = self.engine.cluster()[id].facts().is_terminating();
         let Some(entry) = self.pods.get_mut(&id) else { return false };
-        let ((until, is_first), pod) = (entry.evictions.leave_to_job(now), entry.target.clone());
+        let (until, is_first) = entry.evictions.leave_to_job(now);
         if is_first {
-            self.note_removed(
-                pod,
-                removal,
-                report::queue_of_subject(&self.engine, Subject::Pod(id)),
-                now,
-            );
+            self.announce_removal(id, removal, now);
         }
         let waits = now < until && !is_terminating;
         if waits {
@@ -127,13 +122,8 @@ impl Control {
         let Some((until, is_first)) = self.jobs.defer_eviction(id, latest, now) else {
             return false;
         };
-        if let Some(pod) = self.pods.get(&id).filter(|_| is_first).map(|own| own.target.clone()) {
-            self.note_removed(
-                pod,
-                removal,
-                report::queue_of_subject(&self.engine, Subject::Pod(id)),
-                now,
-            );
+        if is_first {
+            self.announce_removal(id, removal, now);
         }
         if until <= now {
             // By now the preemptor may have gone, or have started elsewhere.
@@ -141,6 +131,14 @@ impl Control {
         }
         self.outbox.push_at(until, WriteKey::Remove(id));
         true
+    }
+
+    /// For a pod that goes without an eviction, if all is well.
+    fn announce_removal(&mut self, id: PodId, removal: &Removal, now: Time) {
+        if let Some(pod) = self.pods.get(&id).map(|entry| entry.target.clone()) {
+            let queue = report::queue_of_subject(&self.engine, Subject::Pod(id));
+            self.note_removed(pod, removal, queue, now);
+        }
     }
 
     fn note_removed(&mut self, pod: Target, removal: &Removal, queue: Option<Name>, now: Time) {

@@ -99,7 +99,12 @@ impl Plan {
 
     /// None if each of the stage's tasks has a pod of its own.
     pub fn pool_of(&self, stage: usize) -> Option<&Pool> {
-        Some(&self.pools[self.stages[stage].workers.as_ref()?.pool])
+        self.pool_index(stage).map(|index| &self.pools[index])
+    }
+
+    /// None for a stage without workers.
+    pub fn pool_index(&self, stage: usize) -> Option<usize> {
+        self.stages[stage].workers.as_ref().map(|own| own.pool)
     }
 
     /// How long a task of a stage with workers may run, as far as the job says.

@@ -168,7 +168,8 @@ fn work(pod: &Pod, worker: Option<WorkerPod>) -> PodWork {
             .status
             .condition(condition::PREEMPTION_WARNING)
             .and_then(|own| parse_time(own.last_transition_time.as_deref()?)),
-        task: metadata.stage_id().zip(index.or(worker.as_ref().map(|_| usize::MAX))),
+        stage: metadata.stage_id().filter(|_| index.is_some() || worker.is_some()),
+        task_index: index.filter(|_| worker.is_none()),
         worker: worker
             .map(|own| Box::new(WorkerFacts { pool: own.pool, ending: None, task_start: None })),
         membership: membership.map(Box::new),

@@ -33,7 +33,7 @@ pub struct Launch<'a> {
     pub attempt: Attempt,
     pub is_early: bool,
     pub retry: &'a str,
-    pub avoided_nodes: &'a [Name],
+    pub avoided_nodes: Vec<Name>,
     pub records: Option<&'a Records>,
     /// None for a dry run.
     pub progress: Option<&'a Progress>,

@@ -98,13 +98,7 @@ fn three_in_line(spec: &str) -> World {
     let mut world = with_queue(spec);
     world.pod("blocker", "cpu: 8").settle();
     for (name, cpu, seconds) in [("large", 8, 1000), ("long", 5, 1200), ("small", 6, 100)] {
-        world
-            .pod_with(
-                name,
-                &format!("cpu: {cpu}"),
-                &format!("spec: {{activeDeadlineSeconds: {seconds}}}"),
-            )
-            .settle();
+        world.pod_with(name, &format!("cpu: {cpu}"), &lasting(seconds)).settle();
     }
     world
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::why::lines;
 use crate::workers::{job_of, sized_stage, stage};
 use crate::world::{World, in_queue};
 
@@ -260,4 +261,14 @@ fn worker_that_waits_for_a_fellows_port_does_not_keep_its_users_turn() {
         world.pod_with("other", "cpu: 1", &in_queue("q")).wait(60).node_of("other"),
         Some("n0")
     );
+}
+
+#[test]
+fn why_names_the_workers_that_run_and_what_the_next_one_waits_for() {
+    let said = lines(&full_of_workers(""), "job/j");
+    for line in
+        ["No CPU is free.", "Pods without a node: 4 of 8.", "It has 4 workers, running 4 tasks."]
+    {
+        assert!(said.contains(&line.into()), "{said:#?}");
+    }
 }

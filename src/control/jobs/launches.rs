@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::run::Run;
 use super::status::after_status;
 use super::{JobWrite, Jobs, Template};
 use crate::control::outbox::{Barrier, Next};
@@ -116,18 +117,23 @@ impl Control {
             self.outbox.push_after(Barrier::Job(uid.clone()), write_key);
             return None;
         }
-        let launch = Launch {
-            attempt,
-            is_early: stage.lacking[task.index],
+        let is_early = stage.lacking[task.index];
+        let launch = Launch { attempt, is_early, ..self.pod_launch(uid, run, task) };
+        let manifest = task_pod::manifest(&run.plan, task, &launch);
+        self.jobs.create_pod(uid, task.stage, manifest)
+    }
+
+    /// What any new pod for a task depends on, be it the task's own or a worker.
+    pub(super) fn pod_launch<'a>(&'a self, uid: &Text, run: &'a Run, task: TaskId) -> Launch<'a> {
+        Launch {
             retry: &run.retry,
-            avoided_nodes: &run.avoided_nodes(task.stage),
+            avoided_nodes: run.avoided_nodes(task.stage),
             progress: Some(&run.progress),
             records: self.jobs.records.get(uid),
             confinement: run.confinement(task, &self.engine),
             partition_label: &self.settings.partition_label,
-        };
-        let manifest = task_pod::manifest(&run.plan, task, &launch);
-        self.jobs.create_pod(uid, task.stage, manifest)
+            ..Launch::default()
+        }
     }
 
     /// The write is tried again later, unless the watch has shown its object by then.

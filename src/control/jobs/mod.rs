@@ -23,7 +23,7 @@ use entry::JobEntry;
 use run::Run;
 use rustc_hash::{FxHashMap, FxHashSet};
 use workers::WorkerTraffic;
-pub use workers::{Caller, WorkerReply};
+pub use workers::{Caller, WaitingTask, WorkerReply};
 
 use super::outbox::{Barrier, Next};
 use super::status::StatusSlot;

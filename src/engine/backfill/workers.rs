@@ -136,7 +136,7 @@ impl Worker<'_> {
 
     /// Whether another pod of its job waits, and has no capacity coming.
     fn holds_up_its_job(&self) -> bool {
-        let job = self.pod.facts().task().map(|(stage, _)| stage.job);
+        let job = self.pod.facts().stage().map(|stage| stage.job);
         let classes = job.into_iter().flat_map(|job| self.cluster.jobs().classes_of(job));
         classes.map(Workload::Pods).any(|other| {
             !self.is_of_its_pool(other)

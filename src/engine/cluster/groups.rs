@@ -300,20 +300,14 @@ impl Cluster {
 
     /// For when a group loses a bundle, whose domain may have kept others from returning.
     pub(super) fn retry_returning_members_of(&mut self, group: GroupId) {
-        let members = self.returning_members.iter().copied();
-        let own = members.filter(|&pod| self.recorded_group(&self[pod]) == Some(group));
-        for member in own.collect_vec() {
-            self.returning_members.remove(&member);
-            self.dirty.unassigned_members.insert(member);
-        }
+        self.retry_returning_members(|cluster, pod| {
+            cluster.recorded_group(&cluster[pod]) == Some(group)
+        });
     }
 
-    /// Has those returning members looked at again whose hold passes a test.
-    pub fn retry_returning_members(&mut self, may_return: impl Fn(&Self, &Hold) -> bool) {
-        let members = self.returning_members.iter().copied();
-        let due = members.filter(|&pod| {
-            self.ledger.hold(Holder::Pod(pod)).is_none_or(|own| may_return(self, own))
-        });
+    /// Has those returning members looked at again that pass a test.
+    pub fn retry_returning_members(&mut self, may_return: impl Fn(&Self, PodId) -> bool) {
+        let due = self.returning_members.iter().copied().filter(|&pod| may_return(self, pod));
         for member in due.collect_vec() {
             self.returning_members.remove(&member);
             self.dirty.unassigned_members.insert(member);

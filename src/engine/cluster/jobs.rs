@@ -68,7 +68,7 @@ impl Jobs {
 
     /// Whether a pod is a task that has started, or would start, before its inputs are complete.
     pub fn is_early(&self, pod: &PodFacts) -> bool {
-        pod.task().is_some_and(|(stage, index)| self.lacks_inputs(stage, *index))
+        pod.task().is_some_and(|(stage, index)| self.lacks_inputs(stage, index))
     }
 
     /// Whether any job has running tasks that lack inputs.
@@ -90,11 +90,11 @@ impl Jobs {
     /// Why a task's pod may not be placed. A gang stage is held for an ancestor only as a whole. A worker
     /// is never held, since it may be the one to run the ancestor.
     pub fn obstacle(&self, pod: &PodFacts, is_of_gang_stage: bool) -> Option<Reason> {
-        let (id, index) = pod.task().filter(|_| pod.worker().is_none())?;
+        let (id, index) = pod.task()?;
         let stage = self.stage(id)?;
-        let stopping = stage.stopping.contains(*index).then_some(Reason::Withdrawn);
+        let stopping = stage.stopping.contains(index).then_some(Reason::Withdrawn);
         let incomplete =
-            stage.in_incomplete_gangs.contains(*index).then_some(Reason::GangIncomplete);
+            stage.in_incomplete_gangs.contains(index).then_some(Reason::GangIncomplete);
         stopping.or(incomplete).or_else(|| self.why_held(id).filter(|_| !is_of_gang_stage))
     }
 
@@ -163,7 +163,7 @@ impl Cluster {
 
     fn refresh_stages(&mut self, job: JobId, stages: &BTreeSet<Name>) {
         let is_affected = |&id: &PodId| {
-            self[id].facts().task().is_some_and(|(stage, _)| stages.contains(&stage.name))
+            self[id].facts().stage().is_some_and(|stage| stages.contains(&stage.name))
         };
         let pods = self.pod_index.unbound_tasks(job).filter(is_affected).collect_vec();
         let groups = pods.iter().filter_map(|&pod| self.group_id(self.group_of(pod)?));

@@ -150,7 +150,7 @@ impl Cluster {
         let (facts, rank, workload) = (pod.facts(), pod.rank(pod_id), Workload::Pods(id));
         let class = self.classes.entry(id).or_insert_with(|| PodClass {
             shape: facts.shape.clone(),
-            stage: facts.task().filter(|_| id.group().is_none()).map(|(stage, _)| stage.clone()),
+            stage: facts.stage().filter(|_| id.group().is_none()).cloned(),
             ranks: Ranks::default(),
         });
         class.ranks.insert(rank);

@@ -58,7 +58,7 @@ impl PodIndex {
 
     pub(super) fn add_facts(&mut self, id: PodId, pod: &PodFacts) {
         let Some(work) = &pod.work else { return };
-        if let Some((stage, _)) = work.task.as_ref().filter(|_| pod.node.is_none()) {
+        if let Some(stage) = work.stage.as_ref().filter(|_| pod.node.is_none()) {
             self.unbound_tasks.entry(stage.job).or_default().insert(id);
         }
         if let Some(job) = work.job {
@@ -74,7 +74,7 @@ impl PodIndex {
 
     pub(super) fn remove_facts(&mut self, id: PodId, pod: &PodFacts) {
         self.unrecorded.remove(&id);
-        if let Some((stage, _)) = pod.task() {
+        if let Some(stage) = pod.stage() {
             remove_from(&mut self.unbound_tasks, &stage.job, &id);
         }
         if let Some(job) = pod.work.as_ref().and_then(|work| work.job) {

@@ -161,7 +161,7 @@ impl Cluster {
             self.queues.resolve(work.queue.as_ref(), namespace).ok_or(Reason::NamespaceUnseen)?;
         let shape = facts.shape.id();
         let Some(key) = group else {
-            let stage = work.task.as_ref().map(|(stage, _)| stage);
+            let stage = work.stage.as_ref();
             let is_early = self.jobs.is_early(facts);
             // An early task would have to give way itself, and a pod that waits near its inputs will
             // soon have more choice. Neither evicts anybody.

@@ -51,7 +51,6 @@ impl Slots {
                 (facts.task(), &state.queue, &facts.work)
             && *ending != Ending::Leaving
             && facts.node.is_some()
-            && facts.worker().is_none()
             && state.group.is_none()
         {
             self.left.push(Slot {

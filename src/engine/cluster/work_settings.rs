@@ -114,7 +114,7 @@ impl Cluster {
             }
             (_, _, Some(asked)) => check(asked).map(|()| Some(asked)),
             // The Job may state a longer deadline than the default.
-            _ if work.task.is_none()
+            _ if work.stage.is_none()
                 && work.job.is_some_and(|job| !self.job_settings.contains_key(&job)) =>
             {
                 Err(Reason::JobUnseen.into())

@@ -145,7 +145,7 @@ impl MemberAssigner {
         let mut members = cluster.member_classes(group).flat_map(|(.., class)| class.pods());
         if group.facts().stage.is_none()
             && cluster.jobs().has_any()
-            && members.any(|pod| cluster[pod].facts().task().is_some())
+            && members.any(|pod| cluster[pod].facts().stage().is_some())
         {
             self.with_waiting_tasks.insert(id);
         }

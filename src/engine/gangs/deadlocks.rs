@@ -108,7 +108,7 @@ pub fn clear_bundle_for_ready_task(
     }
     let is_ready_task = |&pod: &PodId| {
         let facts = cluster[pod].facts();
-        facts.task().is_some() && !cluster.jobs().is_early(facts)
+        facts.stage().is_some() && !cluster.jobs().is_early(facts)
     };
     let found = cluster.member_classes(group).find_map(|(_, selector, class)| {
         let task = class.pods().find(is_ready_task)?;

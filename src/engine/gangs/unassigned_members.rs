@@ -42,7 +42,8 @@ pub fn review_unassigned_members(cluster: &mut Cluster) {
 /// Offers freed capacity to the members that wait to bring their bundles back. They go before any attempt,
 /// in which their bundles might be placed elsewhere.
 pub fn offer_to_returning_members(cluster: &mut Cluster, freed: &Freed) {
-    cluster.retry_returning_members(|cluster, hold| {
+    cluster.retry_returning_members(|cluster, pod| {
+        let Some(hold) = cluster.ledger().hold(Holder::Pod(pod)) else { return true };
         let mut limiting = hold.queue.iter().flat_map(|queue| cluster.queues().limiting(queue));
         hold.node.is_some_and(|node| freed.nodes.contains(&node))
             || limiting.any(|queue| freed.queues.contains(queue))

@@ -175,8 +175,13 @@ impl PodFacts {
         self.work.as_ref()?.resolved.deadline
     }
 
-    pub fn task(&self) -> Option<&(StageId, usize)> {
-        self.work.as_ref()?.task.as_ref()
+    pub fn stage(&self) -> Option<&StageId> {
+        self.work.as_ref()?.stage.as_ref()
+    }
+
+    /// For a task's own pod, its stage and its index there.
+    pub fn task(&self) -> Option<(&StageId, usize)> {
+        self.stage().zip(self.work.as_ref()?.task_index)
     }
 
     pub fn worker(&self) -> Option<&WorkerFacts> {
@@ -214,9 +219,9 @@ pub struct PodWork {
     pub history: Option<Rc<FailureHistory>>,
     /// When the pod was last warned that it may be preempted in spite of its disruption budget.
     pub warned_at: Option<Time>,
-    /// For a DagJob's pod, its stage and its index in the stage. A worker has the stage that it was made
-    /// for, and an index that no task has.
-    pub task: Option<(StageId, usize)>,
+    /// For a DagJob's pod. A worker has the stage that it was made for.
+    pub stage: Option<StageId>,
+    pub task_index: Option<usize>,
     pub worker: Option<Box<WorkerFacts>>,
     pub membership: Option<Box<Membership>>,
     /// The UIDs of the pods that own this pod.

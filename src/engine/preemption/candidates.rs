@@ -320,10 +320,13 @@ impl<'a> Candidates<'a> {
         let (cluster, jobs) = (self.cluster, self.cluster.jobs());
         let Some(own) = &self.preemptor.stage else { return by_queues };
         let task = match unit {
-            Unit::Pod(pod) => cluster[pod].facts().task().map(|(stage, index)| (stage, *index)),
+            Unit::Pod(pod) => {
+                let facts = cluster[pod].facts();
+                facts.stage().map(|stage| (stage, facts.task().map(|(_, index)| index)))
+            }
             Unit::Gang(group) => {
                 let facts = cluster[group].facts();
-                facts.stage.as_ref().map(|stage| (stage, facts.first_task))
+                facts.stage.as_ref().map(|stage| (stage, Some(facts.first_task)))
             }
             Unit::Nomination(id) => {
                 let stage = self.nominee(id).and_then(|info| info.stage.as_ref());
@@ -340,7 +343,7 @@ impl<'a> Candidates<'a> {
             Some((other, _)) if self.outranks_tasks && jobs.is_ancestor(own, other) => {
                 Some(Cause::Descent)
             }
-            Some((other, index))
+            Some((other, Some(index)))
                 if self.outranks_tasks
                     && !self.preemptor.is_early
                     && jobs.lacks_inputs(other, index) =>

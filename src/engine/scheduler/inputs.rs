@@ -105,19 +105,22 @@ impl Engine {
         }
     }
 
-    /// See [`WorkerFacts::ending`].
-    pub fn set_worker_ending(&mut self, id: PodId, ending: Ending) {
-        self.edit_worker(id, |worker| worker.ending = Some(ending));
-    }
-
-    /// See [`WorkerFacts::task_start`]. A stream of short tasks seldom changes that.
-    pub fn set_worker_task_start(&mut self, id: PodId, start: Option<Time>) {
+    /// For a worker that has begun a task. A stream of short tasks seldom changes its `task_start`.
+    pub fn set_worker_busy(&mut self, id: PodId, start: Time, ending: Ending) {
         self.edit_worker(id, |worker| {
-            let is_close = |(old, new): (Time, Time)| new.since(old) < Duration::from_secs(60);
-            if !worker.task_start.zip(start).is_some_and(is_close) {
-                worker.task_start = start;
+            worker.ending = Some(ending);
+            if worker.task_start.is_none_or(|old| start.since(old) >= Duration::from_secs(60)) {
+                worker.task_start = Some(start);
             }
         });
+    }
+
+    pub fn set_worker_idle(&mut self, id: PodId) {
+        self.edit_worker(id, |worker| worker.task_start = None);
+    }
+
+    pub fn set_worker_leaving(&mut self, id: PodId) {
+        self.edit_worker(id, |worker| worker.ending = Some(Ending::Leaving));
     }
 
     fn edit_worker(&mut self, id: PodId, edit: impl Fn(&mut WorkerFacts)) {

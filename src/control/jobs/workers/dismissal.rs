@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::dispatch::Demand;
 use super::worker::{Phase, Worker};
-use super::{Step, Workers};
-use crate::engine::{Ending, NextUse, PodId, Time};
+use super::{Live, Step, Workers};
+use crate::engine::{NextUse, PodId, Time};
 use crate::translate::workers::protocol::Order;
 
 /// How long a worker holds its capacity for a status that is not written, beyond its `idleTimeout`.
@@ -34,17 +34,27 @@ impl Workers {
 }
 
 impl Step<'_> {
+    /// Sends away the workers that are not needed, and tells those to exit that are ready to.
+    pub(super) fn dismiss_unneeded(&mut self, live: &mut Live, demands: &[Demand]) {
+        let (plan, stages) = (&self.run.plan, self.run.progress.stages());
+        let has_work_left = plan.pools.iter().map(|pool| {
+            !plan.spec.suspend && pool.stages.iter().any(|&own| !stages[own].is_over())
+        });
+        let has_work_left: Vec<bool> = has_work_left.collect();
+        for worker in live.values_mut() {
+            self.review_idle(worker, demands, &has_work_left);
+            self.dismiss(worker);
+        }
+    }
+
     /// Has a worker without a task leave, if it is of no more use or its capacity is wanted.
-    pub(super) fn review_idle(&mut self, worker: &mut Worker, demands: &[Demand]) {
+    fn review_idle(&mut self, worker: &mut Worker, demands: &[Demand], has_work_left: &[bool]) {
         let is_awaited = self.run.workers.recovery.awaits(worker.number());
         if !worker.is_serving() || worker.task.is_some() || is_awaited {
             return;
         }
-        self.engine.set_worker_task_start(worker.id(), None);
-        let (plan, stages) = (&self.run.plan, self.run.progress.stages());
-        let has_work_left =
-            |pool: usize| plan.pools[pool].stages.iter().any(|&own| !stages[own].is_over());
-        let is_of_use = !plan.spec.suspend && worker.pool.is_some_and(has_work_left);
+        self.engine.set_worker_idle(worker.id());
+        let is_of_use = worker.pool.is_some_and(|pool| has_work_left[pool]);
         if worker.link.is_none() {
             if !is_of_use {
                 self.give_up(worker);
@@ -59,7 +69,7 @@ impl Step<'_> {
             let avoided = self.avoided_by(worker, demand.stage);
             avoided.is_some_and(|own| self.run.progress.waiting_tasks(demand.stage).is_subset(own))
         });
-        let own = plan.stages[worker.stage].workers.as_ref().map(|own| own.idle_timeout);
+        let own = self.run.plan.stages[worker.stage].workers.as_ref().map(|own| own.idle_timeout);
         let timeout = own.unwrap_or_default().saturating_add(match awaits_first_task {
             true => LONGEST_WAIT_FOR_FIRST_TASK,
             false => Duration::ZERO,
@@ -76,11 +86,11 @@ impl Step<'_> {
     /// For a worker without a task. The engine counts on its capacity at once, so that no more leave than must.
     pub(super) fn send_away(&mut self, worker: &mut Worker) {
         worker.leave(self.now);
-        self.engine.set_worker_ending(worker.id(), Ending::Leaving);
+        self.engine.set_worker_leaving(worker.id());
     }
 
     /// Tells a leaving worker to exit, once a new leader would not miss its reports.
-    pub(super) fn dismiss(&mut self, worker: &mut Worker) {
+    fn dismiss(&mut self, worker: &mut Worker) {
         if worker.is_serving() || !worker.is_idle(self.now) {
             return;
         }

@@ -48,17 +48,21 @@ struct Spread {
 }
 
 impl Run {
+    /// None until the job's namespace has been seen.
+    pub(super) fn queue_of(&self, stage: usize, engine: &Engine) -> Option<Name> {
+        let named = self.plan.queue_of(stage).map(Name::from);
+        engine.cluster().queues().resolve(named.as_ref(), &self.plan.key.namespace)
+    }
+
     /// How long a stage's task may run in a worker, or why its queue does not take it.
     pub(super) fn task_limit(
         &self,
         stage: usize,
         engine: &Engine,
     ) -> Result<Option<Duration>, Box<Reason>> {
-        let (plan, queues) = (&self.plan, engine.cluster().queues());
-        let queue =
-            queues.resolve(plan.queue_of(stage).map(Name::from).as_ref(), &plan.key.namespace);
-        let queue = queue.ok_or(Reason::NamespaceUnseen)?;
-        match plan.task_limit(stage) {
+        let queues = engine.cluster().queues();
+        let queue = self.queue_of(stage, engine).ok_or(Reason::NamespaceUnseen)?;
+        match self.plan.task_limit(stage) {
             Some(own) => queues.check_runtime(&queue, own).map(|()| Some(own)),
             None => Ok(queues.default_runtime(&queue)),
         }
@@ -71,7 +75,7 @@ impl Step<'_> {
         let mut demands = Vec::new();
         for offer in self.run.progress.offers().to_vec() {
             let (stage, count, path) = (offer.stage, offer.count, offer.path);
-            let pool = self.run.plan.stages[stage].workers.as_ref().map_or(0, |own| own.pool);
+            let Some(pool) = self.run.plan.pool_index(stage) else { continue };
             match self.run.task_limit(stage, self.engine) {
                 Ok(limit) => {
                     demands.push(Demand { stage, pool, count, limit, shortest_limit: None, path })
@@ -290,8 +294,7 @@ impl Step<'_> {
         // In whole seconds, so that a stream of short tasks seldom changes the ledger.
         let ending =
             killed_by.map_or(Ending::Unknown, |time| Ending::At(Time::from(time.rounded_up())));
-        self.engine.set_worker_ending(worker.id(), ending);
-        self.engine.set_worker_task_start(worker.id(), Some(started));
+        self.engine.set_worker_busy(worker.id(), started, ending);
     }
 
     fn send_assignment(&mut self, worker: &mut Worker) {

@@ -30,7 +30,7 @@ use std::mem::take;
 use fixedbitset::FixedBitSet;
 use pods::FailedStarts;
 use recovery::Recovery;
-pub use service::{Caller, WorkerReply, WorkerTraffic};
+pub use service::{Caller, WaitingTask, WorkerReply, WorkerTraffic};
 use worker::Worker;
 
 use super::run::Run;

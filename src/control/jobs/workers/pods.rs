@@ -80,7 +80,7 @@ impl Step<'_> {
         let plan = &self.run.plan;
         let (stage, mark) =
             (plan.graph.position(&pod.stage), pod.worker.as_ref().map(|own| own.pool));
-        let pool = stage.and_then(|stage| Some(plan.stages[stage].workers.as_ref()?.pool));
+        let pool = stage.and_then(|stage| plan.pool_index(stage));
         let is_current =
             |&pool: &usize| Some(plan.pools[pool].mark) == mark && pod.retry == self.run.retry;
         Worker::new(id, pod.clone(), stage.unwrap_or(0), pool.filter(is_current), self.now)

@@ -106,10 +106,8 @@ impl Step<'_> {
             return;
         };
         let (run, index) = (&*self.run, task.index);
-        let (stage, pool) =
-            (&run.progress.stages()[task.stage], &run.plan.stages[task.stage].workers);
-        let is_of_its_pool =
-            pool.as_ref().is_some_and(|own| worker.pool.is_none_or(|it| it == own.pool));
+        let (stage, pool) = (&run.progress.stages()[task.stage], run.plan.pool_index(task.stage));
+        let is_of_its_pool = pool.is_some_and(|pool| worker.pool.is_none_or(|own| own == pool));
         let is_taken = stage.running[index] && claimed.attempt < stage.next_attempt(index).number;
         let is_possible = claimed.attempt <= run.recorded[task.stage].next_attempt(index).number
             && claimed.failures <= claimed.attempt;

@@ -12,7 +12,6 @@ use crate::control::jobs::JobWrite;
 use crate::control::{Control, Write};
 use crate::dag::{MOST_UNBOUND_PODS, TaskId};
 use crate::engine::{PodId, Text};
-use crate::translate::task_pod::Launch;
 use crate::translate::workers::pod::{self, Access, Start};
 
 /// The job's status lists them.
@@ -113,7 +112,7 @@ impl Step<'_> {
             tally.unbound.extend(worker.node().is_none().then_some(worker.id()));
         }
         for (&number, task) in &self.run.workers.requested {
-            let pool = plan.stages[task.stage].workers.as_ref().map_or(0, |own| own.pool);
+            let Some(pool) = plan.pool_index(task.stage) else { continue };
             let tally = tallies.entry(pool).or_default();
             (tally.pods, tally.spare) = (tally.pods + 1, tally.spare + 1);
             tally.requested.push(number);
@@ -154,16 +153,7 @@ impl Control {
         let failed_on = failed_on.map(|((_, node), _)| node.clone()).unique().collect_vec();
         let task_limit = run.task_limit(task.stage, &self.engine).unwrap_or_default();
         let start = Start { number, task, task_limit, failed_on: &failed_on, access };
-        let launch = Launch {
-            retry: &run.retry,
-            avoided_nodes: &run.avoided_nodes(task.stage),
-            progress: Some(&run.progress),
-            records: self.jobs.records.get(uid),
-            confinement: run.confinement(task, &self.engine),
-            partition_label: &self.settings.partition_label,
-            ..Launch::default()
-        };
-        let manifest = pod::manifest(&run.plan, &start, &launch);
+        let manifest = pod::manifest(&run.plan, &start, &self.pod_launch(uid, run, task));
         self.jobs.create_pod(uid, task.stage, manifest)
     }
 }

@@ -8,8 +8,10 @@ use crate::control::jobs::run::Run;
 use crate::control::jobs::status::after_status;
 use crate::control::jobs::{JobWrite, Jobs};
 use crate::control::{Control, WriteKey};
-use crate::engine::{Engine, Key, PodId, Text, Time};
+use crate::dag::TaskId;
+use crate::engine::{Engine, Key, Name, PodId, Text, Time};
 use crate::translate::objects::{Kind, job_key};
+use crate::translate::plan::Plan;
 use crate::translate::records::Records;
 use crate::translate::task::TaskPod;
 use crate::translate::workers::pod::Access;
@@ -23,6 +25,13 @@ const PAUSE_BETWEEN_REVIEWS: Duration = Duration::from_millis(100);
 pub struct Caller {
     pub pod: Key,
     pub uid: Text,
+}
+
+/// A task that has its inputs and no worker. It has no pod that would show its wait.
+pub struct WaitingTask<'a> {
+    pub plan: &'a Plan,
+    pub id: TaskId,
+    pub queue: Name,
 }
 
 pub struct WorkerReply {
@@ -143,6 +152,23 @@ impl Control {
         true
     }
 
+    pub fn tasks_awaiting_workers(&self) -> Vec<WaitingTask<'_>> {
+        let mut tasks = Vec::new();
+        for run in self.jobs.entries.values().filter_map(|entry| entry.run.as_ref().ok()) {
+            for stage in run.progress.offers().iter().map(|offer| offer.stage) {
+                let Some(queue) = run.queue_of(stage, &self.engine) else { continue };
+                tasks.extend(run.progress.waiting_tasks(stage).into_ones().map(|index| {
+                    WaitingTask {
+                        plan: &run.plan,
+                        id: TaskId { stage, index },
+                        queue: queue.clone(),
+                    }
+                }));
+            }
+        }
+        tasks
+    }
+
     pub fn take_worker_replies(&mut self) -> Vec<WorkerReply> {
         take(&mut self.jobs.traffic.replies)
     }
@@ -172,10 +198,7 @@ impl Control {
                 step.direct(worker);
             }
             step.hand_out(live, &mut demands);
-            for worker in live.values_mut() {
-                step.review_idle(worker, &demands);
-                step.dismiss(worker);
-            }
+            step.dismiss_unneeded(live, &demands);
             step.scale(live, &demands, access);
         });
 

@@ -187,7 +187,7 @@ impl Advisor<'_> {
         let minutes =
             Some(due.since(cluster.now() + grace).as_secs() / 60).filter(|&minutes| minutes > 0)?;
         let is_on_pods = match self.subject {
-            Subject::Pod(pod) => cluster[pod].facts().task().is_none(),
+            Subject::Pod(pod) => cluster[pod].facts().stage().is_none(),
             Subject::Group(id) => cluster[id].facts().is_implicit,
         };
         self.attempt(vec![Change::MaxRuntime {
