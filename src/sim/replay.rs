@@ -12,7 +12,7 @@ use super::node_faults::NodeFaults;
 use super::owners::Owners;
 use super::progress::{PodTime, Progress};
 use super::store::{Change, Store};
-use super::worker_tasks::WorkerTasks;
+use super::worker_tasks::{WorkerTasks, as_pending_pod};
 use crate::api::names::condition::READY;
 use crate::control::Settings;
 use crate::engine::{Name, Time};
@@ -136,8 +136,11 @@ pub fn replay(
         let Some(next) = outside.into_iter().chain(own).min() else { break };
         cluster.now = next;
     }
-    let Books { journal, meter, progress, .. } = books;
+    let Books { mut journal, meter, progress, .. } = books;
     let end = start.max(journal.last_change).max(meter.last_change);
+    for task in cluster.control().tasks_awaiting_workers() {
+        journal.observe(&as_pending_pod(&task), &cluster.store, end);
+    }
     History {
         start,
         end,

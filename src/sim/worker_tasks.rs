@@ -7,6 +7,7 @@ use super::fields::{items, label_of, time, uid_of};
 use super::store::{Change, Store};
 use super::workers::{TaskEvent, job_of};
 use crate::api::names::{SCHEDULER, annotation, label};
+use crate::control::WaitingTask;
 use crate::engine::Time;
 use crate::translate::objects::Kind;
 use crate::translate::workers::protocol::{End, StageInputs};
@@ -37,7 +38,7 @@ impl WorkerTasks {
     pub fn as_changes(&self, event: &TaskEvent, store: &Store) -> Vec<(Change, Time)> {
         let (worker, task) = (&event.worker["metadata"], &event.assignment.task);
         let job = worker["ownerReferences"][0]["uid"].as_str().unwrap_or_default();
-        let name = format!("{job}-{}-{}-{}", task.stage, task.index, task.attempt);
+        let name = pod_name(job, &task.stage, task.index, task.attempt);
         let change = |node, status, is_removal| {
             let mut pod = json!({
                 "kind": "Pod",
@@ -92,4 +93,23 @@ impl WorkerTasks {
         });
         ends.copied().chain(time(&job["metadata"]["creationTimestamp"])).max().unwrap_or(*start)
     }
+}
+
+/// The pod of a task that has not got a worker.
+pub fn as_pending_pod(WaitingTask { plan, id, queue }: &WaitingTask) -> Change {
+    let stage = &plan.spec.stages[id.stage].name;
+    let name = pod_name(&plan.uid, stage, id.index, 0);
+    let labels = json!({
+        label::JOB: plan.key.name, label::STAGE: stage, label::TASK: id.index.to_string(), label::QUEUE: queue,
+    });
+    let pod = json!({
+        "kind": "Pod",
+        "metadata": {"name": name, "uid": name, "namespace": plan.key.namespace, "labels": labels},
+        "spec": {"schedulerName": SCHEDULER},
+    });
+    Change { kind: Kind::Pod, object: pod.into(), is_removal: false }
+}
+
+fn pod_name(job_uid: &str, stage: &str, index: usize, attempt: u32) -> String {
+    format!("{job_uid}-{stage}-{index}-{attempt}")
 }

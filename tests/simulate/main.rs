@@ -10,4 +10,5 @@ mod output;
 mod pipelines;
 mod repeatable;
 mod work;
+mod workers;
 mod workflows;
