@@ -12,16 +12,17 @@ use berth::api::{DagJob, JobPhase};
 use berth::translate::objects::ConfigMap;
 use berth::translate::records::WorkerRun;
 use berth_e2e::containers::ContainerCluster;
-use berth_e2e::inspect::node_of;
+use berth_e2e::inspect::{node_of, phase};
 use berth_e2e::manifest::{dag_job, gang, queue};
 use berth_e2e::{eventually, repository, until_interrupted, writes_so_far};
 use clap::Parser;
+use futures::future::try_join_all;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
 use kube::api::ListParams;
 use kube::runtime::wait::await_condition;
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -57,17 +58,25 @@ async fn main() -> Result<()> {
         let (workers, writes) = workers_rate(&cluster, options.tasks).await?;
         let pods = pods_rate(&cluster, options.pods).await?;
         println!("tasks a second, {AT_A_TIME} at a time:");
-        for (name, rate) in [("xargs", xargs), ("Berth's workers", workers), ("Ray", ray), ("a pod for each", pods)] {
+        for (name, rate) in
+            [("xargs", xargs), ("Berth's workers", workers), ("Ray", ray), ("a pod for each", pods)]
+        {
             println!("  {name:16} {rate:8.1}");
         }
-        println!("API writes for the workers' job, by anyone: {} {writes:?}", writes.values().sum::<u64>());
+        println!(
+            "API writes for the workers' job, by anyone: {} {writes:?}",
+            writes.values().sum::<u64>()
+        );
         let steps = steps_in_a_chain(&cluster, options.steps).await?;
         let (median, worst) = (steps[steps.len() / 2], steps[steps.len() - 1]);
         println!("from a parent's start to its child's: median {median:.1?}, worst {worst:.1?}");
-        let (after_last_task, in_all) = wait_of_a_guaranteed_gang(&cluster).await?;
+        let [last_task, last_worker, bound] = wait_of_a_guaranteed_gang(&cluster).await?;
         println!(
-            "a guaranteed gang beside 100,000 tasks of {TASK_LENGTH:?} is bound after {in_all:.1?}, {after_last_task:.1?} after the last task's end"
+            "from the creation of a guaranteed gang beside 100,000 tasks of {TASK_LENGTH:?}, until:"
         );
+        println!("  the last task in its way has ended          {last_task:.2?}");
+        println!("  the kubelet has reported its worker's exit  {last_worker:.2?}");
+        println!("  the gang is bound                           {bound:.2?}");
         Ok(())
     })
     .await
@@ -179,9 +188,9 @@ async fn steps_in_a_chain(cluster: &ContainerCluster, steps: usize) -> Result<Ve
     Ok(times.iter().tuple_windows().map(|(parent, child)| *child - *parent).sorted().collect())
 }
 
-/// The workers and the gang each need nearly the whole node. Returns the time until its last member is bound:
-/// from the end of the last task before that, and from its creation.
-async fn wait_of_a_guaranteed_gang(cluster: &ContainerCluster) -> Result<(Duration, Duration)> {
+/// The workers and the gang each need nearly the whole node. Returns the times from the gang's creation until the
+/// last task ends, the last worker's pod ends, and the last member is bound.
+async fn wait_of_a_guaranteed_gang(cluster: &ContainerCluster) -> Result<[Duration; 3]> {
     let node = Api::<Node>::all(cluster.client()).get("n1").await?;
     let cpus = node
         .status
@@ -205,26 +214,33 @@ async fn wait_of_a_guaranteed_gang(cluster: &ContainerCluster) -> Result<(Durati
         Ok(())
     })
     .await?;
+    let workers = cluster.api::<Pod>().list(&of_job("stream")).await?;
     sleep(TASK_LENGTH / 2).await;
 
-    let (created, spec) = (Instant::now(), template(&["sleep", "9999"], &each));
-    cluster
-        .create(
-            gang("g", AT_A_TIME, json!({}))
-                .into_iter()
-                .map(|pod| pod.with(spec.clone()).in_queue("owner")),
-        )
-        .await?;
-    eventually(async || {
-        let members =
-            cluster.api::<Pod>().list(&ListParams::default().labels(label::GROUP)).await?;
-        ensure!(members.iter().filter_map(node_of).count() == AT_A_TIME);
-        Ok(())
-    })
-    .await?;
-    let (in_all, bound) = (created.elapsed(), Timestamp::now().as_millisecond());
+    let (created, spec) = (Timestamp::now(), template(&["sleep", "9999"], &each));
+    let members = gang("g", AT_A_TIME, json!({})).into_iter();
+    cluster.create(members.map(|pod| pod.with(spec.clone()).in_queue("owner"))).await?;
+    let members = (0..AT_A_TIME).map(|index| format!("g-{index}"));
+    let (exited, bound) = tokio::try_join!(
+        when_all(cluster, workers.iter().map(Pod::name_any), |pod| phase(pod) == "Succeeded"),
+        when_all(cluster, members, |pod| node_of(pod).is_some()),
+    )?;
     let runs = runs_of(cluster, "stream").await?;
     ensure!(runs.iter().all(|own| own.attempt == 0), "a task was interrupted");
-    let last_end = runs.iter().map(|own| own.finished.0).max().unwrap_or(bound);
-    Ok((Duration::from_millis((bound - last_end).unsigned_abs()), in_all))
+    let last_end = runs.iter().map(|own| own.finished.0).max().context("no task ran")?;
+    let times = [Timestamp::from_millisecond(last_end)?, exited, bound];
+    Ok(times.map(|time| time.duration_since(created).unsigned_abs()))
+}
+
+/// Returns when watches have shown each of these pods passing a test.
+async fn when_all(
+    cluster: &ContainerCluster,
+    names: impl Iterator<Item = String>,
+    test: fn(&Pod) -> bool,
+) -> Result<Timestamp> {
+    let watches = names.map(async |name| {
+        await_condition(cluster.api(), &name, |pod: Option<&Pod>| pod.is_some_and(test)).await
+    });
+    timeout(LONGEST_JOB, try_join_all(watches)).await??;
+    Ok(Timestamp::now())
 }
