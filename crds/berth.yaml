@@ -1131,8 +1131,8 @@ spec:
         properties:
           spec:
             description: |-
-              The stages to run. suspend and maxParallelism can be changed at any time, and the templates, conditions
-              and env while the job is suspended or has failed.
+              The stages to run. suspend and maxParallelism can be changed at any time, and the templates, conditions,
+              env and the fields of workers while the job is suspended or has failed.
             properties:
               deadline:
                 description: >-
@@ -1590,7 +1590,9 @@ spec:
                           pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                           type: string
                         max:
-                          description: The most pods that run the stage's tasks at once.
+                          description: >-
+                            The most pods that run the stage's tasks at once. Stages with the same pod
+                            share them.
                           format: int32
                           maximum: 1000.0
                           minimum: 1.0
@@ -2455,7 +2457,9 @@ spec:
                                   pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                                   type: string
                                 max:
-                                  description: The most pods that run the stage's tasks at once.
+                                  description: >-
+                                    The most pods that run the stage's tasks at once. Stages with the same pod
+                                    share them.
                                   format: int32
                                   maximum: 1000.0
                                   minimum: 1.0

@@ -1222,8 +1222,8 @@ spec:
         properties:
           spec:
             description: |-
-              The stages to run. suspend and maxParallelism can be changed at any time, and the templates, conditions
-              and env while the job is suspended or has failed.
+              The stages to run. suspend and maxParallelism can be changed at any time, and the templates, conditions,
+              env and the fields of workers while the job is suspended or has failed.
             properties:
               deadline:
                 description: How long the job may take, such as `6h`, from its start
@@ -1717,7 +1717,7 @@ spec:
                           type: string
                         max:
                           description: The most pods that run the stage's tasks at
-                            once.
+                            once. Stages with the same pod share them.
                           format: int32
                           maximum: 1000
                           minimum: 1
@@ -2665,7 +2665,8 @@ spec:
                                   type: string
                                 max:
                                   description: The most pods that run the stage's
-                                    tasks at once.
+                                    tasks at once. Stages with the same pod share
+                                    them.
                                   format: int32
                                   maximum: 1000
                                   minimum: 1

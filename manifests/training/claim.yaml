@@ -1,4 +1,4 @@
-# Every worker mounts this, on whichever node, so its storage class must offer ReadWriteMany.
+# Every task mounts this, on whichever node, so its storage class must offer ReadWriteMany.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

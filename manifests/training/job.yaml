@@ -1,4 +1,4 @@
-# Two XGBoost workers on different nodes. If one fails, both restart from the last finished round.
+# Two XGBoost tasks on different nodes. If one fails, both restart from the last finished round.
 # It needs the image of the Containerfile here, and the claim of claim.yaml. See docs/reference/training.md.
 apiVersion: berth.dev/v1alpha1
 kind: DagJob
@@ -12,7 +12,7 @@ spec:
     checkpoint: {claimName: checkpoints, interval: 1s}
     template:
       spec:
-        # A stopping worker has nothing to save, and the next attempt waits for it.
+        # A stopping task has nothing to save, and the next attempt waits for it.
         terminationGracePeriodSeconds: 2
         containers:
         - name: main

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{DNS_NAME, DURATION, Stage, any_object, is_unchanged, name_fits_a_label};
 
-/// The stages to run. suspend and maxParallelism can be changed at any time, and the templates, conditions
-/// and env while the job is suspended or has failed.
+/// The stages to run. suspend and maxParallelism can be changed at any time, and the templates, conditions,
+/// env and the fields of workers while the job is suspended or has failed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "berth.dev", version = "v1alpha1", kind = "DagJob", namespaced)]
 #[kube(status = "DagJobStatus", derive = "PartialEq", category = "berth")]

@@ -210,7 +210,7 @@ pub struct Gang {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Workers {
-    /// The most pods that run the stage's tasks at once.
+    /// The most pods that run the stage's tasks at once. Stages with the same pod share them.
     #[schemars(range(min = 1, max = 1000))]
     pub max: i32,
     /// How long a worker waits for another task before it ends. By default `10s`.
