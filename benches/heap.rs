@@ -7,6 +7,7 @@ use berth::control::Settings;
 use berth::engine::{HOSTNAME, Key, Time};
 use berth::sim::Cluster;
 use berth::translate::kind::Kind;
+use berth::translate::usage::{DAYS_KEPT, Day};
 use cap::Cap;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 /// Each round has one namespace with five nodes, and five pods with an affinity term each.
 const ROUNDS: usize = 1200;
 const NODES_IN_A_ROUND: usize = 5;
-/// These rounds come before the first measurement, so that tables have their working size.
+/// These rounds come before a measurement, so that tables have their working size.
 const WARM_UP_ROUNDS: usize = 50;
 const LASTING_NODES: usize = 100;
 
@@ -26,17 +27,30 @@ fn main() {
     for index in 0..LASTING_NODES {
         cluster.store.create(Kind::Node, node(&format!("lasting-{index}")), cluster.now);
     }
-    (0..WARM_UP_ROUNDS).for_each(|round| come_and_go(&mut cluster, round));
+    outlast_usage_records(&mut cluster);
     let before = HEAP.allocated();
     (0..ROUNDS).for_each(|round| come_and_go(&mut cluster, WARM_UP_ROUNDS + round));
-    let (after, nodes) = (HEAP.allocated(), ROUNDS * NODES_IN_A_ROUND);
+    let with_records = HEAP.allocated();
+    outlast_usage_records(&mut cluster);
+    let nodes = ROUNDS * NODES_IN_A_ROUND;
     println!(
         "After {nodes} nodes, {nodes} affinity terms and {ROUNDS} namespaces have come and gone, \
-         the live heap has gone from {} to {} KiB: {:+.1}%.",
-        before >> 10,
-        after >> 10,
-        (after as f64 / before as f64 - 1.0) * 100.0,
+         the live heap has gone from {} KiB to:",
+        before >> 10
     );
+    let once_expired = ("once their usage records have expired", HEAP.allocated());
+    for (when, after) in [("at once", with_records), once_expired] {
+        let growth = (after as f64 / before as f64 - 1.0) * 100.0;
+        println!("  {} KiB {when}: {growth:+.1}%", after >> 10);
+    }
+}
+
+/// An old record is dropped when usage next changes, and only if a later one is too old as well.
+fn outlast_usage_records(cluster: &mut Cluster) {
+    for _ in 0..2 {
+        cluster.run_until(Day(Day::of(cluster.now).0 + DAYS_KEPT).end());
+        (0..WARM_UP_ROUNDS).for_each(|round| come_and_go(cluster, round));
+    }
 }
 
 fn come_and_go(cluster: &mut Cluster, round: usize) {
