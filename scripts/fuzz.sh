@@ -8,6 +8,7 @@ for seeds in fuzz/seeds/*; do
   name=$(basename "$seeds")
   mkdir -p "fuzz/corpus/$name"
   # The parsers are safe Rust, so they need no sanitizer, and then no nightly compiler.
+  # The entropic schedule spends minutes on the many features of a target that runs a whole cluster.
   cargo fuzz run --dev --sanitizer none --features libfuzzer "fuzz-$name" "fuzz/corpus/$name" "$seeds" \
-    -- -max_total_time="$1" -timeout=10 -verbosity=0 -print_funcs=0 -print_final_stats=1
+    -- -max_total_time="$1" -timeout=10 -entropic=0 -verbosity=0 -print_funcs=0 -print_final_stats=1
 done
