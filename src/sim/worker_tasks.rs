@@ -38,20 +38,16 @@ impl WorkerTasks {
     pub fn as_changes(&self, event: &TaskEvent, store: &Store) -> Vec<(Change, Time)> {
         let (worker, task) = (&event.worker["metadata"], &event.assignment.task);
         let job = worker["ownerReferences"][0]["uid"].as_str().unwrap_or_default();
-        let name = pod_name(job, &task.stage, task.index, task.attempt);
+        let metadata = json!({
+            "namespace": worker["namespace"],
+            "ownerReferences": worker["ownerReferences"], "labels": worker["labels"],
+            "annotations": {annotation::BINDING: worker["annotations"][annotation::BINDING]},
+        });
+        let pending = pending_pod(metadata, job, &task.stage, task.index, task.attempt);
         let change = |node, status, is_removal| {
-            let mut pod = json!({
-                "kind": "Pod",
-                "metadata": {
-                    "name": name, "uid": name, "namespace": worker["namespace"],
-                    "ownerReferences": worker["ownerReferences"], "labels": worker["labels"],
-                    "annotations": {annotation::BINDING: worker["annotations"][annotation::BINDING]},
-                },
-                "spec": {"schedulerName": SCHEDULER, "nodeName": node},
-                "status": status,
-            });
-            pod["metadata"]["labels"][label::STAGE] = task.stage.as_str().into();
-            pod["metadata"]["labels"][label::TASK] = task.index.to_string().into();
+            let mut pod = pending.clone();
+            pod["spec"]["nodeName"] = node;
+            pod["status"] = status;
             Change { kind: Kind::Pod, object: pod.into(), is_removal }
         };
         let on_node = |status, is_removal| {
@@ -97,19 +93,24 @@ impl WorkerTasks {
 
 /// The pod of a task that has not got a worker.
 pub fn as_pending_pod(WaitingTask { plan, id, queue }: &WaitingTask) -> Change {
-    let stage = &plan.spec.stages[id.stage].name;
-    let name = pod_name(&plan.uid, stage, id.index, 0);
-    let labels = json!({
-        label::JOB: plan.key.name, label::STAGE: stage, label::TASK: id.index.to_string(), label::QUEUE: queue,
-    });
-    let pod = json!({
-        "kind": "Pod",
-        "metadata": {"name": name, "uid": name, "namespace": plan.key.namespace, "labels": labels},
-        "spec": {"schedulerName": SCHEDULER},
-    });
+    let labels = json!({label::JOB: plan.key.name, label::QUEUE: queue});
+    let metadata = json!({"namespace": plan.key.namespace, "labels": labels});
+    let pod = pending_pod(metadata, &plan.uid, &plan.spec.stages[id.stage].name, id.index, 0);
     Change { kind: Kind::Pod, object: pod.into(), is_removal: false }
 }
 
-fn pod_name(job_uid: &str, stage: &str, index: usize, attempt: u32) -> String {
-    format!("{job_uid}-{stage}-{index}-{attempt}")
+/// Adds the name and the labels by which the journal knows the attempts of one task.
+fn pending_pod(
+    mut metadata: Value,
+    job_uid: &str,
+    stage: &str,
+    index: usize,
+    attempt: u32,
+) -> Value {
+    let name = format!("{job_uid}-{stage}-{index}-{attempt}");
+    metadata["uid"] = name.as_str().into();
+    metadata["name"] = name.into();
+    metadata["labels"][label::STAGE] = stage.into();
+    metadata["labels"][label::TASK] = index.to_string().into();
+    json!({"kind": "Pod", "metadata": metadata, "spec": {"schedulerName": SCHEDULER}})
 }
